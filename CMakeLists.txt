@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(offramp VERSION 0.1.0 LANGUAGES CXX)
+
+option(OFFRAMP_PYTHON "Build the Python module" ${SKBUILD})
+option(OFFRAMP_TESTS "Build the C++ tests" OFF)
+option(OFFRAMP_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Only the CPU kernels gain from more than -O1, and the rest builds much sooner without it.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+
+# Everything is built into one folder and installed into one, where the parts find each other.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/offramp)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/offramp)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_INSTALL_RPATH "$ORIGIN")
+
+include(cmake/dependencies.cmake)
+
+add_library(offramp_warnings INTERFACE)
+target_compile_options(offramp_warnings INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${OFFRAMP_WERROR}>:-Werror>)
+
+add_subdirectory(src)
+if(OFFRAMP_PYTHON)
+  add_subdirectory(python)
+endif()
+if(OFFRAMP_TESTS)
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,53 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+find_package(PkgConfig)
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+find_package(Protobuf)
+find_package(fmt QUIET)
+find_package(nlohmann_json QUIET)
+find_package(CLI11 QUIET)
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+if(PkgConfig_FOUND)
+  pkg_check_modules(LIBZIP IMPORTED_TARGET libzip)
+endif()
+
+if(NOT (Protobuf_FOUND AND Protobuf_PROTOC_EXECUTABLE AND fmt_FOUND AND nlohmann_json_FOUND
+        AND CLI11_FOUND AND XXHASH_INCLUDE_DIR AND LIBZIP_FOUND))
+  file(STRINGS ${PROJECT_SOURCE_DIR}/scripts/debian-packages.txt packages REGEX "^[a-z]")
+  list(JOIN packages " " packages)
+  message(FATAL_ERROR "A system library is missing. On Debian or Ubuntu, run:\n"
+                      "  sudo apt-get install ${packages}")
+endif()
+
+# Sets `variable` to the path of a file in an installed Python distribution, or to nothing.
+function(find_in_wheel variable distribution file_name)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import importlib.metadata as m, sys; print(next(
+      f.locate().resolve() for f in m.files(sys.argv[1]) if f.name == sys.argv[2]))"
+            ${distribution} ${file_name}
+    OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  set(${variable} "${path}" PARENT_SCOPE)
+endfunction()
+
+find_in_wheel(ONNX_SCHEMA onnx onnx-ml.proto)
+if(NOT ONNX_SCHEMA)
+  message(FATAL_ERROR "ONNX's schema was not found. Run:\n"
+                      "  ${Python_EXECUTABLE} -m pip install 'onnx>=1.23'")
+endif()
+
+find_in_wheel(onednn_header onednn-devel-cpu-gomp dnnl_version.h)
+string(REGEX REPLACE "/include/.*" "" onednn_prefix "${onednn_header}")
+find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_common.h HINTS ${onednn_prefix}/include NO_CACHE)
+find_library(ONEDNN_LIBRARY libdnnl.so.3 HINTS ${onednn_prefix}/lib NO_CACHE)
+
+# The C++ driver needs TensorRT's headers and CUDA's. It loads TensorRT's library when it runs.
+if(NOT TENSORRT_ROOT)
+  set(TENSORRT_ROOT "$ENV{TENSORRT_ROOT}")
+endif()
+find_path(TENSORRT_INCLUDE_DIR NvInfer.h HINTS ${TENSORRT_ROOT} PATH_SUFFIXES include NO_CACHE)
+find_path(CUDA_INCLUDE_DIR cuda_runtime_api.h
+  HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include NO_CACHE)
+if(TENSORRT_ROOT AND NOT (TENSORRT_INCLUDE_DIR AND CUDA_INCLUDE_DIR))
+  message(FATAL_ERROR "TENSORRT_ROOT is ${TENSORRT_ROOT}, but NvInfer.h is not there, or the "
+                      "CUDA toolkit's cuda_runtime_api.h was not found (set CUDA_HOME).")
+endif()

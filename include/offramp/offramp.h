@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "offramp/error.h"
+#include "offramp/log.h"
+#include "offramp/options.h"
+#include "offramp/report.h"
+#include "offramp/tensor.h"
+
+namespace offramp {
+
+class CompiledModel;
+class Executor;
+
+/// A `cudaStream_t`.
+using Stream = void*;
+
+/// One input or output of a program.
+struct Port {
+  std::string name;
+  DType dtype = DType::Float32;
+  Dims shape;                      ///< -1 where the extent varies.
+  std::vector<std::string> sizes;  ///< Each extent as an expression, such as "batch" or "384".
+};
+
+/// The memory, stream and state of one caller. Use it from one thread at a time.
+class Context {
+ public:
+  explicit Context(std::unique_ptr<Executor> executor);
+  Context(Context&& other) noexcept;
+  Context& operator=(Context&& other) noexcept;
+  ~Context();
+
+  /// Returns fresh outputs in the model's order: on the GPU if any input is, else on the host.
+  NamedTensors run(const NamedTensors& inputs);
+
+  /// Fixes the buffers that `run()` reads and writes, so that it need not copy them.
+  void bind(const NamedTensors& inputs, const NamedTensors& outputs);
+
+  /// Runs on the bound buffers.
+  void run();
+
+  /// Returns the model's state to its initial values.
+  void reset();
+
+  /// The stream on which GPU inputs are read. Needs a GPU.
+  Stream stream();
+
+ private:
+  std::unique_ptr<Executor> executor_;
+};
+
+/// A compiled model. Copies share it, and any number of threads may use it at once.
+class Program {
+ public:
+  explicit Program(std::shared_ptr<CompiledModel> model);
+
+  std::vector<Port> inputs() const;
+  std::vector<Port> outputs() const;
+  Report report() const;
+
+  /// Like `Context::run`, on a context that the program keeps.
+  NamedTensors run(const NamedTensors& inputs) const;
+
+  /// Without a stream, calls return when their results are ready. With one, calls whose results
+  /// stay on the GPU return once the work is queued on it.
+  Context context(std::optional<Stream> stream = std::nullopt) const;
+
+  /// Writes an `.ofr` file. An existing file is replaced only once the new one is whole.
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  std::shared_ptr<CompiledModel> model_;
+};
+
+Program compile(const std::filesystem::path& model, const Options& options = {});
+
+/// Where each node would go. Builds nothing.
+Report explain(const std::filesystem::path& model, const Options& options = {});
+
+/// Opens an `.ofr` file, and compiles again whatever in it cannot run here. Of the
+/// options, only those about this machine may be set.
+Program load(const std::filesystem::path& path, const Options& options = {});
+
+}  // namespace offramp

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace offramp {
+
+/// Where each node went, and why.
+struct Report {
+  struct Node {
+    std::string name;
+    std::string op;         ///< Offramp's operator.
+    std::string source_op;  ///< The model's operator that it came from.
+    std::string module;     ///< The path of the module that holds it, if the model says.
+    std::string source;     ///< A file and line if the model says, else the model's node.
+    std::string backend;
+    std::string reason;  ///< Why earlier back ends did not take it. Empty on the first.
+  };
+
+  struct Region {
+    std::string backend;
+    std::vector<std::string> nodes;
+    std::size_t engine_bytes = 0;  ///< 0 until an engine is built.
+  };
+
+  struct Unavailable {
+    std::string backend;
+    std::string reason;
+  };
+
+  std::string device;  ///< What the placement is for: a GPU's name, a target, or "CPU".
+  std::vector<std::string> backends;  ///< By priority.
+  std::vector<Unavailable> unavailable;
+  std::vector<Node> nodes;
+  std::vector<Region> regions;  ///< In the order they run.
+
+  std::string to_json() const;
+
+  /// A few lines for a person: each back end's share, and fallbacks grouped by reason.
+  std::string summary() const;
+};
+
+}  // namespace offramp

@@ -1,0 +1,70 @@
+set(onnx_source ${CMAKE_CURRENT_BINARY_DIR}/generated/onnx-ml.pb.cc)
+cmake_path(GET ONNX_SCHEMA PARENT_PATH onnx_folder)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/generated)
+add_custom_command(
+  OUTPUT ${onnx_source} generated/onnx-ml.pb.h
+  COMMAND protobuf::protoc --cpp_out=lite:generated -I ${onnx_folder} ${ONNX_SCHEMA}
+  DEPENDS ${ONNX_SCHEMA})
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/onednn/onednn.cpp|backends/tensorrt/sdk/)")
+file(GLOB kernels backends/reference/*.cpp tensor/*.cpp support/bytes.cpp)
+set_source_files_properties(${kernels} PROPERTIES
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-ftree-vectorize>" SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(${onnx_source} PROPERTIES COMPILE_OPTIONS -w)
+
+add_library(offramp SHARED ${sources} ${onnx_source})
+target_include_directories(offramp PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(offramp SYSTEM PRIVATE
+  ${CMAKE_CURRENT_BINARY_DIR}/generated ${XXHASH_INCLUDE_DIR})
+target_include_directories(offramp PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(offramp PRIVATE OFFRAMP_VERSION="${PROJECT_VERSION}")
+target_compile_options(offramp PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+target_precompile_headers(offramp PRIVATE
+  <algorithm> <deque> <filesystem> <functional> <map> <memory> <mutex> <optional> <set> <span>
+  <string> <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+target_link_libraries(offramp PRIVATE
+  offramp_warnings fmt::fmt nlohmann_json::nlohmann_json CLI11::CLI11 protobuf::libprotobuf-lite
+  PkgConfig::LIBZIP OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+# ONNX's classes stay local, so that another copy of them in the process is not mistaken for ours.
+target_link_options(offramp PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--no-undefined)
+install(TARGETS offramp DESTINATION offramp)
+
+# For the project's own parts, which see more than the public headers.
+add_library(offramp_internal INTERFACE)
+target_include_directories(offramp_internal INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(offramp_internal INTERFACE
+  offramp offramp_warnings fmt::fmt nlohmann_json::nlohmann_json)
+
+add_executable(offramp_cli cli/main.cpp)
+set_target_properties(offramp_cli PROPERTIES OUTPUT_NAME offramp)
+target_link_libraries(offramp_cli PRIVATE offramp_internal)
+install(TARGETS offramp_cli DESTINATION offramp)
+
+if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
+  add_library(offramp_onednn MODULE backends/onednn/onednn.cpp)
+  target_include_directories(offramp_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(offramp_onednn PRIVATE offramp_internal ${ONEDNN_LIBRARY})
+  # Intel's wheel puts the library in lib/, two folders above site-packages.
+  set_target_properties(offramp_onednn PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../..")
+  install(TARGETS offramp_onednn DESTINATION offramp)
+else()
+  message(NOTICE "Offramp: the onednn back end is left out: oneDNN 3 was not found.")
+endif()
+
+if(TENSORRT_INCLUDE_DIR AND CUDA_INCLUDE_DIR)
+  file(GLOB driver_sources CONFIGURE_DEPENDS backends/tensorrt/sdk/*.cpp)
+  list(FILTER driver_sources EXCLUDE REGEX "/builder_main.cpp")
+  add_library(offramp_tensorrt MODULE ${driver_sources})
+  target_include_directories(offramp_tensorrt SYSTEM PRIVATE
+    ${TENSORRT_INCLUDE_DIR} ${CUDA_INCLUDE_DIR})
+  target_link_libraries(offramp_tensorrt PRIVATE offramp_internal)
+  add_executable(offramp-builder backends/tensorrt/sdk/builder_main.cpp)
+  target_link_libraries(offramp-builder PRIVATE offramp_internal)
+  install(TARGETS offramp_tensorrt offramp-builder DESTINATION offramp)
+  message(STATUS "Offramp: the C++ TensorRT driver is built on ${TENSORRT_INCLUDE_DIR}")
+else()
+  message(NOTICE "Offramp: the C++ TensorRT driver is left out: no TensorRT SDK was found. "
+                 "Set TENSORRT_ROOT to build it. The Python driver needs none.")
+endif()

@@ -1,0 +1,236 @@
+// The Gpu interface on NVIDIA's driver, which is loaded at run time. Its few entry points are
+// declared here, so that building needs no CUDA toolkit.
+
+#include <array>
+#include <cstdint>
+
+#include "device/gpu.h"
+#include "support/error.h"
+#include "support/library.h"
+#include "tensor/dtype.h"
+
+namespace offramp {
+namespace {
+
+using Handle = void*;
+
+constexpr int kCapabilityMajor = 75;
+constexpr int kCapabilityMinor = 76;
+constexpr unsigned kOrderedWithDefaultStream = 0;
+constexpr unsigned kNonBlockingStream = 1;
+constexpr int kThreadLocalCapture = 1;
+
+const Library& driver_library() {
+  static const Library library("libcuda.so.1");
+  return library;
+}
+
+/// One function of the driver.
+template <class... Args>
+class Entry {
+ public:
+  explicit Entry(const char* name) : name_(name) { driver_library().find(function_, name); }
+
+  /// For destructors, which have nobody to tell.
+  int unchecked(Args... args) const { return function_(args...); }
+
+  void operator()(Args... args) const {
+    const int status = function_(args...);
+    if (status == 0) return;
+    const char* message = "unknown error";
+    Entry<int, const char**>("cuGetErrorString").unchecked(status, &message);
+    fail("{} failed: {} (CUDA error {})", name_, message ? message : "unknown error", status);
+  }
+
+ private:
+  const char* name_;
+  int (*function_)(Args...) = nullptr;
+};
+
+struct Driver {
+  Entry<unsigned> init{"cuInit"};
+  Entry<int*> version{"cuDriverGetVersion"};
+  Entry<int*, int> device{"cuDeviceGet"};
+  Entry<char*, int, int> name{"cuDeviceGetName"};
+  Entry<int*, int, int> attribute{"cuDeviceGetAttribute"};
+  Entry<std::size_t*, int> total_memory{"cuDeviceTotalMem_v2"};
+  Entry<Handle*, int> retain_primary_context{"cuDevicePrimaryCtxRetain"};
+  Entry<Handle> push_context{"cuCtxPushCurrent_v2"};
+  Entry<Handle*> pop_context{"cuCtxPopCurrent_v2"};
+  Entry<void**, std::size_t> allocate{"cuMemAlloc_v2"};
+  Entry<void*> free{"cuMemFree_v2"};
+  Entry<void*, const void*, std::size_t, Stream> copy{"cuMemcpyAsync"};
+  Entry<Stream*, unsigned> create_stream{"cuStreamCreate"};
+  Entry<Stream> destroy_stream{"cuStreamDestroy_v2"};
+  Entry<Stream> synchronize{"cuStreamSynchronize"};
+  Entry<Stream, int> begin_capture{"cuStreamBeginCapture_v2"};
+  Entry<Stream, Handle*> end_capture{"cuStreamEndCapture"};
+  Entry<Handle> destroy_graph{"cuGraphDestroy"};
+  Entry<Handle*, Handle, std::uint64_t> instantiate{"cuGraphInstantiateWithFlags"};
+  Entry<Handle, Stream> launch{"cuGraphLaunch"};
+  Entry<Handle> destroy_instance{"cuGraphExecDestroy"};
+  Entry<Handle*, unsigned> create_event{"cuEventCreate"};
+  Entry<Handle, Stream> record_event{"cuEventRecord"};
+  Entry<Handle> wait_for_event{"cuEventSynchronize"};
+  Entry<float*, Handle, Handle> elapsed{"cuEventElapsedTime"};
+  Entry<Handle> destroy_event{"cuEventDestroy_v2"};
+};
+
+class CudaGpu final : public Gpu {
+ public:
+  CudaGpu() {
+    int device = 0;
+    int major = 0;
+    int minor = 0;
+    std::array<char, 256> name{};
+    cuda_.init(0);
+    cuda_.device(&device, 0);
+    cuda_.name(name.data(), name.size(), device);
+    cuda_.attribute(&major, kCapabilityMajor, device);
+    cuda_.attribute(&minor, kCapabilityMinor, device);
+    cuda_.version(&properties_.cuda_version);
+    cuda_.total_memory(&properties_.memory, device);
+    properties_.name = name.data();
+    properties_.capability = major * 10 + minor;
+    // The primary context is the one that TensorRT and PyTorch use.
+    cuda_.retain_primary_context(&context_, device);
+  }
+
+  const Properties& properties() const override { return properties_; }
+
+  std::shared_ptr<void> make_current() override { return std::make_shared<Current>(*this); }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    const Current current(*this);
+    void* memory = nullptr;
+    try {
+      cuda_.allocate(&memory, std::max<std::size_t>(bytes, 1));
+    } catch (const Error& error) {
+      fail("cannot allocate {} on the GPU: {}", byte_size(bytes), error.what());
+    }
+    return owned(memory, cuda_.free);
+  }
+
+  std::shared_ptr<void> create_stream() override { return new_stream(kOrderedWithDefaultStream); }
+
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
+    const Current current(*this);
+    if (bytes > 0) cuda_.copy(to, from, bytes, stream);
+  }
+
+  void synchronize(Stream stream) override {
+    const Current current(*this);
+    cuda_.synchronize(stream);
+  }
+
+  Replay capture(const std::function<void(Stream)>& enqueue) override {
+    const Current current(*this);
+    // A stream of its own: the caller's may be the default one, which cannot be captured.
+    const std::shared_ptr<void> stream = new_stream(kNonBlockingStream);
+    Handle graph = nullptr;
+    cuda_.begin_capture(stream.get(), kThreadLocalCapture);
+    try {
+      enqueue(stream.get());
+    } catch (...) {
+      cuda_.end_capture.unchecked(stream.get(), &graph);
+      if (graph != nullptr) cuda_.destroy_graph.unchecked(graph);
+      throw;
+    }
+    cuda_.end_capture(stream.get(), &graph);
+    const std::shared_ptr<void> recorded = owned(graph, cuda_.destroy_graph);
+    Handle instance = nullptr;
+    cuda_.instantiate(&instance, graph, 0);
+    return [this, instance = owned(instance, cuda_.destroy_instance)](Stream target) {
+      const Current launching(*this);
+      cuda_.launch(instance.get(), target);
+    };
+  }
+
+  double time(Stream stream, const std::function<void()>& enqueue) override {
+    const Current current(*this);
+    std::array<std::shared_ptr<void>, 2> events;
+    for (std::shared_ptr<void>& event : events) {
+      Handle handle = nullptr;
+      cuda_.create_event(&handle, 0);
+      event = owned(handle, cuda_.destroy_event);
+    }
+    cuda_.record_event(events[0].get(), stream);
+    enqueue();
+    cuda_.record_event(events[1].get(), stream);
+    cuda_.wait_for_event(events[1].get());
+    float milliseconds = 0;
+    cuda_.elapsed(&milliseconds, events[0].get(), events[1].get());
+    return milliseconds;
+  }
+
+ private:
+  /// Leaves the thread's own choice of GPU as it found it. If the push fails, so does the call
+  /// that needed it, with the cause.
+  class Current {
+   public:
+    explicit Current(const CudaGpu& gpu)
+        : gpu_(gpu), pushed_(gpu.cuda_.push_context.unchecked(gpu.context_) == 0) {}
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+    ~Current() {
+      Handle popped = nullptr;
+      if (pushed_) gpu_.cuda_.pop_context.unchecked(&popped);
+    }
+
+   private:
+    const CudaGpu& gpu_;
+    bool pushed_;
+  };
+
+  std::shared_ptr<void> new_stream(unsigned flags) {
+    const Current current(*this);
+    Stream stream = nullptr;
+    cuda_.create_stream(&stream, flags);
+    return owned(stream, cuda_.destroy_stream);
+  }
+
+  std::shared_ptr<void> owned(Handle handle, const Entry<Handle>& destroy) {
+    return {handle, [this, &destroy](Handle released) {
+              const Current current(*this);
+              destroy.unchecked(released);
+            }};
+  }
+
+  Driver cuda_;
+  Handle context_ = nullptr;
+  Properties properties_;
+};
+
+struct Search {
+  Gpu* gpu = nullptr;
+  std::string why_not;
+
+  Search() {
+    try {
+      gpu = new CudaGpu;
+    } catch (const Error& error) {
+      why_not = fmt::format("no NVIDIA GPU was found ({})", error.what());
+    }
+  }
+};
+
+// Never destroyed, so that tensors may outlive everything else.
+const Search& search() {
+  static const Search& result = *new Search;
+  return result;
+}
+
+}  // namespace
+
+Gpu* find_gpu() { return search().gpu; }
+
+std::string why_no_gpu() { return search().why_not; }
+
+Tensor allocate_tensor(DType dtype, const Dims& shape, Gpu* gpu) {
+  if (gpu == nullptr) return {dtype, shape};
+  std::shared_ptr<void> memory = gpu->allocate(byte_count(dtype, shape));
+  void* data = memory.get();
+  return {dtype, shape, data, Device::Gpu, std::move(memory)};
+}
+
+}  // namespace offramp

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "offramp/tensor.h"
+
+namespace offramp {
+
+using Stream = void*;
+
+/// What Offramp needs of a GPU. Every method may be called from any thread.
+class Gpu {
+ public:
+  /// Queues captured work on a stream.
+  using Replay = std::function<void(Stream)>;
+
+  struct Properties {
+    std::string name;
+    int capability = 0;    ///< 90 for sm90.
+    int cuda_version = 0;  ///< The newest CUDA that the driver runs: 13000 for 13.0.
+    std::size_t memory = 0;
+  };
+
+  /// Pointers given to TensorRT must be multiples of this.
+  static constexpr std::size_t kAlignment = 256;
+
+  virtual ~Gpu() = default;
+
+  virtual const Properties& properties() const = 0;
+
+  /// Makes this the calling thread's GPU for as long as the result lives, for other libraries.
+  virtual std::shared_ptr<void> make_current() = 0;
+
+  /// Never null, even for no bytes. Releasing it waits for the work that uses it.
+  virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+
+  /// Its work waits for what is already queued on the default stream.
+  virtual std::shared_ptr<void> create_stream() = 0;
+
+  /// Queues a copy between any two memories.
+  virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
+
+  virtual void synchronize(Stream stream) = 0;
+
+  /// Records what `enqueue` queues on the stream it is given. Nothing runs.
+  virtual Replay capture(const std::function<void(Stream)>& enqueue) = 0;
+
+  /// The GPU's time, in milliseconds, for what `enqueue` queues on `stream`.
+  virtual double time(Stream stream, const std::function<void()>& enqueue) = 0;
+};
+
+/// The first visible NVIDIA GPU, or null.
+Gpu* find_gpu();
+
+/// Why `find_gpu` gave null.
+std::string why_no_gpu();
+
+/// An uninitialised tensor on `gpu`, or on the host if that is null.
+Tensor allocate_tensor(DType dtype, const Dims& shape, Gpu* gpu);
+
+}  // namespace offramp

@@ -1,0 +1,71 @@
+#include "ir/extract.h"
+
+namespace offramp {
+
+std::unordered_map<const Value*, std::size_t> count_uses(const Graph& graph) {
+  std::unordered_map<const Value*, std::size_t> counts;
+  for (const Node& node : graph.nodes()) {
+    for (const Value* input : node.inputs) ++counts[input];
+  }
+  for (const Output& output : graph.outputs()) ++counts[output.value];
+  return counts;
+}
+
+Extractor::Extractor(const Graph& whole, Layouts layouts)
+    : whole_(whole), layouts_(std::move(layouts)), use_counts_(count_uses(whole)) {
+  for (const Output& output : whole.outputs()) output_names_.emplace(output.value, output.name);
+}
+
+Layout Extractor::layout_of(const Value* value) const {
+  const auto found = layouts_.find(value);
+  return found == layouts_.end() ? value->layout : found->second;
+}
+
+Extract Extractor::extract(std::span<const Node* const> nodes) const {
+  Extract result;
+  Graph part = whole_.empty_part();
+  std::unordered_map<const Value*, const Value*> copies;
+  std::unordered_map<const Value*, std::size_t> uses_inside;
+
+  std::set<std::string> taken;
+  const auto name_for = [&](const Value* value) {
+    std::string name = value->name;
+    if (name.empty() && output_names_.contains(value)) name = output_names_.at(value);
+    if (name.empty()) name = fmt::format("value_{}", taken.size());
+    while (!taken.insert(name).second) name += '_';
+    return name;
+  };
+
+  for (const Node* node : nodes) {
+    Node copy = *node;
+    for (const Value*& input : copy.inputs) {
+      ++uses_inside[input];
+      const Value*& inside = copies[input];
+      if (inside == nullptr && input->constant) {
+        inside = part.add_constant(*input->constant);
+      } else if (inside == nullptr) {
+        inside = part.add_input(name_for(input), input->type, layout_of(input));
+        result.inputs.push_back(input);
+      }
+      input = inside;
+    }
+    std::vector<Layout> layouts;
+    for (const Value* output : node->outputs) layouts.push_back(layout_of(output));
+    const Node& added = part.add_node(std::move(copy), types_of(node->outputs), layouts);
+    for (std::size_t index = 0; index < node->outputs.size(); ++index) {
+      copies[node->outputs[index]] = added.outputs[index];
+    }
+  }
+
+  for (const Node* node : nodes) {
+    for (const Value* output : node->outputs) {
+      if (!use_counts_.contains(output) || use_counts_.at(output) == uses_inside[output]) continue;
+      part.add_output(name_for(output), copies.at(output));
+      result.outputs.push_back(output);
+    }
+  }
+  result.graph = std::make_shared<const Graph>(std::move(part));
+  return result;
+}
+
+}  // namespace offramp

@@ -1,0 +1,107 @@
+#include "ir/verify.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/operands.h"
+
+namespace offramp {
+namespace {
+
+class Verifier {
+ public:
+  Verifier(const Graph& graph, std::set<std::string> known)
+      : graph_(graph), symbols_(graph.symbols()), known_(std::move(known)) {}
+
+  void run() {
+    std::set<std::string> names;
+    for (const Value* input : graph_.inputs()) {
+      require(names.insert(input->name).second, "two inputs are named {}", in_quotes(input->name));
+      define(input);
+      for (const Size& size : input->shape()) {
+        if (const auto name = size.as_symbol()) known_.insert(*name);
+      }
+    }
+    for (const Value* input : graph_.inputs()) {
+      std::set<std::string> needed;
+      for (const Size& size : input->shape()) size.collect_symbols(needed);
+      expect_known(needed);
+    }
+    for (const Node& node : graph_.nodes()) {
+      try {
+        check(node);
+      } catch (const Error& error) {
+        fail("{} at {}: {}", node.op.label(), node.source, error.what());
+      }
+    }
+    for (const Output& output : graph_.outputs()) {
+      require(is_defined(output.value), "the output {} is not defined", in_quotes(output.name));
+    }
+    for (const State& state : graph_.states()) check(state);
+  }
+
+ private:
+  bool is_defined(const Value* value) const {
+    return value != nullptr && (defined_.contains(value) || value->constant);
+  }
+
+  void define(const Value* value) {
+    require(value->layout == Layout::RowMajor || value->rank() >= 3,
+            "{} has no channels to put last", value->type);
+    defined_.insert(value);
+  }
+
+  void expect_known(const std::set<std::string>& names) const {
+    for (const std::string& name : names) {
+      require(symbols_.ranges().contains(name), "the size {} is not declared", name);
+      require(known_.contains(name), "the size {} is used before anything defines it", name);
+    }
+  }
+
+  bool same(const Type& left, const Type& right) const {
+    return left.dtype == right.dtype &&
+           std::ranges::equal(left.shape, right.shape, [&](const Size& one, const Size& other) {
+             return symbols_.known_equal(one, other);
+           });
+  }
+
+  void check(const Node& node) {
+    for (const Value* input : node.inputs) {
+      require(is_defined(input), "an operand is used before it is defined");
+    }
+    expect_known(node.used_symbols());
+    for (const std::string& name : node.defined_symbols()) {
+      require(known_.insert(name).second, "the size {} is defined twice", name);
+      expect_known({name});
+    }
+    for (const auto& body : node.bodies) Verifier(*body, known_).run();
+
+    Operands operands(types_of(node.inputs), node.bodies, symbols_);
+    const Types expected = node.op.infer(operands);
+    const Types stated = types_of(node.outputs);
+    const auto same_type = [&](const Type& left, const Type& right) { return same(left, right); };
+    require(std::ranges::equal(expected, stated, same_type), "its results are {}, not {}",
+            fmt::join(expected, ", "), fmt::join(stated, ", "));
+    for (const Value* output : node.outputs) define(output);
+  }
+
+  void check(const State& state) const {
+    require(state.input < graph_.inputs().size() && state.output < graph_.outputs().size(),
+            "a state names an input or output that does not exist");
+    const Value* input = graph_.inputs()[state.input];
+    require(same(input->type, type_of(state.initial)) &&
+                same(input->type, graph_.outputs()[state.output].value->type),
+            "the state {} changes its type", in_quotes(input->name));
+  }
+
+  const Graph& graph_;
+  Symbols symbols_;  // A copy, since type rules add to it.
+  std::set<std::string> known_;
+  std::unordered_set<const Value*> defined_;
+};
+
+}  // namespace
+
+void verify(const Graph& graph) { Verifier(graph, {}).run(); }
+
+}  // namespace offramp

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ops/operators.h"
+
+namespace offramp::ops {
+
+using AttentionOps = OpList<>;
+
+}  // namespace offramp::ops

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <algorithm>
+
+#include "ir/operands.h"
+#include "ops/operators.h"
+
+// Operators that move elements without reading them.
+
+namespace offramp::ops {
+
+struct Reshape {
+  static constexpr std::string_view name = "reshape";
+  Shape shape;
+  OFFRAMP_FIELDS(shape);
+
+  Types infer(Operands& in) const {
+    in.expect_count(1);
+    for (const Size& extent : shape) in.at_most(0, extent, "an extent of a reshape");
+    const Size before = product(in[0].shape);
+    if (const Size after = product(shape); before != after) {
+      in.equal(before, after, fmt::format("the element counts of {} and {}", in[0].shape, shape));
+    }
+    return {{in[0].dtype, shape}};
+  }
+};
+
+/// Axis i of the result is axis `order[i]` of the operand.
+struct Transpose {
+  static constexpr std::string_view name = "transpose";
+  Axes order;
+  OFFRAMP_FIELDS(order);
+
+  Types infer(Operands& in) const {
+    in.expect_count(1);
+    require(std::ranges::is_permutation(order, axes_between(0, in[0].rank())),
+            "{} is not an order of the axes of {}", order, in[0]);
+    Type result = {in[0].dtype, {}};
+    for (const std::int64_t axis : order) result.shape.push_back(in[0].shape[axis]);
+    return {result};
+  }
+};
+
+/// Repeats along the axes whose extent is 1. Unlike in elementwise operators, an extent that
+/// varies may also turn out to be 1.
+struct Broadcast {
+  static constexpr std::string_view name = "broadcast";
+  Shape shape;
+  OFFRAMP_FIELDS(shape);
+
+  Types infer(Operands& in) const {
+    in.expect_count(1);
+    in.expect_rank(0, std::ssize(shape));
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const Size& from = in[0].shape[axis];
+      const Size& to = shape[axis];
+      in.at_most(0, to, "an extent of a broadcast");
+      if (from == 1 || from == to) continue;
+      const std::string what =
+          fmt::format("the extents on axis {} of {} and {}", axis, in[0].shape, shape);
+      if (from.is_constant()) {
+        in.equal(from, to, what);
+      } else {
+        in.equal((from - 1) * (from - to), 0, what);
+      }
+    }
+    return {{in[0].dtype, shape}};
+  }
+};
+
+/// On each axis, `shape[i]` elements from `starts[i]` on, `steps[i]` apart. All lie in bounds.
+struct Slice {
+  static constexpr std::string_view name = "slice";
+  Shape starts;
+  Shape shape;
+  Shape steps;
+  OFFRAMP_FIELDS(starts, shape, steps);
+
+  Types infer(Operands& in) const {
+    in.expect_count(1);
+    for (const Shape* field : {&starts, &shape, &steps}) in.expect_rank(0, std::ssize(*field));
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      in.at_most(0, shape[axis], "the length of a slice");
+      // An empty slice may start anywhere.
+      const Size any = in.symbols().simplify(min(shape[axis], 1));
+      for (const Size& index : {starts[axis], starts[axis] + (shape[axis] - 1) * steps[axis]}) {
+        const Size& extent = in[0].shape[axis];
+        if (starts[axis] == 0 && steps[axis] == 1) {
+          in.at_most(shape[axis], extent, "the end of a slice");
+        } else {
+          in.at_most(0, any * index, "the bounds of a slice");
+          in.at_most(any * (index + 1), extent, "the bounds of a slice");
+        }
+      }
+    }
+    return {{in[0].dtype, shape}};
+  }
+};
+
+struct Concat {
+  static constexpr std::string_view name = "concat";
+  std::int64_t axis = 0;
+  OFFRAMP_FIELDS(axis);
+
+  Types infer(Operands& in) const {
+    in.expect_axis(axis);
+    Type result = {in.common_dtype(), in[0].shape};
+    for (std::size_t index = 1; index < in.size(); ++index) {
+      in.expect_rank(index, result.rank());
+      for (std::int64_t other = 0; other < result.rank(); ++other) {
+        Size& extent = result.shape[other];
+        const Size& next = in[index].shape[other];
+        extent = other == axis ? extent + next
+                               : in.equal(extent, next, "the other extents of joined tensors");
+      }
+    }
+    return {result};
+  }
+};
+
+using MovementOps = OpList<Reshape, Transpose, Broadcast, Slice, Concat>;
+
+}  // namespace offramp::ops

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ops/operators.h"
+
+namespace offramp::ops {
+
+using SelectionOps = OpList<>;
+
+}  // namespace offramp::ops

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ops/operators.h"
+
+namespace offramp::ops {
+
+using SortingOps = OpList<>;
+
+}  // namespace offramp::ops

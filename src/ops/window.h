@@ -1,0 +1,115 @@
+#pragma once
+
+#include "ir/operands.h"
+#include "ops/operators.h"
+
+// Operators that slide a window over the spatial axes of [batch, channels, spatial...].
+
+namespace offramp::ops {
+
+/// Checks the fields that all window operators have, one entry to a spatial axis.
+template <class Window>
+void expect_window(const Window& op, Operands& in) {
+  require(in[0].rank() >= 3, "{} has no spatial axes", in[0]);
+  const std::size_t count = in[0].shape.size() - 2;
+  require(op.strides.size() == count && op.dilations.size() == count &&
+              op.pads_before.size() == count && op.pads_after.size() == count,
+          "its strides, dilations and pads do not fit the spatial axes of {}", in[0]);
+  for (std::size_t axis = 0; axis < count; ++axis) {
+    require(op.strides[axis] > 0 && op.dilations[axis] > 0,
+            "strides and dilations must be positive");
+    in.at_most(0, op.pads_before[axis], "the padding");
+    in.at_most(0, op.pads_after[axis], "the padding");
+  }
+}
+
+/// How far a window of `kernel` elements can move within the padded extent of a spatial axis.
+template <class Window>
+Size window_travel(const Window& op, Operands& in, std::size_t axis, const Size& kernel) {
+  in.at_most(1, kernel, "the extent of a window");
+  const Size padded = in[0].shape[axis + 2] + op.pads_before[axis] + op.pads_after[axis];
+  return padded - ((kernel - 1) * op.dilations[axis] + 1);
+}
+
+/// (input, weights [out channels, channels / groups, kernel...], optional bias [out channels])
+struct Convolution {
+  static constexpr std::string_view name = "convolution";
+  Dims strides;
+  Dims dilations;
+  Shape pads_before;
+  Shape pads_after;
+  std::int64_t groups = 1;
+  OFFRAMP_FIELDS(strides, dilations, pads_before, pads_after, groups);
+
+  Types infer(Operands& in) const {
+    in.expect_count(2, 3);
+    expect_window(*this, in);
+    in.expect_rank(1, in[0].rank());
+    const Shape& weights = in[1].shape;
+    require(groups > 0, "the number of groups must be positive, but is {}", groups);
+    in.equal(in[0].shape[1], weights[1] * groups, "the channels of the input and of the weights");
+    in.equal(floor_div(weights[0], groups) * groups, weights[0], "the filters and whole groups");
+    if (in.size() == 3) {
+      in.expect_rank(2, 1);
+      in.equal(in[2].shape[0], weights[0], "the counts of biases and of filters");
+    }
+    Shape shape = {in[0].shape[0], weights[0]};
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      const Size travel = window_travel(*this, in, axis, weights[axis + 2]);
+      in.at_most(0, travel, "the room that the input leaves around the kernel");
+      shape.push_back(floor_div(travel, strides[axis]) + 1);
+    }
+    return {{in.common_dtype(), shape}};
+  }
+};
+
+OFFRAMP_ENUM(PoolKind, Max, Average);
+
+struct Pool {
+  static constexpr std::string_view name = "pool";
+  PoolKind kind = PoolKind::Max;
+  Dims kernel;
+  Dims strides;
+  Dims dilations;
+  Shape pads_before;
+  Shape pads_after;
+  /// Adds a last window that overhangs the padding, unless it would start beyond the input.
+  bool ceil_mode = false;
+  /// Whether an average counts the padding. It never counts an overhang.
+  bool count_padding = false;
+  OFFRAMP_FIELDS(kind, kernel, strides, dilations, pads_before, pads_after, ceil_mode,
+                 count_padding);
+
+  std::string label() const { return to_text(kind) + "_pool"; }
+
+  Types infer(Operands& in) const {
+    in.expect_count(1);
+    expect_window(*this, in);
+    require(kernel.size() == strides.size(), "the kernel {} does not fit {}", kernel, in[0]);
+    if (kind == PoolKind::Average) in.expect_float(0);
+    Type result = in[0];
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      const Size travel = window_travel(*this, in, axis, kernel[axis]);
+      Size& extent = result.shape[axis + 2];
+      if (ceil_mode) {
+        const Size starts_inside = ceil_div(extent + pads_before[axis], strides[axis]);
+        extent = in.symbols().simplify(min(ceil_div(travel, strides[axis]) + 1, starts_inside));
+      } else {
+        extent = floor_div(travel, strides[axis]) + 1;
+      }
+      in.at_most(1, extent, "the number of windows that fit the input");
+    }
+    return {result};
+  }
+
+  /// The padding after a spatial axis with which plain rounding down gives `result`.
+  Size padding_with_overhang(std::size_t axis, const Size& input, const Size& result) const {
+    if (!ceil_mode) return pads_after[axis];
+    const Size reach = (result - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1;
+    return max(reach - input - pads_before[axis], 0);
+  }
+};
+
+using WindowOps = OpList<Convolution, Pool>;
+
+}  // namespace offramp::ops

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "support/bytes.h"
+
+namespace offramp {
+
+/// An open file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+/// The message for the current `errno`.
+std::string last_system_error();
+
+/// The lower-cased extension with its dot, such as ".onnx".
+std::string extension_of(const std::filesystem::path& path);
+
+Bytes map_file(const std::filesystem::path& path);
+
+/// Writes `parts` end to end. The file appears whole or not at all.
+void write_file(const std::filesystem::path& path, std::span<const std::string_view> parts);
+
+}  // namespace offramp

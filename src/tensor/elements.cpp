@@ -1,0 +1,148 @@
+#include "tensor/elements.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "support/error.h"
+#include "tensor/minifloat.h"
+
+namespace offramp {
+namespace {
+
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::floating_point<From> && std::integral<To> && !std::same_as<To, bool>) {
+    // C++ leaves a float outside the integer's range undefined.
+    constexpr auto kTwoTo63 = static_cast<From>(std::numeric_limits<std::int64_t>::max());
+    if (std::isnan(value)) return 0;
+    if (value >= 2 * kTwoTo63) return std::numeric_limits<To>::max();
+    if (value >= kTwoTo63) return static_cast<To>(static_cast<std::uint64_t>(value));
+    return static_cast<To>(static_cast<std::int64_t>(std::max(value, -kTwoTo63)));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+/// Calls `function<T>()` if C++ has a type T for `dtype`, and returns whether it did.
+template <class Function>
+bool with_native_type(DType dtype, const Function& function) {
+  const auto call = [&]<class T>(T) {
+    function.template operator()<T>();
+    return true;
+  };
+  switch (dtype) {
+    case DType::Int8: return call(std::int8_t{});
+    case DType::Int16: return call(std::int16_t{});
+    case DType::Int32: return call(std::int32_t{});
+    case DType::Int64: return call(std::int64_t{});
+    case DType::UInt8: return call(std::uint8_t{});
+    case DType::UInt16: return call(std::uint16_t{});
+    case DType::UInt32: return call(std::uint32_t{});
+    case DType::UInt64: return call(std::uint64_t{});
+    case DType::Float32: return call(float{});
+    case DType::Float64: return call(double{});
+    default: return false;
+  }
+}
+
+template <class From, class To, class Function>
+void transform(const Tensor& from, const Tensor& to, const Function& function) {
+  const From* source = from.data<From>();
+  std::transform(source, source + from.element_count(), to.data<To>(), function);
+}
+
+template <Number T>
+void widen(const Tensor& from, const Tensor& to) {
+  const DType dtype = from.dtype();
+  if (with_native_type(dtype,
+                       [&]<class From>() { transform<From, T>(from, to, convert<T, From>); })) {
+    return;
+  }
+  const int bits = bit_width(dtype);
+  const Tensor codes = bits < 8 ? unpacked(from) : from;
+  if (is_float(dtype)) {
+    const auto decode = [&format = Minifloat::of(dtype)](std::uint32_t code) {
+      return convert<T>(format.decode(code));
+    };
+    if (bits == 16) return transform<std::uint16_t, T>(codes, to, decode);
+    return transform<std::uint8_t, T>(codes, to, decode);
+  }
+  const int sign = is_signed_integer(dtype) ? 1 << (bits - 1) : 0;
+  transform<std::uint8_t, T>(codes, to, [&](int code) {
+    return static_cast<T>(dtype == DType::Bool ? int{code != 0} : (code ^ sign) - sign);
+  });
+}
+
+template <Number T>
+void narrow(const Tensor& from, const Tensor& to) {
+  const DType dtype = to.dtype();
+  if (with_native_type(dtype, [&]<class To>() { transform<T, To>(from, to, convert<To, T>); })) {
+    return;
+  }
+  if (dtype == DType::Bool) return transform<T, std::uint8_t>(from, to, convert<bool, T>);
+  const int bits = bit_width(dtype);
+  const Tensor codes = bits < 8 ? Tensor(DType::UInt8, to.shape()) : to;
+  if (is_float(dtype)) {
+    const auto encode = [&format = Minifloat::of(dtype)](T value) {
+      return format.encode(static_cast<double>(value));
+    };
+    if (bits == 16) return transform<T, std::uint16_t>(from, codes, encode);
+    transform<T, std::uint8_t>(from, codes, encode);
+  } else {
+    transform<T, std::uint8_t>(from, codes, convert<std::uint8_t, T>);
+  }
+  if (bits < 8) pack(codes, to);
+}
+
+}  // namespace
+
+void convert_elements(const Tensor& from, const Tensor& to) {
+  invariant(from.element_count() == to.element_count(), "a conversion keeps the element count");
+  if (from.dtype() == to.dtype()) {
+    std::copy_n(from.data(), from.byte_count(), to.data());
+    return;
+  }
+  with_number_type(from.dtype(), [&]<Number T>() {
+    if (from.dtype() == dtype_of<T>()) return narrow<T>(from, to);
+    if (to.dtype() == dtype_of<T>()) return widen<T>(from, to);
+    const Tensor wide(dtype_of<T>(), from.shape());
+    widen<T>(from, wide);
+    narrow<T>(wide, to);
+  });
+}
+
+Tensor converted(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  Tensor result(dtype, tensor.shape());
+  convert_elements(tensor, result);
+  return result;
+}
+
+Tensor copy_of(const Tensor& tensor) {
+  Tensor result(tensor.dtype(), tensor.shape());
+  convert_elements(tensor, result);
+  return result;
+}
+
+Tensor unpacked(const Tensor& packed) {
+  const int bits = bit_width(packed.dtype());
+  Tensor bytes(DType::UInt8, packed.shape());
+  for (std::int64_t index = 0; index < packed.element_count(); ++index) {
+    const int byte = packed.data<std::uint8_t>()[index * bits / 8];
+    bytes.data<std::uint8_t>()[index] = (byte >> (index * bits % 8)) & ((1 << bits) - 1);
+  }
+  return bytes;
+}
+
+void pack(const Tensor& bytes, const Tensor& packed) {
+  const int bits = bit_width(packed.dtype());
+  std::fill_n(packed.data<std::uint8_t>(), packed.byte_count(), 0);
+  for (std::int64_t index = 0; index < packed.element_count(); ++index) {
+    const int code = bytes.data<std::uint8_t>()[index] & ((1 << bits) - 1);
+    packed.data<std::uint8_t>()[index * bits / 8] |= code << (index * bits % 8);
+  }
+}
+
+}  // namespace offramp
