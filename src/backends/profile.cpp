@@ -1,0 +1,129 @@
+#include "backends/profile.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "support/error.h"
+
+namespace offramp {
+namespace {
+
+/// Defaults for a symbol with no range from the user.
+struct Guess {
+  std::int64_t opt;
+  std::int64_t max;
+};
+
+constexpr Guess kBatchGuess = {.opt = 1, .max = 64};
+constexpr Guess kOtherGuess = {.opt = 128, .max = 1024};
+
+// How far from a guess to look for sizes that the model allows, such as multiples of 32.
+constexpr std::int64_t kSearchDistance = 256;
+
+// TensorRT counts the elements of some tensors in 32 bits.
+constexpr std::int64_t kMaxElements = kMaxExtent;
+
+bool is_valid(const Graph& region, const Bindings& sizes) {
+  try {
+    return region.symbols().first_broken(sizes) == nullptr;
+  } catch (const Error&) {
+    return false;  // A division by zero or an overflow.
+  }
+}
+
+bool fits(const Graph& region, const Bindings& sizes) {
+  try {
+    return std::ranges::all_of(region.nodes(), [&](const Node& node) {
+      return std::ranges::all_of(node.outputs, [&](const Value* output) {
+        return element_count(evaluate(output->shape(), sizes)) <= kMaxElements;
+      });
+    });
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// The first valid point on the way from `start` to `limit`, all symbols moving at once.
+std::optional<Bindings> first_valid(const Graph& region, Bindings start, const Bindings& limit) {
+  for (std::int64_t distance = 0; distance <= kSearchDistance; ++distance) {
+    if (is_valid(region, start)) return start;
+    for (auto& [name, value] : start)
+      value += std::clamp<std::int64_t>(limit.at(name) - value, -1, 1);
+  }
+  return std::nullopt;
+}
+
+/// Pulls both ends of `wanted` towards its optimum until the model allows them.
+Profile made_valid(const Graph& region, Profile wanted) {
+  while (!fits(region, wanted.max)) {
+    const Bindings before = wanted.max;
+    for (auto& [name, value] : wanted.max) {
+      if (!region.symbols().ranges().at(name).opt) value = std::max(value / 2, wanted.opt.at(name));
+    }
+    if (wanted.max == before) break;
+  }
+  return {first_valid(region, wanted.min, wanted.opt).value_or(wanted.opt), wanted.opt,
+          first_valid(region, wanted.max, wanted.opt).value_or(wanted.opt)};
+}
+
+bool is_batch(const Graph& region, const std::string& name) {
+  return std::ranges::any_of(region.inputs(), [&](const Value* input) {
+    return input->rank() > 1 && input->shape()[0].as_symbol() == name;
+  });
+}
+
+Profile guessed(const Graph& region) {
+  Profile profile;
+  for (const std::string& name : region.free_symbols()) {
+    const Range& range = region.symbols().ranges().at(name);
+    const Guess guess = is_batch(region, name) ? kBatchGuess : kOtherGuess;
+    const auto allowed = [&](std::int64_t value) {
+      return std::clamp(value, range.min, range.max);
+    };
+    profile.min[name] = range.opt ? range.min : allowed(1);
+    profile.opt[name] = range.opt.value_or(allowed(guess.opt));
+    profile.max[name] = range.opt ? range.max : allowed(guess.max);
+  }
+  return profile;
+}
+
+std::vector<Profile> wide_then_exact(const Graph& region, const Profile& wanted) {
+  const Profile wide = made_valid(region, wanted);
+  if (wide.min == wide.max) return {wide};
+  return {wide, {wide.opt, wide.opt, wide.opt}};
+}
+
+}  // namespace
+
+bool Profile::covers(const Bindings& sizes) const {
+  return std::ranges::all_of(opt, [&](const auto& entry) {
+    const std::string& name = entry.first;
+    return min.at(name) <= sizes.at(name) && sizes.at(name) <= max.at(name);
+  });
+}
+
+std::vector<Profile> first_profiles(const Graph& region) {
+  Profile wanted = guessed(region);
+  std::optional<Bindings> opt = first_valid(region, wanted.opt, wanted.max);
+  if (!opt) opt = first_valid(region, wanted.opt, wanted.min);
+  if (!opt) return {};
+  wanted.opt = *opt;
+  return wide_then_exact(region, wanted);
+}
+
+std::vector<Profile> profiles_around(const Graph& region, const Bindings& sizes) {
+  Profile wanted = guessed(region);
+  for (auto& [name, value] : wanted.opt) {
+    value = sizes.at(name);
+    wanted.min[name] = std::min(wanted.min[name], value);
+    // Sizes that keep growing cost one build each time they double.
+    const auto room =
+        static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value) + 1));
+    if (value > wanted.max[name]) {
+      wanted.max[name] = std::min(room, region.symbols().ranges().at(name).max);
+    }
+  }
+  return wide_then_exact(region, wanted);
+}
+
+}  // namespace offramp

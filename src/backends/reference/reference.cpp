@@ -1,0 +1,89 @@
+#include "backends/reference/reference.h"
+
+#include "backends/reference/kernels.h"
+#include "ops/elementwise.h"
+
+namespace offramp::reference {
+namespace {
+
+Kernels all_families() {
+  Kernels kernels;
+  add_activation(kernels);
+  add_control(kernels);
+  add_elementwise(kernels);
+  add_indexing(kernels);
+  add_linear(kernels);
+  add_movement(kernels);
+  add_normalization(kernels);
+  add_quantization(kernels);
+  add_reduction(kernels);
+  add_sampling(kernels);
+  add_selection(kernels);
+  add_signal(kernels);
+  add_sizes(kernels);
+  add_sorting(kernels);
+  add_window(kernels);
+  return kernels;
+}
+
+const Kernels& kernels() {
+  static const Kernels& table = *new Kernels(all_families());
+  return table;
+}
+
+class ReferenceBackend final : public Backend {
+ public:
+  std::string_view name() const override { return kName; }
+
+  Support supports(const Node& node) const override {
+    return has_kernel(node.op) ? accepted() : declined("it has no kernel for {}", node.op.label());
+  }
+
+  // Without a broadcast, an elementwise kernel walks memory and never looks at the axes.
+  LayoutRule layout_rule(const Node& node) const override {
+    const auto is_plain = [&](const Value* input) {
+      return input->shape() == node.output()->shape() || product(input->shape()) == 1;
+    };
+    const bool uniform = ops::is_elementwise(node.op) && std::ranges::all_of(node.inputs, is_plain);
+    return uniform ? LayoutRule::Uniform : LayoutRule::RowMajor;
+  }
+
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
+    return compile_graph(std::move(region));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<KernelSequence> compile_graph(std::shared_ptr<const Graph> graph) {
+  return std::make_unique<KernelSequence>(std::move(graph),
+                                          [](const Node& node) { return kernels().make(node); });
+}
+
+std::shared_ptr<const Backend> backend() { return std::make_shared<ReferenceBackend>(); }
+
+bool has_kernel(const Op& op) { return kernels().has(op); }
+
+std::vector<Tensor> evaluate(const Op& op, const std::vector<Tensor>& inputs) {
+  auto graph = std::make_shared<Graph>();
+  Node node = {op, {}};
+  for (const std::string& name : node.defined_symbols()) graph->symbols().declare(name);
+  for (const Tensor& input : inputs) node.inputs.push_back(graph->add_constant({input}));
+  const Node& added = graph->add_node(std::move(node));
+
+  Bindings sizes;
+  Slots scratch;
+  std::vector<Tensor> outputs(added.outputs.size());
+  const auto output = [&](std::size_t index) {
+    const Type& type = added.output(index)->type;
+    if (outputs[index].data() == nullptr) {
+      outputs[index] = {type.dtype, offramp::evaluate(type.shape, sizes)};
+    }
+    return outputs[index];
+  };
+  Frame frame = {inputs, output, sizes, scratch};
+  kernels().make(added)(frame);
+  return outputs;
+}
+
+}  // namespace offramp::reference

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <chrono>
+
+#include "backends/tensorrt/driver.h"
+
+// TensorRT's builder can crash or hang, so it runs in a child process.
+
+namespace offramp::tensorrt {
+
+/// Returns the plan. Throws BuildError if the builder refuses, dies, runs out of time, or infers
+/// other output types than the network states, and Unavailable if it cannot start.
+Bytes build_plan(const Driver::Info& driver, const BuildRequest& request,
+                 std::chrono::seconds limit);
+
+/// The child's side. It serves builds until none has come for a few seconds, and ends the process.
+[[noreturn]] void serve_builds(Driver& driver);
+
+}  // namespace offramp::tensorrt

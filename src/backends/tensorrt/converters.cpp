@@ -1,0 +1,83 @@
+#include "backends/tensorrt/converters.h"
+
+#include <algorithm>
+#include <array>
+
+namespace offramp::tensorrt {
+namespace {
+
+constexpr std::int64_t kMaxRank = 8;
+
+constexpr std::array kArithmeticTypes = {DType::Float32, DType::Float16, DType::BFloat16,
+                                         DType::Int32,   DType::Int64,   DType::Bool};
+constexpr std::array kStorageTypes = {DType::Int8, DType::UInt8, DType::Float8E4M3, DType::Int4,
+                                      DType::Float4E2M1};
+
+Support check_type(const Node& node, const Type& type, Converters::Takes takes) {
+  if (type.rank() > kMaxRank) {
+    return declined("the rank is {}, and TensorRT takes at most {}", type.rank(), kMaxRank);
+  }
+  if (std::ranges::count(kArithmeticTypes, type.dtype) > 0) return accepted();
+  if (std::ranges::count(kStorageTypes, type.dtype) == 0) {
+    return declined("TensorRT has no {}", type.dtype);
+  }
+  if (takes == Converters::Takes::StorageTypes) return accepted();
+  return declined("TensorRT has no {} on {}", node.op.label(), type.dtype);
+}
+
+Converters all_families() {
+  Converters table;
+  add_activation(table);
+  add_elementwise(table);
+  add_indexing(table);
+  add_linear(table);
+  add_movement(table);
+  add_normalization(table);
+  add_quantization(table);
+  add_reduction(table);
+  add_sampling(table);
+  add_sizes(table);
+  add_sorting(table);
+  add_window(table);
+  return table;
+}
+
+}  // namespace
+
+Support Converters::check(const Node& node) const {
+  if (!node.defined_symbols().empty()) return declined("it finds sizes that depend on the data");
+  const auto entry = entries_.find(node.op.name());
+  if (entry == entries_.end()) return declined("there is no converter for {}", node.op.label());
+  for (const Values* values : {&node.inputs, &node.outputs}) {
+    for (const Value* value : *values) {
+      if (Support support = check_type(node, value->type, entry->second.takes); !support)
+        return support;
+    }
+  }
+  return entry->second.check(node);
+}
+
+Conversion Converters::convert(const Graph& region) const {
+  Net net(region);
+  for (const Node& node : region.nodes()) {
+    net.enter(node);
+    const NetTensors results = entries_.at(node.op.name()).convert(node, net);
+    for (std::size_t index = 0; index < node.outputs.size(); ++index) {
+      net.define(node.outputs[index], results.at(index));
+    }
+  }
+  return std::move(net).finish();
+}
+
+const Converters& converters() {
+  static const Converters& table = *new Converters(all_families());
+  return table;
+}
+
+Support floats_only(const Node& node) {
+  const DType dtype = node.input(0)->dtype();
+  return is_float(dtype) ? accepted()
+                         : declined("TensorRT has no {} on {}", node.op.label(), dtype);
+}
+
+}  // namespace offramp::tensorrt

@@ -1,0 +1,7 @@
+#include "backends/tensorrt/converters.h"
+
+namespace offramp::tensorrt {
+
+void add_sampling(Converters& /*table*/) {}
+
+}  // namespace offramp::tensorrt

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/tensorrt/network.h"
+#include "device/gpu.h"
+#include "support/bytes.h"
+
+// A driver replays a layer list on one TensorRT, and runs the engine. It holds no conversion
+// logic. Its calls may take Python's lock, so no lock of ours may be held across them.
+
+namespace offramp::tensorrt {
+
+/// An execution context whose memory we manage. Tensors go by the order of the network's inputs
+/// and then its outputs.
+class Execution {
+ public:
+  struct Needs {
+    std::size_t scratch_bytes = 0;
+    std::vector<Dims> output_shapes;
+  };
+
+  virtual ~Execution() = default;
+  virtual Needs set_shapes(const std::vector<Dims>& input_shapes) = 0;
+  virtual void enqueue(const std::vector<void*>& addresses, const Tensor& scratch,
+                       Stream stream) = 0;
+  virtual bool can_capture(Stream stream) = 0;
+};
+
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  /// The execution keeps what it needs of the engine alive.
+  virtual std::unique_ptr<Execution> create_execution() = 0;
+
+  /// The kernels that TensorRT for RTX has compiled so far. Empty on other TensorRTs.
+  virtual Bytes kernel_cache() = 0;
+};
+
+struct BindingNames {
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+};
+
+struct BuildResult {
+  Bytes plan;
+  std::vector<std::pair<DType, Dims>> outputs;  ///< As TensorRT's builder inferred them.
+};
+
+class Driver {
+ public:
+  struct Info {
+    std::string kind;  ///< "cpp" or "python".
+    bool is_rtx = false;
+    std::string version;
+
+    /// Starts a process that calls `serve_builds` with such a driver.
+    std::vector<std::string> builder_command;
+  };
+
+  virtual ~Driver() = default;
+  virtual const Info& info() const = 0;
+
+  /// Runs in the builder process. Fails with TensorRT's message.
+  virtual BuildResult build(const BuildRequest& request) = 0;
+
+  /// Needs a GPU. A kernel cache that does not fit is ignored.
+  virtual std::unique_ptr<Engine> load(const Bytes& plan, const Bytes& kernel_cache,
+                                       const BindingNames& names) = 0;
+};
+
+/// Such as "TensorRT for RTX 1.6.1.120".
+std::string library_name(const Driver::Info& info);
+
+/// `kind` is "cpp", "python", or empty for the first of these that works. Throws Unavailable.
+std::shared_ptr<Driver> find_driver(const std::string& kind);
+
+/// The C++ driver on the TensorRT library at `path`, or if that is empty on the one it finds.
+std::shared_ptr<Driver> load_cpp_driver(const std::string& path = "");
+
+/// The Python package calls this once, when it is imported.
+void register_python_driver(std::shared_ptr<Driver> (*create)());
+
+}  // namespace offramp::tensorrt
+
+/// The entry point of the C++ driver's library. The caller owns the result.
+extern "C" offramp::tensorrt::Driver* offramp_create_tensorrt_driver(const char* library);

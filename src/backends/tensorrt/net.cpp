@@ -1,0 +1,193 @@
+#include "backends/tensorrt/net.h"
+
+#include <algorithm>
+
+#include "support/log.h"
+#include "tensor/elements.h"
+
+namespace offramp::tensorrt {
+namespace {
+
+using Operation = layers::ElementWiseOperation;
+
+// Up to this size, arrays are the same if their contents are. Above it, if their addresses are.
+constexpr std::size_t kMaxComparedBytes = 256;
+
+Type shape_type(std::int64_t count) { return {DType::Int64, {count}}; }
+
+Binding binding_of(const std::string& name, const NetTensor& tensor) {
+  Binding binding = {name, tensor.id, tensor.dtype(), {}, {}};
+  for (const Size& extent : tensor.shape()) {
+    binding.shape.push_back(extent.is_constant() ? extent.constant() : -1);
+    binding.sizes.push_back(to_text(extent));
+  }
+  return binding;
+}
+
+/// TensorRT takes C strings, and the layer list travels as JSON.
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < 0x20 || c >= 0x7f; }, '_');
+  return text;
+}
+
+}  // namespace
+
+Net::Net(const Graph& region) : region_(region) {
+  for (const Value* input : region.inputs()) values_[input] = add_input(input->name, input->type);
+  for (const std::string& symbol : region.free_symbols()) {
+    if (symbol_sources_.contains(symbol)) continue;
+    add_input("size of " + symbol, {DType::Int32, {0, Size::symbol(symbol)}});
+  }
+}
+
+NetTensor Net::add_input(const std::string& wanted, const Type& type) {
+  NetTensor tensor = {tensor_count_++, type};
+  name(tensor, wanted);
+  conversion_.network.inputs.push_back(binding_of(tensor_names_.at(tensor.id), tensor));
+  conversion_.input_shapes.push_back(type.shape);
+  for (std::int64_t axis = 0; axis < type.rank(); ++axis) {
+    if (const auto symbol = type.shape[axis].as_symbol()) {
+      symbol_sources_.try_emplace(*symbol, tensor, axis);
+    }
+  }
+  return tensor;
+}
+
+bool Net::name(const NetTensor& tensor, const std::string& name) {
+  if (const auto named = tensor_names_.find(tensor.id); named != tensor_names_.end()) {
+    log(LogLevel::Debug, "tensorrt: not renaming the tensor {} to {}", in_quotes(named->second),
+        in_quotes(name));
+    return false;
+  }
+  std::string unique = printable(name);
+  const auto is_taken = [&](const auto& entry) { return entry.second == unique; };
+  while (unique.empty() || std::ranges::any_of(tensor_names_, is_taken)) unique += '_';
+  tensor_names_[tensor.id] = unique;
+  return true;
+}
+
+void Net::enter(const Node& node) {
+  node_ = &node;
+  const Source& source = node.source;
+  layer_name_ = source.name.empty() ? node.op.label() : source.name;
+  if (!source.module.empty()) layer_name_ = fmt::format("{}: {}", source.module, layer_name_);
+  layer_name_ = printable(layer_name_);
+  metadata_ =
+      printable(fmt::format("{}({}) -> {}", node.op.label(), fmt::join(types_of(node.inputs), ", "),
+                            fmt::join(types_of(node.outputs), ", ")));
+  log(LogLevel::Debug, "tensorrt: converting {}: {}", layer_name_, metadata_);
+}
+
+void Net::define(const Value* value, const NetTensor& tensor) {
+  invariant(tensor.dtype() == value->dtype() && tensor.rank() == value->rank(),
+            "a converter gives its node's result type");
+  values_[value] = {tensor.id, value->type};
+}
+
+NetTensor Net::tensor(const Value* value) {
+  return value->constant ? constant(value->constant->tensor) : values_.at(value);
+}
+
+Conversion Net::finish() && {
+  metadata_.clear();
+  for (const Output& output : region_.outputs()) {
+    layer_name_ = printable(output.name);
+    NetTensor result = tensor(output.value);
+    // An input cannot be an output too, nor can one tensor be two.
+    if (!name(result, output.name)) {
+      result = add(layers::Identity(), {result}, result.type);
+      name(result, output.name);
+    }
+    conversion_.network.outputs.push_back(binding_of(tensor_names_.at(result.id), result));
+  }
+  return std::move(conversion_);
+}
+
+NetTensors Net::add(layers::Settings settings, const NetTensors& inputs, const Types& results) {
+  std::vector<Layer>& layers = conversion_.network.layers;
+  const auto kind = std::visit([](const auto& layer) { return layer.kind; }, settings);
+  // TensorRT needs every name to differ.
+  const std::string name = fmt::format("{} ({} {})", layer_name_, kind, layers.size());
+  Layer layer = {std::move(settings), name, metadata_, {}, {}};
+  for (const NetTensor& input : inputs) layer.inputs.push_back(input.id);
+  NetTensors outputs;
+  for (const Type& type : results) {
+    layer.outputs.push_back(tensor_count_);
+    outputs.push_back({tensor_count_++, type});
+  }
+  layers.push_back(std::move(layer));
+  return outputs;
+}
+
+NetTensor Net::add(layers::Settings settings, const NetTensors& inputs, const Type& result) {
+  return add(std::move(settings), inputs, Types{result}).front();
+}
+
+layers::WeightsId Net::weights(const Tensor& data) {
+  std::string key = fmt::format("{} {} ", data.dtype(), data.element_count());
+  if (data.byte_count() <= kMaxComparedBytes) {
+    key += bytes_of(data);
+  } else {
+    key += fmt::to_string(fmt::ptr(data.data()));
+  }
+  std::vector<Tensor>& stored = conversion_.network.weights;
+  const auto [entry, is_new] = weights_.try_emplace(key, std::ssize(stored));
+  if (is_new) stored.push_back(data);
+  return entry->second;
+}
+
+NetTensor Net::constant(const Tensor& data) {
+  const layers::Constant layer = {data.shape(), weights(data)};
+  NetTensor& tensor = reusable_[fmt::format("constant {} {}", layer.weights, layer.shape)];
+  if (tensor.id == kNoTensor) tensor = add(layer, {}, type_of(data));
+  return tensor;
+}
+
+NetTensor Net::sizes(std::span<const Size> values) {
+  const auto count = std::ssize(values);
+  if (is_static(values)) return constant(make_tensor(DType::Int64, {count}, evaluate(values)));
+  if (count == 1) return size(values[0]);
+  NetTensor& tensor = reusable_[fmt::format("sizes {}", fmt::join(values, ", "))];
+  if (tensor.id == kNoTensor) {
+    NetTensors parts;
+    for (const Size& value : values) parts.push_back(size(value));
+    tensor = add(layers::Concatenation{0}, parts, shape_type(count));
+  }
+  return tensor;
+}
+
+NetTensor Net::combine(Operation operation, const NetTensor& x, const NetTensor& y) {
+  return x.id == kNoTensor ? y : add(layers::ElementWise{operation}, {x, y}, shape_type(1));
+}
+
+NetTensor Net::size(const Size& value) {
+  if (value.is_constant()) return sizes({&value, 1});
+  NetTensor& sum = reusable_["size " + to_text(value)];
+  if (sum.id != kNoTensor) return sum;
+  for (const Size::Term& term : value.terms()) {
+    NetTensor product;
+    for (const auto& part : term.factors)
+      product = combine(Operation::Prod, product, factor(*part));
+    if (term.coefficient != 1) product = combine(Operation::Prod, product, size(term.coefficient));
+    sum = combine(Operation::Sum, sum, product);
+  }
+  if (value.offset() != 0) sum = combine(Operation::Sum, sum, size(value.offset()));
+  return sum;
+}
+
+NetTensor Net::factor(const Size::Factor& factor) {
+  using Kind = Size::Factor::Kind;
+  NetTensor& tensor = reusable_["factor " + factor.text];
+  if (tensor.id != kNoTensor) return tensor;
+  if (factor.kind == Kind::Symbol) {
+    const auto& [input, axis] = symbol_sources_.at(factor.text);
+    const NetTensor shape = add(layers::ShapeOf(), {input}, shape_type(input.rank()));
+    return tensor = add(layers::Gather(), {shape, size(axis)}, shape_type(1));
+  }
+  const NetTensor left = size(factor.left);
+  const Operation extreme = factor.kind == Kind::Min ? Operation::Min : Operation::Max;
+  return tensor = combine(factor.kind == Kind::FloorDiv ? Operation::FloorDiv : extreme, left,
+                          size(factor.right));
+}
+
+}  // namespace offramp::tensorrt

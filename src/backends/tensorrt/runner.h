@@ -1,0 +1,24 @@
+#pragma once
+
+#include "backends/tensorrt/engine_set.h"
+
+namespace offramp::tensorrt {
+
+/// One caller's execution context, on whichever engine serves the sizes of the call.
+class EngineRunner final : public Runner {
+ public:
+  explicit EngineRunner(EngineSet& engines) : engines_(engines) {}
+
+  void run(Frame& frame) override;
+  bool can_capture(Stream stream) override;
+
+ private:
+  void prepare(const Bindings& sizes, const std::vector<Tensor>& outputs);
+
+  EngineSet& engines_;
+  EngineSet::Lease lease_;
+  std::optional<Bindings> prepared_for_;
+  std::size_t scratch_bytes_ = 0;
+};
+
+}  // namespace offramp::tensorrt

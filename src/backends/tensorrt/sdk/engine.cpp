@@ -1,0 +1,113 @@
+#include "backends/tensorrt/sdk/sdk.h"
+
+namespace offramp::tensorrt::sdk {
+namespace {
+
+/// Members go in reverse order, so the runtime outlives the engine, and that its settings.
+struct Loaded {
+  std::shared_ptr<nv::IRuntime> runtime;
+  std::unique_ptr<nv::ICudaEngine> engine;
+#ifdef TRT_MAJOR_RTX
+  std::unique_ptr<nv::IRuntimeCache> kernels;
+  std::unique_ptr<nv::IRuntimeConfig> config;
+#endif
+  BindingNames names;
+};
+
+class SdkExecution final : public Execution {
+ public:
+  explicit SdkExecution(std::shared_ptr<const Loaded> loaded) : loaded_(std::move(loaded)) {
+#ifdef TRT_MAJOR_RTX
+    nv::IRuntimeConfig* settings = loaded_->config.get();
+#else
+    const auto settings = nv::ExecutionContextAllocationStrategy::kUSER_MANAGED;
+#endif
+    context_ = owned(loaded_->engine->createExecutionContext(settings), "create a context");
+  }
+
+  Needs set_shapes(const std::vector<Dims>& input_shapes) override {
+    for (std::size_t index = 0; index < input_shapes.size(); ++index) {
+      const char* name = loaded_->names.inputs.at(index).c_str();
+      checked(context_->setInputShape(name, to_native(input_shapes[index])), "set a shape");
+    }
+    Needs needs;
+    for (const std::string& name : loaded_->names.outputs) {
+      needs.output_shapes.push_back(from_native(context_->getTensorShape(name.c_str())));
+    }
+    needs.scratch_bytes = context_->updateDeviceMemorySizeForShapes();
+    return needs;
+  }
+
+  void enqueue(const std::vector<void*>& addresses, const Tensor& scratch, Stream stream) override {
+    context_->setDeviceMemoryV2(scratch.data(), scratch.element_count());
+    auto address = addresses.begin();
+    for (const auto* names : {&loaded_->names.inputs, &loaded_->names.outputs}) {
+      for (const std::string& name : *names) {
+        checked(context_->setTensorAddress(name.c_str(), *address++), "bind a tensor");
+      }
+    }
+    checked(context_->enqueueV3(static_cast<cudaStream_t>(stream)), "run an engine");
+  }
+
+  bool can_capture([[maybe_unused]] Stream stream) override {
+#ifdef TRT_MAJOR_RTX
+    return context_->isStreamCapturable(static_cast<cudaStream_t>(stream));
+#else
+    return true;
+#endif
+  }
+
+ private:
+  std::shared_ptr<const Loaded> loaded_;
+  std::unique_ptr<nv::IExecutionContext> context_;
+};
+
+class SdkEngine final : public Engine {
+ public:
+  explicit SdkEngine(std::shared_ptr<const Loaded> loaded) : loaded_(std::move(loaded)) {}
+
+  std::unique_ptr<Execution> create_execution() override {
+    return std::make_unique<SdkExecution>(loaded_);
+  }
+
+  Bytes kernel_cache() override {
+#ifdef TRT_MAJOR_RTX
+    return to_bytes(loaded_->kernels->serialize(), "save its kernels");
+#else
+    return {};
+#endif
+  }
+
+ private:
+  std::shared_ptr<const Loaded> loaded_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime, const Bytes& plan,
+                                    [[maybe_unused]] const Bytes& kernel_cache,
+                                    const BindingNames& names) {
+  auto loaded = std::make_shared<Loaded>();
+  loaded->runtime = std::move(runtime);
+  loaded->names = names;
+  loaded->engine =
+      owned(loaded->runtime->deserializeCudaEngine(plan.data(), plan.size()), "load an engine");
+#ifdef TRT_MAJOR_RTX
+  loaded->config = owned(loaded->engine->createRuntimeConfig(), "configure an engine");
+  nv::IRuntimeConfig& config = *loaded->config;
+  config.setExecutionContextAllocationStrategy(
+      nv::ExecutionContextAllocationStrategy::kUSER_MANAGED);
+  // A CUDA graph would freeze the slow kernels that stand in while the fast ones compile lazily.
+  config.setDynamicShapesKernelSpecializationStrategy(
+      nv::DynamicShapesKernelSpecializationStrategy::kEAGER);
+  loaded->kernels = owned(config.createRuntimeCache(), "create a kernel cache");
+  if (kernel_cache.size() > 0 &&
+      !loaded->kernels->deserialize(kernel_cache.data(), kernel_cache.size())) {
+    take_errors();
+  }
+  checked(config.setRuntimeCache(*loaded->kernels), "use a kernel cache");
+#endif
+  return std::make_unique<SdkEngine>(std::move(loaded));
+}
+
+}  // namespace offramp::tensorrt::sdk

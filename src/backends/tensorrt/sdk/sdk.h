@@ -1,0 +1,56 @@
+#pragma once
+
+#include <NvInfer.h>
+
+#include <memory>
+#include <string_view>
+
+#include "backends/tensorrt/driver.h"
+#include "backends/tensorrt/messages.h"
+#include "support/error.h"
+
+// What the C++ driver's files share. They compile against TensorRT 10, 11 and RTX.
+
+namespace offramp::tensorrt::sdk {
+
+namespace nv = nvinfer1;
+
+/// Fails with TensorRT's messages if `result` is null or false.
+template <class T>
+T checked(T result, std::string_view what) {
+  if (!result) fail("TensorRT cannot {}: {}", what, take_errors());
+  return result;
+}
+
+template <class T>
+std::unique_ptr<T> owned(T* object, std::string_view what) {
+  return std::unique_ptr<T>(checked(object, what));
+}
+
+inline nv::Dims to_native(const Dims& dims) {
+  invariant(dims.size() <= nv::Dims::MAX_DIMS, "the rank was checked");
+  nv::Dims native = {static_cast<std::int32_t>(dims.size()), {}};
+  std::ranges::copy(dims, native.d);
+  return native;
+}
+
+inline Dims from_native(const nv::Dims& dims) {
+  checked(dims.nbDims >= 0, "infer a shape");
+  return {dims.d, dims.d + dims.nbDims};
+}
+
+inline Bytes to_bytes(nv::IHostMemory* memory, std::string_view what) {
+  const std::shared_ptr<nv::IHostMemory> kept = owned(memory, what);
+  return {{static_cast<const char*>(kept->data()), kept->size()}, kept};
+}
+
+nv::DataType to_native(DType dtype);
+DType from_native(nv::DataType type);
+
+/// Adds the network's inputs, layers and outputs, and returns the outputs.
+std::vector<nv::ITensor*> replay(const Network& network, nv::INetworkDefinition& definition);
+
+std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime, const Bytes& plan,
+                                    const Bytes& kernel_cache, const BindingNames& names);
+
+}  // namespace offramp::tensorrt::sdk

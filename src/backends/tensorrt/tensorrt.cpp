@@ -1,0 +1,44 @@
+#include "backends/tensorrt/tensorrt.h"
+
+#include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/engine_set.h"
+#include "support/log.h"
+
+namespace offramp::tensorrt {
+namespace {
+
+class TensorRtBackend final : public Backend {
+ public:
+  explicit TensorRtBackend(Settings settings) : settings_(std::move(settings)) {}
+
+  std::string_view name() const override { return kName; }
+  Device device() const override { return Device::Gpu; }
+  Support supports(const Node& node) const override { return converters().check(node); }
+
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
+    auto engines = std::make_unique<EngineSet>(std::move(region), settings_);
+    engines->build_first();
+    return engines;
+  }
+
+  std::unique_ptr<Executable> load(std::shared_ptr<const Graph> region,
+                                   std::span<const Bytes> saved) const override {
+    auto engines = std::make_unique<EngineSet>(std::move(region), settings_);
+    if (const Support usable = engines->restore(saved); !usable) {
+      log(LogLevel::Warning, "building an engine again: {}", usable.reason);
+      engines->build_first();
+    }
+    return engines;
+  }
+
+ private:
+  Settings settings_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Backend> backend(Settings settings) {
+  return std::make_shared<TensorRtBackend>(std::move(settings));
+}
+
+}  // namespace offramp::tensorrt

@@ -1,0 +1,84 @@
+#include "import/inputs.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace offramp {
+namespace {
+
+using NamedRanges = std::map<std::string, Range>;
+
+/// Gives every extent that varies a name.
+void complete(DeclaredInput& input, const ShapeRanges& ranges) {
+  if (!input.shape) {
+    const auto given = ranges.find(input.name);
+    require(given != ranges.end(),
+            "the model does not give the rank of input {}\n  hint: give its shape with --shape",
+            in_quotes(input.name));
+    input.shape.emplace(given->second.opt.size(), "");
+  }
+  for (std::size_t axis = 0; axis < input.shape->size(); ++axis) {
+    auto* name = std::get_if<std::string>(&(*input.shape)[axis]);
+    if (name != nullptr && name->empty()) *name = fmt::format("{}:{}", input.name, axis);
+  }
+}
+
+void add_ranges(const DeclaredInput& input, const ShapeRange& given, NamedRanges& ranges) {
+  const auto& shape = input.shape.value();
+  if (given.opt.size() != shape.size()) {
+    fail<OptionError>("the shape given for input {} has rank {}, but the input has rank {}",
+                      in_quotes(input.name), given.opt.size(), shape.size());
+  }
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const Range range = {given.min[axis], given.max[axis], given.opt[axis]};
+    if (const auto* fixed = std::get_if<std::int64_t>(&shape[axis])) {
+      if (range.min == *fixed && range.max == *fixed) continue;
+      fail<OptionError>("the model fixes axis {} of input {} at {}, so it cannot be {}..{}", axis,
+                        in_quotes(input.name), *fixed, range.min, range.max);
+    }
+    const auto& name = std::get<std::string>(shape[axis]);
+    const Range& earlier = ranges.emplace(name, range).first->second;
+    if (earlier.min != range.min || earlier.max != range.max) {
+      fail<OptionError>("axis {} of input {} is given {}..{}, but its size {} is given {}..{} too",
+                        axis, in_quotes(input.name), range.min, range.max, in_quotes(name),
+                        earlier.min, earlier.max);
+    }
+  }
+}
+
+}  // namespace
+
+void declare_inputs(Graph& graph, std::vector<DeclaredInput> inputs, const ShapeRanges& ranges) {
+  std::vector<std::string> names;
+  for (DeclaredInput& input : inputs) {
+    complete(input, ranges);
+    names.push_back(in_quotes(input.name));
+  }
+  NamedRanges named_ranges;
+  for (const auto& [name, given] : ranges) {
+    const auto input = std::ranges::find(inputs, name, &DeclaredInput::name);
+    if (input == inputs.end()) {
+      fail<OptionError>("a shape is given for {}, but the model's inputs are {}", in_quotes(name),
+                        fmt::join(names, ", "));
+    }
+    add_ranges(*input, given, named_ranges);
+  }
+
+  std::map<std::string, Size> sizes;
+  const auto size_of = [&](const DeclaredInput::Extent& extent) -> Size {
+    if (const auto* fixed = std::get_if<std::int64_t>(&extent)) return *fixed;
+    const auto& name = std::get<std::string>(extent);
+    const Range& range = named_ranges[name];
+    if (range.min == range.max) return range.min;
+    if (!sizes.contains(name)) sizes[name] = graph.symbols().fresh(name, range);
+    return sizes[name];
+  };
+  for (const DeclaredInput& input : inputs) {
+    Type type = {input.dtype, {}};
+    std::ranges::transform(input.shape.value(), std::back_inserter(type.shape), size_of);
+    graph.add_input(input.name, type);
+  }
+}
+
+}  // namespace offramp

@@ -1,0 +1,39 @@
+#include "import/onnx/importers.h"
+
+namespace offramp::onnx {
+namespace {
+
+Importers all_families() {
+  Importers table;
+  add_activation(table);
+  add_attention(table);
+  add_control(table);
+  add_elementwise(table);
+  add_generators(table);
+  add_indexing(table);
+  add_linear(table);
+  add_loss(table);
+  add_microsoft(table);
+  add_movement(table);
+  add_normalization(table);
+  add_padding(table);
+  add_quantization(table);
+  add_recurrent(table);
+  add_reduction(table);
+  add_sampling(table);
+  add_selection(table);
+  add_sequences(table);
+  add_signal(table);
+  add_sorting(table);
+  add_window(table);
+  return table;
+}
+
+}  // namespace
+
+const Importers& importers() {
+  static const Importers& table = *new Importers(all_families());
+  return table;
+}
+
+}  // namespace offramp::onnx

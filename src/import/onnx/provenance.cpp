@@ -1,0 +1,65 @@
+#include "import/onnx/provenance.h"
+
+#include <algorithm>
+
+namespace offramp::onnx {
+namespace {
+
+/// "['', 'encoder', 'encoder.fc', 'linear_1']" lists the enclosing modules and then the node.
+std::string module_from_scopes(std::string_view scopes) {
+  const std::size_t end = scopes.rfind("', '");
+  if (end == std::string_view::npos || end == 0) return "";
+  const std::size_t begin = scopes.rfind('\'', end - 1) + 1;
+  return std::string(scopes.substr(begin, end - begin));
+}
+
+/// The TorchScript exporter names a node "/encoder/layer.0/fc/Gemm". It repeats a container's name
+/// in its children's: "/layer1/layer1.0/conv1/Conv".
+std::string module_from_name(std::string_view name) {
+  if (!name.starts_with('/')) return "";
+  std::string module;
+  std::string_view previous;
+  for (std::size_t begin = 1, end = 0; (end = name.find('/', begin)) != std::string_view::npos;
+       begin = end + 1) {
+    const std::string_view part = name.substr(begin, end - begin);
+    const bool repeats = !previous.empty() && part.starts_with(std::string(previous) + '.');
+    if (!module.empty()) module += '.';
+    module += part.substr(repeats ? previous.size() + 1 : 0);
+    previous = part;
+  }
+  return module;
+}
+
+/// The innermost frame of a Python traceback that is not PyTorch's own, as "file.py:12".
+std::string location_from_trace(std::string_view trace) {
+  constexpr std::string_view kFile = "File \"";
+  constexpr std::string_view kLine = "\", line ";
+  std::string location;
+  for (std::size_t at = 0; (at = trace.find(kFile, at)) != std::string_view::npos;) {
+    at += kFile.size();
+    const std::size_t end = trace.find(kLine, at);
+    if (end == std::string_view::npos) break;
+    const std::string_view path = trace.substr(at, end - at);
+    if (!location.empty() && path.find("/torch/") != std::string_view::npos) continue;
+    const std::string_view rest = trace.substr(end + kLine.size());
+    location = fmt::format("{}:{}", path.substr(path.rfind('/') + 1),
+                           rest.substr(0, rest.find_first_not_of("0123456789")));
+  }
+  return location;
+}
+
+}  // namespace
+
+Source source_of(const std::string& name, const NodeDef& node,
+                 std::map<std::string, std::string> metadata) {
+  Source source = {.name = name, .op = node.op};
+  // An unnamed node goes by its first result, which is how viewers show it.
+  const auto first = std::ranges::find_if_not(node.outputs, &std::string::empty);
+  if (name.empty() && first != node.outputs.end()) source.name = *first;
+  source.module = module_from_scopes(metadata["pkg.torch.onnx.name_scopes"]);
+  if (source.module.empty()) source.module = module_from_name(name);
+  source.location = location_from_trace(metadata["pkg.torch.onnx.stack_trace"]);
+  return source;
+}
+
+}  // namespace offramp::onnx

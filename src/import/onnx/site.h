@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "import/onnx/model.h"
+#include "ops/builder.h"
+
+namespace offramp::onnx {
+
+/// One ONNX node, as the function that imports it sees it.
+///
+/// An attribute that the function does not read makes the import fail, so that a newer opset's
+/// addition is refused rather than ignored.
+class Site {
+ public:
+  /// An operand that was left out is null.
+  Site(const NodeDef& node, std::int64_t opset, Values inputs, Builder& builder)
+      : node_(node), opset_(opset), inputs_(std::move(inputs)), builder_(builder) {}
+
+  std::int64_t opset() const { return opset_; }
+  std::size_t output_count() const { return node_.outputs.size(); }
+  bool wants_output(std::size_t index) const;
+
+  /// Fail if an operand is left out.
+  const Value* input(std::size_t index) const;
+  Values inputs() const;
+
+  /// Null if it is left out.
+  const Value* optional_input(std::size_t index) const;
+
+  /// An operand that older opsets gave as a list of integers in the attribute `name`.
+  const Value* input_or_attribute(std::size_t index, const std::string& name);
+
+  template <class T>
+  std::optional<T> find(const std::string& name) {
+    const Attribute* attribute = read(name);
+    if (attribute == nullptr) return std::nullopt;
+    const T* value = std::get_if<T>(attribute);
+    require(value != nullptr, "the attribute {} has the wrong type", name);
+    return *value;
+  }
+
+  template <class T>
+  T get(const std::string& name) {
+    std::optional<T> value = find<T>(name);
+    if (!value) fail("the attribute {} is missing", name);
+    return *std::move(value);
+  }
+
+  std::int64_t integer(const std::string& name, std::int64_t fallback);
+  bool flag(const std::string& name, bool fallback = false);
+  double real(const std::string& name, double fallback);
+  std::string text(const std::string& name, const std::string& fallback);
+  Dims integers(const std::string& name, const Dims& fallback);
+
+  /// For an attribute that has no effect on inference.
+  void ignore(const std::string& name) { read(name); }
+
+  void expect_all_attributes_read() const;
+
+  /// The elements of an integer tensor as sizes: expressions if they are known while compiling,
+  /// and otherwise new symbols, which must not be negative.
+  Shape sizes(const Value* value);
+  Size size(const Value* value);
+
+  /// As `size`, for a number that may be negative.
+  Size signed_size(const Value* value);
+
+ private:
+  const Attribute* read(const std::string& name);
+
+  const NodeDef& node_;
+  std::int64_t opset_;
+  Values inputs_;
+  Builder& builder_;
+  std::set<std::string> read_;
+};
+
+/// The elements of a tensor that must be a constant. `what` names it in the error.
+Dims constant_integers(const Value* value, std::string_view what);
+
+/// An axis that may count from the end, counted from the start.
+std::int64_t to_axis(std::int64_t axis, std::int64_t rank);
+
+/// The same for several, sorted. They must be distinct.
+Axes to_axes(Axes axes, std::int64_t rank);
+
+}  // namespace offramp::onnx

@@ -1,0 +1,53 @@
+#include "fold/constants.h"
+#include "ir/extract.h"
+#include "ops/normalization.h"
+#include "ops/window.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace offramp::passes {
+namespace {
+
+bool are_constants_after_first(const Values& inputs) {
+  return std::all_of(inputs.begin() + 1, inputs.end(),
+                     [](const Value* input) { return input->constant.has_value(); });
+}
+
+/// The new weights are built from operators and folded, so they keep their origins.
+Values scaled_convolution(Graph& graph, const Node& convolution, const Node& norm) {
+  Builder b(graph, fold_constants);
+  b.set_source(convolution.source);
+  const DType dtype = convolution.input(1)->dtype();
+  const Value* weights = b.widen(convolution.input(1));
+  const DType wide = weights->dtype();
+
+  const Value* factor = norm.op.as<ops::BatchNorm>()->factor(b, norm.inputs, wide);
+  const Value* bias =
+      convolution.inputs.size() == 3 ? b.cast(convolution.input(2), wide) : b.scalar(0, wide);
+  const Value* centred = b.sub(bias, b.cast(norm.input(3), wide));
+  bias = b.add(b.mul(centred, factor), b.cast(norm.input(2), wide));
+  weights = b.mul(weights, b.along_axis(factor, 0, weights->rank()));
+  return b.apply(convolution.op,
+                 {convolution.input(0), b.cast(weights, dtype), b.cast(bias, dtype)});
+}
+
+Rule fold_into_convolution(const Graph& graph) {
+  return [uses = count_uses(graph)](Builder& builder, const Node& node,
+                                    const Node& original) -> std::optional<Values> {
+    if (!node.op.as<ops::BatchNorm>() || !produced_by<ops::Convolution>(node.input(0))) {
+      return std::nullopt;
+    }
+    const Node& convolution = *node.input(0)->producer;
+    if (uses.at(original.input(0)) > 1 || !are_constants_after_first(node.inputs) ||
+        !are_constants_after_first(convolution.inputs)) {
+      return std::nullopt;
+    }
+    return scaled_convolution(builder.graph(), convolution, node);
+  };
+}
+
+}  // namespace
+
+Graph fold_batch_norm(const Graph& graph) { return rewrite(graph, Rewrite{fold_into_convolution}); }
+
+}  // namespace offramp::passes

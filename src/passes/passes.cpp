@@ -1,0 +1,61 @@
+#include "passes/passes.h"
+
+#include <array>
+
+#include "fold/constants.h"
+#include "fold/sizes.h"
+#include "ir/verify.h"
+#include "passes/rewrite.h"
+#include "support/log.h"
+
+namespace offramp::passes {
+
+Graph fold(const Graph& graph) {
+  return rewrite(graph, [](Builder& builder, const Node& node) {
+    const std::optional<Values> sizes = fold_sizes(builder, node);
+    return sizes ? sizes : fold_constants(builder, node);
+  });
+}
+
+Graph decompose(const Graph& graph, const Choice& wanted) {
+  bool changed = false;
+  const auto make_rule = [&](const Graph& current) {
+    return [&, is_nested = &current != &graph](Builder& builder, const Node& node,
+                                               const Node& original) -> std::optional<Values> {
+      if (!node.op.is_composite() || !wanted(original, builder.symbols(), is_nested)) {
+        return std::nullopt;
+      }
+      changed = true;
+      return node.op.decompose(builder, node.inputs);
+    };
+  };
+  Graph result = rewrite(graph, Rewrite{make_rule});
+  return changed ? decompose(remove_dead_code(fold(result)), wanted) : std::move(result);
+}
+
+std::span<const Pass> pass_list() {
+  static constexpr auto kPasses = std::to_array<Pass>({
+      {"unify_sizes", unify_sizes},
+      {"fold", fold},
+      {"fold_batch_norm", fold_batch_norm},
+      {"simplify_movement", simplify_movement},
+      {"remove_common_subexpressions", remove_common_subexpressions},
+  });
+  return kPasses;
+}
+
+Graph optimize(Graph graph) {
+  graph = remove_dead_code(graph);
+  for (const Pass& pass : pass_list()) {
+    graph = remove_dead_code(pass.run(graph));
+    try {
+      verify(graph);
+    } catch (const Error& error) {
+      fail("internal error: the pass {} broke the graph: {}", pass.name, error.what());
+    }
+    log(LogLevel::Debug, "{} after {}", counted(graph.nodes().size(), "node"), pass.name);
+  }
+  return graph;
+}
+
+}  // namespace offramp::passes

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace offramp::passes {
+
+/// Gives input sizes that must be equal one symbol, and those that can have one value that value.
+Graph unify_sizes(const Graph& graph);
+
+/// Evaluates shape arithmetic and whatever depends on constants alone.
+Graph fold(const Graph& graph);
+
+/// Merges chains of reshapes and of transposes, and drops moves that change nothing.
+Graph simplify_movement(const Graph& graph);
+
+Graph fold_batch_norm(const Graph& graph);
+Graph remove_common_subexpressions(const Graph& graph);
+Graph remove_dead_code(const Graph& graph);
+
+using Choice = std::function<bool(const Node& composite, const Symbols& symbols, bool is_nested)>;
+
+/// Replaces the composites that `wanted` picks by their parts, again and again.
+Graph decompose(const Graph& graph, const Choice& wanted);
+
+struct Pass {
+  std::string_view name;
+  Graph (*run)(const Graph&);
+};
+
+/// What `optimize` runs, in order.
+std::span<const Pass> pass_list();
+
+/// Runs the list. Dead code is removed and the graph verified after each pass.
+Graph optimize(Graph graph);
+
+}  // namespace offramp::passes

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "ops/builder.h"
+
+namespace offramp {
+
+/// Decides what becomes of one node. `node` is its copy, whose operands are already in the new
+/// graph and which has no results yet; `original` is the node in the old one.
+/// Returns values to stand for its results, or nothing to keep it.
+using Rule = std::function<std::optional<Values>(Builder&, const Node& node, const Node& original)>;
+
+struct Rewrite {
+  /// Called once for the graph and once for each nested one, so a rule can keep notes on it.
+  std::function<Rule(const Graph&)> make_rule;
+
+  /// Symbols to replace everywhere.
+  std::map<std::string, Size> sizes = {};
+};
+
+/// Builds the graph anew, node by node, inferring every type again. Linear in its size.
+Graph rewrite(const Graph& graph, const Rewrite& how);
+
+/// For a rule that needs only the node itself.
+Graph rewrite(const Graph& graph, const Builder::Shortcut& rule);
+
+}  // namespace offramp

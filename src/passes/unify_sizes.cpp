@@ -1,0 +1,37 @@
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace offramp::passes {
+
+Graph unify_sizes(const Graph& graph) {
+  const Symbols& symbols = graph.symbols();
+  const std::set<std::string> given = graph.free_symbols();
+  std::map<std::string, Size> replaced;
+
+  const auto is_given = [&](const Size& size) {
+    return size.as_symbol() && given.contains(to_text(size));
+  };
+  const auto replace = [&](const Size& symbol, const Size& value) {
+    const std::map<std::string, Size> one = {{to_text(symbol), value}};
+    for (auto& [name, earlier] : replaced) earlier = earlier.substitute(one);
+    replaced.insert(*one.begin());
+  };
+
+  for (const std::string& name : given) {
+    const Range& range = symbols.ranges().at(name);
+    if (range.min == range.max) replace(Size::symbol(name), range.min);
+  }
+  for (const Requirement& requirement : symbols.requirements()) {
+    if (requirement.relation != Requirement::Relation::Equal) continue;
+    const Size left = requirement.left.substitute(replaced);
+    const Size right = requirement.right.substitute(replaced);
+    if (left != right && is_given(left) && is_given(right)) replace(right, left);
+  }
+
+  const auto keep_all = [](const Graph&) {
+    return [](Builder&, const Node&, const Node&) { return std::nullopt; };
+  };
+  return rewrite(graph, Rewrite{keep_all, replaced});
+}
+
+}  // namespace offramp::passes
