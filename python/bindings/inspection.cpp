@@ -1,0 +1,60 @@
+// Views of the compiler's inside, for the tests and the generated parts of the docs.
+
+#include "backends/reference/reference.h"
+#include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/tensorrt.h"
+#include "bindings/bindings.h"
+#include "compiler/compiled_model.h"
+#include "compiler/options.h"
+#include "import/onnx/importers.h"
+#include "ir/text/text.h"
+#include "partition/lower.h"
+#include "passes/passes.h"
+
+namespace offramp::python {
+namespace {
+
+std::string optimized_text(nb::handle model, const std::string& json) {
+  const Graph graph = passes::optimize(import_model(to_model_source(model), parse_options(json)));
+  return print_graph(graph, operators());
+}
+
+/// The whole graph as one layer list, with no pass run but decomposition.
+std::pair<std::string, std::vector<Tensor>> layer_list(std::string_view text) {
+  const Backends backends = {tensorrt::backend({}), reference::backend()};
+  const Graph graph = lower_for(parse_graph(text, operators()), backends, {});
+  for (const Node& node : graph.nodes()) {
+    const Support support = backends[0]->supports(node);
+    require(bool(support), "{}: {}", node.source, support.reason);
+  }
+  const tensorrt::Network network = tensorrt::converters().convert(graph).network;
+  return {tensorrt::to_json({network, {}, 0}), network.weights};
+}
+
+std::vector<std::string> onnx_operators() {
+  std::vector<std::string> names;
+  for (const auto& [name, importer] : onnx::importers().all()) names.push_back(name);
+  return names;
+}
+
+}  // namespace
+
+void bind_inspection(nb::module_& module) {
+  module.def("optimized_text", optimized_text);
+  module.def(
+      "compile_text",
+      [](const std::string& text, const std::string& json) {
+        return CompiledModel::compile(parse_graph(text, operators()), parse_options(json));
+      },
+      nb::call_guard<nb::gil_scoped_release>());
+  module.def("layer_list", layer_list);
+  module.def("layer_schema", tensorrt::layer_schema);
+  module.def("onnx_operators", onnx_operators);
+  module.def("options_table", options_table);
+  module.def("has_gpu", [] { return find_gpu() != nullptr; });
+  module.def("describe_driver", [](const std::string& kind) {
+    return tensorrt::library_name(tensorrt::find_driver(kind)->info());
+  });
+}
+
+}  // namespace offramp::python

@@ -1,0 +1,57 @@
+#include "bindings/bindings.h"
+#include "cli/cli.h"
+#include "support/log.h"
+
+namespace offramp::python {
+namespace {
+
+void raise_as(PyObject* type, std::string_view message) {
+  // A damaged model's names need not be UTF-8.
+  const auto text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
+  PyErr_SetObject(type, text.ptr());
+}
+
+void bind_errors(nb::module_& module) {
+  static PyObject* const error = PyErr_NewExceptionWithDoc(
+      "offramp.Error", "The base of everything Offramp raises.", PyExc_Exception, nullptr);
+  static PyObject* const option_error = PyErr_NewExceptionWithDoc(
+      "offramp.OptionError", "An option has an unknown name or an invalid value.", error, nullptr);
+  module.attr("Error") = nb::handle(error);
+  module.attr("OptionError") = nb::handle(option_error);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const OptionError& caught) {
+      raise_as(option_error, caught.what());
+    } catch (const Error& caught) {
+      raise_as(error, caught.what());
+    }
+  });
+}
+
+int run_cli(const std::vector<nb::bytes>& encoded) {
+  std::vector<std::string> arguments;
+  arguments.reserve(encoded.size());
+  for (const nb::bytes& argument : encoded)
+    arguments.emplace_back(argument.c_str(), argument.size());
+  const nb::gil_scoped_release unlocked;
+  return cli::main(arguments);
+}
+
+}  // namespace
+}  // namespace offramp::python
+
+NB_MODULE(_core, module) {
+  using namespace offramp;          // NOLINT(google-build-using-namespace)
+  using namespace offramp::python;  // NOLINT(google-build-using-namespace)
+  // Daemon threads may hold programs when the interpreter ends, and that is no leak of ours.
+  nb::set_leak_warnings(false);
+  module.attr("version") = OFFRAMP_VERSION;
+  module.def("main", run_cli);
+  module.def("set_log_level", [](std::string_view name) { set_log_level(parse_log_level(name)); });
+  bind_errors(module);
+  bind_tensors(module);
+  bind_programs(module);
+  bind_tensorrt(module);
+  bind_inspection(module);
+}

@@ -1,0 +1,31 @@
+"""Offramp runs a model on TensorRT where it can, runs the rest itself, and says which and why."""
+
+import importlib
+from types import ModuleType
+
+from offramp._api import compile, explain, load, set_log_level
+from offramp._core import Error, OptionError
+from offramp._core import version as __version__
+from offramp._program import Context, Port, Program
+from offramp._report import Report
+
+__all__ = [
+    "Context",
+    "Error",
+    "OptionError",
+    "Port",
+    "Program",
+    "Report",
+    "__version__",
+    "compile",
+    "explain",
+    "load",
+    "set_log_level",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Imported on first use, since it needs the onnx package.
+    if name == "onnx_backend":
+        return importlib.import_module("offramp.onnx_backend")
+    raise AttributeError(f"module 'offramp' has no attribute {name!r}")

@@ -1,0 +1,123 @@
+#include "cli/cli.h"
+
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+
+#include "cli/commands.h"
+#include "compiler/options.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/log.h"
+
+namespace offramp::cli {
+namespace {
+
+constexpr int kJobFailed = 1;
+constexpr int kWrongUsage = 2;
+
+void add_compile_options(CLI::App& command, Options& options) {
+  for (const OptionSpec& spec : option_specs()) {
+    const std::string flag(spec.flag);
+    const std::string help(spec.help);
+    const auto set = [&](const std::vector<std::string>& values) {
+      for (const std::string& value : values) set_option(options, spec, value);
+    };
+    CLI::Option* option =
+        spec.placeholder.empty()
+            ? command.add_flag_callback(
+                  flag, [set] { set({""}); }, help)
+            : command.add_option_function<std::vector<std::string>>(flag, set, help)
+                  ->type_name(std::string(spec.placeholder))
+                  ->allow_extra_args(false);
+    option->group("Compile options");
+  }
+}
+
+void add_input_options(CLI::App& command, Request& request) {
+  command.add_option("--input", request.input_files, "One input, from a NumPy file")
+      ->type_name("NAME=FILE.npy")
+      ->allow_extra_args(false);
+  command.add_option("--inputs", request.input_archive, "Inputs by name, from a NumPy archive")
+      ->type_name("FILE.npz");
+}
+
+void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Request&)) {
+  const auto add = [&](const char* name, const char* help, void (*command)(const Request&)) {
+    CLI::App* added =
+        app.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
+    if (command == doctor) return added;
+    added->add_option("MODEL", request.model, "An .onnx model, or an .ofr program")->required();
+    added->add_flag("-v,--verbose", request.verbosity, "Show progress; twice, every detail");
+    add_compile_options(*added, request.options);
+    return added;
+  };
+
+  CLI::App* command = add("run", "Run a model, compiling it first unless it is an .ofr file", run);
+  add_input_options(*command, request);
+  command->add_option("-o,--output", request.output, "Where to save the outputs")
+      ->type_name("FILE.npz");
+
+  command = add("compile", "Compile a model to an .ofr file", compile);
+  command->add_option("-o,--output", request.output, "Where to save the program")
+      ->type_name("FILE.ofr")
+      ->required();
+  command->add_flag("--json", request.json, "Print the whole report as JSON");
+
+  command = add("explain", "Say where each node would go and why, and build nothing", explain);
+  command->add_flag("--json", request.json, "Print the whole report as JSON");
+
+  command = add("bench", "Time a model, on given inputs or on seeded ones", bench);
+  add_input_options(*command, request);
+  command
+      ->add_option("--iterations", request.iterations,
+                   "Timed calls (default: 200, or 5 seconds' worth)")
+      ->check(CLI::PositiveNumber);
+  command->add_flag("--json", request.json, "Print the figures as JSON");
+
+  add("doctor", "Say what was found here, and how to get what is missing", doctor);
+}
+
+int parse_and_run(const std::vector<std::string>& arguments) {
+  CLI::App app("Offramp runs a model on TensorRT where it can, and says where each node went.",
+               "offramp");
+  app.set_version_flag("--version", "offramp " OFFRAMP_VERSION);
+  app.require_subcommand(0, 1);
+  Request request;
+  void (*command)(const Request&) = nullptr;
+  describe_commands(app, request, command);
+  try {
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::Success& done) {
+    return app.exit(done);
+  } catch (const CLI::ParseError& error) {
+    fail<OptionError>("{}\n  hint: see offramp --help", error.what());
+  }
+  if (command == nullptr) {
+    fmt::print(stderr, "{}", app.help());
+    return kWrongUsage;
+  }
+  if (request.verbosity > 0)
+    set_log_level(request.verbosity > 1 ? LogLevel::Debug : LogLevel::Info);
+  command(request);
+  if (std::fflush(stdout) != 0) fail("cannot write the result: {}", last_system_error());
+  return 0;
+}
+
+}  // namespace
+
+int main(const std::vector<std::string>& arguments) {
+  try {
+    return parse_and_run(arguments);
+  } catch (const OptionError& error) {
+    write_log(LogLevel::Error, error.what());
+    return kWrongUsage;
+  } catch (const std::bad_alloc&) {
+    write_log(LogLevel::Error, "out of memory");
+  } catch (const std::exception& error) {
+    write_log(LogLevel::Error, error.what());
+  }
+  return kJobFailed;
+}
+
+}  // namespace offramp::cli

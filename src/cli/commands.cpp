@@ -1,0 +1,106 @@
+#include "cli/commands.h"
+
+#include <algorithm>
+
+#include "cli/numpy_files.h"
+#include "compiler/compiled_model.h"
+#include "compiler/model_source.h"
+#include "support/files.h"
+#include "support/log.h"
+#include "tensor/elements.h"
+
+namespace offramp::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+void print_report(const Report& report, bool json) {
+  fmt::print("{}", json ? report.to_json() + '\n' : report.summary());
+}
+
+std::string first_elements(const Tensor& tensor) {
+  constexpr std::int64_t kShown = 6;
+  const std::int64_t count = std::min(tensor.element_count(), kShown);
+  const Tensor head(tensor.dtype(), {count}, tensor.data());
+  const std::string text = with_number_type(tensor.dtype(), [&]<Number T>() {
+    return fmt::to_string(fmt::join(elements<T>(head), ", "));
+  });
+  return count < tensor.element_count() ? text + ", ..." : text;
+}
+
+/// Fails before a long job, not after it.
+void check_output_path(const Request& request) {
+  if (request.output.empty()) return;
+  std::error_code ignored;
+  const fs::path folder = fs::absolute(request.output).parent_path();
+  const std::string name = in_quotes(request.output);
+  require(fs::is_directory(folder, ignored), "cannot write {}: its folder does not exist", name);
+  std::vector<std::string> sources = {request.model, request.input_archive};
+  for (const std::string& entry : request.input_files)
+    sources.push_back(entry.substr(entry.find('=') + 1));
+  for (const std::string& source : sources) {
+    if (fs::equivalent(source, request.output, ignored)) {
+      fail<OptionError>("the output {} would replace a file that is being read", name);
+    }
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<CompiledModel> open_model(const Request& request) {
+  if (is_program_file(request.model)) return CompiledModel::load(request.model, request.options);
+  log(LogLevel::Info, "compiling {}", request.model);
+  return CompiledModel::compile(import_model(request.model, request.options), request.options);
+}
+
+NamedTensors read_inputs(const Request& request) {
+  NamedTensors inputs;
+  if (!request.input_archive.empty()) inputs = read_npz(request.input_archive);
+  for (const std::string& entry : request.input_files) {
+    const std::size_t equals = entry.find('=');
+    if (equals == std::string::npos) {
+      fail<OptionError>("--input: {} must look like NAME=FILE.npy", in_quotes(entry));
+    }
+    inputs.emplace_back(entry.substr(0, equals), read_npy(entry.substr(equals + 1)));
+  }
+  return inputs;
+}
+
+std::string describe_running(CompiledModel& model) {
+  const Report report = model.running_report();
+  std::vector<std::string> used = report.backends;
+  std::erase_if(used, [&](const std::string& backend) {
+    return std::ranges::count(report.regions, backend, &Report::Region::backend) == 0;
+  });
+  if (used.empty()) return "the CPU";
+  return fmt::format("{} ({})", used[0] == "tensorrt" ? report.device : "the CPU",
+                     fmt::join(used, ", "));
+}
+
+void run(const Request& request) {
+  check_output_path(request);
+  const NamedTensors inputs = read_inputs(request);
+  const std::shared_ptr<CompiledModel> model = open_model(request);
+  const NamedTensors outputs = Program(model).run(inputs);
+  fmt::print(stderr, "ran on {}\n", describe_running(*model));
+  if (!request.output.empty()) write_npz(request.output, outputs);
+  for (const auto& [name, tensor] : outputs) {
+    fmt::print("{}: {} = {}\n", in_quotes(name), type_of(tensor), first_elements(tensor));
+  }
+}
+
+void compile(const Request& request) {
+  check_output_path(request);
+  const std::shared_ptr<CompiledModel> model = open_model(request);
+  model->save(request.output);
+  print_report(model->report(), request.json);
+}
+
+void explain(const Request& request) {
+  const bool is_program = is_program_file(request.model);
+  print_report(
+      is_program ? open_model(request)->report() : explain_model(request.model, request.options),
+      request.json);
+}
+
+}  // namespace offramp::cli

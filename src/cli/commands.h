@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "offramp/offramp.h"
+
+namespace offramp::cli {
+
+/// A parsed command line.
+struct Request {
+  std::string model;
+  Options options;
+  std::vector<std::string> input_files;  ///< Each NAME=FILE.
+  std::string input_archive;
+  std::string output;
+  bool json = false;
+  int verbosity = 0;
+  std::size_t iterations = 0;
+};
+
+void run(const Request& request);
+void compile(const Request& request);
+void explain(const Request& request);
+void bench(const Request& request);
+void doctor(const Request& request);
+
+/// Loads a program, or compiles a model.
+std::shared_ptr<CompiledModel> open_model(const Request& request);
+
+NamedTensors read_inputs(const Request& request);
+
+/// Where a call really runs, such as "NVIDIA H100 (tensorrt, reference)".
+std::string describe_running(CompiledModel& model);
+
+}  // namespace offramp::cli

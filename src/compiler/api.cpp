@@ -1,0 +1,52 @@
+// The public API, as a shell over CompiledModel and Executor.
+
+#include "compiler/compiled_model.h"
+#include "compiler/model_source.h"
+#include "offramp/offramp.h"
+
+namespace offramp {
+
+Context::Context(std::unique_ptr<Executor> executor) : executor_(std::move(executor)) {}
+Context::Context(Context&& other) noexcept = default;
+Context& Context::operator=(Context&& other) noexcept = default;
+Context::~Context() = default;
+
+NamedTensors Context::run(const NamedTensors& inputs) { return executor_->run(inputs); }
+
+void Context::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
+  executor_->bind(inputs, outputs);
+}
+
+void Context::run() { executor_->run_bound(); }
+void Context::reset() { executor_->reset(); }
+Stream Context::stream() { return executor_->stream(); }
+
+Program::Program(std::shared_ptr<CompiledModel> model) : model_(std::move(model)) {}
+
+std::vector<Port> Program::inputs() const { return Signature(model_->graph()).inputs(); }
+std::vector<Port> Program::outputs() const { return Signature(model_->graph()).outputs(); }
+Report Program::report() const { return model_->report(); }
+
+NamedTensors Program::run(const NamedTensors& inputs) const {
+  return model_->borrow_executor()->run(inputs);
+}
+
+Context Program::context(std::optional<Stream> stream) const {
+  return Context(model_->create_executor(stream));
+}
+
+void Program::save(const std::filesystem::path& path) const { model_->save(path); }
+
+Program compile(const std::filesystem::path& model, const Options& options) {
+  return Program(CompiledModel::compile(import_model(model, options), options));
+}
+
+Report explain(const std::filesystem::path& model, const Options& options) {
+  return explain_model(model, options);
+}
+
+Program load(const std::filesystem::path& path, const Options& options) {
+  return Program(CompiledModel::load(path, options));
+}
+
+}  // namespace offramp

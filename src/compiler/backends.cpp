@@ -1,0 +1,83 @@
+#include "compiler/backends.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/onednn/onednn.h"
+#include "backends/reference/reference.h"
+#include "backends/tensorrt/tensorrt.h"
+#include "compiler/options.h"
+
+namespace offramp {
+namespace {
+
+constexpr std::array kNames = {tensorrt::kName, onednn::kName, reference::kName};
+
+std::shared_ptr<const Backend> tensorrt_backend(const Options& options, Purpose purpose,
+                                                std::string& gpu_name) {
+  tensorrt::Settings settings = {.build_limit = std::chrono::seconds(options.build_timeout)};
+  if (!options.target.empty()) {
+    settings.capability = parse_target(options.target);
+    gpu_name = fmt::format("sm{}", settings.capability);
+    if (purpose == Purpose::Explain) return tensorrt::backend(settings);
+  } else if (const Gpu* gpu = find_gpu()) {
+    settings.capability = gpu->properties().capability;
+    gpu_name = gpu->properties().name;
+  } else {
+    throw Unavailable(why_no_gpu());
+  }
+  settings.driver = tensorrt::find_driver(options.tensorrt_driver);
+  if (!settings.driver->info().is_rtx && !targets_this_machine(options)) {
+    fail<Unavailable>("{} builds only for the GPU that is here; TensorRT for RTX needs none",
+                      tensorrt::library_name(settings.driver->info()));
+  }
+  return tensorrt::backend(settings);
+}
+
+}  // namespace
+
+void Lineup::drop(const Backend& backend, const std::string& reason) {
+  unavailable.push_back({std::string(backend.name()), reason});
+  std::erase_if(backends, [&](const auto& other) { return other.get() == &backend; });
+}
+
+Lineup choose_backends(const Options& options, Purpose purpose) {
+  std::vector<std::string> names = options.backends;
+  if (names.empty()) names.assign(kNames.begin(), kNames.end());
+  Lineup lineup;
+  for (const std::string& name : names) {
+    try {
+      if (name == tensorrt::kName) {
+        lineup.backends.push_back(tensorrt_backend(options, purpose, lineup.gpu));
+      } else if (name == onednn::kName) {
+        lineup.backends.push_back(onednn::backend());
+      }
+    } catch (const Unavailable& error) {
+      lineup.unavailable.push_back({name, error.what()});
+    }
+  }
+  lineup.backends.push_back(reference::backend());
+  return lineup;
+}
+
+bool targets_this_machine(const Options& options) {
+  if (options.target.empty()) return true;
+  const Gpu* gpu = find_gpu();
+  return gpu != nullptr && gpu->properties().capability == parse_target(options.target);
+}
+
+void validate_backend_names(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (std::ranges::count(kNames, name) == 0) {
+      fail<OptionError>("there is no back end {}; they are {}", in_quotes(name),
+                        fmt::join(kNames, ", "));
+    }
+    if (std::ranges::count(names, name) > 1)
+      fail<OptionError>("the back end {} is named twice", name);
+    if (name == reference::kName && name != names.back()) {
+      fail<OptionError>("reference takes every node, so it must be the last back end");
+    }
+  }
+}
+
+}  // namespace offramp

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backends/backend.h"
+#include "offramp/options.h"
+#include "offramp/report.h"
+
+namespace offramp {
+
+/// The back ends that a compilation may use, by priority, and why others are missing.
+struct Lineup {
+  Backends backends;
+  std::vector<Report::Unavailable> unavailable;
+  std::string gpu;  ///< The name of the GPU that is compiled for.
+
+  /// Takes a back end out that has turned out not to work here.
+  void drop(const Backend& backend, const std::string& reason);
+};
+
+enum class Purpose {
+  Explain,  ///< Only to place nodes, which needs no TensorRT when there is a target.
+  Build,
+};
+
+Lineup choose_backends(const Options& options, Purpose purpose);
+
+/// Whether what is built with these options is built for the GPU that is here, if for any.
+bool targets_this_machine(const Options& options);
+
+/// Throws OptionError.
+void validate_backend_names(const std::vector<std::string>& names);
+
+}  // namespace offramp

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <mutex>
+
+#include "compiler/pipeline.h"
+#include "runtime/executor.h"
+
+namespace offramp {
+
+/// What a Program holds: the portable graph, its compilation, and idle contexts.
+class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
+ public:
+  static std::shared_ptr<CompiledModel> compile(Graph imported, const Options& options);
+  static std::shared_ptr<CompiledModel> load(const std::filesystem::path& path,
+                                             const Options& given);
+
+  CompiledModel(Graph optimized, Options options, const Lineup& lineup, const Artifacts& saved);
+
+  const Graph& graph() const { return graph_; }
+  Report report() const { return compiled_->report(); }
+
+  /// The report of what a call really runs, which differs if the target is not here.
+  Report running_report() { return runnable()->report(); }
+  bool runs_on_gpu() { return runnable()->plan->uses_gpu(); }
+
+  void save(const std::filesystem::path& path) const;
+
+  std::unique_ptr<Executor> create_executor(std::optional<Stream> stream);
+
+  /// Lends an executor that no other thread is using. Its return is the release of the result.
+  std::shared_ptr<Executor> borrow_executor();
+
+ private:
+  std::shared_ptr<const Compilation> runnable();
+
+  Graph graph_;
+  Options options_;
+  std::shared_ptr<const Compilation> compiled_;
+
+  std::mutex mutex_;  // Guards what follows. Never held while a driver is called.
+  std::shared_ptr<const Compilation> runnable_;
+  std::vector<std::unique_ptr<Executor>> idle_;
+};
+
+}  // namespace offramp

@@ -1,0 +1,55 @@
+#include "compiler/model_source.h"
+
+#include "compiler/options.h"
+#include "compiler/pipeline.h"
+#include "import/onnx/onnx.h"
+#include "passes/passes.h"
+#include "support/files.h"
+#include "support/parallel.h"
+
+namespace offramp {
+namespace {
+
+/// Names what people often have in place of a model.
+void refuse_lookalikes(std::string_view contents) {
+  require(!contents.empty(), "it is empty");
+  require(!has_program_magic(contents), "it is a compiled program\n  hint: open it with load");
+  require(!contents.starts_with("version https://git-lfs"),
+          "it is a Git LFS pointer, not the model\n  hint: run git lfs pull");
+  require(!contents.starts_with("<"), "it is a web page or XML, not a model");
+  require(!contents.starts_with("PK\x03\x04") && !contents.starts_with("\x80"),
+          "it is a zip archive or a pickle, not an ONNX model\n"
+          "  hint: export a PyTorch model with torch.onnx.export");
+}
+
+}  // namespace
+
+Graph import_model(const ModelSource& source, const Options& options) {
+  validate(options);
+  const auto* path = std::get_if<std::filesystem::path>(&source);
+  const Bytes contents = path != nullptr ? map_file(*path) : std::get<Bytes>(source);
+  std::optional<std::filesystem::path> folder;
+  if (path != nullptr) folder = path->parent_path();
+  try {
+    refuse_lookalikes(contents.view());
+    return onnx::import_model(contents.view(), folder, options.shapes);
+  } catch (const OptionError&) {
+    throw;
+  } catch (const Error& error) {
+    fail("cannot import {}: {}", path != nullptr ? in_quotes(path->string()) : "the model",
+         error.what());
+  }
+}
+
+Report explain_model(const ModelSource& source, const Options& options) {
+  Graph imported = import_model(source, options);
+  const ThreadLimit threads(options.threads);
+  return explain_graph(passes::optimize(std::move(imported)), options,
+                       choose_backends(options, Purpose::Explain));
+}
+
+bool is_program_file(const std::filesystem::path& path) {
+  return extension_of(path) == ".ofr" || has_program_magic(map_file(path).view());
+}
+
+}  // namespace offramp

@@ -1,0 +1,198 @@
+#include "compiler/pipeline.h"
+
+#include <algorithm>
+
+#include "partition/bisect.h"
+#include "partition/forced.h"
+#include "partition/layouts.h"
+#include "partition/lower.h"
+#include "partition/report.h"
+#include "support/json.h"
+#include "support/log.h"
+
+namespace offramp {
+namespace {
+
+using Nodes = std::span<const Node* const>;
+
+/// The report, once it is known to satisfy `require_full`.
+Report checked_report(const Placement& placement, const std::vector<Region>& regions,
+                      const Options& options, const Lineup& lineup) {
+  Report report = make_report(placement, regions);
+  const auto on_gpu = [](const auto& backend) { return backend->device() == Device::Gpu; };
+  report.device = std::ranges::any_of(lineup.backends, on_gpu) ? lineup.gpu : "the CPU";
+  report.unavailable = lineup.unavailable;
+
+  // A back end that the user named is the first one, whether or not it works here.
+  std::string skipped;
+  for (const std::string& name : options.backends) {
+    const auto missing = std::ranges::find(lineup.unavailable, name, &Report::Unavailable::backend);
+    if (missing == lineup.unavailable.end()) break;
+    require(!options.require_full, "require_full is set, but {} is unavailable: {}", name,
+            missing->reason);
+    skipped += fmt::format("{}{}: {}", skipped.empty() ? "" : "; ", name, missing->reason);
+  }
+  for (Report::Node& node : report.nodes) {
+    node.reason = skipped + (skipped.empty() || node.reason.empty() ? "" : "; ") + node.reason;
+  }
+  if (options.require_full) expect_all_on_first(report);
+  return report;
+}
+
+/// Compiles a graph on one line-up of back ends.
+class Attempt {
+ public:
+  /// Thrown when a back end turns out not to work here.
+  struct Dropout {
+    const Backend* backend;
+    std::string reason;
+  };
+
+  Attempt(const Graph& graph, const Options& options, const Lineup& lineup, const Artifacts& saved)
+      : options_(options),
+        lineup_(lineup),
+        saved_(saved),
+        graph_(std::make_shared<const Graph>(lower_for(graph, lineup.backends, options))),
+        placement_(*graph_, lineup.backends, options) {
+    warn_of_unmatched_fallbacks(graph, *graph_, options);
+    std::string outline;
+    for (const Node& node : graph_->nodes()) {
+      positions_.emplace(&node, positions_.size());
+      outline += to_text(node.op) + '\n';
+    }
+    graph_key_ = fmt::format("{:016x}", hash_bytes(outline));
+  }
+
+  Compilation run() && {
+    repeat_saved_failures();
+    while (true) {
+      const std::vector<Region> regions = placement_.form_regions();
+      Compilation result;
+      result.placement = checked_report(placement_, regions, options_, lineup_);
+      const Extractor extractor(*graph_, choose_layouts(placement_));
+      for (const Region& region : regions) compile_region(region, extractor, result);
+      if (result.regions.size() < regions.size()) continue;
+
+      result.plan = std::make_shared<const Plan>(graph_, result.regions);
+      if (!failures_.empty()) result.failures[failures_key()] = {Bytes(dump(failures_))};
+      return result;
+    }
+  }
+
+ private:
+  std::string failures_key() const {
+    return fmt::format("failures/{}/{}/{}", lineup_.backends[0]->name(), lineup_.gpu, graph_key_);
+  }
+
+  std::string region_key(const Backend& backend, Nodes nodes) const {
+    std::string members = graph_key_;
+    for (const Node* node : nodes) members += fmt::format(" {}", positions_.at(node));
+    return fmt::format("region/{}/{:016x}", backend.name(), hash_bytes(members));
+  }
+
+  void record_failure(const Node& node, const std::string& reason) {
+    failures_.push_back(Json::array({positions_.at(&node), reason}));
+    placement_.refuse(node, reason);
+  }
+
+  void repeat_saved_failures() {
+    if (!saved_.contains(failures_key())) return;
+    try {
+      for (const Json& failure : Json::parse(saved_.at(failures_key()).at(0).view())) {
+        record_failure(graph_->nodes().at(failure.at(0)), failure.at(1));
+      }
+    } catch (const std::exception& error) {
+      fail("the list of failed builds cannot be read: {}", error.what());
+    }
+  }
+
+  std::shared_ptr<Executable> build(const Backend& backend, const Extract& part,
+                                    const std::string& key) {
+    // An engine outlives changes to the regions around it. Host regions are cheap to redo.
+    if (const auto built = built_.find(key); built != built_.end()) return built->second;
+    try {
+      std::shared_ptr<Executable> executable = saved_.contains(key)
+                                                   ? backend.load(part.graph, saved_.at(key))
+                                                   : backend.compile(part.graph);
+      if (targets_this_machine(options_)) executable->activate();
+      return executable;
+    } catch (const Unavailable& error) {
+      throw Dropout{&backend, error.what()};  // NOLINT(hicpp-exception-baseclass)
+    }
+  }
+
+  /// Adds the region to `result`, or else moves the nodes that are to blame.
+  void compile_region(const Region& region, const Extractor& extractor, Compilation& result) {
+    const Backend& backend = *lineup_.backends[region.backend];
+    const std::string key = region_key(backend, region.nodes);
+    try {
+      const Extract part = extractor.extract(region.nodes);
+      const std::shared_ptr<Executable> executable = build(backend, part, key);
+      if (backend.device() == Device::Gpu) built_[key] = executable;
+      result.regions.push_back({part, backend.device(), executable});
+      result.keys.push_back(key);
+    } catch (const BuildError& error) {
+      log(LogLevel::Info, "{} failed on {}; looking for the cause", backend.name(),
+          counted(region.nodes.size(), "node"));
+      const auto try_build = [&](Nodes nodes) {
+        const Extract part = extractor.extract(nodes);
+        if (!part.outputs.empty()) build(backend, part, region_key(backend, nodes));
+      };
+      for (const auto& [node, message] : find_culprits(region.nodes, error.what(), try_build)) {
+        log(LogLevel::Warning, "{} failed to build {}, which falls back: {}", backend.name(),
+            node->source, message);
+        record_failure(*node, "the build failed: " + message);
+      }
+    }
+  }
+
+  const Options& options_;
+  const Lineup& lineup_;
+  const Artifacts& saved_;
+  std::shared_ptr<const Graph> graph_;
+  Placement placement_;
+  std::unordered_map<const Node*, std::size_t> positions_;
+  std::string graph_key_;
+  std::map<std::string, std::shared_ptr<Executable>> built_;
+  Json failures_ = Json::array();
+};
+
+}  // namespace
+
+Report Compilation::report() const {
+  Report report = placement;
+  for (std::size_t index = 0; index < regions.size(); ++index) {
+    report.regions[index].engine_bytes = regions[index].executable->engine_bytes();
+  }
+  return report;
+}
+
+Artifacts Compilation::artifacts() const {
+  Artifacts artifacts = failures;
+  for (std::size_t index = 0; index < regions.size(); ++index) {
+    std::vector<Bytes> blobs = regions[index].executable->save();
+    if (!blobs.empty()) artifacts[keys[index]] = std::move(blobs);
+  }
+  return artifacts;
+}
+
+Report explain_graph(const Graph& graph, const Options& options, const Lineup& lineup) {
+  const Graph lowered = lower_for(graph, lineup.backends, options);
+  warn_of_unmatched_fallbacks(graph, lowered, options);
+  Placement placement(lowered, lineup.backends, options);
+  return checked_report(placement, placement.form_regions(), options, lineup);
+}
+
+Compilation compile_graph(const Graph& graph, const Options& options, Lineup lineup,
+                          const Artifacts& saved) {
+  while (true) {
+    try {
+      return Attempt(graph, options, lineup, saved).run();
+    } catch (const Attempt::Dropout& dropout) {
+      log(LogLevel::Warning, "{} is unavailable: {}", dropout.backend->name(), dropout.reason);
+      lineup.drop(*dropout.backend, dropout.reason);
+    }
+  }
+}
+
+}  // namespace offramp

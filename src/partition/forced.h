@@ -1,0 +1,14 @@
+#pragma once
+
+#include "backends/backend.h"
+#include "offramp/options.h"
+
+namespace offramp {
+
+/// Declines a node that the `fallback_...` options keep off the first back end.
+Support check_not_forced(const Node& node, const Options& options);
+
+/// Warns of each entry in those options that matches no node of either graph.
+void warn_of_unmatched_fallbacks(const Graph& whole, const Graph& lowered, const Options& options);
+
+}  // namespace offramp

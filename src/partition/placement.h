@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "backends/backend.h"
+#include "offramp/options.h"
+
+namespace offramp {
+
+/// Nodes that one back end compiles together, in an order in which they can run.
+struct Region {
+  std::size_t backend = 0;  ///< A position in the list of back ends.
+  std::vector<const Node*> nodes;
+};
+
+/// Which back end each node of a graph is on, and why not on an earlier one.
+class Placement {
+ public:
+  /// Each node goes to the first back end that accepts it. The arguments must outlive this object.
+  Placement(const Graph& graph, const Backends& backends, const Options& options);
+
+  const Graph& graph() const { return graph_; }
+  const Backends& backends() const { return backends_; }
+  std::size_t backend_of(const Node& node) const { return seats_.at(&node).backend; }
+
+  /// Such as "tensorrt: TensorRT has no float64". Empty on the first back end.
+  std::string reason_for(const Node& node) const;
+
+  /// Moves a node on to the next back end that accepts it.
+  void refuse(const Node& node, const std::string& reason);
+
+  /// The regions in the order they run. Those not worth an engine are moved on first.
+  std::vector<Region> form_regions();
+
+ private:
+  struct Seat {
+    std::size_t backend = 0;
+    std::vector<std::string> reasons;
+  };
+
+  void settle(const Node& node);
+  Support is_worthwhile(const Region& region) const;
+
+  const Graph& graph_;
+  const Backends& backends_;
+  const Options& options_;
+  std::unordered_map<const Node*, Seat> seats_;
+};
+
+}  // namespace offramp

@@ -1,0 +1,144 @@
+#include "partition/report.h"
+
+#include <algorithm>
+
+#include "support/json.h"
+
+namespace offramp {
+namespace {
+
+constexpr std::size_t kMaxReasonsShown = 12;
+constexpr std::size_t kMaxExamples = 3;
+
+/// Nodes that fell back for one reason.
+struct Group {
+  std::string reason;
+  std::vector<const Report::Node*> nodes;
+};
+
+std::vector<Group> group_by_reason(const Report& report) {
+  std::vector<Group> groups;
+  for (const Report::Node& node : report.nodes) {
+    if (node.reason.empty()) continue;
+    auto group = std::ranges::find(groups, node.reason, &Group::reason);
+    if (group == groups.end()) group = groups.insert(group, {node.reason, {}});
+    group->nodes.push_back(&node);
+  }
+  std::ranges::stable_sort(groups, std::greater(), [](const Group& g) { return g.nodes.size(); });
+  return groups;
+}
+
+std::string describe(const Report::Node& node) {
+  const std::string name = in_quotes(node.name);
+  const bool has_location = !node.source.empty() && !node.name.starts_with(node.source);
+  return has_location ? fmt::format("{} {} at {}", node.op, name, node.source)
+                      : fmt::format("{} {}", node.op, name);
+}
+
+std::string share_line(const Report& report, const std::string& backend) {
+  const std::size_t nodes = std::ranges::count(report.nodes, backend, &Report::Node::backend);
+  if (nodes == 0) return "";
+  std::size_t regions = 0;
+  std::size_t bytes = 0;
+  for (const Report::Region& region : report.regions) {
+    if (region.backend != backend) continue;
+    ++regions;
+    bytes += region.engine_bytes;
+  }
+  // Rounded down, so that 100% means all.
+  return fmt::format("  {:<10} {:>3}%  {} in {}{}\n", backend, 100 * nodes / report.nodes.size(),
+                     counted(nodes, "node"), counted(regions, "region"),
+                     bytes > 0 ? fmt::format(", {} built", byte_size(bytes)) : "");
+}
+
+}  // namespace
+
+Report make_report(const Placement& placement, const std::vector<Region>& regions) {
+  Report report;
+  for (const auto& backend : placement.backends()) report.backends.emplace_back(backend->name());
+
+  // One of the model's nodes may have become several of ours.
+  std::unordered_map<const Node*, std::string> names;
+  std::map<std::string, int> counts;
+  for (const Node& node : placement.graph().nodes()) {
+    const Source& source = node.source;
+    const std::string stem = source.name.empty() ? node.op.label() : source.name;
+    std::string& name = names[&node] = stem;
+    while (counts[name]++ > 0) name = fmt::format("{}#{}", stem, counts[stem]);
+    report.nodes.push_back({name, node.op.label(), source.op, source.module,
+                            source.location.empty() ? source.name : source.location,
+                            report.backends[placement.backend_of(node)],
+                            placement.reason_for(node)});
+  }
+  for (const Region& region : regions) {
+    Report::Region& entry = report.regions.emplace_back();
+    entry.backend = report.backends[region.backend];
+    for (const Node* node : region.nodes) entry.nodes.push_back(names.at(node));
+  }
+  return report;
+}
+
+void expect_all_on_first(const Report& report) {
+  std::vector<std::string> lines;
+  for (const Report::Node& node : report.nodes) {
+    if (!node.reason.empty()) lines.push_back(fmt::format("{}: {}", describe(node), node.reason));
+  }
+  if (lines.empty()) return;
+  const std::string count = counted(lines.size(), "node");
+  for (const auto& [backend, reason] : report.unavailable) {
+    lines.push_back(fmt::format("hint: {} is unavailable: {}", backend, reason));
+  }
+  fail("require_full is set, but {} does not take {}:\n  {}", report.backends[0], count,
+       fmt::join(lines, "\n  "));
+}
+
+std::string Report::to_json() const {
+  Json json = {{"device", device},
+               {"backends", backends},
+               {"unavailable", Json::array()},
+               {"nodes", Json::array()},
+               {"regions", Json::array()}};
+  for (const auto& [backend, reason] : unavailable) {
+    json["unavailable"].push_back({{"backend", backend}, {"reason", reason}});
+  }
+  for (const Node& node : nodes) {
+    json["nodes"].push_back({{"name", node.name},
+                             {"op", node.op},
+                             {"source_op", node.source_op},
+                             {"module", node.module},
+                             {"source", node.source},
+                             {"backend", node.backend},
+                             {"reason", node.reason}});
+  }
+  for (const Region& region : regions) {
+    json["regions"].push_back({{"backend", region.backend},
+                               {"nodes", region.nodes},
+                               {"engine_bytes", region.engine_bytes}});
+  }
+  return dump(json, 2);
+}
+
+std::string Report::summary() const {
+  std::string text = fmt::format("{}, placed for {}\n", counted(nodes.size(), "node"), device);
+  for (const std::string& backend : backends) text += share_line(*this, backend);
+  for (const auto& [backend, reason] : unavailable) {
+    text += fmt::format("{} is unavailable: {}\n", backend, reason);
+  }
+  const std::vector<Group> groups = group_by_reason(*this);
+  for (const Group& group : std::span(groups).first(std::min(groups.size(), kMaxReasonsShown))) {
+    text += fmt::format("{} fell back, because {}\n", counted(group.nodes.size(), "node"),
+                        group.reason);
+    const std::size_t shown = std::min(group.nodes.size(), kMaxExamples);
+    for (const Node* node : std::span(group.nodes).first(shown))
+      text += "  " + describe(*node) + '\n';
+    if (shown < group.nodes.size())
+      text += fmt::format("  and {} more\n", group.nodes.size() - shown);
+  }
+  if (groups.size() > kMaxReasonsShown) {
+    text += fmt::format("The JSON report has {}.\n",
+                        counted(groups.size() - kMaxReasonsShown, "more reason"));
+  }
+  return text;
+}
+
+}  // namespace offramp

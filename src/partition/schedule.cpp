@@ -1,0 +1,79 @@
+#include "partition/schedule.h"
+
+#include <algorithm>
+#include <queue>
+
+namespace offramp {
+namespace {
+
+/// The graph's nodes by position, and who waits for whom.
+struct Dependencies {
+  std::vector<std::size_t> backend;
+  std::vector<std::vector<std::size_t>> readers;
+  std::vector<std::size_t> awaited;
+
+  explicit Dependencies(const Placement& placement) {
+    std::unordered_map<const Node*, std::size_t> positions;
+    std::map<std::string, std::size_t> definers;
+    for (const Node& node : placement.graph().nodes()) {
+      const std::size_t position = positions[&node] = backend.size();
+      backend.push_back(placement.backend_of(node));
+      readers.emplace_back();
+      awaited.push_back(0);
+      const auto wait_for = [&](std::size_t earlier) {
+        readers[earlier].push_back(position);
+        ++awaited[position];
+      };
+      for (const Value* input : node.inputs) {
+        if (input->producer != nullptr) wait_for(positions.at(input->producer));
+      }
+      for (const std::string& symbol : node.used_symbols()) {
+        if (definers.contains(symbol)) wait_for(definers[symbol]);
+      }
+      for (const std::string& symbol : node.defined_symbols()) definers[symbol] = position;
+    }
+  }
+};
+
+/// Stays on one back end for as long as any of its nodes can run. It then turns to the last back
+/// end that has work, so that the preferred ones find as much as possible ready.
+std::vector<Region> schedule_from(std::size_t current, const Placement& placement,
+                                  const Dependencies& dependencies) {
+  using Ready = std::priority_queue<std::size_t, std::vector<std::size_t>, std::greater<>>;
+  std::vector<Ready> ready(placement.backends().size());
+  std::vector<std::size_t> awaited = dependencies.awaited;
+  for (std::size_t node = 0; node < awaited.size(); ++node) {
+    if (awaited[node] == 0) ready[dependencies.backend[node]].push(node);
+  }
+  std::vector<Region> regions;
+  while (true) {
+    Region region = {current, {}};
+    while (!ready[current].empty()) {
+      const std::size_t node = ready[current].top();
+      ready[current].pop();
+      region.nodes.push_back(&placement.graph().nodes()[node]);
+      for (const std::size_t reader : dependencies.readers[node]) {
+        if (--awaited[reader] == 0) ready[dependencies.backend[reader]].push(reader);
+      }
+    }
+    if (!region.nodes.empty()) regions.push_back(std::move(region));
+    const auto next = std::find_if_not(ready.rbegin(), ready.rend(), std::mem_fn(&Ready::empty));
+    if (next == ready.rend()) return regions;
+    current = ready.rend() - next - 1;
+  }
+}
+
+}  // namespace
+
+std::vector<Region> schedule(const Placement& placement) {
+  const Dependencies dependencies(placement);
+  std::vector<std::vector<Region>> candidates;
+  for (std::size_t first = 0; first < placement.backends().size(); ++first) {
+    candidates.push_back(schedule_from(first, placement, dependencies));
+  }
+  return *std::ranges::min_element(candidates, {}, [](const std::vector<Region>& regions) {
+    return std::pair(std::ranges::count(regions, 0U, &Region::backend), regions.size());
+  });
+}
+
+}  // namespace offramp

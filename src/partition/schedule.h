@@ -1,0 +1,11 @@
+#pragma once
+
+#include "partition/placement.h"
+
+namespace offramp {
+
+/// Groups the nodes into as few regions as it can. Each region needs only what earlier ones make,
+/// symbols included, so there is never a cycle between them.
+std::vector<Region> schedule(const Placement& placement);
+
+}  // namespace offramp

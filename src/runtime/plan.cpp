@@ -1,0 +1,98 @@
+#include "runtime/plan.h"
+
+#include <algorithm>
+
+namespace offramp {
+namespace {
+
+class Planner {
+ public:
+  explicit Planner(Plan& plan) : plan_(plan) {}
+
+  void add(const CompiledRegion& region) {
+    if (plan_.stages.empty() || plan_.stages.back().device != region.device) {
+      plan_.stages.push_back({region.device});
+      stage_start_ = ++now_;
+    } else if (region.device == Device::Host) {
+      ++now_;
+    }
+    Plan::Step step = {region.executable, {}, {}};
+    for (const Value* value : region.part.inputs) step.inputs.push_back(read(value, region.device));
+    for (const Value* value : region.part.outputs) {
+      step.outputs.push_back(homes_[value] = create({value, region.device}, now_));
+    }
+    plan_.stages.back().steps.push_back(std::move(step));
+  }
+
+  void finish() {
+    ++now_;
+    for (const Output& output : plan_.graph->outputs()) {
+      const std::size_t position = plan_.outputs.size();
+      plan_.outputs.emplace_back();
+      if (!homes_.contains(output.value)) continue;
+      const std::size_t buffer = plan_.outputs.back().emplace(homes_[output.value]);
+      lifetimes_[buffer].last = now_;
+      if (!plan_.buffers[buffer].model_output) plan_.buffers[buffer].model_output = position;
+    }
+    assign_slots_on(Device::Host);
+    assign_slots_on(Device::Gpu);
+  }
+
+ private:
+  std::size_t create(const Plan::Buffer& buffer, std::size_t time) {
+    plan_.buffers.push_back(buffer);
+    lifetimes_.push_back({time, time});
+    return places_[{buffer.value, buffer.device}] = plan_.buffers.size() - 1;
+  }
+
+  std::size_t read(const Value* value, Device device) {
+    if (!places_.contains({value, device})) {
+      Plan::Buffer buffer = {value, device};
+      if (homes_.contains(value)) {
+        const std::size_t home = buffer.copy_of.emplace(homes_[value]);
+        lifetimes_[home].last = std::max(lifetimes_[home].last, stage_start_);
+      } else {
+        const Values& inputs = plan_.graph->inputs();
+        buffer.model_input = std::ranges::find(inputs, value) - inputs.begin();
+      }
+      plan_.stages.back().fetched.push_back(create(buffer, stage_start_));
+    }
+    const std::size_t buffer = places_[{value, device}];
+    lifetimes_[buffer].last = now_;
+    return buffer;
+  }
+
+  void assign_slots_on(Device device) {
+    std::vector<Plan::Buffer*> buffers;
+    std::vector<Lifetime> lifetimes;
+    for (std::size_t index = 0; index < plan_.buffers.size(); ++index) {
+      if (plan_.buffers[index].device != device) continue;
+      buffers.push_back(&plan_.buffers[index]);
+      lifetimes.push_back(lifetimes_[index]);
+    }
+    const std::vector<std::size_t> slots = assign_slots(lifetimes);
+    for (std::size_t index = 0; index < buffers.size(); ++index)
+      buffers[index]->slot = slots[index];
+  }
+
+  Plan& plan_;
+  // A GPU stage is one moment, since all its memory must be in place before any of it is queued.
+  std::size_t now_ = 0;
+  std::size_t stage_start_ = 0;
+  std::vector<Lifetime> lifetimes_;                      // Of each buffer.
+  std::unordered_map<const Value*, std::size_t> homes_;  // Where a region writes each value.
+  std::map<std::pair<const Value*, Device>, std::size_t> places_;
+};
+
+}  // namespace
+
+Plan::Plan(std::shared_ptr<const Graph> whole, const std::vector<CompiledRegion>& regions)
+    : graph(std::move(whole)) {
+  Planner planner(*this);
+  for (const CompiledRegion& region : regions) planner.add(region);
+  planner.finish();
+}
+
+bool Plan::uses_gpu() const { return std::ranges::count(stages, Device::Gpu, &Stage::device) > 0; }
+
+}  // namespace offramp

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backends/backend.h"
+#include "ir/extract.h"
+
+namespace offramp {
+
+struct CompiledRegion {
+  Extract part;
+  Device device = Device::Host;
+  std::shared_ptr<Executable> executable;
+};
+
+/// What every call does, worked out once: which regions run in which order, what is copied between
+/// host and GPU, and which values share memory. It holds no memory itself, and never changes.
+struct Plan {
+  /// A value on one device.
+  struct Buffer {
+    const Value* value = nullptr;
+    Device device = Device::Host;
+    std::size_t slot = 0;
+
+    /// Where it comes from, unless a region writes it.
+    std::optional<std::size_t> model_input = std::nullopt;
+    std::optional<std::size_t> copy_of = std::nullopt;
+
+    /// The first of the model's outputs that a region writes here.
+    std::optional<std::size_t> model_output = std::nullopt;
+  };
+
+  struct Step {
+    std::shared_ptr<Executable> executable;
+    std::vector<std::size_t> inputs;  ///< Buffers.
+    std::vector<std::size_t> outputs;
+  };
+
+  /// Steps in a row on one device. On a GPU they become one CUDA graph.
+  struct Stage {
+    Device device = Device::Host;
+    std::vector<std::size_t> fetched = {};  ///< Buffers to fill before the steps run.
+    std::vector<Step> steps = {};
+  };
+
+  /// `regions` are parts of `whole`, in the order they run.
+  Plan(std::shared_ptr<const Graph> whole, const std::vector<CompiledRegion>& regions);
+
+  bool uses_gpu() const;
+
+  std::shared_ptr<const Graph> graph;
+  std::vector<Buffer> buffers;
+  std::vector<Stage> stages;
+
+  /// The buffer behind each of the graph's outputs. Nothing for a constant or an input.
+  std::vector<std::optional<std::size_t>> outputs;
+};
+
+}  // namespace offramp

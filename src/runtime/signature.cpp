@@ -1,0 +1,187 @@
+#include "runtime/signature.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace offramp {
+namespace {
+
+Port port_of(const std::string& name, const Type& type) {
+  Port port = {name, type.dtype, {}, {}};
+  for (const Size& extent : type.shape) {
+    port.shape.push_back(extent.is_constant() ? extent.constant() : -1);
+    port.sizes.push_back(to_text(extent));
+  }
+  return port;
+}
+
+/// `given` in the order of `names`. `role` is "input" or "output".
+std::vector<Tensor> in_order(const NamedTensors& given, const std::vector<std::string_view>& names,
+                             std::string_view role) {
+  const auto listed = [&] {
+    std::vector<std::string> quoted;
+    std::ranges::transform(names, std::back_inserter(quoted), in_quotes);
+    return names.empty() ? "none" : fmt::to_string(fmt::join(quoted, ", "));
+  };
+  const auto name_of = [](const auto& entry) -> std::string_view { return entry.first; };
+  for (const auto& [name, tensor] : given) {
+    if (std::ranges::count(names, name) == 0) {
+      fail("the model has no {0} {1}; its {0}s are {2}", role, in_quotes(name), listed());
+    }
+    if (std::ranges::count(given, name, name_of) > std::ranges::count(names, name)) {
+      fail("{} {} is given twice", role, in_quotes(name));
+    }
+    if (tensor.data() == nullptr && tensor.element_count() > 0) {
+      fail("{} {} has no memory", role, in_quotes(name));
+    }
+  }
+  std::vector<Tensor> ordered;
+  for (const std::string_view name : names) {
+    const auto found = std::ranges::find(given, name, name_of);
+    if (found == given.end()) {
+      fail("{0} {1} is missing; the model's {0}s are {2}", role, in_quotes(name), listed());
+    }
+    ordered.push_back(found->second);
+  }
+  return ordered;
+}
+
+bool overlap(const Tensor& one, const Tensor& other) {
+  const std::less<const std::byte*> before;
+  return before(one.data(), other.data() + other.byte_count()) &&
+         before(other.data(), one.data() + one.byte_count());
+}
+
+[[noreturn]] void fail_outside_range(const Value& input, const Dims& shape, std::size_t axis,
+                                     const Symbols& symbols) {
+  const Range& range = symbols.ranges().at(to_text(input.shape()[axis]));
+  const std::string problem =
+      fmt::format("input {} has shape {}, but", in_quotes(input.name), shape);
+  if (!range.opt) {
+    if (range.max == kMaxExtent)
+      fail("{} the model needs at least {} on axis {}", problem, range.min, axis);
+    fail("{} the model takes {}..{} on axis {}", problem, range.min, range.max, axis);
+  }
+  Dims low = shape;
+  Dims typical = shape;
+  Dims high = shape;
+  for (std::size_t other = 0; other < shape.size(); ++other) {
+    const auto name = input.shape()[other].as_symbol();
+    if (!name) continue;
+    const Range& given = symbols.ranges().at(*name);
+    low[other] = std::min(given.min, shape[other]);
+    typical[other] = given.opt.value_or(shape[other]);
+    high[other] = given.opt ? std::max(given.max, shape[other]) : shape[other];
+  }
+  fail("{} it was compiled for {}..{} on axis {}\n  hint: compile with --shape {}={}:{}:{}",
+       problem, range.min, range.max, axis, input.name, fmt::join(low, "x"),
+       fmt::join(typical, "x"), fmt::join(high, "x"));
+}
+
+}  // namespace
+
+Signature::Signature(const Graph& graph) : graph_(graph) {
+  for (std::size_t index = 0; index < graph.inputs().size(); ++index) {
+    if (std::ranges::count(graph.states(), index, &State::input) == 0) inputs_.push_back(index);
+  }
+  for (std::size_t index = 0; index < graph.outputs().size(); ++index) {
+    if (std::ranges::count(graph.states(), index, &State::output) == 0) outputs_.push_back(index);
+  }
+}
+
+std::vector<Port> Signature::inputs() const {
+  std::vector<Port> ports;
+  for (const std::size_t index : inputs_) {
+    ports.push_back(port_of(graph_.inputs()[index]->name, graph_.inputs()[index]->type));
+  }
+  return ports;
+}
+
+std::vector<Port> Signature::outputs() const {
+  std::vector<Port> ports;
+  for (const std::size_t index : outputs_) {
+    ports.push_back(port_of(graph_.outputs()[index].name, graph_.outputs()[index].value->type));
+  }
+  return ports;
+}
+
+void Signature::bind_symbols(const Value& input, const Tensor& given, Bindings& sizes) const {
+  if (given.dtype() != input.dtype()) {
+    fail("input {} holds {}, but the model takes {}", in_quotes(input.name), given.dtype(),
+         input.dtype());
+  }
+  if (given.shape().size() != input.shape().size()) {
+    fail("input {} has shape {}, but the model takes {}", in_quotes(input.name), given.shape(),
+         input.shape());
+  }
+  for (std::size_t axis = 0; axis < given.shape().size(); ++axis) {
+    const auto name = input.shape()[axis].as_symbol();
+    const std::int64_t extent = given.shape()[axis];
+    if (!name || !sizes.emplace(*name, extent).second) continue;
+    const Range& range = graph_.symbols().ranges().at(*name);
+    if (extent < range.min || extent > range.max) {
+      fail_outside_range(input, given.shape(), axis, graph_.symbols());
+    }
+  }
+}
+
+Signature::Arguments Signature::check_inputs(const NamedTensors& given) const {
+  std::vector<std::string_view> names;
+  for (const std::size_t index : inputs_) names.push_back(graph_.inputs()[index]->name);
+  const std::vector<Tensor> ordered = in_order(given, names, "input");
+
+  Arguments arguments = {std::vector<Tensor>(graph_.inputs().size()), {}};
+  for (std::size_t index = 0; index < ordered.size(); ++index) {
+    arguments.inputs[inputs_[index]] = ordered[index];
+    bind_symbols(*graph_.inputs()[inputs_[index]], ordered[index], arguments.sizes);
+  }
+  for (const std::size_t index : inputs_) {
+    const Value& input = *graph_.inputs()[index];
+    const Dims& shape = arguments.inputs[index].shape();
+    const Dims expected = evaluate(input.shape(), arguments.sizes);
+    if (shape == expected) continue;
+    const bool by_others =
+        std::ranges::equal(shape, input.shape(), [](std::int64_t extent, const Size& wanted) {
+          return !wanted.is_constant() || wanted == extent;
+        });
+    fail("input {} has shape {}, but the model takes {}{}", in_quotes(input.name), shape,
+         input.shape(),
+         by_others ? fmt::format(", which the other extents make {}", expected) : "");
+  }
+  graph_.symbols().check(arguments.sizes);
+  return arguments;
+}
+
+std::vector<std::optional<Tensor>> Signature::check_outputs(const NamedTensors& given,
+                                                            const Arguments& arguments) const {
+  std::vector<std::string_view> names;
+  for (const std::size_t index : outputs_) names.push_back(graph_.outputs()[index].name);
+  const std::vector<Tensor> ordered = in_order(given, names, "output");
+
+  std::vector<std::optional<Tensor>> targets(graph_.outputs().size());
+  for (std::size_t index = 0; index < ordered.size(); ++index) {
+    const Tensor& tensor = ordered[index];
+    const std::string name = in_quotes(names[index]);
+    const Type& type = graph_.outputs()[outputs_[index]].value->type;
+    std::set<std::string> needed;
+    for (const Size& extent : type.shape) extent.collect_symbols(needed);
+    for (const std::string& symbol : needed) {
+      require(arguments.sizes.contains(symbol),
+              "output {} cannot be bound, since its shape depends on the data", name);
+    }
+    const Type expected = {type.dtype, to_shape(evaluate(type.shape, arguments.sizes))};
+    require(type_of(tensor) == expected, "the buffer for output {} is {}, but must be {}", name,
+            type_of(tensor), expected);
+    const auto shares_memory = [&](const Tensor& other) {
+      return &other != &tensor && overlap(tensor, other);
+    };
+    require(std::ranges::none_of(arguments.inputs, shares_memory) &&
+                std::ranges::none_of(ordered, shares_memory),
+            "the buffer for output {} overlaps another buffer", name);
+    targets[outputs_[index]] = tensor;
+  }
+  return targets;
+}
+
+}  // namespace offramp

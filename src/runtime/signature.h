@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+#include "offramp/offramp.h"
+
+namespace offramp {
+
+/// The inputs and outputs that a caller sees: the graph's, without its state.
+class Signature {
+ public:
+  /// A call that has passed every check.
+  struct Arguments {
+    std::vector<Tensor> inputs;  ///< By position in the graph. Those of states are empty.
+    Bindings sizes;
+  };
+
+  explicit Signature(const Graph& graph);
+
+  std::vector<Port> inputs() const;
+  std::vector<Port> outputs() const;
+
+  /// The positions of the caller's outputs in the graph.
+  const std::vector<std::size_t>& output_positions() const { return outputs_; }
+
+  /// Fails on a wrong name, type or shape, and says which.
+  Arguments check_inputs(const NamedTensors& given) const;
+
+  /// The same for buffers that are to take the outputs. Returns them by position in the graph.
+  std::vector<std::optional<Tensor>> check_outputs(const NamedTensors& given,
+                                                   const Arguments& arguments) const;
+
+ private:
+  void bind_symbols(const Value& input, const Tensor& given, Bindings& sizes) const;
+
+  const Graph& graph_;
+  std::vector<std::size_t> inputs_;
+  std::vector<std::size_t> outputs_;
+};
+
+}  // namespace offramp

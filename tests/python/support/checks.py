@@ -1,0 +1,94 @@
+"""Runs one model on each back end and compares the results with expected ones."""
+
+import functools
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import offramp
+from offramp import _core
+from support import layer_evaluator
+
+HAS_GPU = _core.has_gpu()
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no NVIDIA GPU here")
+
+# With a GPU, engines are built for it and run. Without, they are built for this target.
+TENSORRT = {"backends": ["tensorrt"]} | ({} if HAS_GPU else {"target": "sm89"})
+CPU = {"backends": ["onednn"]}
+
+
+@functools.cache
+def why_unavailable(driver):
+    try:
+        _core.describe_driver(driver)
+    except offramp.Error as error:
+        return str(error)
+    return None
+
+
+def drivers():
+    """The Python driver must always work. The C++ one is skipped, with the reason, if absent."""
+    reason = why_unavailable("cpp")
+    return [
+        "python",
+        pytest.param("cpp", marks=pytest.mark.skipif(bool(reason), reason=str(reason))),
+    ]
+
+
+def onnx_runtime(model, inputs):
+    source = model.SerializeToString() if hasattr(model, "SerializeToString") else str(model)
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(source, settings).run(None, inputs)
+
+
+def relative_error(actual, expected):
+    """The largest difference, divided by the reference's largest magnitude."""
+    assert actual.shape == expected.shape
+    difference = np.abs(actual.astype(float) - expected.astype(float)).max()
+    return difference / np.abs(expected.astype(float)).max()
+
+
+def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
+    """Types and shapes must be equal, and so must integers. Narrow floats get their own slack."""
+    actual = list(actual.values()) if isinstance(actual, dict) else list(actual)
+    assert len(actual) == len(expected)
+    for ours, theirs in zip(actual, map(np.asarray, expected), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if "float" not in theirs.dtype.name:
+            assert ours.tolist() == theirs.tolist()
+            continue
+        slack = {"float16": 2**-9, "bfloat16": 2**-6}.get(theirs.dtype.name, 0)
+        np.testing.assert_allclose(
+            ours.astype(float), theirs.astype(float), max(rtol, slack), max(atol, slack / 4)
+        )
+
+
+def backends_of(report):
+    return [region["backend"] for region in report.to_dict()["regions"]]
+
+
+def assert_one_engine(program):
+    """Fails unless every node is in one engine that TensorRT really built."""
+    report = program.report.to_dict()
+    assert [node for node in report["nodes"] if node["backend"] != "tensorrt"] == []
+    (region,) = report["regions"]
+    assert region["engine_bytes"] > 0
+
+
+def check_on_tensorrt(model, feeds, expected, driver="python", **tolerances):
+    """The whole model must build as one engine, and its layers must give the expected values.
+
+    `feeds` and `expected` hold one entry for each call. With a GPU, the engine runs too.
+    """
+    program = offramp.compile(model, **TENSORRT, require_full=True, tensorrt_driver=driver)
+    assert_one_engine(program)
+    text = _core.optimized_text(model, json.dumps({}))
+    for inputs, outputs in zip(feeds, expected, strict=True):
+        ordered = [np.asarray(inputs[port.name]) for port in program.inputs]
+        assert_same(layer_evaluator.evaluate(text, ordered), outputs, **tolerances)
+        if HAS_GPU:
+            assert_same(program.run(inputs), outputs, **tolerances)
+    return program

@@ -1,0 +1,1 @@
+"""NumPy versions of TensorRT's resize and grid sample layers."""

@@ -1,0 +1,30 @@
+"""Every operator case, on every back end."""
+
+import pytest
+
+import offramp
+from operator_cases import CASES
+from support import checks
+
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+
+@every_case
+@pytest.mark.parametrize("backend", ["reference", "onednn"])
+def test_on_the_cpu(case, backend):
+    program = offramp.compile(case.model(), backends=[backend])
+    for inputs, expected in zip(case.feeds(), case.expected(), strict=True):
+        checks.assert_same(program.run(inputs), expected)
+
+
+@every_case
+@pytest.mark.parametrize("driver", checks.drivers())
+def test_on_tensorrt(case, driver):
+    if not case.falls_back:
+        checks.check_on_tensorrt(case.model(), case.feeds(), case.expected(), driver)
+        return
+    program = offramp.compile(case.model(), **checks.TENSORRT, tensorrt_driver=driver)
+    reasons = {node["reason"] for node in program.report.to_dict()["nodes"]}
+    assert any(case.falls_back in reason for reason in reasons), reasons
+    for inputs, expected in zip(case.feeds(), case.expected(), strict=True):
+        checks.assert_same(program.run(inputs), expected)
