@@ -85,7 +85,7 @@ def check_on_tensorrt(model, feeds, expected, driver="python", **tolerances):
     """
     program = offramp.compile(model, **TENSORRT, require_full=True, tensorrt_driver=driver)
     assert_one_engine(program)
-    text = _core.optimized_text(model, json.dumps({}))
+    text = _core.optimized_text(model.SerializeToString(), json.dumps({}))
     for inputs, outputs in zip(feeds, expected, strict=True):
         ordered = [np.asarray(inputs[port.name]) for port in program.inputs]
         assert_same(layer_evaluator.evaluate(text, ordered), outputs, **tolerances)

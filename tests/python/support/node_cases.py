@@ -25,7 +25,7 @@ class NodeCase:
         return dict(zip((x.name for x in self.model.graph.input), self.inputs, strict=True))
 
     def with_constant_parameters(self):
-        """After the first input, int64 and rank-0 operands become constants, as models have them."""
+        """After the first input, int64 and rank-0 operands become constants, as in models."""
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
         del model.graph.input[:]
