@@ -7,9 +7,14 @@
 
 namespace offramp::ops {
 
+/// The distance that a window of `kernel` elements covers.
+inline Size window_span(const Size& kernel, std::int64_t dilation) {
+  return (kernel - 1) * dilation + 1;
+}
+
 /// Checks the fields that all window operators have, one entry to a spatial axis.
 template <class Window>
-void expect_window(const Window& op, Operands& in) {
+void expect_steps(const Window& op, Operands& in) {
   require(in[0].rank() >= 3, "{} has no spatial axes", in[0]);
   const std::size_t count = in[0].shape.size() - 2;
   require(op.strides.size() == count && op.dilations.size() == count &&
@@ -18,6 +23,14 @@ void expect_window(const Window& op, Operands& in) {
   for (std::size_t axis = 0; axis < count; ++axis) {
     require(op.strides[axis] > 0 && op.dilations[axis] > 0,
             "strides and dilations must be positive");
+  }
+}
+
+/// The same for an operator whose padding cannot be negative.
+template <class Window>
+void expect_window(const Window& op, Operands& in) {
+  expect_steps(op, in);
+  for (std::size_t axis = 0; axis < op.strides.size(); ++axis) {
     in.at_most(0, op.pads_before[axis], "the padding");
     in.at_most(0, op.pads_after[axis], "the padding");
   }
@@ -28,7 +41,7 @@ template <class Window>
 Size window_travel(const Window& op, Operands& in, std::size_t axis, const Size& kernel) {
   in.at_most(1, kernel, "the extent of a window");
   const Size padded = in[0].shape[axis + 2] + op.pads_before[axis] + op.pads_after[axis];
-  return padded - ((kernel - 1) * op.dilations[axis] + 1);
+  return padded - window_span(kernel, op.dilations[axis]);
 }
 
 /// (input, weights [out channels, channels / groups, kernel...], optional bias [out channels])
@@ -45,6 +58,7 @@ struct Convolution {
     in.expect_count(2, 3);
     expect_window(*this, in);
     in.expect_rank(1, in[0].rank());
+    require(in[0].dtype != DType::Bool, "a convolution is not defined on bool");
     const Shape& weights = in[1].shape;
     require(groups > 0, "the number of groups must be positive, but is {}", groups);
     in.equal(in[0].shape[1], weights[1] * groups, "the channels of the input and of the weights");
@@ -61,6 +75,28 @@ struct Convolution {
     }
     return {{in.common_dtype(), shape}};
   }
+};
+
+/// (input, weights [channels, out channels / groups, kernel...], optional bias [out channels])
+///
+/// The transpose of a convolution, so its padding is cut from the result. Negative padding extends
+/// the result with elements that get only the bias.
+struct Deconvolution {
+  static constexpr std::string_view name = "deconvolution";
+  Dims strides;
+  Dims dilations;
+  Shape pads_before;
+  Shape pads_after;
+  std::int64_t groups = 1;
+  OFFRAMP_FIELDS(strides, dilations, pads_before, pads_after, groups);
+
+  /// The extent of the result on a spatial axis, before the padding is cut.
+  Size full_extent(std::size_t axis, const Size& input, const Size& kernel) const {
+    return (input - 1) * strides[axis] + window_span(kernel, dilations[axis]);
+  }
+
+  Types infer(Operands& in) const;
+  Values decompose(Builder& b, const Values& in) const;
 };
 
 OFFRAMP_ENUM(PoolKind, Max, Average);
@@ -105,11 +141,13 @@ struct Pool {
   /// The padding after a spatial axis with which plain rounding down gives `result`.
   Size padding_with_overhang(std::size_t axis, const Size& input, const Size& result) const {
     if (!ceil_mode) return pads_after[axis];
-    const Size reach = (result - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1;
+    const Size reach = (result - 1) * strides[axis] + window_span(kernel[axis], dilations[axis]);
     return max(reach - input - pads_before[axis], 0);
   }
+
+  Values decompose(Builder& b, const Values& in) const;
 };
 
-using WindowOps = OpList<Convolution, Pool>;
+using WindowOps = OpList<Convolution, Deconvolution, Pool>;
 
 }  // namespace offramp::ops

@@ -1,5 +1,8 @@
 #include "ops/window.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "backends/tensorrt/converters.h"
 
 // TensorRT slides windows over two or three axes, so a lone axis gets a second one of extent 1.
@@ -28,41 +31,89 @@ Shape on_all_axes(Shape spatial) {
 }
 
 Support check_window(const Node& node) {
-  const Type& input = node.input(0)->type;
-  if (input.rank() > 5) return declined("TensorRT slides windows over at most 3 axes");
-  if (!input.shape[1].is_constant()) return declined("the number of channels varies");
+  if (node.input(0)->rank() > 5) return declined("TensorRT slides windows over at most 3 axes");
   return floats_only(node);
 }
 
 Support check(const ops::Convolution& /*op*/, const Node& node) {
   if (!is_static(node.input(1)->shape())) return declined("the shape of the weights varies");
+  if (!node.input(0)->shape()[1].is_constant()) return declined("the number of channels varies");
+  if (product(node.input(1)->shape()) == 0) return declined("the weights are empty");
   return check_window(node);
 }
 
-NetTensors convert(const ops::Convolution& op, const Node& node, Net& net) {
-  const Dims weights_shape = evaluate(node.input(1)->shape());
-  const Dims none(op.strides.size(), 0);
-  const bool pads_are_fixed = is_static(op.pads_before) && is_static(op.pads_after);
-  layers::Convolution layer = {
-      .filters = weights_shape[0],
-      .window = at_least_2d(Dims(weights_shape.begin() + 2, weights_shape.end()), 1),
-      .strides = at_least_2d(op.strides, 1),
-      .dilations = at_least_2d(op.dilations, 1),
-      .pre_padding = at_least_2d(pads_are_fixed ? evaluate(op.pads_before) : none, 0),
-      .post_padding = at_least_2d(pads_are_fixed ? evaluate(op.pads_after) : none, 0),
-      .groups = op.groups};
+/// A convolution or a deconvolution, without its padding and its weights.
+template <class Op>
+layers::Convolution layer_for(const Op& op, const Node& node) {
+  const Dims weights = evaluate(node.input(1)->shape());
+  const Dims none = at_least_2d(Dims(op.strides.size(), 0), 0);
+  return {.transposed = std::same_as<Op, ops::Deconvolution>,
+          .filters = node.output()->shape()[1].constant(),
+          .window = at_least_2d(Dims(weights.begin() + 2, weights.end()), 1),
+          .strides = at_least_2d(op.strides, 1),
+          .dilations = at_least_2d(op.dilations, 1),
+          .pre_padding = none,
+          .post_padding = none,
+          .groups = op.groups};
+}
 
-  NetTensor x = net.input(0);
-  if (!pads_are_fixed) x = pad(net, x, on_all_axes(op.pads_before), on_all_axes(op.pads_after), 0);
+/// Adds the layer with its kernel and, if there are two `parameters`, its bias.
+NetTensor convolve(Net& net, layers::Convolution layer, const NetTensor& x,
+                   std::span<const Value* const> parameters, const Type& result) {
   NetTensors inputs = {at_least_2d(net, x), {}, {}};
-  for (std::size_t index = 1; index < node.inputs.size(); ++index) {
-    if (const auto& constant = node.input(index)->constant) {
-      (index == 1 ? layer.kernel : layer.bias) = net.weights(constant->tensor);
+  for (std::size_t index = 0; index < parameters.size(); ++index) {
+    if (const auto& constant = parameters[index]->constant) {
+      (index == 0 ? layer.kernel : layer.bias) = net.weights(constant->tensor);
     } else {
-      inputs[index] = at_least_2d(net, net.input(index));
+      inputs[index + 1] = at_least_2d(net, net.tensor(parameters[index]));
     }
   }
-  return {reshape(net, net.add(layer, inputs, at_least_2d(net.result())), net.result().shape)};
+  return reshape(net, net.add(layer, inputs, at_least_2d(result)), result.shape);
+}
+
+NetTensors convert(const ops::Convolution& op, const Node& node, Net& net) {
+  layers::Convolution layer = layer_for(op, node);
+  NetTensor x = net.input(0);
+  if (is_static(op.pads_before) && is_static(op.pads_after)) {
+    layer.pre_padding = at_least_2d(evaluate(op.pads_before), 0);
+    layer.post_padding = at_least_2d(evaluate(op.pads_after), 0);
+  } else {
+    x = pad(net, x, on_all_axes(op.pads_before), on_all_axes(op.pads_after), 0);
+  }
+  return {convolve(net, layer, x, std::span(node.inputs).subspan(1), net.result())};
+}
+
+Support check(const ops::Deconvolution& op, const Node& node) {
+  if (std::ranges::max(op.strides) > 1 && std::ranges::max(op.dilations) > 1) {
+    return declined("TensorRT for RTX cannot build a deconvolution with strides and dilations");
+  }
+  return check(ops::Convolution(), node);
+}
+
+NetTensors convert(const ops::Deconvolution& op, const Node& node, Net& net) {
+  layers::Convolution layer = layer_for(op, node);
+  const auto parameters = std::span(node.inputs).subspan(1);
+  const auto is_plain = [](const Size& pad) { return pad.is_constant() && pad.constant() >= 0; };
+  if (std::ranges::all_of(op.pads_before, is_plain) &&
+      std::ranges::all_of(op.pads_after, is_plain)) {
+    layer.pre_padding = at_least_2d(evaluate(op.pads_before), 0);
+    layer.post_padding = at_least_2d(evaluate(op.pads_after), 0);
+    return {convolve(net, layer, net.input(0), parameters, net.result())};
+  }
+
+  // The layer can only cut fixed amounts. A slice does the rest, and the bias must come after it.
+  Type full = net.result();
+  for (std::size_t axis = 0; axis < op.strides.size(); ++axis) {
+    full.shape[axis + 2] = full.shape[axis + 2] + op.pads_before[axis] + op.pads_after[axis];
+  }
+  const NetTensor whole = convolve(net, layer, net.input(0), parameters.first(1), full);
+  const Shape ones(full.rank(), 1);
+  const NetTensor y = slice(net, whole, on_all_axes(op.pads_before), net.result().shape, ones,
+                            layers::SampleMode::Fill, scalar(net, 0, full.dtype));
+  if (parameters.size() == 1) return {y};
+  Shape per_channel = ones;
+  per_channel[1] = layer.filters;
+  return {elementwise(net, Operation::Sum, y, reshape(net, net.input(2), per_channel))};
 }
 
 Shape padding_with_overhang(const ops::Pool& op, const Node& node) {
@@ -80,19 +131,30 @@ Shape padding_with_overhang(const ops::Pool& op, const Node& node) {
 }
 
 Support check(const ops::Pool& op, const Node& node) {
+  constexpr std::int64_t kMaxWindow = 99'999;
+  if (product(to_shape(op.kernel)).constant() > kMaxWindow) {
+    return declined("TensorRT pools at most {} elements at a time", kMaxWindow);
+  }
   if (op.dilations != Dims(op.kernel.size(), 1)) return declined("TensorRT has no dilated pooling");
   const Shape after = padding_with_overhang(op, node);
-  if (!is_static(op.pads_before) || !is_static(after)) return declined("the padding varies");
   for (std::size_t axis = 0; axis < op.kernel.size(); ++axis) {
-    if (max(op.pads_before[axis], after[axis]).constant() >= op.kernel[axis]) {
-      return declined("the padding is as wide as the window");
+    for (const Size& pad : {op.pads_before[axis], op.pads_after[axis], after[axis]}) {
+      if (!pad.is_constant()) return declined("the padding varies");
+      if (pad.constant() >= op.kernel[axis]) return declined("the padding fills a whole window");
     }
   }
   return check_window(node);
 }
 
+/// TensorRT needs a fixed number of channels, and pooling cannot tell a channel from an image.
+Shape with_fixed_channels(Shape shape) {
+  if (!shape[1].is_constant()) shape[0] = shape[0] * std::exchange(shape[1], 1);
+  return shape;
+}
+
 NetTensors convert(const ops::Pool& op, const Node& node, Net& net) {
-  NetTensor x = net.input(0);
+  NetTensor x = reshape(net, net.input(0), with_fixed_channels(node.input(0)->shape()));
+  const Type result = {x.dtype(), with_fixed_channels(net.result().shape)};
   Dims before = evaluate(op.pads_before);
   Dims after = evaluate(padding_with_overhang(op, node));
   bool count_padding = op.kind == ops::PoolKind::Average && op.count_padding;
@@ -111,7 +173,7 @@ NetTensors convert(const ops::Pool& op, const Node& node, Net& net) {
                                  at_least_2d(before, 0),
                                  at_least_2d(after, 0),
                                  count_padding};
-  const NetTensor pooled = net.add(layer, {at_least_2d(net, x)}, at_least_2d(net.result()));
+  const NetTensor pooled = net.add(layer, {at_least_2d(net, x)}, at_least_2d(result));
   return {reshape(net, pooled, net.result().shape)};
 }
 
@@ -119,6 +181,7 @@ NetTensors convert(const ops::Pool& op, const Node& node, Net& net) {
 
 void add_window(Converters& table) {
   table.add<ops::Convolution>(check, convert);
+  table.add<ops::Deconvolution>(check, convert);
   table.add<ops::Pool>(check, convert);
 }
 

@@ -1,0 +1,77 @@
+#include "ops/builder.h"
+#include "ops/window.h"
+
+namespace offramp::ops {
+namespace {
+
+/// Puts `stride - 1` zeros after each element along an axis.
+const Value* spread(Builder& b, const Value* x, std::int64_t axis, std::int64_t stride) {
+  if (stride == 1) return x;
+  Shape result = x->shape();
+  result[axis] = result[axis] * stride;
+  x = b.unsqueeze(x, {axis + 1});
+  Shape gaps = x->shape();
+  gaps[axis + 1] = stride - 1;
+  return b.reshape(b.concat({x, b.full(gaps, 0, x->dtype())}, axis + 1), result);
+}
+
+/// The weights of the convolution that does the same: mirrored, with the channels' roles swapped.
+const Value* mirrored(Builder& b, const Value* weights, std::int64_t groups) {
+  Shape shape = weights->shape();
+  const Size channels = floor_div(shape[0], groups);
+  const Size filters = shape[1];
+  const Size taps = product(std::span(shape).subspan(2));
+  weights = b.swap_axes(b.reshape(weights, {groups, channels, filters, taps}), 1, 2);
+  shape[0] = filters * groups;
+  shape[1] = channels;
+  return b.reshape(b.slice(weights, 3, taps - 1, taps, -1), shape);
+}
+
+}  // namespace
+
+Types Deconvolution::infer(Operands& in) const {
+  in.expect_count(2, 3);
+  in.expect_float(0);
+  expect_steps(*this, in);
+  in.expect_rank(1, in[0].rank());
+  const Shape& weights = in[1].shape;
+  require(groups > 0, "the number of groups must be positive, but is {}", groups);
+  in.equal(in[0].shape[1], weights[0], "the channels of the input and of the weights");
+  in.equal(floor_div(weights[0], groups) * groups, weights[0], "the channels and whole groups");
+  Shape shape = {in[0].shape[0], weights[1] * groups};
+  if (in.size() == 3) {
+    in.expect_rank(2, 1);
+    in.equal(in[2].shape[0], shape[1], "the counts of biases and of filters");
+  }
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    in.at_most(1, weights[axis + 2], "the extent of a window");
+    in.at_most(1, in[0].shape[axis + 2], "the extent of the input");
+    const Size full = full_extent(axis, in[0].shape[axis + 2], weights[axis + 2]);
+    shape.push_back(full - pads_before[axis] - pads_after[axis]);
+    in.at_most(1, shape.back(), "the extent that the padding leaves of the result");
+  }
+  return {{in.common_dtype(), shape}};
+}
+
+Values Deconvolution::decompose(Builder& b, const Values& in) const {
+  const auto positive_part = [&](const Size& size) { return b.symbols().simplify(max(size, 0)); };
+  Convolution plain = {Dims(strides.size(), 1), dilations, {}, {}, groups};
+  Values operands = in;
+  const Value*& x = operands[0];
+  for (std::int64_t axis = 0; axis < std::ssize(strides); ++axis) {
+    const Size margin = window_span(in[1]->shape()[axis + 2], dilations[axis]) - 1;
+    const Size before = margin - pads_before[axis];
+    const Size after = margin - pads_after[axis] - (strides[axis] - 1);
+    plain.pads_before.push_back(positive_part(before));
+    plain.pads_after.push_back(positive_part(after));
+    // What a convolution cannot take as negative padding is cut from its input.
+    const Size first = plain.pads_before.back() - before;
+    const Size surplus = first + plain.pads_after.back() - after;
+    x = spread(b, x, axis + 2, strides[axis]);
+    x = b.slice(x, axis + 2, first, x->shape()[axis + 2] - surplus);
+  }
+  operands[1] = mirrored(b, in[1], groups);
+  return b.apply(plain, operands);
+}
+
+}  // namespace offramp::ops

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ops/builder.h"
+#include "ops/window.h"
+
+// What is built on the pool operator.
+
+namespace offramp::ops {
+
+/// For each window, where its first maximum lies in the flattened spatial axes of its channel.
+const Value* max_pool_indices(Builder& b, const Pool& op, const Value* x);
+
+/// The p-norm of each window. Only the geometry of `op` counts.
+const Value* lp_pool(Builder& b, Pool op, const Value* x, double p);
+
+/// The p-norm of each channel.
+const Value* global_lp_pool(Builder& b, const Value* x, double p);
+
+}  // namespace offramp::ops
