@@ -1,9 +1,86 @@
 #pragma once
 
-#include "ops/operators.h"
+#include "ops/builder.h"
+
+// A mask is either bool, and true where a query sees a key, or a float that is added to the
+// scores. Where one may be absent, null means that every query sees every key.
 
 namespace offramp::ops {
 
-using AttentionOps = OpList<>;
+/// Scaled dot-product attention: (query [batch, heads, queries, depth], key [batch, key heads,
+/// keys, depth], value [batch, key heads, keys, value depth], optional mask that stretches to
+/// [batch, heads, queries, keys]).
+///
+/// Each key head serves a run of neighbouring query heads. A query that sees no key gives zeros.
+struct Attention {
+  static constexpr std::string_view name = "attention";
+  static constexpr std::int64_t kUnbounded = -1;
+
+  double scale = 1;
+  double softcap = 0;  ///< If positive, tanh keeps the scores below it before they are masked.
+  Size offset = 0;     ///< The position of the first query among the keys.
+  /// How many keys a query sees before and after its own position. Causal attention looks 0 ahead.
+  std::int64_t look_back = kUnbounded;
+  std::int64_t look_ahead = kUnbounded;
+  bool finite_mask = false;  ///< A promise that a float mask holds no minus infinity.
+  OFFRAMP_FIELDS(scale, softcap, offset, look_back, look_ahead, finite_mask);
+
+  /// The scores after each step before the softmax, and the mask with the window in it.
+  struct Scores {
+    const Value* scaled = nullptr;
+    const Value* capped = nullptr;
+    const Value* masked = nullptr;
+    const Value* mask = nullptr;
+  };
+
+  Types infer(Operands& in) const;
+  Values decompose(Builder& b, const Values& in) const;
+
+  /// The first half of the decomposition, for variants that show or change what lies between.
+  Scores scores(Builder& b, const Values& in) const;
+
+  /// The window as a mask, for queries at `positions` [..., queries, 1]. Null if it is unbounded.
+  const Value* window_mask(Builder& b, const Value* positions, const Size& keys) const;
+};
+
+/// (input [..., depth], cosines, sines), of one rank. The last two stretch to [..., pairs].
+/// The first `2 * pairs` features turn in pairs, and the others pass through.
+struct RotaryEmbedding {
+  static constexpr std::string_view name = "rotary_embedding";
+  bool interleaved = false;  ///< Pairs are neighbours, rather than one feature from each half.
+  OFFRAMP_FIELDS(interleaved);
+
+  Types infer(Operands& in) const;
+  Values decompose(Builder& b, const Values& in) const;
+};
+
+using AttentionOps = OpList<Attention, RotaryEmbedding>;
+
+/// Operands for `op`, with any mask brought to rank 4. It also sets the scale of `op`, by default
+/// to 1 / sqrt(depth); if the depth varies, that factor goes into the query instead.
+Values attention_operands(Builder& b, Attention& op, std::optional<double> scale,
+                          const Values& query_key_value, const Value* mask);
+
+/// [batch, tokens, heads * depth] to [batch, tokens, heads, depth].
+const Value* unfold_heads(Builder& b, const Value* x, const Size& heads);
+
+/// [batch, tokens, heads * depth] to [batch, heads, tokens, depth], and back.
+const Value* split_heads(Builder& b, const Value* x, const Size& heads);
+const Value* merge_heads(Builder& b, const Value* x);
+
+/// Repeats each head of `x` [batch, key heads, tokens, depth] until there are `heads`.
+const Value* repeat_heads(Builder& b, const Value* x, const Size& heads);
+
+/// The mask that hides what either hides. `allowed` is bool, and either may be null.
+const Value* restrict_mask(Builder& b, const Value* mask, const Value* allowed);
+
+/// Hides the keys from the end of the mask's last axis up to `keys`.
+const Value* extend_mask(Builder& b, const Value* mask, const Size& keys);
+
+/// The mask [batch, 1, 1, keys] that shows the first `lengths` [batch] keys.
+const Value* length_mask(Builder& b, const Value* lengths, const Size& keys);
+
+/// Zeroes the rows of `x` [batch, heads, queries, ...] whose query sees no key.
+const Value* zero_blind_rows(Builder& b, const Value* x, const Value* mask);
 
 }  // namespace offramp::ops

@@ -1,7 +1,71 @@
-#include "import/onnx/importers.h"
+#include "import/onnx/operators/microsoft.h"
+
+#include <algorithm>
+
+#include "ops/activation.h"
 
 namespace offramp::onnx {
+namespace {
 
-void add_microsoft(Importers& /*table*/) {}
+const Value* exact_gelu(Builder& b, Site& node) {
+  return b.call(ops::Gelu{}, {plus_optional(b, node.input(0), node.optional_input(1))});
+}
+
+const Value* fast_gelu(Builder& b, const Value* x, const Value* bias) {
+  return b.call(ops::Gelu{.tanh = true}, {plus_optional(b, x, bias)});
+}
+
+const Value* quick_gelu(Builder& b, Site& node) {
+  const Value* x = node.input(0);
+  return b.mul(x, b.unary(ops::UnaryKind::Sigmoid, b.mul(x, node.real("alpha", 1.702))));
+}
+
+const Value* bias_split_gelu(Builder& b, Site& node) {
+  const Value* x = b.add(node.input(0), node.input(1));
+  const std::int64_t axis = to_axis(-1, x->rank());
+  const Size half = floor_div(x->shape()[axis], 2);
+  b.symbols().unify(half * 2, x->shape()[axis], "two equal halves and the features");
+  return b.mul(b.slice(x, axis, 0, half), b.call(ops::Gelu{}, {b.slice(x, axis, half, half)}));
+}
+
+const Value* fused_matmul(Builder& b, Site& node) {
+  const auto operand = [&](std::size_t index, const std::string& letter) {
+    const Value* x = node.input(index);
+    const bool batch_moves = node.flag("transBatch" + letter);
+    const bool transposed = node.flag("trans" + letter);
+    if (x->rank() < 2) return x;
+    Axes order = axes_between(0, x->rank());
+    // The rows then lie on the first axis, before those of the batch.
+    if (batch_moves) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+    if (transposed) std::swap(order.back(), order.end()[-2]);
+    return b.transpose(x, order);
+  };
+  const Value* left = operand(0, "A");
+  const Value* result = b.matmul(left, operand(1, "B"));
+  const double alpha = node.real("alpha", 1);
+  return alpha == 1 ? result : b.mul(result, alpha);
+}
+
+}  // namespace
+
+void add_microsoft(Importers& table) {
+  table.add("com.microsoft.BiasAdd", [](Builder& b, Site& node) {
+    return b.add(b.add(node.input(0), node.input(1)), node.input(2));
+  });
+  table.add("com.microsoft.BiasGelu", exact_gelu);
+  table.add("com.microsoft.BiasSplitGelu", bias_split_gelu);
+  table.add("com.microsoft.FastGelu", [](Builder& b, Site& node) {
+    return fast_gelu(b, node.input(0), node.optional_input(1));
+  });
+  table.add("com.microsoft.FusedMatMul", fused_matmul);
+  table.add("com.microsoft.Gelu", exact_gelu);
+  table.add("com.microsoft.GemmFastGelu", [](Builder& b, Site& node) {
+    return fast_gelu(b, b.matmul(node.input(0), node.input(1)), node.optional_input(2));
+  });
+  table.add("com.microsoft.QuickGelu", quick_gelu);
+  table.add("com.microsoft.TransposeMatMul", fused_matmul);
+  add_microsoft_attention(table);
+  add_microsoft_group_query(table);
+}
 
 }  // namespace offramp::onnx

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "import/onnx/importers.h"
+
+// ONNX Runtime's own operators. Where their description is silent, its CPU kernels are the rule.
+
+namespace offramp::onnx {
+
+void add_microsoft_attention(Importers& table);
+void add_microsoft_group_query(Importers& table);
+void add_microsoft_normalization(Importers& table);
+void add_microsoft_quantization(Importers& table);
+
+/// `x` plus a term that may be null.
+inline const Value* plus_optional(Builder& b, const Value* x, const Value* term) {
+  return term != nullptr ? b.add(x, term) : x;
+}
+
+/// The attribute "scale" of the attention operators, for which 0 asks for the default.
+inline std::optional<double> attention_scale(Site& node) {
+  const double scale = node.real("scale", 0);
+  return scale != 0 ? std::optional(scale) : std::nullopt;
+}
+
+}  // namespace offramp::onnx

@@ -1,0 +1,163 @@
+#include "import/onnx/operators/microsoft.h"
+#include "ops/activation.h"
+#include "ops/attention.h"
+#include "ops/indexing.h"
+
+// GroupQueryAttention keeps its keys and values in a cache that each sample fills to a length of
+// its own. The cache either grows with each call or has had its full capacity from the start.
+
+namespace offramp::onnx {
+namespace {
+
+enum Input : std::size_t {
+  NewQuery,
+  NewKey,
+  NewValue,
+  PastKey,
+  PastValue,
+  LastPositions,
+  TotalLength,
+  Cosines,
+  Sines,
+  Positions,
+  Bias,
+  Sinks,
+  KeyScale,
+  ValueScale,
+  QueryNorm,
+  KeyNorm,
+};
+
+void refuse_unsupported(Site& node) {
+  require(node.text("k_quant_type", "NONE") == "NONE" &&
+              node.text("v_quant_type", "NONE") == "NONE" &&
+              node.integer("kv_cache_bit_width", 0) == 0,
+          "a quantized cache is not supported");
+  require(!node.flag("sliding_window_cache"), "a cache that evicts is not supported");
+  require(node.optional_input(QueryNorm) == nullptr && node.optional_input(KeyNorm) == nullptr,
+          "normalizing the queries and keys is not supported");
+  node.ignore("qk_norm_epsilon");
+  node.ignore("qk_output");  // It only fills the fourth output, which is refused by itself.
+}
+
+/// The new queries, keys and values, each [batch, tokens, heads, depth].
+Values unpack(Builder& b, Site& node) {
+  const Size heads = node.get<std::int64_t>("num_heads");
+  const Size key_heads = node.get<std::int64_t>("kv_num_heads");
+  if (node.optional_input(NewKey) != nullptr) {
+    return {ops::unfold_heads(b, node.input(NewQuery), heads),
+            ops::unfold_heads(b, node.input(NewKey), key_heads),
+            ops::unfold_heads(b, node.input(NewValue), key_heads)};
+  }
+  const Value* packed = ops::unfold_heads(b, node.input(NewQuery), heads + key_heads * 2);
+  return {b.slice(packed, 2, 0, heads), b.slice(packed, 2, heads, key_heads),
+          b.slice(packed, 2, heads + key_heads, key_heads)};
+}
+
+/// Of positions that are given for a first prompt, only the very first counts.
+const Value* rotary_positions(Builder& b, Site& node, const Value* implied, const Size& total) {
+  const Value* given = node.optional_input(Positions);
+  if (given == nullptr) return implied;
+  require(given->rank() == 2, "the positions must be a matrix, but are {}", given->type);
+  const Size& tokens = implied->shape()[1];
+  const Value* first = b.slice(b.slice(given, 0, 0, 1), 1, 0, 1);
+  return b.select(b.equal(b.size(tokens), b.size(total)), b.add(first, b.iota(tokens)), given);
+}
+
+/// The cache [batch, heads, capacity, depth] that holds `past` up to `starts` [batch, 1], then
+/// `fresh` [batch, tokens, heads, depth], then zeros.
+const Value* updated_cache(Builder& b, const Value* past, const Value* fresh, const Value* starts,
+                           const Size& capacity) {
+  const Shape& shape = fresh->shape();
+  const Value* tokens = b.size(shape[1]);
+  const Value* token = b.sub(b.iota(capacity), starts);
+  const Value* first_row = b.mul(b.along_axis(b.iota(shape[0]), 0, 2), tokens);
+  const Value* row = b.add(first_row, b.min(b.max(token, 0), b.sub(tokens, 1)));
+  const Value* rows = b.reshape(fresh, {shape[0] * shape[1], shape[2], shape[3]});
+  const Value* spread = b.swap_axes(b.call(ops::Gather{0}, {rows, row}), 1, 2);
+
+  token = b.unsqueeze(token, {1, 3});
+  const Value* cache = b.select(b.less(token, tokens), spread, 0);
+  if (past == nullptr) return cache;
+  Shape room = past->shape();
+  room[2] = capacity - room[2];
+  if (room[2] != 0) past = b.concat({past, b.full(room, 0, past->dtype())}, 2);
+  return b.select(b.less(token, 0), past, cache);
+}
+
+/// A sink is the score of one more key for each head, whose value is zero.
+const Value* attend_with_sinks(Builder& b, const ops::Attention& op, const Values& operands,
+                               const Value* sinks) {
+  Shape shape = b.call(op, operands)->shape();
+  shape[3] = 1;
+  const Value* scores = op.scores(b, operands).masked;
+  const Value* joined = b.concat({scores, b.broadcast(b.along_axis(sinks, 1, 4), shape)}, 3);
+  const Value* weights = b.slice(b.call(ops::Softmax{3}, {joined}), 3, 0, scores->shape()[3]);
+  return b.matmul(weights, ops::repeat_heads(b, operands[2], shape[1]));
+}
+
+/// The mask for queries at `positions` [batch, tokens] in a cache filled to `lengths` [batch, 1].
+const Value* cache_mask(Builder& b, Site& node, const Value* positions, const Value* lengths,
+                        const Size& capacity) {
+  ops::Attention window;
+  if (node.flag("causal", true)) window.look_ahead = 0;
+  // This size counts the query's own position.
+  const std::int64_t size = node.integer("local_window_size", -1);
+  require(size == -1 || size > 0, "local_window_size cannot be {}", size);
+  if (size > 0 && size < kMaxExtent) window.look_back = size - 1;
+  const Value* seen =
+      ops::restrict_mask(b, ops::length_mask(b, lengths, capacity),
+                         window.window_mask(b, b.unsqueeze(positions, {1, 3}), capacity));
+  const Value* bias = node.optional_input(Bias);
+  return bias != nullptr ? ops::restrict_mask(b, ops::extend_mask(b, bias, capacity), seen) : seen;
+}
+
+Values group_query_attention(Builder& b, Site& node) {
+  refuse_unsupported(node);
+  Values parts = unpack(b, node);
+  const Shape& shape = parts[0]->shape();
+  b.symbols().unify(parts[1]->shape()[1], shape[1], "the counts of new keys and of queries");
+  const Value* past_key = node.optional_input(PastKey);
+  const Value* past_value = past_key != nullptr ? node.input(PastValue) : nullptr;
+  require(past_key == nullptr || (past_key->rank() == 4 && past_value->rank() == 4),
+          "the past keys and values must have rank 4");
+  const Size total = node.size(node.input(TotalLength));
+  const Size capacity =
+      past_key != nullptr ? b.symbols().simplify(max(total, past_key->shape()[2])) : total;
+
+  const Value* last = b.cast(b.reshape(node.input(LastPositions), {shape[0], 1}), DType::Int64);
+  const Value* lengths = b.add(last, 1);
+  // A first prompt is padded at its end, so it may be longer than what it fills.
+  const Value* starts = b.max(b.sub(lengths, b.size(shape[1])), 0);
+  const Value* positions = b.add(starts, b.iota(shape[1]));
+  const ops::RotaryEmbedding rotary = {node.flag("rotary_interleaved")};
+  if (node.flag("do_rotary")) {
+    const Value* rows = rotary_positions(b, node, positions, total);
+    const auto per_token = [&](Input table) {
+      return b.unsqueeze(b.call(ops::Gather{0}, {node.input(table), rows}), {2});
+    };
+    for (const Value*& part : std::span(parts).first(2)) {
+      part = b.call(rotary, {part, per_token(Cosines), per_token(Sines)});
+    }
+  }
+  const Value* key = updated_cache(b, past_key, parts[1], starts, capacity);
+  const Value* value = updated_cache(b, past_value, parts[2], starts, capacity);
+
+  ops::Attention op = {.softcap = node.real("softcap", 0)};
+  const Values operands = ops::attention_operands(
+      b, op, attention_scale(node), {b.swap_axes(parts[0], 1, 2), key, value},
+      cache_mask(b, node, positions, lengths, capacity));
+  const Value* sinks = node.optional_input(Sinks);
+  if (node.integer("smooth_softmax", 0) == 1 && sinks == nullptr) sinks = b.scalar(0, key->dtype());
+  const Value* result =
+      sinks != nullptr ? attend_with_sinks(b, op, operands, sinks) : b.call(op, operands);
+  return {ops::merge_heads(b, result), key, value};
+}
+
+}  // namespace
+
+void add_microsoft_group_query(Importers& table) {
+  table.add("com.microsoft.GroupQueryAttention", group_query_attention);
+}
+
+}  // namespace offramp::onnx

@@ -1,0 +1,206 @@
+#include "ops/attention.h"
+
+#include <cmath>
+#include <limits>
+
+#include "ops/activation.h"
+
+namespace offramp::ops {
+namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+bool is_bool(const Value* mask) { return mask->dtype() == DType::Bool; }
+
+const Value* scaled_scores(Builder& b, const Value* query, const Value* key, double scale) {
+  const auto scaled = [&](const Value* x) { return scale == 1 ? x : b.mul(x, scale); };
+  key = b.swap_axes(repeat_heads(b, key, query->shape()[1]), 2, 3);
+  // In float16, the unscaled products of real models overflow.
+  if (query->dtype() == DType::Float16 && std::abs(scale) < 1) return b.matmul(scaled(query), key);
+  return scaled(b.matmul(query, key));
+}
+
+bool may_blind_a_query(const Attention& op, const Values& in, const Symbols& symbols) {
+  if (in.size() == 4 && (is_bool(in[3]) || !op.finite_mask)) return true;
+  const Size first_reach = op.offset + op.look_ahead;
+  const Size last_reach = op.offset + in[0]->shape()[2] - op.look_back;
+  return (op.look_ahead != Attention::kUnbounded && !symbols.known_at_most(0, first_reach)) ||
+         (op.look_back != Attention::kUnbounded &&
+          !symbols.known_at_most(last_reach, in[1]->shape()[2]));
+}
+
+}  // namespace
+
+Types Attention::infer(Operands& in) const {
+  in.expect_count(3, 4);
+  for (std::size_t index = 0; index < in.size(); ++index) in.expect_rank(index, 4);
+  in.expect_float(0);
+  const DType dtype = in[0].dtype;
+  require(in[1].dtype == dtype && in[2].dtype == dtype,
+          "queries, keys and values must have one type, but are {}, {} and {}", dtype, in[1].dtype,
+          in[2].dtype);
+  for (const std::int64_t reach : {look_back, look_ahead}) {
+    require(reach >= kUnbounded && reach <= kMaxExtent, "a window cannot reach {} keys", reach);
+  }
+  const Shape& query = in[0].shape;
+  const Shape& key = in[1].shape;
+  const Shape& value = in[2].shape;
+  in.equal(query[0], key[0], "the batch sizes of queries and keys");
+  in.equal(query[0], value[0], "the batch sizes of queries and values");
+  in.equal(key[1], value[1], "the heads of keys and of values");
+  in.equal(key[2], value[2], "the counts of keys and of values");
+  in.equal(query[3], key[3], "the depths of queries and keys");
+  if (query[1] != key[1]) {
+    in.at_most(1, key[1], "the number of key heads");
+    in.equal(floor_div(query[1], key[1]) * key[1], query[1], "whole groups and the query heads");
+  }
+  if (in.size() == 4) {
+    require(in[3].dtype == DType::Bool || in[3].dtype == dtype,
+            "the mask must hold bool or {}, but is {}", dtype, in[3]);
+    in.expect_stretches_to(3, {query[0], query[1], query[2], key[2]});
+  }
+  return {{dtype, {query[0], query[1], query[2], value[3]}}};
+}
+
+const Value* Attention::window_mask(Builder& b, const Value* positions, const Size& keys) const {
+  const Value* mask = nullptr;
+  if (look_ahead != kUnbounded) {
+    mask = b.less(b.iota(keys), b.add(positions, static_cast<double>(look_ahead + 1)));
+  }
+  if (look_back != kUnbounded) {
+    const Value* too_early = b.sub(positions, static_cast<double>(look_back + 1));
+    mask = restrict_mask(b, mask, b.less(too_early, b.iota(keys)));
+  }
+  return mask;
+}
+
+Attention::Scores Attention::scores(Builder& b, const Values& in) const {
+  const Value* scaled = scaled_scores(b, in[0], in[1], scale);
+  const Value* capped =
+      softcap > 0 ? b.mul(b.unary(UnaryKind::Tanh, b.div(scaled, softcap)), softcap) : scaled;
+
+  const Value* rows = b.along_axis(b.iota(in[0]->shape()[2]), 2, 4);
+  const Value* positions = offset == 0 ? rows : b.add(rows, b.size(offset));
+  const Value* window = window_mask(b, positions, in[1]->shape()[2]);
+  const Value* mask = restrict_mask(b, in.size() == 4 ? in[3] : nullptr, window);
+  if (mask == nullptr) return {scaled, capped, capped, nullptr};
+  const Value* bias = is_bool(mask) ? b.select(mask, b.scalar(0, capped->dtype()), kHidden) : mask;
+  return {scaled, capped, b.add(capped, bias), mask};
+}
+
+Values Attention::decompose(Builder& b, const Values& in) const {
+  const Scores steps = scores(b, in);
+  const Value* weights = b.call(Softmax{3}, {steps.masked});
+  const Value* result = b.matmul(weights, repeat_heads(b, in[2], in[0]->shape()[1]));
+  // This comes last because TensorRT fuses only if nothing else lies between the two products.
+  const bool guarded = may_blind_a_query(*this, in, b.symbols());
+  return {guarded ? zero_blind_rows(b, result, steps.mask) : result};
+}
+
+Types RotaryEmbedding::infer(Operands& in) const {
+  in.expect_count(3);
+  in.expect_float(0);
+  in.expect_axis(0);
+  in.expect_rank(1, in[0].rank());
+  in.expect_type(2, in[1]);
+  Shape angles = in[0].shape;
+  angles.back() = in[1].shape.back();
+  in.at_most(angles.back() * 2, in[0].shape.back(), "the number of features that turn");
+  in.expect_stretches_to(1, angles);
+  return {{in.common_dtype(), in[0].shape}};
+}
+
+Values RotaryEmbedding::decompose(Builder& b, const Values& in) const {
+  const Value* x = b.widen(in[0]);
+  const Value* cosines = b.widen(in[1]);
+  const Value* sines = b.widen(in[2]);
+  const std::int64_t axis = x->rank() - 1;
+  const Size& pairs = cosines->shape().back();
+  const Size step = interleaved ? 2 : 1;
+  const Value* first = b.slice(x, axis, 0, pairs, step);
+  const Value* second = b.slice(x, axis, interleaved ? 1 : pairs, pairs, step);
+  Values parts = {b.sub(b.mul(first, cosines), b.mul(second, sines)),
+                  b.add(b.mul(first, sines), b.mul(second, cosines))};
+  if (interleaved) {
+    Shape shape = first->shape();
+    shape.back() = pairs * 2;
+    for (const Value*& part : parts) part = b.unsqueeze(part, {axis + 1});
+    parts = {b.reshape(b.concat(parts, axis + 1), shape)};
+  }
+  if (const Size rest = x->shape().back() - pairs * 2; rest != 0) {
+    parts.push_back(b.slice(x, axis, pairs * 2, rest));
+  }
+  return {b.cast(b.reshape(b.concat(parts, axis), x->shape()), in[0]->dtype())};
+}
+
+Values attention_operands(Builder& b, Attention& op, std::optional<double> scale,
+                          const Values& query_key_value, const Value* mask) {
+  Values operands = query_key_value;
+  const Value*& query = operands.at(0);
+  require(query->rank() == 4, "the queries must have rank 4, but are {}", query->type);
+  const Size depth = query->shape()[3];
+  if (scale || depth.is_constant()) {
+    op.scale = scale ? *scale : 1 / std::sqrt(std::max<double>(depth.constant(), 1));
+  } else {
+    const Value* wide = b.widen(query);
+    const Value* root = b.unary(UnaryKind::Sqrt, b.cast(b.size(depth), wide->dtype()));
+    query = b.cast(b.div(wide, root), query->dtype());
+    op.scale = 1;
+  }
+  if (mask != nullptr) operands.push_back(b.with_rank(mask, 4));
+  return operands;
+}
+
+const Value* unfold_heads(Builder& b, const Value* x, const Size& heads) {
+  require(x->rank() == 3, "{} is not [batch, tokens, features]", x->type);
+  require(!b.symbols().known_at_most(heads, 0), "there cannot be {} heads", heads);
+  const Shape& shape = x->shape();
+  const Size depth = floor_div(shape[2], heads);
+  b.symbols().unify(depth * heads, shape[2], "whole heads and the features");
+  return b.reshape(x, {shape[0], shape[1], heads, depth});
+}
+
+const Value* split_heads(Builder& b, const Value* x, const Size& heads) {
+  return b.swap_axes(unfold_heads(b, x, heads), 1, 2);
+}
+
+const Value* merge_heads(Builder& b, const Value* x) {
+  const Shape& shape = x->shape();
+  return b.reshape(b.swap_axes(x, 1, 2), {shape[0], shape[2], shape[1] * shape[3]});
+}
+
+const Value* repeat_heads(Builder& b, const Value* x, const Size& heads) {
+  const Shape& shape = x->shape();
+  if (shape[1] == heads) return x;
+  const Shape grouped = {shape[0], shape[1], floor_div(heads, shape[1]), shape[2], shape[3]};
+  return b.reshape(b.broadcast(b.unsqueeze(x, {2}), grouped),
+                   {shape[0], heads, shape[2], shape[3]});
+}
+
+const Value* restrict_mask(Builder& b, const Value* mask, const Value* allowed) {
+  if (mask == nullptr) return allowed;
+  if (allowed == nullptr) return mask;
+  return is_bool(mask) ? b.binary(BinaryKind::And, mask, allowed)
+                       : b.select(allowed, mask, kHidden);
+}
+
+const Value* extend_mask(Builder& b, const Value* mask, const Size& keys) {
+  if (mask->rank() == 0 || b.symbols().known_equal(mask->shape().back(), keys)) return mask;
+  Shape missing = mask->shape();
+  b.symbols().require({missing.back(), Requirement::Relation::AtMost, keys, "the mask's length"});
+  missing.back() = keys - missing.back();
+  const Value* hidden = b.full(missing, is_bool(mask) ? 0 : kHidden, mask->dtype());
+  return b.concat({mask, hidden}, mask->rank() - 1);
+}
+
+const Value* length_mask(Builder& b, const Value* lengths, const Size& keys) {
+  return b.less(b.iota(keys), b.along_axis(b.cast(lengths, DType::Int64), 0, 4));
+}
+
+const Value* zero_blind_rows(Builder& b, const Value* x, const Value* mask) {
+  if (mask == nullptr) return x;
+  const Value* seen = is_bool(mask) ? mask : b.unary(UnaryKind::Not, b.equal(mask, kHidden));
+  return b.select(b.reduce(ReduceKind::Max, seen, {3}), x, 0);
+}
+
+}  // namespace offramp::ops
