@@ -1,7 +1,13 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+
 #include "ir/operands.h"
 #include "ops/operators.h"
+
+// A body sees nothing of the graph around it but its symbols. What else it reads are its captures:
+// the last operands of the node, and the last inputs of each body.
 
 namespace offramp::ops {
 
@@ -12,22 +18,35 @@ struct If {
   std::vector<NewSize> sizes;  ///< The extents of `results` that depend on the branch taken.
   OFFRAMP_FIELDS(results, sizes);
 
-  Types infer(Operands& in) const {
-    in.expect_type(0, {DType::Bool, {}});
-    require(in.bodies().size() == 2, "it needs two bodies");
-    for (const auto& body : in.bodies()) {
-      in.expect_count(body->inputs().size() + 1);
-      for (std::size_t index = 1; index < in.size(); ++index) {
-        in.expect_type(index, body->inputs()[index - 1]->type);
-      }
-      const auto alike = [](const Type& one, const Type& other) {
-        return one.dtype == other.dtype && one.rank() == other.rank();
-      };
-      require(std::ranges::equal(body->output_types(), results, alike),
-              "a branch gives {} where {} is needed", body->output_types(), results);
-    }
-    return results;
-  }
+  Types infer(Operands& in) const;
+};
+
+/// (states..., captures...) with a body that runs `count` times. It takes (the iteration's number
+/// from 0, states..., captures...) and gives (next states..., rows...). The results are the last
+/// states, and then each row of all iterations, stacked on a new first axis.
+struct Loop {
+  static constexpr std::string_view name = "loop";
+  Size count;
+  std::int64_t states = 0;
+  Types results;
+
+  /// The extents of `results` that only running can tell. Within the body, one that is a state's
+  /// stands for that state's present extent.
+  std::vector<NewSize> sizes;
+  OFFRAMP_FIELDS(count, states, results, sizes);
+
+  Types infer(Operands& in) const;
+};
+
+/// As `Loop`, but it runs for as long as its first state, a bool of rank 0, is true.
+struct While {
+  static constexpr std::string_view name = "while";
+  std::int64_t states = 0;
+  Types results;
+  std::vector<NewSize> sizes;
+  OFFRAMP_FIELDS(states, results, sizes);
+
+  Types infer(Operands& in) const;
 };
 
 /// Work that Offramp cannot see into. Only a back end that knows `function` can take it.
@@ -41,6 +60,37 @@ struct Opaque {
   Types infer(Operands& /*in*/) const { return results; }
 };
 
-using ControlOps = OpList<If, Opaque>;
+using ControlOps = OpList<If, Loop, While, Opaque>;
+
+/// How many of a node's operands are captures.
+std::size_t capture_count(const Node& node);
+
+// The functions below make bodies from callbacks. A callback adds its nodes with the builder that
+// it is given, and may use any value from around it. It may be called more than once.
+
+using Branch = std::function<Values(Builder&)>;
+
+/// Returns the next states, and then any rows.
+using Step = std::function<Values(Builder&, const Value* index, const Values& states)>;
+using ScanStep = std::function<Values(Builder&, const Values& states, const Values& slices)>;
+
+/// With a constant condition, only the branch that is taken is called, and no `If` is added.
+Values branch(Builder& b, const Value* condition, const Branch& if_true, const Branch& if_false);
+
+/// These return the last states, and then the stacked rows.
+Values loop(Builder& b, const Size& count, const Values& initial, const Step& step);
+Values loop_while(Builder& b, const Values& initial, const Step& step);
+
+/// A loop along the first axis of `sequences`, whose slices lack that axis.
+Values scan(Builder& b, const Values& initial, const Values& sequences, const ScanStep& step);
+
+/// What lies at `index`, of rank 0, along the first axis of `x`.
+const Value* row_at(Builder& b, const Value* x, const Value* index);
+
+/// `x` in the opposite order along its first axis.
+const Value* reverse_rows(Builder& b, const Value* x);
+
+/// The value of a bool of one element, if it is a constant.
+std::optional<bool> known_truth(const Value* condition);
 
 }  // namespace offramp::ops

@@ -4,6 +4,7 @@
 
 #include <climits>
 
+#include "import/onnx/dependencies.h"
 #include "import/onnx/external_data.h"
 #include "import/onnx/provenance.h"
 #include "tensor/elements.h"
@@ -66,6 +67,7 @@ Tensor take_tensor(TensorProto& proto, const Folder& folder) {
 GraphDef take_graph(::onnx::GraphProto& proto, const Folder& folder);
 
 Attribute take_attribute(AttributeProto& proto, const Folder& folder) {
+  if (!proto.ref_attr_name().empty()) return Reference{proto.ref_attr_name()};
   switch (proto.type()) {
     case AttributeProto::INT: return std::int64_t{proto.i()};
     case AttributeProto::FLOAT: return double{proto.f()};
@@ -86,17 +88,36 @@ NodeDef take_node(::onnx::NodeProto& proto, const Folder& folder) {
   NodeDef node;
   node.domain = canonical_domain(proto.domain());
   node.op = proto.op_type();
+  node.overload = proto.overload();
   node.inputs.assign(proto.input().begin(), proto.input().end());
   node.outputs.assign(proto.output().begin(), proto.output().end());
   node.source = source_of(proto.name(), node, to_map(proto.metadata_props()));
   for (AttributeProto& attribute : *proto.mutable_attribute()) {
     try {
-      node.attributes[attribute.name()] = take_attribute(attribute, folder);
+      const Attribute& taken = node.attributes[attribute.name()] =
+          take_attribute(attribute, folder);
+      if (const auto* graph = std::get_if<std::shared_ptr<const GraphDef>>(&taken)) {
+        node.captures.merge(captures_of(**graph));
+      }
     } catch (const Error& error) {
       fail("attribute {} of {}: {}", in_quotes(attribute.name()), node.source, error.what());
     }
   }
   return node;
+}
+
+template <class Protos>
+std::vector<NodeDef> take_nodes(Protos& protos, const Folder& folder) {
+  std::vector<NodeDef> nodes;
+  for (auto& proto : protos) nodes.push_back(take_node(proto, folder));
+  return in_running_order(std::move(nodes));
+}
+
+template <class Protos>
+Opsets to_opsets(const Protos& protos) {
+  Opsets opsets;
+  for (const auto& opset : protos) opsets[canonical_domain(opset.domain())] = opset.version();
+  return opsets;
 }
 
 DeclaredInput::Extent to_extent(const ::onnx::TensorShapeProto::Dimension& proto) {
@@ -107,6 +128,8 @@ DeclaredInput::Extent to_extent(const ::onnx::TensorShapeProto::Dimension& proto
 }
 
 DeclaredInput to_input(const ::onnx::ValueInfoProto& proto) {
+  require(!proto.type().has_sequence_type(), "it is a sequence, and inputs must be tensors");
+  require(!proto.type().has_optional_type(), "it is an optional, and inputs must be tensors");
   require(proto.type().has_tensor_type(), "it is not a tensor");
   const auto& type = proto.type().tensor_type();
   DeclaredInput input = {proto.name(), to_dtype(type.elem_type()), std::nullopt};
@@ -130,18 +153,37 @@ GraphDef take_graph(::onnx::GraphProto& proto, const Folder& folder) {
     initialized.insert(initializer.name());
   }
   for (const auto& input : proto.input()) {
-    try {
-      if (!initialized.contains(input.name())) graph.inputs.push_back(to_input(input));
-    } catch (const Error& error) {
-      fail("input {}: {}", in_quotes(input.name()), error.what());
-    }
+    if (!initialized.contains(input.name())) graph.inputs.push_back(input.name());
   }
   for (const auto& output : proto.output()) graph.outputs.push_back(output.name());
-  for (auto& node : *proto.mutable_node()) graph.nodes.push_back(take_node(node, folder));
+  graph.nodes = take_nodes(*proto.mutable_node(), folder);
   return graph;
 }
 
+FunctionDef take_function(::onnx::FunctionProto& proto, const Folder& folder) {
+  FunctionDef function;
+  function.body.inputs.assign(proto.input().begin(), proto.input().end());
+  function.body.outputs.assign(proto.output().begin(), proto.output().end());
+  function.body.nodes = take_nodes(*proto.mutable_node(), folder);
+  function.opsets = to_opsets(proto.opset_import());
+  function.attributes.insert(proto.attribute().begin(), proto.attribute().end());
+  for (AttributeProto& attribute : *proto.mutable_attribute_proto()) {
+    function.attributes.insert(attribute.name());
+    function.defaults[attribute.name()] = take_attribute(attribute, folder);
+  }
+  return function;
+}
+
 }  // namespace
+
+const FunctionDef* Model::function_of(const NodeDef& node) const {
+  const auto found = functions.find({node.domain, node.op, node.overload});
+  return found == functions.end() ? nullptr : &found->second;
+}
+
+std::string full_name(const NodeDef& node) {
+  return node.domain.empty() ? node.op : node.domain + "." + node.op;
+}
 
 DType to_dtype(std::int64_t code) {
   switch (code) {
@@ -182,10 +224,26 @@ Model parse_model(std::string_view bytes, const Folder& folder) {
   require(proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) && proto.has_graph(),
           "it is not an ONNX model, or it is damaged or cut short");
   Model model;
-  for (const auto& opset : proto.opset_import()) {
-    model.opsets[canonical_domain(opset.domain())] = opset.version();
-  }
+  model.opsets = to_opsets(proto.opset_import());
   model.graph = take_graph(*proto.mutable_graph(), folder);
+  const std::set<std::string> fed(model.graph.inputs.begin(), model.graph.inputs.end());
+  for (const auto& input : proto.graph().input()) {
+    try {
+      if (fed.contains(input.name())) model.inputs.push_back(to_input(input));
+    } catch (const Error& error) {
+      fail("input {}: {}", in_quotes(input.name()), error.what());
+    }
+  }
+  for (::onnx::FunctionProto& function : *proto.mutable_functions()) {
+    try {
+      const std::tuple key(canonical_domain(function.domain()), function.name(),
+                           function.overload());
+      require(model.functions.emplace(key, take_function(function, folder)).second,
+              "it is defined twice");
+    } catch (const Error& error) {
+      fail("function {}: {}", in_quotes(function.name()), error.what());
+    }
+  }
   return model;
 }
 

@@ -4,7 +4,9 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -21,30 +23,59 @@ struct Unreadable {
   std::string why;
 };
 
-using Attribute =
-    std::variant<Unreadable, std::int64_t, double, std::string, Tensor, std::vector<std::int64_t>,
-                 std::vector<double>, std::vector<std::string>, std::shared_ptr<const GraphDef>>;
+/// Within a function, an attribute that stands for the function's own of that name.
+struct Reference {
+  std::string name;
+};
+
+using Attribute = std::variant<Unreadable, Reference, std::int64_t, double, std::string, Tensor,
+                               std::vector<std::int64_t>, std::vector<double>,
+                               std::vector<std::string>, std::shared_ptr<const GraphDef>>;
+
+using Attributes = std::map<std::string, Attribute>;
+
+/// The version of each domain's operators.
+using Opsets = std::map<std::string, std::int64_t>;
 
 struct NodeDef {
   std::string domain;  ///< Empty for ONNX's own.
   std::string op;
+  std::string overload;  ///< Tells apart the model's functions that share a name.
   Source source;
   std::vector<std::string> inputs;  ///< An empty name is an operand left out.
   std::vector<std::string> outputs;
-  std::map<std::string, Attribute> attributes;
+  Attributes attributes;
+  std::set<std::string> captures;  ///< What the graphs in its attributes read from around them.
 };
 
 struct GraphDef {
-  std::vector<DeclaredInput> inputs;  ///< Without those that have initializers.
+  std::vector<std::string> inputs;  ///< Without those that have initializers.
   std::vector<std::string> outputs;
   NamedTensors initializers;
-  std::vector<NodeDef> nodes;
+  std::vector<NodeDef> nodes;  ///< In an order in which they can run.
+};
+
+struct FunctionDef {
+  GraphDef body;
+  Opsets opsets;
+  std::set<std::string> attributes;  ///< The names of all that it takes.
+  Attributes defaults;
 };
 
 struct Model {
-  std::map<std::string, std::int64_t> opsets;  ///< By domain.
+  Opsets opsets;
+  std::vector<DeclaredInput> inputs;
   GraphDef graph;
+
+  /// By domain, name and overload.
+  std::map<std::tuple<std::string, std::string, std::string>, FunctionDef> functions;
+
+  /// Null if the node does not call one.
+  const FunctionDef* function_of(const NodeDef& node) const;
 };
+
+/// Such as "Relu" or "com.microsoft.FastGelu".
+std::string full_name(const NodeDef& node);
 
 Model parse_model(std::string_view bytes, const std::optional<std::filesystem::path>& folder);
 

@@ -3,16 +3,31 @@
 #include <algorithm>
 
 #include "fold/sizes.h"
+#include "import/onnx/dependencies.h"
+#include "import/onnx/scope.h"
 #include "tensor/elements.h"
 
 namespace offramp::onnx {
+
+const Value* to_tensor(const Item& item, std::string_view what) {
+  if (const auto* value = std::get_if<const Value*>(&item)) return *value;
+  fail("{} must be a tensor, but is {}", what,
+       std::holds_alternative<Sequence>(item) ? "a sequence" : "an empty optional");
+}
+
+Values to_tensors(const Items& items, std::string_view what) {
+  Values values;
+  for (const Item& item : items) values.push_back(to_tensor(item, what));
+  return values;
+}
 
 bool Site::wants_output(std::size_t index) const {
   return index < node_.outputs.size() && !node_.outputs[index].empty();
 }
 
 const Value* Site::optional_input(std::size_t index) const {
-  return index < inputs_.size() ? inputs_[index] : nullptr;
+  if (std::holds_alternative<Nothing>(item(index))) return nullptr;
+  return to_tensor(inputs_[index], fmt::format("input {}", index));
 }
 
 const Value* Site::input(std::size_t index) const {
@@ -32,11 +47,35 @@ const Value* Site::input_or_attribute(std::size_t index, const std::string& name
   return values ? builder_.sizes(to_shape(*values)) : optional_input(index);
 }
 
+Values Site::give(Items results) {
+  given_ = std::move(results);
+  return {};
+}
+
+Values Site::inline_graph(Builder& b, const std::string& name, const Values& arguments) {
+  return to_tensors(inline_graph_items(b, name, Items(arguments.begin(), arguments.end())),
+                    "each output of " + in_quotes(name));
+}
+
+Items Site::inline_graph_items(Builder& b, const std::string& name, const Items& arguments) {
+  const auto graph = get<std::shared_ptr<const GraphDef>>(name);
+  require(graph->inputs.size() == arguments.size(), "its graph {} has {}, but needs {}",
+          in_quotes(name), counted(graph->inputs.size(), "input"), arguments.size());
+  const std::string path = fmt::format("{}/{}/", builder_.source().name, name);
+  return scope_.resolve(node_, name).owner->import_nested(b.graph(), *graph, arguments, path);
+}
+
+bool Site::captures_sequence(const std::string& name) {
+  const auto graph = get<std::shared_ptr<const GraphDef>>(name);
+  const Scope& around = *scope_.resolve(node_, name).owner;
+  return std::ranges::any_of(captures_of(*graph), [&](const std::string& captured) {
+    return std::holds_alternative<Sequence>(around.lookup(captured));
+  });
+}
+
 const Attribute* Site::read(const std::string& name) {
   read_.insert(name);
-  const auto found = node_.attributes.find(name);
-  if (found == node_.attributes.end()) return nullptr;
-  return &found->second;
+  return scope_.resolve(node_, name).attribute;
 }
 
 std::int64_t Site::integer(const std::string& name, std::int64_t fallback) {
@@ -61,7 +100,9 @@ Dims Site::integers(const std::string& name, const Dims& fallback) {
 
 void Site::expect_all_attributes_read() const {
   for (const auto& [name, attribute] : node_.attributes) {
-    require(read_.contains(name), "the attribute {} is not supported", in_quotes(name));
+    const bool is_absent = scope_.resolve(node_, name).attribute == nullptr;
+    require(is_absent || read_.contains(name), "the attribute {} is not supported",
+            in_quotes(name));
   }
 }
 

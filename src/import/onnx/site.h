@@ -3,11 +3,28 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <variant>
 
 #include "import/onnx/model.h"
 #include "ops/builder.h"
 
 namespace offramp::onnx {
+
+class Scope;
+
+/// The tensors of a sequence. Sequences exist only while importing, so their length is known.
+using Sequence = Values;
+
+/// An optional that is empty, or an operand that is left out.
+using Nothing = std::monostate;
+
+/// What a name in a graph stands for. An optional that holds something is that thing.
+using Item = std::variant<Nothing, const Value*, Sequence>;
+using Items = std::vector<Item>;
+
+/// Fails if the item is not a tensor. `what` names it in the error.
+const Value* to_tensor(const Item& item, std::string_view what);
+Values to_tensors(const Items& items, std::string_view what);
 
 /// One ONNX node, as the function that imports it sees it.
 ///
@@ -15,11 +32,11 @@ namespace offramp::onnx {
 /// addition is refused rather than ignored.
 class Site {
  public:
-  /// An operand that was left out is null.
-  Site(const NodeDef& node, std::int64_t opset, Values inputs, Builder& builder)
-      : node_(node), opset_(opset), inputs_(std::move(inputs)), builder_(builder) {}
+  Site(const NodeDef& node, std::int64_t opset, Items inputs, Builder& builder, const Scope& scope)
+      : node_(node), opset_(opset), inputs_(std::move(inputs)), builder_(builder), scope_(scope) {}
 
   std::int64_t opset() const { return opset_; }
+  std::size_t input_count() const { return inputs_.size(); }
   std::size_t output_count() const { return node_.outputs.size(); }
   bool wants_output(std::size_t index) const;
 
@@ -32,6 +49,24 @@ class Site {
 
   /// An operand that older opsets gave as a list of integers in the attribute `name`.
   const Value* input_or_attribute(std::size_t index, const std::string& name);
+
+  /// For the operators that take sequences and optionals.
+  const Items& items() const { return inputs_; }
+  Item item(std::size_t index) const { return index < inputs_.size() ? inputs_[index] : Item(); }
+
+  /// For those that give them: `return node.give(items);`.
+  Values give(Items results);
+  const Items& given() const { return given_; }
+
+  /// Adds the nodes of the graph in the attribute `name` where `b` adds its own, and returns the
+  /// graph's outputs. It may be called many times, and with the builder of a loop's body.
+  Values inline_graph(Builder& b, const std::string& name, const Values& arguments);
+  Items inline_graph_items(Builder& b, const std::string& name, const Items& arguments);
+
+  /// Whether that graph reads a sequence from around it.
+  bool captures_sequence(const std::string& name);
+
+  bool has(const std::string& name) { return read(name) != nullptr; }
 
   template <class T>
   std::optional<T> find(const std::string& name) {
@@ -73,8 +108,10 @@ class Site {
 
   const NodeDef& node_;
   std::int64_t opset_;
-  Values inputs_;
+  Items inputs_;
+  Items given_;
   Builder& builder_;
+  const Scope& scope_;
   std::set<std::string> read_;
 };
 

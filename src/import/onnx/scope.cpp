@@ -1,0 +1,157 @@
+#include "import/onnx/scope.h"
+
+#include "fold/constants.h"
+#include "fold/sizes.h"
+#include "import/onnx/importers.h"
+
+namespace offramp::onnx {
+namespace {
+
+// A small file can nest calls without end, or double its nodes with each one.
+constexpr int kMaxDepth = 64;
+constexpr std::size_t kMaxInlinedNodes = 500'000;
+
+std::optional<Values> fold_small(Builder& builder, const Node& node) {
+  constexpr std::int64_t kMaxElements = 4096;
+  if (std::optional<Values> sizes = fold_sizes(builder, node)) return sizes;
+  const auto is_small = [](const Value* input) {
+    return input->constant && input->constant->tensor.element_count() <= kMaxElements;
+  };
+  return std::ranges::all_of(node.inputs, is_small) ? fold_constants(builder, node) : std::nullopt;
+}
+
+}  // namespace
+
+Builder folding(Builder& builder) {
+  Builder result(builder.graph(), fold_small);
+  result.set_source(builder.source());
+  return result;
+}
+
+Scope::Scope(Import& import, const Call* call, const Scope* around, int depth)
+    : import_(import), call_(call), around_(around), depth_(depth) {
+  require(depth <= kMaxDepth, "functions and graphs nest more than {} deep", kMaxDepth);
+}
+
+Items Scope::import_main(const Model& model, Graph& graph) {
+  Import import = {model};
+  const Items arguments(graph.inputs().begin(), graph.inputs().end());
+  return Scope(import, nullptr, nullptr, 0).import(graph, model.graph, arguments, "");
+}
+
+Items Scope::import_nested(Graph& target, const GraphDef& graph, const Items& arguments,
+                           const std::string& path) const {
+  return Scope(import_, call_, this, depth_ + 1).import(target, graph, arguments, path);
+}
+
+Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments,
+                    const std::string& path) {
+  if (depth_ > 0) import_.inlined_nodes += graph.nodes.size() + 1;
+  require(import_.inlined_nodes <= kMaxInlinedNodes,
+          "the model's functions and nested graphs come to more than {} nodes", kMaxInlinedNodes);
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    define(graph.inputs.at(index), arguments[index]);
+  }
+  for (const auto& [name, tensor] : graph.initializers) {
+    define(name, target.add_constant(Constant::weight(path + name, tensor)));
+  }
+
+  Builder builder(target, fold_small);
+  for (const NodeDef& node : graph.nodes) {
+    builder.set_source(source_of(node));
+    try {
+      Items inputs;
+      for (const std::string& name : node.inputs) inputs.push_back(lookup(name));
+      const Items results = import_node(builder, node, inputs);
+      for (std::size_t index = 0; index < node.outputs.size(); ++index) {
+        if (node.outputs[index].empty()) continue;
+        const bool is_given =
+            index < results.size() && results[index] != Item(static_cast<const Value*>(nullptr));
+        require(is_given, "output {} is not supported", index);
+        define(node.outputs[index], results[index]);
+      }
+    } catch (const Error& error) {
+      fail("{}: {}", node.source, error.what());
+    }
+  }
+
+  Items outputs;
+  for (const std::string& name : graph.outputs) outputs.push_back(lookup(name));
+  return outputs;
+}
+
+Items Scope::import_node(Builder& builder, const NodeDef& node, const Items& inputs) const {
+  if (const FunctionDef* function = import_.model.function_of(node)) {
+    return import_call(builder, {*function, node, *this, builder.source()}, inputs);
+  }
+  Site site(node, opset_of(node), inputs, builder, *this);
+  const Values results = importers().all().at(full_name(node))(builder, site);
+  site.expect_all_attributes_read();
+  return results.empty() ? site.given() : Items(results.begin(), results.end());
+}
+
+Items Scope::import_call(Builder& builder, const Call& call, Items arguments) const {
+  const FunctionDef& function = call.function;
+  for (const Call* outer = call_; outer != nullptr; outer = outer->caller.call_) {
+    require(&outer->function != &function, "the function {} calls itself",
+            in_quotes(full_name(call.node)));
+  }
+  for (const auto& [name, attribute] : call.node.attributes) {
+    require(function.attributes.contains(name), "the function has no attribute {}",
+            in_quotes(name));
+  }
+  const std::size_t count = function.body.inputs.size();
+  require(arguments.size() <= count, "the function takes {}, but is given {}",
+          counted(count, "input"), arguments.size());
+  arguments.resize(count);
+  return Scope(import_, &call, nullptr, depth_ + 1)
+      .import(builder.graph(), function.body, arguments, "");
+}
+
+Scope::Resolved Scope::resolve(const NodeDef& node, const std::string& name) const {
+  const auto found = node.attributes.find(name);
+  if (found == node.attributes.end()) return {};
+  const auto* reference = std::get_if<Reference>(&found->second);
+  if (reference == nullptr) return {&found->second, this};
+
+  if (call_ == nullptr)
+    fail("the attribute {} is a reference outside any function", in_quotes(name));
+  const Resolved passed = call_->caller.resolve(call_->node, reference->name);
+  const auto fallback = call_->function.defaults.find(reference->name);
+  if (passed.attribute != nullptr || fallback == call_->function.defaults.end()) return passed;
+  return {&fallback->second, this};
+}
+
+Item Scope::lookup(const std::string& name) const {
+  if (name.empty()) return Nothing();
+  for (const Scope* scope = this; scope != nullptr; scope = scope->around_) {
+    if (const auto found = scope->items_.find(name); found != scope->items_.end()) {
+      return found->second;
+    }
+  }
+  fail("nothing defines the value {}", in_quotes(name));
+}
+
+void Scope::define(const std::string& name, Item item) {
+  require(items_.emplace(name, std::move(item)).second, "the value {} is defined twice",
+          in_quotes(name));
+}
+
+std::int64_t Scope::opset_of(const NodeDef& node) const {
+  const bool has_own = call_ != nullptr && call_->function.opsets.contains(node.domain);
+  const Opsets& opsets = has_own ? call_->function.opsets : import_.model.opsets;
+  require(opsets.contains(node.domain), "the model names no opset for it");
+  return opsets.at(node.domain);
+}
+
+Source Scope::source_of(const NodeDef& node) const {
+  Source source = node.source;
+  if (call_ == nullptr) return source;
+  source.name = fmt::format("{}/{}", call_->source.name, source.name);
+  // All calls share the body, so the caller knows better which module this one is.
+  if (!call_->source.module.empty()) source.module = call_->source.module;
+  if (source.location.empty()) source.location = call_->source.location;
+  return source;
+}
+
+}  // namespace offramp::onnx
