@@ -21,13 +21,13 @@ bool can_hold_sizes(const Type& type) {
   return fits && is_static(type.shape) && element_count(evaluate(type.shape)) <= kMaxElements;
 }
 
-/// Moves sizes by letting the reference kernel move their positions in a list. The first
-/// `data_count` operands are moved; the rest, which say how, must be constants.
-std::optional<Shape> moved(const Op& op, const Values& inputs, std::size_t data_count) {
+/// Moves sizes by letting the reference kernel move their positions in a list. Indices, which
+/// come second, must be a constant.
+std::optional<Shape> moved(const Op& op, const Values& inputs, bool has_indices = false) {
   Shape pool;
   std::vector<Tensor> operands;
   for (const Value* input : inputs) {
-    if (operands.size() >= data_count) {
+    if (has_indices && operands.size() == 1) {
       if (!input->constant) return std::nullopt;
       operands.push_back(input->constant->tensor);
       continue;
@@ -113,7 +113,7 @@ class Arithmetic {
 std::optional<Shape> elementwise(const Node& node, const Shape& shape, const Symbols& symbols) {
   std::vector<Shape> rows(product(shape).constant());
   for (const Value* input : node.inputs) {
-    const Shape stretched = moved(make_op(ops::Broadcast{shape}), {input}, 1).value();
+    const Shape stretched = moved(make_op(ops::Broadcast{shape}), {input}).value();
     for (std::size_t index = 0; index < rows.size(); ++index)
       rows[index].push_back(stretched[index]);
   }
@@ -143,10 +143,14 @@ std::optional<Shape> evaluate_node(const Node& node, const Type& result, const S
   if (const auto* reduce = op.as<ops::Reduce>(); reduce && product(result.shape) == 1) {
     return reduced(reduce->kind, known_sizes(node.input(0)).value());
   }
-  if (op.as<ops::Concat>()) return moved(op, node.inputs, node.inputs.size());
+  const auto* scatter = op.as<ops::ScatterElements>();
+  if (op.as<ops::Gather>() || op.as<ops::GatherElements>() || op.as<ops::GatherNd>() ||
+      (scatter != nullptr && scatter->kind == ops::ScatterKind::Replace)) {
+    return moved(op, node.inputs, true);
+  }
   const bool moves = op.as<ops::Reshape>() || op.as<ops::Transpose>() || op.as<ops::Broadcast>() ||
-                     op.as<ops::Slice>() || op.as<ops::Gather>() || op.as<ops::GatherElements>();
-  return moves ? moved(op, node.inputs, 1) : std::nullopt;
+                     op.as<ops::Slice>() || op.as<ops::Concat>() || op.as<ops::Pad>();
+  return moves ? moved(op, node.inputs) : std::nullopt;
 }
 
 }  // namespace

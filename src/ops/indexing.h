@@ -23,6 +23,9 @@ struct Gather {
   }
 };
 
+/// Checks that the second operand has an index on `axis` for positions of the first.
+void expect_element_indices(Operands& in, std::int64_t axis);
+
 /// (data, indices) of one rank: each index replaces its own position's coordinate on `axis`.
 struct GatherElements {
   static constexpr std::string_view name = "gather_elements";
@@ -31,16 +34,76 @@ struct GatherElements {
 
   Types infer(Operands& in) const {
     in.expect_count(2);
-    in.expect_axis(axis);
-    in.expect_indices(1);
-    in.expect_rank(1, in[0].rank());
-    for (std::int64_t other = 0; other < in[0].rank(); ++other) {
-      if (other != axis) in.at_most(in[1].shape[other], in[0].shape[other], "an extent of indices");
-    }
+    expect_element_indices(in, axis);
     return {{in[0].dtype, in[1].shape}};
   }
 };
 
-using IndexingOps = OpList<Gather, GatherElements>;
+/// The shape of the slices that the second operand's coordinates pick from the first.
+Shape picked_shape(Operands& in, std::int64_t batch_axes);
+
+/// (data, indices), which share their first `batch_axes`. The last axis of the indices holds
+/// coordinates on the data's next axes, and is replaced by the axes after those.
+struct GatherNd {
+  static constexpr std::string_view name = "gather_nd";
+  std::int64_t batch_axes = 0;
+  OFFRAMP_FIELDS(batch_axes);
+
+  Types infer(Operands& in) const {
+    in.expect_count(2);
+    return {{in[0].dtype, picked_shape(in, batch_axes)}};
+  }
+};
+
+/// How an update meets what is there. If several replace one element, any of them may stay.
+OFFRAMP_ENUM(ScatterKind, Replace, Add, Mul, Min, Max);
+
+/// (data, indices, updates): the data, with updates where `GatherElements` would read.
+struct ScatterElements {
+  static constexpr std::string_view name = "scatter_elements";
+  std::int64_t axis = 0;
+  ScatterKind kind = ScatterKind::Replace;
+  OFFRAMP_FIELDS(axis, kind);
+
+  Types infer(Operands& in) const {
+    in.expect_count(3);
+    expect_element_indices(in, axis);
+    in.expect_type(2, {in[0].dtype, in[1].shape});
+    return {in[0]};
+  }
+};
+
+/// (data, indices, updates): the data, with updates where `GatherNd` would read.
+struct ScatterNd {
+  static constexpr std::string_view name = "scatter_nd";
+  ScatterKind kind = ScatterKind::Replace;
+  OFFRAMP_FIELDS(kind);
+
+  Types infer(Operands& in) const {
+    in.expect_count(3);
+    in.expect_type(2, {in[0].dtype, picked_shape(in, 0)});
+    return {in[0]};
+  }
+};
+
+using IndexingOps = OpList<Gather, GatherElements, GatherNd, ScatterElements, ScatterNd>;
+
+/// A bool tensor with a new axis of `depth` places, true at each index that is one of them.
+const Value* one_hot(Builder& b, const Value* indices, const Size& depth, std::int64_t axis);
+
+/// [rows, columns] of int64: how far above the main diagonal each element lies.
+const Value* diagonal_offsets(Builder& b, const Size& rows, const Size& columns);
+
+/// Zeroes each matrix below, or above, the diagonal with that offset: an integer of rank 0.
+const Value* upper_triangle(Builder& b, const Value* x, const Value* diagonal);
+const Value* lower_triangle(Builder& b, const Value* x, const Value* diagonal);
+
+/// Writes `update` into `cache` along `axis`, for each item of the batch from its own start on.
+const Value* write_at(Builder& b, const Value* cache, const Value* update, const Value* starts,
+                      std::int64_t axis, bool wraps = false);
+
+/// Reverses, for each item of the batch, as many elements along `axis` as `lengths` says.
+const Value* reverse_prefixes(Builder& b, const Value* x, const Value* lengths,
+                              std::int64_t batch_axis, std::int64_t axis);
 
 }  // namespace offramp::ops

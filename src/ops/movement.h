@@ -118,6 +118,52 @@ struct Concat {
   }
 };
 
-using MovementOps = OpList<Reshape, Transpose, Broadcast, Slice, Concat>;
+/// `Reflect` does not repeat the element at the edge.
+OFFRAMP_ENUM(PadMode, Constant, Edge, Reflect, Wrap);
+
+/// (input), and for `Constant` a value of rank 0. The mode continues the input without end, and
+/// the result is a window on that: so a negative amount crops.
+struct Pad {
+  static constexpr std::string_view name = "pad";
+  Shape before;
+  Shape after;
+  PadMode mode = PadMode::Constant;
+  OFFRAMP_FIELDS(before, after, mode);
+
+  Types infer(Operands& in) const {
+    in.expect_count(mode == PadMode::Constant ? 2 : 1);
+    in.expect_axis(0);
+    for (const Shape* field : {&before, &after}) in.expect_rank(0, std::ssize(*field));
+    if (mode == PadMode::Constant) in.expect_type(1, {in[0].dtype, {}});
+    Type result = in[0];
+    for (std::size_t axis = 0; axis < before.size(); ++axis) {
+      const Size& from = in[0].shape[axis];
+      const Size& to = result.shape[axis] = before[axis] + from + after[axis];
+      in.at_most(0, to, "a padded extent");
+      if (mode != PadMode::Constant)
+        in.at_most(min(to, 1), from, "padding with the input's values");
+    }
+    return {result};
+  }
+};
+
+using MovementOps = OpList<Reshape, Transpose, Broadcast, Slice, Concat, Pad>;
+
+/// The amounts are given for every axis. `value` has one element, and is zero if it is null.
+const Value* pad(Builder& b, const Value* x, const Shape& before, const Shape& after,
+                 PadMode mode = PadMode::Constant, const Value* value = nullptr);
+
+/// The whole of `x`, so many times along each axis.
+const Value* tile(Builder& b, const Value* x, const Shape& repeats);
+
+/// Consecutive parts, whose lengths must add up to the axis's extent.
+Values split(Builder& b, const Value* x, std::int64_t axis, const Shape& lengths);
+
+/// Which varies more slowly along the channels: the place in a block, or the channel.
+enum class BlockOrder { BlockFirst, ChannelFirst };
+
+/// Move elements of [batch, channels, height, width] between channels and square blocks.
+const Value* depth_to_space(Builder& b, const Value* x, std::int64_t block, BlockOrder order);
+const Value* space_to_depth(Builder& b, const Value* x, std::int64_t block, BlockOrder order);
 
 }  // namespace offramp::ops

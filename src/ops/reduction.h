@@ -28,6 +28,38 @@ struct Reduce {
   }
 };
 
-using ReductionOps = OpList<Reduce>;
+/// Running sums or products. An exclusive one leaves each position's own element out.
+struct Cumulative {
+  static constexpr std::string_view name = "cumulative";
+  ReduceKind kind = ReduceKind::Sum;
+  std::int64_t axis = 0;
+  bool exclusive = false;
+  bool reverse = false;
+  OFFRAMP_FIELDS(kind, axis, exclusive, reverse);
+
+  std::string label() const { return "cumulative_" + to_text(kind); }
+
+  Types infer(Operands& in) const {
+    in.expect_count(1);
+    in.expect_axis(axis);
+    require(in[0].dtype != DType::Bool && (kind == ReduceKind::Sum || kind == ReduceKind::Product),
+            "{} is not defined on {}", label(), in[0].dtype);
+    return {in[0]};
+  }
+};
+
+using ReductionOps = OpList<Reduce, Cumulative>;
+
+// In these too the reduced axes stay. Narrow floats are accumulated in float32.
+
+const Value* sum_of_squares(Builder& b, const Value* x, const Axes& axes);
+const Value* l1_norm(Builder& b, const Value* x, const Axes& axes);
+const Value* l2_norm(Builder& b, const Value* x, const Axes& axes);
+const Value* log_sum(Builder& b, const Value* x, const Axes& axes);
+const Value* log_sum_exp(Builder& b, const Value* x, const Axes& axes);
+
+/// Where the `Min` or `Max` first occurs, or last, as int64. NaN counts as either.
+const Value* arg_extreme(Builder& b, ReduceKind kind, const Value* x, std::int64_t axis,
+                         bool last = false);
 
 }  // namespace offramp::ops

@@ -2,6 +2,7 @@
 
 #include "backends/reference/kernels.h"
 #include "backends/reference/strides.h"
+#include "support/parallel.h"
 
 namespace offramp::reference {
 namespace {
@@ -49,6 +50,57 @@ void run(const ops::Concat& op, Call& call) {
   }
 }
 
+constexpr std::int64_t kOutside = -1;
+
+/// The element that stands at `index` when an axis is continued beyond its ends.
+std::int64_t continued(ops::PadMode mode, std::int64_t index, std::int64_t extent) {
+  const auto modulo = [index](std::int64_t period) { return (index % period + period) % period; };
+  if (index >= 0 && index < extent) return index;
+  if (mode == ops::PadMode::Constant) return kOutside;
+  if (mode == ops::PadMode::Edge) return index < 0 ? 0 : extent - 1;
+  if (mode == ops::PadMode::Wrap) return modulo(extent);
+  const std::int64_t period = std::max<std::int64_t>(2 * extent - 2, 1);
+  return std::min(modulo(period), period - modulo(period));
+}
+
+/// For each position of a padded tensor's `axes`, the position in the input of what it holds.
+Dims sources(const ops::Pad& op, const Call& call, const Dims& to, const Axes& axes) {
+  Dims positions = {0};
+  for (const std::int64_t axis : axes) {
+    const std::int64_t before = op.before[axis].evaluate(call.sizes());
+    const std::int64_t extent = call.shape()[axis];
+    for (const std::int64_t outer : std::exchange(positions, {})) {
+      for (std::int64_t i = 0; i < to[axis]; ++i) {
+        const std::int64_t index = continued(op.mode, i - before, extent);
+        positions.push_back(outer == kOutside || index == kOutside ? kOutside
+                                                                   : outer * extent + index);
+      }
+    }
+  }
+  return positions;
+}
+
+void run(const ops::Pad& op, Call& call) {
+  const Tensor out = call.write_bytes();
+  if (out.element_count() == 0) return;
+  const Tensor x = call.read_bytes(0);
+  const std::int64_t last = std::ssize(x.shape()) - 1;
+  const Dims rows = sources(op, call, out.shape(), axes_between(0, last));
+  const Dims columns = sources(op, call, out.shape(), {last});
+  with_element_width(x, [&]<class T>() {
+    const T fill = op.mode == ops::PadMode::Constant ? *call.read_bytes(1).data<T>() : 0;
+    parallel_for(std::ssize(rows), std::ssize(columns), [&](std::int64_t begin, std::int64_t end) {
+      T* target = out.data<T>() + begin * columns.size();
+      for (const std::int64_t row : std::span(rows).subspan(begin, end - begin)) {
+        for (const std::int64_t column : columns) {
+          const bool outside = row == kOutside || column == kOutside;
+          *target++ = outside ? fill : x.data<T>()[row * x.shape()[last] + column];
+        }
+      }
+    });
+  });
+}
+
 }  // namespace
 
 void add_movement(Kernels& kernels) {
@@ -57,6 +109,7 @@ void add_movement(Kernels& kernels) {
   kernels.add<ops::Broadcast>(run);
   kernels.add<ops::Slice>(run);
   kernels.add<ops::Concat>(run);
+  kernels.add<ops::Pad>(run);
 }
 
 }  // namespace offramp::reference

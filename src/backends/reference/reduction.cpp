@@ -7,9 +7,12 @@
 namespace offramp::reference {
 namespace {
 
+template <Number T>
+using Accumulator = std::conditional_t<std::floating_point<T>, double, T>;
+
 void run(const ops::Reduce& op, Call& call) {
   with_number_type(call.dtype(), [&]<Number T>() {
-    using Total = std::conditional_t<std::floating_point<T>, double, T>;
+    using Total = Accumulator<T>;
     const T* x = call.read<T>(0);
     T* out = call.write<T>();
     const Groups groups(call.shape(), op.axes);
@@ -37,8 +40,31 @@ void run(const ops::Reduce& op, Call& call) {
   });
 }
 
+void run(const ops::Cumulative& op, Call& call) {
+  Groups groups(call.shape(), {op.axis});
+  if (op.reverse) std::ranges::reverse(groups.members);
+  const bool sums = op.kind == ops::ReduceKind::Sum;
+  with_number_type(call.dtype(), [&]<Number T>() {
+    using Total = Accumulator<T>;
+    const T* x = call.read<T>(0);
+    T* out = call.write<T>();
+    groups.for_each([&](std::int64_t group) {
+      Total total = sums ? 0 : 1;
+      for (const std::int64_t member : groups.members) {
+        const std::int64_t at = groups.starts[group] + member;
+        const Total next = sums ? plus<Total>(total, x[at]) : times<Total>(total, x[at]);
+        out[at] = static_cast<T>(op.exclusive ? total : next);
+        total = next;
+      }
+    });
+  });
+}
+
 }  // namespace
 
-void add_reduction(Kernels& kernels) { kernels.add<ops::Reduce>(run); }
+void add_reduction(Kernels& kernels) {
+  kernels.add<ops::Reduce>(run);
+  kernels.add<ops::Cumulative>(run);
+}
 
 }  // namespace offramp::reference

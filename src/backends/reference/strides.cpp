@@ -79,7 +79,7 @@ Groups::Groups(const Dims& shape, const Axes& axes, const Dims& strides) {
   Dims inner(shape.size(), 1);
   for (const std::int64_t axis : axes) std::swap(outer[axis], inner[axis]);
   starts = offsets_of(outer, strides);
-  members = offsets_of(inner, strides);
+  if (!starts.empty()) members = offsets_of(inner, strides);
 }
 
 void Groups::for_each(const std::function<void(std::int64_t)>& body) const {

@@ -129,16 +129,4 @@ NetTensor remainder(Net& net, Operation division, const NetTensor& x, const NetT
   return elementwise(net, Operation::Sub, x, whole);
 }
 
-NetTensor from_start(Net& net, const Value* indices, const Size& extent) {
-  const auto is_negative = [](std::int64_t index) { return index < 0; };
-  NetTensor given = net.tensor(indices);
-  if (indices->constant &&
-      std::ranges::none_of(elements<std::int64_t>(indices->constant->tensor), is_negative)) {
-    return given;
-  }
-  const NetTensor size = cast(net, reshape(net, net.sizes({&extent, 1}), {}), given.dtype());
-  const NetTensor negative = elementwise(net, Operation::Less, given, 0);
-  return select(net, negative, elementwise(net, Operation::Sum, given, size), given);
-}
-
 }  // namespace offramp::tensorrt

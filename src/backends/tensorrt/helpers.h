@@ -44,7 +44,4 @@ NetTensor select(Net& net, const NetTensor& condition, const NetTensor& if_true,
 /// What an integer division leaves over. `division` is `Div` or `FloorDiv`.
 NetTensor remainder(Net& net, Operation division, const NetTensor& x, const NetTensor& y);
 
-/// Indices into an axis of that extent, with the negative ones counted from the start.
-NetTensor from_start(Net& net, const Value* indices, const Size& extent);
-
 }  // namespace offramp::tensorrt

@@ -1,32 +1,165 @@
 #include "ops/indexing.h"
 
+#include <algorithm>
+
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/indices.h"
+#include "tensor/elements.h"
 
 namespace offramp::tensorrt {
 namespace {
 
+using layers::GatherMode;
+using layers::ScatterMode;
+
+// Each round copies the data.
+constexpr std::size_t kMaxRounds = 16;
+
+Support check(const ops::Gather& op, const Node& node) {
+  return Indices::along(node, op.axis).check();
+}
+
 NetTensors convert(const ops::Gather& op, const Node& node, Net& net) {
   const NetTensor data = net.input(0);
-  const Size& extent = data.shape()[op.axis];
   // TensorRT counts from the end by itself, but only on an axis of fixed extent.
-  const NetTensor indices =
-      extent.is_constant() ? net.input(1) : from_start(net, node.input(1), extent);
-  const layers::Gather layer = {layers::GatherMode::Default, op.axis};
-  return {net.add(layer, {data, indices}, net.result())};
+  const NetTensor indices = data.shape()[op.axis].is_constant()
+                                ? net.input(1)
+                                : Indices::along(node, op.axis).for_reading(net);
+  return {net.add(layers::Gather{GatherMode::Default, op.axis}, {data, indices}, net.result())};
+}
+
+Support check(const ops::GatherElements& op, const Node& node) {
+  return Indices::along(node, op.axis).check();
 }
 
 NetTensors convert(const ops::GatherElements& op, const Node& node, Net& net) {
+  const NetTensors inputs = {net.input(0), Indices::along(node, op.axis).for_reading(net)};
+  return {net.add(layers::Gather{GatherMode::Element, op.axis}, inputs, net.result())};
+}
+
+/// `picked` is the shape of the result.
+NetTensor gather_nd(Net& net, NetTensor data, const NetTensor& indices, std::int64_t batch_axes,
+                    const Shape& picked) {
+  Type result = {data.dtype(), picked};
+  // TensorRT needs two axes after the batch.
+  if (data.rank() - batch_axes < 2) {
+    Shape longer = data.shape();
+    longer.emplace_back(1);
+    data = reshape(net, data, longer);
+    result.shape.emplace_back(1);
+  }
+  const layers::Gather layer = {GatherMode::Nd, batch_axes};
+  return reshape(net, net.add(layer, {data, indices}, result), picked);
+}
+
+Support check(const ops::GatherNd& op, const Node& node) {
+  return Indices::coordinates(node, op.batch_axes).check();
+}
+
+NetTensors convert(const ops::GatherNd& op, const Node& node, Net& net) {
   const NetTensor data = net.input(0);
-  const NetTensor indices = from_start(net, node.input(1), data.shape()[op.axis]);
-  const layers::Gather layer = {layers::GatherMode::Element, op.axis};
-  return {net.add(layer, {data, indices}, net.result())};
+  const NetTensor indices = Indices::coordinates(node, op.batch_axes).for_reading(net);
+  return {gather_nd(net, data, indices, op.batch_axes, net.result().shape)};
+}
+
+/// Updates that all go to different places, so that TensorRT can write them at once.
+struct Round {
+  Dims updates;
+  Dims coordinates;
+};
+
+std::vector<Round> in_rounds(const std::vector<Dims>& places) {
+  std::vector<Round> rounds;
+  std::map<Dims, std::size_t> writes;
+  for (std::int64_t update = 0; update < std::ssize(places); ++update) {
+    const Dims& place = places[update];
+    const std::size_t turn = writes[place]++;
+    if (turn == rounds.size()) rounds.emplace_back();
+    rounds[turn].updates.push_back(update);
+    rounds[turn].coordinates.insert(rounds[turn].coordinates.end(), place.begin(), place.end());
+  }
+  return rounds;
+}
+
+Support check_scatter(ops::ScatterKind kind, const Node& node, const Indices& indices) {
+  if (Support support = indices.check(); !support || kind == ops::ScatterKind::Replace) {
+    return support;
+  }
+  const std::optional<std::vector<Dims>> places = indices.places();
+  if (!places || node.input(0)->dtype() == DType::Bool) {
+    return declined("TensorRT scatters with {} only numbers, to places known while compiling",
+                    kind);
+  }
+  if (const std::size_t most = in_rounds(*places).size(); most > kMaxRounds) {
+    return declined("it combines {} updates in one place, and TensorRT is given at most {}", most,
+                    kMaxRounds);
+  }
+  return accepted();
+}
+
+Operation combination(ops::ScatterKind kind) {
+  switch (kind) {
+    case ops::ScatterKind::Add: return Operation::Sum;
+    case ops::ScatterKind::Mul: return Operation::Prod;
+    default: return parse_enum<Operation>(to_text(kind));
+  }
+}
+
+/// TensorRT can only replace, so each round reads what is there, combines it and writes it back.
+NetTensor combine_at(Net& net, ops::ScatterKind kind, const std::vector<Dims>& places) {
+  NetTensor data = net.input(0);
+  if (places.empty()) return data;
+  const auto depth = std::ssize(places[0]);
+  Type slices = {data.dtype(), Shape(data.shape().begin() + depth - 1, data.shape().end())};
+  slices.shape[0] = std::ssize(places);
+  const NetTensor updates = reshape(net, net.input(2), slices.shape);
+  for (const Round& round : in_rounds(places)) {
+    const auto count = std::ssize(round.updates);
+    slices.shape[0] = count;
+    const NetTensor at = net.constant(make_tensor(DType::Int64, {count, depth}, round.coordinates));
+    const NetTensor which = net.constant(make_tensor(DType::Int64, {count}, round.updates));
+    const NetTensor old = gather_nd(net, data, at, 0, slices.shape);
+    const NetTensor given = net.add(layers::Gather(), {updates, which}, slices);
+    const NetTensor combined = elementwise(net, combination(kind), old, given);
+    data = net.add(layers::Scatter{ScatterMode::Nd}, {data, at, combined}, data.type);
+  }
+  return data;
+}
+
+Support check(const ops::ScatterElements& op, const Node& node) {
+  return check_scatter(op.kind, node, Indices::along(node, op.axis));
+}
+
+NetTensors convert(const ops::ScatterElements& op, const Node& node, Net& net) {
+  const Indices indices = Indices::along(node, op.axis);
+  if (op.kind != ops::ScatterKind::Replace) return {combine_at(net, op.kind, *indices.places())};
+  const NetTensors inputs = {net.input(0), indices.for_writing(net), net.input(2)};
+  return {net.add(layers::Scatter{ScatterMode::Element, op.axis}, inputs, net.result())};
+}
+
+Support check(const ops::ScatterNd& op, const Node& node) {
+  return check_scatter(op.kind, node, Indices::coordinates(node, 0));
+}
+
+NetTensors convert(const ops::ScatterNd& op, const Node& node, Net& net) {
+  const Indices indices = Indices::coordinates(node, 0);
+  if (op.kind != ops::ScatterKind::Replace) return {combine_at(net, op.kind, *indices.places())};
+  // TensorRT's updates have at least one axis.
+  const auto raised = [&](const NetTensor& x) {
+    return node.input(2)->rank() == 0 ? with_rank(net, x, x.rank() + 1) : x;
+  };
+  const NetTensors inputs = {net.input(0), raised(indices.for_writing(net)), raised(net.input(2))};
+  return {net.add(layers::Scatter{ScatterMode::Nd}, inputs, net.result())};
 }
 
 }  // namespace
 
 void add_indexing(Converters& table) {
-  table.add<ops::Gather>(convert);
-  table.add<ops::GatherElements>(convert);
+  table.add<ops::Gather>(check, convert);
+  table.add<ops::GatherElements>(check, convert);
+  table.add<ops::GatherNd>(check, convert);
+  table.add<ops::ScatterElements>(check, convert);
+  table.add<ops::ScatterNd>(check, convert);
 }
 
 }  // namespace offramp::tensorrt

@@ -1,8 +1,11 @@
 // Operators that make tensors from attributes and sizes.
 
 #include <algorithm>
+#include <cmath>
 
+#include "fold/sizes.h"
 #include "import/onnx/importers.h"
+#include "ops/indexing.h"
 #include "tensor/elements.h"
 
 namespace offramp::onnx {
@@ -36,20 +39,52 @@ const Value* shape(Builder& b, Site& node) {
   return b.sizes(Shape(first, std::max(first, position(node.integer("end", rank)))));
 }
 
+/// `x` as int64, if it is a float that is known to hold a whole number.
+const Value* as_whole(Builder& b, const Value* x) {
+  constexpr double kExactInFloat32 = 1 << 24;
+  if (produced_by<ops::Cast>(x) && x->dtype() == DType::Float32) {
+    const Value* source = x->producer->input(0);
+    return known_sizes(source) ? b.cast(b.reshape(source, {}), DType::Int64) : nullptr;
+  }
+  if (!x->constant) return nullptr;
+  const double value = elements<double>(x->constant->tensor).at(0);
+  const bool is_whole = value == std::floor(value) && std::abs(value) <= kExactInFloat32;
+  return is_whole ? b.size(static_cast<std::int64_t>(value)) : nullptr;
+}
+
+const Value* range_length(Builder& b, const Value* start, const Value* limit, const Value* step) {
+  if (is_float(step->dtype())) {
+    return b.cast(b.unary(ops::UnaryKind::Ceil, b.div(b.sub(limit, start), step)), DType::Int64);
+  }
+  return b.sub(0, b.binary(ops::BinaryKind::FloorDiv, b.sub(start, limit), step));
+}
+
 const Value* range(Builder& b, Site& node) {
   node.ignore("stash_type");  // Narrow floats are always widened.
-  const auto operand = [&](std::size_t index) {
+  Values given;
+  Values whole;
+  for (std::size_t index = 0; index < 3; ++index) {
     const Value* x = b.reshape(node.input(index), {});
-    return is_float(x->dtype()) ? b.widen(x) : b.cast(x, DType::Int64);
-  };
-  const Value* start = operand(0);
-  const Value* limit = operand(1);
-  const Value* step = operand(2);
-  const Value* rounded_up =
-      b.unary(ops::UnaryKind::Neg, b.binary(ops::BinaryKind::FloorDiv, b.sub(start, limit), step));
-  const Size count = node.size(b.max(b.cast(rounded_up, DType::Int64), 0));
+    given.push_back(is_float(x->dtype()) ? b.widen(x) : b.cast(x, DType::Int64));
+    whole.push_back(as_whole(b, node.input(index)));
+  }
+  const Value* start = given[0];
+  const Value* step = given[2];
+  require(!step->constant || elements<double>(step->constant->tensor).at(0) != 0, "its step is 0");
+  // In integers, the length of a range over a size stays an expression of that size.
+  const Values& bounds = std::ranges::count(whole, nullptr) == 0 ? whole : given;
+  const Size count = node.size(b.max(range_length(b, bounds[0], bounds[1], bounds[2]), 0));
   const Value* offsets = b.mul(b.cast(b.iota(count), start->dtype()), step);
   return b.cast(b.add(offsets, start), node.input(0)->dtype());
+}
+
+const Value* eye_like(Builder& b, Site& node) {
+  const Value* x = node.input(0);
+  require(x->rank() == 2, "its input must be a matrix, but is {}", x->type);
+  const std::optional<std::int64_t> code = node.find<std::int64_t>("dtype");
+  const Value* offsets = ops::diagonal_offsets(b, x->shape()[0], x->shape()[1]);
+  return b.cast(b.equal(offsets, b.size(node.integer("k", 0))),
+                code ? to_dtype(*code) : x->dtype());
 }
 
 }  // namespace
@@ -57,6 +92,7 @@ const Value* range(Builder& b, Site& node) {
 void add_generators(Importers& table) {
   table.add("Constant", constant);
   table.add("ConstantOfShape", constant_of_shape);
+  table.add("EyeLike", eye_like);
   table.add("Range", range);
   table.add("Shape", shape);
   table.add("Size", [](Builder& b, Site& node) { return b.size(product(node.input(0)->shape())); });

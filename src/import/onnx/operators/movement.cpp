@@ -2,6 +2,8 @@
 
 #include "fold/sizes.h"
 #include "import/onnx/importers.h"
+#include "import/onnx/operators/axes.h"
+#include "ops/indexing.h"
 
 // Formulas on sizes are written once, on tensors. Where the operands are known while compiling
 // the builder evaluates them on the spot; where not, they run, and their results become symbols.
@@ -25,8 +27,9 @@ Shape computed_target(Builder& b, Site& node, const Value* target, bool zero_cop
 const Value* reshape(Builder& b, Site& node) {
   const Value* x = node.input(0);
   const bool zero_copies = !node.flag("allowzero");
-  std::optional<Shape> known = known_sizes(node.input(1));
-  if (!known) return b.reshape(x, computed_target(b, node, node.input(1), zero_copies));
+  const Value* target = integer_list(b, node.input(1), "the shape");
+  std::optional<Shape> known = known_sizes(target);
+  if (!known) return b.reshape(x, computed_target(b, node, target, zero_copies));
 
   Shape& shape = *known;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -38,6 +41,7 @@ const Value* reshape(Builder& b, Site& node) {
     require(std::count(open, shape.end(), Size(-1)) == 1, "the shape {} has more than one -1",
             shape);
     *open = 1;
+    require(product(shape) != 0, "-1 could stand for any extent beside one that is 0");
     *open = floor_div(product(x->shape()), product(shape));
   }
   return b.reshape(x, shape);
@@ -53,8 +57,11 @@ const Value* flatten(Builder& b, Site& node) {
 
 const Value* squeeze(Builder& b, Site& node) {
   const Value* x = node.input(0);
-  if (const Value* axes = node.input_or_attribute(1, "axes")) {
-    return b.squeeze(x, to_axes(constant_integers(axes, "the axes"), x->rank()));
+  const Value* given = node.input_or_attribute(1, "axes");
+  if (given != nullptr && product(given->shape()) != 0) {
+    const AxisList axes(b, node, given, x->rank());
+    if (axes.known()) return b.squeeze(x, *axes.known());
+    return b.reshape(x, node.sizes(axes.others().pick(b.sizes(x->shape()))));
   }
   Shape shape = x->shape();
   std::erase(shape, 1);
@@ -68,8 +75,11 @@ const Value* squeeze(Builder& b, Site& node) {
 
 const Value* unsqueeze(Builder& b, Site& node) {
   const Value* x = node.input(0);
-  const Axes axes = constant_integers(node.input_or_attribute(1, "axes"), "the axes");
-  return b.unsqueeze(x, to_axes(axes, x->rank() + std::ssize(axes)));
+  const Value* given = integer_list(b, node.input_or_attribute(1, "axes"), "the axes");
+  const std::int64_t rank = x->rank() + given->shape()[0].constant();
+  const AxisList axes(b, node, given, rank);
+  if (axes.known()) return b.unsqueeze(x, *axes.known());
+  return b.reshape(x, node.sizes(axes.others().spread(b.sizes(x->shape()), Shape(rank, 1))));
 }
 
 const Value* transpose(Builder& b, Site& node) {
@@ -97,9 +107,11 @@ const Value* expand(Builder& b, Site& node) {
   return b.broadcast(x, shape);
 }
 
-const Value* slice_axis(Builder& b, Site& node, const Value* x, std::int64_t axis,
-                        const Value* start, const Value* end, const Value* step) {
-  const Size& extent = x->shape()[axis];
+/// Narrows one axis of `op`, which so far takes all of it.
+void slice_axis(Builder& b, Site& node, ops::Slice& op, std::int64_t axis, const Value* start,
+                const Value* end, const Value* step) {
+  require(known_sizes(step) != Shape{0}, "its step on axis {} is 0", axis);
+  const Size extent = op.shape[axis];
   const Value* size = b.size(extent);
   const Value* backwards = b.cast(b.less(step, 0), DType::Int64);
   const auto position = [&](const Value* index) {
@@ -115,30 +127,72 @@ const Value* slice_axis(Builder& b, Site& node, const Value* x, std::int64_t axi
   end = b.min(b.max(position(end), b.sub(0, backwards)), last);
   step = b.max(b.min(step, kMaxExtent), -kMaxExtent);
   const Value* rounded_up = b.sub(0, b.binary(ops::BinaryKind::FloorDiv, b.sub(start, end), step));
-  const Size first = node.size(b.max(start, 0));
-  const Size length = node.size(b.max(rounded_up, 0));
-  return b.slice(x, axis, first, length, node.signed_size(step));
+  op.starts[axis] = node.size(b.max(start, 0));
+  op.shape[axis] = node.size(b.max(rounded_up, 0));
+  op.steps[axis] = node.signed_size(step);
 }
 
 const Value* slice(Builder& b, Site& node) {
   const Value* x = node.input(0);
-  const Value* starts = node.input_or_attribute(1, "starts");
-  const Value* ends = node.input_or_attribute(2, "ends");
-  const Value* given_axes = node.input_or_attribute(3, "axes");
+  const Shape zeros(x->rank(), 0);
+  const Shape ones(x->rank(), 1);
+  const Value* starts = integer_list(b, node.input_or_attribute(1, "starts"), "the starts");
+  const Value* ends = integer_list(b, node.input_or_attribute(2, "ends"), "the ends");
   const Value* steps = node.optional_input(4);
-  require(starts != nullptr && ends != nullptr, "its starts or its ends are missing");
-  const Axes axes = given_axes != nullptr ? constant_integers(given_axes, "the axes")
-                                          : axes_between(0, product(starts->shape()).constant());
-  for (std::int64_t index = 0; index < std::ssize(axes); ++index) {
-    const auto entry = [&](const Value* list) {
-      return b.cast(b.reshape(b.slice(list, 0, index, 1), {}), DType::Int64);
-    };
+  const Value* given = node.input_or_attribute(3, "axes");
+  const AxisList axes(b, node, given != nullptr ? given : b.iota(starts->shape()[0]), x->rank());
+  starts = axes.spread(starts, zeros);
+  ends = axes.spread(ends, Shape(x->rank(), kMaxExtent));
+  steps = steps != nullptr ? axes.spread(integer_list(b, steps, "the steps"), ones) : b.sizes(ones);
+
+  ops::Slice op = {zeros, x->shape(), ones};
+  for (const std::int64_t axis : axes.known().value_or(axes_between(0, x->rank()))) {
+    const auto entry = [&](const Value* list) { return b.reshape(b.slice(list, 0, axis, 1), {}); };
     const Value* start = entry(starts);
     const Value* end = entry(ends);
-    const Value* step = steps != nullptr ? entry(steps) : b.size(1);
-    x = slice_axis(b, node, x, to_axis(axes[index], x->rank()), start, end, step);
+    slice_axis(b, node, op, axis, start, end, entry(steps));
   }
-  return x;
+  return op.shape == x->shape() && op.steps == ones ? x : b.call(std::move(op), {x});
+}
+
+Values split(Builder& b, Site& node) {
+  const Value* x = node.input(0);
+  const std::int64_t axis = to_axis(node.integer("axis", 0), x->rank());
+  const auto count = static_cast<std::int64_t>(node.output_count());
+  const std::optional<std::int64_t> declared = node.find<std::int64_t>("num_outputs");
+  require(count > 0 && declared.value_or(count) == count, "it has {} outputs, but declares {}",
+          count, declared.value_or(1));
+  const Value* given = node.input_or_attribute(1, "split");
+  if (given != nullptr && product(given->shape()) != 0) {
+    const Shape lengths = node.sizes(given);
+    require(std::ssize(lengths) == count, "it has {} outputs, but {} lengths", count,
+            lengths.size());
+    return ops::split(b, x, axis, lengths);
+  }
+  const Size& extent = x->shape()[axis];
+  Shape lengths(count, ceil_div(extent, count));
+  if (declared) lengths.back() = extent - lengths[0] * (count - 1);
+  return ops::split(b, x, axis, lengths);
+}
+
+auto move_blocks(decltype(ops::depth_to_space)* move) {
+  return [move](Builder& b, Site& node) {
+    const std::string mode = node.text("mode", "DCR");
+    require(mode == "DCR" || mode == "CRD", "the mode {} is not DCR or CRD", in_quotes(mode));
+    return move(b, node.input(0), node.get<std::int64_t>("blocksize"),
+                mode == "DCR" ? ops::BlockOrder::BlockFirst : ops::BlockOrder::ChannelFirst);
+  };
+}
+
+const Value* tile(Builder& b, Site& node) {
+  return ops::tile(b, node.input(0), node.sizes(node.input(1)));
+}
+
+const Value* reverse_sequence(Builder& b, Site& node) {
+  const Value* x = node.input(0);
+  return ops::reverse_prefixes(b, x, node.input(1),
+                               to_axis(node.integer("batch_axis", 1), x->rank()),
+                               to_axis(node.integer("time_axis", 0), x->rank()));
 }
 
 const Value* concat(Builder& b, Site& node) {
@@ -149,11 +203,16 @@ const Value* concat(Builder& b, Site& node) {
 
 void add_movement(Importers& table) {
   table.add("Concat", concat);
+  table.add("DepthToSpace", move_blocks(ops::depth_to_space));
   table.add("Expand", expand);
   table.add("Flatten", flatten);
   table.add("Reshape", reshape);
+  table.add("ReverseSequence", reverse_sequence);
   table.add("Slice", slice);
+  table.add("SpaceToDepth", move_blocks(ops::space_to_depth));
+  table.add("Split", split);
   table.add("Squeeze", squeeze);
+  table.add("Tile", tile);
   table.add("Transpose", transpose);
   table.add("Unsqueeze", unsqueeze);
 }
