@@ -1,7 +1,5 @@
 #pragma once
 
-#include <numbers>
-
 #include "ops/builder.h"
 
 namespace offramp::ops {
@@ -18,11 +16,7 @@ struct Softmax {
     return {in[0]};
   }
 
-  Values decompose(Builder& b, const Values& in) const {
-    const Value* x = b.widen(in[0]);
-    const Value* e = b.unary(UnaryKind::Exp, b.sub(x, b.reduce(ReduceKind::Max, x, {axis})));
-    return {b.cast(b.div(e, b.reduce(ReduceKind::Sum, e, {axis})), in[0]->dtype())};
-  }
+  Values decompose(Builder& b, const Values& in) const;
 };
 
 struct Gelu {
@@ -36,21 +30,39 @@ struct Gelu {
     return {in[0]};
   }
 
-  Values decompose(Builder& b, const Values& in) const {
-    using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
-    const Value* x = b.widen(in[0]);
-    const Value* curve = nullptr;
-    if (tanh) {
-      const Value* cubic = b.add(x, b.mul(b.mul(b.mul(x, x), x), 0.044715));
-      curve = b.unary(UnaryKind::Tanh, b.mul(cubic, sqrt2 * inv_sqrtpi));
-    } else {
-      curve = b.unary(UnaryKind::Erf, b.mul(x, 1 / sqrt2));
-    }
-    const Value* half = b.mul(x, 0.5);
-    return {b.cast(b.mul(half, b.add(curve, 1)), in[0]->dtype())};
-  }
+  Values decompose(Builder& b, const Values& in) const;
 };
 
 using ActivationOps = OpList<Softmax, Gelu>;
+
+// Each of these gives its operand's type, and takes exponentials in float32 at least.
+
+const Value* log_softmax(Builder& b, const Value* x, std::int64_t axis);
+
+/// x, times `slope` where it is negative.
+const Value* leaky_relu(Builder& b, const Value* x, Builder::Operand slope);
+
+/// gain * x above zero, and gain * alpha * (exp(x) - 1) below.
+const Value* elu(Builder& b, const Value* x, double alpha, double gain = 1);
+
+/// x above zero, and alpha * (exp(x / alpha) - 1) below.
+const Value* celu(Builder& b, const Value* x, double alpha);
+
+/// slope * x + offset, held between 0 and 1.
+const Value* hard_sigmoid(Builder& b, const Value* x, double slope, double offset);
+const Value* hard_swish(Builder& b, const Value* x);
+
+/// x * sigmoid(alpha * x)
+const Value* swish(Builder& b, const Value* x, double alpha = 1);
+
+const Value* softplus(Builder& b, const Value* x);
+const Value* softsign(Builder& b, const Value* x);
+const Value* mish(Builder& b, const Value* x);
+
+/// x where it exceeds the threshold, and else 0.
+const Value* thresholded_relu(Builder& b, const Value* x, double threshold);
+
+/// 0 within `threshold` of zero. Beyond that, x moved towards zero by `bias`.
+const Value* shrink(Builder& b, const Value* x, double threshold, double bias);
 
 }  // namespace offramp::ops

@@ -11,7 +11,7 @@ namespace offramp::ops {
 /// `Round` takes ties to even. `Not` is logical on bool and bitwise on integers.
 OFFRAMP_ENUM(UnaryKind, Abs, Neg, Sign, Relu, Not, Floor, Ceil, Round, Reciprocal, Sqrt, Exp, Log,
              Erf, Sigmoid, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
-             IsNan, IsInf);
+             Expm1, Log1p, IsNan, IsInf);
 
 struct Unary {
   static constexpr std::string_view name = "unary";
@@ -37,6 +37,7 @@ struct Unary {
 
 /// On integers `Div` rounds towards zero. `Rem` has the dividend's sign and `Mod` the divisor's.
 /// `Min` and `Max` pass NaN on. `And`, `Or` and `Xor` are logical on bool and bitwise on integers.
+/// A shift to the right keeps the sign. A count that is negative or too large shifts all bits out.
 OFFRAMP_ENUM(BinaryKind, Add, Sub, Mul, Div, FloorDiv, Rem, Mod, Pow, Min, Max, And, Or, Xor,
              ShiftLeft, ShiftRight);
 
@@ -101,7 +102,20 @@ struct Cast {
   }
 };
 
-using ElementwiseOps = OpList<Unary, Binary, Compare, Select, Cast>;
+/// The same bits as another type of that width.
+struct BitCast {
+  static constexpr std::string_view name = "bit_cast";
+  DType to = DType::Float32;
+  OFFRAMP_FIELDS(to);
+
+  Types infer(Operands& in) const {
+    in.expect_count(1);
+    require(bit_width(in[0].dtype) == bit_width(to), "{} and {} differ in width", in[0].dtype, to);
+    return {{to, in[0].shape}};
+  }
+};
+
+using ElementwiseOps = OpList<Unary, Binary, Compare, Select, Cast, BitCast>;
 
 inline bool is_elementwise(const Op& op) {
   return op.as<Unary>() || op.as<Binary>() || op.as<Compare>() || op.as<Select>() || op.as<Cast>();

@@ -24,6 +24,33 @@ struct MatMul {
   }
 };
 
-using LinearOps = OpList<MatMul>;
+/// A `MatMul` of int32 operands that lie between -255 and 255, as bytes less their zero points do.
+/// That lets float hardware compute it exactly.
+struct ByteMatMul {
+  static constexpr std::string_view name = "byte_matmul";
+
+  Types infer(Operands& in) const {
+    require(in[0].dtype == DType::Int32, "operand 0 must hold int32, but is {}", in[0]);
+    return MatMul().infer(in);
+  }
+
+  Values decompose(Builder& b, const Values& in) const;
+};
+
+/// [..., N, N] to [...].
+struct Determinant {
+  static constexpr std::string_view name = "determinant";
+
+  Types infer(Operands& in) const {
+    in.expect_count(1);
+    in.expect_float(0);
+    const Shape& shape = in[0].shape;
+    require(shape.size() >= 2, "{} is not a matrix", in[0]);
+    in.equal(shape.back(), shape.end()[-2], "the extents of a square matrix");
+    return {{in[0].dtype, {shape.begin(), shape.end() - 2}}};
+  }
+};
+
+using LinearOps = OpList<MatMul, ByteMatMul, Determinant>;
 
 }  // namespace offramp::ops

@@ -22,14 +22,25 @@ struct LayerNorm {
     return {{in.common_dtype(), in[0].shape}};
   }
 
-  Values decompose(Builder& b, const Values& in) const {
-    const Value* x = b.widen(in[0]);
-    const Value* centred = b.sub(x, b.reduce(ReduceKind::Mean, x, axes));
-    const Value* variance = b.reduce(ReduceKind::Mean, b.mul(centred, centred), axes);
-    const Value* normal = b.div(centred, b.unary(UnaryKind::Sqrt, b.add(variance, epsilon)));
-    const Value* scaled = b.mul(normal, b.widen(in[1]));
-    return {b.cast(b.add(scaled, b.widen(in[2])), in[0]->dtype())};
+  Values decompose(Builder& b, const Values& in) const;
+};
+
+/// (input, scale), of one rank: divides by the root of the mean square.
+struct RmsNorm {
+  static constexpr std::string_view name = "rms_norm";
+  Axes axes;
+  double epsilon = 1e-5;
+  OFFRAMP_FIELDS(axes, epsilon);
+
+  Types infer(Operands& in) const {
+    in.expect_count(2);
+    in.expect_float(0);
+    in.expect_axes(axes);
+    in.expect_stretches_to(1, in[0].shape);
+    return {{in.common_dtype(), in[0].shape}};
   }
+
+  Values decompose(Builder& b, const Values& in) const;
 };
 
 /// (input [batch, channels, ...], scale, bias, mean, variance), the last four [channels].
@@ -51,22 +62,40 @@ struct BatchNorm {
   }
 
   /// What each channel is multiplied by once its mean is taken off.
-  const Value* factor(Builder& b, const Values& in, DType dtype) const {
-    const Value* deviation = b.unary(UnaryKind::Sqrt, b.add(b.cast(in[4], dtype), epsilon));
-    return b.div(b.cast(in[1], dtype), deviation);
-  }
+  const Value* factor(Builder& b, const Values& in, DType dtype) const;
 
-  Values decompose(Builder& b, const Values& in) const {
-    const Value* x = b.widen(in[0]);
-    const auto per_channel = [&](const Value* vector) {
-      return b.along_axis(b.cast(vector, x->dtype()), 1, x->rank());
-    };
-    const Value* centred = b.sub(x, per_channel(in[3]));
-    const Value* scaled = b.mul(centred, per_channel(factor(b, in, x->dtype())));
-    return {b.cast(b.add(scaled, per_channel(in[2])), in[0]->dtype())};
-  }
+  Values decompose(Builder& b, const Values& in) const;
 };
 
-using NormalizationOps = OpList<LayerNorm, BatchNorm>;
+using NormalizationOps = OpList<LayerNorm, RmsNorm, BatchNorm>;
+
+/// The reduced axes stay in the mean and the variance.
+struct Moments {
+  const Value* mean;
+  const Value* centred;  ///< The operand less its mean.
+  const Value* variance;
+};
+
+Moments moments(Builder& b, const Value* x, const Axes& axes);
+
+/// Divides by the L1 or L2 norm over `axes`. Where that is zero, so is the result.
+const Value* lp_normalize(Builder& b, const Value* x, const Axes& axes, std::int64_t order);
+
+// These take [batch, channels, ...], with a scale and a bias for each channel.
+
+const Value* instance_norm(Builder& b, const Value* x, const Value* scale, const Value* bias,
+                           double epsilon);
+const Value* group_norm(Builder& b, const Value* x, std::int64_t groups, const Value* scale,
+                        const Value* bias, double epsilon);
+
+/// x / (bias + alpha * m) ^ beta, where m is the mean square over `size` neighbouring channels.
+struct LocalResponse {
+  std::int64_t size = 1;
+  double alpha = 1e-4;
+  double beta = 0.75;
+  double bias = 1;
+};
+
+const Value* local_response_norm(Builder& b, const Value* x, const LocalResponse& settings);
 
 }  // namespace offramp::ops

@@ -1,9 +1,48 @@
 #pragma once
 
+#include "ir/operands.h"
 #include "ops/operators.h"
+
+// Both operators take (input, scale, optional zero point), the last two of one shape:
+// - rank 0, for the whole tensor;
+// - with no `block_size`, a vector along `axis`;
+// - else the input's shape, but with one entry for each block along `axis`. The last may be short.
+//
+// They have no reference kernel, so folding leaves quantized weights as they are until it is known
+// whether a back end wants them that way.
 
 namespace offramp::ops {
 
-using QuantizationOps = OpList<>;
+/// input / scale + zero point, rounded with ties to even. The input and the scale have one type.
+struct Quantize {
+  static constexpr std::string_view name = "quantize";
+  DType to = DType::Int8;
+  std::int64_t axis = 0;
+  std::int64_t block_size = 0;
+  bool saturate = true;  ///< Integers always do.
+  OFFRAMP_FIELDS(to, axis, block_size, saturate);
+
+  Types infer(Operands& in) const;
+  Values decompose(Builder& b, const Values& in) const;
+};
+
+/// (input - zero point) * scale, of the scale's type.
+struct Dequantize {
+  static constexpr std::string_view name = "dequantize";
+  std::int64_t axis = 0;
+  std::int64_t block_size = 0;
+  OFFRAMP_FIELDS(axis, block_size);
+
+  Types infer(Operands& in) const;
+  Values decompose(Builder& b, const Values& in) const;
+};
+
+using QuantizationOps = OpList<Quantize, Dequantize>;
+
+struct Convolution;
+
+/// An exact convolution of int32 operands that lie between -255 and 255, as a `ByteMatMul`.
+const Value* byte_convolution(Builder& b, const Convolution& op, const Value* x,
+                              const Value* weights);
 
 }  // namespace offramp::ops

@@ -91,7 +91,14 @@ void narrow(const Tensor& from, const Tensor& to) {
     if (bits == 16) return transform<T, std::uint16_t>(from, codes, encode);
     transform<T, std::uint8_t>(from, codes, encode);
   } else {
-    transform<T, std::uint8_t>(from, codes, convert<std::uint8_t, T>);
+    // No standard says what a float out of range becomes. NumPy's types of this width make it 0.
+    const int lowest = is_signed_integer(dtype) ? -(1 << (bits - 1)) : 0;
+    transform<T, std::uint8_t>(from, codes, [&](T value) {
+      if constexpr (std::floating_point<T>) {
+        if (value <= lowest - 1 || value >= lowest + (1 << bits)) value = 0;
+      }
+      return convert<std::uint8_t>(value);
+    });
   }
   if (bits < 8) pack(codes, to);
 }

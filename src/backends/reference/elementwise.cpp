@@ -30,8 +30,9 @@ void map_binary(Call& call, Out* out, Function function) {
     if (x_step == 1 && y_step == 1) {
       for (std::int64_t i = 0, n = run.count; i < n; ++i) z[i] = function(x[i], y[i]);
     } else {
-      for (std::int64_t i = 0, n = run.count; i < n; ++i)
+      for (std::int64_t i = 0, n = run.count; i < n; ++i) {
         z[i] = function(x[i * x_step], y[i * y_step]);
+      }
     }
   });
 }
@@ -54,6 +55,8 @@ RealFunction real_function(ops::UnaryKind kind) {
     case Sqrt: return std::sqrt;
     case Exp: return std::exp;
     case Log: return std::log;
+    case Expm1: return std::expm1;
+    case Log1p: return std::log1p;
     case Erf: return std::erf;
     case Sigmoid: return [](double x) { return 1 / (1 + std::exp(-x)); };
     case Sin: return std::sin;
@@ -209,6 +212,10 @@ void run(const ops::Select& /*op*/, Call& call) {
 
 void run(const ops::Cast& /*op*/, Call& call) { convert_elements(call.input(0), call.output()); }
 
+void run(const ops::BitCast& /*op*/, Call& call) {
+  std::copy_n(call.input(0).data(), call.input(0).byte_count(), call.output().data());
+}
+
 }  // namespace
 
 void add_elementwise(Kernels& kernels) {
@@ -217,6 +224,7 @@ void add_elementwise(Kernels& kernels) {
   kernels.add<ops::Compare>(run);
   kernels.add<ops::Select>(run);
   kernels.add<ops::Cast>(run);
+  kernels.add<ops::BitCast>(run);
 }
 
 }  // namespace offramp::reference

@@ -17,6 +17,22 @@ UnaryOperation unary_operation(ops::UnaryKind kind) {
   }
 }
 
+/// exp(x) - 1 or log(1 + x). Near zero, where the 1 would swallow x, a series takes over.
+NetTensor offset_by_one(Net& net, ops::UnaryKind kind, const NetTensor& operand) {
+  using enum layers::ElementWiseOperation;
+  constexpr double kNearZero = 0.01;
+  const bool is_exp = kind == ops::UnaryKind::Expm1;
+  const NetTensor x = cast(net, operand, DType::Float32);
+  const NetTensor plain = is_exp ? elementwise(net, Sub, unary(net, UnaryOperation::Exp, x), 1)
+                                 : unary(net, UnaryOperation::Log, elementwise(net, Sum, x, 1));
+  NetTensor series = elementwise(net, Prod, x, is_exp ? 1.0 / 6 : 1.0 / 3);
+  for (const double coefficient : {is_exp ? 0.5 : -0.5, 1.0}) {
+    series = elementwise(net, Prod, elementwise(net, Sum, series, coefficient), x);
+  }
+  const NetTensor is_small = elementwise(net, Less, unary(net, UnaryOperation::Abs, x), kNearZero);
+  return cast(net, select(net, is_small, series, plain), operand.dtype());
+}
+
 NetTensors convert(const ops::Unary& op, const Node& /*node*/, Net& net) {
   using enum ops::UnaryKind;
   const NetTensor x = net.input(0);
@@ -26,6 +42,7 @@ NetTensors convert(const ops::Unary& op, const Node& /*node*/, Net& net) {
       return {elementwise(net, Operation::Sub, scalar(net, op.kind == Neg ? 0 : -1, x.dtype()), x)};
     }
   }
+  if (op.kind == Expm1 || op.kind == Log1p) return {offset_by_one(net, op.kind, x)};
   if (op.kind == Relu || op.kind == Sigmoid || op.kind == Tanh) {
     return {net.add(layers::Activation{parse_enum<ActivationType>(to_text(op.kind))}, {x}, x.type)};
   }

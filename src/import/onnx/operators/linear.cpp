@@ -1,4 +1,7 @@
+#include "ops/linear.h"
+
 #include "import/onnx/importers.h"
+#include "ops/einsum.h"
 
 namespace offramp::onnx {
 namespace {
@@ -18,12 +21,18 @@ const Value* gemm(Builder& b, Site& node) {
   const Value* result = scaled(b.matmul(left, matrix(1, "transB")), node.real("alpha", 1));
   const double beta = node.real("beta", 1);
   const Value* bias = node.optional_input(2);
-  return bias != nullptr && beta != 0 ? b.add(result, scaled(bias, beta)) : result;
+  if (bias == nullptr || beta == 0) return result;
+  return b.reshape(b.add(result, scaled(bias, beta)), result->shape());
 }
 
 }  // namespace
 
 void add_linear(Importers& table) {
+  table.add("Det",
+            [](Builder& b, Site& node) { return b.call(ops::Determinant(), node.inputs()); });
+  table.add("Einsum", [](Builder& b, Site& node) {
+    return ops::einsum(b, node.get<std::string>("equation"), node.inputs());
+  });
   table.add("Gemm", gemm);
   table.add("MatMul",
             [](Builder& b, Site& node) { return b.matmul(node.input(0), node.input(1)); });

@@ -1,7 +1,161 @@
+#include "ops/quantization.h"
+
 #include "import/onnx/importers.h"
+#include "import/onnx/operators/window.h"
+#include "ops/casts.h"
+#include "ops/linear.h"
 
 namespace offramp::onnx {
+namespace {
 
-void add_quantization(Importers& /*table*/) {}
+using ops::ReduceKind;
+
+/// Exporters give the parameters of a whole tensor as a vector of one, too.
+const Value* collapsed(Builder& b, const Value* parameter) {
+  return parameter->shape() == Shape{1} ? b.reshape(parameter, {}) : parameter;
+}
+
+/// The operands of `Quantize` or `Dequantize`, with the scale in the type `dtype`.
+Values with_parameters(Builder& b, const Value* x, const Value* scale, const Value* zero,
+                       DType dtype) {
+  Values operands = {x, collapsed(b, b.cast(scale, dtype))};
+  if (zero != nullptr) operands.push_back(collapsed(b, zero));
+  return operands;
+}
+
+template <class Op>
+void read_granularity(Op& op, Site& node, const Values& operands) {
+  const std::int64_t axis = node.integer("axis", 1);
+  const std::int64_t block_size = node.integer("block_size", 0);
+  if (operands[1]->rank() == 0) return;
+  op.axis = to_axis(axis, operands[0]->rank());
+  op.block_size = block_size;
+}
+
+DType type_attribute(Site& node, const std::string& name, DType fallback) {
+  const std::int64_t code = node.integer(name, 0);
+  return code != 0 ? to_dtype(code) : fallback;
+}
+
+DType arithmetic_type(const Value* scale) {
+  const DType dtype = scale->dtype();
+  return is_float(dtype) && bit_width(dtype) >= 16 ? dtype : DType::Float32;
+}
+
+const Value* quantize_linear(Builder& b, Site& node) {
+  const Value* zero = node.optional_input(2);
+  const DType precision = type_attribute(node, "precision", arithmetic_type(node.input(1)));
+  const Values operands =
+      with_parameters(b, b.cast(node.input(0), precision), node.input(1), zero, precision);
+  ops::Quantize op;
+  op.to = type_attribute(node, "output_dtype", zero != nullptr ? zero->dtype() : DType::UInt8);
+  op.saturate = node.flag("saturate", true);
+  read_granularity(op, node, operands);
+  return b.call(op, operands);
+}
+
+const Value* dequantize_linear(Builder& b, Site& node) {
+  const Value* scale = node.input(1);
+  const DType result = type_attribute(node, "output_dtype", arithmetic_type(scale));
+  // A small scale might not survive in the result's type.
+  const DType dtype = ops::wider_float(result, arithmetic_type(scale));
+  const Values operands = with_parameters(b, node.input(0), scale, node.optional_input(2), dtype);
+  ops::Dequantize op;
+  read_granularity(op, node, operands);
+  return b.cast(b.call(op, operands), result);
+}
+
+Values dynamic_quantize_linear(Builder& b, Site& node) {
+  constexpr double kSteps = 255;
+  const Value* x = node.input(0);
+  const auto extreme = [&](ReduceKind kind) {
+    return b.reshape(b.reduce(kind, x, axes_between(0, x->rank())), {});
+  };
+  const Value* low = b.min(extreme(ReduceKind::Min), 0);
+  const Value* range = b.sub(b.max(extreme(ReduceKind::Max), 0), low);
+  const Value* is_flat = b.equal(range, 0);
+  const Value* scale = b.select(is_flat, 1, b.div(range, kSteps));
+  const ops::Quantize op = {.to = DType::UInt8};
+  const Value* zero = b.call(op, {b.sub(0, low), scale});
+  return {b.call(op, {x, scale, zero}), scale, zero};
+}
+
+/// A parameter that stretches to `x`. A vector lies along `axis`.
+const Value* spread(Builder& b, const Value* parameter, const Value* x, std::int64_t axis) {
+  parameter = collapsed(b, parameter);
+  if (parameter->rank() == 1) return b.along_axis(parameter, to_axis(axis, x->rank()), x->rank());
+  return b.with_rank(parameter, x->rank());
+}
+
+/// Bytes less their zero point, as int32.
+const Value* centred(Builder& b, const Value* x, const Value* zero, std::int64_t axis) {
+  require(x->dtype() == DType::Int8 || x->dtype() == DType::UInt8,
+          "its operands must hold int8 or uint8, but one is {}", x->type);
+  const Value* wide = b.cast(x, DType::Int32);
+  if (zero == nullptr) return wide;
+  require(zero->dtype() == x->dtype(), "the zero point {} does not fit {}", zero->type, x->type);
+  return b.reshape(b.sub(wide, spread(b, b.cast(zero, DType::Int32), x, axis)), x->shape());
+}
+
+const Value* matmul_integer(Builder& b, Site& node) {
+  const Value* left = centred(b, node.input(0), node.optional_input(2), -2);
+  const Value* right = centred(b, node.input(1), node.optional_input(3), -1);
+  if (left->rank() < 2 || right->rank() < 2) return b.matmul(left, right);
+  const std::int64_t rank = std::max(left->rank(), right->rank());
+  return b.call(ops::ByteMatMul(), {b.with_rank(left, rank), b.with_rank(right, rank)});
+}
+
+const Value* conv_integer(Builder& b, Site& node) {
+  const Value* x = centred(b, node.input(0), node.optional_input(2), 1);
+  const Value* weights = centred(b, node.input(1), node.optional_input(3), 0);
+  return ops::byte_convolution(b, read_convolution(b, node, x, weights), x, weights);
+}
+
+// The QLinear operators become float ones between `Dequantize` and `Quantize`, which is the form
+// from which back ends make 8-bit kernels.
+
+/// The input at `first`, by the scale and the zero point that follow it.
+const Value* dequantized(Builder& b, const Site& node, std::size_t first, std::int64_t axis) {
+  const Value* x = node.input(first);
+  const Values in =
+      with_parameters(b, x, node.input(first + 1), node.input(first + 2), DType::Float32);
+  if (in[1]->rank() <= 1) {
+    return b.call(ops::Dequantize{.axis = in[1]->rank() == 1 ? to_axis(axis, x->rank()) : 0}, in);
+  }
+  const Value* real = b.cast(x, DType::Float32);
+  return b.mul(b.sub(real, b.cast(in[2], DType::Float32)), in[1]);
+}
+
+const Value* requantized(Builder& b, const Site& node, const Value* y) {
+  const Values in = with_parameters(b, y, node.input(6), node.input(7), DType::Float32);
+  require(in[1]->rank() == 0, "the result must have one scale, but has {}", in[1]->type);
+  return b.call(ops::Quantize{.to = in[2]->dtype()}, in);
+}
+
+const Value* qlinear_matmul(Builder& b, Site& node) {
+  const Value* left = dequantized(b, node, 0, -2);
+  return requantized(b, node, b.matmul(left, dequantized(b, node, 3, -1)));
+}
+
+const Value* qlinear_conv(Builder& b, Site& node) {
+  Values in = {dequantized(b, node, 0, 1), dequantized(b, node, 3, 0)};
+  if (const Value* bias = node.optional_input(8)) {
+    const Value* scale = b.mul(node.input(1), node.input(4));
+    in.push_back(b.mul(b.cast(bias, DType::Float32), scale));
+  }
+  return requantized(b, node, b.call(read_convolution(b, node, in[0], in[1]), in));
+}
+
+}  // namespace
+
+void add_quantization(Importers& table) {
+  table.add("ConvInteger", conv_integer);
+  table.add("DequantizeLinear", dequantize_linear);
+  table.add("DynamicQuantizeLinear", dynamic_quantize_linear);
+  table.add("MatMulInteger", matmul_integer);
+  table.add("QLinearConv", qlinear_conv);
+  table.add("QLinearMatMul", qlinear_matmul);
+  table.add("QuantizeLinear", quantize_linear);
+}
 
 }  // namespace offramp::onnx

@@ -1,0 +1,29 @@
+#include "ops/linear.h"
+
+#include "ops/builder.h"
+
+namespace offramp::ops {
+
+Values ByteMatMul::decompose(Builder& b, const Values& in) const {
+  // No sum of this many products passes 2^24, up to which float32 holds every integer.
+  constexpr std::int64_t kExactDepth = 256;
+  constexpr std::int64_t kMaxParts = 256;
+  const std::int64_t last = in[0]->rank() - 1;
+  const Size& depth = in[0]->shape()[last];
+  if (!depth.is_constant() || depth == 0 || depth.constant() > kExactDepth * kMaxParts) {
+    return b.apply(MatMul(), in);
+  }
+  const Value* left = b.cast(in[0], DType::Float32);
+  const Value* right = b.cast(in[1], DType::Float32);
+  const Value* sum = nullptr;
+  for (std::int64_t start = 0; start < depth.constant(); start += kExactDepth) {
+    const Size length = min(depth - start, kExactDepth);
+    const Values parts = {b.slice(left, last, start, length),
+                          b.slice(right, last - 1, start, length)};
+    const Value* term = b.cast(b.call(MatMul(), parts), DType::Int32);
+    sum = sum != nullptr ? b.add(sum, term) : term;
+  }
+  return {sum};
+}
+
+}  // namespace offramp::ops
