@@ -93,4 +93,37 @@ CASES = [
         weights={"cosines": floats(5, 3), "sines": floats(5, 3, seed=1)},
         opset=23,
     ),
+    Specified(
+        "flex_attention_dynamic",
+        """(float[N,4,T,8] q, float[N,2,M,8] k, float[N,2,M,6] v) => (plain, modified) {
+            plain = ai.onnx.preview.FlexAttention(q, k, v)
+            modified = ai.onnx.preview.FlexAttention (q, k, v) <
+                score_mod = capped (float[N,4,T,M] s) => (float[N,4,T,M] t) { t = Tanh(s) },
+                prob_mod = sharp (float[N,4,T,M] p) => (float[N,4,T,M] r) { r = Mul(p, p) }>
+        }""",
+        opset=26,
+    ),
+    Specified(
+        "linear_attention_dynamic",
+        """(float[N,T,16] q, float[N,T,8] k, float[N,T,6] v, float[N,2,4,3] past, float[N,T,8] g,
+            float[N,T,1] b) => (y, state, plain, plain_state) {
+            decay = Tanh(g)
+            beta = Sigmoid(b)
+            y, state = LinearAttention <q_num_heads = 4, kv_num_heads = 2>
+                (q, k, v, past, decay, beta)
+            plain, plain_state = LinearAttention
+                <q_num_heads = 4, kv_num_heads = 2, update_rule = "linear", scale = 0.3> (q, k, v)
+        }""",
+        opset=27,
+        falls_back="loop",
+    ),
+    Specified(
+        "causal_convolution_dynamic",
+        """(float[N,4,T] x, float[N,4,5] past) => (fresh, first_state, resumed, state) {
+            fresh, first_state = CausalConvWithState(x, w)
+            resumed, state = CausalConvWithState <activation = "silu"> (x, w, bias, past)
+        }""",
+        weights={"w": floats(4, 1, 6), "bias": floats(4)},
+        opset=27,
+    ),
 ]

@@ -120,4 +120,16 @@ CASES = [
         }""",
         weights=ANGLES | {"total": np.int32(5)},
     ),
+    Case(
+        "microsoft_linear_attention_step",
+        """(float[N,8,1] x, float[N,8,2] history, float[N,2,4,4] past, float[N,1,2] decay,
+            float[N,1,2] beta) => (y, next_history, state) {
+            mixed, next_history = com.microsoft.CausalConvWithState <ndim = 1, activation = "silu">
+                (x, w, "", history)
+            token = Transpose <perm = [0, 2, 1]> (mixed)
+            y, state = com.microsoft.LinearAttention <q_num_heads = 2, kv_num_heads = 2>
+                (token, token, token, past, decay, beta)
+        }""",
+        weights={"w": floats(8, 1, 3)},
+    ),
 ]

@@ -1,9 +1,9 @@
-#include "ops/attention.h"
+#include "import/onnx/operators/attention.h"
 
 #include <array>
 
-#include "import/onnx/importers.h"
 #include "ops/activation.h"
+#include "ops/attention.h"
 #include "ops/indexing.h"
 
 namespace offramp::onnx {
@@ -118,6 +118,32 @@ Values attention(Builder& b, Site& node) {
   return {b.cast(result, query->dtype()), key, value, scores};
 }
 
+const Value* modified(Builder& b, Site& node, const std::string& graph, const Value* x) {
+  if (!node.has(graph)) return x;
+  const Values results = node.inline_graph(b, graph, {x});
+  require(results.size() == 1 && results[0]->dtype() == x->dtype() && results[0]->rank() == 4,
+          "{} must give one {}, but gives {}", graph, x->type, types_of(results));
+  for (std::size_t axis = 0; axis < 4; ++axis) {
+    b.symbols().unify(results[0]->shape()[axis], x->shape()[axis], "the extents around " + graph);
+  }
+  return results[0];
+}
+
+const Value* flex_attention(Builder& b, Site& node) {
+  ops::Attention op;
+  const Values operands = ops::attention_operands(
+      b, op, node.find<double>("scale"), {node.input(0), node.input(1), node.input(2)}, nullptr);
+  const Value* plain = b.call(op, operands);
+  const std::optional<DType> precision = softmax_precision(node);
+  if (!precision && !node.has("score_mod") && !node.has("prob_mod")) return plain;
+
+  const Value* scores = op.scores(b, operands).scaled;
+  scores = modified(b, node, "score_mod", precision ? b.cast(scores, *precision) : b.widen(scores));
+  const Value* weights = modified(b, node, "prob_mod", b.call(ops::Softmax{3}, {scores}));
+  const Value* values = ops::repeat_heads(b, operands[2], plain->shape()[1]);
+  return b.cast(b.matmul(weights, b.cast(values, weights->dtype())), plain->dtype());
+}
+
 const Value* rotary_embedding(Builder& b, Site& node) {
   const Value* x = node.input(0);
   const bool heads_first = x->rank() == 4;
@@ -143,6 +169,8 @@ const Value* rotary_embedding(Builder& b, Site& node) {
 void add_attention(Importers& table) {
   table.add("Attention", attention);
   table.add("RotaryEmbedding", rotary_embedding);
+  table.add("ai.onnx.preview.FlexAttention", flex_attention);
+  add_linear_attention(table);
 }
 
 }  // namespace offramp::onnx

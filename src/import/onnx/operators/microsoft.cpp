@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "import/onnx/operators/window.h"
 #include "ops/activation.h"
 
 namespace offramp::onnx {
@@ -16,8 +17,7 @@ const Value* fast_gelu(Builder& b, const Value* x, const Value* bias) {
 }
 
 const Value* quick_gelu(Builder& b, Site& node) {
-  const Value* x = node.input(0);
-  return b.mul(x, b.unary(ops::UnaryKind::Sigmoid, b.mul(x, node.real("alpha", 1.702))));
+  return ops::swish(b, node.input(0), node.real("alpha", 1.702));
 }
 
 const Value* bias_split_gelu(Builder& b, Site& node) {
@@ -46,6 +46,14 @@ const Value* fused_matmul(Builder& b, Site& node) {
   return alpha == 1 ? result : b.mul(result, alpha);
 }
 
+const Value* channels_last_convolution(Builder& b, Site& node) {
+  const auto channels_first = [&](const Value* x) { return b.transpose(x, {0, 3, 1, 2}); };
+  Values operands = {channels_first(node.input(0)), channels_first(node.input(1))};
+  if (const Value* bias = node.optional_input(2)) operands.push_back(bias);
+  const Value* y = b.call(read_convolution(b, node, operands[0], operands[1]), operands);
+  return b.transpose(y, {0, 2, 3, 1});
+}
+
 }  // namespace
 
 void add_microsoft(Importers& table) {
@@ -62,10 +70,13 @@ void add_microsoft(Importers& table) {
   table.add("com.microsoft.GemmFastGelu", [](Builder& b, Site& node) {
     return fast_gelu(b, b.matmul(node.input(0), node.input(1)), node.optional_input(2));
   });
+  table.add("com.microsoft.NhwcConv", channels_last_convolution);
   table.add("com.microsoft.QuickGelu", quick_gelu);
   table.add("com.microsoft.TransposeMatMul", fused_matmul);
   add_microsoft_attention(table);
   add_microsoft_group_query(table);
+  add_microsoft_normalization(table);
+  add_microsoft_quantization(table);
 }
 
 }  // namespace offramp::onnx

@@ -1,0 +1,164 @@
+import math
+
+import ml_dtypes
+import numpy as np
+
+from support.cases import Case
+from support.models import floats
+
+AFFINE = {"gamma": floats(8), "beta": floats(8, seed=1), "bias": floats(8, seed=2)}
+
+
+def codes(*shape, below=256, dtype=np.uint8):
+    return np.random.default_rng(shape).integers(below, size=shape).astype(dtype)
+
+
+def diffusion_elementwise(x, skip):
+    left, right = np.split(x + AFFINE["bias"], 2, axis=-1)
+    gelu = right * (1 + np.vectorize(math.erf)(right / 2**0.5)) / 2
+    return [x + AFFINE["bias"] + skip, (left * gelu).astype(np.float32)]
+
+
+def group_norms(x, skip, planes):
+    def normalized(x):
+        groups = x.reshape(len(x), -1, 2, 4)
+        groups = groups - groups.mean((1, 3), keepdims=True)
+        groups /= np.sqrt(groups.var((1, 3), keepdims=True) + 1e-5)
+        return groups.reshape(x.shape) * AFFINE["gamma"] + AFFINE["beta"]
+
+    total = x + skip[:, None, None] + AFFINE["bias"]
+    y = normalized(total)
+    first = normalized(planes.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+    return [normalized(x), y / (1 + np.exp(-y)), total, first]
+
+
+def channels_last_convolution(x):
+    windows = np.lib.stride_tricks.sliding_window_view(x, (2, 3), (1, 2))[:, ::2]
+    return [np.einsum("nhwcij,mijc->nhwm", windows, floats(8, 2, 3, 4)) + AFFINE["bias"]]
+
+
+CASES = [
+    Case(
+        "microsoft_gelu",
+        """(float[N,T,8] x) => (exact, biased, fast, fast_biased, quick, swish) {
+            exact = com.microsoft.Gelu(x)
+            biased = com.microsoft.BiasGelu(x, bias)
+            fast = com.microsoft.FastGelu(x)
+            fast_biased = com.microsoft.FastGelu(x, bias)
+            quick = com.microsoft.QuickGelu(x)
+            swish = com.microsoft.QuickGelu <alpha = 1.0> (x)
+        }""",
+        weights={"bias": AFFINE["bias"]},
+    ),
+    Case(
+        "microsoft_gemm_fast_gelu",
+        "(float[N,T,4] x) => (y) { y = com.microsoft.GemmFastGelu(x, w, bias) }",
+        weights={"w": floats(4, 8), "bias": AFFINE["bias"]},
+        oracle=lambda x: [
+            (y := x @ floats(4, 8) + AFFINE["bias"])
+            * (1 + np.tanh((2 / math.pi) ** 0.5 * (y + 0.044715 * y**3)))
+            / 2
+        ],
+    ),
+    Case(
+        "microsoft_diffusion_elementwise",
+        """(float[N,T,8] x, float[N,T,8] skip) => (added, gated) {
+            added = com.microsoft.BiasAdd(x, bias, skip)
+            gated = com.microsoft.BiasSplitGelu(x, bias)
+        }""",
+        weights={"bias": AFFINE["bias"]},
+        oracle=diffusion_elementwise,
+    ),
+    Case(
+        "microsoft_fused_matmul",
+        """(float[N,2,T,4] a, float[T,N,2,4] b, float[4] v) => (scores, gram, moved, column) {
+            scores = com.microsoft.FusedMatMul <transB = 1, alpha = 0.5> (a, a)
+            gram = com.microsoft.FusedMatMul <transA = 1, transBatchB = 1> (a, b)
+            moved = com.microsoft.FusedMatMul <transBatchA = 1, transBatchB = 1, transB = 1> (b, b)
+            column = com.microsoft.FusedMatMul <transB = 1> (a, v)
+        }""",
+    ),
+    Case(
+        "microsoft_nhwc_conv",
+        """(float[N,H,W,4] x) => (y) {
+            y = com.microsoft.NhwcConv <kernel_shape = [2, 3], strides = [2, 1]> (x, w, bias)
+        }""",
+        weights={"w": floats(8, 2, 3, 4), "bias": AFFINE["bias"]},
+        oracle=channels_last_convolution,
+    ),
+    Case(
+        "microsoft_skip_norms",
+        """(float[N,T,8] x, float[N,T,8] skip, float[T,8] shared)
+            => (full, total, bare, root, root_total, simple) {
+            full, "", "", total = com.microsoft.SkipLayerNormalization(x, skip, gamma, beta, bias)
+            bare = com.microsoft.SkipLayerNormalization <epsilon = 0.1> (x, shared, gamma)
+            root, "", "", root_total =
+                com.microsoft.SkipSimplifiedLayerNormalization(x, skip, gamma, bias)
+            simple = SimplifiedLayerNormalization <epsilon = 0.1> (x, gamma)
+        }""",
+        weights=AFFINE,
+    ),
+    Case(
+        "microsoft_embed_layer_norm",
+        """(int32[N,T] ids, int32[N,T] segments, bool[N,T] real, int32[1,T] positions)
+            => (bert, lengths, placed, none, total) {
+            mask = Cast <to = 6> (real)
+            bert, lengths = com.microsoft.EmbedLayerNormalization
+                (ids, segments, words, places, kinds, gamma, beta, mask)
+            placed, none, total = com.microsoft.EmbedLayerNormalization
+                (ids, "", words, places, "", gamma, beta, "", positions)
+        }""",
+        weights=AFFINE | {"words": floats(6, 8), "places": floats(16, 8), "kinds": floats(5, 8)},
+    ),
+    Case(
+        "microsoft_group_norm",
+        """(float[N,H,W,8] x, float[N,8] skip, float[N,8,H,W] planes)
+            => (plain, activated, total, first) {
+            plain = com.microsoft.GroupNorm <groups = 2, activation = 0> (x, gamma, beta)
+            activated, total = com.microsoft.SkipGroupNorm <groups = 2, activation = 1>
+                (x, gamma, beta, skip, bias)
+            first = com.microsoft.GroupNorm <groups = 2, activation = 0, channels_last = 0>
+                (planes, gamma, beta)
+        }""",
+        weights=AFFINE,
+        oracle=group_norms,
+    ),
+    Case(
+        "microsoft_matmul_n_bits_symmetric",
+        """(float[N,T,256] x) => (y) {
+            y = com.microsoft.MatMulNBits <K = 256, N = 512, block_size = 64> (x, w, scales)
+        }""",
+        weights={"w": codes(512, 4, 32), "scales": np.abs(floats(512, 4)) / 64},
+    ),
+    Case(
+        "microsoft_matmul_n_bits",
+        """(float[N,40] x) => (packed, real, two, eight) {
+            packed = com.microsoft.MatMulNBits <K = 40, N = 8, block_size = 16>
+                (x, w4, scales, zeros, "", bias)
+            real = com.microsoft.MatMulNBits <K = 40, N = 8, block_size = 16>
+                (x, w4, scales, real_zeros)
+            two = com.microsoft.MatMulNBits <K = 40, N = 8, block_size = 16, bits = 2>
+                (x, w2, scales)
+            eight = com.microsoft.MatMulNBits <K = 40, N = 8, block_size = 16, bits = 8>
+                (x, w8, scales)
+        }""",
+        weights={f"w{bits}": codes(8, 3, 2 * bits) for bits in (2, 4, 8)}
+        | {"scales": floats(8, 3) / 64, "zeros": codes(8, 2), "real_zeros": floats(8, 3) + 8}
+        | {"bias": AFFINE["bias"]},
+    ),
+    Case(
+        "microsoft_gather_block_quantized",
+        """(int64[N,T] ids) => (symmetric, shifted, nibbles) {
+            symmetric = com.microsoft.GatherBlockQuantized <block_size = 16> (bytes, ids, scales)
+            shifted = com.microsoft.GatherBlockQuantized <block_size = 16>
+                (bytes, ids, scales, zeros)
+            nibbles = com.microsoft.GatherBlockQuantized <block_size = 16> (small, ids, scales)
+        }""",
+        weights={
+            "bytes": codes(6, 24),
+            "scales": floats(6, 3),
+            "zeros": codes(6, 2),
+            "small": codes(6, 40, below=16, dtype=ml_dtypes.int4),
+        },
+    ),
+]
