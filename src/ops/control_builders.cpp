@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/bodies.h"
 #include "ops/builder.h"
 #include "ops/control.h"
 #include "ops/indexing.h"
@@ -35,10 +36,7 @@ class Draft {
       own_values_.insert(node.outputs.begin(), node.outputs.end());
       own_symbols_.merge(node.defined_symbols());
     }
-    // All the bodies of a graph and the graph itself bind their symbols in one place.
-    for (const auto& [name, range] : graph_.symbols().ranges()) {
-      if (!around_.symbols().ranges().contains(name)) around_.symbols().declare(name);
-    }
+    reserve_symbols(around_.graph(), graph_);
     return outputs_;
   }
 

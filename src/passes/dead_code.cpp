@@ -1,29 +1,146 @@
+#include <algorithm>
 #include <unordered_set>
 
+#include "ir/bodies.h"
+#include "ir/extract.h"
+#include "ops/control.h"
+#include "ops/sizes.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
 namespace offramp::passes {
 namespace {
 
-std::unordered_set<const Node*> live_nodes(const Graph& graph) {
-  std::unordered_set<const Node*> live;
+struct Live {
+  std::unordered_set<const Node*> nodes;
+  std::unordered_set<const Value*> values;
+
+  void add(const Value* value) {
+    values.insert(value);
+    nodes.insert(value->producer);
+  }
+};
+
+Live find_live(const Graph& graph) {
+  Live live;
   std::set<std::string> needed_symbols;
-  for (const Output& output : graph.outputs()) live.insert(output.value->producer);
+  for (const Output& output : graph.outputs()) live.add(output.value);
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     for (const std::string& name : node->defined_symbols()) {
-      if (needed_symbols.contains(name)) live.insert(&*node);
+      if (needed_symbols.contains(name)) live.nodes.insert(&*node);
     }
-    if (!live.contains(&*node)) continue;
-    for (const Value* input : node->inputs) live.insert(input->producer);
+    if (!live.nodes.contains(&*node)) continue;
+    for (const Value* input : node->inputs) live.add(input);
     needed_symbols.merge(node->used_symbols());
   }
   return live;
 }
 
+/// The branch that a constant condition takes, in place of the `If`.
+Values taken_branch(Builder& builder, const Node& node, const ops::If& op, bool condition) {
+  const Values captures(node.inputs.begin() + 1, node.inputs.end());
+  Values results = inline_body(builder.graph(), *node.bodies[condition ? 0 : 1], captures);
+  // Later nodes are stated in the If's own sizes, so something must still define those.
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    const Shape& shape = op.results[index].shape;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const auto own = std::ranges::find(op.sizes, shape[axis].as_symbol(), &NewSize::name);
+      if (own == op.sizes.end()) continue;
+      builder.apply(ops::ReadSizes{{*own}}, {builder.size(results[index]->shape()[axis])});
+    }
+    results[index] = builder.reshape(results[index], shape);
+  }
+  return results;
+}
+
+/// Takes from a node with bodies the captures that they do not read, and those that have become
+/// constants, which move inside. Takes from a counted loop the rows that nothing reads.
+class Trimmer {
+ public:
+  Trimmer(const Node& node, const Node& original, const Live& live) : node_(node) {
+    const std::size_t first_capture = node.inputs.size() - ops::capture_count(node);
+    std::vector<bool> is_read(node.inputs.size());
+    for (const auto& body : node.bodies) {
+      const auto uses = count_uses(*body);
+      for (std::size_t back = 1; back <= ops::capture_count(node); ++back) {
+        if (uses.contains(*(body->inputs().end() - back))) *(is_read.end() - back) = true;
+      }
+    }
+    for (std::size_t index = 0; index < node.inputs.size(); ++index) {
+      keeps_input_.push_back(index < first_capture ||
+                             (is_read[index] && !node.input(index)->constant));
+    }
+    const auto* loop = node.op.as<ops::Loop>();
+    for (const Value* output : original.outputs) {
+      const bool is_row =
+          loop != nullptr && loop->sizes.empty() && std::ssize(keeps_output_) >= loop->states;
+      keeps_output_.push_back(!is_row || live.values.contains(output));
+    }
+  }
+
+  std::optional<Values> apply(Builder& builder) const {
+    if (std::ranges::count(keeps_input_, false) + std::ranges::count(keeps_output_, false) == 0) {
+      return std::nullopt;
+    }
+    Op op = node_.op;
+    if (const auto* loop = op.as<ops::Loop>()) {
+      op = make_op(
+          ops::Loop{loop->count, loop->states, kept(loop->results, keeps_output_), loop->sizes});
+    }
+    Bodies bodies;
+    for (const auto& body : node_.bodies) bodies.push_back(trimmed(*body));
+    const Values given = builder.apply(op, kept(node_.inputs, keeps_input_), bodies);
+    Values results;
+    auto next = given.begin();
+    for (const bool keeps : keeps_output_) results.push_back(keeps ? *next++ : nullptr);
+    return results;
+  }
+
+ private:
+  template <class T>
+  static std::vector<T> kept(const std::vector<T>& all, const std::vector<bool>& keeps) {
+    std::vector<T> some;
+    for (std::size_t index = 0; index < all.size(); ++index) {
+      if (keeps[index]) some.push_back(all[index]);
+    }
+    return some;
+  }
+
+  std::shared_ptr<const Graph> trimmed(const Graph& body) const {
+    auto result = std::make_shared<Graph>(body.symbols());
+    Values arguments;
+    for (const Value* input : body.inputs()) {
+      // The body's inputs and the node's line up from the end.
+      const std::size_t back = body.inputs().size() - arguments.size();
+      if (back > node_.inputs.size() || keeps_input_[node_.inputs.size() - back]) {
+        arguments.push_back(result->add_input(input->name, input->type));
+      } else {
+        const auto& constant = node_.input(node_.inputs.size() - back)->constant;
+        arguments.push_back(constant ? result->add_constant(*constant) : nullptr);
+      }
+    }
+    for (const Value* output : kept(inline_body(*result, body, arguments), keeps_output_)) {
+      result->add_output(fmt::format("result_{}", result->outputs().size()), output);
+    }
+    return result;
+  }
+
+  const Node& node_;
+  std::vector<bool> keeps_input_;
+  std::vector<bool> keeps_output_;
+};
+
 Rule drop_dead_nodes(const Graph& graph) {
-  return [live = live_nodes(graph)](Builder&, const Node&, const Node& original) {
-    return live.contains(&original) ? std::nullopt : std::optional(Values());
+  return [live = find_live(graph)](Builder& builder, const Node& node,
+                                   const Node& original) -> std::optional<Values> {
+    if (!live.nodes.contains(&original)) return Values();
+    if (node.bodies.empty()) return std::nullopt;
+    if (const auto* op = node.op.as<ops::If>()) {
+      if (const auto known = ops::known_truth(node.input(0))) {
+        return taken_branch(builder, node, *op, *known);
+      }
+    }
+    return Trimmer(node, original, live).apply(builder);
   };
 }
 

@@ -2,54 +2,107 @@
 
 #include <unordered_map>
 
+#include "ir/bodies.h"
+#include "ops/control.h"
+
 namespace offramp {
+namespace {
+
+/// A body's symbols, brought up to date with the ranges around it. Those that its node defines
+/// mean something else in there, so what is known of them outside does not apply.
+Symbols symbols_within(const Graph& body, const Node& node, const Symbols& around,
+                       const Rewrite& how) {
+  Symbols symbols;
+  const std::set<std::string> own = node.defined_symbols();
+  for (const auto& [name, range] : around.ranges()) {
+    symbols.declare(name, own.contains(name) ? Range() : range);
+  }
+  for (const auto& [name, range] : body.symbols().ranges()) {
+    if (!symbols.ranges().contains(name) && !how.sizes.contains(name)) symbols.declare(name, range);
+  }
+  for (const auto& [left, relation, right, why] : body.symbols().requirements()) {
+    symbols.require({left.substitute(how.sizes), relation, right.substitute(how.sizes), why});
+  }
+  return symbols;
+}
+
+class Rewriter {
+ public:
+  Rewriter(const Graph& graph, Symbols symbols, const Rewrite& how)
+      : graph_(graph), how_(how), result_(std::move(symbols)) {}
+
+  /// `captures` are the operands behind a body's last inputs. A dead node's may be null.
+  Graph run(std::span<const Value* const> captures) && {
+    const std::size_t first_capture = graph_.inputs().size() - captures.size();
+    for (const Value* input : graph_.inputs()) {
+      const std::size_t index = result_.inputs().size();
+      const Value* operand = index < first_capture ? nullptr : captures[index - first_capture];
+      Type type = input->type;
+      for (Size& extent : type.shape) restate(extent);
+      copies_[input] = result_.add_input(input->name, operand != nullptr ? operand->type : type);
+    }
+
+    Builder builder(result_);
+    const Rule rule = how_.make_rule(graph_);
+    for (const Node& original : graph_.nodes()) {
+      builder.set_source(original.source);
+      try {
+        Node node = copy_of(original);
+        std::optional<Values> results = rule(builder, node, original);
+        if (!results) results = result_.add_node(std::move(node)).outputs;
+        for (std::size_t index = 0; index < results->size(); ++index) {
+          copies_[original.output(index)] = (*results)[index];
+        }
+      } catch (const Error& error) {
+        fail("{}: {}", original.source, error.what());
+      }
+    }
+
+    for (const auto& [name, value] : graph_.outputs()) {
+      invariant(copy_of(value) != nullptr, "a value that is used was not dropped");
+      result_.add_output(name, copy_of(value));
+    }
+    for (const State& state : graph_.states()) result_.add_state(state);
+    return std::move(result_);
+  }
+
+ private:
+  void restate(Size& size) const {
+    if (!size.is_constant()) size = result_.symbols().simplify(size.substitute(how_.sizes));
+  }
+
+  /// Null if it was dropped, which only a node that is dropped too may find.
+  const Value* copy_of(const Value* value) {
+    const Value*& copy = copies_[value];
+    if (copy == nullptr && value->constant) copy = result_.add_constant(*value->constant);
+    return copy;
+  }
+
+  Node copy_of(const Node& original) {
+    const SizeVisitor visitor = {.used = [this](Size& size) { restate(size); }};
+    Node node = {original.op.visit_sizes(visitor), {}, {}, original.source};
+    for (const Value* input : original.inputs) node.inputs.push_back(copy_of(input));
+    for (const auto& body : original.bodies) {
+      Rewriter inner(*body, symbols_within(*body, original, result_.symbols(), how_), how_);
+      const auto captures = std::span(node.inputs).last(ops::capture_count(original));
+      node.bodies.push_back(std::make_shared<Graph>(std::move(inner).run(captures)));
+      reserve_symbols(result_, *node.bodies.back());
+    }
+    return node;
+  }
+
+  const Graph& graph_;
+  const Rewrite& how_;
+  Graph result_;
+  std::unordered_map<const Value*, const Value*> copies_;
+};
+
+}  // namespace
 
 Graph rewrite(const Graph& graph, const Rewrite& how) {
-  Graph result(graph.symbols());
-  if (!how.sizes.empty()) result.symbols().substitute(how.sizes);
-  const auto restate = [&](Size& size) {
-    if (!size.is_constant()) size = result.symbols().simplify(size.substitute(how.sizes));
-  };
-
-  std::unordered_map<const Value*, const Value*> copies;
-  const auto copy_of = [&](const Value* value) {
-    const Value*& copy = copies[value];
-    if (copy == nullptr && value->constant) copy = result.add_constant(*value->constant);
-    invariant(copy != nullptr, "a value that is used was not dropped");
-    return copy;
-  };
-  for (const Value* input : graph.inputs()) {
-    Type type = input->type;
-    std::ranges::for_each(type.shape, restate);
-    copies[input] = result.add_input(input->name, type);
-  }
-
-  Builder builder(result);
-  const Rule rule = how.make_rule(graph);
-  for (const Node& original : graph.nodes()) {
-    Node node = {original.op.visit_sizes({.used = restate}), {}, {}, original.source};
-    for (const Value* input : original.inputs) {
-      // A dead node may read a value that was dropped; it will be dropped too.
-      node.inputs.push_back(input->constant ? copy_of(input) : copies[input]);
-    }
-    for (const auto& body : original.bodies) {
-      node.bodies.push_back(std::make_shared<Graph>(rewrite(*body, how)));
-    }
-    builder.set_source(original.source);
-    try {
-      std::optional<Values> results = rule(builder, node, original);
-      if (!results) results = result.add_node(std::move(node)).outputs;
-      for (std::size_t index = 0; index < results->size(); ++index) {
-        copies[original.output(index)] = (*results)[index];
-      }
-    } catch (const Error& error) {
-      fail("{}: {}", original.source, error.what());
-    }
-  }
-
-  for (const auto& [name, value] : graph.outputs()) result.add_output(name, copy_of(value));
-  for (const State& state : graph.states()) result.add_state(state);
-  return result;
+  Symbols symbols = graph.symbols();
+  if (!how.sizes.empty()) symbols.substitute(how.sizes);
+  return Rewriter(graph, std::move(symbols), how).run({});
 }
 
 Graph rewrite(const Graph& graph, const Builder::Shortcut& rule) {

@@ -156,7 +156,9 @@ class Adder:
         rounding: str,
         cubic_coefficient: float,
         exclude_outside: bool,
+        upper_for_single_pixel: bool,
     ) -> Any:
+        selector = "upper" if upper_for_single_pixel else "formula"
         layer = self._set(
             self._net.add_resize(self._in[0]),
             resize_mode=_member(trt.InterpolationMode, interpolation),
@@ -164,6 +166,7 @@ class Adder:
             nearest_rounding=_member(trt.ResizeRoundMode, rounding),
             cubic_coeff=cubic_coefficient,
             exclude_outside=exclude_outside,
+            selector_for_single_pixel=_member(trt.ResizeSelector, selector),
         )
         return self._with_inputs_from(1, layer)
 
@@ -195,6 +198,42 @@ class Adder:
 
     def unary(self, operation: str) -> Any:
         return self._set(self._net.add_unary(self._in[0], _member(trt.UnaryOperation, operation)))
+
+    def condition(self) -> Any:
+        return self._set(self._set(self._net.add_if_conditional()).set_condition(self._in[0]))
+
+    def conditional_input(self, condition: int) -> Any:
+        conditional = self._earlier(condition, trt.IConditionLayer).conditional
+        return self._set(conditional.add_input(self._in[0]))
+
+    def conditional_output(self, condition: int) -> Any:
+        conditional = self._earlier(condition, trt.IConditionLayer).conditional
+        return self._set(conditional.add_output(*self._in))
+
+    def recurrence(self, loop: int) -> Any:
+        owner = self._set(self._net.add_loop()) if loop < 0 else self._loop(loop)
+        return self._set(owner.add_recurrence(self._in[0]))
+
+    def trip_limit(self, loop: int, limit: str) -> Any:
+        kind = _member(trt.TripLimit, limit)
+        return self._set(self._loop(loop).add_trip_limit(self._in[0], kind))
+
+    def last_value(self, recurrence: int) -> Any:
+        state = self._earlier(recurrence, trt.IRecurrenceLayer)
+        state.set_input(1, self._in[0])
+        return self._set(state.loop.add_loop_output(state.get_output(0), trt.LoopOutput.LAST_VALUE))
+
+    def stacked_rows(self, loop: int) -> Any:
+        layer = self._loop(loop).add_loop_output(self._in[0], trt.LoopOutput.CONCATENATE, 0)
+        return self._with_inputs_from(1, self._set(layer))
+
+    def _earlier(self, position: int, kind: type) -> Any:
+        layer = self._net.get_layer(position)
+        layer.__class__ = kind  # The bindings leave the downcast to their caller.
+        return layer
+
+    def _loop(self, position: int) -> Any:
+        return self._earlier(position, trt.IRecurrenceLayer).loop
 
     def _set(self, layer: Any, **attributes: Any) -> Any:
         checked(layer, f'add the layer "{self._name}"')

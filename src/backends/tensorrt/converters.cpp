@@ -28,6 +28,7 @@ Support check_type(const Node& node, const Type& type, Converters::Takes takes) 
 Converters all_families() {
   Converters table;
   add_activation(table);
+  add_control(table);
   add_elementwise(table);
   add_indexing(table);
   add_linear(table);
@@ -57,16 +58,30 @@ Support Converters::check(const Node& node) const {
   return entry->second.check(node);
 }
 
-Conversion Converters::convert(const Graph& region) const {
-  Net net(region);
-  for (const Node& node : region.nodes()) {
+void Converters::convert_nodes(const Graph& graph, Net& net) const {
+  for (const Node& node : graph.nodes()) {
     net.enter(node);
     const NetTensors results = entries_.at(node.op.name()).convert(node, net);
     for (std::size_t index = 0; index < node.outputs.size(); ++index) {
       net.define(node.outputs[index], results.at(index));
     }
   }
+}
+
+Conversion Converters::convert(const Graph& region) const {
+  Net net(region);
+  convert_nodes(region, net);
   return std::move(net).finish();
+}
+
+NetTensors Converters::convert(const Graph& body, const NetTensors& arguments, Net& net) const {
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    net.define(body.inputs().at(index), arguments[index]);
+  }
+  convert_nodes(body, net);
+  NetTensors results;
+  for (const Output& output : body.outputs()) results.push_back(net.tensor(output.value));
+  return results;
 }
 
 const Converters& converters() {

@@ -39,7 +39,12 @@ class Converters {
   /// Every node of the region must have passed `check`.
   Conversion convert(const Graph& region) const;
 
+  /// Adds the layers of a body, whose inputs are `arguments`, and returns its outputs.
+  NetTensors convert(const Graph& body, const NetTensors& arguments, Net& net) const;
+
  private:
+  void convert_nodes(const Graph& graph, Net& net) const;
+
   struct Entry {
     std::function<Support(const Node&)> check;
     std::function<NetTensors(const Node&, Net&)> convert;
@@ -55,6 +60,7 @@ const Converters& converters();
 Support floats_only(const Node& node);
 
 void add_activation(Converters& table);
+void add_control(Converters& table);
 void add_elementwise(Converters& table);
 void add_indexing(Converters& table);
 void add_linear(Converters& table);

@@ -19,6 +19,10 @@ namespace offramp::tensorrt::layers {
 using WeightsId = std::int64_t;
 inline constexpr WeightsId kNoWeights = -1;
 
+/// A position in `Network::layers`, and so in TensorRT's own list of them.
+using LayerId = std::int64_t;
+inline constexpr LayerId kNoLayer = -1;
+
 OFFRAMP_ENUM(ActivationType, Relu, Sigmoid, Tanh, GeluErf, GeluTanh);
 OFFRAMP_ENUM(CoordinateTransformation, AlignCorners, Asymmetric, HalfPixel);
 OFFRAMP_ENUM(ElementWiseOperation, Sum, Prod, Max, Min, Sub, Div, Pow, FloorDiv, And, Or, Xor,
@@ -30,6 +34,7 @@ OFFRAMP_ENUM(ReduceOperation, Sum, Prod, Max, Min, Avg);
 OFFRAMP_ENUM(ResizeRoundMode, HalfUp, HalfDown, Floor, Ceil);
 OFFRAMP_ENUM(SampleMode, StrictBounds, Wrap, Clamp, Fill, Reflect);
 OFFRAMP_ENUM(ScatterMode, Element, Nd);
+OFFRAMP_ENUM(TripLimitKind, Count, While);
 OFFRAMP_ENUM(UnaryOperation, Exp, Log, Sqrt, Recip, Abs, Neg, Sin, Cos, Tan, Sinh, Cosh, Asin, Acos,
              Atan, Asinh, Acosh, Atanh, Ceil, Floor, Erf, Not, Sign, Round, Isinf, Isnan);
 
@@ -178,7 +183,10 @@ struct Resize {
   ResizeRoundMode rounding = ResizeRoundMode::Floor;
   double cubic_coefficient = -0.75;
   bool exclude_outside = false;
-  OFFRAMP_FIELDS(interpolation, transformation, rounding, cubic_coefficient, exclude_outside);
+  bool upper_for_single_pixel =
+      false;  ///< An extent of 1 reads the first pixel, not the formula's.
+  OFFRAMP_FIELDS(interpolation, transformation, rounding, cubic_coefficient, exclude_outside,
+                 upper_for_single_pixel);
 };
 
 /// (data, indices, updates)
@@ -235,10 +243,61 @@ struct Unary {
   OFFRAMP_FIELDS(operation);
 };
 
+// Conditionals and loops have no nested lists. As in TensorRT, a layer is inside one if it depends
+// on a `ConditionalInput` or a `Recurrence` other than through one of its outputs.
+
+/// Begins a conditional. It has no outputs.
+struct Condition {
+  static constexpr std::string_view kind = "condition";
+};
+
+struct ConditionalInput {
+  static constexpr std::string_view kind = "conditional_input";
+  LayerId condition = kNoLayer;
+  OFFRAMP_FIELDS(condition);
+};
+
+/// (if true, if false)
+struct ConditionalOutput {
+  static constexpr std::string_view kind = "conditional_output";
+  LayerId condition = kNoLayer;
+  OFFRAMP_FIELDS(condition);
+};
+
+/// (initial value). A loop goes by its first recurrence, which itself names none.
+struct Recurrence {
+  static constexpr std::string_view kind = "recurrence";
+  LayerId loop = kNoLayer;
+  OFFRAMP_FIELDS(loop);
+};
+
+/// It has no outputs.
+struct TripLimit {
+  static constexpr std::string_view kind = "trip_limit";
+  LayerId loop = kNoLayer;
+  TripLimitKind limit = TripLimitKind::Count;
+  OFFRAMP_FIELDS(loop, limit);
+};
+
+/// (next value): completes a recurrence, and is the loop output that gives its last value.
+struct LastValue {
+  static constexpr std::string_view kind = "last_value";
+  LayerId recurrence = kNoLayer;
+  OFFRAMP_FIELDS(recurrence);
+};
+
+/// (row, count): the loop output that concatenates on a new first axis.
+struct StackedRows {
+  static constexpr std::string_view kind = "stacked_rows";
+  LayerId loop = kNoLayer;
+  OFFRAMP_FIELDS(loop);
+};
+
 using Settings =
     std::variant<Activation, Cast, Concatenation, Constant, Convolution, CumulativeSum, Dequantize,
                  ElementWise, Gather, GridSample, Identity, Linspace, MatrixMultiply, Normalization,
                  Pooling, Quantize, Reduce, Reshape, Resize, Scatter, Select, ShapeOf, Slice,
-                 SoftMax, TopK, Transpose, Unary>;
+                 SoftMax, TopK, Transpose, Unary, Condition, ConditionalInput, ConditionalOutput,
+                 Recurrence, TripLimit, LastValue, StackedRows>;
 
 }  // namespace offramp::tensorrt::layers

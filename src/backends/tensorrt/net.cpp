@@ -32,6 +32,11 @@ std::string printable(std::string text) {
 
 }  // namespace
 
+Type held_type(Type type) {
+  if (type.dtype == DType::UInt8) type.dtype = DType::Int32;
+  return type;
+}
+
 Net::Net(const Graph& region) : region_(region) {
   for (const Value* input : region.inputs()) values_[input] = add_input(input->name, input->type);
   for (const std::string& symbol : region.free_symbols()) {
@@ -79,20 +84,34 @@ void Net::enter(const Node& node) {
 }
 
 void Net::define(const Value* value, const NetTensor& tensor) {
-  invariant(tensor.dtype() == value->dtype() && tensor.rank() == value->rank(),
+  const Type type = held_type(value->type);
+  invariant(tensor.dtype() == type.dtype && tensor.rank() == type.rank(),
             "a converter gives its node's result type");
-  values_[value] = {tensor.id, value->type};
+  values_[value] = {tensor.id, type};
 }
 
 NetTensor Net::tensor(const Value* value) {
-  return value->constant ? constant(value->constant->tensor) : values_.at(value);
+  const DType dtype = held_type(value->type).dtype;
+  if (value->constant && value->dtype() == dtype) return constant(value->constant->tensor);
+  if (value->constant && !values_.contains(value)) {
+    values_[value] = constant(converted(value->constant->tensor, dtype));
+  }
+  NetTensor& held = values_.at(value);
+  return held = through_float(held, dtype);
+}
+
+// TensorRT casts uint8 only to and from floats.
+NetTensor Net::through_float(const NetTensor& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  const NetTensor real = add(layers::Cast{DType::Float32}, {x}, Type{DType::Float32, x.shape()});
+  return add(layers::Cast{dtype}, {real}, Type{dtype, x.shape()});
 }
 
 Conversion Net::finish() && {
   metadata_.clear();
   for (const Output& output : region_.outputs()) {
     layer_name_ = printable(output.name);
-    NetTensor result = tensor(output.value);
+    NetTensor result = through_float(tensor(output.value), output.value->dtype());
     // An input cannot be an output too, nor can one tensor be two.
     if (!name(result, output.name)) {
       result = add(layers::Identity(), {result}, result.type);

@@ -22,6 +22,9 @@ struct NetTensor {
 
 using NetTensors = std::vector<NetTensor>;
 
+/// TensorRT allows uint8 only at a network's edge, so such values are held as int32 within it.
+Type held_type(Type type);
+
 /// A region as a layer list.
 struct Conversion {
   Network network;
@@ -46,12 +49,15 @@ class Net {
   NetTensor input(std::size_t index) { return tensor(node_->input(index)); }
 
   /// The type of the current node's result.
-  const Type& result(std::size_t index = 0) const { return node_->output(index)->type; }
+  Type result(std::size_t index = 0) const { return held_type(node_->output(index)->type); }
 
   const Symbols& symbols() const { return region_.symbols(); }
 
   NetTensors add(layers::Settings settings, const NetTensors& inputs, const Types& results);
   NetTensor add(layers::Settings settings, const NetTensors& inputs, const Type& result);
+
+  /// The position that the next layer will have.
+  layers::LayerId next_layer() const { return std::ssize(conversion_.network.layers); }
 
   /// Each array is stored once, however often it is used, and lives until the build ends.
   layers::WeightsId weights(const Tensor& data);
@@ -65,6 +71,7 @@ class Net {
 
  private:
   NetTensor add_input(const std::string& name, const Type& type);
+  NetTensor through_float(const NetTensor& x, DType dtype);
   NetTensor size(const Size& value);
   NetTensor factor(const Size::Factor& factor);
   NetTensor combine(layers::ElementWiseOperation operation, const NetTensor& x, const NetTensor& y);

@@ -13,6 +13,7 @@ import numpy as np
 
 from offramp import _arrays, _core
 from support import sampling_layers
+from support.layer_walk import Walk
 
 FLOATS = ("float32", "float16", "bfloat16")
 
@@ -30,12 +31,9 @@ def evaluate(graph_text, inputs):
     for carrier in network["inputs"][len(inputs) :]:
         tensors.append(np.zeros((0, sizes[carrier["sizes"][1]]), carrier["dtype"]))
     layers = Layers([_arrays.to_numpy(tensor) for tensor in weights])
-    for layer in network["layers"]:
-        operands = [tensors[index] if index >= 0 else None for index in layer["inputs"]]
-        with np.errstate(all="ignore"):
-            results = getattr(layers, layer["kind"])(*operands, **layer["settings"])
-        tensors += map(np.asarray, results if isinstance(results, tuple) else [results])
-    return [tensors[binding["tensor"]] for binding in network["outputs"]]
+    outputs = [binding["tensor"] for binding in network["outputs"]]
+    with np.errstate(all="ignore"):
+        return Walk(network["layers"], layers).run(tensors, outputs)
 
 
 def is_float(x):
@@ -225,7 +223,12 @@ class Layers:
     def reduce(self, x, *, operation, axes):
         assert x.dtype != bool
         wide = x.astype(float) if is_float(x) else x
-        return REDUCTIONS[operation](wide, axis=axes_of(axes), keepdims=True).astype(x.dtype)
+        over = {"axis": axes_of(axes), "keepdims": True}
+        if operation in ("max", "min"):
+            limits = None if is_float(x) else np.iinfo(x.dtype)
+            low, high = (limits.min, limits.max) if limits else (-np.inf, np.inf)
+            over["initial"] = low if operation == "max" else high
+        return REDUCTIONS[operation](wide, **over).astype(x.dtype)
 
     def reshape(self, x, computed=None, *, shape):
         return x.reshape(shape if computed is None else computed)
@@ -258,6 +261,8 @@ class Layers:
         lists = [a if b is None else b for a, b in zip(fixed, lists, strict=True)]
         if 0 in lists[1]:
             return np.empty(lists[1], x.dtype)
+        if mode == "fill" and x.size == 0:
+            return np.full(lists[1], 0 if fill is None else fill, x.dtype)
         for axis, (first, count, step) in enumerate(zip(*lists, strict=True)):
             indices = first + step * np.arange(count)
             outside = (indices < 0) | (indices >= x.shape[axis])
@@ -280,7 +285,9 @@ class Layers:
         assert k <= min(3840, x.shape[axis])
         keys = x.astype(float) if is_float(x) else x
         descending = -keys if is_float(x) else ~keys
-        order = np.argsort(descending if largest else keys, axis, kind="stable")
+        # TensorRT promises no order among ties. The last comes first here, unlike in ONNX.
+        backwards = np.flip(descending if largest else keys, axis)
+        order = x.shape[axis] - 1 - np.argsort(backwards, axis, kind="stable")
         indices = np.take(order, range(k), axis)
         return np.take_along_axis(x, indices, axis), indices.astype(np.int32)
 

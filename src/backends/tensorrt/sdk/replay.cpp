@@ -41,6 +41,7 @@ static_assert(same_order<nv::PoolingType>(layers::PoolingType::Average) ==
 static_assert(same_order<nv::ReduceOperation>(layers::ReduceOperation::Avg) ==
               nv::ReduceOperation::kAVG);
 static_assert(same_order<nv::SampleMode>(layers::SampleMode::Reflect) == nv::SampleMode::kREFLECT);
+static_assert(same_order<nv::TripLimit>(layers::TripLimitKind::While) == nv::TripLimit::kWHILE);
 static_assert(same_order<nv::UnaryOperation>(layers::UnaryOperation::Isnan) ==
               nv::UnaryOperation::kISNAN);
 
@@ -188,6 +189,8 @@ class Adder {
     layer->setNearestRounding(same_order<nv::ResizeRoundMode>(s.rounding));
     layer->setCubicCoeff(static_cast<float>(s.cubic_coefficient));
     layer->setExcludeOutside(s.exclude_outside);
+    layer->setSelectorForSinglePixel(s.upper_for_single_pixel ? nv::ResizeSelector::kUPPER
+                                                              : nv::ResizeSelector::kFORMULA);
     return with_inputs_from(1, layer);
   }
 
@@ -239,7 +242,56 @@ class Adder {
     return ok(net_.addUnary(in(0), same_order<nv::UnaryOperation>(s.operation)));
   }
 
+  nv::ILayer* operator()(const layers::Condition& /*s*/) {
+    return ok(ok(net_.addIfConditional())->setCondition(in(0)));
+  }
+
+  nv::ILayer* operator()(const layers::ConditionalInput& s) {
+    return ok(conditional(s.condition).addInput(in(0)));
+  }
+
+  nv::ILayer* operator()(const layers::ConditionalOutput& s) {
+    return ok(conditional(s.condition).addOutput(in(0), in(1)));
+  }
+
+  nv::ILayer* operator()(const layers::Recurrence& s) {
+    nv::ILoop* loop =
+        s.loop == layers::kNoLayer ? ok(net_.addLoop()) : recurrence(s.loop).getLoop();
+    return ok(loop->addRecurrence(in(0)));
+  }
+
+  nv::ILayer* operator()(const layers::TripLimit& s) {
+    return ok(
+        recurrence(s.loop).getLoop()->addTripLimit(in(0), same_order<nv::TripLimit>(s.limit)));
+  }
+
+  nv::ILayer* operator()(const layers::LastValue& s) {
+    nv::IRecurrenceLayer& state = recurrence(s.recurrence);
+    state.setInput(1, in(0));
+    return ok(state.getLoop()->addLoopOutput(*state.getOutput(0), nv::LoopOutput::kLAST_VALUE));
+  }
+
+  nv::ILayer* operator()(const layers::StackedRows& s) {
+    nv::ILoop* loop = recurrence(s.loop).getLoop();
+    return with_inputs_from(1, loop->addLoopOutput(in(0), nv::LoopOutput::kCONCATENATE, 0));
+  }
+
  private:
+  template <class T>
+  T& earlier(layers::LayerId id, nv::LayerType type) const {
+    nv::ILayer* layer = ok(net_.getLayer(narrow(id)));
+    invariant(layer->getType() == type, "TensorRT lists layers in the order they were added");
+    return *static_cast<T*>(layer);
+  }
+
+  nv::IRecurrenceLayer& recurrence(layers::LayerId id) const {
+    return earlier<nv::IRecurrenceLayer>(id, nv::LayerType::kRECURRENCE);
+  }
+
+  nv::IIfConditional& conditional(layers::LayerId id) const {
+    return *earlier<nv::IConditionLayer>(id, nv::LayerType::kCONDITION).getConditional();
+  }
+
   static std::int32_t narrow(std::int64_t value) { return static_cast<std::int32_t>(value); }
 
   nv::ITensor& in(std::size_t index) const { return *inputs_.at(index); }

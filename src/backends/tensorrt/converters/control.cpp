@@ -1,0 +1,105 @@
+#include "ops/control.h"
+
+#include "backends/tensorrt/converters.h"
+
+namespace offramp::tensorrt {
+namespace {
+
+Support check_bodies(const Node& node) {
+  for (const auto& body : node.bodies) {
+    for (const Node& inner : body->nodes()) {
+      if (const Support support = converters().check(inner); !support) {
+        return declined("it holds {}, and {}", inner.source, support.reason);
+      }
+    }
+  }
+  return accepted();
+}
+
+/// A body that may never run keeps its requirements to itself, and an engine would not check them.
+template <class Op>
+Support check_conditional(const Op& /*op*/, const Node& node) {
+  if (Support support = check_bodies(node); !support) return support;
+  for (const auto& body : node.bodies) {
+    const std::vector<Requirement>& needs = body->symbols().requirements();
+    if (needs.empty()) continue;
+    return declined("its body needs {} for {}, which an engine cannot check", needs[0],
+                    needs[0].why);
+  }
+  return accepted();
+}
+
+Support check(const ops::Loop& /*op*/, const Node& node) { return check_bodies(node); }
+
+NetTensors inputs_of(const Node& node, Net& net) {
+  NetTensors inputs;
+  for (const Value* input : node.inputs) inputs.push_back(net.tensor(input));
+  return inputs;
+}
+
+NetTensors convert(const ops::If& /*op*/, const Node& node, Net& net) {
+  const NetTensors inputs = inputs_of(node, net);
+  const layers::LayerId condition = net.next_layer();
+  net.add(layers::Condition(), {inputs[0]}, Types());
+  NetTensors captures;
+  for (const NetTensor& input : std::span(inputs).subspan(1)) {
+    captures.push_back(net.add(layers::ConditionalInput{condition}, {input}, input.type));
+  }
+  const NetTensors if_true = converters().convert(*node.bodies[0], captures, net);
+  const NetTensors if_false = converters().convert(*node.bodies[1], captures, net);
+
+  net.enter(node);
+  NetTensors results;
+  for (std::size_t index = 0; index < node.outputs.size(); ++index) {
+    results.push_back(net.add(layers::ConditionalOutput{condition},
+                              {if_true[index], if_false[index]}, net.result(index)));
+  }
+  return results;
+}
+
+/// With no `count`, the first state says whether to go on.
+NetTensors convert_loop(const Node& node, std::int64_t states,
+                        const std::optional<NetTensor>& count, Net& net) {
+  // The iteration's number is one more recurrence, before those of the states.
+  NetTensors arguments = inputs_of(node, net);
+  arguments.insert(arguments.begin(), scalar(net, 0, DType::Int64));
+  const layers::LayerId loop = net.next_layer();
+  for (std::int64_t index = 0; index <= states; ++index) {
+    const layers::Recurrence layer = {index == 0 ? layers::kNoLayer : loop};
+    arguments[index] = net.add(layer, {arguments[index]}, arguments[index].type);
+  }
+  const auto limit = count ? layers::TripLimitKind::Count : layers::TripLimitKind::While;
+  net.add(layers::TripLimit{loop, limit}, {count ? *count : arguments[1]}, Types());
+  const NetTensors given = converters().convert(*node.bodies[0], arguments, net);
+
+  net.enter(node);
+  const NetTensor next = elementwise(net, Operation::Sum, arguments[0], 1);
+  net.add(layers::LastValue{loop}, {next}, next.type);
+  NetTensors results;
+  for (std::int64_t index = 0; index < std::ssize(given); ++index) {
+    const Type type = net.result(index);
+    results.push_back(
+        index < states ? net.add(layers::LastValue{loop + 1 + index}, {given[index]}, type)
+                       : net.add(layers::StackedRows{loop}, {given[index], count.value()}, type));
+  }
+  return results;
+}
+
+NetTensors convert(const ops::Loop& op, const Node& node, Net& net) {
+  return convert_loop(node, op.states, reshape(net, net.sizes({&op.count, 1}), {}), net);
+}
+
+// It has no rows here: their number would be a size that depends on the data.
+NetTensors convert(const ops::While& op, const Node& node, Net& net) {
+  return convert_loop(node, op.states, std::nullopt, net);
+}
+
+}  // namespace
+
+void add_control(Converters& table) {
+  table.add<ops::If>(check_conditional, convert);
+  table.add<ops::Loop>(check, convert);
+  table.add<ops::While>(check_conditional, convert);
+}
+
+}  // namespace offramp::tensorrt
