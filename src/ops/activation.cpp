@@ -46,6 +46,12 @@ const Value* log_softmax(Builder& b, const Value* x, std::int64_t axis) {
   return b.cast(b.sub(shifted, b.unary(UnaryKind::Log, sum)), x->dtype());
 }
 
+const Value* hardmax(Builder& b, const Value* x, std::int64_t axis) {
+  const Value* winner = arg_extreme(b, ReduceKind::Max, x, axis);
+  const Value* positions = b.along_axis(b.iota(x->shape()[axis]), axis, x->rank());
+  return b.cast(b.equal(positions, winner), x->dtype());
+}
+
 const Value* leaky_relu(Builder& b, const Value* x, Builder::Operand slope) {
   const Value* negative = b.less(x, 0);
   return b.select(negative, b.mul(x, slope), x);

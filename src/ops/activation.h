@@ -39,6 +39,9 @@ using ActivationOps = OpList<Softmax, Gelu>;
 
 const Value* log_softmax(Builder& b, const Value* x, std::int64_t axis);
 
+/// 1 at the first of the largest elements along the axis, and 0 elsewhere.
+const Value* hardmax(Builder& b, const Value* x, std::int64_t axis);
+
 /// x, times `slope` where it is negative.
 const Value* leaky_relu(Builder& b, const Value* x, Builder::Operand slope);
 

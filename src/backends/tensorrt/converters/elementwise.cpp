@@ -1,6 +1,7 @@
 #include "ops/elementwise.h"
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/integers.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -33,14 +34,25 @@ NetTensor offset_by_one(Net& net, ops::UnaryKind kind, const NetTensor& operand)
   return cast(net, select(net, is_small, series, plain), operand.dtype());
 }
 
-NetTensors convert(const ops::Unary& op, const Node& /*node*/, Net& net) {
+/// Bytes are widened. The other narrow types are of use only to quantization.
+template <class Op>
+Support check_types(const Op& /*op*/, const Node& node) {
+  const DType dtype = node.inputs.back()->dtype();
+  if (bit_width(dtype) >= 16 || dtype == DType::Bool || is_byte(dtype)) return accepted();
+  return declined("TensorRT has no {} on {}", node.op.label(), dtype);
+}
+
+NetTensors convert(const ops::Unary& op, const Node& node, Net& net) {
   using enum ops::UnaryKind;
-  const NetTensor x = net.input(0);
-  if (is_integer(x.dtype())) {
-    if (op.kind == Relu) return {elementwise(net, Operation::Max, x, 0)};
-    if (op.kind == Neg || op.kind == Not) {
-      return {elementwise(net, Operation::Sub, scalar(net, op.kind == Neg ? 0 : -1, x.dtype()), x)};
+  const DType dtype = node.input(0)->dtype();
+  const NetTensor x = widened(net, node.input(0));
+  if (is_integer(dtype)) {
+    if (op.kind == Relu) return {narrowed(net, elementwise(net, Operation::Max, x, 0), dtype)};
+    if (op.kind == Abs || op.kind == Sign) {
+      return {wrapped(net, unary(net, unary_operation(op.kind), x), dtype)};
     }
+    const NetTensor minuend = scalar(net, op.kind == Neg ? 0 : -1, x.dtype());
+    return {wrapped(net, elementwise(net, Operation::Sub, minuend, x), dtype)};
   }
   if (op.kind == Expm1 || op.kind == Log1p) return {offset_by_one(net, op.kind, x)};
   if (op.kind == Relu || op.kind == Sigmoid || op.kind == Tanh) {
@@ -51,33 +63,50 @@ NetTensors convert(const ops::Unary& op, const Node& /*node*/, Net& net) {
 
 Support check(const ops::Binary& op, const Node& node) {
   using enum ops::BinaryKind;
-  const DType dtype = node.input(0)->dtype();
-  if (op.is_shift() || (op.is_logical() && dtype != DType::Bool)) {
-    return declined("TensorRT has no bitwise operations");
+  constexpr std::int64_t kMaxRank = 8;
+  const Value* x = node.input(0);
+  if (op.is_logical() && is_integer(x->dtype()) && x->rank() == kMaxRank) {
+    return declined("a bitwise operation needs one more axis than TensorRT has");
   }
-  if ((op.kind == Rem || op.kind == Mod) && is_float(dtype)) {
+  if ((op.kind == Rem || op.kind == Mod) && is_float(x->dtype())) {
     return declined("TensorRT has no exact remainder of floats");
   }
-  return op.kind == Pow ? floats_only(node) : accepted();
+  return check_types(op, node);
 }
 
-NetTensors convert(const ops::Binary& op, const Node& /*node*/, Net& net) {
-  const NetTensor x = net.input(0);
-  const NetTensor y = net.input(1);
+NetTensors convert(const ops::Binary& op, const Node& node, Net& net) {
+  using enum ops::BinaryKind;
+  const DType dtype = node.input(0)->dtype();
+  const NetTensor x = widened(net, node.input(0));
+  const NetTensor y = widened(net, node.input(1));
+  if (is_integer(dtype)) {
+    if (op.is_logical()) return {narrowed(net, bitwise(net, op.kind, x, y, dtype), dtype)};
+    if (op.kind == Pow) return {wrapped(net, integer_power(net, x, node.input(1)), dtype)};
+  }
+  const auto native = [&] {
+    return elementwise(net, parse_enum<Operation>(to_text(op.kind)), x, y);
+  };
   switch (op.kind) {
-    case ops::BinaryKind::Add: return {elementwise(net, Operation::Sum, x, y)};
-    case ops::BinaryKind::Mul: return {elementwise(net, Operation::Prod, x, y)};
-    case ops::BinaryKind::Rem: return {remainder(net, Operation::Div, x, y)};
-    case ops::BinaryKind::Mod: return {remainder(net, Operation::FloorDiv, x, y)};
-    default: return {elementwise(net, parse_enum<Operation>(to_text(op.kind)), x, y)};
+    case Add: return {wrapped(net, elementwise(net, Operation::Sum, x, y), dtype)};
+    case Mul: return {wrapped(net, elementwise(net, Operation::Prod, x, y), dtype)};
+    case Rem: return {narrowed(net, remainder(net, Operation::Div, x, y), dtype)};
+    case Mod: return {narrowed(net, remainder(net, Operation::FloorDiv, x, y), dtype)};
+    case ShiftLeft: return {wrapped(net, shift_left(net, x, y), dtype)};
+    case ShiftRight: return {narrowed(net, shift_right(net, x, y), dtype)};
+    case Min:
+    case Max: return {narrowed(net, native(), dtype)};
+    default: return {wrapped(net, native(), dtype)};
   }
 }
 
 NetTensors convert(const ops::Compare& op, const Node& node, Net& net) {
-  // TensorRT does not compare bools.
-  const DType dtype = node.input(0)->dtype() == DType::Bool ? DType::Int32 : node.input(0)->dtype();
-  const NetTensor x = cast(net, net.input(0), dtype);
-  const NetTensor y = cast(net, net.input(1), dtype);
+  const auto operand = [&](std::size_t index) {
+    const NetTensor x = widened(net, node.input(index));
+    // TensorRT does not compare bools.
+    return x.dtype() == DType::Bool ? cast(net, x, DType::Int32) : x;
+  };
+  const NetTensor x = operand(0);
+  const NetTensor y = operand(1);
   if (op.kind == ops::CompareKind::Equal) return {elementwise(net, Operation::Equal, x, y)};
   const NetTensor less = elementwise(net, Operation::Less, x, y);
   if (op.kind == ops::CompareKind::Less) return {less};
@@ -85,39 +114,38 @@ NetTensors convert(const ops::Compare& op, const Node& node, Net& net) {
   return {elementwise(net, Operation::Or, less, elementwise(net, Operation::Equal, x, y))};
 }
 
-NetTensors convert(const ops::Select& /*op*/, const Node& /*node*/, Net& net) {
-  return {select(net, net.input(0), net.input(1), net.input(2))};
+NetTensors convert(const ops::Select& /*op*/, const Node& node, Net& net) {
+  const NetTensors in = {net.input(0), widened(net, node.input(1)), widened(net, node.input(2))};
+  return {narrowed(net, select(net, in[0], in[1], in[2]), node.output()->dtype())};
 }
 
 Support check(const ops::Cast& op, const Node& node) {
-  const DType from = node.input(0)->dtype();
-  for (const DType dtype : {from, op.to}) {
-    if (bit_width(dtype) < 8 || dtype == DType::Float8E4M3) {
-      return declined("TensorRT reaches {} only by quantizing", dtype);
-    }
+  const Value* x = node.input(0);
+  if (bit_width(op.to) < 8 || op.to == DType::Float8E4M3) {
+    return declined("TensorRT reaches {} only by quantizing", op.to);
   }
-  if (op.to == DType::Int8 || op.to == DType::UInt8) {
-    return declined("TensorRT does not wrap what is out of range for {}", op.to);
-  }
-  if (from == DType::UInt8 && node.input(0)->constant)
-    return declined("TensorRT has no uint8 constants");
-  return accepted();
+  return x->dtype() == DType::Float8E4M3 && x->rank() > 0 ? accepted() : check_types(op, node);
 }
 
-NetTensors convert(const ops::Cast& op, const Node& /*node*/, Net& net) {
-  const NetTensor x = net.input(0);
-  const bool needs_float = x.dtype() == DType::UInt8 && op.to != DType::Float16;
-  return {cast(net, needs_float ? cast(net, x, DType::Float32) : x, op.to)};
+NetTensors convert(const ops::Cast& op, const Node& node, Net& net) {
+  NetTensor x = widened(net, node.input(0));
+  if (x.dtype() == DType::Float8E4M3) {
+    const NetTensors inputs = {x, scalar(net, 1, DType::Float32)};
+    x = net.add(layers::Dequantize{DType::Float32}, inputs, Type{DType::Float32, x.shape()});
+  }
+  if (is_byte(op.to) && !is_integer(x.dtype())) x = cast(net, x, DType::Int32);
+  return {wrapped(net, x, op.to)};
 }
 
 }  // namespace
 
 void add_elementwise(Converters& table) {
-  table.add<ops::Unary>(convert);
-  table.add<ops::Binary>(check, convert);
-  table.add<ops::Compare>(convert);
-  table.add<ops::Select>(convert);
-  table.add<ops::Cast>(check, convert, Converters::Takes::StorageTypes);
+  constexpr auto kTakes = Converters::Takes::StorageTypes;
+  table.add<ops::Unary>(check_types, convert, kTakes);
+  table.add<ops::Binary>(check, convert, kTakes);
+  table.add<ops::Compare>(check_types, convert, kTakes);
+  table.add<ops::Select>(check_types, convert, kTakes);
+  table.add<ops::Cast>(check, convert, kTakes);
 }
 
 }  // namespace offramp::tensorrt

@@ -1,7 +1,89 @@
+#include "backends/tensorrt/converters/quantization.h"
+
+#include <algorithm>
+#include <cmath>
+
 #include "backends/tensorrt/converters.h"
+#include "ops/quantization.h"
+#include "tensor/elements.h"
+
+// What is declined here is decomposed, and its parts mostly stay on TensorRT as float arithmetic.
 
 namespace offramp::tensorrt {
+namespace {
 
-void add_quantization(Converters& /*table*/) {}
+/// A constant, or one that the model quantizes itself, as after quantization-aware training.
+bool is_weight(const Value* x) {
+  return x->constant || (produced_by<ops::Quantize>(x) && x->producer->input(0)->constant);
+}
+
+bool is_constant_and_all(const Value* x, bool (*test)(float)) {
+  return x->constant && std::ranges::all_of(elements<float>(x->constant->tensor), test);
+}
+
+Support check_blocks(const Value* x, DType dtype, std::int64_t axis, std::int64_t block_size) {
+  if (dtype != DType::Int4 || x->rank() != 2) {
+    return declined("TensorRT takes blocks only in a matrix of int4");
+  }
+  if (x->shape()[axis].constant() % block_size != 0) return declined("the last block is short");
+  return accepted();
+}
+
+Support check_scheme(const Node& node, DType dtype, std::int64_t axis, std::int64_t block_size) {
+  const Value* x = node.input(0);
+  const Value* scale = node.input(1);
+  if (dtype != DType::Int8 && dtype != DType::Float8E4M3 && dtype != DType::Int4) {
+    return declined("TensorRT quantizes to int8, int4 and float8_e4m3fn, not to {}", dtype);
+  }
+  if (x->rank() == 0) return declined("TensorRT does not quantize a scalar");
+  if (!is_constant_and_all(scale, [](float s) { return s > 0 && std::isfinite(s); })) {
+    return declined("the scale is not known to be positive");
+  }
+  if (node.inputs.size() == 3 &&
+      !is_constant_and_all(node.input(2), [](float z) { return z == 0; })) {
+    return declined("the zero point is not known to be 0, and TensorRT takes no other");
+  }
+  if (dtype != DType::Int4 && scale->rank() == 0) return accepted();
+
+  if (!is_weight(x)) return declined("TensorRT takes int4 or several scales only for weights");
+  if (dtype == DType::Int4 && product(x->shape()).constant() % 2 != 0) {
+    return declined("TensorRT needs an even number of int4 elements");
+  }
+  return scale->rank() > 0 && block_size > 0 ? check_blocks(x, dtype, axis, block_size)
+                                             : accepted();
+}
+
+Support check(const ops::Quantize& op, const Node& node) {
+  if (is_float(op.to) && !op.saturate) return declined("TensorRT always saturates");
+  return check_scheme(node, op.to, op.axis, op.block_size);
+}
+
+NetTensors convert(const ops::Quantize& op, const Node& /*node*/, Net& net) {
+  return {net.add(layers::Quantize{op.to, op.axis}, {net.input(0), net.input(1)}, net.result())};
+}
+
+Support check(const ops::Dequantize& op, const Node& node) {
+  return check_scheme(node, node.input(0)->dtype(), op.axis, op.block_size);
+}
+
+NetTensors convert(const ops::Dequantize& op, const Node& /*node*/, Net& net) {
+  const layers::Dequantize layer = {net.result().dtype, op.axis};
+  return {net.add(layer, {net.input(0), net.input(1)}, net.result())};
+}
+
+}  // namespace
+
+// Declined, the weights are dequantized while compiling, and the convolution runs in floats.
+Support check_for_rtx(const Node& node) {
+  if (!node.op.as<ops::Dequantize>()) return accepted();
+  const Value* x = node.input(0);
+  const bool are_filters = x->dtype() == DType::Int8 && x->rank() > 2 && is_weight(x);
+  return are_filters ? declined("TensorRT for RTX has no int8 convolution") : accepted();
+}
+
+void add_quantization(Converters& table) {
+  table.add<ops::Quantize>(check, convert, Converters::Takes::StorageTypes);
+  table.add<ops::Dequantize>(check, convert, Converters::Takes::StorageTypes);
+}
 
 }  // namespace offramp::tensorrt

@@ -97,6 +97,7 @@ void add_activation(Importers& table) {
   table.add("Dropout", dropout);
   table.add("Elu", elu);
   table.add("Gelu", gelu);
+  table.add("Hardmax", along_an_axis(ops::hardmax));
   table.add("HardSigmoid", hard_sigmoid);
   table.add("HardSwish", plain(ops::hard_swish));
   table.add("LeakyRelu", leaky_relu);

@@ -197,7 +197,6 @@ void add_elementwise(Importers& table) {
   });
   table.add("CastLike",
             [](Builder& b, Site& node) { return cast_to(b, node, node.input(1)->dtype()); });
-  table.add("Identity", [](Builder&, Site& node) { return node.input(0); });
 }
 
 }  // namespace offramp::onnx
