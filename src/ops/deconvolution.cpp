@@ -1,4 +1,5 @@
 #include "ops/builder.h"
+#include "ops/movement.h"
 #include "ops/window.h"
 
 namespace offramp::ops {
@@ -9,10 +10,10 @@ const Value* spread(Builder& b, const Value* x, std::int64_t axis, std::int64_t 
   if (stride == 1) return x;
   Shape result = x->shape();
   result[axis] = result[axis] * stride;
-  x = b.unsqueeze(x, {axis + 1});
-  Shape gaps = x->shape();
+  const Shape none(x->rank() + 1, 0);
+  Shape gaps = none;
   gaps[axis + 1] = stride - 1;
-  return b.reshape(b.concat({x, b.full(gaps, 0, x->dtype())}, axis + 1), result);
+  return b.reshape(pad(b, b.unsqueeze(x, {axis + 1}), none, gaps), result);
 }
 
 /// The weights of the convolution that does the same: mirrored, with the channels' roles swapped.
@@ -54,24 +55,19 @@ Types Deconvolution::infer(Operands& in) const {
 }
 
 Values Deconvolution::decompose(Builder& b, const Values& in) const {
-  const auto positive_part = [&](const Size& size) { return b.symbols().simplify(max(size, 0)); };
-  Convolution plain = {Dims(strides.size(), 1), dilations, {}, {}, groups};
   Values operands = in;
-  const Value*& x = operands[0];
+  Shape before = {0, 0};
+  Shape after = {0, 0};
   for (std::int64_t axis = 0; axis < std::ssize(strides); ++axis) {
     const Size margin = window_span(in[1]->shape()[axis + 2], dilations[axis]) - 1;
-    const Size before = margin - pads_before[axis];
-    const Size after = margin - pads_after[axis] - (strides[axis] - 1);
-    plain.pads_before.push_back(positive_part(before));
-    plain.pads_after.push_back(positive_part(after));
-    // What a convolution cannot take as negative padding is cut from its input.
-    const Size first = plain.pads_before.back() - before;
-    const Size surplus = first + plain.pads_after.back() - after;
-    x = spread(b, x, axis + 2, strides[axis]);
-    x = b.slice(x, axis + 2, first, x->shape()[axis + 2] - surplus);
+    before.push_back(margin - pads_before[axis]);
+    after.push_back(margin - pads_after[axis] - (strides[axis] - 1));
+    operands[0] = spread(b, operands[0], axis + 2, strides[axis]);
   }
+  operands[0] = pad(b, operands[0], before, after);
   operands[1] = mirrored(b, in[1], groups);
-  return b.apply(plain, operands);
+  const Shape none(strides.size(), 0);
+  return b.apply(Convolution{Dims(strides.size(), 1), dilations, none, none, groups}, operands);
 }
 
 }  // namespace offramp::ops

@@ -129,6 +129,13 @@ const Value* max_pool_indices(Builder& b, const Pool& op, const Value* x) {
   return indices;
 }
 
+const Value* max_unpool(Builder& b, const Value* x, const Value* indices, const Shape& shape) {
+  const Shape flat = {product(x->shape())};
+  const Value* zeros = b.full({product(shape)}, 0, x->dtype());
+  return b.reshape(b.call(ScatterElements{}, {zeros, b.reshape(indices, flat), b.reshape(x, flat)}),
+                   shape);
+}
+
 const Value* lp_pool(Builder& b, Pool op, const Value* x, double p) {
   // With the overhang as padding, and the padding counted, each average divides by the same.
   const Shape result = pooled_shape(b, op, x);

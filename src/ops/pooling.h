@@ -10,6 +10,9 @@ namespace offramp::ops {
 /// For each window, where its first maximum lies in the flattened spatial axes of its channel.
 const Value* max_pool_indices(Builder& b, const Pool& op, const Value* x);
 
+/// Zeros of that shape, with each element of `x` where its index lies in the flattened result.
+const Value* max_unpool(Builder& b, const Value* x, const Value* indices, const Shape& shape);
+
 /// The p-norm of each window. Only the geometry of `op` counts.
 const Value* lp_pool(Builder& b, Pool op, const Value* x, double p);
 

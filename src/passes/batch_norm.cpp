@@ -13,6 +13,20 @@ bool are_constants_after_first(const Values& inputs) {
                      [](const Value* input) { return input->constant.has_value(); });
 }
 
+const Value* scaled_filters(Builder& b, const Op& op, const Value* weights, const Value* factor) {
+  const auto* transposed = op.as<ops::Deconvolution>();
+  if (transposed == nullptr) return b.mul(weights, b.along_axis(factor, 0, weights->rank()));
+  const Shape& shape = weights->shape();
+  const std::int64_t groups = transposed->groups;
+  const Size taps = product(std::span(shape).subspan(2));
+  const Value* grouped = b.reshape(weights, {groups, floor_div(shape[0], groups), shape[1], taps});
+  return b.reshape(b.mul(grouped, b.reshape(factor, {groups, 1, shape[1], 1})), shape);
+}
+
+bool is_convolved(const Value* x) {
+  return produced_by<ops::Convolution>(x) || produced_by<ops::Deconvolution>(x);
+}
+
 /// The new weights are built from operators and folded, so they keep their origins.
 Values scaled_convolution(Graph& graph, const Node& convolution, const Node& norm) {
   Builder b(graph, fold_constants);
@@ -26,7 +40,7 @@ Values scaled_convolution(Graph& graph, const Node& convolution, const Node& nor
       convolution.inputs.size() == 3 ? b.cast(convolution.input(2), wide) : b.scalar(0, wide);
   const Value* centred = b.sub(bias, b.cast(norm.input(3), wide));
   bias = b.add(b.mul(centred, factor), b.cast(norm.input(2), wide));
-  weights = b.mul(weights, b.along_axis(factor, 0, weights->rank()));
+  weights = scaled_filters(b, convolution.op, weights, factor);
   return b.apply(convolution.op,
                  {convolution.input(0), b.cast(weights, dtype), b.cast(bias, dtype)});
 }
@@ -34,7 +48,7 @@ Values scaled_convolution(Graph& graph, const Node& convolution, const Node& nor
 Rule fold_into_convolution(const Graph& graph) {
   return [uses = count_uses(graph)](Builder& builder, const Node& node,
                                     const Node& original) -> std::optional<Values> {
-    if (!node.op.as<ops::BatchNorm>() || !produced_by<ops::Convolution>(node.input(0))) {
+    if (!node.op.as<ops::BatchNorm>() || !is_convolved(node.input(0))) {
       return std::nullopt;
     }
     const Node& convolution = *node.input(0)->producer;

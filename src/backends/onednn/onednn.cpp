@@ -3,6 +3,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <mutex>
+#include <numeric>
 
 #include "backends/kernel_sequence.h"
 #include "ops/linear.h"
@@ -93,27 +94,42 @@ Dims gaps(Dims dilations) {
   return dilations;
 }
 
-void run(const ops::Convolution& op, const Node& node, Frame& frame, PackedWeights& packed) {
-  Dims grouped = frame.inputs[1].shape();
-  if (op.groups > 1) {
-    grouped[0] /= op.groups;
-    grouped.insert(grouped.begin(), op.groups);
+/// The weights with the axes that oneDNN expects: the groups if any, the filters, the channels.
+dnnl::memory grouped_weights(const Tensor& weights, std::int64_t groups, bool transposed) {
+  Dims shape = weights.shape();
+  if (groups > 1) {
+    shape[0] /= groups;
+    shape.insert(shape.begin(), groups);
   }
+  std::vector<int> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  const std::size_t filters = groups > 1 ? 1 : 0;
+  if (transposed) std::swap(order[filters], order[filters + 1]);
+  return {describe(shape).permute_axes(order), cpu(), weights.data()};
+}
+
+template <class Op>
+void convolve(const Op& op, const Node& node, Frame& frame, PackedWeights& packed) {
+  constexpr bool kTransposed = std::same_as<Op, ops::Deconvolution>;
+  using Primitive =
+      std::conditional_t<kTransposed, dnnl::deconvolution_forward, dnnl::convolution_forward>;
+  const dnnl::memory plain = grouped_weights(frame.inputs[1], op.groups, kTransposed);
   Arguments arguments;
   Description bias;
-  if (frame.inputs.size() == 3)
+  if (frame.inputs.size() == 3) {
     bias = (arguments[DNNL_ARG_BIAS] = wrap(frame.inputs[2])).get_desc();
-  const dnnl::convolution_forward::primitive_desc convolution(
-      cpu(), kInference, dnnl::algorithm::convolution_direct,
+  }
+  const typename Primitive::primitive_desc convolution(
+      cpu(), kInference,
+      kTransposed ? dnnl::algorithm::deconvolution_direct : dnnl::algorithm::convolution_direct,
       describe(frame.inputs[0].shape(), Layout::ChannelsLast),
-      Description(grouped, kFloat32, dnnl::memory::format_tag::any), bias,
+      Description(plain.get_desc().get_dims(), kFloat32, dnnl::memory::format_tag::any), bias,
       describe(frame.output(0).shape(), Layout::ChannelsLast), op.strides, gaps(op.dilations),
       evaluate(op.pads_before, frame.sizes), evaluate(op.pads_after, frame.sizes));
-  const dnnl::memory plain = wrap(frame.inputs[1].reshaped(grouped));
   arguments[DNNL_ARG_WEIGHTS] = node.input(1)->constant
                                     ? packed.get(plain, convolution.weights_desc())
                                     : arranged(plain, convolution.weights_desc());
-  execute_channels_last(dnnl::convolution_forward(convolution), node, frame, arguments);
+  execute_channels_last(Primitive(convolution), node, frame, arguments);
 }
 
 void run(const ops::Pool& op, const Node& node, Frame& frame) {
@@ -159,7 +175,12 @@ Kernel make_kernel(const Node& node) {
   return [&node, packed = std::make_shared<PackedWeights>()](Frame& frame) {
     if (frame.output(0).element_count() == 0) return;
     try {
-      if (const auto* op = node.op.as<ops::Convolution>()) return run(*op, node, frame, *packed);
+      if (const auto* op = node.op.as<ops::Convolution>()) {
+        return convolve(*op, node, frame, *packed);
+      }
+      if (const auto* op = node.op.as<ops::Deconvolution>()) {
+        return convolve(*op, node, frame, *packed);
+      }
       if (const auto* op = node.op.as<ops::Pool>()) return run(*op, node, frame);
       run_matmul(frame);
     } catch (const dnnl::error& error) {
@@ -181,12 +202,21 @@ Support check(const ops::Pool& op) {
   return accepted();
 }
 
+Support check(const ops::Deconvolution& op) {
+  for (const Shape* pads : {&op.pads_before, &op.pads_after}) {
+    const auto only_cuts = [](const Size& pad) { return pad.is_constant() && pad.constant() >= 0; };
+    if (!std::ranges::all_of(*pads, only_cuts)) return declined("the padding might be negative");
+  }
+  return accepted();
+}
+
 class OneDnnBackend final : public Backend {
  public:
   std::string_view name() const override { return kName; }
 
   Support supports(const Node& node) const override {
-    const bool slides = node.op.as<ops::Convolution>() || node.op.as<ops::Pool>();
+    const bool slides = node.op.as<ops::Convolution>() || node.op.as<ops::Deconvolution>() ||
+                        node.op.as<ops::Pool>();
     if (!slides && !node.op.as<ops::MatMul>()) {
       return declined("it takes only convolutions, matrix products and pooling");
     }
@@ -195,6 +225,7 @@ class OneDnnBackend final : public Backend {
     const std::int64_t most = slides ? 5 : DNNL_MAX_NDIMS;
     if (type.rank() > most) return declined("the rank is {}, and it takes {}", type.rank(), most);
     if (std::ranges::count(type.shape, Size(0)) > 0) return declined("the input is empty");
+    if (const auto* op = node.op.as<ops::Deconvolution>()) return check(*op);
     const auto* pool = node.op.as<ops::Pool>();
     return pool != nullptr ? check(*pool) : accepted();
   }

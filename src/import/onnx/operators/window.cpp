@@ -4,6 +4,8 @@
 
 #include "import/onnx/importers.h"
 #include "ops/indexing.h"
+#include "ops/movement.h"
+#include "ops/patches.h"
 #include "ops/pooling.h"
 
 namespace offramp::onnx {
@@ -119,6 +121,28 @@ const Value* deconvolution(Builder& b, Site& node) {
   return b.call(op, input_weights_and_bias(node));
 }
 
+const Value* deformable_convolution(Builder& b, Site& node) {
+  const ops::DeformableConvolution op = {
+      .geometry = read_convolution(b, node, node.input(0), node.input(1)),
+      .offset_groups = node.integer("offset_group", 1),
+      .input = node.input(0),
+      .weights = node.input(1),
+      .offsets = node.input(2),
+      .mask = node.optional_input(4),
+      .bias = node.optional_input(3)};
+  return op.build(b);
+}
+
+const Value* columns_to_image(Builder& b, Site& node) {
+  const Shape image = node.sizes(node.input(1));
+  const Shape block = node.sizes(node.input(2));
+  require(!image.empty() && image.size() == block.size(), "the block {} does not fit the image {}",
+          block, image);
+  ops::Convolution geometry;
+  read_steps(geometry, node, image.size());
+  return ops::columns_to_image(b, geometry, node.input(0), image, block);
+}
+
 ops::Pool read_pool(Builder& b, Site& node, ops::PoolKind kind) {
   ops::Pool op;
   op.kind = kind;
@@ -159,6 +183,28 @@ Values max_pool(Builder& b, Site& node) {
   return {y, b.add(indices, b.mul(plane, b.size(product(extents))))};
 }
 
+const Value* max_unpool(Builder& b, Site& node) {
+  const Value* x = node.input(0);
+  const Shape extents = spatial_extents(x);
+  const Dims kernel = node.get<Dims>("kernel_shape");
+  require(kernel.size() == extents.size(), "the kernel {} does not fit {}", kernel, x->type);
+  ops::Deconvolution geometry;
+  read_steps(geometry, node, kernel.size());
+  Shape shape = x->shape();
+  for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
+    const Size full = geometry.full_extent(axis, extents[axis], kernel[axis]);
+    shape[axis + 2] = full - geometry.pads_before[axis] - geometry.pads_after[axis];
+  }
+  const Value* y = ops::max_unpool(b, x, node.input(1), shape);
+  if (node.optional_input(2) == nullptr) return y;
+
+  // In ONNX's own cases the indices count in the inferred shape, even when another is given.
+  Shape extra = node.sizes(node.input(2));
+  require(extra.size() == shape.size(), "the output shape {} does not fit {}", extra, x->type);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) extra[axis] = extra[axis] - shape[axis];
+  return ops::pad(b, y, Shape(shape.size(), 0), extra);
+}
+
 double read_p(Site& node) { return static_cast<double>(node.integer("p", 2)); }
 
 const Value* lp_pool(Builder& b, Site& node) {
@@ -193,13 +239,16 @@ ops::Convolution read_convolution(Builder& b, Site& node, const Value* x, const 
 
 void add_window(Importers& table) {
   table.add("AveragePool", average_pool);
+  table.add("Col2Im", columns_to_image);
   table.add("Conv", convolution);
   table.add("ConvTranspose", deconvolution);
+  table.add("DeformConv", deformable_convolution);
   table.add("GlobalAveragePool", global_pool(ops::ReduceKind::Mean));
   table.add("GlobalLpPool", global_lp_pool);
   table.add("GlobalMaxPool", global_pool(ops::ReduceKind::Max));
   table.add("LpPool", lp_pool);
   table.add("MaxPool", max_pool);
+  table.add("MaxUnpool", max_unpool);
 }
 
 }  // namespace offramp::onnx
