@@ -25,6 +25,13 @@ def hiding(rows, *shape):
     return mask
 
 
+def fusable_inputs():
+    """Masks that hide whole tiles of a fused kernel: the first, all, and scattered keys."""
+    keep = floats(3, 1, 1, 256) > 0
+    keep[0, ..., :192] = keep[1] = False
+    return {"keep": keep, "v": floats(3, 2, 256, 64, dtype=np.float16) / 16}
+
+
 # In every call, W is M + T.
 CASES = [
     Specified(
@@ -75,6 +82,16 @@ CASES = [
         weights={"mask": hiding([0, 4], 6, 3), "keep": np.tile([False, True, True], (6, 1))},
         opset=25,
     ),
+    Specified(
+        "attention_float16_fused",
+        """(float16[3,4,256,64] q, float16[3,2,256,64] k, float16[3,2,256,64] v,
+            bool[3,1,1,256] keep) => (padded, local) {
+            padded = Attention(q, k, v, keep)
+            local = Attention <is_causal = 1, left_window_size = 40> (q, k, v)
+        }""",
+        inputs=fusable_inputs(),
+        opset=25,
+    ),
     Case(
         "attention_float16_large_products",
         "(float16[1,1,2,64] q, float16[1,1,2,4] v) => (y) { y = Attention(q, q, v) }",
@@ -115,7 +132,6 @@ CASES = [
                 <q_num_heads = 4, kv_num_heads = 2, update_rule = "linear", scale = 0.3> (q, k, v)
         }""",
         opset=27,
-        falls_back="loop",
     ),
     Specified(
         "causal_convolution_dynamic",
