@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backends/reference/reference.h"
+#include "fold/float_sizes.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/sizes.h"
@@ -136,8 +137,15 @@ std::optional<Shape> reduced(ops::ReduceKind kind, const Shape& sizes) {
   return Shape{std::accumulate(sizes.begin() + 1, sizes.end(), sizes[0], combine)};
 }
 
-std::optional<Shape> evaluate_node(const Node& node, const Type& result, const Symbols& symbols) {
+bool truncates_floats(const Node& node) {
+  const auto* cast = node.op.as<ops::Cast>();
+  return cast != nullptr && is_integer(cast->to) && node.inputs.size() == 1 &&
+         is_float(node.input(0)->dtype()) && !node.input(0)->constant;
+}
+
+std::optional<Shape> evaluate_node(const Node& node, const Type& result, Symbols& symbols) {
   const Op& op = node.op;
+  if (truncates_floats(node)) return truncated_sizes(node.input(0), symbols);
   if (const auto* sizes = op.as<ops::Sizes>()) return sizes->values;
   if (ops::is_elementwise(op)) return elementwise(node, result.shape, symbols);
   if (const auto* reduce = op.as<ops::Reduce>(); reduce && product(result.shape) == 1) {
@@ -166,7 +174,8 @@ std::optional<Values> fold_sizes(Builder& builder, const Node& node) {
   const auto is_known = [](const Value* input) { return known_sizes(input).has_value(); };
   const bool concerns_sizes =
       node.op.as<ops::Sizes>() || std::ranges::any_of(node.inputs, is_symbolic);
-  if (!concerns_sizes || !std::ranges::all_of(node.inputs, is_known)) return std::nullopt;
+  const bool has_only_sizes = concerns_sizes && std::ranges::all_of(node.inputs, is_known);
+  if (!has_only_sizes && !truncates_floats(node)) return std::nullopt;
 
   Symbols& symbols = builder.symbols();
   Operands operands(types_of(node.inputs), node.bodies, symbols);

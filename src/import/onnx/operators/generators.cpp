@@ -1,9 +1,8 @@
 // Operators that make tensors from attributes and sizes.
 
 #include <algorithm>
-#include <cmath>
 
-#include "fold/sizes.h"
+#include "fold/float_sizes.h"
 #include "import/onnx/importers.h"
 #include "ops/indexing.h"
 #include "tensor/elements.h"
@@ -39,17 +38,15 @@ const Value* shape(Builder& b, Site& node) {
   return b.sizes(Shape(first, std::max(first, position(node.integer("end", rank)))));
 }
 
-/// `x` as int64, if it is a float that is known to hold a whole number.
-const Value* as_whole(Builder& b, const Value* x) {
-  constexpr double kExactInFloat32 = 1 << 24;
-  if (produced_by<ops::Cast>(x) && x->dtype() == DType::Float32) {
-    const Value* source = x->producer->input(0);
-    return known_sizes(source) ? b.cast(b.reshape(source, {}), DType::Int64) : nullptr;
+/// In integers if they are all whole, so that a range over a size has a length in terms of it.
+Values simplest_bounds(Builder& b, const Values& given) {
+  Values whole;
+  for (const Value* bound : given) {
+    const std::optional<Shape> sizes = whole_sizes(bound, b.symbols());
+    if (!sizes) return given;
+    whole.push_back(b.size(sizes->at(0)));
   }
-  if (!x->constant) return nullptr;
-  const double value = elements<double>(x->constant->tensor).at(0);
-  const bool is_whole = value == std::floor(value) && std::abs(value) <= kExactInFloat32;
-  return is_whole ? b.size(static_cast<std::int64_t>(value)) : nullptr;
+  return whole;
 }
 
 const Value* range_length(Builder& b, const Value* start, const Value* limit, const Value* step) {
@@ -62,17 +59,14 @@ const Value* range_length(Builder& b, const Value* start, const Value* limit, co
 const Value* range(Builder& b, Site& node) {
   node.ignore("stash_type");  // Narrow floats are always widened.
   Values given;
-  Values whole;
   for (std::size_t index = 0; index < 3; ++index) {
     const Value* x = b.reshape(node.input(index), {});
     given.push_back(is_float(x->dtype()) ? b.widen(x) : b.cast(x, DType::Int64));
-    whole.push_back(as_whole(b, node.input(index)));
   }
   const Value* start = given[0];
   const Value* step = given[2];
   require(!step->constant || elements<double>(step->constant->tensor).at(0) != 0, "its step is 0");
-  // In integers, the length of a range over a size stays an expression of that size.
-  const Values& bounds = std::ranges::count(whole, nullptr) == 0 ? whole : given;
+  const Values bounds = simplest_bounds(b, given);
   const Size count = node.size(b.max(range_length(b, bounds[0], bounds[1], bounds[2]), 0));
   const Value* offsets = b.mul(b.cast(b.iota(count), start->dtype()), step);
   return b.cast(b.add(offsets, start), node.input(0)->dtype());

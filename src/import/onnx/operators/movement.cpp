@@ -88,23 +88,24 @@ const Value* transpose(Builder& b, Site& node) {
 }
 
 const Value* expand(Builder& b, Site& node) {
-  const bool is_computed = !known_sizes(node.input(1));
-  Shape shape = node.sizes(node.input(1));
-  const Value* x = b.with_rank(node.input(0), std::max(node.input(0)->rank(), std::ssize(shape)));
-  shape.insert(shape.begin(), x->rank() - shape.size(), 1);
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+  const Value* given = integer_list(b, node.input(1), "the shape");
+  const std::int64_t rank = std::max(node.input(0)->rank(), given->shape()[0].constant());
+  const Value* x = b.with_rank(node.input(0), rank);
+  given = ops::pad(b, given, {rank - given->shape()[0]}, {0}, ops::PadMode::Constant, b.size(1));
+  const bool is_computed = !known_sizes(given);
+  Shape shape =
+      node.sizes(is_computed ? b.select(b.equal(given, 1), b.sizes(x->shape()), given) : given);
+  Shape simplest = shape;
+  for (std::int64_t axis = 0; axis < rank; ++axis) {
     const Size& from = x->shape()[axis];
-    Size& to = shape[axis];
-    if (to == 1) {
-      to = from;
-    } else if (from.is_constant() && from != 1 && !to.is_constant()) {
+    const Size& to = shape[axis];
+    if (to == 1 || (from.is_constant() && from != 1 && !to.is_constant())) {
       b.symbols().unify((to - 1) * (to - from), 0, "the extents of an expanded axis");
-      to = from;
-    } else if (from != 1 && is_computed) {
-      to = node.size(b.select(b.equal(b.size(to), 1), b.size(from), b.size(to)));
+      simplest[axis] = from;
     }
   }
-  return b.broadcast(x, shape);
+  // Sizes that are read at run time are only checked if some node uses them.
+  return b.reshape(b.broadcast(x, is_computed ? shape : simplest), simplest);
 }
 
 /// Narrows one axis of `op`, which so far takes all of it.

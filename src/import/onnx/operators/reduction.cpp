@@ -45,12 +45,6 @@ auto reduce(ReduceKind kind) {
       [kind](Builder& b, const Value* x, const Axes& axes) { return b.reduce(kind, x, axes); });
 }
 
-auto global_pool(ReduceKind kind) {
-  return [kind](Builder& b, Site& node) {
-    return b.reduce(kind, node.input(0), axes_between(2, node.input(0)->rank()));
-  };
-}
-
 auto arg_extreme(ReduceKind kind) {
   return [kind](Builder& b, Site& node) {
     const Value* x = node.input(0);
@@ -91,8 +85,6 @@ void add_reduction(Importers& table) {
   table.add("ArgMin", arg_extreme(ReduceKind::Min));
   table.add("CumProd", cumulative(ReduceKind::Product));
   table.add("CumSum", cumulative(ReduceKind::Sum));
-  table.add("GlobalAveragePool", global_pool(ReduceKind::Mean));
-  table.add("GlobalMaxPool", global_pool(ReduceKind::Max));
   table.add("ReduceL1", reduce(ops::l1_norm));
   table.add("ReduceL2", reduce(ops::l2_norm));
   table.add("ReduceLogSum", reduce(ops::log_sum));
