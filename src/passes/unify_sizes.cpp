@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -8,8 +10,12 @@ Graph unify_sizes(const Graph& graph) {
   const std::set<std::string> given = graph.free_symbols();
   std::map<std::string, Size> replaced;
 
-  const auto is_given = [&](const Size& size) {
-    return size.as_symbol() && given.contains(to_text(size));
+  const auto can_replace = [&](const Size& symbol, const Size& value) {
+    std::set<std::string> names;
+    value.collect_symbols(names);
+    const std::optional<std::string> name = symbol.as_symbol();
+    return name && given.contains(*name) && !names.contains(*name) &&
+           std::ranges::includes(given, names);
   };
   const auto replace = [&](const Size& symbol, const Size& value) {
     const std::map<std::string, Size> one = {{to_text(symbol), value}};
@@ -25,7 +31,11 @@ Graph unify_sizes(const Graph& graph) {
     if (requirement.relation != Requirement::Relation::Equal) continue;
     const Size left = requirement.left.substitute(replaced);
     const Size right = requirement.right.substitute(replaced);
-    if (left != right && is_given(left) && is_given(right)) replace(right, left);
+    if (can_replace(right, left)) {
+      replace(right, left);
+    } else if (can_replace(left, right)) {
+      replace(left, right);
+    }
   }
 
   const auto keep_all = [](const Graph&) {

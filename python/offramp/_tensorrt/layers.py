@@ -200,13 +200,16 @@ class Adder:
         return self._set(self._net.add_unary(self._in[0], _member(trt.UnaryOperation, operation)))
 
     def condition(self) -> Any:
+        self._infer_shapes()
         return self._set(self._set(self._net.add_if_conditional()).set_condition(self._in[0]))
 
     def conditional_input(self, condition: int) -> Any:
+        self._infer_shapes()
         conditional = self._earlier(condition, trt.IConditionLayer).conditional
         return self._set(conditional.add_input(self._in[0]))
 
     def conditional_output(self, condition: int) -> Any:
+        self._infer_shapes()
         conditional = self._earlier(condition, trt.IConditionLayer).conditional
         return self._set(conditional.add_output(*self._in))
 
@@ -219,6 +222,7 @@ class Adder:
         return self._set(self._loop(loop).add_trip_limit(self._in[0], kind))
 
     def last_value(self, recurrence: int) -> Any:
+        self._infer_shapes()
         state = self._earlier(recurrence, trt.IRecurrenceLayer)
         state.set_input(1, self._in[0])
         return self._set(state.loop.add_loop_output(state.get_output(0), trt.LoopOutput.LAST_VALUE))
@@ -226,6 +230,11 @@ class Adder:
     def stacked_rows(self, loop: int) -> Any:
         layer = self._loop(loop).add_loop_output(self._in[0], trt.LoopOutput.CONCATENATE, 0)
         return self._with_inputs_from(1, self._set(layer))
+
+    def _infer_shapes(self) -> None:
+        """TensorRT fails on a conditional in a loop unless it meets it before the loop closes."""
+        for tensor in self._in:
+            checked(tensor.shape.__len__() >= 0, f'infer a shape for the layer "{self._name}"')
 
     def _earlier(self, position: int, kind: type) -> Any:
         layer = self._net.get_layer(position)

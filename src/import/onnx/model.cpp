@@ -64,6 +64,35 @@ Tensor take_tensor(TensorProto& proto, const Folder& folder) {
   }
 }
 
+/// Its indices are either coordinates, or positions in the flattened tensor.
+Tensor take_sparse_tensor(::onnx::SparseTensorProto& proto, const Folder& folder) {
+  const Tensor values = take_tensor(*proto.mutable_values(), folder);
+  const Tensor indices = take_tensor(*proto.mutable_indices(), folder);
+  const Dims shape(proto.dims().begin(), proto.dims().end());
+  const Dims extents = indices.shape().size() == 1 ? Dims{element_count(shape)} : shape;
+  const std::int64_t width = bit_width(values.dtype()) / 8;
+  require(width > 0, "a sparse tensor cannot hold {}", values.dtype());
+  require(byte_count(values.dtype(), shape) <= INT_MAX, "a sparse tensor cannot exceed 2 GB");
+  require(indices.element_count() == values.element_count() * std::ssize(extents),
+          "it has {}, but indices of the shape {}", counted(values.element_count(), "value"),
+          indices.shape());
+
+  Tensor dense(values.dtype(), shape);
+  std::fill_n(dense.data(), dense.byte_count(), std::byte{0});
+  const Dims coordinates = elements<std::int64_t>(indices);
+  auto coordinate = coordinates.begin();
+  for (std::int64_t index = 0; index < values.element_count(); ++index) {
+    std::int64_t position = 0;
+    for (const std::int64_t extent : extents) {
+      require(*coordinate >= 0 && *coordinate < extent, "an index lies outside the shape {}",
+              shape);
+      position = position * extent + *coordinate++;
+    }
+    std::copy_n(values.data() + index * width, width, dense.data() + position * width);
+  }
+  return dense;
+}
+
 GraphDef take_graph(::onnx::GraphProto& proto, const Folder& folder);
 
 Attribute take_attribute(AttributeProto& proto, const Folder& folder) {
@@ -73,6 +102,8 @@ Attribute take_attribute(AttributeProto& proto, const Folder& folder) {
     case AttributeProto::FLOAT: return double{proto.f()};
     case AttributeProto::STRING: return proto.s();
     case AttributeProto::TENSOR: return take_tensor(*proto.mutable_t(), folder);
+    case AttributeProto::SPARSE_TENSOR:
+      return take_sparse_tensor(*proto.mutable_sparse_tensor(), folder);
     case AttributeProto::INTS: return Dims(proto.ints().begin(), proto.ints().end());
     case AttributeProto::FLOATS:
       return std::vector<double>(proto.floats().begin(), proto.floats().end());
@@ -141,16 +172,19 @@ DeclaredInput to_input(const ::onnx::ValueInfoProto& proto) {
 }
 
 GraphDef take_graph(::onnx::GraphProto& proto, const Folder& folder) {
-  require(proto.sparse_initializer().empty(), "sparse initializers are not supported");
   GraphDef graph;
   std::set<std::string> initialized;
-  for (TensorProto& initializer : *proto.mutable_initializer()) {
+  const auto add_weight = [&](const std::string& name, auto& weight, auto take) {
     try {
-      graph.initializers.emplace_back(initializer.name(), take_tensor(initializer, folder));
+      graph.initializers.emplace_back(name, take(weight, folder));
     } catch (const Error& error) {
-      fail("weight {}: {}", in_quotes(initializer.name()), error.what());
+      fail("weight {}: {}", in_quotes(name), error.what());
     }
-    initialized.insert(initializer.name());
+    initialized.insert(name);
+  };
+  for (auto& dense : *proto.mutable_initializer()) add_weight(dense.name(), dense, take_tensor);
+  for (auto& sparse : *proto.mutable_sparse_initializer()) {
+    add_weight(std::string(sparse.values().name()), sparse, take_sparse_tensor);
   }
   for (const auto& input : proto.input()) {
     if (!initialized.contains(input.name())) graph.inputs.push_back(input.name());

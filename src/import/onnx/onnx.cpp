@@ -1,5 +1,8 @@
 #include "import/onnx/onnx.h"
 
+#include <algorithm>
+#include <array>
+
 #include "import/onnx/importers.h"
 #include "import/onnx/scope.h"
 
@@ -9,10 +12,28 @@ namespace {
 constexpr std::int64_t kOldestOpset = 7;
 constexpr std::int64_t kNewestOpset = 28;
 
-void expect_known_opset(const Opsets& opsets, std::string_view user) {
+/// Whether it means in every older opset what it does in the oldest that is read. Tools that give a
+/// model the lowest opset that will do write 1 for such nodes.
+bool is_original(const NodeDef& node) {
+  static constexpr auto kOperators =
+      std::to_array<std::string_view>({"ArgMax",        "ArgMin",        "Constant",
+                                       "Conv",          "ConvTranspose", "DepthToSpace",
+                                       "Flatten",       "Gather",        "GlobalAveragePool",
+                                       "GlobalMaxPool", "Hardmax",       "Identity",
+                                       "LRN",           "LogSoftmax",    "LpNormalization",
+                                       "MatMul",        "MaxPool",       "MaxRoiPool",
+                                       "Not",           "Shape",         "Size",
+                                       "Slice",         "Softmax",       "Softplus",
+                                       "Softsign",      "SpaceToDepth",  "Squeeze",
+                                       "TopK",          "Transpose",     "Unsqueeze"});
+  return node.domain.empty() && std::ranges::count(kOperators, node.op) > 0;
+}
+
+void expect_known_opset(const Opsets& opsets, const GraphDef& graph, std::string_view user) {
   const auto own = opsets.find("");
   if (own == opsets.end()) return;
-  require(own->second >= kOldestOpset && own->second <= kNewestOpset,
+  const std::int64_t oldest = std::ranges::all_of(graph.nodes, is_original) ? 1 : kOldestOpset;
+  require(own->second >= oldest && own->second <= kNewestOpset,
           "{} uses opset {}, and Offramp reads {} to {}\n"
           "  hint: onnx.version_converter can change a model's opset",
           user, own->second, kOldestOpset, kNewestOpset);
@@ -39,7 +60,8 @@ void expect_known_operators(const Model& model) {
       if (function == nullptr) {
         if (!importers().all().contains(full_name(node))) unknown.emplace(full_name(node), &node);
       } else if (called.insert(function).second) {
-        expect_known_opset(function->opsets, "the function " + in_quotes(full_name(node)));
+        expect_known_opset(function->opsets, function->body,
+                           "the function " + in_quotes(full_name(node)));
         add_graphs(function->defaults, graphs);
         graphs.push_back(&function->body);
       }
@@ -59,7 +81,7 @@ void expect_known_operators(const Model& model) {
 Graph import_model(std::string_view bytes, const std::optional<std::filesystem::path>& folder,
                    const ShapeRanges& shapes) {
   const Model model = parse_model(bytes, folder);
-  expect_known_opset(model.opsets, "it");
+  expect_known_opset(model.opsets, model.graph, "it");
   require(!model.graph.outputs.empty(), "it has no outputs");
   expect_known_operators(model);
   Graph graph;

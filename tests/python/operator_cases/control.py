@@ -83,6 +83,17 @@ CASES = [
         falls_back="which an engine cannot check",
     ),
     Case(
+        "if_whose_body_holds_float64",
+        """(float[N] x, bool c) => (y) {
+            e = Exp(x)
+            z = If<then_branch = t () => (p) { d = Cast<to=11>(e) r = Sqrt(d) p = Cast<to=1>(r) },
+                   else_branch = f () => (p) { p = Neg(e) }>(c)
+            y = Tanh(z)
+        }""",
+        inputs={"c": YES},
+        falls_back='it holds node "d" (Cast), and TensorRT has no float64',
+    ),
+    Case(
         "loop_counted_by_a_size",
         """(float[T,4] x, float[4] first) => (last, rows, numbers) {
             shape = Shape<end=1>(x)
@@ -123,6 +134,27 @@ CASES = [
                 t = If<then_branch = t () => (p) { p = Add(s, x) },
                        else_branch = f () => (p) { p = Sin(s) }>(early)
             }>(four, "", x)
+        }""",
+        weights={"two": np.int64(2), "four": np.int64(4)},
+    ),
+    Case(
+        "loop_within_a_branch_within_a_loop",
+        """(float[N,4] x) => (y, z, rows) {
+            y, z, rows = Loop<body = b (int64 i, bool c, float[N,4] s, float[N,4] r) => (
+                go, t, u, v
+            ) {
+                go = Identity(c)
+                t = Sin(r)
+                early = Less(i, two)
+                u = If<else_branch = f () => (p) { p = LogSoftmax(s) },
+                    then_branch = t () => (p) {
+                        p = Loop<body = b (int64 j, bool k, float[N,4] a) => (on, e) {
+                            on = Identity(k)
+                            e = Add(a, s)
+                        }>(two, "", s)
+                    }>(early)
+                v = Mul(t, u)
+            }>(four, "", x, x)
         }""",
         weights={"two": np.int64(2), "four": np.int64(4)},
     ),

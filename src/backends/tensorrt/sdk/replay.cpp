@@ -243,14 +243,17 @@ class Adder {
   }
 
   nv::ILayer* operator()(const layers::Condition& /*s*/) {
+    infer_shapes();
     return ok(ok(net_.addIfConditional())->setCondition(in(0)));
   }
 
   nv::ILayer* operator()(const layers::ConditionalInput& s) {
+    infer_shapes();
     return ok(conditional(s.condition).addInput(in(0)));
   }
 
   nv::ILayer* operator()(const layers::ConditionalOutput& s) {
+    infer_shapes();
     return ok(conditional(s.condition).addOutput(in(0), in(1)));
   }
 
@@ -266,6 +269,7 @@ class Adder {
   }
 
   nv::ILayer* operator()(const layers::LastValue& s) {
+    infer_shapes();
     nv::IRecurrenceLayer& state = recurrence(s.recurrence);
     state.setInput(1, in(0));
     return ok(state.getLoop()->addLoopOutput(*state.getOutput(0), nv::LoopOutput::kLAST_VALUE));
@@ -277,6 +281,14 @@ class Adder {
   }
 
  private:
+  /// TensorRT fails on a conditional in a loop unless it meets it before the loop closes.
+  void infer_shapes() const {
+    for (const nv::ITensor* input : inputs_) {
+      checked(input->getDimensions().nbDims >= 0,
+              "infer a shape for the layer " + in_quotes(layer_.name));
+    }
+  }
+
   template <class T>
   T& earlier(layers::LayerId id, nv::LayerType type) const {
     nv::ILayer* layer = ok(net_.getLayer(narrow(id)));
