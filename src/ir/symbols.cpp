@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <compare>
 #include <utility>
 
 #include "support/error.h"
@@ -105,8 +106,8 @@ Bounds bounds_of(const Size& size, const Ranges& ranges, int splits) {
 }  // namespace
 
 bool Requirement::holds(const Bindings& bindings) const {
-  const std::int64_t difference = left.evaluate(bindings) - right.evaluate(bindings);
-  return relation == Relation::Equal ? difference == 0 : difference <= 0;
+  const auto order = left.evaluate(bindings) <=> right.evaluate(bindings);
+  return relation == Relation::Equal ? std::is_eq(order) : std::is_lteq(order);
 }
 
 std::set<std::string> Requirement::symbols() const {

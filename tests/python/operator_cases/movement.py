@@ -157,6 +157,29 @@ CASES = [
         }""",
         inputs=ints(lengths=[5, 1, 3]),
     ),
+    *(
+        Case(
+            f"movement_of_{dtype}",
+            f"""({dtype}[N,4,3] x) => (joined, padded, picked, written, peak, top, where) {{
+                turned = Transpose<perm=[0,2,1]>(x)
+                flat = Flatten(turned)
+                part = Slice(flat, one, nine, one)
+                twice = Tile(part, repeats)
+                joined = Concat<axis=1>(flat, twice)
+                padded = Pad(flat, pads, fill)
+                picked = Gather<axis=1>(x, at)
+                first = Slice(flat, zero, one)
+                written = ScatterND(flat, last_row, first)
+                peak = ReduceMax(x, one)
+                top, where = TopK(flat, nine)
+            }}""",
+            weights=ints(zero=[0], one=[1], nine=[9], repeats=[1, 2], pads=[0, 1, 1, 0])
+            | ints(at=[-1, 0], last_row=[[-1]])
+            | {"fill": np.array(200).astype(dtype)},
+            inputs={"x": (np.arange(24).reshape(2, 4, 3) * 37).astype(dtype)},
+        )
+        for dtype in ("int8", "uint8")
+    ),
     Case(
         "rank_above_eight",
         """(float[N,384] x) => (y) {

@@ -52,6 +52,21 @@ CASES = [
         weights=ints(axes=[1]),
     ),
     Case(
+        "reduce_no_elements",
+        """(float[N,0] x, uint8[N,0] bytes, bool[N,0] flags) => (a, b, c, d, e) {
+            a = ReduceProd(x, axes)
+            b = ReduceMax(x, axes)
+            c = ReduceMin(bytes, axes)
+            d = ReduceMax(flags, axes)
+            e = ReduceMin(flags, axes)
+        }""",
+        weights=ints(axes=[1]),
+        oracle=lambda x, **_: [
+            np.full((len(x), 1), identity)
+            for identity in (np.float32(1), np.float32(-np.inf), np.uint8(255), False, True)
+        ],
+    ),
+    Case(
         "reduce_float16_beyond_its_range",
         each_of(("Mean", "L2", "LogSumExp"), "float16[4096] x", "<keepdims=0>(x)"),
         inputs={"x": np.full(4096, 300, np.float16)},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/bytes.h"
 #include "backends/tensorrt/converters/indices.h"
 #include "tensor/elements.h"
 
@@ -15,8 +16,13 @@ using layers::ScatterMode;
 // Each round copies the data.
 constexpr std::size_t kMaxRounds = 16;
 
+Support check_reads(const Node& node, const Indices& indices) {
+  const Support support = bytes_or_wider(node);
+  return support ? indices.check() : support;
+}
+
 Support check(const ops::Gather& op, const Node& node) {
-  return Indices::along(node, op.axis).check();
+  return check_reads(node, Indices::along(node, op.axis));
 }
 
 NetTensors convert(const ops::Gather& op, const Node& node, Net& net) {
@@ -25,16 +31,17 @@ NetTensors convert(const ops::Gather& op, const Node& node, Net& net) {
   const NetTensor indices = data.shape()[op.axis].is_constant()
                                 ? net.input(1)
                                 : Indices::along(node, op.axis).for_reading(net);
-  return {net.add(layers::Gather{GatherMode::Default, op.axis}, {data, indices}, net.result())};
+  return {net.add(layers::Gather{GatherMode::Default, op.axis}, {data, indices},
+                  held_type(net.result()))};
 }
 
 Support check(const ops::GatherElements& op, const Node& node) {
-  return Indices::along(node, op.axis).check();
+  return check_reads(node, Indices::along(node, op.axis));
 }
 
 NetTensors convert(const ops::GatherElements& op, const Node& node, Net& net) {
   const NetTensors inputs = {net.input(0), Indices::along(node, op.axis).for_reading(net)};
-  return {net.add(layers::Gather{GatherMode::Element, op.axis}, inputs, net.result())};
+  return {net.add(layers::Gather{GatherMode::Element, op.axis}, inputs, held_type(net.result()))};
 }
 
 /// `picked` is the shape of the result.
@@ -53,7 +60,7 @@ NetTensor gather_nd(Net& net, NetTensor data, const NetTensor& indices, std::int
 }
 
 Support check(const ops::GatherNd& op, const Node& node) {
-  return Indices::coordinates(node, op.batch_axes).check();
+  return check_reads(node, Indices::coordinates(node, op.batch_axes));
 }
 
 NetTensors convert(const ops::GatherNd& op, const Node& node, Net& net) {
@@ -82,7 +89,7 @@ std::vector<Round> in_rounds(const std::vector<Dims>& places) {
 }
 
 Support check_scatter(ops::ScatterKind kind, const Node& node, const Indices& indices) {
-  if (Support support = indices.check(); !support || kind == ops::ScatterKind::Replace) {
+  if (Support support = check_reads(node, indices); !support || kind == ops::ScatterKind::Replace) {
     return support;
   }
   const std::optional<std::vector<Dims>> places = indices.places();
@@ -106,13 +113,14 @@ Operation combination(ops::ScatterKind kind) {
 }
 
 /// TensorRT can only replace, so each round reads what is there, combines it and writes it back.
-NetTensor combine_at(Net& net, ops::ScatterKind kind, const std::vector<Dims>& places) {
-  NetTensor data = net.input(0);
-  if (places.empty()) return data;
+NetTensor combine_at(Net& net, const Node& node, ops::ScatterKind kind,
+                     const std::vector<Dims>& places) {
+  NetTensor data = widened(net, node.input(0));
+  if (places.empty()) return net.input(0);
   const auto depth = std::ssize(places[0]);
   Type slices = {data.dtype(), Shape(data.shape().begin() + depth - 1, data.shape().end())};
   slices.shape[0] = std::ssize(places);
-  const NetTensor updates = reshape(net, net.input(2), slices.shape);
+  const NetTensor updates = reshape(net, widened(net, node.input(2)), slices.shape);
   for (const Round& round : in_rounds(places)) {
     const auto count = std::ssize(round.updates);
     slices.shape[0] = count;
@@ -123,7 +131,18 @@ NetTensor combine_at(Net& net, ops::ScatterKind kind, const std::vector<Dims>& p
     const NetTensor combined = elementwise(net, combination(kind), old, given);
     data = net.add(layers::Scatter{ScatterMode::Nd}, {data, at, combined}, data.type);
   }
-  return data;
+  return wrapped(net, data, net.result().dtype);
+}
+
+NetTensor replace_at(Net& net, const Node& node, const layers::Scatter& layer, NetTensor indices) {
+  const NetTensor data = widened(net, node.input(0));
+  NetTensor updates = widened(net, node.input(2));
+  // TensorRT's updates have at least one axis.
+  if (updates.rank() == 0) {
+    updates = with_rank(net, updates, 1);
+    indices = with_rank(net, indices, 2);
+  }
+  return narrowed(net, net.add(layer, {data, indices, updates}, data.type), net.result().dtype);
 }
 
 Support check(const ops::ScatterElements& op, const Node& node) {
@@ -132,9 +151,9 @@ Support check(const ops::ScatterElements& op, const Node& node) {
 
 NetTensors convert(const ops::ScatterElements& op, const Node& node, Net& net) {
   const Indices indices = Indices::along(node, op.axis);
-  if (op.kind != ops::ScatterKind::Replace) return {combine_at(net, op.kind, *indices.places())};
-  const NetTensors inputs = {net.input(0), indices.for_writing(net), net.input(2)};
-  return {net.add(layers::Scatter{ScatterMode::Element, op.axis}, inputs, net.result())};
+  if (op.kind != ops::ScatterKind::Replace)
+    return {combine_at(net, node, op.kind, *indices.places())};
+  return {replace_at(net, node, {ScatterMode::Element, op.axis}, indices.for_writing(net))};
 }
 
 Support check(const ops::ScatterNd& op, const Node& node) {
@@ -143,23 +162,20 @@ Support check(const ops::ScatterNd& op, const Node& node) {
 
 NetTensors convert(const ops::ScatterNd& op, const Node& node, Net& net) {
   const Indices indices = Indices::coordinates(node, 0);
-  if (op.kind != ops::ScatterKind::Replace) return {combine_at(net, op.kind, *indices.places())};
-  // TensorRT's updates have at least one axis.
-  const auto raised = [&](const NetTensor& x) {
-    return node.input(2)->rank() == 0 ? with_rank(net, x, x.rank() + 1) : x;
-  };
-  const NetTensors inputs = {net.input(0), raised(indices.for_writing(net)), raised(net.input(2))};
-  return {net.add(layers::Scatter{ScatterMode::Nd}, inputs, net.result())};
+  if (op.kind != ops::ScatterKind::Replace)
+    return {combine_at(net, node, op.kind, *indices.places())};
+  return {replace_at(net, node, {ScatterMode::Nd}, indices.for_writing(net))};
 }
 
 }  // namespace
 
 void add_indexing(Converters& table) {
-  table.add<ops::Gather>(check, convert);
-  table.add<ops::GatherElements>(check, convert);
-  table.add<ops::GatherNd>(check, convert);
-  table.add<ops::ScatterElements>(check, convert);
-  table.add<ops::ScatterNd>(check, convert);
+  constexpr auto kTakes = Converters::Takes::StorageTypes;
+  table.add<ops::Gather>(check, convert, kTakes);
+  table.add<ops::GatherElements>(check, convert, kTakes);
+  table.add<ops::GatherNd>(check, convert, kTakes);
+  table.add<ops::ScatterElements>(check, convert, kTakes);
+  table.add<ops::ScatterNd>(check, convert, kTakes);
 }
 
 }  // namespace offramp::tensorrt

@@ -1,9 +1,15 @@
 #include "ops/movement.h"
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/bytes.h"
 
 namespace offramp::tensorrt {
 namespace {
+
+template <class Op>
+Support check(const Op& /*op*/, const Node& node) {
+  return bytes_or_wider(node);
+}
 
 NetTensors convert(const ops::Reshape& op, const Node& /*node*/, Net& net) {
   return {reshape(net, net.input(0), op.shape)};
@@ -24,7 +30,7 @@ NetTensors convert(const ops::Slice& op, const Node& /*node*/, Net& net) {
 NetTensors convert(const ops::Concat& op, const Node& node, Net& net) {
   NetTensors parts;
   for (const Value* input : node.inputs) parts.push_back(net.tensor(input));
-  return {net.add(layers::Concatenation{op.axis}, parts, net.result())};
+  return {net.add(layers::Concatenation{op.axis}, parts, held_type(net.result()))};
 }
 
 layers::SampleMode sample_mode(ops::PadMode mode) {
@@ -35,24 +41,28 @@ layers::SampleMode sample_mode(ops::PadMode mode) {
   }
 }
 
-NetTensors convert(const ops::Pad& op, const Node& /*node*/, Net& net) {
-  const NetTensor x = net.input(0);
-  const NetTensor fill = op.mode == ops::PadMode::Constant ? net.input(1) : NetTensor();
+NetTensors convert(const ops::Pad& op, const Node& node, Net& net) {
+  const NetTensor x = widened(net, node.input(0));
+  const NetTensor fill =
+      op.mode == ops::PadMode::Constant ? widened(net, node.input(1)) : NetTensor();
   Shape starts;
   for (const Size& amount : op.before) starts.push_back(-amount);
   const Shape steps(x.rank(), 1);
-  return {slice(net, x, starts, net.result().shape, steps, sample_mode(op.mode), fill)};
+  const Type& result = net.result();
+  return {narrowed(net, slice(net, x, starts, result.shape, steps, sample_mode(op.mode), fill),
+                   result.dtype)};
 }
 
 }  // namespace
 
 void add_movement(Converters& table) {
-  table.add<ops::Reshape>(convert);
-  table.add<ops::Transpose>(convert);
-  table.add<ops::Broadcast>(convert);
-  table.add<ops::Slice>(convert);
-  table.add<ops::Concat>(convert);
-  table.add<ops::Pad>(convert);
+  constexpr auto kTakes = Converters::Takes::StorageTypes;
+  table.add<ops::Reshape>(check, convert, kTakes);
+  table.add<ops::Transpose>(check, convert, kTakes);
+  table.add<ops::Broadcast>(check, convert, kTakes);
+  table.add<ops::Slice>(check, convert, kTakes);
+  table.add<ops::Concat>(check, convert, kTakes);
+  table.add<ops::Pad>(check, convert, kTakes);
 }
 
 }  // namespace offramp::tensorrt

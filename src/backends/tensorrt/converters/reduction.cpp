@@ -1,6 +1,7 @@
 #include "ops/reduction.h"
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/bytes.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 using ops::ReduceKind;
 
 /// TensorRT does not promise to accumulate narrow floats in anything wider.
-NetTensor widen(Net& net, const NetTensor& x) {
+NetTensor for_accumulating(Net& net, const NetTensor& x) {
   return is_float(x.dtype()) ? cast(net, x, DType::Float32) : x;
 }
 
@@ -18,16 +19,23 @@ NetTensor reduce(Net& net, layers::ReduceOperation operation, const NetTensor& x
                  Type{x.dtype(), net.result().shape});
 }
 
-NetTensor extreme(Net& net, const ops::Reduce& op, const NetTensor& x) {
+NetTensor extreme(Net& net, const ops::Reduce& op, const Value* x) {
   const auto operation = parse_enum<layers::ReduceOperation>(to_text(op.kind));
-  if (x.dtype() != DType::Bool) return reduce(net, operation, x, op.axes);
-  // Not a cast: the maximum of no integers is negative, which would be true.
-  const NetTensor reduced = reduce(net, operation, cast(net, x, DType::Int32), op.axes);
-  return elementwise(net, Operation::Greater, reduced, 0);
+  const DType dtype = x->dtype();
+  if (bit_width(dtype) > 8) return reduce(net, operation, net.tensor(x), op.axes);
+  const NetTensor wide = reduce(net, operation, cast(net, widened(net, x), DType::Int32), op.axes);
+  // Over no elements, that is an end of int32's range, which a cast would not turn into this
+  // type's.
+  if (dtype == DType::Bool) return elementwise(net, Operation::Greater, wide, 0);
+  const double lowest = dtype == DType::Int8 ? -128 : 0;
+  const NetTensor held = op.kind == ReduceKind::Max
+                             ? elementwise(net, Operation::Max, wide, lowest)
+                             : elementwise(net, Operation::Min, wide, lowest + 255);
+  return narrowed(net, held, dtype);
 }
 
 NetTensor mean(Net& net, const NetTensor& x, const Axes& axes) {
-  if (is_float(x.dtype())) return reduce(net, layers::ReduceOperation::Avg, widen(net, x), axes);
+  if (is_float(x.dtype())) return reduce(net, layers::ReduceOperation::Avg, x, axes);
   Size count = 1;
   for (const std::int64_t axis : axes) count = count * x.shape()[axis];
   const NetTensor sum = reduce(net, layers::ReduceOperation::Sum, cast(net, x, DType::Int64), axes);
@@ -44,17 +52,20 @@ Support check(const ops::Reduce& op, const Node& node) {
       return declined("TensorRT does not define {} of no {}", op.label(), x->dtype());
     }
   }
-  return accepted();
+  return bytes_or_wider(node);
 }
 
-NetTensors convert(const ops::Reduce& op, const Node& /*node*/, Net& net) {
-  const NetTensor x = net.input(0);
-  if (op.axes.empty()) return {x};
-  if (op.kind == ReduceKind::Min || op.kind == ReduceKind::Max) return {extreme(net, op, x)};
-  if (op.kind == ReduceKind::Mean) return {cast(net, mean(net, x, op.axes), x.dtype())};
+NetTensors convert(const ops::Reduce& op, const Node& node, Net& net) {
+  if (op.axes.empty()) return {net.input(0)};
+  if (op.kind == ReduceKind::Min || op.kind == ReduceKind::Max) {
+    return {extreme(net, op, node.input(0))};
+  }
+  const NetTensor x = for_accumulating(net, widened(net, node.input(0)));
+  const DType dtype = net.result().dtype;
+  if (op.kind == ReduceKind::Mean) return {narrowed(net, mean(net, x, op.axes), dtype)};
   const auto operation =
       op.kind == ReduceKind::Sum ? layers::ReduceOperation::Sum : layers::ReduceOperation::Prod;
-  return {cast(net, reduce(net, operation, widen(net, x), op.axes), x.dtype())};
+  return {wrapped(net, reduce(net, operation, x, op.axes), dtype)};
 }
 
 Support check(const ops::Cumulative& op, const Node& node) {
@@ -80,7 +91,7 @@ NetTensor running_product(Net& net, const ops::Cumulative& op, NetTensor x) {
 }
 
 NetTensors convert(const ops::Cumulative& op, const Node& /*node*/, Net& net) {
-  const NetTensor x = widen(net, net.input(0));
+  const NetTensor x = for_accumulating(net, net.input(0));
   const DType dtype = net.result().dtype;
   if (op.kind == ReduceKind::Product) return {cast(net, running_product(net, op, x), dtype)};
   const NetTensor axis = scalar(net, static_cast<double>(op.axis), DType::Int32);
@@ -91,7 +102,7 @@ NetTensors convert(const ops::Cumulative& op, const Node& /*node*/, Net& net) {
 }  // namespace
 
 void add_reduction(Converters& table) {
-  table.add<ops::Reduce>(check, convert);
+  table.add<ops::Reduce>(check, convert, Converters::Takes::StorageTypes);
   table.add<ops::Cumulative>(check, convert);
 }
 

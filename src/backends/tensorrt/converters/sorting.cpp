@@ -1,6 +1,7 @@
 #include "ops/sorting.h"
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/bytes.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -9,6 +10,7 @@ constexpr std::int64_t kMaxTopK = 3840;
 
 Support check(const ops::TopK& op, const Node& node) {
   if (node.input(0)->dtype() == DType::Bool) return declined("TensorRT cannot sort bools");
+  if (Support support = bytes_or_wider(node); !support) return support;
   if (op.k == 0) return declined("k is 0, and TensorRT takes at least 1");
   // A k that varies must be bounded whatever its symbols are, as min(n, 100) is.
   std::set<std::string> names;
@@ -65,10 +67,10 @@ NetTensor stable_indices(Net& net, const NetTensor& x, const NetTensor& values,
   return top_k(net, keys, k, false)[1];
 }
 
-NetTensors convert(const ops::TopK& op, const Node& /*node*/, Net& net) {
+NetTensors convert(const ops::TopK& op, const Node& node, Net& net) {
   Axes order = axes_between(0, net.result().rank());
   std::swap(order[op.axis], order.back());
-  const NetTensor x = transpose(net, net.input(0), order);
+  const NetTensor x = transpose(net, widened(net, node.input(0)), order);
   Shape shape = x.shape();
   const Size extent = std::exchange(shape.back(), 1);
   const NetTensor rows = reshape(net, x, {product(shape), extent});
@@ -77,11 +79,13 @@ NetTensors convert(const ops::TopK& op, const Node& /*node*/, Net& net) {
   NetTensors results = top_k(net, rows, op.k, op.largest);
   results[1] = cast(net, stable_indices(net, rows, results[0], results[1]), DType::Int64);
   for (NetTensor& result : results) result = transpose(net, reshape(net, result, shape), order);
-  return results;
+  return {narrowed(net, results[0], net.result().dtype), results[1]};
 }
 
 }  // namespace
 
-void add_sorting(Converters& table) { table.add<ops::TopK>(check, convert); }
+void add_sorting(Converters& table) {
+  table.add<ops::TopK>(check, convert, Converters::Takes::StorageTypes);
+}
 
 }  // namespace offramp::tensorrt

@@ -11,7 +11,9 @@ namespace offramp::onnx {
 namespace {
 
 const Value* constant(Builder& b, Site& node) {
-  if (auto tensor = node.find<Tensor>("value")) return b.constant(*std::move(tensor));
+  for (const char* name : {"value", "sparse_value"}) {
+    if (auto tensor = node.find<Tensor>(name)) return b.constant(*std::move(tensor));
+  }
   if (const auto value = node.find<double>("value_float")) return b.scalar(*value, DType::Float32);
   if (const auto value = node.find<std::int64_t>("value_int")) return b.size(*value);
   if (const auto values = node.find<Dims>("value_ints")) return b.sizes(to_shape(*values));
