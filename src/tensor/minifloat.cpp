@@ -1,6 +1,7 @@
 #include "tensor/minifloat.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -8,6 +9,21 @@
 #include "tensor/dtype.h"
 
 namespace offramp {
+namespace {
+
+constexpr int kDoubleBias = 1023;
+constexpr int kDoubleMantissaBits = 52;
+
+// Whole models' weights pass through here, and ldexp and ilogb would take most of that time.
+double two_to(int exponent) {
+  return std::bit_cast<double>(std::int64_t{exponent + kDoubleBias} << kDoubleMantissaBits);
+}
+
+int exponent_of(double size) {
+  return static_cast<int>(std::bit_cast<std::int64_t>(size) >> kDoubleMantissaBits) - kDoubleBias;
+}
+
+}  // namespace
 
 Minifloat::Minifloat(int exponent_bits, int mantissa_bits, int bias, Specials specials)
     : mantissa_bits_(mantissa_bits),
@@ -53,10 +69,10 @@ double Minifloat::decode(std::uint32_t bits) const {
     return std::copysign(NAN, sign);
   }
   const auto exponent = static_cast<int>(magnitude >> mantissa_bits_);
-  if (specials_ == Specials::PowersOfTwo) return std::ldexp(1, exponent - bias_);
+  if (specials_ == Specials::PowersOfTwo) return two_to(exponent - bias_);
   const std::uint32_t unit = 1U << mantissa_bits_;
   const std::uint32_t mantissa = (magnitude & (unit - 1)) + (exponent > 0 ? unit : 0);
-  return sign * std::ldexp(mantissa, std::max(exponent, 1) - bias_ - mantissa_bits_);
+  return sign * mantissa * two_to(std::max(exponent, 1) - bias_ - mantissa_bits_);
 }
 
 std::uint32_t Minifloat::encode(double value) const {
@@ -65,9 +81,9 @@ std::uint32_t Minifloat::encode(double value) const {
   if (std::isnan(value)) return specials_ == Specials::None ? sign_ : sign | nan_;
 
   // Counted in units of the last place, the mantissa carries into the exponent by itself.
-  const double size = std::min(std::abs(value), std::numeric_limits<double>::max());
-  const int exponent = std::max(std::ilogb(size), 1 - bias_);
-  const double magnitude = std::nearbyint(std::ldexp(size, mantissa_bits_ - exponent)) +
+  const double size = std::min(std::abs(value), two_to(2 * bias_ + 2));
+  const int exponent = std::max(exponent_of(size), 1 - bias_);
+  const double magnitude = std::nearbyint(size * two_to(mantissa_bits_ - exponent)) +
                            ((exponent + bias_ - 1) << mantissa_bits_);
   if (magnitude == 0 && specials_ == Specials::NegativeZeroIsNan) return 0;
   if (magnitude <= largest_) return sign | static_cast<std::uint32_t>(magnitude);
