@@ -16,7 +16,10 @@ void expect_parameters(Operands& in, std::int64_t axis, std::int64_t block_size,
   require(quantized != DType::Bool && bit_width(quantized) <= 32, "{} is not a quantized type",
           quantized);
   require(block_size >= 0, "the block size must not be negative, but is {}", block_size);
-  if (in.size() == 3) in.expect_type(2, {quantized, in[1].shape});
+  if (in.size() == 3) {
+    const bool is_single = in[1].rank() == 0 && in[2].shape == Shape{1};
+    in.expect_type(2, {quantized, is_single ? Shape{1} : in[1].shape});
+  }
   if (in[1].rank() == 0) return;
 
   in.expect_axis(axis);

@@ -4,7 +4,8 @@
 #include "ops/operators.h"
 
 // Both operators take (input, scale, optional zero point), the last two of one shape:
-// - rank 0, for the whole tensor;
+// - rank 0, for the whole tensor. The zero point may then be a vector of one too, since few back
+//   ends could reshape its type;
 // - with no `block_size`, a vector along `axis`;
 // - else the input's shape, but with one entry for each block along `axis`. The last may be short.
 //

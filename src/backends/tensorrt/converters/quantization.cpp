@@ -25,6 +25,9 @@ Support check_blocks(const Value* x, DType dtype, std::int64_t axis, std::int64_
   if (dtype != DType::Int4 || x->rank() != 2) {
     return declined("TensorRT takes blocks only in a matrix of int4");
   }
+  if (block_size != 32 && block_size != 64 && block_size != 128) {
+    return declined("the block size is {}, and not 32, 64 or 128", block_size);
+  }
   if (x->shape()[axis].constant() % block_size != 0) return declined("the last block is short");
   return accepted();
 }
@@ -75,9 +78,10 @@ NetTensors convert(const ops::Dequantize& op, const Node& /*node*/, Net& net) {
 
 // Declined, the weights are dequantized while compiling, and the convolution runs in floats.
 Support check_for_rtx(const Node& node) {
-  if (!node.op.as<ops::Dequantize>()) return accepted();
-  const Value* x = node.input(0);
-  const bool are_filters = x->dtype() == DType::Int8 && x->rank() > 2 && is_weight(x);
+  const bool quantizes = node.op.as<ops::Quantize>() != nullptr;
+  if (!quantizes && !node.op.as<ops::Dequantize>()) return accepted();
+  const Value* codes = quantizes ? node.output() : node.input(0);
+  const bool are_filters = codes->dtype() == DType::Int8 && codes->rank() > 2 && is_weight(codes);
   return are_filters ? declined("TensorRT for RTX has no int8 convolution") : accepted();
 }
 

@@ -19,7 +19,7 @@ const Value* collapsed(Builder& b, const Value* parameter) {
 Values with_parameters(Builder& b, const Value* x, const Value* scale, const Value* zero,
                        DType dtype) {
   Values operands = {x, collapsed(b, b.cast(scale, dtype))};
-  if (zero != nullptr) operands.push_back(collapsed(b, zero));
+  if (zero != nullptr) operands.push_back(zero);
   return operands;
 }
 
