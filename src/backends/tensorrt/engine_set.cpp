@@ -100,9 +100,7 @@ EngineSet::Lease EngineSet::lease_from(std::size_t index) {
     if (!entries_[index].engine) entries_[index].engine = loaded;
     entry.engine = entries_[index].engine;
   }
-  Lease lease = {entry.profile, entry.engine->create_execution()};
-  StrictFp32::settle();
-  return lease;
+  return {entry.profile, entry.engine->create_execution()};
 }
 
 EngineSet::Lease EngineSet::lease(const Bindings& sizes) {

@@ -12,7 +12,6 @@ constexpr const char* kVariable = "NVIDIA_TF32_OVERRIDE";
 struct Override {
   std::mutex mutex;
   int holders = 0;
-  bool settled = false;
   std::optional<std::string> users_value;
 };
 
@@ -23,10 +22,9 @@ Override& the_override() {
 
 }  // namespace
 
-StrictFp32::StrictFp32(const Driver::Info& driver) {
+StrictFp32::StrictFp32(const Driver::Info& driver) : active_(driver.is_rtx) {
   Override& state = the_override();
   const std::scoped_lock lock(state.mutex);
-  active_ = driver.is_rtx && !state.settled;
   if (!active_ || state.holders++ > 0) return;
   const char* value = std::getenv(kVariable);
   state.users_value = value != nullptr ? std::optional<std::string>(value) : std::nullopt;
@@ -42,11 +40,6 @@ StrictFp32::~StrictFp32() {
   } else {
     unsetenv(kVariable);
   }
-}
-
-void StrictFp32::settle() {
-  const std::scoped_lock lock(the_override().mutex);
-  the_override().settled = true;
 }
 
 std::vector<std::string> StrictFp32::variables(const Driver::Info& driver) {

@@ -9,18 +9,15 @@ namespace offramp::tensorrt {
 
 /// Keeps TF32 off in TensorRT for RTX, which ignores the builder flag for that.
 ///
-/// It obeys NVIDIA_TF32_OVERRIDE, which it reads once for a process's builds and once for its
-/// contexts. So the variable is set while an object of this class lives, until a first context
-/// exists. It is unset in between, because cuBLAS reads it too.
+/// It obeys NVIDIA_TF32_OVERRIDE, and refuses to create a context unless that has the value it had
+/// for the build. So the variable is set while an object of this class lives. It is not left set,
+/// because cuBLAS and cuDNN read it too.
 class StrictFp32 {
  public:
   explicit StrictFp32(const Driver::Info& driver);
   StrictFp32(const StrictFp32&) = delete;
   StrictFp32& operator=(const StrictFp32&) = delete;
   ~StrictFp32();
-
-  /// Call it once a context has been created.
-  static void settle();
 
   /// What a builder process needs in its environment.
   static std::vector<std::string> variables(const Driver::Info& driver);
@@ -29,7 +26,7 @@ class StrictFp32 {
   static std::string explain(const std::string& refusal);
 
  private:
-  bool active_ = false;
+  bool active_;
 };
 
 }  // namespace offramp::tensorrt

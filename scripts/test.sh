@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Installs Offramp in .venv, and tests it. The arguments go to pytest: --full runs the long suites
+# whole, where the default is a seeded slice of each.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+
+install_offramp OFFRAMP_TESTS=ON OFFRAMP_WERROR=ON
+pip_install --group test
+ctest --test-dir build/cmake --parallel "$(nproc)" --output-on-failure --progress
+pytest --numprocesses "$(nproc)" --dist worksteal --quiet "$@"
