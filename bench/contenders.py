@@ -16,7 +16,9 @@ Call = Callable[[], object]
 def _offramp(driver: str, path: Path, _module: Callable[[], Any], x: Any, y: Any) -> Call:
     import offramp
 
-    program = offramp.compile(path, backends=["tensorrt"], require_full=True, tensorrt_driver=driver)
+    program = offramp.compile(
+        path, backends=["tensorrt"], require_full=True, tensorrt_driver=driver
+    )
     context = program.context(stream=torch.cuda.current_stream())
     context.bind({"x": x}, {"y": y})
     return context.run

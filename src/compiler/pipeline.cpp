@@ -7,6 +7,7 @@
 #include "partition/layouts.h"
 #include "partition/lower.h"
 #include "partition/report.h"
+#include "passes/passes.h"
 #include "support/json.h"
 #include "support/log.h"
 
@@ -49,12 +50,38 @@ class Attempt {
   };
 
   Attempt(const Graph& graph, const Options& options, const Lineup& lineup, const Artifacts& saved)
-      : options_(options),
-        lineup_(lineup),
-        saved_(saved),
-        graph_(std::make_shared<const Graph>(lower_for(graph, lineup.backends, options))),
-        placement_(*graph_, lineup.backends, options) {
+      : options_(options), lineup_(lineup), saved_(saved) {
+    place(lower_for(graph, lineup.backends, options));
     warn_of_unmatched_fallbacks(graph, *graph_, options);
+    failures_key_ =
+        fmt::format("failures/{}/{}/{}", lineup.backends[0]->name(), lineup.gpu, graph_key_);
+  }
+
+  Compilation run() && {
+    repeat_saved_failures();
+    while (true) {
+      const std::vector<Region> regions = placement_->form_regions();
+      Compilation result;
+      result.placement = checked_report(*placement_, regions, options_, lineup_);
+      const Extractor extractor(*graph_, choose_layouts(*placement_));
+      std::vector<Culprit> culprits;
+      for (const Region& region : regions) compile_region(region, extractor, result, culprits);
+      if (!culprits.empty()) {
+        recover_from(culprits);
+        continue;
+      }
+
+      result.plan = std::make_shared<const Plan>(graph_, result.regions);
+      if (!failures_.empty()) result.failures[failures_key_] = {Bytes(dump(failures_))};
+      return result;
+    }
+  }
+
+ private:
+  void place(Graph lowered) {
+    graph_ = std::make_shared<const Graph>(std::move(lowered));
+    placement_ = std::make_unique<Placement>(*graph_, lineup_.backends, options_);
+    positions_.clear();
     std::string outline;
     for (const Node& node : graph_->nodes()) {
       positions_.emplace(&node, positions_.size());
@@ -63,44 +90,52 @@ class Attempt {
     graph_key_ = fmt::format("{:016x}", hash_bytes(outline));
   }
 
-  Compilation run() && {
-    repeat_saved_failures();
-    while (true) {
-      const std::vector<Region> regions = placement_.form_regions();
-      Compilation result;
-      result.placement = checked_report(placement_, regions, options_, lineup_);
-      const Extractor extractor(*graph_, choose_layouts(placement_));
-      for (const Region& region : regions) compile_region(region, extractor, result);
-      if (result.regions.size() < regions.size()) continue;
-
-      result.plan = std::make_shared<const Plan>(graph_, result.regions);
-      if (!failures_.empty()) result.failures[failures_key()] = {Bytes(dump(failures_))};
-      return result;
-    }
-  }
-
- private:
-  std::string failures_key() const {
-    return fmt::format("failures/{}/{}/{}", lineup_.backends[0]->name(), lineup_.gpu, graph_key_);
-  }
-
   std::string region_key(const Backend& backend, Nodes nodes) const {
     std::string members = graph_key_;
     for (const Node* node : nodes) members += fmt::format(" {}", positions_.at(node));
     return fmt::format("region/{}/{:016x}", backend.name(), hash_bytes(members));
   }
 
-  void record_failure(const Node& node, const std::string& reason) {
-    failures_.push_back(Json::array({positions_.at(&node), reason}));
-    placement_.refuse(node, reason);
+  /// Takes one entry of the list of failures: {"node", "reason"}, or {"decompose": nodes}.
+  void apply(const Json& failure) {
+    failures_.push_back(failure);
+    if (!failure.contains("decompose")) {
+      return placement_->refuse(graph_->nodes().at(failure.at("node")), failure.at("reason"));
+    }
+    std::set<const Node*> chosen;
+    for (const Json& position : failure["decompose"]) chosen.insert(&graph_->nodes().at(position));
+    const auto is_chosen = [&](const Node& node, const Symbols&, bool) {
+      return chosen.contains(&node);
+    };
+    place(lower_for(passes::decompose(*graph_, is_chosen), lineup_.backends, options_));
+  }
+
+  /// The parts of a composite may build where it does not, as a convolution does in floats and
+  /// not between Q/DQ. So a node falls back only once no composite is left around it.
+  void recover_from(const std::vector<Culprit>& culprits) {
+    std::set<std::size_t> composites;
+    for (const Culprit& culprit : culprits) {
+      if (culprit.node->op.is_composite()) composites.insert(positions_.at(culprit.node));
+      for (const Value* input : culprit.node->inputs) {
+        const Node* source = input->producer;
+        if (source && source->op.is_composite()) composites.insert(positions_.at(source));
+      }
+    }
+    if (!composites.empty()) {
+      log(LogLevel::Info, "trying again with {} in parts", counted(composites.size(), "composite"));
+      return apply({{"decompose", composites}});
+    }
+    for (const auto& [node, message] : culprits) {
+      log(LogLevel::Warning, "{} failed to build {}, which falls back: {}",
+          lineup_.backends[placement_->backend_of(*node)]->name(), node->source, message);
+      apply({{"node", positions_.at(node)}, {"reason", "the build failed: " + message}});
+    }
   }
 
   void repeat_saved_failures() {
-    if (!saved_.contains(failures_key())) return;
+    if (!saved_.contains(failures_key_)) return;
     try {
-      for (const Json& failure : Json::parse(saved_.at(failures_key()).at(0).view())) {
-        record_failure(graph_->nodes().at(failure.at(0)), failure.at(1));
-      }
+      for (const Json& failure : Json::parse(saved_.at(failures_key_).at(0).view())) apply(failure);
     } catch (const std::exception& error) {
       fail("the list of failed builds cannot be read: {}", error.what());
     }
@@ -117,12 +152,13 @@ class Attempt {
       if (targets_this_machine(options_)) executable->activate();
       return executable;
     } catch (const Unavailable& error) {
-      throw Dropout{&backend, error.what()};  // NOLINT(hicpp-exception-baseclass)
+      throw Dropout{&backend, error.what()};
     }
   }
 
-  /// Adds the region to `result`, or else moves the nodes that are to blame.
-  void compile_region(const Region& region, const Extractor& extractor, Compilation& result) {
+  /// Adds the region to `result`, or else the nodes that are to blame to `culprits`.
+  void compile_region(const Region& region, const Extractor& extractor, Compilation& result,
+                      std::vector<Culprit>& culprits) {
     const Backend& backend = *lineup_.backends[region.backend];
     const std::string key = region_key(backend, region.nodes);
     try {
@@ -138,11 +174,8 @@ class Attempt {
         const Extract part = extractor.extract(nodes);
         if (!part.outputs.empty()) build(backend, part, region_key(backend, nodes));
       };
-      for (const auto& [node, message] : find_culprits(region.nodes, error.what(), try_build)) {
-        log(LogLevel::Warning, "{} failed to build {}, which falls back: {}", backend.name(),
-            node->source, message);
-        record_failure(*node, "the build failed: " + message);
-      }
+      std::ranges::move(find_culprits(region.nodes, error.what(), try_build),
+                        std::back_inserter(culprits));
     }
   }
 
@@ -150,10 +183,11 @@ class Attempt {
   const Lineup& lineup_;
   const Artifacts& saved_;
   std::shared_ptr<const Graph> graph_;
-  Placement placement_;
+  std::unique_ptr<Placement> placement_;
   std::unordered_map<const Node*, std::size_t> positions_;
   std::string graph_key_;
   std::map<std::string, std::shared_ptr<Executable>> built_;
+  std::string failures_key_;
   Json failures_ = Json::array();
 };
 

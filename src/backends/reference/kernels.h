@@ -37,7 +37,7 @@ class Kernels {
   std::map<std::string_view, std::function<std::function<void(Call&)>(const Node&)>> factories_;
 };
 
-std::unique_ptr<KernelSequence> compile_graph(std::shared_ptr<const Graph> graph);
+std::unique_ptr<KernelSequence> compile_graph(const std::shared_ptr<const Graph>& graph);
 
 void add_activation(Kernels& kernels);
 void add_control(Kernels& kernels);

@@ -2,6 +2,8 @@
 
 #include "backends/reference/kernels.h"
 #include "ops/elementwise.h"
+#include "ops/parts.h"
+#include "tensor/elements.h"
 
 namespace offramp::reference {
 namespace {
@@ -31,12 +33,28 @@ const Kernels& kernels() {
   return table;
 }
 
+Kernel kernel_from_parts(const Node& composite, const Symbols& symbols) {
+  const std::shared_ptr parts =
+      compile_graph(std::make_shared<Graph>(parts_of(composite, symbols)));
+  return [parts, &composite](Frame& frame) {
+    std::vector<Tensor> inputs;
+    for (std::size_t index = 0; index < frame.inputs.size(); ++index) {
+      if (!composite.input(index)->constant) inputs.push_back(frame.inputs[index]);
+    }
+    const std::vector<Tensor> results = parts->run(inputs, frame.sizes);
+    for (std::size_t index = 0; index < results.size(); ++index) {
+      convert_elements(results[index], frame.output(index));
+    }
+  };
+}
+
 class ReferenceBackend final : public Backend {
  public:
   std::string_view name() const override { return kName; }
 
   Support supports(const Node& node) const override {
-    return has_kernel(node.op) ? accepted() : declined("it has no kernel for {}", node.op.label());
+    if (has_kernel(node.op) || node.op.is_composite()) return accepted();
+    return declined("it has no kernel for {}", node.op.label());
   }
 
   // Without a broadcast, an elementwise kernel walks memory and never looks at the axes.
@@ -49,15 +67,18 @@ class ReferenceBackend final : public Backend {
   }
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
-    return compile_graph(std::move(region));
+    return compile_graph(region);
   }
 };
 
 }  // namespace
 
-std::unique_ptr<KernelSequence> compile_graph(std::shared_ptr<const Graph> graph) {
-  return std::make_unique<KernelSequence>(std::move(graph),
-                                          [](const Node& node) { return kernels().make(node); });
+std::unique_ptr<KernelSequence> compile_graph(const std::shared_ptr<const Graph>& graph) {
+  return std::make_unique<KernelSequence>(graph, [&](const Node& node) {
+    // Such a composite was left whole for a back end that has since given it up.
+    const bool needs_parts = node.op.is_composite() && !has_kernel(node.op);
+    return needs_parts ? kernel_from_parts(node, graph->symbols()) : kernels().make(node);
+  });
 }
 
 std::shared_ptr<const Backend> backend() { return std::make_shared<ReferenceBackend>(); }

@@ -1,6 +1,7 @@
 #include "backends/tensorrt/messages.h"
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -14,6 +15,17 @@ constexpr int kError = 1;
 constexpr int kWarning = 2;
 constexpr std::size_t kMaxErrors = 3;
 constexpr std::size_t kMaxLength = 400;
+
+// Warnings about what we do on purpose: an input that only carries a size, and two drivers in one
+// process, whose loggers both lead here.
+constexpr std::array kExpectedWarnings = {"is unused or used only at compile-time",
+                                          "differs from one already registered"};
+
+bool is_expected(std::string_view warning) {
+  return std::ranges::any_of(kExpectedWarnings, [&](const char* part) {
+    return warning.find(part) != std::string_view::npos;
+  });
+}
 
 struct Errors {
   std::mutex mutex;
@@ -31,7 +43,7 @@ Errors& errors() {
 void receive_message(int severity, std::string_view message) {
   // An error reaches the user as an exception or a reason, so it is not shown by default twice.
   LogLevel level = severity <= kError ? LogLevel::Info : LogLevel::Debug;
-  if (severity == kWarning) level = LogLevel::Warning;
+  if (severity == kWarning && !is_expected(message)) level = LogLevel::Warning;
   log(level, "tensorrt: {}", message);
   if (severity > kError) return;
 

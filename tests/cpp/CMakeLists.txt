@@ -1,0 +1,9 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(offramp_tests ${sources})
+target_compile_options(offramp_tests PRIVATE -O0)
+target_precompile_headers(offramp_tests PRIVATE <gmock/gmock.h> <fmt/format.h> <fmt/ranges.h>)
+target_link_libraries(offramp_tests PRIVATE offramp_internal GTest::gmock)
+gtest_discover_tests(offramp_tests DISCOVERY_MODE PRE_TEST)

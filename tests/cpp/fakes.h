@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "backends/backend.h"
+
+namespace offramp {
+
+/// A GPU in host memory. Its work runs only when it is waited for, so a missing wait shows.
+class FakeGpu final : public Gpu {
+ public:
+  using Work = std::vector<std::function<void()>>;
+
+  static void enqueue(Stream stream, std::function<void()> work);
+
+  const Properties& properties() const override { return properties_; }
+  std::shared_ptr<void> make_current() override { return nullptr; }
+  std::shared_ptr<void> allocate(std::size_t bytes) override;
+  std::shared_ptr<void> create_stream() override;
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream) override;
+  void synchronize(Stream stream) override;
+  Replay capture(const std::function<void(Stream)>& enqueue) override;
+  double time(Stream stream, const std::function<void()>& enqueue) override;
+
+  int allocations = 0;
+  int copies = 0;
+  int captures = 0;
+  int replays = 0;
+
+ private:
+  Properties properties_ = {"a fake GPU"};
+  std::vector<std::shared_ptr<Work>> streams_;
+};
+
+/// Runs the reference kernels on a FakeGpu.
+class FakeBackend final : public Backend {
+ public:
+  std::string_view name() const override { return "fake"; }
+  Device device() const override { return Device::Gpu; }
+  Support supports(const Node& node) const override;
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override;
+
+  std::set<std::string> declines;      ///< Labels of operators.
+  std::set<std::string> cannot_build;  ///< A region that holds all these labels fails to build.
+  mutable int failed_builds = 0;
+};
+
+}  // namespace offramp
