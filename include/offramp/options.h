@@ -28,6 +28,8 @@ struct Options {
   std::vector<std::string> fallback_ops;
   std::vector<std::string> fallback_nodes;
   std::vector<std::string> fallback_modules;
+  bool truncate_double = false;
+  bool truncate_long = false;
   std::int64_t threads = 0;
   std::string tensorrt_driver;
   std::int64_t build_timeout = 1800;

@@ -4,7 +4,6 @@
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/tensorrt.h"
 #include "bindings/bindings.h"
-#include "compiler/compiled_model.h"
 #include "compiler/options.h"
 #include "import/onnx/importers.h"
 #include "ir/text/text.h"
@@ -31,6 +30,13 @@ std::pair<std::string, std::vector<Tensor>> layer_list(std::string_view text) {
   return {tensorrt::to_json({network, {}, 0}), network.weights};
 }
 
+/// The size of the engine that the whole graph builds to, with no pass run.
+std::size_t build_text(const std::string& text, const std::string& driver) {
+  const auto backend =
+      tensorrt::backend({tensorrt::find_driver(driver), 89, std::chrono::hours(1)});
+  return backend->compile(std::make_shared<Graph>(parse_graph(text, operators())))->engine_bytes();
+}
+
 std::vector<std::string> onnx_operators() {
   std::vector<std::string> names;
   for (const auto& [name, importer] : onnx::importers().all()) names.push_back(name);
@@ -41,12 +47,7 @@ std::vector<std::string> onnx_operators() {
 
 void bind_inspection(nb::module_& module) {
   module.def("optimized_text", optimized_text);
-  module.def(
-      "compile_text",
-      [](const std::string& text, const std::string& json) {
-        return CompiledModel::compile(parse_graph(text, operators()), parse_options(json));
-      },
-      nb::call_guard<nb::gil_scoped_release>());
+  module.def("build_text", build_text, nb::call_guard<nb::gil_scoped_release>());
   module.def("layer_list", layer_list);
   module.def("layer_schema", tensorrt::layer_schema);
   module.def("onnx_operators", onnx_operators);

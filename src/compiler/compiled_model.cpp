@@ -55,8 +55,8 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Opti
          missing->reason);
   }
   warn_of_missing(lineup, options);
-  return std::make_shared<CompiledModel>(passes::optimize(std::move(imported)), options, lineup,
-                                         Artifacts());
+  return std::make_shared<CompiledModel>(passes::optimize(std::move(imported), options), options,
+                                         lineup, Artifacts());
 }
 
 std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& path,

@@ -44,7 +44,7 @@ Graph import_model(const ModelSource& source, const Options& options) {
 Report explain_model(const ModelSource& source, const Options& options) {
   Graph imported = import_model(source, options);
   const ThreadLimit threads(options.threads);
-  return explain_graph(passes::optimize(std::move(imported)), options,
+  return explain_graph(passes::optimize(std::move(imported), options), options,
                        choose_backends(options, Purpose::Explain));
 }
 

@@ -34,6 +34,12 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
      "Keep the model's nodes of these names off the first back end."},
     {"fallback_modules", "--fallback-modules", "PATH,...", &Options::fallback_modules,
      Scope::Program, "Keep these modules, such as encoder.layer.0, off the first back end."},
+    {"truncate_double", "--truncate-double", "", &Options::truncate_double, Scope::Program,
+     "Compute float64 in float32, so that TensorRT can take it. Inputs and outputs keep their "
+     "types."},
+    {"truncate_long", "--truncate-long", "", &Options::truncate_long, Scope::Program,
+     "Compute int64 in int32, where values beyond 32 bits wrap. A node with a constant that does "
+     "not fit stays in int64, and inputs and outputs keep their types."},
     {"threads", "--threads", "N", &Options::threads, Scope::Machine,
      "CPU threads for a call. 0 means the cores that this process may use."},
     {"tensorrt_driver", "--tensorrt-driver", "KIND", &Options::tensorrt_driver, Scope::Machine,

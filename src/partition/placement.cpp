@@ -5,6 +5,7 @@
 #include "ops/movement.h"
 #include "ops/sizes.h"
 #include "partition/forced.h"
+#include "partition/lower.h"
 #include "partition/schedule.h"
 
 namespace offramp {
@@ -22,8 +23,13 @@ Placement::Placement(const Graph& graph, const Backends& backends, const Options
 }
 
 void Placement::settle(const Node& node) {
-  const Support support = backends_[seats_[&node].backend]->supports(node);
-  if (!support) refuse(node, support.reason);
+  const Backend& backend = *backends_[seats_[&node].backend];
+  const Support whole = backend.supports(node);
+  if (whole) return;
+  // A composite is still whole because of some part, so that is the reason to give.
+  const Support parts =
+      node.op.is_composite() ? supports_parts(backend, node, graph_.symbols()) : accepted();
+  refuse(node, (parts ? whole : parts).reason);
 }
 
 void Placement::refuse(const Node& node, const std::string& reason) {

@@ -36,6 +36,7 @@ Graph decompose(const Graph& graph, const Choice& wanted) {
 std::span<const Pass> pass_list() {
   static constexpr auto kPasses = std::to_array<Pass>({
       {"unify_sizes", unify_sizes},
+      {"fold_high_ranks", fold_high_ranks},
       {"fold", fold},
       {"fold_batch_norm", fold_batch_norm},
       {"simplify_movement", simplify_movement},
@@ -55,6 +56,14 @@ Graph optimize(Graph graph) {
     }
     log(LogLevel::Debug, "{} after {}", counted(graph.nodes().size(), "node"), pass.name);
   }
+  return graph;
+}
+
+Graph optimize(Graph graph, const Options& options) {
+  // Constants are folded first, at their full width.
+  graph = optimize(std::move(graph));
+  if (options.truncate_double) graph = optimize(truncate(graph, DType::Float64, DType::Float32));
+  if (options.truncate_long) graph = optimize(truncate(graph, DType::Int64, DType::Int32));
   return graph;
 }
 

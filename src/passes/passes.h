@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "ir/graph.h"
+#include "offramp/options.h"
 
 namespace offramp::passes {
 
@@ -16,6 +17,12 @@ Graph fold(const Graph& graph);
 
 /// Merges chains of reshapes and of transposes, and drops moves that change nothing.
 Graph simplify_movement(const Graph& graph);
+
+/// Brings nodes of more than 8 axes down to that many, where merging axes can.
+Graph fold_high_ranks(const Graph& graph);
+
+/// Computes in `narrow` what was computed in `wide`. Inputs and outputs keep their types.
+Graph truncate(const Graph& graph, DType wide, DType narrow);
 
 Graph fold_batch_norm(const Graph& graph);
 Graph remove_common_subexpressions(const Graph& graph);
@@ -36,5 +43,8 @@ std::span<const Pass> pass_list();
 
 /// Runs the list. Dead code is removed and the graph verified after each pass.
 Graph optimize(Graph graph);
+
+/// The same, and then the truncations that the options ask for.
+Graph optimize(Graph graph, const Options& options);
 
 }  // namespace offramp::passes

@@ -11,8 +11,8 @@ graph {
   $0 = weight "fc.bias" : float32[2]
   $1 = reshape{shape=[1, 2]}($0) result 0 : float32[1, 2]
   %2 = constant float32[1, 2] [0.1, -inf] from $1
-  %3 = binary{kind=mul}(%0, %2) : float32[batch, 2] @{name="a \"b\"", location="net.py:7"}
-  %4 = reduce{axes=[0]}(%3) : float32[1, 2]
+  %3 = binary{kind=mul}(%0, %2) : float32[batch, 2] @{name="\"a\"", op="", module="", location=""}
+  %4 = reduce{kind=sum, axes=[0]}(%3) : float32[1, 2]
   %5 = opaque{function="custom", results=[float32[1, 2]]}(%4, %1) : float32[1, 2]
   output "y" = %3
   output "next" = %5

@@ -1,67 +1,94 @@
-"""Runs ONNX's node cases and counts the outcomes: python tests/python/survey.py --help"""
+"""Runs ONNX's node cases or random graphs, and counts the outcomes."""
 
 import argparse
 import collections
-import concurrent.futures
 import multiprocessing
+import queue
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import offramp
-import offramp.onnx_backend
-from support import checks, node_cases
+from support import node_cases, verdicts
+
+PROCESSES = multiprocessing.get_context("spawn")
+SECONDS_FOR_A_CASE = 120
 
 
-def on_the_cpu(case, _driver=None):
-    outputs = offramp.onnx_backend.run_model(case.model, case.inputs)
-    checks.assert_same(outputs, case.outputs, **case.tolerances)
-    return "passed"
+def serve(pipe, check, driver):
+    offramp.set_log_level("error")
+    while True:
+        subject = pipe.recv()
+        try:
+            pipe.send((check(subject, driver), ""))
+        except offramp.Error as error:
+            pipe.send(({"refused": 1}, str(error)))
+        except Exception as error:
+            pipe.send(({"WRONG": 1}, f"{type(error).__name__}: {error}"))
 
 
-def on_tensorrt(case, driver):
-    case = case.with_constant_parameters()
-    if not offramp.explain(case.model, **checks.TENSORRT).to_dict()["nodes"]:
-        return "folded"
-    # A GPU's exp, tanh and sums differ from NumPy's in the last places, which shows near zero.
-    tolerances = case.tolerances | {"atol": max(case.tolerances["atol"], 1e-5)}
-    checks.check_on_tensorrt(case.model, [case.feed()], [case.outputs], driver, **tolerances)
-    return "passed"
+class Worker:
+    """A process that is replaced when it dies, hangs, or may have spoilt its CUDA context."""
+
+    def __init__(self, check, driver):
+        self.arguments = (check, driver)
+        self.process = None
+
+    def judge(self, subject):
+        if self.process is None:
+            self.pipe, theirs = PROCESSES.Pipe()
+            self.process = PROCESSES.Process(
+                target=serve, args=(theirs, *self.arguments), daemon=True
+            )
+            self.process.start()
+            theirs.close()
+        self.pipe.send(subject)
+        try:
+            if self.pipe.poll(SECONDS_FOR_A_CASE):
+                counts, message = self.pipe.recv()
+            else:
+                counts, message = {"CRASHED": 1}, "it hung"
+        except (EOFError, OSError):
+            counts, message = {"CRASHED": 1}, "its process died"
+        if "CRASHED" in counts or "cuda" in message.lower():
+            self.process.kill()
+            self.process = None
+        return counts, message
 
 
-def outcome(check, name, driver=None):
-    """Returns passed, folded, refused or WRONG, and the message that goes with it."""
-    try:
-        return check(node_cases.all_cases()[name], driver), ""
-    except offramp.Error as error:
-        return "refused", str(error)
-    except Exception as error:
-        return "WRONG", f"{type(error).__name__}: {error}"
+def survey(check, subjects, driver, jobs):
+    workers = queue.SimpleQueue()
+    for _ in range(jobs):
+        workers.put(Worker(check, driver))
 
+    def judge(subject):
+        worker = workers.get()
+        counts, message = worker.judge(subject)
+        workers.put(worker)
+        if message:
+            print(f"{next(iter(counts))} {subject}: {' '.join(message.split())[:400]}", flush=True)
+        return collections.Counter(counts)
 
-def _survey_one(job):
-    return job[1], *outcome(*job)
+    with ThreadPoolExecutor(jobs) as pool:
+        return sum(pool.map(judge, subjects), collections.Counter())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
+    parser.add_argument("--random", metavar="COUNT", type=int, help="random graphs, by seed")
     parser.add_argument("--tensorrt", metavar="DRIVER", nargs="?", const="python")
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
-    check = on_tensorrt if arguments.tensorrt else on_the_cpu
-    names = sorted(filter(re.compile(arguments.pattern).search, node_cases.all_cases()))
-    jobs = [(check, name, arguments.tensorrt) for name in names]
-    counts = collections.Counter()
-    with concurrent.futures.ProcessPoolExecutor(
-        arguments.jobs, multiprocessing.get_context("spawn")
-    ) as pool:
-        for name, verdict, message in pool.map(_survey_one, jobs):
-            counts[verdict] += 1
-            if message:
-                print(f"{verdict} {name}: {' '.join(message.split())[:260]}", flush=True)
-    print(
-        f"{len(names)} cases:", ", ".join(f"{n} {verdict}" for verdict, n in counts.most_common())
-    )
-    return counts["WRONG"] > 0
+    if arguments.random:
+        check, subjects = verdicts.random_graph, range(arguments.random)
+    elif arguments.tensorrt:
+        check, subjects = verdicts.node_case_on_tensorrt, sorted(node_cases.all_cases())
+    else:
+        check, subjects = verdicts.node_case_on_the_cpu, sorted(node_cases.all_cases())
+    subjects = [subject for subject in subjects if re.search(arguments.pattern, str(subject))]
+    counts = survey(check, subjects, arguments.tensorrt, arguments.jobs)
+    print(f"{len(subjects)} cases:", ", ".join(f"{n} {kind}" for kind, n in counts.most_common()))
+    return counts["WRONG"] + counts["CRASHED"] > 0
 
 
 if __name__ == "__main__":

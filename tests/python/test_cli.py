@@ -27,7 +27,9 @@ def assert_saved_outputs():
 
 @pytest.mark.parametrize("program", [command.PYTHON, command.NATIVE], ids=["python", "native"])
 def test_run_prints_results_and_says_where_it_ran(program):
-    result = command.succeeds("run", "m.onnx", "--input", "x=x.npy", "-o", "out.npz", program=program)
+    result = command.succeeds(
+        "run", "m.onnx", "--input", "x=x.npy", "-o", "out.npz", program=program
+    )
     assert result.stdout.startswith('"y": float32[2, 4] = ')
     assert "ran on " in result.stderr
     assert_saved_outputs()
@@ -64,7 +66,9 @@ def test_bench_times_the_shape_it_is_given():
 
 
 def test_doctor_says_what_works_and_what_was_left_out():
-    lines = {line[:18].strip(): line[18:] for line in command.succeeds("doctor").stdout.splitlines()}
+    lines = {
+        line[:18].strip(): line[18:] for line in command.succeeds("doctor").stdout.splitlines()
+    }
     assert "built an engine" in lines["TensorRT, Python"]
     assert (checks.why_unavailable("cpp") or "built an engine") in lines["TensorRT, C++"]
 

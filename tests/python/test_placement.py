@@ -32,7 +32,9 @@ def fallen(report):
 )
 def test_forced_fallback(option, entry):
     program = offramp.compile(layers(), **checks.TENSORRT, **{option: [entry]})
-    assert fallen(program.report) == {"tanh": f'tensorrt: forced to fall back by {option} "{entry}"'}
+    assert fallen(program.report) == {
+        "tanh": f'tensorrt: forced to fall back by {option} "{entry}"'
+    }
     assert checks.backends_of(program.report) == ["tensorrt", "reference", "tensorrt"]
     x = models.floats(3, 4)
     checks.assert_same([program(x)], checks.onnx_runtime(layers(), {"x": x}))
@@ -50,7 +52,9 @@ def test_min_block_size():
 
 
 def test_require_full_names_every_node_and_reason():
-    with pytest.raises(offramp.Error, match=r"(?s)2 nodes.*act\.1/Tanh.*forced.*act\.10/Exp.*forced"):
+    with pytest.raises(
+        offramp.Error, match=r"(?s)2 nodes.*act\.1/Tanh.*forced.*act\.10/Exp.*forced"
+    ):
         offramp.compile(layers(), target="sm89", require_full=True, fallback_ops=["Tanh", "Exp"])
 
 

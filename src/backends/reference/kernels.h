@@ -40,6 +40,7 @@ class Kernels {
 std::unique_ptr<KernelSequence> compile_graph(const std::shared_ptr<const Graph>& graph);
 
 void add_activation(Kernels& kernels);
+void add_attention(Kernels& kernels);
 void add_control(Kernels& kernels);
 void add_elementwise(Kernels& kernels);
 void add_indexing(Kernels& kernels);

@@ -11,6 +11,7 @@ namespace {
 Kernels all_families() {
   Kernels kernels;
   add_activation(kernels);
+  add_attention(kernels);
   add_control(kernels);
   add_elementwise(kernels);
   add_indexing(kernels);

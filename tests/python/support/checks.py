@@ -78,6 +78,13 @@ def assert_one_engine(program):
     assert region["engine_bytes"] > 0
 
 
+def check_layer_list(model, feeds, expected, **tolerances):
+    text = _core.optimized_text(model.SerializeToString(), json.dumps({}))
+    for inputs, outputs in zip(feeds, expected, strict=True):
+        ordered = [np.asarray(inputs[x.name]) for x in model.graph.input if x.name in inputs]
+        assert_same(layer_evaluator.evaluate(text, ordered), outputs, **tolerances)
+
+
 def check_on_tensorrt(model, feeds, expected, driver="python", **tolerances):
     """The whole model must build as one engine, and its layers must give the expected values.
 
@@ -85,10 +92,8 @@ def check_on_tensorrt(model, feeds, expected, driver="python", **tolerances):
     """
     program = offramp.compile(model, **TENSORRT, require_full=True, tensorrt_driver=driver)
     assert_one_engine(program)
-    text = _core.optimized_text(model.SerializeToString(), json.dumps({}))
-    for inputs, outputs in zip(feeds, expected, strict=True):
-        ordered = [np.asarray(inputs[port.name]) for port in program.inputs]
-        assert_same(layer_evaluator.evaluate(text, ordered), outputs, **tolerances)
-        if HAS_GPU:
+    check_layer_list(model, feeds, expected, **tolerances)
+    if HAS_GPU:
+        for inputs, outputs in zip(feeds, expected, strict=True):
             assert_same(program.run(inputs), outputs, **tolerances)
     return program
