@@ -104,9 +104,7 @@ class Attempt {
     }
     std::set<const Node*> chosen;
     for (const Json& position : failure["decompose"]) chosen.insert(&graph_->nodes().at(position));
-    const auto is_chosen = [&](const Node& node, const Symbols&, bool) {
-      return chosen.contains(&node);
-    };
+    const auto is_chosen = [&](const Node& node, const Symbols&) { return chosen.contains(&node); };
     place(lower_for(passes::decompose(*graph_, is_chosen), lineup_.backends, options_));
   }
 

@@ -27,12 +27,20 @@ constexpr auto kSelectors = std::to_array<Selector>({
      }},
 });
 
+/// A node goes where its bodies go, so it matches if any node in them does.
+bool selects(const Selector& selector, const Node& node, const std::string& entry) {
+  const auto selects_inner = [&](const Node& inner) { return selects(selector, inner, entry); };
+  return selector.matches(node, entry) || std::ranges::any_of(node.bodies, [&](const auto& body) {
+           return std::ranges::any_of(body->nodes(), selects_inner);
+         });
+}
+
 }  // namespace
 
 Support check_not_forced(const Node& node, const Options& options) {
   for (const Selector& selector : kSelectors) {
     for (const std::string& entry : options.*selector.entries) {
-      if (selector.matches(node, entry)) {
+      if (selects(selector, node, entry)) {
         return declined("forced to fall back by {} {}", selector.option, in_quotes(entry));
       }
     }
@@ -43,7 +51,7 @@ Support check_not_forced(const Node& node, const Options& options) {
 void warn_of_unmatched_fallbacks(const Graph& whole, const Graph& lowered, const Options& options) {
   for (const Selector& selector : kSelectors) {
     for (const std::string& entry : options.*selector.entries) {
-      const auto matches = [&](const Node& node) { return selector.matches(node, entry); };
+      const auto matches = [&](const Node& node) { return selects(selector, node, entry); };
       if (std::ranges::any_of(whole.nodes(), matches) ||
           std::ranges::any_of(lowered.nodes(), matches)) {
         continue;

@@ -19,17 +19,13 @@ Graph fold(const Graph& graph) {
 
 Graph decompose(const Graph& graph, const Choice& wanted) {
   bool changed = false;
-  const auto make_rule = [&](const Graph& current) {
-    return [&, is_nested = &current != &graph](Builder& builder, const Node& node,
-                                               const Node& original) -> std::optional<Values> {
-      if (!node.op.is_composite() || !wanted(original, builder.symbols(), is_nested)) {
-        return std::nullopt;
-      }
-      changed = true;
-      return node.op.decompose(builder, node.inputs);
-    };
+  const Rule rule = [&](Builder& builder, const Node& node,
+                        const Node& original) -> std::optional<Values> {
+    if (!node.op.is_composite() || !wanted(original, builder.symbols())) return std::nullopt;
+    changed = true;
+    return node.op.decompose(builder, node.inputs);
   };
-  Graph result = rewrite(graph, Rewrite{make_rule});
+  Graph result = rewrite(graph, Rewrite{[&](const Graph&) { return rule; }});
   return changed ? decompose(remove_dead_code(fold(result)), wanted) : std::move(result);
 }
 
@@ -41,6 +37,7 @@ std::span<const Pass> pass_list() {
       {"fold_batch_norm", fold_batch_norm},
       {"simplify_movement", simplify_movement},
       {"remove_common_subexpressions", remove_common_subexpressions},
+      {"recognize_norms", recognize_norms},
   });
   return kPasses;
 }

@@ -24,11 +24,16 @@ Graph fold_high_ranks(const Graph& graph);
 /// Computes in `narrow` what was computed in `wide`. Inputs and outputs keep their types.
 Graph truncate(const Graph& graph, DType wide, DType narrow);
 
+/// Finds the layer and RMS norms that a model spells out, as exports to older opsets do. As one
+/// operator they take their statistics in float32, where the squares of float16 cannot overflow.
+/// It expects common subexpressions to have been merged.
+Graph recognize_norms(const Graph& graph);
+
 Graph fold_batch_norm(const Graph& graph);
 Graph remove_common_subexpressions(const Graph& graph);
 Graph remove_dead_code(const Graph& graph);
 
-using Choice = std::function<bool(const Node& composite, const Symbols& symbols, bool is_nested)>;
+using Choice = std::function<bool(const Node& composite, const Symbols& symbols)>;
 
 /// Replaces the composites that `wanted` picks by their parts, again and again.
 Graph decompose(const Graph& graph, const Choice& wanted);

@@ -1,6 +1,5 @@
-#include "passes/recognize_norms.h"
-
 #include "ops/normalization.h"
+#include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "tensor/elements.h"
 

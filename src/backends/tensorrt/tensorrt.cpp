@@ -1,6 +1,7 @@
 #include "backends/tensorrt/tensorrt.h"
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/quantization.h"
 #include "backends/tensorrt/engine_set.h"
 #include "support/log.h"
 
@@ -13,7 +14,12 @@ class TensorRtBackend final : public Backend {
 
   std::string_view name() const override { return kName; }
   Device device() const override { return Device::Gpu; }
-  Support supports(const Node& node) const override { return converters().check(node); }
+  Support supports(const Node& node) const override {
+    // With no driver there is a target, which only RTX can build for.
+    const bool is_rtx = settings_.driver == nullptr || settings_.driver->info().is_rtx;
+    const Support support = converters().check(node);
+    return support && is_rtx ? check_for_rtx(node) : support;
+  }
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
     auto engines = std::make_unique<EngineSet>(std::move(region), settings_);
