@@ -192,9 +192,9 @@ Kernel make_kernel(const Node& node) {
 Support check(const ops::Pool& op) {
   if (op.ceil_mode && op.count_padding) return declined("it would count the overhang as padding");
   for (std::size_t axis = 0; axis < op.kernel.size(); ++axis) {
+    if (op.dilations[axis] > 1) return declined("a dilated window might miss the input");
     for (const Size& pad : {op.pads_before[axis], op.pads_after[axis]}) {
-      const bool touches_input = pad.is_constant() && pad.constant() < op.kernel[axis];
-      if (pad != 0 && (!touches_input || op.dilations[axis] > 1)) {
+      if (!pad.is_constant() || pad.constant() >= op.kernel[axis]) {
         return declined("a window might lie wholly in the padding");
       }
     }

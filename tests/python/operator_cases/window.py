@@ -125,7 +125,14 @@ CASES = [
         "GlobalMaxPool(v)",
         opset=7,
     ),
-    variants("pool_of_a_huge_batch", "float[65536,1,1,8] x", "AveragePool<kernel_shape=[1,2]>(x)"),
+    variants(
+        "windows_on_an_empty_batch",
+        "float[0,4,H,W] x",
+        "Conv<pads=[1,1,1,0]>(x, w)",
+        "MaxPool<kernel_shape=[1,1]>(x)",
+        weights=WEIGHTS,
+        oracle=lambda x: [np.zeros((0, 6, *x.shape[2:]), np.float32), x],
+    ),
     Case(
         "max_pool_indices_take_the_first_of_equals",
         """(float[N,2,H,W] x, float[N,2,3,4,W] v) => (y, rows, columns, deep) {

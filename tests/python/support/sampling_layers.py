@@ -43,7 +43,7 @@ def resize(x, shape, *, interpolation, transformation, rounding, cubic_coefficie
         if old == new:
             continue
         assert axis >= x.ndim - (2 if interpolation == "cubic" else 3)
-        single = new == 1 and edges.get("upper_for_single_pixel")
+        single = new == 1 and edges["upper_for_single_pixel"]
         at = np.zeros(1) if single else resize_coordinates(old, new, transformation)
         line = np.moveaxis(y, axis, -1)
         total = weights = 0

@@ -37,16 +37,6 @@ bool has_fragile_ties(const ops::Resize& op, const Size& from, const Size& to) {
   return to.constant() % from.constant() != 0 && from.constant() % to.constant() != 0;
 }
 
-bool treats_one_element_apart(const ops::Resize& op) {
-  return op.coordinates == CoordinateMode::PytorchHalfPixel ||
-         op.coordinates == CoordinateMode::AlignCorners;
-}
-
-bool may_be_one(const Size& size) {
-  if (size.is_constant()) return size == 1;
-  return size.offset() != 0 || size.terms().size() > 1 || size.terms()[0].coefficient == 1;
-}
-
 Support check(const ops::Resize& op, const Node& node) {
   const bool picks = op.interpolation == Interpolation::Nearest;
   if (op.antialias) return declined("TensorRT's resize has no antialiasing");
@@ -70,7 +60,6 @@ Support check(const ops::Resize& op, const Node& node) {
     if (from * op.numerators[index] != to * op.denominators[index]) {
       return declined("TensorRT's resize takes its scales from the sizes");
     }
-    if (treats_one_element_apart(op) && may_be_one(to)) return declined("an extent may be 1");
     if (picks && has_fragile_ties(op, from, to)) return declined("TensorRT may break ties wrongly");
   }
   return floats_only(node);
@@ -83,7 +72,9 @@ NetTensors convert(const ops::Resize& op, const Node& /*node*/, Net& net) {
       .rounding = to_layer(op.nearest),
       .cubic_coefficient = op.cubic_coefficient,
       // Only a cubic filter can tell dropping what lies outside from repeating the edge.
-      .exclude_outside = op.exclude_outside && op.interpolation == Interpolation::Cubic};
+      .exclude_outside = op.exclude_outside && op.interpolation == Interpolation::Cubic,
+      .upper_for_single_pixel = op.coordinates == CoordinateMode::PytorchHalfPixel ||
+                                op.coordinates == CoordinateMode::AlignCorners};
   return {net.add(layer, {net.input(0), net.sizes(net.result().shape)}, net.result())};
 }
 

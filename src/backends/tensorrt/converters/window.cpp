@@ -87,6 +87,9 @@ Support check(const ops::Deconvolution& op, const Node& node) {
   if (std::ranges::max(op.strides) > 1 && std::ranges::max(op.dilations) > 1) {
     return declined("TensorRT for RTX cannot build a deconvolution with strides and dilations");
   }
+  if (node.input(0)->dtype() == DType::BFloat16) {
+    return declined("TensorRT for RTX cannot build a deconvolution in bfloat16");
+  }
   return check(ops::Convolution(), node);
 }
 
