@@ -31,9 +31,10 @@ Description describe(const Dims& shape, Layout layout = Layout::RowMajor) {
     std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   Dims strides(shape.size());
   std::int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = stride;
-    stride *= std::max<std::int64_t>(shape[*axis], 1);
+  std::ranges::reverse(order);
+  for (const std::int64_t axis : order) {
+    strides[axis] = stride;
+    stride *= std::max<std::int64_t>(shape[axis], 1);
   }
   return {shape, kFloat32, strides};
 }
