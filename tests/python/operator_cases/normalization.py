@@ -56,6 +56,21 @@ CASES = [
         oracle=layer_and_rms,
     ),
     Case(
+        "float16_norms_spelled_out_do_not_overflow",
+        """(float16[4,256] x) => (layer, rms) {
+            mean = ReduceMean <axes = [-1]> (x)  centred = Sub(x, mean)
+            squares = Pow(centred, two)  variance = ReduceMean <axes = [-1]> (squares)
+            padded = Add(variance, epsilon)  deviation = Sqrt(padded)
+            layer = Div(centred, deviation)
+            a = Mul(x, x)  b = ReduceMean <axes = [1]> (a)  c = Add(epsilon, b)  d = Sqrt(c)
+            e = Reciprocal(d)  rms = Mul(e, x)
+        }""",
+        weights={"two": np.float32(2), "epsilon": np.float16(1e-12)},
+        opset=13,
+        inputs=WIDE_HALVES,
+        oracle=layer_and_rms,
+    ),
+    Case(
         "formulas_that_only_resemble_a_layer_norm",
         """(float[N,4,4] x) => (other_axis, other_value) {
             mean = ReduceMean <axes = [1]> (x)  centred = Sub(x, mean)

@@ -58,6 +58,18 @@ CASES = [
         weights={"trained": floats(32, 16), "steps": scales(16)},
     ),
     by_the_specification(
+        "int8_convolution",
+        """(float[N,4,H,W] x) => (y) {
+            q = QuantizeLinear <output_dtype = 3> (x, step)  rounded = DequantizeLinear(q, step)
+            w = DequantizeLinear <axis = 0> (codes, steps)  y = Conv(rounded, w)
+        }""",
+        weights={
+            "step": np.float32(1 / 32),
+            "codes": codes(8, 4, 3, 3, dtype=np.int8),
+            "steps": scales(8),
+        },
+    ),
+    by_the_specification(
         "asymmetric_by_axis_and_by_short_blocks",
         """(float[N,5] x, float[2,5] fixed) => (q, y, blocked, z) {
             q = QuantizeLinear(x, steps, zeros)  y = DequantizeLinear(q, steps, zeros)
