@@ -100,6 +100,12 @@ CASES = [
         oracle=lambda q, v: [v],
     ),
     Specified(
+        "attention_float64",
+        "(double[N,2,T,4] x) => (y) { y = Attention <is_causal = 1> (x, x, x) }",
+        opset=23,
+        falls_back="float64",
+    ),
+    Specified(
         "rotary_embedding_dynamic",
         """(float[N,2,T,8] x, float[N,T,24] flat, int64[N,T] positions, float[N,T,4] c,
             float[N,T,4] s) => (halves, partial) {
