@@ -110,7 +110,7 @@ Size divide_by_positive(const Size& dividend, std::int64_t divisor) {
     }
   }
   const std::int64_t carried = floor_quotient(dividend.offset(), divisor);
-  const Size outside(std::move(whole), carried);
+  Size outside(std::move(whole), carried);
   if (rest.empty()) return outside;
   for (Term& term : rest) term.coefficient /= common;
   const std::int64_t offset = (dividend.offset() - checked_product(carried, divisor)) / common;

@@ -1,5 +1,4 @@
 #include "ops/movement.h"
-#include "passes/merge_axes.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -61,12 +60,6 @@ std::optional<Values> simplify(Builder& builder, const Node& node) {
 
 }  // namespace
 
-Graph simplify_movement(const Graph& graph) {
-  const auto has_high_rank = [](const Node& node) {
-    return !node.inputs.empty() && node.input(0)->rank() > kMaxPortableRank;
-  };
-  if (std::ranges::none_of(graph.nodes(), has_high_rank)) return rewrite(graph, simplify);
-  return rewrite(rewrite(graph, merge_axes), simplify);
-}
+Graph simplify_movement(const Graph& graph) { return rewrite(graph, simplify); }
 
 }  // namespace offramp::passes

@@ -1,6 +1,7 @@
-"""Where reshapes and data-dependent sizes are placed, and when sizes are refused."""
+"""What the table of operator cases cannot say of operators that move and make elements."""
 
 import numpy as np
+import onnx
 import pytest
 
 import offramp
@@ -74,3 +75,11 @@ def test_a_size_too_large_for_a_float_is_refused_rather_than_rounded_differently
     program = offramp.compile(model, **checks.CPU)
     with pytest.raises(offramp.Error, match="16777215"):
         program(np.zeros((0, 2**24 + 1), np.float32))
+
+
+def test_a_sparse_constant():
+    model = models.model("(float[4] x) => (y) { sparse = Constant() y = Add(x, sparse) }")
+    parts = map(onnx.numpy_helper.from_array, (np.float32([7, 8]), np.int64([1, 3])))
+    value = onnx.helper.make_sparse_tensor(*parts, [4])
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("sparse_value", value))
+    assert offramp.compile(model, **checks.CPU)(np.ones(4, np.float32)).tolist() == [1, 8, 1, 9]

@@ -37,8 +37,8 @@ CASES = [
     ),
     Case(
         "pad_with_each_type_of_value",
-        """(float16[N,3] h, float16 given, int64[N,3] i, bool[N,3] b, float[0,3] e) => (p, q, r, s) {
-            p = Pad(h, pads, given)
+        """(float16[N,3] h, float16 v, int64[N,3] i, bool[N,3] b, float[0,3] e) => (p, q, r, s) {
+            p = Pad(h, pads, v)
             q = Pad(i, pads, large)
             r = Pad(b, pads, yes)
             s = Pad(e, pads)
