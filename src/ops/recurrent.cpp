@@ -88,7 +88,7 @@ Values gru(Builder& b, const RecurrentLayer& layer, const Value* x, const Value*
 
 Values lstm(Builder& b, const RecurrentLayer& layer, const Value* x, const Value* hidden,
             const Value* cell, const LstmOptions& options) {
-  enum Gate { kInput, kOutput, kForget, kCandidate };
+  enum Gate { Input, Output, Forget, Candidate };
   const Value* weights = b.swap_axes(layer.hidden_weights, 0, 1);
   const Cell step = [&](Builder& s, const Value* share, const Values& states) {
     const Value* gates = s.add(share, s.matmul(states[0], weights));
@@ -97,12 +97,12 @@ Values lstm(Builder& b, const RecurrentLayer& layer, const Value* x, const Value
       const Value* peek = peephole != nullptr ? s.mul(peephole, seen) : nullptr;
       return activate(s, layer, 0, sum(s, gate(s, layer, gates, which), peek));
     };
-    const Value* input = open(kInput, states[1]);
-    const Value* forget = options.coupled ? s.sub(1, input) : open(kForget, states[1]);
-    const Value* candidate = activate(s, layer, 1, gate(s, layer, gates, kCandidate));
+    const Value* input = open(Input, states[1]);
+    const Value* forget = options.coupled ? s.sub(1, input) : open(Forget, states[1]);
+    const Value* candidate = activate(s, layer, 1, gate(s, layer, gates, Candidate));
     const Value* kept = s.mul(forget, states[1]);
     const Value* next = s.add(kept, s.mul(input, candidate));
-    const Value* output = open(kOutput, next);
+    const Value* output = open(Output, next);
     return Values{s.mul(output, layer.activations.at(2)(s, next)), next};
   };
   return run(b, layer, x, sum(b, layer.input_bias, layer.hidden_bias), {hidden, cell}, step);

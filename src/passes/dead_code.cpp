@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "ir/bodies.h"
@@ -25,13 +26,13 @@ Live find_live(const Graph& graph) {
   Live live;
   std::set<std::string> needed_symbols;
   for (const Output& output : graph.outputs()) live.add(output.value);
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    for (const std::string& name : node->defined_symbols()) {
-      if (needed_symbols.contains(name)) live.nodes.insert(&*node);
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    for (const std::string& name : node.defined_symbols()) {
+      if (needed_symbols.contains(name)) live.nodes.insert(&node);
     }
-    if (!live.nodes.contains(&*node)) continue;
-    for (const Value* input : node->inputs) live.add(input);
-    needed_symbols.merge(node->used_symbols());
+    if (!live.nodes.contains(&node)) continue;
+    for (const Value* input : node.inputs) live.add(input);
+    needed_symbols.merge(node.used_symbols());
   }
   return live;
 }

@@ -48,7 +48,7 @@ Tensor stack(const std::vector<Tensor>& rows, const Type& type, Bindings sizes) 
   Dims shape = rows[0].shape();
   shape.insert(shape.begin(), std::ssize(rows));
   const bool is_packed = bit_width(type.dtype) < 8;
-  const Tensor bytes(is_packed ? DType::UInt8 : type.dtype, shape);
+  Tensor bytes(is_packed ? DType::UInt8 : type.dtype, shape);
   std::byte* next = bytes.data();
   for (const Tensor& row : rows) {
     require(row.shape() == rows[0].shape(), "it cannot stack results of the shapes {} and {}",
@@ -57,7 +57,7 @@ Tensor stack(const std::vector<Tensor>& rows, const Type& type, Bindings sizes) 
     next = std::copy_n(source.data(), source.byte_count(), next);
   }
   if (!is_packed) return bytes;
-  const Tensor packed(type.dtype, shape);
+  Tensor packed(type.dtype, shape);
   pack(bytes, packed);
   return packed;
 }

@@ -36,7 +36,9 @@ Converters all_families() {
   add_normalization(table);
   add_quantization(table);
   add_reduction(table);
+  add_regions(table);
   add_sampling(table);
+  add_signal(table);
   add_sizes(table);
   add_sorting(table);
   add_window(table);

@@ -45,9 +45,9 @@ Net::Net(const Graph& region) : region_(region) {
   }
 }
 
-NetTensor Net::add_input(const std::string& wanted, const Type& type) {
+NetTensor Net::add_input(const std::string& name, const Type& type) {
   NetTensor tensor = {tensor_count_++, type};
-  name(tensor, wanted);
+  this->name(tensor, name);
   conversion_.network.inputs.push_back(binding_of(tensor_names_.at(tensor.id), tensor));
   conversion_.input_shapes.push_back(type.shape);
   for (std::int64_t axis = 0; axis < type.rank(); ++axis) {

@@ -1,6 +1,7 @@
 #include "import/onnx/dependencies.h"
 
 #include <queue>
+#include <ranges>
 #include <unordered_map>
 
 #include "support/error.h"
@@ -18,9 +19,9 @@ std::set<std::string> names_read(const NodeDef& node) {
 
 std::set<std::string> captures_of(const GraphDef& graph) {
   std::set<std::string> names(graph.outputs.begin(), graph.outputs.end());
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    for (const std::string& name : node->outputs) names.erase(name);
-    names.merge(names_read(*node));
+  for (const NodeDef& node : std::views::reverse(graph.nodes)) {
+    for (const std::string& name : node.outputs) names.erase(name);
+    names.merge(names_read(node));
   }
   for (const std::string& name : graph.inputs) names.erase(name);
   for (const auto& [name, tensor] : graph.initializers) names.erase(name);

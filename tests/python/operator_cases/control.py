@@ -216,6 +216,16 @@ CASES = [
         }""",
     ),
     Case(
+        "scan_whose_body_is_decomposed",
+        """(float[T,N,4] x) => (y) {
+            y = Scan<num_scan_inputs=1, body = b (float[N,4] row) => (u) {
+                u = RMSNormalization(row, scale)
+            }>(x)
+        }""",
+        weights={"scale": floats(4)},
+        opset=23,
+    ),
+    Case(
         "scan_within_a_scan",
         """(float[M,T,2] x, float[2] first) => (last, all) {
             last, all = Scan<num_scan_inputs=1, body = b (float[2] s, float[T,2] rows) => (t, u) {

@@ -361,8 +361,10 @@ std::vector<nv::ITensor*> replay(const Network& network, nv::INetworkDefinition&
   }
   for (const Layer& layer : network.layers) {
     std::vector<nv::ITensor*> inputs;
-    for (const TensorId id : layer.inputs)
+    inputs.reserve(layer.inputs.size());
+    for (const TensorId id : layer.inputs) {
       inputs.push_back(id == kNoTensor ? nullptr : tensors.at(id));
+    }
     nv::ILayer* added = std::visit(Adder(definition, network, layer, inputs), layer.settings);
     added->setName(layer.name.c_str());
     added->setMetadata(layer.metadata.c_str());
