@@ -109,14 +109,9 @@ NetTensors convert(const ops::GridSample& op, const Node& /*node*/, Net& net) {
 
 }  // namespace
 
-void add_regions(Converters& table);
-void add_signal(Converters& table);
-
 void add_sampling(Converters& table) {
   table.add<ops::GridSample>(check, convert);
   table.add<ops::Resize>(check, convert);
-  add_regions(table);
-  add_signal(table);
 }
 
 }  // namespace offramp::tensorrt
