@@ -16,8 +16,7 @@ SECONDS_FOR_A_CASE = 120
 
 def serve(pipe, check, driver):
     offramp.set_log_level("error")
-    while True:
-        subject = pipe.recv()
+    for subject in iter(pipe.recv, None):
         try:
             pipe.send((check(subject, driver), ""))
         except offramp.Error as error:
@@ -54,6 +53,11 @@ class Worker:
             self.process = None
         return counts, message
 
+    def stop(self):
+        if self.process is not None:
+            self.pipe.send(None)
+            self.process.join()
+
 
 def survey(check, subjects, driver, jobs):
     workers = queue.SimpleQueue()
@@ -69,7 +73,10 @@ def survey(check, subjects, driver, jobs):
         return collections.Counter(counts)
 
     with ThreadPoolExecutor(jobs) as pool:
-        return sum(pool.map(judge, subjects), collections.Counter())
+        counts = sum(pool.map(judge, subjects), collections.Counter())
+    while not workers.empty():
+        workers.get().stop()
+    return counts
 
 
 def main():

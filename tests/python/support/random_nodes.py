@@ -122,7 +122,7 @@ def reduce(d):
 
 def arg_extreme(d):
     attributes = {"axis": d.axis(), "select_last_index": d.of(0, 1), "keepdims": d.of(0, 1)}
-    return Proposal(d.of("ArgMax", "ArgMin"), [d.x], attributes, steps=True)
+    return Proposal(d.of("ArgMax", "ArgMin"), [d.x], attributes, steps=True) if d.rank else None
 
 
 def top_k(d):
@@ -161,8 +161,11 @@ def slice_(d):
 
 
 def pad(d):
-    mode = d.of("constant", "edge", "reflect", "wrap")
-    return Proposal("Pad", [d.x, d.numbers(0, 2, 2), d.constant(), [d.axis()]], {"mode": mode})
+    mode, axis = d.of("constant", "edge", "reflect", "wrap"), d.axis()
+    # ONNX Runtime reads outside its input when it has to wrap more than once.
+    if d.rank == 0 or (mode == "wrap" and any(x.shape[axis] < 2 for x in d.x.samples)):
+        return None
+    return Proposal("Pad", [d.x, d.numbers(0, 2, 2), d.constant(), [axis]], {"mode": mode})
 
 
 def repeat(d):
