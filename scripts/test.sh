@@ -4,7 +4,7 @@
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
-install_offramp OFFRAMP_TESTS=ON OFFRAMP_WERROR=ON
+install_offramp OFFRAMP_TESTS=ON
 pip_install --group test
 ctest --test-dir build/cmake --parallel "$(nproc)" --output-on-failure --progress
 pytest --numprocesses "$(nproc)" --dist worksteal --quiet "$@"

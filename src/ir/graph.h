@@ -87,7 +87,7 @@ struct State {
 class Graph {
  public:
   explicit Graph(Symbols symbols = {}) : symbols_(std::make_shared<Symbols>(std::move(symbols))) {}
-  Graph(Graph&&) = default;
+  Graph(Graph&&) = default;  // NOLINT(performance-noexcept-move-constructor): a deque's may throw.
   Graph& operator=(Graph&&) = default;
 
   /// An empty graph that shares this one's symbols, to hold a part of it.

@@ -158,6 +158,8 @@ std::vector<Bytes> EngineSet::save() const {
                  {"profiles", Json::array()}};
   std::vector<Bytes> blobs(1);
   for (const Entry& entry : entries()) {
+    // A kernel cache records which GPU is current.
+    const auto current = entry.engine ? find_gpu()->make_current() : nullptr;
     header["profiles"].push_back(entry.profile);
     blobs.push_back(entry.plan);
     blobs.push_back(entry.engine ? entry.engine->kernel_cache() : entry.kernel_cache);

@@ -140,6 +140,8 @@ void Scope::define(const std::string& name, Item item) {
 std::int64_t Scope::opset_of(const NodeDef& node) const {
   const bool has_own = call_ != nullptr && call_->function.opsets.contains(node.domain);
   const Opsets& opsets = has_own ? call_->function.opsets : import_.model.opsets;
+  // It has only one, which ONNX Runtime's optimizer leaves out of a model until that is saved.
+  if (node.domain == "com.microsoft" && !opsets.contains(node.domain)) return 1;
   require(opsets.contains(node.domain), "the model names no opset for it");
   return opsets.at(node.domain);
 }
