@@ -29,13 +29,13 @@ def _cases_by_operator():
 
 
 def _reasons(model, backend):
-    """Why the back end does not take the whole model. None if the model is refused."""
+    """Why the back end does not take the whole model. None if it takes nothing of it."""
     try:
         report = offramp.explain(model, backends=[backend], target="sm89").to_dict()
     except offramp.Error:
         return None
-    if backend == "onednn" and not any(node["backend"] == backend for node in report["nodes"]):
-        return {"nothing"}
+    if backend == "onednn":
+        return set() if any(node["backend"] == backend for node in report["nodes"]) else None
     reasons = {node["reason"].removeprefix(f"{backend}: ") for node in report["nodes"]}
     return {reason for reason in reasons if reason and "not worth an engine" not in reason}
 

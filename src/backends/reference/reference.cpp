@@ -18,7 +18,6 @@ Kernels all_families() {
   add_linear(kernels);
   add_movement(kernels);
   add_normalization(kernels);
-  add_quantization(kernels);
   add_reduction(kernels);
   add_sampling(kernels);
   add_selection(kernels);
