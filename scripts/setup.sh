@@ -40,13 +40,15 @@ pip_install() {
 install_offramp() {
   local requirements
   mapfile -t requirements < <(python -c 'import tomllib
-print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")')
+project = tomllib.load(open("pyproject.toml", "rb"))
+print(*project["build-system"]["requires"], sep="\n")
+print(*project["project"]["optional-dependencies"]["tensorrt-rtx"], sep="\n")')
   pip_install --group build "${requirements[@]}"
   echo "Building Offramp. The first time, this takes some minutes." >&2
   mkdir -p build
   CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)} \
     python -m pip install --verbose --no-compile --no-build-isolation -Cbuild-dir=build/cmake \
-    "${@/#/-Ccmake.define.}" '.[tensorrt-rtx]' >build/install.log 2>&1 || {
+    "${@/#/-Ccmake.define.}" . >build/install.log 2>&1 || {
     tail -n 60 build/install.log >&2
     echo "error: the build failed. build/install.log has all of its output." >&2
     exit 1
