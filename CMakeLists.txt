@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(offramp VERSION 0.1.0 LANGUAGES CXX)
 
-option(OFFRAMP_PYTHON "Build the Python module" ${SKBUILD})
+option(OFFRAMP_PYTHON "Build the Python module" OFF)
 option(OFFRAMP_TESTS "Build the C++ tests" OFF)
 option(OFFRAMP_WERROR "Treat warnings as errors" OFF)
 
@@ -29,7 +29,7 @@ target_compile_options(offramp_warnings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${OFFRAMP_WERROR}>:-Werror>)
 
 add_subdirectory(src)
-if(OFFRAMP_PYTHON)
+if(OFFRAMP_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
 if(OFFRAMP_TESTS)

@@ -60,9 +60,9 @@ class PythonExecution final : public tensorrt::Execution {
  public:
   explicit PythonExecution(nb::object execution) : execution_(std::move(execution)) {}
 
-  Needs set_shapes(const std::vector<Dims>& input_shapes) override {
+  Needs set_shapes(const std::vector<Dims>& input_shapes, bool for_any_shape) override {
     return in_python([&] {
-      const nb::object needs = execution_->attr("set_shapes")(input_shapes);
+      const nb::object needs = execution_->attr("set_shapes")(input_shapes, for_any_shape);
       return Needs{nb::cast<std::size_t>(needs[0]), nb::cast<std::vector<Dims>>(needs[1])};
     });
   }

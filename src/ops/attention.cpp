@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/activation.h"
+#include "tensor/elements.h"
 
 namespace offramp::ops {
 namespace {
@@ -13,11 +14,17 @@ constexpr double kHidden = -std::numeric_limits<double>::infinity();
 bool is_bool(const Value* mask) { return mask->dtype() == DType::Bool; }
 
 const Value* scaled_scores(Builder& b, const Value* query, const Value* key, double scale) {
-  const auto scaled = [&](const Value* x) { return scale == 1 ? x : b.mul(x, scale); };
   key = b.swap_axes(repeat_heads(b, key, query->shape()[1]), 2, 3);
-  // In float16, the unscaled products of real models overflow.
-  if (query->dtype() == DType::Float16 && std::abs(scale) < 1) return b.matmul(scaled(query), key);
-  return scaled(b.matmul(query, key));
+  if (scale == 1) return b.matmul(query, key);
+  if (query->dtype() != DType::Float16 || std::abs(scale) > 1) {
+    return b.mul(b.matmul(query, key), scale);
+  }
+  // In float16, the unscaled products of real models overflow. The scale is a vector, because
+  // TensorRT would move a number to after the product.
+  const Size& depth = query->shape()[3];
+  const std::vector scales(depth.is_constant() ? depth.constant() : 1, scale);
+  const Value* factor = b.constant(make_tensor(DType::Float16, {std::ssize(scales)}, scales));
+  return b.matmul(b.mul(query, factor), key);
 }
 
 bool may_blind_a_query(const Attention& op, const Values& in, const Symbols& symbols) {

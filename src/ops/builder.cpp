@@ -71,6 +71,21 @@ Values Builder::aligned(Values operands) {
     }
     operand = reshape(operand, shape);
   }
+  // One such as that of x[:2], beside an extent of 2, stretches whenever it turns out to be 1.
+  for (const Value*& operand : operands) {
+    Shape shape = operand->shape();
+    for (std::int64_t axis = 0; axis < rank; ++axis) {
+      for (const Value* other : operands) {
+        const Size& extent = other->shape()[axis];
+        if (!shape[axis].is_constant() && extent.is_constant() && extent != 1 &&
+            symbols().bounds(shape[axis]).min <= 1 &&
+            symbols().known_at_most(shape[axis], extent)) {
+          shape[axis] = extent;
+        }
+      }
+    }
+    operand = broadcast(operand, shape);
+  }
   return operands;
 }
 

@@ -20,6 +20,9 @@ GRAPHS = {
     "an empty part": "(float[0,3] x, float[N,3] v) => (y) { y = Concat<axis=0>(x, v) }",
     "a sum of nothing": "(float[N,0] x) => (y) { y = ReduceSum(x) }",
     "a product over nothing": "(float[N,0] a, float[0,3] b) => (y) { y = MatMul(a, b) }",
+    "a slice that may be 1 long": """(float[N] x) => (y) {
+        zero = Constant<value_ints=[0]>() three = Constant<value_ints=[3]>()
+        head = Slice(x, zero, three) c = Constant<value_floats=[1.0,2.0,3.0]>() y = Mul(head, c) }""",
     "a cycle of regions": """(float[N,4] x) => (y) {
         a, b = Split<axis=1, num_outputs=2>(x) c = Relu(a)
         wide = Cast<to=11>(b) e = Exp(wide) d = Cast<to=1>(e)
@@ -35,7 +38,7 @@ def test_matches_onnx_runtime_and_returns_fresh_memory(name, options):
     nodes = program.report.to_dict()["nodes"]
     if options is checks.TENSORRT and nodes and name != "only a shape":
         assert any(node["backend"] == "tensorrt" for node in nodes), program.report
-    for size in (3, 1, 0, 3):
+    for size in (3, 1, 3) if "slice" in name else (3, 1, 0, 3):
         inputs = models.seeded_inputs(model, N=size, M=2)
         outputs = program.run(inputs)
         checks.assert_same(outputs, checks.onnx_runtime(model, inputs))

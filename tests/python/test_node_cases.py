@@ -11,7 +11,7 @@ from support import checks, node_cases, verdicts
 # What a model may be refused for, by a part of the message.
 REFUSALS = re.compile(
     "the element type (STRING|FLOAT6)"
-    "|unsupported operators? \"(ai.onnx.ml|ai.onnx.preview.training|Bernoulli|Random|Image|TfIdf)"
+    '|unsupported operators? "(ai.onnx.ml|ai.onnx.preview.training|Bernoulli|Random|Image|TfIdf)'
     "|must be (a tensor|tensors)"
     "|training is not supported"
     "|SplitToSequence.*must be known while compiling"

@@ -118,12 +118,16 @@ class Execution:
     def __del__(self) -> None:
         del self._context  # Before the engine can go.
 
-    def set_shapes(self, shapes: Sequence[Dims]) -> tuple[int, list[list[int]]]:
+    def set_shapes(
+        self, shapes: Sequence[Dims], for_any_shape: bool
+    ) -> tuple[int, list[list[int]]]:
         """Returns the scratch memory that is needed, and the shapes of the outputs."""
         context = self._context
         for name, shape in zip(self._engine.inputs, shapes, strict=True):
             checked(context.set_input_shape(name, trt.Dims(shape)), "set a shape")
         outputs = [_to_list(context.get_tensor_shape(name)) for name in self._engine.outputs]
+        if for_any_shape:
+            return context.engine.device_memory_size_v2, outputs
         return context.update_device_memory_size_for_shapes(), outputs
 
     def enqueue(self, addresses: list[int], scratch: int, scratch_bytes: int, stream: int) -> None:

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/tensorrt/fences.h"
+
 namespace offramp::tensorrt {
 namespace {
 
@@ -60,10 +62,19 @@ Support Converters::check(const Node& node) const {
   return entry->second.check(node);
 }
 
-void Converters::convert_nodes(const Graph& graph, Net& net) const {
+void Converters::convert_nodes(const Graph& graph, bool is_body, Net& net) const {
+  const Fences fences = find_fences(graph, is_body);
   for (const Node& node : graph.nodes()) {
     net.enter(node);
-    const NetTensors results = entries_.at(node.op.name()).convert(node, net);
+    // Other readers of a fenced operand get it as it was.
+    std::map<const Value*, NetTensor> unfenced;
+    for (const Value* input : fences.before.contains(&node) ? node.inputs : Values()) {
+      if (input->constant || unfenced.contains(input)) continue;
+      net.define(input, fence(net, unfenced[input] = net.tensor(input)));
+    }
+    NetTensors results = entries_.at(node.op.name()).convert(node, net);
+    for (const auto& [input, tensor] : unfenced) net.define(input, tensor);
+    if (fences.after.contains(&node)) results[0] = fence(net, results[0]);
     for (std::size_t index = 0; index < node.outputs.size(); ++index) {
       net.define(node.outputs[index], results.at(index));
     }
@@ -72,7 +83,7 @@ void Converters::convert_nodes(const Graph& graph, Net& net) const {
 
 Conversion Converters::convert(const Graph& region) const {
   Net net(region);
-  convert_nodes(region, net);
+  convert_nodes(region, /*is_body=*/false, net);
   return std::move(net).finish();
 }
 
@@ -80,7 +91,7 @@ NetTensors Converters::convert(const Graph& body, const NetTensors& arguments, N
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     net.define(body.inputs().at(index), arguments[index]);
   }
-  convert_nodes(body, net);
+  convert_nodes(body, /*is_body=*/true, net);
   NetTensors results;
   for (const Output& output : body.outputs()) results.push_back(net.tensor(output.value));
   return results;

@@ -43,7 +43,7 @@ class Converters {
   NetTensors convert(const Graph& body, const NetTensors& arguments, Net& net) const;
 
  private:
-  void convert_nodes(const Graph& graph, Net& net) const;
+  void convert_nodes(const Graph& graph, bool is_body, Net& net) const;
 
   struct Entry {
     std::function<Support(const Node&)> check;

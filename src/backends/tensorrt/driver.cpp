@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "backends/backend.h"
+#include "backends/tensorrt/strict_fp32.h"
 #include "support/library.h"
 
 namespace offramp::tensorrt {
@@ -43,6 +44,7 @@ std::shared_ptr<Driver> load_cpp_driver(const std::string& path) {
 }
 
 std::shared_ptr<Driver> find_driver(const std::string& kind) {
+  StrictFp32::look_for_other_users();
   if (kind == "cpp") return load_cpp_driver();
   if (kind == "python") return load_python_driver();
   std::string first_reason;

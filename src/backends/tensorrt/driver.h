@@ -24,7 +24,9 @@ class Execution {
   };
 
   virtual ~Execution() = default;
-  virtual Needs set_shapes(const std::vector<Dims>& input_shapes) = 0;
+
+  /// With `for_any_shape`, the scratch memory is what the engine needs at most.
+  virtual Needs set_shapes(const std::vector<Dims>& input_shapes, bool for_any_shape) = 0;
   virtual void enqueue(const std::vector<void*>& addresses, const Tensor& scratch,
                        Stream stream) = 0;
   virtual bool can_capture(Stream stream) = 0;

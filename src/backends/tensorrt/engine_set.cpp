@@ -2,6 +2,7 @@
 
 #include "backends/tensorrt/builder_process.h"
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/invocation.h"
 #include "backends/tensorrt/runner.h"
 #include "backends/tensorrt/strict_fp32.h"
 #include "support/json.h"
@@ -86,21 +87,40 @@ std::optional<std::size_t> EngineSet::find_entry(const Bindings& sizes) const {
   return std::nullopt;
 }
 
-EngineSet::Lease EngineSet::lease_from(std::size_t index) {
-  Entry entry = entries().at(index);
+std::unique_ptr<Execution> EngineSet::create_execution(Engine& engine) const {
   const StrictFp32 strict(settings_.driver->info());
-  if (!entry.engine) {
-    BindingNames names;
-    for (const Binding& input : conversion_.network.inputs) names.inputs.push_back(input.name);
-    for (const Binding& output : conversion_.network.outputs) names.outputs.push_back(output.name);
-    // Two threads may load at once. The loser's engine goes after the lock does.
-    const std::shared_ptr<Engine> loaded =
-        settings_.driver->load(entry.plan, entry.kernel_cache, names);
-    const std::scoped_lock lock(mutex_);
-    if (!entries_[index].engine) entries_[index].engine = loaded;
-    entry.engine = entries_[index].engine;
+  return engine.create_execution();
+}
+
+std::shared_ptr<Engine> EngineSet::load(const Entry& entry) const {
+  BindingNames names;
+  for (const Binding& input : conversion_.network.inputs) names.inputs.push_back(input.name);
+  for (const Binding& output : conversion_.network.outputs) names.outputs.push_back(output.name);
+  if (std::ranges::count(conversion_.network.weights, DType::Float32, &Tensor::dtype) > 0 ||
+      std::ranges::count(conversion_.network.inputs, DType::Float32, &Binding::dtype) > 0) {
+    StrictFp32::warn_if_too_late();
   }
-  return {entry.profile, entry.engine->create_execution()};
+  const StrictFp32 strict(settings_.driver->info());
+  return settings_.driver->load(entry.plan, entry.kernel_cache, names);
+}
+
+EngineSet::Lease EngineSet::lease_from(std::size_t index) {
+  const Entry entry = entries().at(index);
+  if (entry.engine) return {entry.profile, create_execution(*entry.engine)};
+
+  const std::shared_ptr<Engine> engine = load(entry);
+  Lease lease = {entry.profile, nullptr};
+  try {
+    lease.execution = create_execution(*engine);
+    try_out(*lease.execution, conversion_, *region_, entry.profile.opt, *find_gpu());
+  } catch (const Error& error) {
+    // An engine that loaded shows that TensorRT works here, so the fault is this region's.
+    throw BuildError(error.what());
+  }
+  // Two threads may load at once. The loser's engine lives as long as its execution.
+  const std::scoped_lock lock(mutex_);
+  if (!entries_[index].engine) entries_[index].engine = engine;
+  return lease;
 }
 
 EngineSet::Lease EngineSet::lease(const Bindings& sizes) {
@@ -129,11 +149,10 @@ void EngineSet::activate() {
   const auto current = gpu->make_current();
   try {
     spare_ = lease_from(0);
+  } catch (const BuildError&) {
+    throw;
   } catch (const Error& error) {
-    const std::string reason = StrictFp32::explain(error.what());
-    // An engine that loaded shows that TensorRT works here, so the fault is this region's.
-    if (entries_[0].engine && reason == error.what()) throw BuildError(reason);
-    throw Unavailable(reason);
+    throw Unavailable(error.what());
   }
 }
 

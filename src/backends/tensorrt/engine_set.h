@@ -45,6 +45,8 @@ class EngineSet final : public Executable {
 
   Entry build(const std::vector<Profile>& candidates) const;
   std::optional<std::size_t> find_entry(const Bindings& sizes) const;
+  std::shared_ptr<Engine> load(const Entry& entry) const;
+  std::unique_ptr<Execution> create_execution(Engine& engine) const;
   Lease lease_from(std::size_t index);
   std::vector<Entry> entries() const;
   std::string fingerprint() const;

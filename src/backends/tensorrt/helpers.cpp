@@ -55,8 +55,12 @@ NetTensor with_rank(Net& net, const NetTensor& x, std::int64_t rank) {
   return reshape(net, x, shape);
 }
 
-NetTensor slice(Net& net, const NetTensor& x, const Shape& starts, const Shape& shape,
-                const Shape& steps, layers::SampleMode mode, const NetTensor& fill) {
+NetTensor slice(Net& net, const NetTensor& x, const Shape& starts, const Shape& shape, Shape steps,
+                layers::SampleMode mode, const NetTensor& fill) {
+  // TensorRT would move a step over an axis that was just reduced to before the reduction.
+  for (std::size_t axis = 0; axis < steps.size(); ++axis) {
+    if (shape[axis] == 1) steps[axis] = 1;
+  }
   if (shape == x.shape() && starts == Shape(x.rank(), 0) && steps == Shape(x.rank(), 1)) return x;
   NetTensors inputs = {x};
   const auto fixed_or_input = [&](const Shape& list) {

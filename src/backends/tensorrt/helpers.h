@@ -21,8 +21,8 @@ NetTensor transpose(Net& net, const NetTensor& x, const Axes& order);
 NetTensor with_rank(Net& net, const NetTensor& x, std::int64_t rank);
 
 /// Outside `StrictBounds`, the slice may reach beyond `x`. `fill` goes with `Fill`.
-NetTensor slice(Net& net, const NetTensor& x, const Shape& starts, const Shape& shape,
-                const Shape& steps, layers::SampleMode mode = layers::SampleMode::StrictBounds,
+NetTensor slice(Net& net, const NetTensor& x, const Shape& starts, const Shape& shape, Shape steps,
+                layers::SampleMode mode = layers::SampleMode::StrictBounds,
                 const NetTensor& fill = {});
 
 /// Surrounds `x` with `value`.

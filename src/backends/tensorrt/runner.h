@@ -13,12 +13,10 @@ class EngineRunner final : public Runner {
   bool can_capture(Stream stream) override;
 
  private:
-  void prepare(const Bindings& sizes, const std::vector<Tensor>& outputs);
-
   EngineSet& engines_;
   EngineSet::Lease lease_;
   std::optional<Bindings> prepared_for_;
-  std::size_t scratch_bytes_ = 0;
+  std::int64_t scratch_bytes_ = 0;
 };
 
 }  // namespace offramp::tensorrt

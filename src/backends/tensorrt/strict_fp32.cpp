@@ -1,8 +1,13 @@
 #include "backends/tensorrt/strict_fp32.h"
 
+#include <dlfcn.h>
+
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <optional>
+
+#include "support/log.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -12,6 +17,7 @@ constexpr const char* kVariable = "NVIDIA_TF32_OVERRIDE";
 struct Override {
   std::mutex mutex;
   int holders = 0;
+  std::atomic<bool> may_be_late = false;
   std::optional<std::string> users_value;
 };
 
@@ -42,15 +48,26 @@ StrictFp32::~StrictFp32() {
   }
 }
 
+void StrictFp32::look_for_other_users() {
+  static std::once_flag looked;
+  std::call_once(looked, [] {
+    const char* value = std::getenv(kVariable);
+    if (value != nullptr && std::string_view(value) == "0") return;
+    the_override().may_be_late = dlopen("libtensorrt_rtx.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+  });
+}
+
+void StrictFp32::warn_if_too_late() {
+  if (!the_override().may_be_late.exchange(false)) return;
+  log(LogLevel::Warning,
+      "TensorRT was loaded before Offramp used it. If it has already run an engine, float32 "
+      "products are computed in TF32. To rule that out, start the process with {}=0",
+      kVariable);
+}
+
 std::vector<std::string> StrictFp32::variables(const Driver::Info& driver) {
   if (!driver.is_rtx) return {};
   return {std::string(kVariable) + "=0"};
-}
-
-std::string StrictFp32::explain(const std::string& refusal) {
-  if (refusal.find("TF32") == std::string::npos) return refusal;
-  return refusal + " (another library used TensorRT first in this process, with TF32 on; start " +
-         "the process with " + kVariable + "=0)";
 }
 
 }  // namespace offramp::tensorrt

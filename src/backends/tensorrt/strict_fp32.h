@@ -11,7 +11,8 @@ namespace offramp::tensorrt {
 ///
 /// It obeys NVIDIA_TF32_OVERRIDE, and refuses to create a context unless that has the value it had
 /// for the build. So the variable is set while an object of this class lives. It is not left set,
-/// because cuBLAS and cuDNN read it too.
+/// because cuBLAS and cuDNN read it too. Its kernels follow the value at the process's first
+/// context.
 class StrictFp32 {
  public:
   explicit StrictFp32(const Driver::Info& driver);
@@ -19,11 +20,14 @@ class StrictFp32 {
   StrictFp32& operator=(const StrictFp32&) = delete;
   ~StrictFp32();
 
+  /// Notes whether another library has loaded TensorRT. Call it before a driver does.
+  static void look_for_other_users();
+
+  /// Warns, once, if TensorRT may have read the variable before we could set it.
+  static void warn_if_too_late();
+
   /// What a builder process needs in its environment.
   static std::vector<std::string> variables(const Driver::Info& driver);
-
-  /// `refusal`, with the likely cause if it is about TF32.
-  static std::string explain(const std::string& refusal);
 
  private:
   bool active_;

@@ -1,6 +1,10 @@
 #include "ops/control.h"
 
+#include <algorithm>
+
 #include "backends/tensorrt/converters.h"
+#include "ops/linear.h"
+#include "ops/window.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -27,6 +31,29 @@ Support check_conditional(const Op& /*op*/, const Node& node) {
                     needs[0].why);
   }
   return accepted();
+}
+
+/// A node in the bodies, at any depth, that TensorRT hands to a library and whose shape varies.
+const Node* find_varying_library_call(const Node& node) {
+  for (const auto& body : node.bodies) {
+    for (const Node& inner : body->nodes()) {
+      const Op& op = inner.op;
+      const bool is_call = op.as<ops::MatMul>() || op.as<ops::Convolution>() ||
+                           op.as<ops::Deconvolution>() || op.as<ops::Pool>();
+      const auto varies = [](const Value* value) { return !is_static(value->shape()); };
+      if (is_call && std::ranges::any_of(inner.inputs, varies)) return &inner;
+      if (const Node* found = find_varying_library_call(inner)) return found;
+    }
+  }
+  return nullptr;
+}
+
+Support check(const ops::If& op, const Node& node) {
+  if (const Node* call = find_varying_library_call(node)) {
+    return declined("it holds {}, which in a branch TensorRT computes for one shape only",
+                    call->source);
+  }
+  return check_conditional(op, node);
 }
 
 Support check(const ops::Loop& /*op*/, const Node& node) { return check_bodies(node); }
@@ -97,7 +124,7 @@ NetTensors convert(const ops::While& op, const Node& node, Net& net) {
 }  // namespace
 
 void add_control(Converters& table) {
-  table.add<ops::If>(check_conditional, convert);
+  table.add<ops::If>(check, convert);
   table.add<ops::Loop>(check, convert);
   table.add<ops::While>(check_conditional, convert);
 }

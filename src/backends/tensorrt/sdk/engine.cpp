@@ -25,7 +25,7 @@ class SdkExecution final : public Execution {
     context_ = owned(loaded_->engine->createExecutionContext(settings), "create a context");
   }
 
-  Needs set_shapes(const std::vector<Dims>& input_shapes) override {
+  Needs set_shapes(const std::vector<Dims>& input_shapes, bool for_any_shape) override {
     for (std::size_t index = 0; index < input_shapes.size(); ++index) {
       const char* name = loaded_->names.inputs.at(index).c_str();
       checked(context_->setInputShape(name, to_native(input_shapes[index])), "set a shape");
@@ -34,7 +34,8 @@ class SdkExecution final : public Execution {
     for (const std::string& name : loaded_->names.outputs) {
       needs.output_shapes.push_back(from_native(context_->getTensorShape(name.c_str())));
     }
-    needs.scratch_bytes = context_->updateDeviceMemorySizeForShapes();
+    needs.scratch_bytes = for_any_shape ? loaded_->engine->getDeviceMemorySizeV2()
+                                        : context_->updateDeviceMemorySizeForShapes();
     return needs;
   }
 

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "backends/tensorrt/net.h"
+
+// TensorRT for RTX 1.6 fuses some layers into kernels that give wrong values. A fence is a layer
+// that changes nothing and that it does not fuse across. docs/tensorrt.md lists the faults.
+
+namespace offramp::tensorrt {
+
+struct Fences {
+  std::unordered_set<const Node*> before;  ///< On the node's operands.
+  std::unordered_set<const Node*> after;   ///< On its result.
+};
+
+Fences find_fences(const Graph& graph, bool is_body);
+
+NetTensor fence(Net& net, const NetTensor& x);
+
+}  // namespace offramp::tensorrt

@@ -1,0 +1,70 @@
+"""The guards against TensorRT's own faults. operator_cases/fusions.py checks the values."""
+
+import json
+
+import pytest
+
+import offramp
+from offramp import _core
+from operator_cases.fusions import FENCED
+from support import checks, models
+
+
+def count_fences(model):
+    text, _ = _core.layer_list(_core.optimized_text(model.SerializeToString(), "{}"))
+    return sum(layer["kind"] == "scatter" for layer in json.loads(text)["layers"])
+
+
+@pytest.mark.parametrize("case", FENCED, ids=lambda case: case.name)
+def test_a_hazard_is_fenced(case):
+    assert count_fences(case.model()) > 0
+
+
+def test_a_transformer_with_a_classifier_has_no_fence():
+    model = models.model(
+        """(float[N,T,8] x) => (y) {
+            normal = LayerNormalization(x, scale)
+            packed = MatMul(normal, w)
+            qkv = Reshape(packed, shape)
+            q = Gather<axis=2>(qkv, zero)
+            k = Gather<axis=2>(qkv, one)
+            turned = Transpose<perm=[0,2,1]>(k)
+            scores = MatMul(q, turned)
+            weights = Softmax(scores)
+            mixed = MatMul(weights, k)
+            sum = Add(x, mixed)
+            last = LayerNormalization(sum, scale)
+            first = Gather<axis=1>(last, zero)
+            logits = MatMul(first, head)
+            y = Softmax(logits) }""",
+        scale=models.floats(8),
+        w=models.floats(8, 16),
+        head=models.floats(8, 2),
+        shape=[0, 0, 2, 8],
+        zero=0,
+        one=1,
+    )
+    assert count_fences(model) == 0
+
+
+UNWRITTEN = {
+    "outputs that it finds equal": models.model(
+        "(float[N,4,T] x) => (a, y) { y = Exp(x) a = AveragePool<kernel_shape=[1]>(y) }"
+    ),
+    "half of a split that it fuses": models.model(
+        """(float[2,4,15,11] x) => (a, y, b) {
+            a, b = Split<axis=1, num_outputs=2>(x) y = LayerNormalization(b, scale) }""",
+        scale=models.floats(11),
+    ),
+}
+
+
+@checks.needs_gpu
+@pytest.mark.parametrize("driver", checks.drivers())
+@pytest.mark.parametrize("name", UNWRITTEN)
+def test_an_output_that_an_engine_would_not_write_is_right(name, driver):
+    model = UNWRITTEN[name]
+    program = offramp.compile(model, tensorrt_driver=driver)
+    assert "tensorrt" in checks.backends_of(program.report)
+    inputs = models.seeded_inputs(model, N=2, T=7)
+    checks.assert_same(program.run(inputs), checks.onnx_runtime(model, inputs))
