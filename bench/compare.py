@@ -8,6 +8,7 @@ import argparse
 import itertools
 import multiprocessing
 import statistics
+import sys
 import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
@@ -130,8 +131,10 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as folder:
         jobs = [Job(n, b, Path(folder)) for n in arguments.networks for b in arguments.batches]
+        print("exporting the models", file=sys.stderr)
         with ProcessPoolExecutor(len(jobs), PROCESSES) as pool:
             list(pool.map(write_files, jobs))
+        print("compiling and timing them", file=sys.stderr)
         entries = {(job, name): start(job, name) for job in jobs for name in arguments.contenders}
         measure(list(entries.values()))
 

@@ -29,19 +29,19 @@ def compile_and_report(model: Path) -> offramp.Program:
         return program
     print("TensorRT cannot run here, so the engine is built for an RTX 40 series GPU.")
     print(offramp.compile(model, target="sm89").report)
-    print(f"\nHere it runs on the CPU.\n{program.report}")
+    print(f"\nHere it runs on the CPU, because {report['unavailable'][0]['reason']}.")
     return program
 
 
 def embed(program: offramp.Program, tokenizer: Tokenizer, texts: list[str]) -> NDArray[np.float64]:
     """The mean of each text's token vectors, with length 1."""
-    encoded = tokenizer.encode_batch(texts)
-    mask = np.array([text.attention_mask for text in encoded])
-    tokens = program(
-        input_ids=np.array([text.ids for text in encoded]),
-        attention_mask=mask,
-        token_type_ids=np.zeros_like(mask),
-    )
+    encoded = [tokenizer.encode(text) for text in texts]
+    ids = np.zeros((len(texts), max(len(text.ids) for text in encoded)), np.int64)
+    mask = np.zeros_like(ids)
+    for row, text in enumerate(encoded):
+        ids[row, : len(text.ids)] = text.ids
+        mask[row, : len(text.ids)] = text.attention_mask
+    tokens = program(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
     sums = (tokens * mask[..., None]).sum(axis=1)
     return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
 
@@ -53,7 +53,6 @@ def main() -> None:
 
     program = compile_and_report(Path(hf_hub_download(REPOSITORY, "onnx/model.onnx")))
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
     similarities = embed(program, tokenizer, questions) @ embed(program, tokenizer, SENTENCES).T
     for question, scores in zip(questions, similarities, strict=True):
         print(f"\n{question}\n  {scores.max():.2f}  {SENTENCES[scores.argmax()]}")

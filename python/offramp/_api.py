@@ -44,7 +44,7 @@ def _source(model: Model) -> str | os.PathLike[str] | bytes:
             f"a model is a path or an onnx.ModelProto, but this is a {type(model).__name__}"
         )
     try:
-        return model.SerializeToString()
+        return bytes(model.SerializeToString())
     except Exception as error:
         raise _core.Error(
             f"cannot serialize the model: {error}\n"

@@ -22,7 +22,8 @@ GRAPHS = {
     "a product over nothing": "(float[N,0] a, float[0,3] b) => (y) { y = MatMul(a, b) }",
     "a slice that may be 1 long": """(float[N] x) => (y) {
         zero = Constant<value_ints=[0]>() three = Constant<value_ints=[3]>()
-        head = Slice(x, zero, three) c = Constant<value_floats=[1.0,2.0,3.0]>() y = Mul(head, c) }""",
+        head = Slice(x, zero, three) c = Constant<value_floats=[1.0,2.0,3.0]>()
+        y = Mul(head, c) }""",
     "a cycle of regions": """(float[N,4] x) => (y) {
         a, b = Split<axis=1, num_outputs=2>(x) c = Relu(a)
         wide = Cast<to=11>(b) e = Exp(wide) d = Cast<to=1>(e)

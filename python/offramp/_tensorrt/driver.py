@@ -40,7 +40,9 @@ def build(text: str, weights: Sequence[_core.Tensor]) -> tuple[Any, list[tuple[s
         checked(config.add_optimization_profile(profile) >= 0, "use a profile")
 
     dtypes = {theirs: ours for ours, theirs in TYPE_NAMES.items()}
-    inferred = [(dtypes[output.dtype.name], _to_list(output.shape)) for output in outputs]
+    inferred: list[tuple[str, Dims]] = [
+        (dtypes[output.dtype.name], _to_list(output.shape)) for output in outputs
+    ]
     return checked(builder.build_serialized_network(network, config), "build it"), inferred
 
 

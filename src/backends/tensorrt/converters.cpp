@@ -66,14 +66,11 @@ void Converters::convert_nodes(const Graph& graph, bool is_body, Net& net) const
   const Fences fences = find_fences(graph, is_body);
   for (const Node& node : graph.nodes()) {
     net.enter(node);
-    // Other readers of a fenced operand get it as it was.
-    std::map<const Value*, NetTensor> unfenced;
+    // Later readers get the fenced tensor too. Two fences on one tensor would be merged.
     for (const Value* input : fences.before.contains(&node) ? node.inputs : Values()) {
-      if (input->constant || unfenced.contains(input)) continue;
-      net.define(input, fence(net, unfenced[input] = net.tensor(input)));
+      if (!input->constant) net.define(input, fence(net, net.tensor(input)));
     }
     NetTensors results = entries_.at(node.op.name()).convert(node, net);
-    for (const auto& [input, tensor] : unfenced) net.define(input, tensor);
     if (fences.after.contains(&node)) results[0] = fence(net, results[0]);
     for (std::size_t index = 0; index < node.outputs.size(); ++index) {
       net.define(node.outputs[index], results.at(index));

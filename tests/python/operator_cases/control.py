@@ -21,13 +21,13 @@ CASES = [
         """(float[N,4] x, bool yes, bool[1] no) => (a, b, c) {
             e = Exp(x)
             a, b = If<
-                then_branch = t () => (p, q) { p = Mul(e, w) q = Softmax(x) },
+                then_branch = t () => (p, q) { p = MatMul(e, w) q = Softmax(x) },
                 else_branch = f () => (p, q) { p = Neg(x) q = Identity(e) }>(yes)
             c = If<
                 then_branch = t () => (p) { p = Sqrt(e) },
                 else_branch = f () => (p) { s = Shape(x) p = ConstantOfShape(s) }>(no)
         }""",
-        weights={"w": floats(4)},
+        weights={"w": floats(4, 4)},
         inputs={"yes": YES, "no": np.array([False])},
     ),
     Case(

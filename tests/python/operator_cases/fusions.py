@@ -89,7 +89,6 @@ CASES = [
         }""",
         weights={"w": floats(4, 4)},
         inputs={"yes": np.array(True)},
-        falls_back="for one shape only",
     ),
     Case(
         "a_step_over_a_reduced_axis",

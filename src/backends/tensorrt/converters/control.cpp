@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "backends/tensorrt/converters.h"
-#include "ops/linear.h"
-#include "ops/window.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -33,25 +31,27 @@ Support check_conditional(const Op& /*op*/, const Node& node) {
   return accepted();
 }
 
-/// A node in the bodies, at any depth, that TensorRT hands to a library and whose shape varies.
-const Node* find_varying_library_call(const Node& node) {
-  for (const auto& body : node.bodies) {
-    for (const Node& inner : body->nodes()) {
-      const Op& op = inner.op;
-      const bool is_call = op.as<ops::MatMul>() || op.as<ops::Convolution>() ||
-                           op.as<ops::Deconvolution>() || op.as<ops::Pool>();
-      const auto varies = [](const Value* value) { return !is_static(value->shape()); };
-      if (is_call && std::ranges::any_of(inner.inputs, varies)) return &inner;
-      if (const Node* found = find_varying_library_call(inner)) return found;
-    }
-  }
-  return nullptr;
+/// Whether `test` holds for the node, or for any within its bodies.
+bool holds_within(const Node& node, bool (*test)(const Node&)) {
+  return test(node) || std::ranges::any_of(node.bodies, [&](const auto& body) {
+           return std::ranges::any_of(body->nodes(),
+                                      [&](const Node& inner) { return holds_within(inner, test); });
+         });
+}
+
+/// TensorRT's conditional reads the sizes of the branch that it did not take, which it has never
+/// set. So where sizes vary, both branches are computed and one's results are selected.
+bool computes_both_branches(const Node& node) {
+  return holds_within(node, [](const Node& inner) {
+    return !std::ranges::all_of(inner.outputs,
+                                [](const Value* y) { return is_static(y->shape()); });
+  });
 }
 
 Support check(const ops::If& op, const Node& node) {
-  if (const Node* call = find_varying_library_call(node)) {
-    return declined("it holds {}, which in a branch TensorRT computes for one shape only",
-                    call->source);
+  const auto may_not_end = [](const Node& inner) { return inner.op.as<ops::While>() != nullptr; };
+  if (computes_both_branches(node) && holds_within(node, may_not_end)) {
+    return declined("its sizes vary, so both branches would run, and a loop in one might not end");
   }
   return check_conditional(op, node);
 }
@@ -66,11 +66,12 @@ NetTensors inputs_of(const Node& node, Net& net) {
 
 NetTensors convert(const ops::If& /*op*/, const Node& node, Net& net) {
   const NetTensors inputs = inputs_of(node, net);
+  const bool selects = computes_both_branches(node);
   const layers::LayerId condition = net.next_layer();
-  net.add(layers::Condition(), {inputs[0]}, Types());
-  NetTensors captures;
-  for (const NetTensor& input : std::span(inputs).subspan(1)) {
-    captures.push_back(net.add(layers::ConditionalInput{condition}, {input}, input.type));
+  NetTensors captures(inputs.begin() + 1, inputs.end());
+  if (!selects) {
+    net.add(layers::Condition(), {inputs[0]}, Types());
+    for (NetTensor& x : captures) x = net.add(layers::ConditionalInput{condition}, {x}, x.type);
   }
   const NetTensors if_true = converters().convert(*node.bodies[0], captures, net);
   const NetTensors if_false = converters().convert(*node.bodies[1], captures, net);
@@ -78,8 +79,9 @@ NetTensors convert(const ops::If& /*op*/, const Node& node, Net& net) {
   net.enter(node);
   NetTensors results;
   for (std::size_t index = 0; index < node.outputs.size(); ++index) {
-    results.push_back(net.add(layers::ConditionalOutput{condition},
-                              {if_true[index], if_false[index]}, net.result(index)));
+    results.push_back(selects ? select(net, inputs[0], if_true[index], if_false[index])
+                              : net.add(layers::ConditionalOutput{condition},
+                                        {if_true[index], if_false[index]}, net.result(index)));
   }
   return results;
 }
