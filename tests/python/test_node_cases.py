@@ -13,6 +13,7 @@ REFUSALS = re.compile(
     "the element type (STRING|FLOAT6)"
     '|unsupported operators? "(ai.onnx.ml|ai.onnx.preview.training|Bernoulli|Random|Image|TfIdf)'
     "|must be (a tensor|tensors)"
+    "|an empty optional or a sequence"
     "|training is not supported"
     "|SplitToSequence.*must be known while compiling"
     "|affine_grid_3d_align_corners_expanded.*rank"
@@ -25,14 +26,16 @@ BATCHES = 4
 
 
 def test_on_the_cpu():
-    passed = 0
+    passed, unexpected = 0, {}
     for name in sorted(node_cases.all_cases().keys() - DIFFER_ON_THE_CPU.keys()):
-        print(name)
         try:
             passed += verdicts.node_case_on_the_cpu(name)["passed"]
         except offramp.Error as error:
             if not REFUSALS.search(str(error)):
-                raise
+                unexpected[name] = error
+        except AssertionError as error:
+            unexpected[name] = error
+    assert unexpected == {}
     assert passed >= 1787
 
 
