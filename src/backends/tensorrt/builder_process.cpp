@@ -22,7 +22,7 @@ using Command = std::vector<std::string>;
 
 // The parent sends its log level, and once the child is Ready, the request and each of its
 // weights. The child sends any number of Log replies, and then Failure, or Success and the plan.
-enum Reply : char { kReady = 'R', kLog = 'L', kFailure = 'F', kSuccess = 'S' };
+enum Reply : char { Ready = 'R', Log = 'L', Failure = 'F', Success = 'S' };
 
 // A builder holds GPU memory, so it stays only for builds that follow each other closely.
 constexpr std::chrono::seconds kIdleLimit(5);
@@ -42,7 +42,7 @@ bool wakes(ChildProcess& child) {
   try {
     child.channel().set_deadline(Clock::now() + kStartLimit);
     child.channel().send(std::string(1, static_cast<char>(log_level())));
-    return child.channel().receive() == std::string(1, kReady);
+    return child.channel().receive() == std::string(1, Ready);
   } catch (const Channel::Closed&) {
     return false;
   }
@@ -72,7 +72,7 @@ std::unique_ptr<ChildProcess> ready_builder(const Driver::Info& driver) {
 std::string await_verdict(Channel& channel) {
   while (true) {
     std::string reply = channel.receive();
-    if (reply.at(0) != kLog) return reply;
+    if (reply.at(0) != Log) return reply;
     write_log(static_cast<LogLevel>(reply.at(1)), std::string_view(reply).substr(2));
   }
 }
@@ -101,20 +101,20 @@ void serve_one(Driver& driver, Channel& channel) {
     channel.send(reply);
   };
   set_log_sink([&](LogLevel level, std::string_view message) {
-    send(std::string{kLog, static_cast<char>(level)}.append(message));
+    send(std::string{Log, static_cast<char>(level)}.append(message));
   });
   take_errors();
   BuildResult result;
-  std::string verdict = {kSuccess};
+  std::string verdict = {Success};
   try {
     result = driver.build(request);
     expect_our_types(request.network, result);
   } catch (const Error& error) {
-    verdict = std::string{kFailure} + error.what();
+    verdict = std::string{Failure} + error.what();
   }
   set_log_sink(nullptr);
   send(verdict);
-  if (verdict[0] == kSuccess) channel.send(result.plan.view());
+  if (verdict[0] == Success) channel.send(result.plan.view());
 }
 
 }  // namespace
@@ -130,14 +130,14 @@ Bytes build_plan(const Driver::Info& driver, const BuildRequest& request,
     channel.send(to_json(request));
     for (const Tensor& weights : request.network.weights) channel.send(bytes_of(weights));
     verdict = await_verdict(channel);
-    if (verdict[0] == kSuccess) plan = Bytes(channel.receive());
+    if (verdict[0] == Success) plan = Bytes(channel.receive());
   } catch (const Channel::TimedOut&) {
     fail<BuildError>("the builder did not finish in {} s", limit.count());
   } catch (const Channel::Closed&) {
     fail<BuildError>("the builder {}", child->wait());
   }
   // A builder that has failed may be in no state to build again.
-  if (verdict[0] != kSuccess) throw BuildError(verdict.substr(1));
+  if (verdict[0] != Success) throw BuildError(verdict.substr(1));
   const std::scoped_lock lock(idle_builders().mutex);
   idle_builders().processes.emplace(driver.builder_command, std::move(child));
   return plan;
@@ -156,7 +156,7 @@ void serve_builds(Driver& driver) {
       channel.set_deadline(Clock::now() + kIdleLimit);
       set_log_level(static_cast<LogLevel>(channel.receive().at(0)));
       channel.set_deadline(Clock::time_point::max());
-      channel.send(std::string(1, kReady));
+      channel.send(std::string(1, Ready));
       serve_one(driver, channel);
     }
   } catch (const Error&) {
