@@ -62,7 +62,8 @@ class Interpreter:
             case relax.ShapeExpr():
                 return tuple(map(self._evaluate, expression.values))
             case ir.TupleGetItem():
-                return values.as_tuple(self._evaluate(expression.tuple_value))[expression.index]
+                fields = values.as_tuple(self._evaluate(expression.tuple_value))
+                return fields[int(expression.index)]
             case relax.SeqExpr():
                 for block in expression.blocks:
                     for binding in block.bindings:

@@ -1,7 +1,7 @@
 """The entry function of a module: its inputs, its weights and its outputs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import ModelProto
@@ -15,8 +15,20 @@ from offramp._relax.interpreter import Interpreter
 from offramp._relax.scalars import dtype_of
 from offramp._relax.values import Closure, Value
 
+Params: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
 
-def translate_module(module: Any, params: Mapping[str, Any] | Sequence[Any] | None) -> ModelProto:
+
+def translate_module(module: Any, params: Params) -> ModelProto:
+    try:
+        return _translate(module, params)
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        # Asked only now, since few faults that it finds get in the way.
+        if isinstance(error, Error) or relax.analysis.check_well_formed(module):
+            raise
+        raise Error(f"the Relax module is not well formed: {error}") from error
+
+
+def _translate(module: Any, params: Params) -> ModelProto:
     name, function = _entry(module)
     weights = _weights(name, function, params)
     graph = Graph()
@@ -56,9 +68,7 @@ def _entry(module: Any) -> tuple[str, Any]:
     )
 
 
-def _weights(
-    name: str, function: Any, params: Mapping[str, Any] | Sequence[Any] | None
-) -> dict[Any, Any]:
+def _weights(name: str, function: Any, params: Params) -> dict[Any, Any]:
     """The value of each parameter that is not an input. The caller's replace the function's."""
     weights = _last_parameters(function, function.attrs.get("params", []))
     if params is None:

@@ -1,6 +1,7 @@
 """Every operator, a family to a module."""
 
 import numpy as np
+import tvm
 from tvm import relax, tirx, topi
 from tvm.relax import const, op
 from tvm.relax.op import nn
@@ -75,6 +76,8 @@ def integers_and_truths(builder, i, j, p, q):
         op.right_shift(i, two),
         op.bitwise_not(i),
         op.logical_not(p),
+        op.sum(p, [0]),
+        op.prod(p, [0]),
         op.floor(i),
         op.clip(i, -3, 7),
         op.mean(op.astype(i, "int64"), [1]),
@@ -148,11 +151,12 @@ def layouts_by_permuting(builder, x):
 # TVM has no CPU code for these.
 @case(x=(2, 5, 6, 4), judge=layouts_by_permuting)
 def layouts(builder, x):
+    hinted = op.builtin.stop_lift_params(op.hint_on_device(x, tvm.cpu()))
     return [
         nn.conv2d_transpose(x, weight(3, 2, 5, 4), 2, data_layout="NHWC", kernel_layout="HWOI"),
         nn.conv2d(x, weight(3, 4, 2, 2), data_layout="NHWC", out_layout="NCHW"),
         nn.max_pool2d(x, 2, layout="NHWC", out_layout="NCHW"),
-        nn.pixel_shuffle(op.builtin.stop_lift_params(op.permute_dims(x, [0, 3, 1, 2])), 2),
+        nn.pixel_shuffle(op.permute_dims(hinted, [0, 3, 1, 2]), 2),
     ]
 
 
@@ -196,6 +200,16 @@ def resizing(builder, image, volume):
         resize("linear", "half_pixel", layout="NHWC"),
         resize("linear", "tf_crop_and_resize", roi=(0.1, 0.3, 1.2, 0.9), extrapolation_value=9.0),
         op.image.resize3d(volume, (5, 2, 3)),
+    ]
+
+
+@case(image=(2, 3, 4, 5), theta=(2, 2, 3))
+def sampling(builder, image, theta):
+    grid = op.image.affine_grid(theta, (3, 6), align_corners=False)
+    return [
+        grid,
+        op.image.grid_sample(image, grid),
+        op.image.grid_sample(image, grid, "nearest", padding_mode="border", align_corners=True),
     ]
 
 

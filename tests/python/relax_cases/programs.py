@@ -7,6 +7,8 @@ from tvm import relax, tirx
 from tvm.relax import op
 from tvm.relax.frontend.onnx import from_onnx
 from tvm.relax.frontend.torch import from_exported_program
+from tvm.script import ir as script_ir
+from tvm.script import relax as script
 
 from relax_cases.modules import CASES, Case, case, random
 
@@ -65,6 +67,28 @@ def torch_network():
     return from_exported_program(torch.export.export(Encoder().eval(), (torch.zeros(2, 3, 4, 4),)))
 
 
+@script_ir.ir_module
+class Scripted:
+    @script.function
+    def main(x: script.Tensor(("n", 4), "float32")):
+        offset = script.mean(x)
+
+        @script.function
+        def shifted(y: script.Tensor(("m", 2), "float32")):
+            return script.subtract(y, offset)
+
+        with script.dataflow():
+            halves = script.split(x, 2, axis=1)
+            product = script.multiply(halves[0], halves[1])
+            script.output(product)
+        return shifted(product)
+
+
+CASES["scripted"] = Case(
+    lambda: Scripted,
+    [{"x": random(n, 4)} for n in (1, 3)],
+    lambda: relax.transform.LambdaLift()(Scripted),
+)
 CASES["from_onnx"] = Case(onnx_network, [{"x": random(n, 3, 8, 8)} for n in (1, 3)])
 CASES["from_torch"] = Case(torch_network, [{"x": random(2, 3, 4, 4)}])
 

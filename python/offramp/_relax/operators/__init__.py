@@ -3,12 +3,12 @@
 from offramp._relax.operators import (
     elementwise,
     generators,
+    image,
     indexing,
     linear,
     movement,
     normalization,
     reduction,
-    resize,
     window,
 )
 from offramp._relax.site import Translator
@@ -18,12 +18,12 @@ OPERATORS: dict[str, Translator] = {
     for family in (
         elementwise.OPERATORS,
         generators.OPERATORS,
+        image.OPERATORS,
         indexing.OPERATORS,
         linear.OPERATORS,
         movement.OPERATORS,
         normalization.OPERATORS,
         reduction.OPERATORS,
-        resize.OPERATORS,
         window.OPERATORS,
     )
     for name, translator in family.items()

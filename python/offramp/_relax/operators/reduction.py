@@ -12,9 +12,11 @@ def reduced(graph: Graph, site: Site, op: str, x: Operand, *, keepdims: bool) ->
     return graph.emit(op, x, listed, keepdims=keepdims, noop_with_empty_axes=axes is not None)
 
 
-def reduction(op: str) -> Translator:
+def reduction(op: str, on_bool: str | None = None) -> Translator:
     def translate(graph: Graph, site: Site) -> str:
-        return reduced(graph, site, op, site.tensor(0), keepdims=site.attribute("keepdims"))
+        x = site.tensor(0)
+        chosen = on_bool if on_bool and x.dtype == "bool" else op
+        return reduced(graph, site, chosen, x, keepdims=site.attribute("keepdims"))
 
     return translate
 
@@ -79,10 +81,10 @@ OPERATORS: dict[str, Translator] = {
     "max": reduction("ReduceMax"),
     "mean": reduction("ReduceMean"),
     "min": reduction("ReduceMin"),
-    "prod": reduction("ReduceProd"),
+    "prod": reduction("ReduceProd", on_bool="ReduceMin"),
     "sort": sort,
     "std": lambda graph, site: graph.emit("Sqrt", variance(graph, site)),
-    "sum": reduction("ReduceSum"),
+    "sum": reduction("ReduceSum", on_bool="ReduceMax"),
     "topk": topk,
     "variance": variance,
 }

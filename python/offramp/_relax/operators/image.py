@@ -1,4 +1,4 @@
-"""Resizing images and volumes."""
+"""Resizing and sampling images and volumes."""
 
 from functools import partial
 
@@ -70,4 +70,34 @@ def resize(graph: Graph, site: Site) -> str:
     return from_usual(graph, site, graph.cast(y, site.dtype), "layout")
 
 
-OPERATORS: dict[str, Translator] = {"image.resize2d": resize, "image.resize3d": resize}
+def coordinates_last(rank: int) -> list[int]:
+    """Relax has a grid's coordinates where an image has its channels."""
+    return [0, *range(2, rank), 1]
+
+
+def affine_grid(graph: Graph, site: Site) -> str:
+    theta, sizes = site.tensor(0), site.sizes(1)
+    shape = graph.sizes([graph.extent(theta, 0), 1, *sizes])
+    grid = graph.emit("AffineGrid", theta, shape, align_corners=site.attribute("align_corners"))
+    return graph.transpose_back(grid, coordinates_last(len(sizes) + 2))
+
+
+def grid_sample(graph: Graph, site: Site) -> str:
+    grid = site.tensor(1)
+    site.choice("layout", {"NCHW": None, "NCDHW": None})
+    return graph.emit(
+        "GridSample",
+        site.tensor(0),
+        graph.transpose(grid, coordinates_last(grid.rank)),
+        mode=site.attribute("method").removeprefix("bi"),
+        padding_mode=site.attribute("padding_mode"),
+        align_corners=site.attribute("align_corners"),
+    )
+
+
+OPERATORS: dict[str, Translator] = {
+    "image.affine_grid": affine_grid,
+    "image.grid_sample": grid_sample,
+    "image.resize2d": resize,
+    "image.resize3d": resize,
+}
