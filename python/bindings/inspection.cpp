@@ -6,6 +6,7 @@
 #include "bindings/bindings.h"
 #include "compiler/options.h"
 #include "import/onnx/importers.h"
+#include "import/torch/importers.h"
 #include "ir/text/text.h"
 #include "partition/lower.h"
 #include "passes/passes.h"
@@ -37,9 +38,10 @@ std::size_t build_text(const std::string& text, const std::string& driver) {
   return backend->compile(std::make_shared<Graph>(parse_graph(text, operators())))->engine_bytes();
 }
 
-std::vector<std::string> onnx_operators() {
+template <class Table>
+std::vector<std::string> names_in(const Table& table) {
   std::vector<std::string> names;
-  for (const auto& [name, importer] : onnx::importers().all()) names.push_back(name);
+  for (const auto& [name, importer] : table.all()) names.push_back(name);
   return names;
 }
 
@@ -50,7 +52,8 @@ void bind_inspection(nb::module_& module) {
   module.def("build_text", build_text, nb::call_guard<nb::gil_scoped_release>());
   module.def("layer_list", layer_list);
   module.def("layer_schema", tensorrt::layer_schema);
-  module.def("onnx_operators", onnx_operators);
+  module.def("onnx_operators", [] { return names_in(onnx::importers()); });
+  module.def("aten_operators", [] { return names_in(torch::importers()); });
   module.def("options_table", options_table);
   module.def("has_gpu", [] { return find_gpu() != nullptr; });
   module.def("describe_driver", [](const std::string& kind) {

@@ -17,32 +17,42 @@ void refuse_lookalikes(std::string_view contents) {
   require(!contents.starts_with("version https://git-lfs"),
           "it is a Git LFS pointer, not the model\n  hint: run git lfs pull");
   require(!contents.starts_with("<"), "it is a web page or XML, not a model");
-  require(!contents.starts_with("PK\x03\x04") && !contents.starts_with("\x80"),
-          "it is a zip archive or a pickle, not an ONNX model\n"
-          "  hint: export a PyTorch model with torch.onnx.export");
+  require(!contents.starts_with("\x80"),
+          "it is a pickle, not a model\n  hint: save a PyTorch model with torch.export.save");
 }
 
 }  // namespace
 
-Graph import_model(const ModelSource& source, const Options& options) {
+Graph import_model(const ModelSource& source, const Options& options, const torch::Hook& hook,
+                   std::string* convention) {
   validate(options);
   const auto* path = std::get_if<std::filesystem::path>(&source);
   const Bytes contents = path != nullptr ? map_file(*path) : std::get<Bytes>(source);
   std::optional<std::filesystem::path> folder;
   if (path != nullptr) folder = path->parent_path();
+  const auto message = [&](std::string_view cause) {
+    return fmt::format("cannot import {}: {}", path ? in_quotes(path->string()) : "the model",
+                       cause);
+  };
   try {
     refuse_lookalikes(contents.view());
-    return onnx::import_model(contents.view(), folder, options.shapes);
+    if (!contents.view().starts_with("PK\x03\x04")) {
+      return onnx::import_model(contents.view(), folder, options.shapes);
+    }
+    torch::Imported imported = torch::import_model(contents, options.shapes, hook);
+    if (convention != nullptr) *convention = std::move(imported.convention);
+    return std::move(imported.graph);
   } catch (const OptionError&) {
     throw;
+  } catch (const torch::NodeError& error) {
+    throw torch::NodeError(message(error.what()), error.nodes);
   } catch (const Error& error) {
-    fail("cannot import {}: {}", path != nullptr ? in_quotes(path->string()) : "the model",
-         error.what());
+    throw Error(message(error.what()));
   }
 }
 
-Report explain_model(const ModelSource& source, const Options& options) {
-  Graph imported = import_model(source, options);
+Report explain_model(const ModelSource& source, const Options& options, const torch::Hook& hook) {
+  Graph imported = import_model(source, options, hook);
   const ThreadLimit threads(options.threads);
   return explain_graph(passes::optimize(std::move(imported), options), options,
                        choose_backends(options, Purpose::Explain));

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <variant>
 
+#include "import/torch/torch.h"
 #include "ir/graph.h"
 #include "offramp/options.h"
 #include "offramp/report.h"
@@ -10,13 +11,16 @@
 
 namespace offramp {
 
-/// A model's file, or a serialized ONNX model in memory.
+/// A model's file, or the contents of one.
 using ModelSource = std::variant<std::filesystem::path, Bytes>;
 
-/// Validates the options, recognises the format and imports the model.
-Graph import_model(const ModelSource& source, const Options& options);
+/// Validates the options, recognises the format and imports the model. The last two arguments
+/// concern only PyTorch's archives: `convention` is given how the model is called.
+Graph import_model(const ModelSource& source, const Options& options,
+                   const torch::Hook& hook = nullptr, std::string* convention = nullptr);
 
-Report explain_model(const ModelSource& source, const Options& options);
+Report explain_model(const ModelSource& source, const Options& options,
+                     const torch::Hook& hook = nullptr);
 
 /// Whether the file is a compiled program, going by its name or its first bytes.
 bool is_program_file(const std::filesystem::path& path);

@@ -24,7 +24,9 @@ void complete(DeclaredInput& input, const ShapeRanges& ranges) {
   }
 }
 
-void add_ranges(const DeclaredInput& input, const ShapeRange& given, NamedRanges& ranges) {
+void add_ranges(const DeclaredInput& input, const ShapeRange& given, const DeclaredLimits& limits,
+                NamedRanges& ranges) {
+  const std::string hint = limits.hint.empty() ? "" : "\n  hint: " + limits.hint;
   const auto& shape = input.shape.value();
   if (given.opt.size() != shape.size()) {
     fail<OptionError>("the shape given for input {} has rank {}, but the input has rank {}",
@@ -34,10 +36,15 @@ void add_ranges(const DeclaredInput& input, const ShapeRange& given, NamedRanges
     const Range range = {given.min[axis], given.max[axis], given.opt[axis]};
     if (const auto* fixed = std::get_if<std::int64_t>(&shape[axis])) {
       if (range.min == *fixed && range.max == *fixed) continue;
-      fail<OptionError>("the model fixes axis {} of input {} at {}, so it cannot be {}..{}", axis,
-                        in_quotes(input.name), *fixed, range.min, range.max);
+      fail<OptionError>("the model fixes axis {} of input {} at {}, so it cannot be {}..{}{}", axis,
+                        in_quotes(input.name), *fixed, range.min, range.max, hint);
     }
     const auto& name = std::get<std::string>(shape[axis]);
+    const Range limit = limits.ranges.contains(name) ? limits.ranges.at(name) : range;
+    if (range.min < limit.min || range.max > limit.max) {
+      fail<OptionError>("the model takes {}..{} on axis {} of input {}, so it cannot be {}..{}",
+                        limit.min, limit.max, axis, in_quotes(input.name), range.min, range.max);
+    }
     const Range& earlier = ranges.emplace(name, range).first->second;
     if (earlier.min != range.min || earlier.max != range.max) {
       fail<OptionError>("axis {} of input {} is given {}..{}, but its size {} is given {}..{} too",
@@ -49,7 +56,8 @@ void add_ranges(const DeclaredInput& input, const ShapeRange& given, NamedRanges
 
 }  // namespace
 
-void declare_inputs(Graph& graph, std::vector<DeclaredInput> inputs, const ShapeRanges& ranges) {
+void declare_inputs(Graph& graph, std::vector<DeclaredInput> inputs, const ShapeRanges& ranges,
+                    const DeclaredLimits& limits) {
   std::vector<std::string> names;
   for (DeclaredInput& input : inputs) {
     complete(input, ranges);
@@ -62,8 +70,9 @@ void declare_inputs(Graph& graph, std::vector<DeclaredInput> inputs, const Shape
       fail<OptionError>("a shape is given for {}, but the model's inputs are {}", in_quotes(name),
                         fmt::join(names, ", "));
     }
-    add_ranges(*input, given, named_ranges);
+    add_ranges(*input, given, limits, named_ranges);
   }
+  named_ranges.insert(limits.ranges.begin(), limits.ranges.end());
 
   std::map<std::string, Size> sizes;
   const auto size_of = [&](const DeclaredInput::Extent& extent) -> Size {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>
@@ -19,8 +20,15 @@ struct DeclaredInput {
   std::optional<std::vector<Extent>> shape;  ///< Nothing if even the rank is unknown.
 };
 
+/// What a format says of the extents that it names.
+struct DeclaredLimits {
+  std::map<std::string, Range> ranges = {};
+  std::string hint = {};  ///< For a user who asks for more than the model allows.
+};
+
 /// Adds the inputs to `graph`. An extent that `ranges` fixes becomes a constant, and any other
 /// that varies a symbol. Fails with an OptionError if the ranges do not fit the model.
-void declare_inputs(Graph& graph, std::vector<DeclaredInput> inputs, const ShapeRanges& ranges);
+void declare_inputs(Graph& graph, std::vector<DeclaredInput> inputs, const ShapeRanges& ranges,
+                    const DeclaredLimits& limits = {});
 
 }  // namespace offramp

@@ -2,6 +2,7 @@
 
 #include <zip.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 
@@ -26,10 +27,11 @@ Archive open_archive(const std::filesystem::path& path, int flags, std::string_v
 }
 
 // Reads to the end, not to the declared size: only there does libzip compare checksums.
-Bytes read_entry(zip_t* archive, zip_int64_t index) {
+Bytes read_entry(zip_t* archive, zip_int64_t index, std::size_t expected_size = 0) {
   const Entry entry(zip_fopen_index(archive, index, 0), zip_fclose);
   if (!entry) fail("{}", zip_strerror(archive));
   std::string contents;
+  contents.reserve(expected_size);
   std::array<char, 1 << 16> block{};
   while (const zip_int64_t count = zip_fread(entry.get(), block.data(), block.size())) {
     if (count < 0) fail("{}", zip_file_strerror(entry.get()));
@@ -39,6 +41,39 @@ Bytes read_entry(zip_t* archive, zip_int64_t index) {
 }
 
 }  // namespace
+
+ZipReader::ZipReader(Bytes archive) : bytes_(std::move(archive)) {
+  zip_error_t error;
+  zip_error_init(&error);
+  zip_source_t* source = zip_source_buffer_create(bytes_.data(), bytes_.size(), 0, &error);
+  zip_t* opened = source != nullptr ? zip_open_from_source(source, ZIP_RDONLY, &error) : nullptr;
+  const std::string cause = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  if (opened == nullptr) {
+    zip_source_free(source);
+    fail("the zip archive is damaged or cut short: {}", cause);
+  }
+  archive_.reset(opened, zip_discard);
+  for (zip_int64_t index = 0; index < zip_get_num_entries(opened, 0); ++index) {
+    if (const char* name = zip_get_name(opened, index, 0)) names_.emplace_back(name);
+  }
+}
+
+bool ZipReader::contains(const std::string& name) const {
+  return zip_name_locate(archive_.get(), name.c_str(), 0) >= 0;
+}
+
+Bytes ZipReader::read(const std::string& name) const {
+  zip_stat_t entry;
+  require(zip_stat(archive_.get(), name.c_str(), 0, &entry) == 0, "the archive has no entry {}",
+          in_quotes(name));
+  try {
+    return read_entry(archive_.get(), entry.index,
+                      std::min<std::size_t>(entry.size, bytes_.size()));
+  } catch (const Error& error) {
+    fail("the entry {} is damaged: {}", in_quotes(name), error.what());
+  }
+}
 
 std::vector<ArchiveEntry> read_zip(const std::filesystem::path& path) {
   const Archive archive = open_archive(path, ZIP_RDONLY, "read");

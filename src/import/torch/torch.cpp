@@ -1,0 +1,290 @@
+#include "import/torch/torch.h"
+
+#include <algorithm>
+
+#include "import/inputs.h"
+#include "import/torch/convention.h"
+#include "import/torch/scope.h"
+#include "import/torch/weights.h"
+#include "support/log.h"
+
+namespace offramp::torch {
+namespace {
+
+using Files = std::set<std::string>;
+
+Range to_range(const SymbolDef& symbol) {
+  // A range that is no wider than the default guess is worth covering with the first engine.
+  constexpr std::int64_t kModest = 1024;
+  Range range;
+  range.max = std::clamp<std::int64_t>(symbol.max.value_or(kMaxExtent), 0, kMaxExtent);
+  range.min = std::clamp<std::int64_t>(symbol.min.value_or(0), 0, range.max);
+  // Tracing assumes that a size is at least 2 and records so, but PyTorch lets 1 through.
+  if (range.min == 2) range.min = 1;
+  if (range.max <= kModest && range.max > 0 && symbol.example) {
+    range.min = std::max<std::int64_t>(range.min, 1);
+    range.opt = std::clamp(*symbol.example, range.min, range.max);
+  }
+  return range;
+}
+
+/// Imports the program, given the files of the weights that it changes.
+class Attempt {
+ public:
+  Attempt(const Program& program, Weights& weights, const Files& state_files)
+      : program_(program),
+        weights_(weights),
+        state_files_(state_files),
+        convention_(program),
+        sizes_(program),
+        arguments_(program.inputs.size()) {}
+
+  Imported run(const ShapeRanges& shapes, const Hook& hook) {
+    add_inputs(shapes);
+    assume_guards();
+    add_weights();
+    Items results = Scope(builder_, program_.graph, {hook, sizes_}).run(arguments_);
+    add_outputs(results);
+    return {std::move(graph_), convention_.describe()};
+  }
+
+  Files written_files() const {
+    Files files;
+    for (const auto& [place, tensor] : placed_) {
+      if (tensor.was_written()) files.insert(place.file);
+    }
+    return files;
+  }
+
+ private:
+  const std::string* name_of(std::size_t input) const {
+    return program_.graph.inputs[input].name();
+  }
+
+  void add_inputs(const ShapeRanges& shapes) {
+    const GraphDef& source = program_.graph;
+    std::vector<std::size_t> places;
+    std::vector<DeclaredInput> declared;
+    std::map<std::string, std::string> names;
+    DeclaredLimits limits = {
+        .hint = "export it with dynamic_shapes, from an example in which that size is at least 2"};
+    for (const auto& [place, name] : convention_.inputs()) {
+      if (name_of(place) == nullptr) continue;
+      places.push_back(place);
+      DeclaredInput& input = declared.emplace_back(name);
+      auto& shape = input.shape.emplace();
+      if (source.numbers.contains(*name_of(place))) {
+        input.dtype = source.numbers.at(*name_of(place)).dtype;
+        continue;
+      }
+      const TensorDef& tensor = source.tensor(*name_of(place));
+      input.dtype = tensor.dtype();
+      for (const Extent& extent : tensor.sizes) {
+        if (const auto* text = std::get_if<std::string>(&extent)) {
+          // A size is named after the first axis that has it.
+          const auto named = names.emplace(*text, fmt::format("{}:{}", name, shape.size())).first;
+          limits.ranges[named->second] = to_range(sizes_.range_of(extent));
+          shape.emplace_back(named->second);
+        } else {
+          require(std::get<std::int64_t>(extent) >= 0, "it is damaged: a size is negative");
+          shape.push_back(extent);
+        }
+      }
+    }
+    declare_inputs(graph_, declared, shapes, limits);
+    bind_inputs(places);
+  }
+
+  void bind_inputs(const std::vector<std::size_t>& places) {
+    const GraphDef& source = program_.graph;
+    // A symbol is bound where it stands alone, before the sizes that are derived from it.
+    for (const bool derived_too : {false, true}) {
+      for (std::size_t index = 0; index < places.size(); ++index) {
+        const Value* input = graph_.inputs()[index];
+        const std::string& name = *name_of(places[index]);
+        if (source.numbers.contains(name)) {
+          if (derived_too) arguments_[places[index]] = bind_number(input, source.numbers.at(name));
+          continue;
+        }
+        const TensorDef& tensor = source.tensor(name);
+        arguments_[places[index]] = Alias(input, &tensor);
+        for (std::size_t axis = 0; axis < tensor.sizes.size(); ++axis) {
+          if (!derived_too && !sizes_.range_of(tensor.sizes[axis]).example) continue;
+          sizes_.match(graph_.symbols(), tensor.sizes[axis], input->shape()[axis],
+                       fmt::format("axis {} of input {} and the size that it was exported with",
+                                   axis, in_quotes(input->name)));
+        }
+      }
+    }
+    for (const auto& [name, symbol] : program_.symbols) {
+      const std::optional<Size> size = sizes_.lookup()(name);
+      if (!size || !symbol.min || *symbol.min < 0) continue;
+      const Range range = to_range(symbol);
+      const std::string why = "the range that it was exported with";
+      graph_.symbols().require({range.min, Requirement::Relation::AtMost, *size, why});
+      graph_.symbols().require({*size, Requirement::Relation::AtMost, range.max, why});
+    }
+  }
+
+  Scalar bind_number(const Value* input, const NumberDef& number) {
+    if (number.dtype != DType::Int64) return Scalar(input);
+    builder_.set_source({.name = input->name, .op = "input"});
+    return bind_integer(builder_, sizes_, input, number.expression);
+  }
+
+  void assume_guards() {
+    std::map<std::string, Size> known;
+    for (const auto& [place, port] : convention_.inputs()) {
+      for (const std::string& name : convention_.guard_names(place)) {
+        if (auto* tensor = std::get_if<Alias>(&arguments_[place])) {
+          const Shape& shape = tensor->read(builder_)->shape();
+          for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+            known.emplace(fmt::format("{}.size().{}", name, axis), shape[axis]);
+          }
+        } else if (const auto* number = std::get_if<Scalar>(&arguments_[place])) {
+          if (number->dtype() == DType::Int64) known.emplace(name, number->size(builder_));
+        }
+      }
+    }
+    const auto lookup = [&](const std::string& name) -> std::optional<Size> {
+      if (known.contains(name)) return known.at(name);
+      // A guard names one of `**options` with whatever that dict is called.
+      const std::string keyword =
+          "L.kwargs" + name.substr(std::min(name.find('.', 2), name.size()));
+      return known.contains(keyword) ? std::optional(known.at(keyword)) : std::nullopt;
+    };
+    for (const std::string& guard : program_.guards) {
+      if (assume(graph_.symbols(), guard, lookup, "the guard " + guard)) continue;
+      // Offramp's inputs are dense whatever the example's were.
+      if (guard.find(".stride()") != std::string::npos) continue;
+      if (guard.find(".storage_offset()") != std::string::npos || !state_files_.empty()) continue;
+      log(LogLevel::Warning, "the model was exported on a condition that is not checked: {}",
+          guard);
+    }
+  }
+
+  bool is_needed(std::size_t input) const {
+    const Program::Port& port = program_.inputs[input];
+    if (port.role != Program::Role::Weight) return false;
+    return name_of(input) == nullptr || program_.graph.used.contains(*name_of(input)) ||
+           std::ranges::count(program_.outputs, port.target, &Program::Port::target) > 0;
+  }
+
+  void add_weights() {
+    std::map<std::size_t, Place> places;
+    std::map<std::string, std::set<Place>> sharers;
+    for (std::size_t input = 0; input < arguments_.size(); ++input) {
+      if (!is_needed(input)) continue;
+      const Place& place = places[input] = weights_.find(program_.inputs[input].target);
+      sharers[place.file].insert(place);
+    }
+    for (const auto& [input, place] : places) {
+      if (!placed_.contains(place)) {
+        const std::string& name = program_.inputs[input].target;
+        placed_.emplace(place, add_weight(name, place, sharers[place.file].size() > 1));
+      }
+      arguments_[input] = placed_.at(place);
+    }
+  }
+
+  Alias add_weight(const std::string& name, const Place& place, bool shares_file) {
+    const TensorDef* layout = &*program_.weights.at(name).tensor;
+    if (!state_files_.contains(place.file)) {
+      return Alias(graph_.add_constant(Constant::weight(name, weights_.dense(place))), layout);
+    }
+    if (!shares_file) return add_state(name, place.file, weights_.dense(place), layout);
+
+    // A write through one weight must show in the others, so the state is their whole storage.
+    Alias storage = add_state(name, place.file, weights_.storage(place), nullptr);
+    const Value* memory = storage.read(builder_);
+    require(memory->dtype() == place.dtype, "the weight {} shares its file with another type",
+            in_quotes(name));
+    builder_.set_source({.name = name, .op = "buffer"});
+    Trail trail(builder_);
+    const Value* value = strided_view(trail.builder(), memory, to_shape(place.shape),
+                                      to_shape(place.strides), place.offset);
+    return storage.view(trail.between(memory, value).value(), value);
+  }
+
+  Alias add_state(const std::string& name, const std::string& file, const Tensor& initial,
+                  const TensorDef* layout) {
+    if (!states_.contains(file)) {
+      const State state = {graph_.inputs().size(), 0, initial};
+      const Value* input = graph_.add_input("state:" + name, type_of(initial));
+      states_.emplace(file, std::pair(state, Alias(input, layout)));
+    }
+    return states_.at(file).second;
+  }
+
+  /// A graph that was made functional gives the new values of what it changes as outputs.
+  void write_declared(const Program::Port& output, const Value* value) {
+    for (std::size_t input = 0; input < arguments_.size(); ++input) {
+      const Program::Port& port = program_.inputs[input];
+      const std::string* name = port.role == Program::Role::Weight ? &port.target : name_of(input);
+      auto* tensor = std::get_if<Alias>(&arguments_[input]);
+      if (port.role == output.role && tensor != nullptr && name && *name == output.target) {
+        return tensor->write(builder_, value);
+      }
+    }
+    fail("it changes {}, which is not among its inputs", in_quotes(output.target));
+  }
+
+  void add_outputs(Items& results) {
+    builder_.set_source({.name = "output", .op = "output"});
+    Values values;
+    for (Item& item : results) {
+      values.push_back(item.index() == 0 ? nullptr : to_value(builder_, item));
+    }
+    for (const auto& [place, name] : convention_.outputs()) {
+      if (values[place] != nullptr) graph_.add_output(name, values[place]);
+    }
+    for (std::size_t place = 0; place < values.size(); ++place) {
+      const Program::Port& port = program_.outputs[place];
+      if (!port.target.empty() && values[place] != nullptr) write_declared(port, values[place]);
+    }
+    for (const auto& [place, name] : convention_.inputs()) {
+      auto* tensor = std::get_if<Alias>(&arguments_[place]);
+      if (tensor == nullptr || !tensor->was_written()) continue;
+      graph_.add_output(convention_.add_mutation(name), tensor->read(builder_));
+    }
+    for (auto& [file, entry] : states_) {
+      auto& [state, tensor] = entry;
+      state.output = graph_.outputs().size();
+      graph_.add_output(graph_.inputs()[state.input]->name, tensor.read(builder_));
+      graph_.add_state(state);
+    }
+  }
+
+  const Program& program_;
+  Weights& weights_;
+  const Files& state_files_;
+  Convention convention_;
+  SizeTable sizes_;
+  Graph graph_;
+  Builder builder_{graph_};
+  Items arguments_;
+  std::map<Place, Alias> placed_;
+  std::map<std::string, std::pair<State, Alias>> states_;
+};
+
+}  // namespace
+
+Imported import_model(const Bytes& archive, const ShapeRanges& shapes, const Hook& hook) {
+  const ZipReader zip(archive);
+  const Program program = read_program(zip);
+  expect_known_operators(program.graph, hook);
+  Weights weights(zip, program);
+  // An archive does not say which weights change: only following the writes through views does.
+  Files state_files;
+  while (true) {
+    Attempt attempt(program, weights, state_files);
+    Imported imported = attempt.run(shapes, hook);
+    const std::size_t known = state_files.size();
+    state_files.merge(attempt.written_files());
+    if (state_files.size() > known) continue;
+    require(!imported.graph.outputs().empty(), "it has no outputs");
+    return imported;
+  }
+}
+
+}  // namespace offramp::torch

@@ -1,0 +1,85 @@
+#include "import/torch/weights.h"
+
+#include <algorithm>
+
+#include "backends/reference/reference.h"
+#include "ops/indexing.h"
+#include "tensor/elements.h"
+
+namespace offramp::torch {
+namespace {
+
+std::int64_t fixed(const Extent& extent) {
+  const auto* value = std::get_if<std::int64_t>(&extent);
+  require(value != nullptr && *value >= 0, "its sizes and strides must be natural numbers");
+  return *value;
+}
+
+bool is_row_major(const Place& place) {
+  std::int64_t stride = 1;
+  for (std::size_t axis = place.shape.size(); axis-- > 0; stride *= place.shape[axis]) {
+    if (place.shape[axis] != 1 && place.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
+/// Where in the storage each element lies.
+Tensor positions_of(const Place& place) {
+  Tensor positions(DType::Int64, place.shape);
+  auto* const first = positions.data<std::int64_t>();
+  first[0] = place.offset;
+  std::int64_t filled = 1;
+  for (std::size_t axis = place.shape.size(); axis-- > 0; filled *= place.shape[axis]) {
+    for (std::int64_t index = filled; index < filled * place.shape[axis]; ++index) {
+      first[index] = first[index - filled] + place.strides[axis];
+    }
+  }
+  return positions;
+}
+
+}  // namespace
+
+Place Weights::find(const std::string& name) {
+  const auto found = program_.weights.find(name);
+  if (found == program_.weights.end()) fail("the weight {} is missing", in_quotes(name));
+  const auto& [file, tensor] = found->second;
+  require(tensor.has_value(),
+          "the weight {} is pickled, and Offramp never unpickles\n"
+          "  hint: export plain tensors in place of tensor subclasses and script objects",
+          in_quotes(name));
+  try {
+    Place place = {file, tensor->dtype(), {}, {}, fixed(tensor->offset)};
+    std::ranges::transform(tensor->sizes, std::back_inserter(place.shape), fixed);
+    std::ranges::transform(tensor->strides, std::back_inserter(place.strides), fixed);
+    if (element_count(place.shape) == 0) return place;
+    Size end = Size(place.offset) + 1;
+    for (std::size_t axis = 0; axis < place.shape.size(); ++axis) {
+      end = end + Size(place.shape[axis] - 1) * place.strides[axis];
+    }
+    const std::int64_t held = storage(place).element_count();
+    require(held > 0, "its file is empty\n  hint: export the model with real weights loaded");
+    require(end.constant() <= held, "it needs {} elements, but its file holds {}", end, held);
+    return place;
+  } catch (const Error& error) {
+    fail("the weight {}: {}", in_quotes(name), error.what());
+  }
+}
+
+Tensor Weights::storage(const Place& place) {
+  if (!files_.contains(place.file)) files_[place.file] = archive_.read(place.file);
+  const Bytes& bytes = files_.at(place.file);
+  const auto count = static_cast<std::int64_t>(bytes.size() * 8 / bit_width(place.dtype));
+  return {place.dtype, {count}, const_cast<char*>(bytes.data()), Device::Host, bytes.owner()};
+}
+
+Tensor Weights::dense(const Place& place) {
+  if (element_count(place.shape) == 0) return {place.dtype, place.shape};
+  const Tensor whole = storage(place);
+  if (!is_row_major(place)) {
+    return reference::evaluate(make_op(ops::Gather{0}), {whole, positions_of(place)}).at(0);
+  }
+  return {place.dtype, place.shape, whole.data() + place.offset * (bit_width(place.dtype) / 8),
+          Device::Host, files_.at(place.file).owner()};
+}
+
+}  // namespace offramp::torch

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <compare>
+#include <map>
+#include <string>
+
+#include "import/torch/program.h"
+
+namespace offramp::torch {
+
+/// Where a weight's elements lie. Tied weights have equal places.
+struct Place {
+  std::string file;
+  DType dtype = DType::Float32;
+  Dims shape;
+  Dims strides;
+  std::int64_t offset = 0;
+
+  auto operator<=>(const Place&) const = default;
+};
+
+/// The raw storages of an archive. Each is read once, and only if it is needed.
+class Weights {
+ public:
+  Weights(const ZipReader& archive, const Program& program)
+      : archive_(archive), program_(program) {}
+
+  /// Fails if the weight is pickled, or does not lie within its file.
+  Place find(const std::string& name);
+
+  /// The whole file as a vector.
+  Tensor storage(const Place& place);
+
+  /// The weight in row-major order. It shares the storage's memory if it lies in that order.
+  Tensor dense(const Place& place);
+
+ private:
+  const ZipReader& archive_;
+  const Program& program_;
+  std::map<std::string, Bytes> files_;
+};
+
+}  // namespace offramp::torch
