@@ -5,7 +5,10 @@ namespace {
 
 Importers all_families() {
   Importers table;
+  add_factories(table);
   add_numbers(table);
+  add_pointwise(table);
+  add_reductions(table);
   add_views(table);
   return table;
 }
