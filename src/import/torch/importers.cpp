@@ -6,6 +6,11 @@ namespace {
 Importers all_families() {
   Importers table;
   add_factories(table);
+  add_indexing(table);
+  add_joining(table);
+  add_layers(table);
+  add_linear(table);
+  add_losses(table);
   add_numbers(table);
   add_pointwise(table);
   add_reductions(table);

@@ -1,0 +1,123 @@
+#include "import/torch/operators/subscript.h"
+
+#include <algorithm>
+
+#include "import/torch/operators/operands.h"
+#include "ops/selection.h"
+
+namespace offramp::torch {
+namespace {
+
+Axes inverse(const Axes& order) {
+  Axes result(order.size());
+  for (std::int64_t axis = 0; axis < std::ssize(order); ++axis) result[order[axis]] = axis;
+  return result;
+}
+
+}  // namespace
+
+bool is_mask(const Value* index) {
+  return index->dtype() == DType::Bool || index->dtype() == DType::UInt8;
+}
+
+const Value* mask_along(Builder& b, const Value* mask, const Value* data, std::int64_t axis) {
+  require(mask->rank() > 0 && axis + mask->rank() <= data->rank(),
+          "the mask {} does not fit {} from axis {} on", mask->type, data->type, axis);
+  Shape shape(data->rank(), 1);
+  for (const Size& extent : mask->shape()) {
+    b.symbols().unify(extent, data->shape()[axis], "the extents of a mask and of what it indexes");
+    shape[axis++] = extent;
+  }
+  return b.reshape(b.cast(mask, DType::Bool), shape);
+}
+
+Values nonzero_positions(Builder& b, const Value* x) {
+  const Value* coordinates = ops::nonzero(b, at_least_1d(b, x));
+  Values columns;
+  for (std::int64_t axis = 0; axis < coordinates->shape()[1].constant(); ++axis) {
+    columns.push_back(b.squeeze(b.slice(coordinates, 1, axis, 1), {1}));
+  }
+  return columns;
+}
+
+Subscript::Subscript(Builder& b, const Value* data, const Values& indices) : b_(b), data_(data) {
+  std::int64_t axis = 0;
+  std::vector<Shape> shapes;
+  for (const Value* index : indices) {
+    if (index == nullptr) {
+      ++axis;
+      continue;
+    }
+    require(is_mask(index) || is_integer(index->dtype()), "{} cannot be an index", index->type);
+    if (is_mask(index)) mask_along(b, index, data, axis);
+    for (const Value* positions : is_mask(index) ? nonzero_positions(b, index) : Values{index}) {
+      axes_.push_back(axis++);
+      positions_.push_back(b.cast(positions, DType::Int64));
+      shapes.push_back(positions->shape());
+    }
+  }
+  require(!axes_.empty(), "it needs an index");
+  require(axis <= data->rank(), "{} has too few axes for {} indices", data->type, axis);
+  index_shape_ = common_shape(b, shapes);
+  if (axes_.back() - axes_.front() + 1 == std::ssize(axes_)) place_ = axes_.front();
+}
+
+const Value* Subscript::read() const {
+  if (axes_.size() == 1) return b_.call(ops::Gather{place_}, {data_, positions_[0]});
+  const Value* front = b_.transpose(data_, indexed_axes_first());
+  const Value* picked = b_.call(ops::GatherNd(), {front, coordinates()});
+  return b_.transpose(picked, inverse(index_shape_first()));
+}
+
+const Value* Subscript::write(const Value* target, const Value* updates,
+                              ops::ScatterKind kind) const {
+  const Shape picked = picked_shape();
+  const std::int64_t surplus = updates->rank() - std::ssize(picked);
+  if (surplus > 0) updates = b_.squeeze(updates, axes_between(0, surplus));
+  updates = b_.broadcast(b_.cast(updates, target->dtype()), picked);
+
+  // An index for each element of the updates costs less than transposing a whole cache twice.
+  if (axes_.size() == 1 && place_ > 0 && kind == ops::ScatterKind::Replace) {
+    Shape shape = target->shape();
+    shape[place_] = product(index_shape_);
+    const Value* indices = b_.along_axis(positions_[0], place_, target->rank());
+    return b_.call(ops::ScatterElements{place_},
+                   {target, b_.broadcast(indices, shape), b_.reshape(updates, shape)});
+  }
+  const Axes order = indexed_axes_first();
+  const Values operands = {b_.transpose(target, order), coordinates(),
+                           b_.transpose(updates, index_shape_first())};
+  return b_.transpose(b_.call(ops::ScatterNd{kind}, operands), inverse(order));
+}
+
+Shape Subscript::picked_shape() const {
+  Shape shape;
+  for (const std::int64_t axis : indexed_axes_first()) shape.push_back(data_->shape()[axis]);
+  shape.erase(shape.begin(), shape.begin() + std::ssize(axes_));
+  shape.insert(shape.begin() + place_, index_shape_.begin(), index_shape_.end());
+  return shape;
+}
+
+Axes Subscript::indexed_axes_first() const {
+  Axes order = axes_;
+  std::ranges::set_difference(axes_between(0, data_->rank()), axes_, std::back_inserter(order));
+  return order;
+}
+
+Axes Subscript::index_shape_first() const {
+  Axes order = axes_between(0, std::ssize(picked_shape()));
+  const auto first = order.begin() + place_;
+  std::rotate(order.begin(), first, first + std::ssize(index_shape_));
+  return order;
+}
+
+const Value* Subscript::coordinates() const {
+  const std::int64_t last = std::ssize(index_shape_);
+  Values columns;
+  for (const Value* positions : positions_) {
+    columns.push_back(b_.unsqueeze(b_.broadcast(positions, index_shape_), {last}));
+  }
+  return b_.concat(columns, last);
+}
+
+}  // namespace offramp::torch
