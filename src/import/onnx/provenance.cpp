@@ -52,6 +52,13 @@ std::string location_from_trace(std::string_view trace) {
 
 Source source_of(const std::string& name, const NodeDef& node,
                  std::map<std::string, std::string> metadata) {
+  // A model that was translated from Relax says what each node stands for.
+  if (metadata.contains("offramp.op")) {
+    return {.name = name,
+            .op = metadata["offramp.op"],
+            .module = metadata["offramp.module"],
+            .location = metadata["offramp.location"]};
+  }
   Source source = {.name = name, .op = node.op};
   // An unnamed node goes by its first result, which is how viewers show it.
   const auto first = std::ranges::find_if_not(node.outputs, &std::string::empty);

@@ -1,5 +1,6 @@
 """Builds Relax modules, and runs them with TVM."""
 
+import os
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import tvm
 from tvm import relax, tirx
+
+# TVM's idle threads spin, which starves the tests that run beside these.
+os.environ.setdefault("TVM_NUM_THREADS", "1")
 
 CASES = {}
 
