@@ -80,7 +80,7 @@ void KernelSequence::run_step(const Step& step, std::vector<Tensor>& values, Fra
                                       : frame.scratch.tensor(result.slot, type.dtype,
                                                              evaluate(type.shape, frame.sizes));
   };
-  Frame node_frame = {inputs, output, frame.sizes, frame.scratch};
+  Frame node_frame = {inputs, output, frame.sizes, frame.scratch, frame.stream};
   step.kernel(node_frame);
   if (step.defines_sizes) graph_->symbols().check(frame.sizes);
 }

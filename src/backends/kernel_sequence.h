@@ -8,10 +8,10 @@
 
 namespace offramp {
 
-/// Runs one node on the host. Many threads may call it at once.
+/// Runs one node. Many threads may call it at once.
 using Kernel = std::function<void(Frame&)>;
 
-/// A region on the host that runs node by node, its inner values in planned scratch slots.
+/// A region that runs node by node, its inner values in planned scratch slots.
 class KernelSequence final : public Executable {
  public:
   KernelSequence(std::shared_ptr<const Graph> graph,

@@ -54,7 +54,10 @@ struct Opaque {
   static constexpr std::string_view name = "opaque";
   std::string function;
   Types results;
-  OFFRAMP_FIELDS(function, results);
+  std::string arguments = {};       ///< Those that are not tensors, as the back end encodes them.
+  Shape operand_sizes = {};         ///< The sizes that `arguments` refers to.
+  std::vector<NewSize> sizes = {};  ///< The extents of `results` that only running can tell.
+  OFFRAMP_FIELDS(function, results, arguments, operand_sizes, sizes);
 
   std::string label() const { return function; }
   Types infer(Operands& /*in*/) const { return results; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/control.h"
 #include "ops/movement.h"
 #include "ops/sizes.h"
 #include "partition/forced.h"
@@ -47,6 +48,8 @@ std::string Placement::reason_for(const Node& node) const {
 Support Placement::is_worthwhile(const Region& region) const {
   if (backends_[region.backend]->device() == Device::Host || options_.require_full)
     return accepted();
+  // An opaque node has no engine, and no other back end to go to.
+  if (region.nodes.front()->op.as<ops::Opaque>()) return accepted();
   const auto computes_nothing = [](const Node* node) {
     return node->op.as<ops::Reshape>() || node->op.as<ops::Sizes>();
   };

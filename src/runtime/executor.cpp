@@ -43,11 +43,12 @@ Executor::Memory& Executor::memory_on(Device device) {
   return *gpu_memory_;
 }
 
-NamedTensors Executor::run(const NamedTensors& inputs) {
+NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocator) {
   const std::vector<Output>& outputs = plan_->graph->outputs();
   Call call = {signature_.check_inputs(inputs), std::vector<std::optional<Tensor>>(outputs.size())};
   if (std::ranges::count(call.arguments.inputs, Device::Gpu, &Tensor::device) > 0) {
     call.fresh_device = Device::Gpu;
+    call.allocator = allocator;
   }
   execute(call);
   NamedTensors results;
@@ -90,7 +91,9 @@ Tensor& Executor::destination(std::size_t output, Call& call) {
   if (!tensor) {
     const Type& type = plan_->graph->outputs()[output].value->type;
     Gpu* device = call.fresh_device == Device::Gpu ? &gpu() : nullptr;
-    tensor = allocate_tensor(type.dtype, evaluate(type.shape, sizes_), device);
+    const Dims shape = evaluate(type.shape, sizes_);
+    tensor = call.allocator ? call.allocator(type.dtype, shape)
+                            : allocate_tensor(type.dtype, shape, device);
   }
   return *tensor;
 }

@@ -19,12 +19,15 @@ class Executor {
     Gpu* gpu = nullptr;  ///< Null for the machine's own, which is only looked for when needed.
   };
 
+  /// Gives GPU memory for a fresh output, which must be safe to write on the executor's stream.
+  using Allocator = std::function<Tensor(DType, const Dims&)>;
+
   Executor(std::shared_ptr<const Plan> plan, Settings settings);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
 
-  NamedTensors run(const NamedTensors& inputs);
+  NamedTensors run(const NamedTensors& inputs, const Allocator& allocator = nullptr);
   void bind(const NamedTensors& inputs, const NamedTensors& outputs);
   void run_bound();
   void reset();
@@ -36,6 +39,7 @@ class Executor {
     Signature::Arguments arguments;
     std::vector<std::optional<Tensor>> outputs;  // By position in the graph. Fresh if not given.
     Device fresh_device = Device::Host;
+    Allocator allocator = nullptr;
     bool is_bound = false;  // Whether its GPU addresses will come again, so a graph may hold them.
   };
 
