@@ -19,10 +19,11 @@ namespace nb = nanobind;
 
 void bind_tensors(nb::module_& module);
 void bind_programs(nb::module_& module);
+void bind_functions(nb::module_& module);
 void bind_tensorrt(nb::module_& module);
 void bind_inspection(nb::module_& module);
 
-/// From a path, or from the bytes of an ONNX model.
+/// From a path, or from the bytes of an ONNX model or a `.pt2` archive.
 ModelSource to_model_source(nb::handle model);
 
 }  // namespace offramp::python

@@ -5,10 +5,13 @@
 namespace offramp::python {
 namespace {
 
+/// A damaged model's names need not be UTF-8.
+nb::object decoded(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
 void raise_as(PyObject* type, std::string_view message) {
-  // A damaged model's names need not be UTF-8.
-  const auto text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
-  PyErr_SetObject(type, text.ptr());
+  PyErr_SetObject(type, decoded(message).ptr());
 }
 
 void bind_errors(nb::module_& module) {
@@ -16,6 +19,8 @@ void bind_errors(nb::module_& module) {
       "offramp.Error", "The base of everything Offramp raises.", PyExc_Exception, nullptr);
   static PyObject* const option_error = PyErr_NewExceptionWithDoc(
       "offramp.OptionError", "An option has an unknown name or an invalid value.", error, nullptr);
+  static PyObject* const node_error = PyErr_NewException("offramp._core.NodeError", error, nullptr);
+  module.attr("NodeError") = nb::handle(node_error);
   module.attr("Error") = nb::handle(error);
   module.attr("OptionError") = nb::handle(option_error);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
@@ -23,6 +28,12 @@ void bind_errors(nb::module_& module) {
       std::rethrow_exception(thrown);
     } catch (const OptionError& caught) {
       raise_as(option_error, caught.what());
+    } catch (const torch::NodeError& caught) {
+      const nb::object raised = nb::handle(node_error)(decoded(caught.what()));
+      nb::list nodes;
+      for (const std::string& node : caught.nodes) nodes.append(decoded(node));
+      raised.attr("nodes") = nodes;
+      PyErr_SetObject(node_error, raised.ptr());
     } catch (const Error& caught) {
       raise_as(error, caught.what());
     }
@@ -51,6 +62,7 @@ NB_MODULE(_core, module) {
   module.def("set_log_level", [](std::string_view name) { set_log_level(parse_log_level(name)); });
   bind_errors(module);
   bind_tensors(module);
+  bind_functions(module);
   bind_programs(module);
   bind_tensorrt(module);
   bind_inspection(module);

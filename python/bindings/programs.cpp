@@ -1,4 +1,6 @@
-#include "bindings/bindings.h"
+#include <nanobind/stl/map.h>
+
+#include "bindings/python_lock.h"
 #include "compiler/compiled_model.h"
 #include "compiler/options.h"
 
@@ -6,25 +8,54 @@ namespace offramp::python {
 namespace {
 
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Handle = std::optional<std::uintptr_t>;
+using GivenFunctions = std::map<std::string, functions::Function>;
 
-std::shared_ptr<CompiledModel> compile_model(nb::handle model, const std::string& json) {
+void* to_pointer(std::uintptr_t number) {
+  return reinterpret_cast<void*>(number);  // NOLINT(performance-no-int-to-ptr)
+}
+
+std::optional<Stream> to_stream(Handle handle) {
+  return handle ? std::optional(to_pointer(*handle)) : std::nullopt;
+}
+
+functions::Functions shared(const GivenFunctions& given) {
+  functions::Functions result;
+  for (const auto& [name, function] : given) {
+    result[name] = std::make_shared<const functions::Function>(function);
+  }
+  return result;
+}
+
+std::shared_ptr<CompiledModel> compile_model(nb::handle model, const std::string& json,
+                                             const GivenFunctions& functions) {
   const ModelSource source = to_model_source(model);
   const Options options = parse_options(json);
   const nb::gil_scoped_release unlocked;
-  return CompiledModel::compile(import_model(source, options), options);
+  return CompiledModel::compile(source, options, shared(functions));
 }
 
-Report explain_placement(nb::handle model, const std::string& json) {
+Report explain_placement(nb::handle model, const std::string& json,
+                         const GivenFunctions& functions) {
   const ModelSource source = to_model_source(model);
+  const Options options = parse_options(json);
   const nb::gil_scoped_release unlocked;
-  return explain_model(source, parse_options(json));
+  return CompiledModel::explain(source, options, shared(functions));
 }
 
-std::shared_ptr<Executor> create_executor(CompiledModel& model,
-                                          std::optional<std::uintptr_t> stream) {
-  if (!stream) return model.create_executor(std::nullopt);
-  return model.create_executor(
-      reinterpret_cast<Stream>(*stream));  // NOLINT(performance-no-int-to-ptr)
+/// `allocate`, unless it is None, gives the address of each output on the GPU, and keeps it alive.
+NamedTensors run(Executor& executor, const NamedTensors& inputs, nb::handle allocate) {
+  Executor::Allocator allocator;
+  if (!allocate.is_none()) {
+    allocator = [allocate](DType dtype, const Dims& shape) {
+      require(bit_width(dtype) >= 8, "an output is of {}, which needs NumPy arrays", dtype);
+      const auto given =
+          in_python([&] { return nb::cast<std::uintptr_t>(allocate(to_text(dtype), shape)); });
+      return Tensor(dtype, shape, to_pointer(given), Device::Gpu);
+    };
+  }
+  const nb::gil_scoped_release unlocked;
+  return executor.run(inputs, allocator);
 }
 
 }  // namespace
@@ -48,24 +79,36 @@ void bind_programs(nb::module_& module) {
       .def("summary", &Report::summary);
 
   nb::class_<Executor>(module, "Executor")
-      .def("run", &Executor::run, Unlocked())
+      .def("run", run, nb::arg("inputs"), nb::arg("allocate") = nb::none())
       .def("bind", &Executor::bind, Unlocked())
       .def("run_bound", &Executor::run_bound, Unlocked())
       .def("reset", &Executor::reset, Unlocked())
-      .def("stream",
-           [](Executor& self) { return reinterpret_cast<std::uintptr_t>(self.stream()); });
+      .def("stream", [](Executor& self) { return address(self.stream()); });
 
   nb::class_<CompiledModel>(module, "Model")
       .def("inputs", [](const CompiledModel& self) { return Signature(self.graph()).inputs(); })
       .def("outputs", [](const CompiledModel& self) { return Signature(self.graph()).outputs(); })
+      .def("convention", &CompiledModel::convention)
       .def("report", &CompiledModel::report, Unlocked())
       .def("running_report", &CompiledModel::running_report, Unlocked())
       .def("save", &CompiledModel::save, Unlocked())
-      .def("create_executor", create_executor, nb::arg("stream").none(), Unlocked())
-      .def("borrow_executor", &CompiledModel::borrow_executor, Unlocked());
+      .def(
+          "create_executor",
+          [](CompiledModel& self, Handle stream) -> std::shared_ptr<Executor> {
+            return self.create_executor(to_stream(stream));
+          },
+          nb::arg("stream").none(), Unlocked())
+      .def(
+          "borrow_executor",
+          [](CompiledModel& self, Handle stream) {
+            return self.borrow_executor(to_stream(stream));
+          },
+          nb::arg("stream").none(), Unlocked());
 
-  module.def("compile", compile_model);
-  module.def("explain", explain_placement);
+  const auto functions = nb::arg("functions") = nb::dict();
+  module.def("compile", compile_model, nb::arg("model"), nb::arg("options"), functions);
+  module.def("explain", explain_placement, nb::arg("model"), nb::arg("options"), functions);
+  module.def("check_options", [](const std::string& json) { validate(parse_options(json)); });
   module.def(
       "load",
       [](const std::filesystem::path& path, const std::string& json) {

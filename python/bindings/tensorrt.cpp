@@ -3,7 +3,7 @@
 #include "backends/tensorrt/builder_process.h"
 #include "backends/tensorrt/driver.h"
 #include "backends/tensorrt/messages.h"
-#include "bindings/bindings.h"
+#include "bindings/python_lock.h"
 #include "support/error.h"
 #include "tensor/dtype.h"
 
@@ -11,37 +11,6 @@ namespace offramp::python {
 namespace {
 
 using tensorrt::Driver;
-
-/// Runs `function` with Python's lock, and turns what Python raises into an Error.
-template <class Function>
-auto in_python(const Function& function) {
-  const nb::gil_scoped_acquire locked;
-  try {
-    return function();
-  } catch (const nb::python_error& error) {
-    throw Error(nb::str(error.value()).c_str());
-  }
-}
-
-/// A Python object that may be released without holding Python's lock.
-class Held {
- public:
-  explicit Held(nb::object object) : object_(std::move(object)) {}
-  Held(const Held&) = delete;
-  Held& operator=(const Held&) = delete;
-  ~Held() {
-    const nb::gil_scoped_acquire locked;
-    object_.reset();
-  }
-
-  /// The caller holds Python's lock.
-  const nb::object* operator->() const { return &object_; }
-
- private:
-  nb::object object_;
-};
-
-std::uintptr_t address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
 /// Valid only during the call that it is given to.
 nb::object view_of(const Bytes& bytes) {

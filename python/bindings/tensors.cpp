@@ -105,6 +105,7 @@ void bind_tensors(nb::module_& module) {
       .def_prop_ro(
           "address",
           [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); })
+      .def_prop_ro("on_gpu", [](const Tensor& tensor) { return tensor.device() == Device::Gpu; })
       .def("bytes", to_bytes)
       .def("dlpack", to_array<nb::array_api>);
 }

@@ -6,6 +6,7 @@ from types import ModuleType
 from offramp._api import compile, explain, load, set_log_level
 from offramp._core import Error, OptionError
 from offramp._core import version as __version__
+from offramp._operators import register_kernel, register_lowering
 from offramp._program import Context, Port, Program
 from offramp._report import Report
 
@@ -20,6 +21,8 @@ __all__ = [
     "compile",
     "explain",
     "load",
+    "register_kernel",
+    "register_lowering",
     "set_log_level",
 ]
 

@@ -3,27 +3,38 @@
 import json
 import operator
 import os
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeAlias, TypeVar
 
-from offramp import _core
+from offramp import _core, _relax, _torch
+from offramp._calling import Rebuild
 from offramp._program import Program
 from offramp._report import Report
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
+    from torch.nn import Module
+    from tvm import IRModule
 
-Model: TypeAlias = "str | os.PathLike[str] | ModelProto"
+Model: TypeAlias = "str | os.PathLike[str] | ModelProto | Module | ExportedProgram | IRModule"
+Source: TypeAlias = str | os.PathLike[str] | bytes
+Result = TypeVar("Result")
 
 
 def compile(model: Model, **options: Any) -> Program:
-    """Compiles an `.onnx` file or an `onnx.ModelProto`. docs/options.md lists the options."""
-    return Program(_core.compile(_source(model), _encode(options)))
+    """Compiles an `.onnx`, `.pt2` or TorchScript file, or an ONNX, PyTorch or Relax model.
+
+    docs/options.md lists the options. A PyTorch module or TorchScript also needs `example_inputs`,
+    and takes `dynamic_shapes` as `torch.export.export` does. A Relax module takes `params`.
+    """
+    return Program(*_import(model, options, _core.compile))
 
 
 def explain(model: Model, **options: Any) -> Report:
-    """Says where each node would go and why, and builds nothing."""
-    return Report(_core.explain(_source(model), _encode(options)))
+    """Says where each node would go and why, and builds nothing. It takes what `compile` does."""
+    report, _ = _import(model, options, _core.explain)
+    return Report(report)
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Program:
@@ -36,15 +47,42 @@ def set_log_level(level: Literal["debug", "info", "warning", "error"]) -> None:
     _core.set_log_level(level)
 
 
-def _source(model: Model) -> str | os.PathLike[str] | bytes:
+def _import(
+    model: Model,
+    options: dict[str, Any],
+    consume: Callable[[Source, str, dict[str, _core.Function]], Result],
+) -> tuple[Result, Rebuild | None]:
+    """Also gives what builds a PyTorch model's result, whose classes a file cannot hold."""
+    if _relax.is_module(model):
+        model = _relax.translate(model, options.pop("params", None))
+    if "params" in options:
+        raise _core.OptionError("params is only for a Relax module")
+    if not _torch.is_model(model):
+        for name in options.keys() & {"example_inputs", "dynamic_shapes"}:
+            raise _core.OptionError(f"{name} is only for a PyTorch module or TorchScript")
+        return consume(_source(model), _encode(options), {}), None
+
+    from offramp._torch.capture import capture
+    from offramp._torch.translate import translate
+
+    examples, dynamic = options.pop("example_inputs", None), options.pop("dynamic_shapes", None)
+    encoded = _encode(options)
+    _core.check_options(encoded)
+    exported = capture(model, examples, dynamic)
+    result = translate(exported, lambda archive, functions: consume(archive, encoded, functions))
+    return result, exported.call_spec.out_spec.unflatten
+
+
+def _source(model: Any) -> Source:
     if isinstance(model, str | os.PathLike):
         return model
     if type(model).__name__ != "ModelProto":
         raise _core.Error(
-            f"a model is a path or an onnx.ModelProto, but this is a {type(model).__name__}"
+            "a model is a path, an onnx.ModelProto, a PyTorch module or exported program, "
+            f"or a Relax IRModule, but this is a {type(model).__name__}"
         )
     try:
-        return model.SerializeToString()
+        return bytes(model.SerializeToString())
     except Exception as error:
         raise _core.Error(
             f"cannot serialize the model: {error}\n"

@@ -18,7 +18,9 @@ def to_tensor(value: Any, dtype: str | None, stream: Callable[[], int]) -> _core
     """Shares the value's memory if it is contiguous. Lists and numbers take the type `dtype`."""
     if _is_foreign(value):
         if hasattr(value, "detach"):
-            value = value.detach().resolve_neg().contiguous()
+            from offramp._torch import tensors
+
+            value = tensors.dense(value, stream)
         elif not _is_contiguous(value):
             value = value.copy()
         return _from_dlpack(value, stream)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from offramp import _arrays, _core
+from offramp._calling import FlatConvention, NestedConvention, Rebuild
 from offramp._report import Report
 
 
@@ -25,10 +26,14 @@ class Port:
 class Program:
     """A compiled model. Any number of threads may use it at once."""
 
-    def __init__(self, model: _core.Model) -> None:
+    def __init__(self, model: _core.Model, rebuild: Rebuild | None = None) -> None:
         self._model = model
         self._dtypes = {port.name: port.dtype for port in model.inputs()}
-        self._output_names = [port.name for port in model.outputs()]
+        self._convention = (
+            NestedConvention(model.convention(), rebuild)
+            if model.convention()
+            else FlatConvention(list(self._dtypes), [port.name for port in model.outputs()])
+        )
 
     @property
     def inputs(self) -> list[Port]:
@@ -47,22 +52,16 @@ class Program:
         """Returns fresh outputs by name, in the model's order.
 
         NumPy arrays give NumPy arrays. Tensors of another DLPack library give that library's, on
-        the GPU if any input is.
+        the GPU if any input is. PyTorch's GPU tensors are computed on its current stream.
         """
-        return _run(self._model.borrow_executor(), inputs, self._dtypes)
+        stream = _torch_stream(inputs)
+        return _run(self._model.borrow_executor(stream), inputs, self._dtypes, stream)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Takes the inputs in order or by name, and returns the output, or a tuple of several."""
-        if len(args) > len(self._dtypes):
-            raise _core.Error(
-                f"{len(args)} inputs are given, but the model's are {list(self._dtypes)}"
-            )
-        inputs = dict(zip(self._dtypes, args, strict=False))
-        for name in inputs.keys() & kwargs.keys():
-            raise _core.Error(f'input "{name}" is given twice')
-        outputs = self.run(inputs | kwargs)
-        results = tuple(outputs[name] for name in self._output_names)
-        return results[0] if len(results) == 1 else results
+        """Takes and returns what a PyTorch model does, however nested. For another model, takes
+        the inputs in order or by name, and returns the output, or a tuple of several."""
+        inputs = self._convention.inputs(args, kwargs)
+        return self._convention.result(inputs, self.run(inputs))
 
     def context(self, stream: Any = None) -> "Context":
         """A context for one thread.
@@ -90,7 +89,7 @@ class Context:
         """As `Program.run`. With no inputs it runs on the bound buffers, and returns those."""
         with self._exclusive():
             if inputs is not None:
-                return _run(self._executor, inputs, self._dtypes)
+                return _run(self._executor, inputs, self._dtypes, _torch_stream(inputs))
             self._executor.run_bound()
             return dict(self._bound_outputs)
 
@@ -119,12 +118,30 @@ class Context:
             self._lock.release()
 
 
+def _torch_stream(inputs: Mapping[str, Any]) -> int | None:
+    """PyTorch's current stream, if the call is one for that stream."""
+    values = inputs.values() if isinstance(inputs, Mapping) else ()
+    if not any(getattr(value, "is_cuda", False) for value in values):
+        return None
+    from offramp._torch import tensors
+
+    return tensors.current_stream(values)
+
+
 def _run(
-    executor: _core.Executor, inputs: Mapping[str, Any], dtypes: Mapping[str, str]
+    executor: _core.Executor,
+    inputs: Mapping[str, Any],
+    dtypes: Mapping[str, str],
+    torch_stream: int | None,
 ) -> dict[str, Any]:
     tensors = _convert(
         "input", inputs, lambda name, x: _arrays.to_tensor(x, dtypes.get(name), executor.stream)
     )
+    if torch_stream is not None and torch_stream == executor.stream():
+        from offramp._torch.tensors import Outputs
+
+        outputs = Outputs()
+        return {name: outputs.find(x) for name, x in executor.run(tensors, outputs.allocate)}
     make_output = _arrays.output_maker(inputs.values())
     return {name: make_output(tensor) for name, tensor in executor.run(tensors)}
 

@@ -50,7 +50,7 @@ void check_output_path(const Request& request) {
 std::shared_ptr<CompiledModel> open_model(const Request& request) {
   if (is_program_file(request.model)) return CompiledModel::load(request.model, request.options);
   log(LogLevel::Info, "compiling {}", request.model);
-  return CompiledModel::compile(import_model(request.model, request.options), request.options);
+  return CompiledModel::compile(request.model, request.options);
 }
 
 NamedTensors read_inputs(const Request& request) {
@@ -98,9 +98,9 @@ void compile(const Request& request) {
 
 void explain(const Request& request) {
   const bool is_program = is_program_file(request.model);
-  print_report(
-      is_program ? open_model(request)->report() : explain_model(request.model, request.options),
-      request.json);
+  print_report(is_program ? open_model(request)->report()
+                          : CompiledModel::explain(request.model, request.options),
+               request.json);
 }
 
 }  // namespace offramp::cli

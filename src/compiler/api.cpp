@@ -1,7 +1,6 @@
 // The public API, as a shell over CompiledModel and Executor.
 
 #include "compiler/compiled_model.h"
-#include "compiler/model_source.h"
 #include "offramp/offramp.h"
 
 namespace offramp {
@@ -38,11 +37,11 @@ Context Program::context(std::optional<Stream> stream) const {
 void Program::save(const std::filesystem::path& path) const { model_->save(path); }
 
 Program compile(const std::filesystem::path& model, const Options& options) {
-  return Program(CompiledModel::compile(import_model(model, options), options));
+  return Program(CompiledModel::compile(model, options));
 }
 
 Report explain(const std::filesystem::path& model, const Options& options) {
-  return explain_model(model, options);
+  return CompiledModel::explain(model, options);
 }
 
 Program load(const std::filesystem::path& path, const Options& options) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "backends/functions/functions.h"
 #include "offramp/options.h"
 #include "offramp/report.h"
 
@@ -14,6 +15,9 @@ struct Lineup {
   Backends backends;
   std::vector<Report::Unavailable> unavailable;
   std::string gpu;  ///< The name of the GPU that is compiled for.
+
+  /// What runs the opaque nodes, besides the kernels that are registered.
+  functions::Functions functions = {};
 
   /// Takes a back end out that has turned out not to work here.
   void drop(const Backend& backend, const std::string& reason);

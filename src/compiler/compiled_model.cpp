@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/tensorrt/tensorrt.h"
+#include "compiler/extensions.h"
 #include "compiler/options.h"
 #include "ir/text/text.h"
 #include "ops/operators.h"
@@ -38,17 +39,29 @@ Options for_this_machine(Options options) {
 }  // namespace
 
 CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lineup,
-                             const Artifacts& saved)
+                             const Artifacts& saved, std::string convention)
     : graph_(std::move(optimized)),
       options_(std::move(options)),
+      convention_(std::move(convention)),
       compiled_(
           std::make_shared<const Compilation>(compile_graph(graph_, options_, lineup, saved))) {
   if (targets_this_machine(options_) || !compiled_->plan->uses_gpu()) runnable_ = compiled_;
 }
 
-std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Options& options) {
+std::shared_ptr<CompiledModel> CompiledModel::compile(const ModelSource& source,
+                                                      const Options& options,
+                                                      functions::Functions functions) {
+  std::string convention;
+  Graph imported = import_model(source, options, find_extension, &convention);
+  return compile(std::move(imported), options, std::move(functions), std::move(convention));
+}
+
+std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Options& options,
+                                                      functions::Functions functions,
+                                                      std::string convention) {
   const ThreadLimit threads(options.threads);
-  const Lineup lineup = choose_backends(options, Purpose::Build);
+  Lineup lineup = choose_backends(options, Purpose::Build);
+  lineup.functions = std::move(functions);
   if (const auto* missing = find_unavailable(lineup, tensorrt::kName);
       missing && !options.target.empty()) {
     fail("cannot build for {}: {}\n  hint: offramp doctor says how to get TensorRT", options.target,
@@ -56,7 +69,16 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Opti
   }
   warn_of_missing(lineup, options);
   return std::make_shared<CompiledModel>(passes::optimize(std::move(imported), options), options,
-                                         lineup, Artifacts());
+                                         lineup, Artifacts(), std::move(convention));
+}
+
+Report CompiledModel::explain(const ModelSource& source, const Options& options,
+                              functions::Functions functions) {
+  Graph imported = import_model(source, options, find_extension);
+  const ThreadLimit threads(options.threads);
+  Lineup lineup = choose_backends(options, Purpose::Explain);
+  lineup.functions = std::move(functions);
+  return explain_graph(passes::optimize(std::move(imported), options), options, std::move(lineup));
 }
 
 std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& path,
@@ -86,11 +108,20 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   }
   // With no back ends named, it spoke of whichever came first where the file was made.
   if (options.backends.empty() && file.artifacts.empty()) options.require_full = false;
-  return std::make_shared<CompiledModel>(std::move(graph), options, lineup, file.artifacts);
+  return std::make_shared<CompiledModel>(std::move(graph), options, lineup, file.artifacts,
+                                         file.convention);
 }
 
 void CompiledModel::save(const std::filesystem::path& path) const {
-  ProgramFile file = {.options = saved_options(options_), .artifacts = compiled_->artifacts()};
+  for (const auto& [name, function] : compiled_->functions) {
+    require(function->backend != functions::kPyTorch,
+            "the program cannot be saved, since {} runs in PyTorch\n"
+            "  hint: give it a lowering or a kernel, with register_lowering or register_kernel",
+            name);
+  }
+  ProgramFile file = {.options = saved_options(options_),
+                      .artifacts = compiled_->artifacts(),
+                      .convention = convention_};
   file.graph = Bytes(print_graph(graph_, operators(), {.blobs = &file.constants}));
   write_program_file(path, file);
 }
@@ -102,8 +133,12 @@ std::shared_ptr<const Compilation> CompiledModel::runnable() {
   }
   // Threads that get here together each compile, since a driver must not be called under a lock.
   const Options here = for_this_machine(options_);
-  const auto compiled = std::make_shared<const Compilation>(
-      compile_graph(graph_, here, choose_backends(here, Purpose::Build)));
+  Lineup lineup = choose_backends(here, Purpose::Build);
+  // Kernels are looked up again, since the one for the other device may suit this machine.
+  lineup.functions = compiled_->functions;
+  std::erase_if(lineup.functions,
+                [](const auto& entry) { return entry.second->backend == functions::kCustom; });
+  const auto compiled = std::make_shared<const Compilation>(compile_graph(graph_, here, lineup));
   const std::scoped_lock lock(mutex_);
   if (!runnable_) {
     runnable_ = compiled;
@@ -117,19 +152,20 @@ std::unique_ptr<Executor> CompiledModel::create_executor(std::optional<Stream> s
   return std::make_unique<Executor>(runnable()->plan, Executor::Settings{stream, options_.threads});
 }
 
-std::shared_ptr<Executor> CompiledModel::borrow_executor() {
+std::shared_ptr<Executor> CompiledModel::borrow_executor(std::optional<Stream> stream) {
+  if (!graph_.states().empty()) stream.reset();
   std::unique_ptr<Executor> executor;
   {
     const std::scoped_lock lock(mutex_);
-    if (!idle_.empty()) {
-      executor = std::move(idle_.back());
-      idle_.pop_back();
+    if (auto& idle = idle_[stream]; !idle.empty()) {
+      executor = std::move(idle.back());
+      idle.pop_back();
     }
   }
-  if (!executor) executor = create_executor(std::nullopt);
-  return {executor.release(), [self = shared_from_this()](Executor* returned) {
+  if (!executor) executor = create_executor(stream);
+  return {executor.release(), [self = shared_from_this(), stream](Executor* returned) {
             const std::scoped_lock lock(self->mutex_);
-            self->idle_.emplace_back(returned);
+            self->idle_[stream].emplace_back(returned);
           }};
 }
 

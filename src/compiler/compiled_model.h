@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "compiler/model_source.h"
 #include "compiler/pipeline.h"
 #include "runtime/executor.h"
 
@@ -12,14 +13,26 @@ namespace offramp {
 /// What a Program holds: the portable graph, its compilation, and idle contexts.
 class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
  public:
-  static std::shared_ptr<CompiledModel> compile(Graph imported, const Options& options);
+  /// `functions` run the opaque nodes for which no kernel is registered.
+  static std::shared_ptr<CompiledModel> compile(const ModelSource& source, const Options& options,
+                                                functions::Functions functions = {});
+  static Report explain(const ModelSource& source, const Options& options,
+                        functions::Functions functions = {});
+
+  static std::shared_ptr<CompiledModel> compile(Graph imported, const Options& options,
+                                                functions::Functions functions = {},
+                                                std::string convention = {});
   static std::shared_ptr<CompiledModel> load(const std::filesystem::path& path,
                                              const Options& given);
 
-  CompiledModel(Graph optimized, Options options, const Lineup& lineup, const Artifacts& saved);
+  CompiledModel(Graph optimized, Options options, const Lineup& lineup, const Artifacts& saved,
+                std::string convention);
 
   const Graph& graph() const { return graph_; }
   Report report() const { return compiled_->report(); }
+
+  /// How a PyTorch model is called, as JSON. Empty for any other.
+  const std::string& convention() const { return convention_; }
 
   /// The report of what a call really runs, which differs if the target is not here.
   Report running_report() { return runnable()->report(); }
@@ -30,18 +43,20 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   std::unique_ptr<Executor> create_executor(std::optional<Stream> stream);
 
   /// Lends an executor that no other thread is using. Its return is the release of the result.
-  std::shared_ptr<Executor> borrow_executor();
+  /// It is one for `stream` unless the model has state, which must not vary with the stream.
+  std::shared_ptr<Executor> borrow_executor(std::optional<Stream> stream = std::nullopt);
 
  private:
   std::shared_ptr<const Compilation> runnable();
 
   Graph graph_;
   Options options_;
+  std::string convention_;
   std::shared_ptr<const Compilation> compiled_;
 
   std::mutex mutex_;  // Guards what follows. Never held while a driver is called.
   std::shared_ptr<const Compilation> runnable_;
-  std::vector<std::unique_ptr<Executor>> idle_;
+  std::map<std::optional<Stream>, std::vector<std::unique_ptr<Executor>>> idle_;
 };
 
 }  // namespace offramp

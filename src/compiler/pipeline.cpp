@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/extensions.h"
+#include "ops/control.h"
 #include "partition/bisect.h"
 #include "partition/forced.h"
 #include "partition/layouts.h"
@@ -16,13 +18,37 @@ namespace {
 
 using Nodes = std::span<const Node* const>;
 
+bool has_gpu_backend(const Lineup& lineup) {
+  const auto on_gpu = [](const auto& backend) { return backend->device() == Device::Gpu; };
+  return std::ranges::any_of(lineup.backends, on_gpu);
+}
+
+Lineup with_functions_of(const Graph& graph, Lineup lineup) {
+  const Device preferred = has_gpu_backend(lineup) ? Device::Gpu : Device::Host;
+  lineup.functions = find_functions(graph, lineup.functions, preferred);
+  return lineup;
+}
+
+/// The functions come after even `reference`, so that they are asked only about opaque nodes.
+Backends candidates_in(const Lineup& lineup) {
+  Backends all = lineup.backends;
+  std::ranges::copy(functions::backends(lineup.functions), std::back_inserter(all));
+  return all;
+}
+
 /// The report, once it is known to satisfy `require_full`.
 Report checked_report(const Placement& placement, const std::vector<Region>& regions,
                       const Options& options, const Lineup& lineup) {
   Report report = make_report(placement, regions);
-  const auto on_gpu = [](const auto& backend) { return backend->device() == Device::Gpu; };
-  report.device = std::ranges::any_of(lineup.backends, on_gpu) ? lineup.gpu : "the CPU";
+  report.device = has_gpu_backend(lineup) ? lineup.gpu : "the CPU";
   report.unavailable = lineup.unavailable;
+  // Functions of one kind are two back ends if they run on both devices.
+  report.backends.erase(std::ranges::unique(report.backends).begin(), report.backends.end());
+  for (std::size_t index = 0; index < report.nodes.size(); ++index) {
+    if (const auto* op = placement.graph().nodes()[index].op.as<ops::Opaque>()) {
+      report.nodes[index].reason = lineup.functions.at(op->function)->reason;
+    }
+  }
 
   // A back end that the user named is the first one, whether or not it works here.
   std::string skipped;
@@ -50,7 +76,7 @@ class Attempt {
   };
 
   Attempt(const Graph& graph, const Options& options, const Lineup& lineup, const Artifacts& saved)
-      : options_(options), lineup_(lineup), saved_(saved) {
+      : options_(options), lineup_(lineup), candidates_(candidates_in(lineup)), saved_(saved) {
     place(lower_for(graph, lineup.backends, options));
     warn_of_unmatched_fallbacks(graph, *graph_, options);
     failures_key_ =
@@ -71,6 +97,7 @@ class Attempt {
         continue;
       }
 
+      result.functions = lineup_.functions;
       result.plan = std::make_shared<const Plan>(graph_, result.regions);
       if (!failures_.empty()) result.failures[failures_key_] = {Bytes(dump(failures_))};
       return result;
@@ -80,7 +107,7 @@ class Attempt {
  private:
   void place(Graph lowered) {
     graph_ = std::make_shared<const Graph>(std::move(lowered));
-    placement_ = std::make_unique<Placement>(*graph_, lineup_.backends, options_);
+    placement_ = std::make_unique<Placement>(*graph_, candidates_, options_);
     positions_.clear();
     std::string outline;
     for (const Node& node : graph_->nodes()) {
@@ -125,7 +152,7 @@ class Attempt {
     }
     for (const auto& [node, message] : culprits) {
       log(LogLevel::Warning, "{} failed to build {}, which falls back: {}",
-          lineup_.backends[placement_->backend_of(*node)]->name(), node->source, message);
+          candidates_[placement_->backend_of(*node)]->name(), node->source, message);
       apply({{"node", positions_.at(node)}, {"reason", "the build failed: " + message}});
     }
   }
@@ -157,7 +184,7 @@ class Attempt {
   /// Adds the region to `result`, or else the nodes that are to blame to `culprits`.
   void compile_region(const Region& region, const Extractor& extractor, Compilation& result,
                       std::vector<Culprit>& culprits) {
-    const Backend& backend = *lineup_.backends[region.backend];
+    const Backend& backend = *candidates_[region.backend];
     const std::string key = region_key(backend, region.nodes);
     try {
       const Extract part = extractor.extract(region.nodes);
@@ -179,6 +206,7 @@ class Attempt {
 
   const Options& options_;
   const Lineup& lineup_;
+  const Backends candidates_;
   const Artifacts& saved_;
   std::shared_ptr<const Graph> graph_;
   std::unique_ptr<Placement> placement_;
@@ -208,15 +236,18 @@ Artifacts Compilation::artifacts() const {
   return artifacts;
 }
 
-Report explain_graph(const Graph& graph, const Options& options, const Lineup& lineup) {
+Report explain_graph(const Graph& graph, const Options& options, Lineup lineup) {
+  lineup = with_functions_of(graph, std::move(lineup));
+  const Backends candidates = candidates_in(lineup);
   const Graph lowered = lower_for(graph, lineup.backends, options);
   warn_of_unmatched_fallbacks(graph, lowered, options);
-  Placement placement(lowered, lineup.backends, options);
+  Placement placement(lowered, candidates, options);
   return checked_report(placement, placement.form_regions(), options, lineup);
 }
 
 Compilation compile_graph(const Graph& graph, const Options& options, Lineup lineup,
                           const Artifacts& saved) {
+  lineup = with_functions_of(graph, std::move(lineup));
   while (true) {
     try {
       return Attempt(graph, options, lineup, saved).run();

@@ -48,6 +48,7 @@ ProgramFile parse_manifest(const Json& manifest, const Bytes& data) {
     return checked_slice(data, blob);
   };
   ProgramFile file = {dump(manifest.at("options")), read(manifest.at("graph")), {}, {}};
+  file.convention = manifest.value("convention", "");
   for (const Json& entry : manifest.at("constants")) file.constants.push_back(read(entry));
   for (const auto& [key, entries] : manifest.at("artifacts").items()) {
     for (const Json& entry : entries) file.artifacts[key].push_back(read(entry));
@@ -93,6 +94,7 @@ void write_program_file(const std::filesystem::path& path, const ProgramFile& fi
                    {"graph", append(file.graph)},
                    {"constants", Json::array()},
                    {"artifacts", Json::object()}};
+  if (!file.convention.empty()) manifest["convention"] = file.convention;
   for (const Bytes& constant : file.constants) manifest["constants"].push_back(append(constant));
   for (const auto& [key, blobs] : file.artifacts) {
     for (const Bytes& blob : blobs) manifest["artifacts"][key].push_back(append(blob));

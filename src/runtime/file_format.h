@@ -19,6 +19,7 @@ struct ProgramFile {
   Bytes graph;          ///< The text form.
   std::vector<Bytes> constants;
   Artifacts artifacts;
+  std::string convention = {};  ///< JSON, or empty.
 };
 
 bool has_program_magic(std::string_view contents);

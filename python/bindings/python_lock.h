@@ -1,0 +1,44 @@
+#pragma once
+
+#include "bindings/bindings.h"
+#include "offramp/error.h"
+
+// For C++ that calls Python from any thread. It must hold no lock of Offramp's while it does.
+
+namespace offramp::python {
+
+/// Runs `function` with Python's lock, and turns what Python raises into an Error.
+template <class Function>
+auto in_python(const Function& function) {
+  const nb::gil_scoped_acquire locked;
+  try {
+    return function();
+  } catch (const nb::python_error& error) {
+    throw Error(nb::str(error.value()).c_str());
+  }
+}
+
+/// A Python object that may be released without holding Python's lock.
+class Held {
+ public:
+  explicit Held(nb::object object) : object_(std::move(object)) {}
+  Held(const Held&) = delete;
+  Held& operator=(const Held&) = delete;
+  ~Held() {
+    const nb::gil_scoped_acquire locked;
+    object_.reset();
+  }
+
+  /// The caller holds Python's lock.
+  const nb::object* operator->() const { return &object_; }
+  const nb::object& operator*() const { return object_; }
+
+ private:
+  nb::object object_;
+};
+
+inline std::uintptr_t address(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+}  // namespace offramp::python

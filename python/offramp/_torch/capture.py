@@ -1,0 +1,98 @@
+"""Turns modules and TorchScript into exported programs."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from offramp import _core
+
+
+def capture(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
+    if isinstance(model, torch.export.ExportedProgram):
+        if example_inputs is not None or dynamic_shapes is not None:
+            raise _core.OptionError(
+                "an ExportedProgram has its inputs already, "
+                "so it takes neither example_inputs nor dynamic_shapes"
+            )
+        return model
+    if example_inputs is None:
+        raise _core.OptionError(
+            "a PyTorch model is traced on an example, and none is given\n"
+            "  hint: pass example_inputs=(x, ...), or a dict by the names of forward's arguments"
+        )
+    # An export would guard on what an example is a view of, and on two examples being one tensor.
+    example_inputs = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, example_inputs)
+    try:
+        if isinstance(model, str | os.PathLike):
+            model = torch.jit.load(model)
+        if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+            model = _from_torchscript(model, example_inputs)
+        call = _bind(inspect.signature(model.forward), example_inputs)
+        with torch.no_grad():
+            return torch.export.export(model, call.args, call.kwargs, dynamic_shapes=dynamic_shapes)
+    except _core.Error:
+        raise
+    except Exception as error:
+        hint = "\n  hint: torch.export fixes an extent that is 0 or 1 in the example; use 2"
+        suspect = dynamic_shapes is not None and _has_unit_extent(example_inputs)
+        raise _core.Error(
+            f"PyTorch cannot export the model: {error}{hint if suspect else ''}"
+        ) from error
+
+
+def _bind(signature: inspect.Signature, example_inputs: Any) -> inspect.BoundArguments:
+    """What can go by position then does, so that the program takes it either way."""
+    try:
+        if isinstance(example_inputs, Mapping):
+            return signature.bind(**example_inputs)
+        if isinstance(example_inputs, tuple | list):
+            return signature.bind(*example_inputs)
+        return signature.bind(example_inputs)
+    except TypeError as error:
+        raise _core.OptionError(f"example_inputs do not fit forward{signature}: {error}") from None
+
+
+def _has_unit_extent(example_inputs: Any) -> bool:
+    leaves = pytree.tree_leaves(example_inputs)
+    return any(extent < 2 for leaf in leaves for extent in getattr(leaf, "shape", ()))
+
+
+def _from_torchscript(script: Any, example_inputs: Any) -> Any:
+    """A module with the script's signature. PyTorch's converter renames the arguments and makes
+    every extent dynamic, so its result is not the export that was asked for."""
+    from torch._export.converter import TS2EPConverter
+
+    is_module = isinstance(script, torch.jit.ScriptModule)
+    arguments = script.forward.schema.arguments[1:] if is_module else script.schema.arguments
+    signature = inspect.Signature(
+        [
+            inspect.Parameter(
+                argument.name,
+                inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                default=(
+                    argument.default_value
+                    if argument.has_default_value()
+                    else inspect.Parameter.empty
+                ),
+            )
+            for argument in arguments
+        ]
+    )
+
+    def complete(call: inspect.BoundArguments) -> tuple[Any, ...]:
+        call.apply_defaults()
+        return call.args
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return module.script(*complete(signature.bind(*args, **kwargs)))
+
+    example = complete(_bind(signature, example_inputs))
+    module = torch.nn.Module()
+    module.script = TS2EPConverter(script, example).convert().module()
+    forward.__signature__ = signature  # type: ignore[attr-defined]
+    module.forward = forward
+    return module

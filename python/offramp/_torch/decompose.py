@@ -1,0 +1,98 @@
+"""Has PyTorch rewrite the operators that the importer lacks in terms of those it has."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Set
+from typing import Any
+
+import torch
+
+from offramp import _core, _operators
+from offramp._torch import fused
+
+Table = dict[Any, Callable[..., Any]]
+
+
+def is_known(operator: Any) -> bool:
+    """Whether the importer has it. Of what is no ATen-style operator, only trying can tell."""
+    if not isinstance(operator, torch._ops.OpOverload):
+        return True
+    if _core.has_extension(operator._schema.name, operator._overloadname):
+        # The archive would not say that it writes to an argument.
+        return not operator._schema.is_mutable
+    name = operator._schema.name.removeprefix("aten::")
+    names = _imported_names()
+    if operator.namespace == "aten" and operator._schema.is_mutable:
+        name = name if name.endswith("__") else name.removesuffix("_")
+    return name in names or f"{name}.{operator._overloadname}" in names
+
+
+def operators_in(module: Any) -> Iterator[Any]:
+    """Those of nested graphs too."""
+    for part in module.modules():
+        if isinstance(part, torch.fx.GraphModule):
+            yield from (node.target for node in part.graph.nodes if node.op == "call_function")
+
+
+def decompose(program: Any, refused: Set[Any]) -> Any:
+    """A functional copy of `program`, or else `program` itself if it needs no change.
+
+    `refused` are operators that the importer has, but not for all the calls here.
+    """
+    lowerings = _lowerings()
+    present = set(operators_in(program.graph_module))
+    if not refused and all(map(is_known, present)) and present.isdisjoint(lowerings):
+        return program
+
+    def lacking(table: Mapping[Any, Callable[..., Any]]) -> Table:
+        return {
+            operator: function
+            for operator, function in table.items()
+            if isinstance(operator, torch._ops.OpOverload)
+            and (operator in refused or not is_known(operator))
+        }
+
+    table = lacking(torch.export.default_decompositions()) | fused.DECOMPOSITIONS | lowerings
+    try:
+        program = program.run_decompositions(table)
+    except Exception as error:
+        names = sorted(str(op) for op in present if op in table or not is_known(op))
+        raise _core.Error(f"PyTorch cannot decompose {', '.join(names)}: {error}") from error
+    return _try_references(program, lacking(torch._decomp.decomposition_table) | table, refused)
+
+
+def _try_references(program: Any, table: Table, refused: Set[Any]) -> Any:
+    """PyTorch has more decompositions than it uses for export. Many end in operators of its
+    `prims` library, so one is kept only if it leaves nothing new that is unknown."""
+
+    def missing(candidate: Any) -> set[Any]:
+        return {
+            op for op in operators_in(candidate.graph_module) if op in refused or not is_known(op)
+        }
+
+    for operator in sorted(missing(program) & table.keys(), key=str):
+        others = missing(program) - {operator}
+        try:
+            trial = program.run_decompositions({op: table[op] for op in table.keys() - others})
+        except Exception:  # Many need static sizes, and the operator can still run in PyTorch.
+            continue
+        if missing(trial) <= others:
+            program = trial
+    return program
+
+
+def _lowerings() -> Table:
+    """Of the operators that are defined by now. One overload's goes before the whole name's."""
+    table = {}
+    for name, function in sorted(_operators.lowerings.items()):
+        library, _, rest = name.partition("::")
+        base, _, overload = rest.partition(".")
+        packet = getattr(getattr(torch.ops, library), base, None)
+        for each in packet.overloads() if packet is not None else []:
+            if overload in ("", each):
+                table[getattr(packet, each)] = function
+    return table
+
+
+@functools.cache
+def _imported_names() -> frozenset[str]:
+    return frozenset(_core.aten_operators())

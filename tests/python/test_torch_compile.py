@@ -1,0 +1,267 @@
+"""The back end of torch.compile."""
+
+import gc
+import importlib.metadata
+import subprocess
+import sys
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from offramp._torch.dynamo import backend
+from support import checks
+
+DEVICE = "cuda" if checks.HAS_GPU else "cpu"
+
+# A graph that is left to PyTorch must not pass for one that was compiled.
+pytestmark = pytest.mark.filterwarnings("error:Offramp leaves a")
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def compiled(model, dynamic=None, **options):
+    """Also gives a list, which gains the report of each compilation."""
+    reports = []
+    options |= {"on_report": reports.append}
+    return torch.compile(model, backend=backend, dynamic=dynamic, options=options), reports
+
+
+def layers():
+    return nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 4)).to(DEVICE).eval()
+
+
+def floats(*shape):
+    return torch.randn(shape, device=DEVICE)
+
+
+def assert_each_is_one_engine(reports, count):
+    assert [checks.backends_of(report) for report in reports] == [["tensorrt"]] * count
+    assert all(report.to_dict()["regions"][0]["engine_bytes"] > 0 for report in reports)
+
+
+BY_NAME = """
+import sys, torch
+assert "offramp" not in sys.modules
+reports = []
+function = torch.compile(lambda x: x + 1, backend="offramp", options={"on_report": reports.append})
+assert function(torch.zeros(2)).tolist() == [1, 1] and len(reports) == 1
+"""
+
+
+@pytest.mark.skipif(
+    not list(importlib.metadata.distributions(name="offramp")),
+    reason="the package is not installed, so it has no entry point",
+)
+def test_it_is_found_by_name_with_no_import():
+    subprocess.run([sys.executable, "-c", BY_NAME], check=True)
+
+
+def test_each_side_of_a_graph_break_is_an_engine():
+    first, second = layers(), nn.Linear(4, 2).to(DEVICE)
+
+    def model(x):
+        hidden = first(x)
+        torch._dynamo.graph_break()
+        return second(hidden).softmax(-1)
+
+    fast, reports = compiled(model, **checks.TENSORRT)
+    for x in floats(3, 5, 8):
+        assert_close(fast(x), model(x))
+    assert_each_is_one_engine(reports, 2)
+
+
+def test_dynamic_sizes_share_one_engine():
+    layer = layers()
+
+    def model(x):
+        return layer(x).flatten(0, 1) * x.shape[1], x.shape[0] + 1
+
+    fast, reports = compiled(model, dynamic=True, **checks.TENSORRT)
+    for x in (floats(3, 5, 8), floats(7, 2, 8), floats(4, 4, 8)):
+        assert_close(fast(x), model(x))
+    assert_each_is_one_engine(reports, 1)
+
+
+def test_numbers_that_vary_need_no_compilation_each():
+    def model(x, start, scale):
+        return x[start:].relu() * scale + start
+
+    fast, reports = compiled(model)
+    x = floats(12, 2)
+    for start in range(2, 8):
+        assert_close(fast(x, start, start / 4), model(x, start, start / 4))
+    assert len(reports) == 2
+
+
+def test_a_changed_weight_is_noticed_and_one_that_keeps_changing_becomes_an_input():
+    model, x = layers(), floats(2, 8)
+    fast, reports = compiled(model, **checks.TENSORRT)
+    counts = []
+    for _ in range(5):
+        assert_close(fast(x), model(x))
+        assert_close(fast(x), model(x))
+        counts.append(len(reports))
+        model[0].weight.mul_(-1.5)
+    assert counts == [1, 2, 3, 3, 3]
+    assert_each_is_one_engine(reports, 3)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.load_state_dict(layers().state_dict()),
+        lambda model: setattr(model[0], "weight", nn.Parameter(floats(8, 8))),
+        lambda model: setattr(model[0].weight, "data", floats(8, 8)),
+        lambda model: model.bfloat16().float(),
+    ],
+    ids=["loaded", "replaced", "data replaced", "rounded"],
+)
+def test_other_ways_to_change_a_weight(change):
+    model, x = layers(), floats(2, 8)
+    fast, reports = compiled(model, backends=["reference"])
+    fast(x)
+    change(model)
+    assert_close(fast(x), model(x))
+    assert len(reports) == 2
+
+
+def test_modules_of_one_class_keep_their_own_weights_and_can_be_collected():
+    fast, reports = compiled(lambda model, x: model(x), backends=["reference"])
+    models, x = [layers(), layers()], floats(2, 8)
+    for index in (0, 1, 0, 1):
+        assert_close(fast(models[index], x), models[index](x))
+    assert len(reports) == 2
+    weight = weakref.ref(models.pop()[0].weight)
+    gc.collect()
+    assert weight() is None
+
+
+def test_weights_made_in_inference_mode_may_change_too():
+    with torch.inference_mode():
+        model, x = layers(), floats(2, 8)
+        fast, reports = compiled(model)
+        fast(x)
+        model[2].bias.add_(1)
+        assert_close(fast(x), model(x))
+    assert len(reports) == 1
+
+
+def test_a_call_that_needs_gradients_is_left_to_pytorch():
+    model, x = layers(), floats(2, 8)
+    fast, reports = compiled(model)
+    with torch.enable_grad():
+        with pytest.warns(UserWarning, match="needs gradients"):
+            ours = torch.autograd.grad(fast(x).sum(), model[0].weight)
+        assert_close(ours, torch.autograd.grad(model(x).sum(), model[0].weight))
+    assert reports == []
+    assert_close(fast(x), model(x))
+    assert len(reports) == 1
+
+
+def test_writes_to_buffers_and_inputs_happen():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(2, device=DEVICE))
+
+        def forward(self, x):
+            self.total.add_(x)
+            x.mul_(2)
+            return self.total + 0
+
+    model, x = Counter(), torch.ones(2, device=DEVICE)
+    fast, reports = compiled(model)
+    assert [fast(x)[0].item() for _ in range(3)] == [1, 3, 7]
+    assert (model.total[0], x[0], len(reports)) == (7, 8, 1)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_results_have_the_strides_and_the_aliases_that_they_have_in_pytorch(dynamic):
+    def model(x):
+        y = x.T + 1
+        return y, y[1:, ::2], x[1:].T
+
+    fast, reports = compiled(model, dynamic=dynamic)
+    x = floats(5, 7)
+    ours = fast(x)
+    assert_close(ours, model(x), check_stride=True)
+    assert ours[1].data_ptr() == ours[0][1:].data_ptr()
+    assert ours[2].data_ptr() == x[1:].data_ptr()
+    assert len(reports) == 1
+
+
+def test_the_fast_paths_of_transformer_layers_stay_on_tensorrt():
+    plain = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    early = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_first=True)
+    for layer in (plain, early):
+        layer.to(DEVICE).eval()
+
+    def model(x, padding, causal):
+        x = early(plain(x), src_key_padding_mask=padding)
+        return plain.self_attn(x, x, x, attn_mask=causal)
+
+    fast, reports = compiled(model, **checks.TENSORRT)
+    causal = torch.ones(5, 5, dtype=torch.bool, device=DEVICE).triu(1)
+    given = floats(2, 5, 16), causal[2:4], causal
+    assert_close(fast(*given), model(*given), rtol=1e-4, atol=1e-4)
+    assert_each_is_one_engine(reports, 1)
+
+
+def test_the_report_names_the_models_own_modules_and_lines():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = layers()
+
+        def forward(self, x):
+            return self.body(x).exp()
+
+    fast, reports = compiled(Model())
+    fast(floats(2, 8))
+    nodes = reports[0].to_dict()["nodes"]
+    assert {"body.0", "body.1", "body.2"} <= {node["module"] for node in nodes}
+    assert "test_torch_compile.py" in nodes[-1]["source"]
+
+
+def test_a_graph_that_cannot_be_imported_is_left_to_pytorch_unless_that_is_forbidden():
+    def model(x):
+        return torch.view_as_complex(x) * 1j
+
+    x = floats(3, 2)
+    with pytest.warns(UserWarning, match="leaves a graph to PyTorch"):
+        assert_close(compiled(model)[0](x), model(x))
+    with pytest.raises(Exception, match="cannot import"):
+        compiled(model, require_full=True)[0](x)
+
+
+def test_mask_rcnn_runs_with_its_backbone_on_tensorrt(full):
+    if not full:
+        pytest.skip("it takes minutes, so it runs with --full")
+    from torchvision.models.detection import MaskRCNN
+    from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+
+    backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None)
+    sizes = {"min_size": 128, "max_size": 128, "rpn_post_nms_top_n_test": 8}
+    model = MaskRCNN(backbone, 3, box_detections_per_img=4, **sizes).to(DEVICE).eval()
+    images = [torch.rand(3, 128, 128, device=DEVICE)]
+    with torch.backends.cudnn.flags(enabled=False):
+        expected = model(images)
+    assert len(expected[0]["masks"]) == 4
+
+    fast, reports = compiled(model, **checks.TENSORRT)
+    assert_close(fast(images), expected, rtol=1e-3, atol=1e-3)
+    convolutions = max(
+        ([x for x in report.to_dict()["nodes"] if x["op"] == "convolution"] for report in reports),
+        key=len,
+    )
+    assert len(convolutions) >= sum(isinstance(x, nn.Conv2d) for x in backbone.modules())
+    assert {node["backend"] for node in convolutions} == {"tensorrt"}
