@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "import/traceback.h"
+
 namespace offramp::onnx {
 namespace {
 
@@ -28,24 +30,6 @@ std::string module_from_name(std::string_view name) {
     previous = part;
   }
   return module;
-}
-
-/// The innermost frame of a Python traceback that is not PyTorch's own, as "file.py:12".
-std::string location_from_trace(std::string_view trace) {
-  constexpr std::string_view kFile = "File \"";
-  constexpr std::string_view kLine = "\", line ";
-  std::string location;
-  for (std::size_t at = 0; (at = trace.find(kFile, at)) != std::string_view::npos;) {
-    at += kFile.size();
-    const std::size_t end = trace.find(kLine, at);
-    if (end == std::string_view::npos) break;
-    const std::string_view path = trace.substr(at, end - at);
-    if (!location.empty() && path.find("/torch/") != std::string_view::npos) continue;
-    const std::string_view rest = trace.substr(end + kLine.size());
-    location = fmt::format("{}:{}", path.substr(path.rfind('/') + 1),
-                           rest.substr(0, rest.find_first_not_of("0123456789")));
-  }
-  return location;
 }
 
 }  // namespace

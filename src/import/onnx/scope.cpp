@@ -1,7 +1,6 @@
 #include "import/onnx/scope.h"
 
-#include "fold/constants.h"
-#include "fold/sizes.h"
+#include "import/folding.h"
 #include "import/onnx/importers.h"
 
 namespace offramp::onnx {
@@ -11,22 +10,7 @@ namespace {
 constexpr int kMaxDepth = 64;
 constexpr std::size_t kMaxInlinedNodes = 500'000;
 
-std::optional<Values> fold_small(Builder& builder, const Node& node) {
-  constexpr std::int64_t kMaxElements = 4096;
-  if (std::optional<Values> sizes = fold_sizes(builder, node)) return sizes;
-  const auto is_small = [](const Value* input) {
-    return input->constant && input->constant->tensor.element_count() <= kMaxElements;
-  };
-  return std::ranges::all_of(node.inputs, is_small) ? fold_constants(builder, node) : std::nullopt;
-}
-
 }  // namespace
-
-Builder folding(Builder& builder) {
-  Builder result(builder.graph(), fold_small);
-  result.set_source(builder.source());
-  return result;
-}
 
 Scope::Scope(Import& import, const Call* call, const Scope* around, int depth)
     : import_(import), call_(call), around_(around), depth_(depth) {
@@ -56,7 +40,8 @@ Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments
     define(name, target.add_constant(Constant::weight(path + name, tensor)));
   }
 
-  Builder builder(target, fold_small);
+  Builder plain(target);
+  Builder builder = folding(plain);
   for (const NodeDef& node : graph.nodes) {
     builder.set_source(source_of(node));
     try {

@@ -59,8 +59,4 @@ class Scope {
   std::unordered_map<std::string, Item> items_;
 };
 
-/// A builder that evaluates shape arithmetic and small constants as they appear, since shapes and
-/// axes must be known to type a node. It adds nodes where `builder` does.
-Builder folding(Builder& builder);
-
 }  // namespace offramp::onnx

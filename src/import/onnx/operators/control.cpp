@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "fold/sizes.h"
+#include "import/folding.h"
 #include "import/onnx/importers.h"
-#include "import/onnx/scope.h"
 
 namespace offramp::onnx {
 namespace {
