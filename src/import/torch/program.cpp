@@ -116,6 +116,24 @@ void collect_names(const ArgumentDef& argument, std::set<std::string>& names) {
   names.insert(found.begin(), found.end());
 }
 
+/// On the CPU, tracing gives an LSTM's last states one axis more than running does. The shapes of
+/// all that is computed from them are then wrong too.
+void mark_wrong_shapes(GraphDef& graph) {
+  const auto is_wrong = [&](const std::string& name) {
+    return graph.tensors.contains(name) && graph.tensors.at(name).has_wrong_shape;
+  };
+  for (const NodeDef& node : graph.nodes) {
+    std::set<std::string> operands;
+    for (const NodeDef::Input& input : node.inputs) collect_names(input.argument, operands);
+    const bool inherits = std::ranges::any_of(operands, is_wrong);
+    for (const std::string& name : node.outputs) {
+      if (!graph.tensors.contains(name)) continue;
+      TensorDef& tensor = graph.tensors.at(name);
+      tensor.has_wrong_shape = inherits || (node.name == "lstm" && tensor.sizes.size() == 4);
+    }
+  }
+}
+
 Program::Port read_port(const Document& spec) {
   using enum Program::Role;
   const auto [kind, body] = chosen(spec);
@@ -249,6 +267,7 @@ class Reader {
         graph.numbers[name] = {dtype, number.contains("as_expr") ? read_expression(number) : ""};
       }
     }
+    mark_wrong_shapes(graph);
     return graph;
   }
 
@@ -265,6 +284,11 @@ class Reader {
     }
     if (node.outputs == std::vector<std::string>{""}) node.outputs.clear();
 
+    if (node.name.starts_with("higher_order::auto_functionalized")) {
+      // All that it does is done by the operator that it wraps, so errors must name that.
+      const std::string wrapped = json["inputs"].at(0).at("arg").at("as_operator");
+      node.source.op += fmt::format("({})", wrapped);
+    }
     if (const Document& name = optional_member(json, "name"); name.is_string()) {
       node.source.name = name;
     } else if (!node.outputs.empty()) {
@@ -346,7 +370,8 @@ class Reader {
     tensor.offset = read_extent(json.at("storage_offset"));
     tensor.device = read_device(json.at("device"));
     tensor.is_sparse = json.at("layout") != kStridedLayout;
-    require(tensor.is_sparse || tensor.strides.size() == tensor.sizes.size(),
+    if (tensor.is_sparse) tensor.strides.resize(tensor.sizes.size());
+    require(tensor.strides.size() == tensor.sizes.size(),
             "it is damaged: a tensor must have one stride for each size");
     return tensor;
   }

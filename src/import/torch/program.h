@@ -25,6 +25,7 @@ struct TensorDef {
   Extent offset;
   std::string device;
   bool is_sparse = false;
+  bool has_wrong_shape = false;  ///< PyTorch is known to have recorded it wrongly.
 
   /// Fails if Offramp has no such type.
   DType dtype() const;

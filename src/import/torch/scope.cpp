@@ -12,8 +12,8 @@ using Unknown = std::map<std::string, const NodeDef*>;
 void collect_unknown(const GraphDef& graph, const Hook& hook, const std::string& path,
                      Unknown& operators, std::vector<std::string>& nodes) {
   for (const NodeDef& node : graph.nodes) {
-    if (hook && hook(node.name, node.overload)) continue;
     const Variant variant = variant_of(node);
+    if (hook && hook(variant.name, variant.overload)) continue;
     if (!find_higher_order(node.name) && !importers().find(variant.name, variant.overload)) {
       operators.emplace(node.source.op, &node);
       nodes.push_back(path + node.source.name);
@@ -28,39 +28,13 @@ void collect_unknown(const GraphDef& graph, const Hook& hook, const std::string&
   }
 }
 
-/// Autocast leaves no casts in a graph: only the type of a result shows that it acted.
-void apply_autocast(Builder& b, const std::string& op, DType result, Argument& argument) {
-  if (auto* list = std::get_if<Argument::List>(&argument.value)) {
-    for (Argument& item : *list) apply_autocast(b, op, result, item);
+/// A branch or a loop's body is traced from code that PyTorch generates, which has no file.
+Source within(const Source& caller, Source source) {
+  if (source.module.empty()) source.module = caller.module;
+  if (source.location.empty() || source.location.starts_with("<eval_with_key>")) {
+    source.location = caller.location;
   }
-  auto* tensor = std::get_if<const Value*>(&argument.value);
-  if (tensor == nullptr || !is_float(result) || !is_float((*tensor)->dtype())) return;
-  // The norms take wide weights with a narrow input.
-  const bool narrows = bit_width(result) < bit_width((*tensor)->dtype());
-  if (!narrows || op.find("norm") == std::string::npos) *tensor = b.cast(*tensor, result);
-}
-
-/// The storage as a vector in the order of PyTorch's memory, from its root's first element on.
-Alias memory_of(Builder& b, const Alias& tensor, const SizeTable& table) {
-  Alias root = tensor.root();
-  const Value* value = root.read(b);
-  Axes order = axes_between(0, value->rank());
-  if (const TensorDef* layout = root.root_layout()) {
-    const Dims sizes = table.examples(layout->sizes);
-    const Dims strides = table.examples(layout->strides);
-    require(strides.size() == order.size(), "the layout of its storage is not known");
-    std::ranges::stable_sort(order, std::greater(), [&](auto axis) { return strides[axis]; });
-    Size expected = 1;
-    for (auto axis = order.rbegin(); axis != order.rend() && expected != 0; ++axis) {
-      require(sizes[*axis] <= 1 || expected == strides[*axis],
-              "its operand's storage has gaps, whose elements are not known");
-      expected = expected * sizes[*axis];
-    }
-  }
-  Trail trail(b);
-  Builder& noted = trail.builder();
-  const Value* memory = noted.reshape(noted.transpose(value, order), {product(value->shape())});
-  return root.view(trail.between(value, memory).value(), memory);
+  return source;
 }
 
 }  // namespace
@@ -110,11 +84,12 @@ Items Scope::run(const Items& arguments) {
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     if (const std::string* name = graph_.inputs[index].name()) items_[*name] = arguments[index];
   }
+  const Source caller = builder_.source();
   for (const NodeDef& node : graph_.nodes) {
-    builder_.set_source(node.source);
+    builder_.set_source(within(caller, node.source));
     const std::string& name = node.source.name;
     const auto message = [&](const Error& error) {
-      return fmt::format("{}: {}", node.source, error.what());
+      return fmt::format("{}: {}", builder_.source(), error.what());
     };
     try {
       import_node(node);
@@ -126,6 +101,7 @@ Items Scope::run(const Items& arguments) {
   }
   Items outputs;
   for (const ArgumentDef& output : graph_.outputs) {
+    if (output.name() != nullptr) resolve(output);
     const Items found = items_of(output);
     outputs.push_back(found.size() == 1 ? found[0] : Item());
   }
@@ -149,6 +125,8 @@ Argument Scope::resolve(const ArgumentDef& argument) {
   if (const std::string* name = argument.name()) {
     Item& item = lookup(*name);
     if (const auto* number = std::get_if<Scalar>(&item)) return {*number};
+    require(std::holds_alternative<Alias>(item), "the value {} cannot be computed",
+            in_quotes(*name));
     return {to_value(builder_, item)};
   }
   if (const auto* list = std::get_if<ArgumentDef::List>(&argument.value)) {
@@ -173,27 +151,32 @@ Items Scope::items_of(const ArgumentDef& argument) {
   return items;
 }
 
+// Strides and offsets are known only as the archive records them. One that depends on data stays
+// unknown, as does arithmetic on it, which is harmless while it only leads to assertions.
+bool Scope::only_checks_layout(const NodeDef& node) {
+  const auto is_unknown = [&](const NodeDef::Input& input) {
+    const std::string* name = input.argument.name();
+    return name != nullptr && std::holds_alternative<std::monostate>(lookup(*name));
+  };
+  return (node.name.starts_with("python::") || node.name == "_assert_scalar") &&
+         std::ranges::any_of(node.inputs, is_unknown);
+}
+
 void Scope::import_node(const NodeDef& node) {
   Items results;
-  if (const auto own = around_.hook ? around_.hook(node.name, node.overload) : nullptr) {
-    results = import_call(node, variant_of(node), own);
+  const Variant variant = variant_of(node);
+  if (const auto own = around_.hook ? around_.hook(variant.name, variant.overload) : nullptr) {
+    require(!node.outputs.empty(), "it has no results, and what it changes is not recorded");
+    results = import_call(node, variant, own);
   } else if (const HigherOrderImporter importer = find_higher_order(node.name)) {
     results = importer(*this, node);
-  } else {
-    const Variant variant = variant_of(node);
+  } else if (!only_checks_layout(node)) {
     const Importers::Importer* builtin = importers().find(variant.name, variant.overload);
     invariant(builtin != nullptr, "unknown operators were refused");
     results = variant.name.starts_with("as_strided") ? import_strided(node, variant, *builtin)
                                                      : import_call(node, variant, *builtin);
   }
-  results.resize(node.outputs.size());
-  for (std::size_t index = 0; index < results.size(); ++index) {
-    const std::string& name = node.outputs[index];
-    const bool is_given = !std::holds_alternative<std::monostate>(results[index]);
-    const bool is_used = !name.empty() && graph_.used.contains(name);
-    require(is_given || !is_used, "its result {} is not supported", index);
-    if (is_used || (is_given && index == 0 && !name.empty())) define(name, results[index]);
-  }
+  define_results(node, std::move(results));
 
   if (node.name == "_assert_scalar" && !node.inputs.empty() && node.inputs[0].argument.name()) {
     const auto condition = graph_.numbers.find(*node.inputs[0].argument.name());
@@ -203,119 +186,21 @@ void Scope::import_node(const NodeDef& node) {
   }
 }
 
-std::vector<NamedArgument> Scope::arguments_of(const NodeDef& node, const Variant& variant) {
-  std::vector<NamedArgument> arguments;
-  for (const auto& input : std::span(node.inputs).first(node.inputs.size() - variant.out_count)) {
-    arguments.push_back({input.name, resolve(input.argument), input.is_keyword});
-  }
-  return arguments;
-}
-
-std::vector<Recorded> Scope::recorded_results(const NodeDef& node) {
-  std::vector<Recorded> results;
-  for (const std::string& name : node.outputs) {
-    Recorded& result = results.emplace_back();
-    if (graph_.numbers.contains(name)) {
-      result.dtype = graph_.numbers.at(name).dtype;
-    } else if (!name.empty()) {
-      result.dtype = graph_.tensor(name).dtype();
-      for (const Extent& extent : graph_.tensor(name).sizes) {
-        const std::optional<Size> size = around_.sizes.evaluate(extent);
-        result.shape.push_back(size ? builder_.symbols().simplify(*size) : size);
-      }
-    }
-  }
-  return results;
-}
-
-Values Scope::call(Builder& b, const NodeDef& node, const Variant& variant,
-                   const Importers::Importer& importer, std::vector<NamedArgument> arguments) {
-  Call call(variant.name, variant.overload, std::move(arguments), recorded_results(node), b);
-  Values results = importer(b, call);
-  call.expect_all_arguments_read();
+void Scope::define_results(const NodeDef& node, Items results) {
   results.resize(node.outputs.size());
-  return results;
-}
-
-Items Scope::import_call(const NodeDef& node, const Variant& variant,
-                         const Importers::Importer& importer) {
-  std::vector<NamedArgument> arguments = arguments_of(node, variant);
-  const bool writes = variant.is_in_place || variant.out_count > 0;
-  require(!writes || (!node.inputs.empty() && !node.outputs.empty()),
-          "it must have an operand and a result");
-  Items viewed;
-  if (makes_views(variant, node, graph_, around_.sizes)) {
-    viewed = items_of(node.inputs.at(variant.name == "einsum" && node.inputs.size() > 1).argument);
-  } else if (around_.autocasts && !writes && !node.outputs.empty() &&
-             graph_.tensors.contains(node.outputs[0])) {
-    const DType dtype = graph_.tensor(node.outputs[0]).dtype();
-    for (NamedArgument& each : arguments) apply_autocast(builder_, node.name, dtype, each.argument);
-  }
-
-  Trail trail(builder_);
-  Builder& b = viewed.empty() ? builder_ : trail.builder();
-  const Values values = call(b, node, variant, importer, std::move(arguments));
-  Items results(values.size());
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    const Value* value = values[index];
-    require(value != nullptr || !writes, "its result {} is not supported", index);
-    if (value == nullptr) continue;
-    const std::size_t operand = viewed.size() == values.size() ? index : 0;
-    Alias* base = viewed.empty() ? nullptr : std::get_if<Alias>(&viewed[operand]);
-    if (const auto steps = base ? trail.between(base->read(builder_), value) : std::nullopt) {
-      results[index] = base->view(*steps, value);
-    } else if (writes) {
-      const std::size_t first = variant.is_in_place ? 0 : node.inputs.size() - variant.out_count;
-      require(first + index < node.inputs.size(), "it has more results than operands");
-      results[index] = store(node.inputs[first + index].argument, value, !variant.is_in_place);
-    } else {
-      const auto layout = graph_.tensors.find(node.outputs[index]);
-      results[index] = Alias(value, layout == graph_.tensors.end() ? nullptr : &layout->second);
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    const std::string& name = node.outputs[index];
+    const bool is_given = !std::holds_alternative<std::monostate>(results[index]);
+    if (const auto number = graph_.numbers.find(name);
+        !is_given && number != graph_.numbers.end()) {
+      const std::optional<Size> size = around_.sizes.evaluate(number->second.expression);
+      items_[name] = size && number->second.dtype == DType::Int64 ? Scalar(*size) : Item();
+      continue;
     }
+    const bool is_used = !name.empty() && graph_.used.contains(name);
+    require(is_given || !is_used, "its result {} is not supported", index);
+    if (is_used || (is_given && index == 0 && !name.empty())) define(name, results[index]);
   }
-  return results;
-}
-
-Item Scope::store(const ArgumentDef& target, const Value* value, bool may_resize) {
-  Alias& tensor = alias_of(target);
-  const Type& type = tensor.read(builder_)->type;
-  if (may_resize && product(type.shape) == 0) {
-    tensor = Alias(builder_.cast(value, type.dtype));
-  } else {
-    tensor.write(builder_, value);
-  }
-  return tensor;
-}
-
-// These operators address the storage, so their importers are given that in place of `self`.
-Items Scope::import_strided(const NodeDef& node, const Variant& variant,
-                            const Importers::Importer& importer) {
-  std::vector<NamedArgument> arguments = arguments_of(node, variant);
-  require(!arguments.empty() && variant.out_count == 0 && node.outputs.size() == 1,
-          "it must have an operand, and a result of its own");
-  const ArgumentDef& self = node.inputs[0].argument;
-  const bool is_view = variant.name == "as_strided";
-  const Alias tensor = is_view ? alias_of(self) : alias_of(self).unshared();
-  Alias memory = memory_of(builder_, tensor, around_.sizes);
-  arguments[0].argument = {memory.read(builder_)};
-
-  const auto offset_of = [&](const TensorDef* layout) {
-    const std::optional<Size> offset = layout ? around_.sizes.evaluate(layout->offset) : Size(0);
-    if (!offset) fail("the offset of its operand in the storage is not known");
-    return *offset;
-  };
-  Call given(variant.name, variant.overload, arguments, {}, builder_);
-  const Size offset = given.has("storage_offset") ? given.size("storage_offset")
-                                                  : offset_of(&graph_.tensor(*self.name()));
-  std::erase_if(arguments, [](const auto& each) { return each.name == "storage_offset"; });
-  arguments.push_back({"storage_offset", {Scalar(offset - offset_of(tensor.root_layout()))}});
-
-  Trail trail(builder_);
-  const Value* value = call(trail.builder(), node, variant, importer, std::move(arguments)).at(0);
-  if (is_view) return {memory.view(trail.between(memory.read(builder_), value).value(), value)};
-  if (variant.name == "as_strided_copy") return {Alias(value)};
-  memory.write(builder_, value);
-  return {tensor};
 }
 
 void Scope::define(const std::string& name, Item item) {
@@ -330,11 +215,12 @@ void Scope::define(const std::string& name, Item item) {
   }
 
   const TensorDef& recorded = graph_.tensor(name);
-  require(value->dtype() == recorded.dtype() && value->rank() == std::ssize(recorded.sizes),
+  const bool has_its_rank = recorded.has_wrong_shape || value->rank() == std::ssize(recorded.sizes);
+  require(value->dtype() == recorded.dtype() && has_its_rank,
           "its result is {}, but the archive records {} of rank {}", value->type, recorded.dtype(),
           recorded.sizes.size());
   Shape shape = value->shape();
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+  for (std::size_t axis = 0; axis < shape.size() && !recorded.has_wrong_shape; ++axis) {
     shape[axis] = around_.sizes.match(builder_.symbols(), recorded.sizes[axis], shape[axis],
                                       "an extent of a result and the one that the archive records");
   }

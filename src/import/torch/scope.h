@@ -48,6 +48,7 @@ class Scope {
 
  private:
   Item& lookup(const std::string& name);
+  bool only_checks_layout(const NodeDef& node);
   void import_node(const NodeDef& node);
   Items import_call(const NodeDef& node, const Variant& variant,
                     const Importers::Importer& importer);
@@ -59,6 +60,7 @@ class Scope {
   Alias& alias_of(const ArgumentDef& argument);
   Item store(const ArgumentDef& target, const Value* value, bool may_resize);
   std::vector<Recorded> recorded_results(const NodeDef& node);
+  void define_results(const NodeDef& node, Items results);
   void define(const std::string& name, Item item);
 
   Builder builder_;

@@ -156,8 +156,10 @@ class Attempt {
     for (const std::string& guard : program_.guards) {
       if (assume(graph_.symbols(), guard, lookup, "the guard " + guard)) continue;
       // Offramp's inputs are dense whatever the example's were.
-      if (guard.find(".stride()") != std::string::npos) continue;
-      if (guard.find(".storage_offset()") != std::string::npos || !state_files_.empty()) continue;
+      const bool is_on_layout = guard.find(".stride()") != std::string::npos ||
+                                guard.find(".storage_offset()") != std::string::npos;
+      const bool is_first_attempt = state_files_.empty();
+      if (is_on_layout || !is_first_attempt) continue;
       log(LogLevel::Warning, "the model was exported on a condition that is not checked: {}",
           guard);
     }
@@ -233,7 +235,8 @@ class Attempt {
     builder_.set_source({.name = "output", .op = "output"});
     Values values;
     for (Item& item : results) {
-      values.push_back(item.index() == 0 ? nullptr : to_value(builder_, item));
+      values.push_back(std::holds_alternative<std::monostate>(item) ? nullptr
+                                                                    : to_value(builder_, item));
     }
     for (const auto& [place, name] : convention_.outputs()) {
       if (values[place] != nullptr) graph_.add_output(name, values[place]);

@@ -48,7 +48,7 @@ Dims mergeable_runs(const TensorDef& tensor, const SizeTable& table) {
   const Dims strides = table.examples(tensor.strides);
   Dims runs;
   Size next_stride;
-  for (std::size_t axis = std::min(sizes.size(), strides.size()); axis-- > 0;) {
+  for (std::size_t axis = sizes.size(); axis-- > 0;) {
     if (sizes[axis] == 1) continue;
     if (runs.empty() || next_stride != strides[axis]) runs.push_back(1);
     runs.back() = (Size(runs.back()) * sizes[axis]).constant();
@@ -59,7 +59,7 @@ Dims mergeable_runs(const TensorDef& tensor, const SizeTable& table) {
 
 bool have_same_layout(const TensorDef& one, const TensorDef& other, const SizeTable& table) {
   if (one.device != other.device || one.strides.size() != other.strides.size()) return false;
-  for (std::size_t axis = 0; axis < std::min(one.sizes.size(), one.strides.size()); ++axis) {
+  for (std::size_t axis = 0; axis < one.sizes.size(); ++axis) {
     if (table.example(one.sizes[axis]) == 1) continue;
     if (table.example(one.strides[axis]) != table.example(other.strides[axis])) return false;
   }
@@ -107,7 +107,7 @@ bool makes_views(const Variant& variant, const NodeDef& node, const GraphDef& gr
   if (runs != mergeable_runs(to, sizes)) return false;
   if (reshapes) return true;
   for (std::size_t axis = from.strides.size(); axis-- > 0;) {
-    if (sizes.example(from.sizes.at(axis)) != 1) return sizes.example(from.strides[axis]) == 1;
+    if (sizes.example(from.sizes[axis]) != 1) return sizes.example(from.strides[axis]) == 1;
   }
   return true;
 }

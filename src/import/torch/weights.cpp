@@ -9,6 +9,9 @@
 namespace offramp::torch {
 namespace {
 
+// With strides of 0, a small file could ask for any amount of memory.
+constexpr std::int64_t kMaxRepeats = std::int64_t{1} << 26;
+
 std::int64_t fixed(const Extent& extent) {
   const auto* value = std::get_if<std::int64_t>(&extent);
   require(value != nullptr && *value >= 0, "its sizes and strides must be natural numbers");
@@ -59,6 +62,8 @@ Place Weights::find(const std::string& name) {
     const std::int64_t held = storage(place).element_count();
     require(held > 0, "its file is empty\n  hint: export the model with real weights loaded");
     require(end.constant() <= held, "it needs {} elements, but its file holds {}", end, held);
+    require(element_count(place.shape) - held <= kMaxRepeats,
+            "it repeats the elements of its file too often\n  hint: make it contiguous");
     return place;
   } catch (const Error& error) {
     fail("the weight {}: {}", in_quotes(name), error.what());

@@ -1,8 +1,6 @@
 // Python's arithmetic on SymInt, SymBool and SymFloat, and the operators that make such numbers.
 // They are done on tensors of rank 0, which the builder turns back into sizes where it can.
 
-#include <algorithm>
-
 #include "import/torch/importers.h"
 
 namespace offramp::torch {
@@ -82,6 +80,13 @@ void add_arithmetic(Importers& table) {
       return numbers_of(call, 1)[0].tensor(b, call.result_dtype());
     });
   }
+  table.add("python::sym_sum", [](Builder& b, Call& call) {
+    const Value* sum = b.size(0);
+    for (const NamedArgument& each : call.arguments()) {
+      for (const Value* term : call.tensors(each.name)) sum = b.add(sum, term);
+    }
+    return sum;
+  });
   table.add("python::sym_ite", [](Builder& b, Call& call) {
     const std::vector<Scalar> in = numbers_of(call, 3);
     const DType dtype = call.result_dtype();
@@ -115,6 +120,11 @@ Values constrain_range(Builder& b, Call& call, const std::optional<Size>& lowest
   return {};
 }
 
+Values compute_nothing(Builder& /*b*/, Call& call) {
+  call.arguments();
+  return {};
+}
+
 }  // namespace
 
 void add_numbers(Importers& table) {
@@ -138,11 +148,10 @@ void add_numbers(Importers& table) {
   // Those about sizes become requirements, from the expression that the archive records. Those
   // about elements are dropped, since each would make the GPU wait for the host.
   for (const char* name : {"_assert_scalar", "_assert_async", "_assert_tensor_metadata"}) {
-    table.add(name, [](Builder&, Call& call) {
-      call.arguments();
-      return Values();
-    });
+    table.add(name, compute_nothing);
   }
+  // These too are taken from what the archive records.
+  for (const char* name : {"sym_stride", "sym_storage_offset"}) table.add(name, compute_nothing);
 }
 
 }  // namespace offramp::torch
