@@ -1,11 +1,9 @@
 #include "compiler/model_source.h"
 
 #include "compiler/options.h"
-#include "compiler/pipeline.h"
 #include "import/onnx/onnx.h"
-#include "passes/passes.h"
+#include "runtime/file_format.h"
 #include "support/files.h"
-#include "support/parallel.h"
 
 namespace offramp {
 namespace {
@@ -49,13 +47,6 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
   } catch (const Error& error) {
     throw Error(message(error.what()));
   }
-}
-
-Report explain_model(const ModelSource& source, const Options& options, const torch::Hook& hook) {
-  Graph imported = import_model(source, options, hook);
-  const ThreadLimit threads(options.threads);
-  return explain_graph(passes::optimize(std::move(imported), options), options,
-                       choose_backends(options, Purpose::Explain));
 }
 
 bool is_program_file(const std::filesystem::path& path) {

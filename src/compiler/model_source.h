@@ -6,7 +6,6 @@
 #include "import/torch/torch.h"
 #include "ir/graph.h"
 #include "offramp/options.h"
-#include "offramp/report.h"
 #include "support/bytes.h"
 
 namespace offramp {
@@ -18,9 +17,6 @@ using ModelSource = std::variant<std::filesystem::path, Bytes>;
 /// concern only PyTorch's archives: `convention` is given how the model is called.
 Graph import_model(const ModelSource& source, const Options& options,
                    const torch::Hook& hook = nullptr, std::string* convention = nullptr);
-
-Report explain_model(const ModelSource& source, const Options& options,
-                     const torch::Hook& hook = nullptr);
 
 /// Whether the file is a compiled program, going by its name or its first bytes.
 bool is_program_file(const std::filesystem::path& path);

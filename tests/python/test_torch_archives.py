@@ -7,6 +7,7 @@ import random
 import re
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -18,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import offramp
 from offramp import _core
-from support import checks, command, layer_evaluator, opinfo
+from support import checks, command, layer_evaluator
 
 Pair = collections.namedtuple("Pair", "first second")
 torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="test_torch_archives.Pair")
@@ -43,9 +44,17 @@ def fresh(tree):
     return tree_map_only(torch.Tensor, torch.clone, tree)
 
 
+def to_array(x):
+    if not torch.is_tensor(x):
+        return np.asarray(x)
+    if x.dtype == torch.bfloat16:
+        return to_array(x.float()).astype(ml_dtypes.bfloat16)
+    return x.numpy(force=True).copy()
+
+
 def arrays(tree):
     leaves = [x for x in tree_leaves(tree) if x is not None and not isinstance(x, str)]
-    return [opinfo.to_array(x).copy() if torch.is_tensor(x) else np.asarray(x) for x in leaves]
+    return [to_array(x) for x in leaves]
 
 
 def named(program, arguments):
@@ -149,6 +158,42 @@ def test_only_what_shares_memory_in_pytorch_shares_writes(check):
     check(writes, (numbered(3, 4),), one_engine=False)
 
 
+def random_view(x, generator):
+    one, other = (generator.randrange(x.dim()) for _ in range(2))
+    extent = x.shape[one]
+    start = generator.randrange(extent)
+    view = generator.choice(
+        [
+            lambda: x.transpose(one, other),
+            lambda: x.select(one, start - extent),
+            lambda: x.movedim(one, 0)[start :: generator.randint(1, 3)],
+            lambda: x.flatten(min(one, other), max(one, other)),
+            lambda: x.reshape(extent, -1),
+            lambda: x.diagonal(0, one, other) if one != other else x.ravel(),
+            lambda: x.chunk(2, one)[-1],
+            lambda: x.unfold(one, start + 1, 1).select(one, (extent - start) // 2),
+            lambda: x.expand(2, *x.shape)[1],
+            lambda: x.as_strided((2,), (1,), 0) if x.numel() > 1 else x,
+            lambda: x.contiguous(),
+            lambda: x * 2,
+        ]
+    )()
+    return torch.atleast_1d(view.squeeze())
+
+
+def test_random_writes_through_random_views(check, full):
+    def writes(x):
+        generator = random.Random(seed)
+        tensors = [x.clone()]
+        for step in range(40):
+            tensors.append(random_view(generator.choice(tensors), generator))
+            generator.choice(tensors).add_(step)
+        return tensors
+
+    for seed in range(100 if full else 3):  # noqa: B007
+        check(writes, (numbered(3, 4, 5),), one_engine=False)
+
+
 def test_out_variants(check):
     def variants(x):
         values, indices = torch.empty(0), torch.empty(3, dtype=torch.int64)
@@ -217,7 +262,7 @@ def test_ranges_and_derived_sizes(save):
     program = offramp.compile(path, backends=["reference"])
     checks.assert_same(run(program, numbered(6), numbered(4)), [np.float32([-5, -2, 1])])
     for x, y in (7, 4), (8, 4), (4, 3), (18, 10):
-        with pytest.raises(offramp.Error, match="the model (needs|takes)"):
+        with pytest.raises(offramp.Error, match=r"the model (needs|takes)"):
             run(program, numbered(x), numbered(y))
 
 
