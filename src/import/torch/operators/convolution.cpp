@@ -34,13 +34,21 @@ ops::Convolution read_convolution(Call& call, const Shape& kernel) {
   return op;
 }
 
-ops::Deconvolution read_deconvolution(Call& call, std::int64_t count) {
+const Value* deconvolved(Builder& b, Call& call, const Values& operands, std::int64_t count) {
   auto op = read_steps<ops::Deconvolution>(call, count);
   const Dims extra = per_axis(call, "output_padding", count, {0});
   for (std::int64_t axis = 0; axis < count; ++axis) {
     op.pads_after[axis] = op.pads_after[axis] - extra[axis];
   }
-  return op;
+  if (is_float(call.result_dtype())) return b.call(op, operands);
+
+  // The operator takes only floats, but its parts take integers too.
+  Types types = types_of(operands);
+  for (Type& type : types) type.dtype = DType::Float32;
+  const Bodies none;
+  Operands as_floats(types, none, b.symbols());
+  const Shape shape = op.infer(as_floats)[0].shape;
+  return b.reshape(op.decompose(b, operands)[0], shape);
 }
 
 auto convolution(bool transposed) {
@@ -55,7 +63,7 @@ auto convolution(bool transposed) {
     Values operands = {x.input(), weights, optional_typed(b, call, "bias")};
     std::erase(operands, nullptr);
     return x.restored(call.flag("transposed", transposed)
-                          ? b.call(read_deconvolution(call, std::ssize(kernel)), operands)
+                          ? deconvolved(b, call, operands, std::ssize(kernel))
                           : b.call(read_convolution(call, kernel), operands));
   };
 }

@@ -70,8 +70,8 @@ auto triangle_indices(bool upper) {
     const Value* columns = b.size(call.size("col"));
     const Value* diagonal = b.add(b.iota(call.size("row")), b.size(call.size("offset", 0)));
     const Value* split = b.min(b.max(b.add(diagonal, upper ? 0 : 1), 0), columns);
-    const auto [row, turn] =
-        runs_of(b, upper ? b.sub(columns, split) : split, call.result_shape().at(1));
+    const Size count = floor_div(product(call.result_shape()), 2);
+    const auto [row, turn] = runs_of(b, upper ? b.sub(columns, split) : split, count);
     const Value* column = upper ? b.add(turn, b.call(ops::Gather(), {split, row})) : turn;
     return b.cast(b.concat({b.with_rank(row, 2), b.with_rank(column, 2)}, 0), call.result_dtype());
   };

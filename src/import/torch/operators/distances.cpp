@@ -1,7 +1,6 @@
-#include <cmath>
-
 #include "import/torch/operators/layers.h"
 #include "import/torch/operators/operands.h"
+#include "import/torch/operators/pointwise.h"
 #include "ops/indexing.h"
 
 namespace offramp::torch {
@@ -16,17 +15,7 @@ const Value* operand(Builder& b, Call& call, const std::string& name) {
 
 /// The p-norm along the last axis, which stays.
 const Value* lengths(Builder& b, const Value* x, double p) {
-  const Axes last = {x->rank() - 1};
-  if (p == 0) return b.reduce(ReduceKind::Sum, b.cast(b.cast(x, DType::Bool), x->dtype()), last);
-  if (p == 1) return ops::l1_norm(b, x, last);
-  if (p == 2) return ops::l2_norm(b, x, last);
-  x = b.unary(UnaryKind::Abs, x);
-  if (std::isinf(p)) {
-    return p > 0 ? b.max(b.reduce(ReduceKind::Max, x, last), 0)
-                 : b.reduce(ReduceKind::Min, x, last);
-  }
-  const Value* sum = b.reduce(ReduceKind::Sum, b.binary(ops::BinaryKind::Pow, x, p), last);
-  return b.binary(ops::BinaryKind::Pow, sum, 1 / p);
+  return vector_norm(b, Term(b, x), p, {x->rank() - 1}).value();
 }
 
 const Value* without_last_axis(Builder& b, const Call& call, const Value* x) {

@@ -4,6 +4,7 @@
 
 #include "import/torch/operators/layers.h"
 #include "import/torch/operators/operands.h"
+#include "import/torch/operators/pointwise.h"
 #include "import/torch/operators/subscript.h"
 
 namespace offramp::torch {
@@ -55,6 +56,17 @@ const Value* take_along_dim(Builder& b, Call& call) {
 const Value* embedding(Builder& b, Call& call) {
   for (const char* name : {"padding_idx", "scale_grad_by_freq", "sparse"}) call.ignore(name);
   return b.call(ops::Gather(), {call.tensor("weight"), call.tensor("indices")});
+}
+
+/// The table, with each row that is looked up scaled down to at most `max_norm`.
+const Value* embedding_renorm(Builder& b, Call& call) {
+  const Value* table = of_rank(call.self(), 2, "the table");
+  const Subscript looked_up(b, table, {call.tensor("indices")});
+  const Term rows(b, b.widen(looked_up.read()));
+  const Term norms = vector_norm(b, rows, call.real("norm_type"), {rows.value()->rank() - 1});
+  const double limit = call.real("max_norm");
+  const Term scaled = rows * where(norms > limit, limit / (norms + 1e-7), 1);
+  return looked_up.write(table, scaled.value(), ops::ScatterKind::Replace);
 }
 
 Values embedding_bag(Builder& b, Call& call) {
@@ -110,6 +122,7 @@ void add_indexing(Importers& table) {
   }
   table.add("_unsafe_index", index);
   table.add("embedding", embedding);
+  table.add("embedding_renorm", embedding_renorm);
   table.add("gather", gather);
   table.add("index", index);
   table.add("index_select", index_select);

@@ -3,6 +3,7 @@
 #include "import/torch/operators/layers.h"
 #include "import/torch/operators/operands.h"
 #include "ops/indexing.h"
+#include "ops/movement.h"
 
 namespace offramp::torch {
 namespace {
@@ -30,27 +31,40 @@ Values max_pool(Builder& b, Call& call, std::int64_t count) {
   return results;
 }
 
-/// The sum of each window of the average pool `op`, whose result is `averages`.
-const Value* window_sums(Builder& b, ops::Pool op, const Value* x, const Value* averages) {
-  for (std::size_t axis = 0; axis < op.kernel.size(); ++axis) {
-    op.pads_after[axis] =
-        op.padding_with_overhang(axis, x->shape()[axis + 2], averages->shape()[axis + 2]);
+/// The sum of each window of `op`, exactly, with `padding` for the padding that it names.
+const Value* window_sums(Builder& b, const ops::Pool& op, const Value* x, double padding) {
+  const Bodies none;
+  Operands operands({{DType::Float32, x->shape()}}, none, b.symbols());
+  const Shape result = op.infer(operands)[0].shape;
+  const Shape from = extents_between(x, 2, x->rank());
+  ops::Convolution summing = {op.strides, op.dilations, Shape(from.size(), 0), {}};
+  Shape after = {0, 0};
+  for (std::size_t axis = 0; axis < from.size(); ++axis) {
+    const Size reached = op.padding_with_overhang(axis, from[axis], result[axis + 2]);
+    after.push_back(min(reached, op.pads_after[axis]));
+    summing.pads_after.push_back(max(reached - op.pads_after[axis], 0));
   }
-  op.ceil_mode = false;
-  op.count_padding = true;
-  return b.mul(b.call(op, {x}), b.cast(b.size(product(to_shape(op.kernel))), x->dtype()));
+  const Value* planes = b.reshape(x, joined({result[0] * result[1], 1}, from));
+  planes = ops::pad(b, planes, joined({0, 0}, op.pads_before), after, ops::PadMode::Constant,
+                    b.scalar(padding, x->dtype()));
+  const Value* ones = b.full(joined({1, 1}, to_shape(op.kernel)), 1, x->dtype());
+  return b.reshape(b.call(summing, {planes, ones}), result);
 }
 
 Values average_pool(Builder& b, Call& call, std::int64_t count) {
-  const Batched x(b, typed(b, call, "self"), count);
+  const Batched batched(b, typed(b, call, "self"), count);
   ops::Pool op = read_pool(call, PoolKind::Average, count);
   op.count_padding = call.flag("count_include_pad", true);
-  const Value* y = b.call(op, {x.input()});
-  if (call.has("divisor_override")) {
-    const Value* sums = window_sums(b, op, b.widen(x.input()), y);
-    y = b.cast(b.div(sums, call.real("divisor_override")), y->dtype());
+  if (is_float(call.result_dtype()) && !call.has("divisor_override")) {
+    return {batched.restored(b.call(op, {batched.input()}))};
   }
-  return {x.restored(y)};
+  const Value* x = b.widen(batched.input());
+  const Value* ones = b.full(joined({1, 1}, extents_between(x, 2, x->rank())), 1, x->dtype());
+  const Value* divisors = call.has("divisor_override")
+                              ? call.scalar("divisor_override").tensor(b, x->dtype())
+                              : window_sums(b, op, ones, op.count_padding ? 1 : 0);
+  const Value* y = b.div(window_sums(b, op, x, 0), divisors);
+  return {batched.restored(b.cast(y, call.result_dtype()))};
 }
 
 /// Divides one axis into `count` windows that cover it, and overlap by at most one element.

@@ -42,11 +42,6 @@ struct Stretch {
     if (!from.is_constant() || !to.is_constant() || to == 0) return std::nullopt;
     return static_cast<float>(from.constant()) / static_cast<float>(to.constant());
   }
-
-  void add_to(ops::Resize& op) const {
-    const auto [numerator, denominator] = ratio();
-    op.add_axis(axis, from, to, numerator, denominator);
-  }
 };
 
 std::vector<Stretch> read_stretches(Call& call, const Value* x) {
@@ -85,7 +80,8 @@ auto upsample_nearest(std::int64_t count, bool from_centres) {
       const std::optional<float> step = stretch.step();
       int exponent = 0;
       if (!step || std::frexp(*step, &exponent) == 0.5F) {
-        stretch.add_to(op);
+        const auto [numerator, denominator] = stretch.ratio();
+        op.add_axis(stretch.axis, stretch.from, stretch.to, numerator, denominator);
         continue;
       }
       // PyTorch finds the positions in float32, whose rounding decides which element is taken.
@@ -103,19 +99,24 @@ auto upsample_blending(std::int64_t count, Interpolation interpolation, bool ant
     const Value* x = upsampled_input(b, call, count);
     require(is_float(x->dtype()), "the input must hold floats, but is {}", x->type);
     const bool aligns_corners = call.flag("align_corners");
-    require(!(aligns_corners && antialias), "align_corners is not supported with antialias");
     ops::Resize op;
     op.interpolation = interpolation;
-    op.coordinates = aligns_corners ? CoordinateMode::AlignCorners : CoordinateMode::HalfPixel;
+    op.coordinates =
+        aligns_corners && !antialias ? CoordinateMode::AlignCorners : CoordinateMode::HalfPixel;
     if (antialias) op.cubic_coefficient = -0.5;
     op.exclude_outside = antialias;
     for (Stretch stretch : read_stretches(call, x)) {
       // These leave an axis as it is if its extent stays, whatever the factor.
       const bool keeps_axis = interpolation == Interpolation::Linear || antialias;
       if (aligns_corners || (keeps_axis && stretch.from == stretch.to)) stretch.factor.reset();
-      const auto [numerator, denominator] = stretch.ratio();
+      auto [numerator, denominator] = stretch.ratio();
+      if (aligns_corners && antialias) {
+        // PyTorch then steps as if the corners met, but still starts half a step in.
+        numerator = b.symbols().simplify(max(stretch.to - 1, 1));
+        denominator = (stretch.from - 1) * b.symbols().simplify(min(stretch.to - 1, 1));
+      }
       op.antialias |= antialias && !b.symbols().known_at_most(denominator, numerator);
-      stretch.add_to(op);
+      op.add_axis(stretch.axis, stretch.from, stretch.to, numerator, denominator);
     }
     return op.axes.empty() ? x : b.call(op, {x});
   };

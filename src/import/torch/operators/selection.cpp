@@ -21,8 +21,9 @@ const Value* nonzero_static(Builder& b, Call& call) {
   const Value* mask = b.cast(flattened(b, x), DType::Bool);
   // One more slot takes the zeros, and what does not fit.
   const Value* slots = b.select(mask, b.min(ranks_among_true(b, mask), b.size(size)), b.size(size));
-  const Values operands = {b.full({size + 1}, -1, DType::Int64), slots, b.iota(mask->shape()[0])};
-  const Value* found = b.slice(b.call(ops::ScatterElements(), operands), 0, 0, size);
+  const Values operands = {b.full({size + 1}, -1, DType::Int64), b.unsqueeze(slots, {1}),
+                           b.iota(mask->shape()[0])};
+  const Value* found = b.slice(b.call(ops::ScatterNd(), operands), 0, 0, size);
   found = b.unsqueeze(found, {1});
   Shape extents;
   Shape strides;

@@ -14,6 +14,13 @@ Axes inverse(const Axes& order) {
   return result;
 }
 
+/// The `positions` on each axis, stretched to `shape` and side by side on a new last axis.
+const Value* coordinates(Builder& b, Values positions, const Shape& shape) {
+  const std::int64_t last = std::ssize(shape);
+  for (const Value*& column : positions) column = b.unsqueeze(b.broadcast(column, shape), {last});
+  return b.concat(positions, last);
+}
+
 }  // namespace
 
 bool is_mask(const Value* index) {
@@ -32,10 +39,10 @@ const Value* mask_along(Builder& b, const Value* mask, const Value* data, std::i
 }
 
 Values nonzero_positions(Builder& b, const Value* x) {
-  const Value* coordinates = ops::nonzero(b, at_least_1d(b, x));
+  const Value* found = ops::nonzero(b, at_least_1d(b, x));
   Values columns;
-  for (std::int64_t axis = 0; axis < coordinates->shape()[1].constant(); ++axis) {
-    columns.push_back(b.squeeze(b.slice(coordinates, 1, axis, 1), {1}));
+  for (std::int64_t axis = 0; axis < found->shape()[1].constant(); ++axis) {
+    columns.push_back(b.squeeze(b.slice(found, 1, axis, 1), {1}));
   }
   return columns;
 }
@@ -65,7 +72,8 @@ Subscript::Subscript(Builder& b, const Value* data, const Values& indices) : b_(
 const Value* Subscript::read() const {
   if (axes_.size() == 1) return b_.call(ops::Gather{place_}, {data_, positions_[0]});
   const Value* front = b_.transpose(data_, indexed_axes_first());
-  const Value* picked = b_.call(ops::GatherNd(), {front, coordinates()});
+  const Value* picked =
+      b_.call(ops::GatherNd(), {front, coordinates(b_, positions_, index_shape_)});
   return b_.transpose(picked, inverse(index_shape_first()));
 }
 
@@ -76,16 +84,18 @@ const Value* Subscript::write(const Value* target, const Value* updates,
   if (surplus > 0) updates = b_.squeeze(updates, axes_between(0, surplus));
   updates = b_.broadcast(b_.cast(updates, target->dtype()), picked);
 
-  // An index for each element of the updates costs less than transposing a whole cache twice.
-  if (axes_.size() == 1 && place_ > 0 && kind == ops::ScatterKind::Replace) {
-    Shape shape = target->shape();
-    shape[place_] = product(index_shape_);
-    const Value* indices = b_.along_axis(positions_[0], place_, target->rank());
-    return b_.call(ops::ScatterElements{place_},
-                   {target, b_.broadcast(indices, shape), b_.reshape(updates, shape)});
+  // Coordinates on the axes in front cost less than transposing a whole cache twice.
+  if (place_ > 0 && kind == ops::ScatterKind::Replace) {
+    const Shape places = joined(extents_between(target, 0, place_), index_shape_);
+    Values positions = positions_;
+    for (std::int64_t axis = 0; axis < place_; ++axis) {
+      const Value* all = b_.along_axis(b_.iota(places[axis]), axis, std::ssize(places));
+      positions.insert(positions.begin() + axis, all);
+    }
+    return b_.call(ops::ScatterNd(), {target, coordinates(b_, positions, places), updates});
   }
   const Axes order = indexed_axes_first();
-  const Values operands = {b_.transpose(target, order), coordinates(),
+  const Values operands = {b_.transpose(target, order), coordinates(b_, positions_, index_shape_),
                            b_.transpose(updates, index_shape_first())};
   return b_.transpose(b_.call(ops::ScatterNd{kind}, operands), inverse(order));
 }
@@ -109,15 +119,6 @@ Axes Subscript::index_shape_first() const {
   const auto first = order.begin() + place_;
   std::rotate(order.begin(), first, first + std::ssize(index_shape_));
   return order;
-}
-
-const Value* Subscript::coordinates() const {
-  const std::int64_t last = std::ssize(index_shape_);
-  Values columns;
-  for (const Value* positions : positions_) {
-    columns.push_back(b_.unsqueeze(b_.broadcast(positions, index_shape_), {last}));
-  }
-  return b_.concat(columns, last);
 }
 
 }  // namespace offramp::torch

@@ -25,7 +25,6 @@ class Subscript {
   Shape picked_shape() const;
   Axes indexed_axes_first() const;
   Axes index_shape_first() const;
-  const Value* coordinates() const;
 
   Builder& b_;
   const Value* data_;
