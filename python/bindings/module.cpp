@@ -7,7 +7,8 @@ namespace {
 
 /// A damaged model's names need not be UTF-8.
 nb::object decoded(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  const auto size = static_cast<Py_ssize_t>(text.size());
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), size, "replace"));
 }
 
 void raise_as(PyObject* type, std::string_view message) {

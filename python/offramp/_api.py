@@ -60,7 +60,13 @@ def _import(
     if not _torch.is_model(model):
         for name in options.keys() & {"example_inputs", "dynamic_shapes"}:
             raise _core.OptionError(f"{name} is only for a PyTorch module or TorchScript")
-        return consume(_source(model), _encode(options), {}), None
+        try:
+            return consume(_source(model), _encode(options), {}), None
+        except _core.NodeError as error:
+            raise _core.Error(
+                f"{error}\n  hint: if you trust the file, pass torch.export.load(path), "
+                "so that PyTorch can decompose or run what is missing"
+            ) from None
 
     from offramp._torch.capture import capture
     from offramp._torch.translate import translate

@@ -52,6 +52,7 @@ def register_kernel(
         )
 
     _core.register_kernel(operator, device == "cuda", kernel)
+    lowerings.pop(operator, None)
 
 
 def _checked(function: Callable[..., Any]) -> Callable[..., Any]:

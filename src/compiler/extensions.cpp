@@ -49,7 +49,7 @@ Registry& registry() {
 
 std::optional<std::string> registered_name(const std::string& name, const std::string& overload) {
   const std::string qualified = name.find("::") == std::string::npos ? "aten::" + name : name;
-  for (const std::string& op : {qualified + '.' + overload, qualified}) {
+  for (const std::string& op : {fmt::format("{}.{}", qualified, overload), qualified}) {
     if (registry().find(op)) return op;
   }
   return std::nullopt;

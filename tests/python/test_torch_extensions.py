@@ -136,6 +136,13 @@ def test_require_full_names_the_operator():
         compile_around(Around(unknown_scale), require_full=True)
 
 
+def test_a_file_is_not_handed_to_pytorch_unasked(tmp_path):
+    exported = torch.export.export(Around(unknown_scale), (torch.randn(2, 4),))
+    torch.export.save(exported, tmp_path / "m.pt2")
+    with pytest.raises(offramp.Error, match=r"(?s)unknown_scale.*pass torch\.export\.load"):
+        offramp.compile(tmp_path / "m.pt2")
+
+
 def test_what_pytorch_can_decompose_does_not_run_there():
     library = torch.library.Library("tests", "FRAGMENT")
     library.define("composite(Tensor x) -> Tensor")

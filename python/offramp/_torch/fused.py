@@ -3,6 +3,7 @@
 Chief among them are the fast paths of the transformer layers of `torch.nn`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -91,7 +92,7 @@ def _encoder_layer(
     return x
 
 
-DECOMPOSITIONS = {
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten._native_multi_head_attention.default: _attention,
     torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     torch.ops.prims.convert_element_type.default: lambda x, dtype: x.to(dtype, copy=True),
