@@ -100,6 +100,11 @@ Importers::Importer spread(bool takes_root) {
   };
 }
 
+/// The largest for a positive order, which is 0 if there are none, and else the smallest.
+Term extreme_magnitude(const Term& x, double order, const Axes& axes) {
+  return order > 0 ? maximum(x.reduce(ReduceKind::Max, axes), 0) : x.reduce(ReduceKind::Min, axes);
+}
+
 SingleImporter norm(const char* order) {
   return over_dims([order](Builder& b, Call& call, const Term& x, const Axes& axes) {
     return vector_norm(b, x, call.real(order, 2), axes);
@@ -122,8 +127,7 @@ const Value* matrix_norm(Builder& b, Call& call) {
   // The largest or smallest sum of a column, or for an infinite order of a row.
   const std::size_t summed = std::isinf(order) ? 1 : 0;
   const Term sums = x.abs().sum({to_axis(dims[summed], rank)});
-  const ReduceKind kind = order > 0 ? ReduceKind::Max : ReduceKind::Min;
-  return finished(b, call, sums.reduce(kind, {to_axis(dims[1 - summed], rank)}), axes);
+  return finished(b, call, extreme_magnitude(sums, order, {to_axis(dims[1 - summed], rank)}), axes);
 }
 
 const Value* linalg_norm(Builder& b, Call& call) {
@@ -155,7 +159,7 @@ Term vector_norm(Builder& b, const Term& given, double order, const Axes& axes) 
   if (order == 0) return (x != 0).to(x.dtype()).sum(axes);
   if (order == 1) return {b, ops::l1_norm(b, x.value(), axes)};
   if (order == 2) return {b, ops::l2_norm(b, x.value(), axes)};
-  if (std::isinf(order)) return x.abs().reduce(order > 0 ? ReduceKind::Max : ReduceKind::Min, axes);
+  if (std::isinf(order)) return extreme_magnitude(x.abs(), order, axes);
   return power(power(x.abs(), order).sum(axes), 1 / order);
 }
 
