@@ -32,8 +32,9 @@ const Value* elu(Builder& b, Call& call, const Value* x) {
   const double scale = call.real("scale", 1);
   const double rate = call.real("input_scale", 1);
   if (rate == 1) return ops::elu(b, x, alpha, scale);
-  const Term curve(b, ops::celu(b, x, 1 / rate));
-  return (where(Term(b, x) < 0, curve * (alpha * rate), curve) * scale).value();
+  const Term input(b, x);
+  const Term curve = (input * rate).apply(UnaryKind::Expm1) * alpha;
+  return (where(input < 0, curve, input) * scale).value();
 }
 
 const Value* selu(Builder& b, const Value* x) {
