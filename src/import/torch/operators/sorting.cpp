@@ -9,6 +9,7 @@
 #include "import/torch/operators/promotion.h"
 #include "import/torch/operators/term.h"
 #include "ops/indexing.h"
+#include "ops/movement.h"
 
 namespace offramp::torch {
 namespace {
@@ -166,18 +167,34 @@ SingleImporter cumulative(ReduceKind kind) {
 
 /// For each position, the element `distance` before it, or the first if there is none.
 Term earlier(Builder& b, const Lines& lines, const Term& x, std::int64_t distance) {
-  const Value* sources = b.max(b.sub(b.iota(lines.length()), static_cast<double>(distance)), 0);
-  return {b, b.call(ops::Gather{lines.axis}, {x.value(), sources})};
+  Shape before(lines.x->rank(), 0);
+  Shape after = before;
+  before[lines.axis] = distance;
+  after[lines.axis] = -distance;
+  return {b, ops::pad(b, x.value(), before, after, ops::PadMode::Edge)};
 }
 
-// In these two, each step doubles the number of elements that every position has taken in.
+/// The distances of a scan, in which each step doubles the number of elements that every position
+/// has taken in. TensorRT's time to build such a chain grows steeply with its length.
+Dims scan_distances(Builder& b, const Lines& lines) {
+  constexpr std::int64_t kMaxLength = 4096;
+  require(b.symbols().known_at_most(lines.length(), kMaxLength),
+          "its dim may have at most {} elements, but has {}\n"
+          "  hint: if that size is dynamic, give it a maximum",
+          kMaxLength, lines.length());
+  Dims distances;
+  for (std::int64_t reach = 1; reach <= highest_bit(b, lines.length() - 1); reach *= 2) {
+    distances.push_back(reach);
+  }
+  return distances;
+}
 
 Importers::Importer running_extreme(ReduceKind kind) {
   return [kind](Builder& b, Call& call) {
     const Lines lines(b, call);
     Term best(b, lines.x);
     Term index(b, b.broadcast(lines.positions(b), lines.x->shape()));
-    for (std::int64_t reach = 1; reach <= highest_bit(b, lines.length() - 1); reach *= 2) {
+    for (const std::int64_t reach : scan_distances(b, lines)) {
       const Term rival = earlier(b, lines, best, reach);
       const Term stays = best.is_nan() | (kind == ReduceKind::Max ? best >= rival : best <= rival);
       best = where(stays, best, rival);
@@ -191,7 +208,7 @@ const Value* running_log_sum_exp(Builder& b, Call& call) {
   const Lines lines(b, call);
   const Term position(b, lines.positions(b));
   Term total(b, b.widen(lines.x));
-  for (std::int64_t reach = 1; reach <= highest_bit(b, lines.length() - 1); reach *= 2) {
+  for (const std::int64_t reach : scan_distances(b, lines)) {
     const Term joined = log_add_exp(total, earlier(b, lines, total, reach));
     total = where(position < static_cast<double>(reach), total, joined);
   }
