@@ -1,14 +1,15 @@
-"""Runs ONNX's node cases or random graphs, and counts the outcomes."""
+"""Runs ONNX's node cases, PyTorch's OpInfo samples or random graphs, and counts the outcomes."""
 
 import argparse
 import collections
+import functools
 import multiprocessing
 import queue
 import re
 from concurrent.futures import ThreadPoolExecutor
 
 import offramp
-from support import node_cases, verdicts
+from support import node_cases, opinfo, opinfo_verdicts, verdicts
 
 PROCESSES = multiprocessing.get_context("spawn")
 SECONDS_FOR_A_CASE = 120
@@ -21,6 +22,8 @@ def serve(pipe, check, driver):
             pipe.send((check(subject, driver), ""))
         except offramp.Error as error:
             pipe.send(({"refused": 1}, str(error)))
+        except opinfo.NotExportedError as error:
+            pipe.send(({"not exported": 1}, str(error)))
         except Exception as error:
             pipe.send(({"WRONG": 1}, f"{type(error).__name__}: {error}"))
 
@@ -83,11 +86,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
     parser.add_argument("--random", metavar="COUNT", type=int, help="random graphs, by seed")
+    parser.add_argument("--opinfo", action="store_true", help="PyTorch's OpInfo entries")
+    parser.add_argument(
+        "--samples", metavar="COUNT", type=int, help="of each entry and type; by default, all"
+    )
     parser.add_argument("--tensorrt", metavar="DRIVER", nargs="?", const="python")
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     if arguments.random:
         check, subjects = verdicts.random_graph, range(arguments.random)
+    elif arguments.opinfo:
+        check = functools.partial(opinfo_verdicts.entry, limit=arguments.samples)
+        subjects = list(opinfo.entries())
     elif arguments.tensorrt:
         check, subjects = verdicts.node_case_on_tensorrt, sorted(node_cases.all_cases())
     else:
