@@ -6,12 +6,11 @@ namespace offramp::python {
 namespace {
 
 /// A damaged model's names need not be UTF-8.
-nb::object decoded(std::string_view text) {
-  const auto size = static_cast<Py_ssize_t>(text.size());
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), size, "replace"));
+nb::object decoded(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.c_str(), std::ssize(text), "replace"));
 }
 
-void raise_as(PyObject* type, std::string_view message) {
+void raise_as(PyObject* type, const std::string& message) {
   PyErr_SetObject(type, decoded(message).ptr());
 }
 
