@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "import/traceback.h"
+
 namespace offramp::onnx {
 namespace {
 
@@ -30,28 +32,17 @@ std::string module_from_name(std::string_view name) {
   return module;
 }
 
-/// The innermost frame of a Python traceback that is not PyTorch's own, as "file.py:12".
-std::string location_from_trace(std::string_view trace) {
-  constexpr std::string_view kFile = "File \"";
-  constexpr std::string_view kLine = "\", line ";
-  std::string location;
-  for (std::size_t at = 0; (at = trace.find(kFile, at)) != std::string_view::npos;) {
-    at += kFile.size();
-    const std::size_t end = trace.find(kLine, at);
-    if (end == std::string_view::npos) break;
-    const std::string_view path = trace.substr(at, end - at);
-    if (!location.empty() && path.find("/torch/") != std::string_view::npos) continue;
-    const std::string_view rest = trace.substr(end + kLine.size());
-    location = fmt::format("{}:{}", path.substr(path.rfind('/') + 1),
-                           rest.substr(0, rest.find_first_not_of("0123456789")));
-  }
-  return location;
-}
-
 }  // namespace
 
 Source source_of(const std::string& name, const NodeDef& node,
                  std::map<std::string, std::string> metadata) {
+  // A model that was translated from Relax says what each node stands for.
+  if (metadata.contains("offramp.op")) {
+    return {.name = name,
+            .op = metadata["offramp.op"],
+            .module = metadata["offramp.module"],
+            .location = metadata["offramp.location"]};
+  }
   Source source = {.name = name, .op = node.op};
   // An unnamed node goes by its first result, which is how viewers show it.
   const auto first = std::ranges::find_if_not(node.outputs, &std::string::empty);
