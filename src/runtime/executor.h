@@ -55,7 +55,7 @@ class Executor {
   Tensor place(std::size_t index, Call& call);
   Tensor& destination(std::size_t output, Call& call);
   void run_step(const Plan::Step& step, Runner& runner, Call& call, Device device, Stream stream);
-  void run_on_gpu(std::size_t stage, Call& call);
+  void run_on_gpu(std::size_t index, Call& call);
   void deliver(Call& call);
   void copy(const Tensor& from, const Tensor& to);
   void finish_copies();
