@@ -148,6 +148,7 @@ def test_only_what_shares_memory_in_pytorch_shares_writes(check):
             *(lambda y: y.to(torch.float32, copy=True), lambda y: y.int(), torch.t_copy),
             lambda y: y.t().as_strided((2, 2), (5, 1), 1),
             lambda y: y[1:].as_strided((2, 2), (1, 2)),
+            lambda y: y[1:].resize_(3, 2),
         ):
             y = x * 2
             derived = derive(y)

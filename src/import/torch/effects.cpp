@@ -43,6 +43,16 @@ Alias memory_of(Builder& b, const Alias& tensor, const SizeTable& table) {
   return root.view(trail.between(value, memory).value(), memory);
 }
 
+Argument to_argument(const std::vector<Extent>& extents, const SizeTable& table) {
+  Argument::List items;
+  for (const Extent& extent : extents) {
+    const std::optional<Size> size = table.evaluate(extent);
+    if (!size) fail("the layout of its result is not known");
+    items.push_back({Scalar(*size)});
+  }
+  return {std::move(items)};
+}
+
 }  // namespace
 
 std::vector<NamedArgument> Scope::arguments_of(const NodeDef& node, const Variant& variant) {
@@ -138,8 +148,18 @@ Items Scope::import_strided(const NodeDef& node, const Variant& variant,
   require(!arguments.empty() && variant.out_count == 0 && node.outputs.size() == 1,
           "it must have an operand, and a result of its own");
   const ArgumentDef& self = node.inputs[0].argument;
-  const bool is_view = variant.name == "as_strided";
-  const Alias tensor = is_view ? alias_of(self) : alias_of(self).unshared();
+  const bool resizes = variant.name.starts_with("resize");
+  if (resizes) {
+    // A resize that needs no more memory is `as_strided`, with the layout of its result.
+    const TensorDef& result = graph_.tensor(node.outputs[0]);
+    arguments.resize(1);
+    arguments.push_back({"size", to_argument(result.sizes, around_.sizes)});
+    arguments.push_back({"stride", to_argument(result.strides, around_.sizes)});
+  }
+  const bool is_view = variant.name == "as_strided" || (resizes && variant.is_in_place);
+  Alias tensor = is_view ? alias_of(self) : alias_of(self).unshared();
+  // The functional form resizes a clone, which holds only the tensor's own elements.
+  if (resizes && !is_view) tensor = Alias(tensor.read(builder_), &graph_.tensor(*self.name()));
   Alias memory = memory_of(builder_, tensor, around_.sizes);
   arguments[0].argument = {memory.read(builder_)};
 
@@ -157,7 +177,9 @@ Items Scope::import_strided(const NodeDef& node, const Variant& variant,
   Trail trail(builder_);
   const Value* value = call(trail.builder(), node, variant, importer, std::move(arguments)).at(0);
   if (is_view) return {memory.view(trail.between(memory.read(builder_), value).value(), value)};
-  if (variant.name == "as_strided_copy") return {Alias(value)};
+  if (variant.name != "as_strided_scatter") {
+    return {Alias(value, &graph_.tensor(node.outputs[0]))};
+  }
   memory.write(builder_, value);
   return {tensor};
 }

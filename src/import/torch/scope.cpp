@@ -173,8 +173,10 @@ void Scope::import_node(const NodeDef& node) {
   } else if (!only_checks_layout(node)) {
     const Importers::Importer* builtin = importers().find(variant.name, variant.overload);
     invariant(builtin != nullptr, "unknown operators were refused");
-    results = variant.name.starts_with("as_strided") ? import_strided(node, variant, *builtin)
-                                                     : import_call(node, variant, *builtin);
+    const bool is_strided =
+        variant.name.starts_with("as_strided") || variant.name.starts_with("resize");
+    results =
+        is_strided ? import_strided(node, variant, *builtin) : import_call(node, variant, *builtin);
   }
   define_results(node, std::move(results));
 

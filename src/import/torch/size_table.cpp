@@ -84,7 +84,7 @@ class Evaluator {
     return *size;
   }
 
-  Fraction number(std::string_view text) const {
+  Fraction number(const std::string& text) const {
     constexpr std::int64_t kMaxBottom = 4096;
     const char* end = text.data() + text.size();
     std::int64_t integer = 0;

@@ -348,7 +348,7 @@ void add_views(Importers& table) {
                        {call.integer("dim1", -2), call.integer("dim2", -1)});
   });
   add({"unfold", "unfold_copy"}, unfold);
-  add({"as_strided", "as_strided_copy"}, as_strided);
+  add({"as_strided", "as_strided_copy", "resize", "resize_as"}, as_strided);
   add({"select_scatter"}, scatter(select));
   add({"slice_scatter"}, scatter(slice));
   add({"diagonal_scatter"}, scatter(diagonal));
