@@ -1,6 +1,7 @@
 """Judges one OpInfo entry, for the tests and for survey.py."""
 
 import collections
+import warnings
 
 import numpy as np
 
@@ -25,12 +26,14 @@ def _decomposed(archive):
         return data
 
     path = archive.with_suffix(".decomposed.pt2")
-    path.write_bytes(translate(torch.export.load(archive), consume))
+    with warnings.catch_warnings(action="ignore"):
+        path.write_bytes(translate(torch.export.load(archive), consume))
     return path
 
 
-def _assert_right(name, actual, case):
-    actual = list(actual.values() if isinstance(actual, dict) else actual)
+def _assert_right(name, outputs, case):
+    # A sample that writes to an input has that as a further output.
+    actual = [x for port, x in outputs.items() if not port.startswith("mutated.")]
     expected = case.outputs
     if opinfo.UNINITIALISED.fullmatch(name):
         actual, expected = ([np.zeros_like(x) for x in side] for side in (actual, expected))
@@ -54,7 +57,8 @@ def _is_on_tensorrt(name, archive, case, driver):
         return False
     checks.assert_one_engine(program)
     layers = layer_evaluator.evaluate(_core.optimized_text(archive, "{}"), case.inputs)
-    _assert_right(name, layers, case)
+    ports = (port.name for port in program.outputs)
+    _assert_right(name, dict(zip(ports, layers, strict=True)), case)
     if checks.HAS_GPU:
         _assert_right(name, _run(program, case), case)
     return True
