@@ -8,6 +8,8 @@
 namespace offramp::torch {
 namespace {
 
+constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyz";
+
 using Product = const Value*(Builder& b, const Value* left, const Value* right);
 
 const Value* times(Builder& b, const Value* x, const Value* y) {
@@ -45,7 +47,6 @@ const Value* kronecker_product(Builder& b, const Value* left, const Value* right
 /// Sums the products over pairs of axes. The other axes of `left` come before those of `right`.
 const Value* contracted(Builder& b, const Value* left, const Value* right, const Dims& left_dims,
                         const Dims& right_dims) {
-  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyz";
   require(left_dims.size() == right_dims.size(), "the dims {} and {} do not pair up", left_dims,
           right_dims);
   require(left->rank() + right->rank() <= std::ssize(kLetters), "its operands have too many axes");
@@ -103,6 +104,25 @@ const Value* bilinear(Builder& b, Call& call) {
   const Values operands = {typed(b, call, "input1"), typed(b, call, "weight"),
                            typed(b, call, "input2")};
   return with_bias(b, call, ops::einsum(b, "...i,oij,...j->...o", operands));
+}
+
+/// What `bilinear` decomposes to. Each operand, and the result, lacks the axes that a list names.
+const Value* trilinear(Builder& b, Call& call) {
+  call.ignore("unroll_dim");
+  const Values operands = {typed(b, call, "i1"), typed(b, call, "i2"), typed(b, call, "i3")};
+  const std::int64_t rank = operands[0]->rank() + std::ssize(call.integers("expand1"));
+  require(rank <= std::ssize(kLetters), "its operands have too many axes");
+  const auto term = [&](const std::string& lacking) {
+    std::string letters(kLetters.substr(0, rank));
+    for (const std::int64_t axis : call.axes(lacking, rank)) std::erase(letters, kLetters[axis]);
+    return letters;
+  };
+  const std::string inputs = term("expand1") + ',' + term("expand2") + ',' + term("expand3");
+  return ops::einsum(b, inputs + "->" + term("sumdim"), operands);
+}
+
+Values determinant(Builder& b, Call& call) {
+  return without_gradient_results(call, b.apply(ops::Determinant(), {call.tensor("A")}));
 }
 
 const Value* einsum(Builder& b, Call& call) {
@@ -167,6 +187,8 @@ void add_linear(Importers& table) {
     table.add(name, product_of(outer_product, "self", "vec2"));
   }
   table.add("_int_mm", integer_product);
+  table.add("_linalg_det", determinant);
+  table.add("_trilinear", trilinear);
   table.add("addbmm", added_product(summed_products, "batch1", "batch2"));
   table.add("addmm", added_product(matrix_product, "mat1", "mat2"));
   table.add("addmv", added_product(matrix_product, "mat", "vec"));
@@ -179,8 +201,7 @@ void add_linear(Importers& table) {
   table.add("inner", product_of(inner_product, "self", "other"));
   table.add("kron", product_of(kronecker_product, "self", "other"));
   table.add("linalg_cross", cross);
-  table.add("linalg_det",
-            [](Builder& b, Call& call) { return b.call(ops::Determinant(), {call.tensor("A")}); });
+  table.add("linalg_det", determinant);
   table.add("linalg_multi_dot", multi_dot);
   table.add("linalg_vecdot", vecdot);
   table.add("linear", linear);
