@@ -109,14 +109,14 @@ EngineSet::Lease EngineSet::lease_from(std::size_t index) {
   if (entry.engine) return {entry.profile, create_execution(*entry.engine)};
 
   const std::shared_ptr<Engine> engine = load(entry);
-  Lease lease = {entry.profile, nullptr};
   try {
-    lease.execution = create_execution(*engine);
-    try_out(*lease.execution, conversion_, *region_, entry.profile.opt, *find_gpu());
+    // In an execution of its own, so that none is left with the trial's freed addresses.
+    try_out(*create_execution(*engine), conversion_, *region_, entry.profile.opt, *find_gpu());
   } catch (const Error& error) {
     // An engine that loaded shows that TensorRT works here, so the fault is this region's.
     throw BuildError(error.what());
   }
+  Lease lease = {entry.profile, create_execution(*engine)};
   // Two threads may load at once. The loser's engine lives as long as its execution.
   const std::scoped_lock lock(mutex_);
   if (!entries_[index].engine) entries_[index].engine = engine;

@@ -14,7 +14,10 @@ namespace {
 
 constexpr const char* kVariable = "NVIDIA_TF32_OVERRIDE";
 
+// Removing a variable can crash a thread that is reading the environment, as TensorRT's own do.
+// So our entry stays there, and is switched off by spoiling the first letter of its name.
 struct Override {
+  std::string entry = std::string(kVariable) + "=0";
   std::mutex mutex;
   int holders = 0;
   std::atomic<bool> may_be_late = false;
@@ -34,7 +37,12 @@ StrictFp32::StrictFp32(const Driver::Info& driver) : active_(driver.is_rtx) {
   if (!active_ || state.holders++ > 0) return;
   const char* value = std::getenv(kVariable);
   state.users_value = value != nullptr ? std::optional<std::string>(value) : std::nullopt;
-  setenv(kVariable, "0", /*replace=*/1);
+  if (state.users_value) {
+    setenv(kVariable, "0", /*replace=*/1);
+    return;
+  }
+  state.entry[0] = kVariable[0];
+  if (std::getenv(kVariable) == nullptr) putenv(state.entry.data());
 }
 
 StrictFp32::~StrictFp32() {
@@ -44,7 +52,7 @@ StrictFp32::~StrictFp32() {
   if (state.users_value) {
     setenv(kVariable, state.users_value->c_str(), /*replace=*/1);
   } else {
-    unsetenv(kVariable);
+    state.entry[0] = '_';
   }
 }
 

@@ -82,6 +82,12 @@ FENCED = [
 CASES = [
     *FENCED,
     Case(
+        "nan_in_either_operand_of_an_extreme",
+        "(float[3] a, float[3] b) => (y, z, w) { y = Max(a, b) z = Min(a, b) w = Max(zero, b) }",
+        weights={"zero": np.float32(0)},
+        inputs={"a": np.float32([np.nan, 1, 2]), "b": np.float32([1, np.nan, 3])},
+    ),
+    Case(
         "a_product_of_varying_shape_in_a_branch",
         """(float[N,4] x, bool yes) => (y) {
             y = If<then_branch = t () => (p) { p = MatMul(x, w) },

@@ -1,7 +1,11 @@
 #include "ops/elementwise.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/converters/integers.h"
+#include "tensor/elements.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -74,6 +78,23 @@ Support check(const ops::Binary& op, const Node& node) {
   return check_types(op, node);
 }
 
+/// TensorRT's minimum and maximum give their first operand if either is NaN.
+NetTensor extreme(Net& net, ops::BinaryKind kind, const Node& node) {
+  const Value* first = node.input(0);
+  const Value* second = node.input(1);
+  const auto may_be_nan = [](const Value* x) {
+    return is_float(x->dtype()) &&
+           (!x->constant || std::ranges::any_of(elements<float>(x->constant->tensor),
+                                                [](float value) { return std::isnan(value); }));
+  };
+  if (!may_be_nan(first) && may_be_nan(second)) std::swap(first, second);
+  const NetTensor y = widened(net, second);
+  const NetTensor result =
+      elementwise(net, parse_enum<Operation>(to_text(kind)), widened(net, first), y);
+  if (!may_be_nan(second)) return result;
+  return select(net, unary(net, layers::UnaryOperation::Isnan, y), y, result);
+}
+
 NetTensors convert(const ops::Binary& op, const Node& node, Net& net) {
   using enum ops::BinaryKind;
   const DType dtype = node.input(0)->dtype();
@@ -94,7 +115,7 @@ NetTensors convert(const ops::Binary& op, const Node& node, Net& net) {
     case ShiftLeft: return {wrapped(net, shift_left(net, x, y), dtype)};
     case ShiftRight: return {narrowed(net, shift_right(net, x, y), dtype)};
     case Min:
-    case Max: return {narrowed(net, native(), dtype)};
+    case Max: return {narrowed(net, extreme(net, op.kind, node), dtype)};
     default: return {wrapped(net, native(), dtype)};
   }
 }
