@@ -20,7 +20,7 @@ Graph fold(const Graph& graph) {
 Graph decompose(const Graph& graph, const Choice& wanted) {
   bool changed = false;
   Rule rule = [&](Builder& builder, const Node& node,
-                        const Node& original) -> std::optional<Values> {
+                  const Node& original) -> std::optional<Values> {
     if (!node.op.is_composite() || !wanted(original, builder.symbols())) return std::nullopt;
     changed = true;
     return node.op.decompose(builder, node.inputs);

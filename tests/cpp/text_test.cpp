@@ -13,7 +13,7 @@ graph {
   %2 = constant float32[1, 2] [0.1, -inf] from $1
   %3 = binary{kind=mul}(%0, %2) : float32[batch, 2] @{name="\"a\"", op="", module="", location=""}
   %4 = reduce{kind=sum, axes=[0]}(%3) : float32[1, 2]
-  %5 = opaque{function="custom", results=[float32[1, 2]]}(%4, %1) : float32[1, 2]
+  %5 = binary{kind=add}(%4, %1) : float32[1, 2]
   output "y" = %3
   output "next" = %5
   state 1 1 = float32[1, 2] [0, 0]
