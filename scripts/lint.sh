@@ -14,8 +14,11 @@ ruff check --quiet
 mypy
 git ls-files -z '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
 
+# clang-tidy comes without omp.h. GCC's will do, less an attribute that only GCC knows.
+openmp=("--extra-arg=-idirafter$(g++ -print-file-name=include)" '--extra-arg=-D__malloc__(x)=')
+
 # Only what was built can be analysed, which leaves out the C++ driver where there is no SDK.
 git ls-files '*.cpp' | grep -F -f <(grep -o '"file": ".*"' build/cmake/compile_commands.json |
   cut -d '"' -f 4 | xargs -d '\n' realpath --relative-to .) |
-  xargs -n 1 -P "$(nproc)" clang-tidy -p build/cmake --quiet
+  xargs -n 1 -P "$(nproc)" clang-tidy -p build/cmake --quiet "${openmp[@]}"
 echo "All lint checks passed."

@@ -56,7 +56,7 @@ struct BuildRequest {
 std::string to_json(const BuildRequest& request, int indent = -1);
 
 /// The weights are allocated and left for the caller to fill.
-BuildRequest parse_build_request(std::string_view json);
+BuildRequest parse_build_request(std::string_view text);
 
 /// JSON that maps each kind of layer to its settings' defaults.
 std::string layer_schema();

@@ -89,8 +89,7 @@ NetTensor extreme(Net& net, ops::BinaryKind kind, const Node& node) {
   };
   if (!may_be_nan(first) && may_be_nan(second)) std::swap(first, second);
   const NetTensor y = widened(net, second);
-  const NetTensor result =
-      elementwise(net, parse_enum<Operation>(to_text(kind)), widened(net, first), y);
+  NetTensor result = elementwise(net, parse_enum<Operation>(to_text(kind)), widened(net, first), y);
   if (!may_be_nan(second)) return result;
   return select(net, unary(net, layers::UnaryOperation::Isnan, y), y, result);
 }
