@@ -6,6 +6,15 @@ add_custom_command(
   COMMAND protobuf::protoc --cpp_out=lite:generated -I ${onnx_folder} ${ONNX_SCHEMA}
   DEPENDS ${ONNX_SCHEMA})
 
+set(kernel_folder ${CMAKE_CURRENT_SOURCE_DIR}/backends/cuda/kernels)
+set(kernel_texts ${CMAKE_CURRENT_BINARY_DIR}/generated/kernel_files.inc)
+file(GLOB kernel_files CONFIGURE_DEPENDS ${kernel_folder}/*.cuh)
+add_custom_command(
+  OUTPUT ${kernel_texts}
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${kernel_folder} -DOUTPUT=${kernel_texts}
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
+  DEPENDS ${kernel_files})
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/onednn/onednn.cpp|backends/tensorrt/sdk/)")
 file(GLOB kernels backends/reference/*.cpp tensor/*.cpp support/bytes.cpp)
@@ -13,7 +22,7 @@ set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-ftree-vectorize>" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(${onnx_source} PROPERTIES COMPILE_OPTIONS -w)
 
-add_library(offramp SHARED ${sources} ${onnx_source})
+add_library(offramp SHARED ${sources} ${onnx_source} ${kernel_texts})
 target_include_directories(offramp PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(offramp SYSTEM PRIVATE
   ${CMAKE_CURRENT_BINARY_DIR}/generated ${XXHASH_INCLUDE_DIR})

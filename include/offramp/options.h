@@ -24,6 +24,7 @@ struct Options {
   std::string target;
   ShapeRanges shapes;
   bool require_full = false;
+  bool reproducible = false;
   std::int64_t min_block_size = 1;
   std::vector<std::string> fallback_ops;
   std::vector<std::string> fallback_nodes;

@@ -55,6 +55,13 @@ struct Frame {
   Stream stream = nullptr;
 };
 
+/// The GPU's time for one kernel, or one layer of an engine.
+struct LayerTime {
+  std::string kernel;
+  std::vector<std::string> nodes;  ///< The names of the model's nodes that it computes.
+  double milliseconds = 0;
+};
+
 /// Runs a region for one caller at a time.
 class Runner {
  public:
@@ -65,6 +72,9 @@ class Runner {
 
   /// Whether repeating the last run, with the same sizes and memory, may be captured.
   virtual bool can_capture(Stream /*stream*/) { return false; }
+
+  /// Runs, and times each part. Empty, with nothing run, if it cannot tell its parts apart.
+  virtual std::vector<LayerTime> profile(Frame& /*frame*/) { return {}; }
 };
 
 /// A compiled region. All callers share it.

@@ -25,6 +25,9 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
      "refused. Without a range, any shape runs."},
     {"require_full", "--require-full", "", &Options::require_full, Scope::Program,
      "Fail, naming every node and its reason, unless the first back end takes everything."},
+    {"reproducible", "--reproducible", "", &Options::reproducible, Scope::Program,
+     "Time nothing while compiling: back ends go by priority and kernels by estimate, so that "
+     "every build makes the same choices."},
     {"min_block_size", "--min-block-size", "N", &Options::min_block_size, Scope::Program,
      "The fewest nodes that are worth an engine. A region that only handles shapes is left out at "
      "any size, unless require_full is set."},

@@ -1,12 +1,12 @@
-// The Gpu interface on NVIDIA's driver, which is loaded at run time. Its few entry points are
-// declared here, so that building needs no CUDA toolkit.
+// The Gpu interface on NVIDIA's driver.
 
 #include <array>
 #include <cstdint>
+#include <mutex>
 
+#include "device/cuda_launcher.h"
+#include "device/driver_entry.h"
 #include "device/gpu.h"
-#include "support/error.h"
-#include "support/library.h"
 #include "tensor/dtype.h"
 
 namespace offramp {
@@ -14,38 +14,12 @@ namespace {
 
 using Handle = void*;
 
+constexpr int kMultiprocessorCount = 16;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 constexpr unsigned kOrderedWithDefaultStream = 0;
 constexpr unsigned kNonBlockingStream = 1;
 constexpr int kThreadLocalCapture = 1;
-
-const Library& driver_library() {
-  static const Library library("libcuda.so.1");
-  return library;
-}
-
-/// One function of the driver.
-template <class... Args>
-class Entry {
- public:
-  explicit Entry(const char* name) : name_(name) { driver_library().find(function_, name); }
-
-  /// For destructors, which have nobody to tell.
-  int unchecked(Args... args) const { return function_(args...); }
-
-  void operator()(Args... args) const {
-    const int status = function_(args...);
-    if (status == 0) return;
-    const char* message = "unknown error";
-    Entry<int, const char**>("cuGetErrorString").unchecked(status, &message);
-    fail("{} failed: {} (CUDA error {})", name_, message ? message : "unknown error", status);
-  }
-
- private:
-  const char* name_;
-  int (*function_)(Args...) = nullptr;
-};
 
 struct Driver {
   Entry<unsigned> init{"cuInit"};
@@ -54,6 +28,7 @@ struct Driver {
   Entry<char*, int, int> name{"cuDeviceGetName"};
   Entry<int*, int, int> attribute{"cuDeviceGetAttribute"};
   Entry<std::size_t*, int> total_memory{"cuDeviceTotalMem_v2"};
+  Entry<std::size_t*, std::size_t*> memory_use{"cuMemGetInfo_v2"};
   Entry<Handle*, int> retain_primary_context{"cuDevicePrimaryCtxRetain"};
   Entry<Handle> push_context{"cuCtxPushCurrent_v2"};
   Entry<Handle*> pop_context{"cuCtxPopCurrent_v2"};
@@ -88,6 +63,7 @@ class CudaGpu final : public Gpu {
     cuda_.name(name.data(), name.size(), device);
     cuda_.attribute(&major, kCapabilityMajor, device);
     cuda_.attribute(&minor, kCapabilityMinor, device);
+    cuda_.attribute(&properties_.multiprocessors, kMultiprocessorCount, device);
     cuda_.version(&properties_.cuda_version);
     cuda_.total_memory(&properties_.memory, device);
     properties_.name = name.data();
@@ -163,6 +139,20 @@ class CudaGpu final : public Gpu {
     return milliseconds;
   }
 
+  std::size_t free_memory() override {
+    const Current current(*this);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    cuda_.memory_use(&free, &total);
+    return free;
+  }
+
+  // Made late, so that a driver too old for it still serves TensorRT.
+  Launcher& launcher() override {
+    std::call_once(creating_launcher_, [&] { launcher_ = create_cuda_launcher(*this); });
+    return *launcher_;
+  }
+
  private:
   /// Leaves the thread's own choice of GPU as it found it. If the push fails, so does the call
   /// that needed it, with the cause.
@@ -199,6 +189,8 @@ class CudaGpu final : public Gpu {
   Driver cuda_;
   Handle context_ = nullptr;
   Properties properties_;
+  std::once_flag creating_launcher_;
+  std::unique_ptr<Launcher> launcher_;
 };
 
 struct Search {
@@ -215,14 +207,16 @@ struct Search {
 };
 
 // Never destroyed, so that tensors may outlive everything else.
-const Search& search() {
-  static const Search& result = *new Search;
+Search& search() {
+  static Search& result = *new Search;
   return result;
 }
 
 }  // namespace
 
 Gpu* find_gpu() { return search().gpu; }
+
+void substitute_gpu(Gpu* gpu) { search().gpu = gpu; }
 
 std::string why_no_gpu() { return search().why_not; }
 

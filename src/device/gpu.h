@@ -9,6 +9,7 @@
 
 namespace offramp {
 
+class Launcher;
 using Stream = void*;
 
 /// What Offramp needs of a GPU. Every method may be called from any thread.
@@ -22,6 +23,7 @@ class Gpu {
     int capability = 0;    ///< 90 for sm90.
     int cuda_version = 0;  ///< The newest CUDA that the driver runs: 13000 for 13.0.
     std::size_t memory = 0;
+    int multiprocessors = 0;
   };
 
   /// Pointers given to TensorRT must be multiples of this.
@@ -50,10 +52,18 @@ class Gpu {
 
   /// The GPU's time, in milliseconds, for what `enqueue` queues on `stream`.
   virtual double time(Stream stream, const std::function<void()>& enqueue) = 0;
+
+  /// The bytes of its memory that no process holds.
+  virtual std::size_t free_memory() = 0;
+
+  virtual Launcher& launcher() = 0;
 };
 
 /// The first visible NVIDIA GPU, or null.
 Gpu* find_gpu();
+
+/// Makes `find_gpu` give a stand-in, for tests. It must live for ever, and come before any use.
+void substitute_gpu(Gpu* gpu);
 
 /// Why `find_gpu` gave null.
 std::string why_no_gpu();

@@ -25,6 +25,8 @@ class FakeGpu final : public Gpu {
   void synchronize(Stream stream) override;
   Replay capture(const std::function<void(Stream)>& enqueue) override;
   double time(Stream stream, const std::function<void()>& enqueue) override;
+  std::size_t free_memory() override { return 0; }
+  Launcher& launcher() override { fail("a fake GPU runs no kernels"); }
 
   int allocations = 0;
   int copies = 0;

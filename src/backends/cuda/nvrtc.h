@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "device/launcher.h"
+
+namespace offramp::cuda {
+
+/// Such as "NVRTC 13.0". Throws Unavailable.
+std::string describe_nvrtc();
+
+/// Machine code for that GPU. Throws BuildError or Unavailable.
+Bytes compile_source(const KernelImage& image, int capability);
+
+}  // namespace offramp::cuda

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/cuda/step.h"
+
+// Operators that no formula of an element's position describes, such as sorting and scattering.
+// Each has kernels written by hand, and is a step of its own.
+
+namespace offramp::cuda {
+
+bool has_routine(const Op& op);
+
+/// `backend` is asked about the nodes of nested graphs, and compiles them.
+Support routine_supports(const Node& node, const Backend& backend);
+Step routine_step(const Node& node, const Target& target, const Backend& backend);
+
+}  // namespace offramp::cuda

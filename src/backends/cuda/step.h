@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/kernel.h"
+#include "ir/graph.h"
+
+namespace offramp::cuda {
+
+/// The GPU that code is made for, which need not be here.
+struct Target {
+  int capability = 0;
+  int multiprocessors = 0;
+};
+
+/// What a step sees of one run of its region.
+class Call {
+ public:
+  virtual ~Call() = default;
+
+  /// A value that the step reads or writes: dense, row-major and aligned to 256 bytes. Ask for a
+  /// result only once the symbols in its shape are bound.
+  virtual Tensor tensor(const Value* value) = 0;
+
+  /// Memory for the length of the step. Asking again discards it.
+  virtual void* workspace(std::size_t bytes) = 0;
+
+  virtual Bindings& sizes() = 0;
+  virtual Gpu& gpu() = 0;
+  virtual Stream stream() = 0;
+
+  void* address(const Value* value) { return tensor(value).data(); }
+
+  void launch(Kernel& kernel, const Grid& grid, Arguments arguments) {
+    kernel.launch(gpu(), grid, std::move(arguments), stream());
+  }
+};
+
+/// Code that does a step's work, at whatever sizes. Many threads may use it at once.
+struct Method {
+  Kernels kernels;
+  std::function<void(Call&)> run;
+
+  /// For a library, which may turn out to have nothing for these sizes. It needs the GPU.
+  std::function<bool(const Bindings&)> prepare = nullptr;
+};
+
+/// One of the ways to do a step.
+struct Way {
+  std::string name;  ///< Unique in its step, and the same in every process.
+  std::function<Method()> make;
+
+  /// A guess at its microseconds, or nothing where it does not apply. Null means always, and 0.
+  std::function<std::optional<double>(const Bindings&)> estimate = nullptr;
+};
+
+/// Nodes that run as one.
+struct Step {
+  Values reads;
+  Values writes;
+  std::vector<Way> ways;
+  std::vector<const Node*> nodes = {};
+
+  /// Whether it waits for the GPU, to learn a size or a condition, and so cannot be captured.
+  bool waits = false;
+};
+
+}  // namespace offramp::cuda

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "device/gpu.h"
+#include "support/bytes.h"
+
+namespace offramp {
+
+struct KernelImage {
+  std::string name;  ///< Of its one `extern "C"` function.
+  std::string source;
+  Bytes binary = {};
+  unsigned shared_bytes = 0;  ///< Dynamic shared memory for each block.
+};
+
+struct Grid {
+  std::array<unsigned, 3> blocks = {1, 1, 1};
+  unsigned threads = 1;
+  unsigned cluster = 1;  ///< Blocks along the first axis that run together.
+};
+
+/// Which boxes of a tensor of 16-bit elements the copy engine of sm90 moves. Axes are listed from
+/// the innermost, whose stride is one element, and a box's rows of 128 bytes land swizzled.
+struct TileLayout {
+  const void* address = nullptr;
+  std::vector<std::uint64_t> extents;
+  std::vector<std::uint64_t> strides;  ///< In bytes, from the second axis on.
+  std::vector<std::uint32_t> box;
+
+  /// If given, a box is (channels, pixels), and the pixels are those at which a window starts.
+  struct Windows {
+    std::vector<int> first;  ///< The first start on each spatial axis.
+    std::vector<int> last;   ///< The last, relative to the axis's last element.
+    std::vector<std::uint32_t> steps;
+  } windows = {};
+};
+
+struct alignas(64) TensorMap {
+  std::array<std::uint64_t, 16> opaque;
+};
+
+/// Runs kernels of our own on a GPU. Every method may be called from any thread.
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+
+  virtual std::shared_ptr<void> load(const KernelImage& image) = 0;
+
+  /// `arguments` point to the parameters. From sm90 on, the kernel may start while the one before
+  /// it still runs, so it must call `await_inputs()` before it touches any memory but constants.
+  virtual void launch(void* kernel, const Grid& grid, std::span<void*> arguments,
+                      Stream stream) = 0;
+
+  virtual TensorMap map_tiles(const TileLayout& layout) = 0;
+};
+
+}  // namespace offramp
