@@ -40,6 +40,12 @@ string(REGEX REPLACE "/include/.*" "" onednn_prefix "${onednn_header}")
 find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_common.h HINTS ${onednn_prefix}/include NO_CACHE)
 find_library(ONEDNN_LIBRARY libdnnl.so.3 HINTS ${onednn_prefix}/lib NO_CACHE)
 
+find_in_wheel(nvtx_header nvidia-nvtx nvToolsExt.h)
+string(REGEX REPLACE "/include/.*" "" nvtx_prefix "${nvtx_header}")
+find_path(NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h
+  HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda ${nvtx_prefix}
+  PATH_SUFFIXES include NO_CACHE)
+
 # The C++ driver needs TensorRT's headers and CUDA's. It loads TensorRT's library when it runs.
 if(NOT TENSORRT_ROOT)
   set(TENSORRT_ROOT "$ENV{TENSORRT_ROOT}")

@@ -22,6 +22,13 @@ set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-ftree-vectorize>" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(${onnx_source} PROPERTIES COMPILE_OPTIONS -w)
 
+if(NVTX_INCLUDE_DIR)
+  set_source_files_properties(support/trace.cpp PROPERTIES
+    COMPILE_OPTIONS "-isystem;${NVTX_INCLUDE_DIR}" SKIP_PRECOMPILE_HEADERS ON)
+else()
+  message(NOTICE "Offramp: ranges for Nsight are left out: NVTX's headers were not found.")
+endif()
+
 add_library(offramp SHARED ${sources} ${onnx_source} ${kernel_texts})
 target_include_directories(offramp PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(offramp SYSTEM PRIVATE

@@ -29,11 +29,28 @@ struct Report {
     std::string reason;
   };
 
+  /// One timing of the back ends against each other.
+  struct Contest {
+    struct Entry {
+      std::string candidate;  ///< A back end, or "mixed" for the winner of each region.
+      double milliseconds = 0;
+      std::string failure;  ///< Why it dropped out. It then has no time.
+    };
+
+    std::vector<std::string> nodes;  ///< Those of the region. Empty for the whole model.
+    std::vector<Entry> entries;
+    std::string winner;
+  };
+
   std::string device;  ///< What the placement is for: a GPU's name, a target, or "CPU".
   std::vector<std::string> backends;  ///< By priority.
   std::vector<Unavailable> unavailable;
   std::vector<Node> nodes;
   std::vector<Region> regions;  ///< In the order they run.
+
+  /// The back ends that were timed against each other, or that would be if nothing is built yet.
+  std::vector<std::string> contenders;
+  std::vector<Contest> contests;
 
   std::string to_json() const;
 

@@ -113,6 +113,15 @@ class Backend {
   /// Asked about the concrete node: its fields, types and constant operands.
   virtual Support supports(const Node& node) const = 0;
 
+  /// Whether running the node waits for the GPU, to learn a size or a condition. On a GPU such a
+  /// node is a region of its own, which is never captured and asks for its outputs when it can.
+  virtual bool waits(const Node& node) const {
+    return !node.bodies.empty() || !node.defined_symbols().empty();
+  }
+
+  /// Whether a region costs so much to build and to enter that a small one is better left out.
+  virtual bool builds_engines() const { return false; }
+
   virtual LayoutRule layout_rule(const Node& /*node*/) const { return LayoutRule::RowMajor; }
 
   /// Takes a graph of accepted nodes. Throws BuildError or Unavailable.

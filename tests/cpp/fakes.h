@@ -43,6 +43,7 @@ class FakeBackend final : public Backend {
  public:
   std::string_view name() const override { return "fake"; }
   Device device() const override { return Device::Gpu; }
+  bool builds_engines() const override { return true; }
   Support supports(const Node& node) const override;
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override;
 

@@ -14,6 +14,9 @@ class TensorRtBackend final : public Backend {
 
   std::string_view name() const override { return kName; }
   Device device() const override { return Device::Gpu; }
+  bool waits(const Node& /*node*/) const override { return false; }
+  bool builds_engines() const override { return true; }
+
   Support supports(const Node& node) const override {
     // With no driver there is a target, which only RTX can build for.
     const bool is_rtx = settings_.driver == nullptr || settings_.driver->info().is_rtx;
