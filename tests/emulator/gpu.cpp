@@ -1,0 +1,141 @@
+// A GPU in host memory, which runs our kernels on the CPU and refuses what a real one might not
+// forgive. Work is done as soon as it is queued.
+
+#include <chrono>
+#include <cstring>
+#include <functional>
+#include <vector>
+
+#include "memory.h"
+#include "module.h"
+#include "support/error.h"
+#include "threads.h"
+
+namespace offramp::emulator {
+namespace {
+
+using Work = std::function<void()>;
+
+struct Capture {
+  std::vector<Work> work;
+  bool freed_memory = false;
+};
+
+thread_local Capture* capturing = nullptr;
+
+void forbid_in_capture(std::string_view what) {
+  require(capturing == nullptr, "emulator: {} during a capture", what);
+}
+
+void enqueue(Stream stream, Work work) {
+  if (capturing == nullptr) return work();
+  require(stream == capturing, "emulator: work was queued on another stream during a capture");
+  capturing->work.push_back(std::move(work));
+}
+
+class EmulatedGpu final : public Gpu, Launcher {
+ public:
+  const Properties& properties() const override { return properties_; }
+  std::shared_ptr<void> make_current() override { return nullptr; }
+  std::shared_ptr<void> create_stream() override { return std::make_shared<char>(); }
+  void synchronize(Stream /*stream*/) override { forbid_in_capture("a wait"); }
+  std::size_t free_memory() override { return properties_.memory; }
+  Launcher& launcher() override { return *this; }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    forbid_in_capture("an allocation");
+    require(bytes <= properties_.memory, "cannot allocate {} on the GPU", byte_size(bytes));
+    return {memory_.allocate(bytes), [this](void* address) {
+              if (capturing != nullptr) capturing->freed_memory = true;
+              memory_.release(address);
+            }};
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
+    if (bytes == 0) return;
+    if (!memory_.holds(to) || !memory_.holds(from)) forbid_in_capture("a copy with the host");
+    enqueue(stream, [=, this] {
+      for (const void* address : {static_cast<const void*>(to), from}) {
+        require(!memory_.holds(address) || memory_.holds(address, bytes),
+                "emulator: a copy of {} bytes runs past its allocation", bytes);
+      }
+      std::memmove(to, from, bytes);
+    });
+  }
+
+  Replay capture(const std::function<void(Stream)>& record) override {
+    forbid_in_capture("a capture");
+    Capture capture;
+    {
+      const std::shared_ptr<void> scope(capturing = &capture, [](void*) { capturing = nullptr; });
+      record(&capture);
+    }
+    require(!capture.freed_memory, "emulator: memory was freed during a capture");
+    return [recorded = std::move(capture.work)](Stream stream) {
+      for (const Work& work : recorded) enqueue(stream, work);
+    };
+  }
+
+  double time(Stream /*stream*/, const std::function<void()>& work) override {
+    forbid_in_capture("a wait");
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    const auto elapsed = std::chrono::steady_clock::now() - start;
+    return std::chrono::duration<double, std::milli>(elapsed).count();
+  }
+
+  std::shared_ptr<void> load(const KernelImage& image) override {
+    return std::make_shared<LoadedKernel>(load_kernel(image));
+  }
+
+  void launch(void* kernel, const Grid& grid, std::span<void*> arguments, Stream stream) override {
+    // Each argument lies in a cell of the largest size.
+    std::vector<TensorMap> cells;
+    for (const void* argument : arguments)
+      cells.push_back(*static_cast<const TensorMap*>(argument));
+    enqueue(stream, [=, this, loaded = *static_cast<const LoadedKernel*>(kernel)]() mutable {
+      try {
+        run(loaded.module, grid, cells);
+      } catch (const Error& error) {
+        fail("emulator: kernel {} ({}): {}", loaded.name, loaded.source_file, error.what());
+      }
+    });
+  }
+
+  TensorMap map_tiles(const TileLayout& /*layout*/) override {
+    fail("emulator: sm75 has no copy engine for tiles");
+  }
+
+ private:
+  void run(const Module& module, const Grid& grid, std::vector<TensorMap>& cells) {
+    require(cells.size() == module.parameters, "it has {} parameters, but was given {} arguments",
+            module.parameters, cells.size());
+    std::vector<void*> arguments;
+    std::map<std::size_t, const void*> addresses;
+    for (std::size_t index = 0; index < cells.size(); ++index) {
+      const void* address = *static_cast<void**>(arguments.emplace_back(&cells[index]));
+      if (!module.is_pointer[index] || address == nullptr) continue;
+      require(memory_.holds(address), "argument {} does not point into the GPU's memory", index);
+      addresses[index] = address;
+    }
+    run_grid(module, grid, arguments.data());
+    for (const auto& [index, address] : addresses) {
+      require(memory_.is_intact(address), "it writes outside the allocation of argument {}", index);
+    }
+  }
+
+  Properties properties_ = {.name = "an emulated GPU",
+                            .capability = 75,
+                            .cuda_version = 13000,
+                            .memory = std::size_t{4} << 30,
+                            .multiprocessors = 4};
+  Memory memory_;
+};
+
+}  // namespace
+}  // namespace offramp::emulator
+
+extern "C" void offramp_emulate_gpu() {
+  static auto* const gpu = new offramp::emulator::EmulatedGpu;
+  offramp::substitute_gpu(gpu);
+}
