@@ -35,9 +35,17 @@ std::span<const Pass> pass_list() {
       {"fold_high_ranks", fold_high_ranks},
       {"fold", fold},
       {"fold_batch_norm", fold_batch_norm},
+      {"simplify_arithmetic", simplify_arithmetic},
       {"simplify_movement", simplify_movement},
       {"remove_common_subexpressions", remove_common_subexpressions},
       {"recognize_norms", recognize_norms},
+      {"absorb_into_norms", absorb_into_norms},
+      {"recognize_gelu", recognize_gelu},
+      {"recognize_attention", recognize_attention},
+      {"simplify_attention", simplify_attention},
+      {"simplify_movement", simplify_movement},
+      {"remove_common_subexpressions", remove_common_subexpressions},
+      {"merge_products", merge_products},
   });
   return kPasses;
 }

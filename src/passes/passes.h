@@ -15,7 +15,11 @@ Graph unify_sizes(const Graph& graph);
 /// Evaluates shape arithmetic and whatever depends on constants alone.
 Graph fold(const Graph& graph);
 
-/// Merges chains of reshapes and of transposes, and drops moves that change nothing.
+/// Drops operations with a neutral number, and casts that come back to where they began.
+Graph simplify_arithmetic(const Graph& graph);
+
+/// Merges chains of reshapes and of transposes, cancels pairs of them around arithmetic, and drops
+/// moves that change nothing.
 Graph simplify_movement(const Graph& graph);
 
 /// Brings nodes of more than 8 axes down to that many, where merging axes can.
@@ -28,6 +32,21 @@ Graph truncate(const Graph& graph, DType wide, DType narrow);
 /// operator they take their statistics in float32, where the squares of float16 cannot overflow.
 /// It expects common subexpressions to have been merged.
 Graph recognize_norms(const Graph& graph);
+
+/// Gives a norm the constant scale and bias that follow it, and the casts around it.
+Graph absorb_into_norms(const Graph& graph);
+
+/// Finds both forms of GELU, however their products and sums are arranged.
+Graph recognize_gelu(const Graph& graph);
+
+/// Finds softmax(query * key) * value, with its scales, cap and masks.
+Graph recognize_attention(const Graph& graph);
+
+/// Moves into the operator what it can do by itself: scales, repeated heads, and causal masks.
+Graph simplify_attention(const Graph& graph);
+
+/// Makes one product of those that multiply one value by different weights, with their biases.
+Graph merge_products(const Graph& graph);
 
 Graph fold_batch_norm(const Graph& graph);
 Graph remove_common_subexpressions(const Graph& graph);

@@ -1,6 +1,6 @@
 #include "ops/normalization.h"
 #include "passes/passes.h"
-#include "passes/rewrite.h"
+#include "passes/patterns.h"
 #include "tensor/elements.h"
 
 namespace offramp::passes {
@@ -8,31 +8,6 @@ namespace {
 
 using ops::BinaryKind;
 using ops::UnaryKind;
-
-bool is_computable_float(const Value* x) {
-  return is_float(x->dtype()) && bit_width(x->dtype()) >= 16;
-}
-
-const Value* before_casts(const Value* x) {
-  while (produced_by<ops::Cast>(x) && is_computable_float(x) &&
-         is_computable_float(x->producer->input(0))) {
-    x = x->producer->input(0);
-  }
-  return x;
-}
-
-/// The node that made `x`, casts aside, if it is that kind of T.
-template <class T, class Kind>
-const Node* made_by(const Value* x, Kind kind) {
-  x = before_casts(x);
-  const T* op = produced_by<T>(x);
-  return op != nullptr && op->kind == kind ? x->producer : nullptr;
-}
-
-std::optional<double> number(const Value* x) {
-  if (!x->constant || x->constant->tensor.element_count() != 1) return std::nullopt;
-  return elements<double>(x->constant->tensor)[0];
-}
 
 bool is_square_of(const Value* square, const Value* x) {
   const auto is_x = [&](const Value* factor) { return before_casts(factor) == before_casts(x); };

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <limits>
+#include <unordered_map>
+
+#include "ops/attention.h"
+
+namespace offramp::passes {
+
+/// A bias of at most this hides a key: its weight underflows beside that of any key without one.
+/// Models write -10000, which bfloat16 rounds to this.
+inline constexpr double kHidingBias = -9984;
+
+/// What is known of a mask [batch, heads, queries, keys] while compiling.
+struct MaskFacts {
+  /// A lower bound of its elements, where false counts as minus infinity and true as 0.
+  double least = -std::numeric_limits<double>::infinity();
+  bool is_open = false;   ///< It changes nothing.
+  bool may_blind = true;  ///< It may have a row of nothing but minus infinity.
+
+  /// If set, query i sees the keys up to i + offset as they are, and the others are hidden.
+  std::optional<Size> causal_offset = std::nullopt;
+};
+
+/// Studies each mask of one graph once, since all layers tend to share it.
+class Masks {
+ public:
+  const MaskFacts& facts(const Value* mask);
+
+  /// Moves what it can from `mask` into `op`, and returns the rest, or null if nothing is left.
+  const Value* simplify(ops::Attention& op, const Value* mask, const Size& queries,
+                        const Size& keys);
+
+ private:
+  MaskFacts study(const Value* mask);
+  bool absorb(ops::Attention& op, const Value* mask, const Size& queries, const Size& keys);
+
+  std::unordered_map<const Value*, MaskFacts> facts_;
+  int depth_ = 0;
+};
+
+}  // namespace offramp::passes

@@ -1,0 +1,108 @@
+#include "passes/patterns.h"
+
+#include "fold/constants.h"
+#include "ir/extract.h"
+#include "ops/linear.h"
+#include "ops/movement.h"
+#include "tensor/elements.h"
+
+namespace offramp::passes {
+
+Readers::Readers(const Graph& old) : old_(count_uses(old)) {}
+
+void Readers::note(const Node& node, const Node& original) {
+  for (std::size_t index = 0; index < node.inputs.size(); ++index) {
+    std::size_t& count = copies_[node.input(index)];
+    count = std::max(count, old_.at(original.input(index)));
+  }
+}
+
+std::size_t Readers::count(const Value* x) const {
+  const auto found = copies_.find(x);
+  return found != copies_.end() ? found->second : 1;
+}
+
+Graph replace_matches(const Graph& graph, const Matcher& matcher) {
+  const auto make_rule = [&](const Graph& old) -> Rule {
+    return [matcher, readers = Readers(old)](Builder& builder, const Node& node,
+                                             const Node& original) mutable {
+      readers.note(node, original);
+      Builder folding(builder.graph(), fold_constants);
+      folding.set_source(builder.source());
+      const Value* result = matcher(folding, node, readers);
+      return result != nullptr ? std::optional(Values{result}) : std::nullopt;
+    };
+  };
+  return rewrite(graph, Rewrite{make_rule});
+}
+
+bool is_computable_float(const Value* x) {
+  return is_float(x->dtype()) && bit_width(x->dtype()) >= 16;
+}
+
+bool holds_all_of(DType wide, DType narrow) {
+  if (wide == narrow) return true;
+  if (narrow == DType::Bool) return bit_width(wide) >= 16;
+  if (bit_width(wide) <= bit_width(narrow) || bit_width(narrow) < 8) return false;
+  if (is_float(narrow)) return is_float(wide) && bit_width(narrow) >= 16;
+  return is_signed_integer(wide) || (is_unsigned_integer(wide) && is_unsigned_integer(narrow));
+}
+
+const Value* before_casts(const Value* x) {
+  while (produced_by<ops::Cast>(x) && is_computable_float(x) &&
+         is_computable_float(x->producer->input(0))) {
+    x = x->producer->input(0);
+  }
+  return x;
+}
+
+const Value* before_widening(const Value* x) {
+  while (produced_by<ops::Cast>(x) && is_computable_float(x->producer->input(0)) &&
+         holds_all_of(x->dtype(), x->producer->input(0)->dtype())) {
+    x = x->producer->input(0);
+  }
+  return x;
+}
+
+std::optional<double> number(const Value* x) {
+  if (!x->constant || x->constant->tensor.element_count() != 1) return std::nullopt;
+  return elements<double>(x->constant->tensor)[0];
+}
+
+std::optional<Scaled> as_scaled(const Value* x) {
+  const auto* op = produced_by<ops::Binary>(x);
+  if (op == nullptr || !is_computable_float(x)) return std::nullopt;
+  const Values& in = x->producer->inputs;
+  const std::optional<double> left = number(in[0]);
+  const std::optional<double> right = number(in[1]);
+  if (op->kind == ops::BinaryKind::Div && right) return Scaled{in[0], 1 / *right};
+  if (op->kind != ops::BinaryKind::Mul) return std::nullopt;
+  if (right) return Scaled{in[0], *right};
+  return left ? std::optional(Scaled{in[1], *left}) : std::nullopt;
+}
+
+bool varies_only_in_last(const Value* x, std::int64_t count) {
+  const auto leading = std::span(x->shape()).first(std::max<std::int64_t>(x->rank() - count, 0));
+  return std::ranges::all_of(leading, [](const Size& extent) { return extent == 1; });
+}
+
+bool end_alike(const Shape& one, const Shape& other, std::int64_t count) {
+  return std::ssize(one) >= count && std::ssize(other) >= count &&
+         std::equal(one.end() - count, one.end(), other.end() - count);
+}
+
+bool is_product_by_weight(const Node& node) {
+  return node.op.as<ops::MatMul>() && node.input(1)->constant &&
+         varies_only_in_last(node.input(1), 2);
+}
+
+const Value* before_broadcasts(const Value* x) {
+  const auto stretches = [](const Size& from, const Size& to) { return from == 1 || from == to; };
+  while (produced_by<ops::Broadcast>(x) &&
+         std::ranges::equal(x->producer->input(0)->shape(), x->shape(), stretches)) {
+    x = x->producer->input(0);
+  }
+  return x;
+}
+
+}  // namespace offramp::passes

@@ -1,0 +1,142 @@
+#include <cmath>
+#include <numbers>
+
+#include "ops/activation.h"
+#include "passes/passes.h"
+#include "passes/patterns.h"
+
+// Arithmetic is multiplied out before it is compared, so its order and grouping do not matter.
+
+namespace offramp::passes {
+namespace {
+
+using ops::BinaryKind;
+using ops::UnaryKind;
+
+/// From the sorted factors of each term to its coefficient.
+using Polynomial = std::map<Values, double>;
+
+Polynomial operator+(Polynomial left, const Polynomial& right) {
+  for (const auto& [factors, coefficient] : right) left[factors] += coefficient;
+  return left;
+}
+
+Polynomial operator*(const Polynomial& left, const Polynomial& right) {
+  Polynomial product;
+  for (const auto& [one, first] : left) {
+    for (const auto& [other, second] : right) {
+      Values factors;
+      std::ranges::merge(one, other, std::back_inserter(factors));
+      product[factors] += first * second;
+    }
+  }
+  return product;
+}
+
+Polynomial term(double coefficient, Values factors = {}) {
+  std::ranges::sort(factors);
+  return {{std::move(factors), coefficient}};
+}
+
+/// Multiplies out a few nodes. What has several readers, as GELU's operand does, stays a factor.
+class Expansion {
+ public:
+  explicit Expansion(const Readers& readers) : readers_(readers) {}
+
+  Polynomial of(const Value* x) {
+    if (const std::optional<double> value = number(x)) return term(*value);
+    const Value* inner = x;
+    while (!readers_.is_shared(inner) && before_casts(inner) != inner) {
+      inner = inner->producer->input(0);
+    }
+    if (!readers_.is_shared(inner) && inner->producer != nullptr) {
+      if (std::optional<Polynomial> result = of(*inner->producer)) return *std::move(result);
+      if (produced_by<ops::Unary>(inner)) return term(1, {inner});
+    }
+    return term(1, {before_widening(x)});
+  }
+
+  std::optional<Polynomial> of(const Node& node) {
+    const auto* op = node.op.as<ops::Binary>();
+    if (op == nullptr || nodes_left_-- <= 0) return std::nullopt;
+    if (op->kind == BinaryKind::Add) return of(node.input(0)) + of(node.input(1));
+    if (op->kind == BinaryKind::Mul) return of(node.input(0)) * of(node.input(1));
+    const std::optional<double> right = number(node.input(1));
+    if (op->kind == BinaryKind::Div && right) return of(node.input(0)) * term(1 / *right);
+    if (op->kind != BinaryKind::Pow || (right != 2 && right != 3)) return std::nullopt;
+    const Polynomial base = term(1, {before_widening(node.input(0))});
+    return right == 2 ? base * base : base * base * base;
+  }
+
+ private:
+  const Readers& readers_;
+  int nodes_left_ = 6;
+};
+
+/// How far the product of two constants may be off once they are written in that type.
+double tolerance(DType dtype) {
+  if (dtype == DType::BFloat16) return 0x1p-7;
+  if (dtype == DType::Float16) return 0x1p-10;
+  return dtype == DType::Float32 ? 0x1p-18 : 0x1p-48;
+}
+
+bool is_near(const Polynomial& found, const Polynomial& wanted, double tolerance) {
+  return std::ranges::equal(found, wanted, [&](const auto& one, const auto& other) {
+    return one.first == other.first && std::abs(one.second / other.second - 1) <= tolerance;
+  });
+}
+
+std::optional<ops::Gelu> as_curve_of(const Value* curve, const Value* x, const Readers& readers) {
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  const auto* op = produced_by<ops::Unary>(curve);
+  if (op == nullptr || (op->kind != UnaryKind::Erf && op->kind != UnaryKind::Tanh)) {
+    return std::nullopt;
+  }
+  const bool tanh = op->kind == UnaryKind::Tanh;
+  const Polynomial wanted =
+      tanh ? term(sqrt2 * inv_sqrtpi) * (term(1, {x}) + term(0.044715, {x, x, x}))
+           : term(1 / sqrt2, {x});
+  const Polynomial found = Expansion(readers).of(curve->producer->input(0));
+  if (!is_near(found, wanted, tolerance(curve->dtype()))) return std::nullopt;
+  return ops::Gelu{tanh};
+}
+
+const Value* recognize(Builder& b, const Node& node, const Readers& readers) {
+  if (!node.op.as<ops::Binary>() || !is_computable_float(node.input(0))) return nullptr;
+  const std::optional<Polynomial> found = Expansion(readers).of(node);
+  if (!found || found->size() != 2) return nullptr;
+  for (const auto& [factors, coefficient] : *found) {
+    if (factors.size() != 2) continue;
+    for (const std::size_t side : {0, 1}) {
+      const Value* x = factors[side];
+      if (*found != term(0.5, {x}) + term(0.5, factors)) continue;
+      if (const auto op = as_curve_of(factors[1 - side], x, readers)) {
+        const DType dtype = node.input(0)->dtype();
+        return b.call(*op, {b.cast(x, dtype)});
+      }
+    }
+  }
+  return nullptr;
+}
+
+/// GELU computes in float32 by itself.
+const Value* without_casts(Builder& b, const Node& node, const Readers& readers) {
+  const auto* cast = node.op.as<ops::Cast>();
+  if (cast == nullptr) return nullptr;
+  const Value* wide = node.input(0);
+  const auto* op = produced_by<ops::Gelu>(wide);
+  if (op == nullptr || wide->dtype() != DType::Float32 || readers.is_shared(wide)) return nullptr;
+  const Value* x = before_widening(wide->producer->input(0));
+  return x->dtype() == cast->to ? b.call(*op, {x}) : nullptr;
+}
+
+}  // namespace
+
+Graph recognize_gelu(const Graph& graph) {
+  return replace_matches(graph, [](Builder& b, const Node& node, const Readers& readers) {
+    const Value* found = recognize(b, node, readers);
+    return found != nullptr ? found : without_casts(b, node, readers);
+  });
+}
+
+}  // namespace offramp::passes

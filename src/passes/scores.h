@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "passes/patterns.h"
+
+// Reads attention as a model spells it out. It builds nothing.
+
+namespace offramp::passes {
+
+/// Something that a model does to its scores to hide keys or to favour them.
+struct MaskStep {
+  const Value* operand = nullptr;             ///< A bias, or the condition of a choice.
+  Shape frame;                                ///< The scores' shape at that point.
+  std::optional<double> fill = std::nullopt;  ///< What a choice puts in place of a score.
+  bool hides_where_true = false;
+};
+
+/// What lies between the product of queries and keys and the product with the values.
+struct Scores {
+  const Node* product = nullptr;
+  double scale = 1;
+  double softcap = 0;
+  std::vector<MaskStep> masks = {};  ///< In the order in which they apply.
+  bool is_guarded = false;           ///< A query that sees no key gets zeros, and not NaN.
+};
+
+/// Nothing unless `weights` is a softmax of such scores, none of which is needed elsewhere.
+std::optional<Scores> read_scores(const Value* weights, const Readers& readers);
+
+}  // namespace offramp::passes
