@@ -66,6 +66,15 @@ Report checked_report(const Placement& placement, const std::vector<Region>& reg
   return report;
 }
 
+/// Such as "tensorrt: conv1 to fc".
+std::string name_of(const Backend& backend, Nodes nodes) {
+  const auto name = [](const Node* node) {
+    return node->source.name.empty() ? node->op.label() : node->source.name;
+  };
+  if (nodes.size() == 1) return fmt::format("{}: {}", backend.name(), name(nodes[0]));
+  return fmt::format("{}: {} to {}", backend.name(), name(nodes.front()), name(nodes.back()));
+}
+
 /// Compiles a graph on one line-up of back ends.
 class Attempt {
  public:
@@ -190,7 +199,10 @@ class Attempt {
       const Extract part = extractor.extract(region.nodes);
       const std::shared_ptr<Executable> executable = build(backend, part, key);
       if (backend.device() == Device::Gpu) built_[key] = executable;
-      result.regions.push_back({part, backend.device(), executable});
+      const bool calls_out =
+          backend.device() == Device::Gpu && region.nodes[0]->op.as<ops::Opaque>();
+      result.regions.push_back({part, backend.device(), executable, name_of(backend, region.nodes),
+                                region.waits || calls_out});
       result.keys.push_back(key);
     } catch (const BuildError& error) {
       log(LogLevel::Info, "{} failed on {}; looking for the cause", backend.name(),

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/control.h"
 #include "ops/movement.h"
 #include "ops/sizes.h"
 #include "partition/forced.h"
@@ -10,6 +9,13 @@
 #include "partition/schedule.h"
 
 namespace offramp {
+namespace {
+
+bool only_handles_shapes(const Node* node) {
+  return node->op.as<ops::Reshape>() != nullptr || node->op.as<ops::Sizes>() != nullptr;
+}
+
+}  // namespace
 
 Placement::Placement(const Graph& graph, const Backends& backends, const Options& options)
     : graph_(graph), backends_(backends), options_(options) {
@@ -45,18 +51,41 @@ std::string Placement::reason_for(const Node& node) const {
   return fmt::to_string(fmt::join(seats_.at(&node).reasons, "; "));
 }
 
-Support Placement::is_worthwhile(const Region& region) const {
-  if (backends_[region.backend]->device() == Device::Host || options_.require_full)
-    return accepted();
-  // An opaque node has no engine, and no other back end to go to.
-  if (region.nodes.front()->op.as<ops::Opaque>()) return accepted();
-  const auto computes_nothing = [](const Node* node) {
-    return node->op.as<ops::Reshape>() || node->op.as<ops::Sizes>();
-  };
-  if (std::ranges::all_of(region.nodes, computes_nothing)) {
-    return declined("its region only handles shapes, which is not worth an engine");
+bool Placement::is_on_gpu(const Node& node) const {
+  return backends_[backend_of(node)]->device() == Device::Gpu;
+}
+
+/// Goes by the nodes that it reads from and that read from it, or by all if there are none.
+bool Placement::is_among_host_nodes(const Region& region) const {
+  const std::set<const Node*> inside(region.nodes.begin(), region.nodes.end());
+  std::vector<const Node*> neighbours;
+  for (const Node& node : graph_.nodes()) {
+    for (const Value* input : node.inputs) {
+      const Node* source = input->producer;
+      if (source == nullptr || inside.contains(source) == inside.contains(&node)) continue;
+      neighbours.push_back(inside.contains(source) ? &node : source);
+    }
   }
-  if (std::ssize(region.nodes) < options_.min_block_size) {
+  if (!neighbours.empty()) {
+    return std::ranges::none_of(neighbours, [&](const Node* node) { return is_on_gpu(*node); });
+  }
+  return std::ranges::none_of(graph_.nodes(), [&](const Node& node) {
+    return is_on_gpu(node) && !only_handles_shapes(&node);
+  });
+}
+
+Support Placement::is_worthwhile(const Region& region) const {
+  const Backend& backend = *backends_[region.backend];
+  if (backend.device() == Device::Host || options_.require_full) return accepted();
+  if (std::ranges::all_of(region.nodes, only_handles_shapes)) {
+    if (backend.builds_engines()) {
+      return declined("its region only handles shapes, which is not worth an engine");
+    }
+    if (is_among_host_nodes(region)) {
+      return declined("its region only handles shapes, which is not worth a copy to the GPU");
+    }
+  }
+  if (backend.builds_engines() && std::ssize(region.nodes) < options_.min_block_size) {
     return declined("its region has {}, and min_block_size is {}",
                     counted(region.nodes.size(), "node"), options_.min_block_size);
   }

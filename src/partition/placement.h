@@ -13,6 +13,7 @@ namespace offramp {
 struct Region {
   std::size_t backend = 0;  ///< A position in the list of back ends.
   std::vector<const Node*> nodes;
+  bool waits = false;  ///< Whether it is one node that waits for the GPU.
 };
 
 /// Which back end each node of a graph is on, and why not on an earlier one.
@@ -41,6 +42,8 @@ class Placement {
   };
 
   void settle(const Node& node);
+  bool is_on_gpu(const Node& node) const;
+  bool is_among_host_nodes(const Region& region) const;
   Support is_worthwhile(const Region& region) const;
 
   const Graph& graph_;

@@ -6,9 +6,18 @@
 namespace offramp {
 namespace {
 
+// Each back end has two lanes, the second for its nodes that wait for the GPU.
+constexpr std::size_t kLanes = 2;
+
+std::size_t lane_of(const Node& node, const Placement& placement) {
+  const Backend& backend = *placement.backends()[placement.backend_of(node)];
+  const bool waits = backend.device() == Device::Gpu && backend.waits(node);
+  return placement.backend_of(node) * kLanes + (waits ? 1 : 0);
+}
+
 /// The graph's nodes by position, and who waits for whom.
 struct Dependencies {
-  std::vector<std::size_t> backend;
+  std::vector<std::size_t> lane;
   std::vector<std::vector<std::size_t>> readers;
   std::vector<std::size_t> awaited;
 
@@ -16,8 +25,8 @@ struct Dependencies {
     std::unordered_map<const Node*, std::size_t> positions;
     std::map<std::string, std::size_t> definers;
     for (const Node& node : placement.graph().nodes()) {
-      const std::size_t position = positions[&node] = backend.size();
-      backend.push_back(placement.backend_of(node));
+      const std::size_t position = positions[&node] = lane.size();
+      lane.push_back(lane_of(node, placement));
       readers.emplace_back();
       awaited.push_back(0);
       const auto wait_for = [&](std::size_t earlier) {
@@ -35,25 +44,25 @@ struct Dependencies {
   }
 };
 
-/// Stays on one back end for as long as any of its nodes can run. It then turns to the last back
-/// end that has work, so that the preferred ones find as much as possible ready.
+/// Stays in one lane for as long as any of its nodes can run. It then turns to the last lane that
+/// has work, so that the preferred ones find as much as possible ready.
 std::vector<Region> schedule_from(std::size_t current, const Placement& placement,
                                   const Dependencies& dependencies) {
   using Ready = std::priority_queue<std::size_t, std::vector<std::size_t>, std::greater<>>;
-  std::vector<Ready> ready(placement.backends().size());
+  std::vector<Ready> ready(placement.backends().size() * kLanes);
   std::vector<std::size_t> awaited = dependencies.awaited;
   for (std::size_t node = 0; node < awaited.size(); ++node) {
-    if (awaited[node] == 0) ready[dependencies.backend[node]].push(node);
+    if (awaited[node] == 0) ready[dependencies.lane[node]].push(node);
   }
   std::vector<Region> regions;
   while (true) {
-    Region region = {current, {}};
-    while (!ready[current].empty()) {
+    Region region = {.backend = current / kLanes, .waits = current % kLanes == 1};
+    while (!ready[current].empty() && (region.nodes.empty() || !region.waits)) {
       const std::size_t node = ready[current].top();
       ready[current].pop();
       region.nodes.push_back(&placement.graph().nodes()[node]);
       for (const std::size_t reader : dependencies.readers[node]) {
-        if (--awaited[reader] == 0) ready[dependencies.backend[reader]].push(reader);
+        if (--awaited[reader] == 0) ready[dependencies.lane[reader]].push(reader);
       }
     }
     if (!region.nodes.empty()) regions.push_back(std::move(region));
@@ -69,7 +78,7 @@ std::vector<Region> schedule(const Placement& placement) {
   const Dependencies dependencies(placement);
   std::vector<std::vector<Region>> candidates;
   for (std::size_t first = 0; first < placement.backends().size(); ++first) {
-    candidates.push_back(schedule_from(first, placement, dependencies));
+    candidates.push_back(schedule_from(first * kLanes, placement, dependencies));
   }
   return *std::ranges::min_element(candidates, {}, [](const std::vector<Region>& regions) {
     return std::pair(std::ranges::count(regions, 0U, &Region::backend), regions.size());

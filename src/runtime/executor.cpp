@@ -1,12 +1,16 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "support/parallel.h"
+#include "support/trace.h"
 #include "tensor/elements.h"
 
 namespace offramp {
 namespace {
+
+constexpr const char* kCallName = "offramp: call";
 
 /// Whether a region on `device` can use the caller's tensor where it lies.
 bool is_usable_in_place(const Tensor& tensor, Device device, bool is_bound) {
@@ -62,18 +66,41 @@ void Executor::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
   Call call = {.arguments = signature_.check_inputs(inputs), .is_bound = true};
   call.outputs = signature_.check_outputs(outputs, call.arguments);
   bound_ = std::move(call);
+  scripts_ = {};
 }
 
 void Executor::run_bound() {
   if (!bound_) fail("no buffers are bound: call bind first, or pass the inputs");
-  execute(*bound_);
+  const Script& script = scripts_[states_.side()];
+  if (!script) return execute(*bound_);
+  const TraceRange range(kCallName);
+  for (const Gpu::Replay& work : *script) work(stream());
+  has_queued_work_ = !script->empty();
+  finish_call();
 }
 
-void Executor::reset() { states_.clear(); }
+void Executor::reset() {
+  states_are_set_ = false;
+  scripts_ = {};
+}
+
+std::vector<std::vector<LayerTime>> Executor::profile(const NamedTensors& inputs) {
+  std::vector<std::vector<LayerTime>> times;
+  Call call = {.arguments = signature_.check_inputs(inputs), .times = &times};
+  call.outputs.resize(plan_->graph->outputs().size());
+  execute(call);
+  return times;
+}
 
 void Executor::copy(const Tensor& from, const Tensor& to) {
+  if (from.device() == Device::Host || to.device() == Device::Host) script_.reset();
   if (from.device() == Device::Host && to.device() == Device::Host)
     return convert_elements(from, to);
+  if (script_) {
+    script_->emplace_back([&gpu = gpu(), from, to](Stream stream) {
+      gpu.copy(to.data(), from.data(), from.byte_count(), stream);
+    });
+  }
   gpu().copy(to.data(), from.data(), from.byte_count(), stream());
   has_queued_work_ = true;
   host_awaits_copy_ = host_awaits_copy_ || to.device() == Device::Host;
@@ -100,11 +127,12 @@ Tensor& Executor::destination(std::size_t output, Call& call) {
 
 Tensor Executor::place(std::size_t index, Call& call) {
   const Plan::Buffer& buffer = plan_->buffers[index];
-  // A state is read until the run ends, so its next value cannot be written over it.
-  if (buffer.model_output &&
-      std::ranges::binary_search(signature_.output_positions(), *buffer.model_output)) {
+  if (buffer.model_output) {
     const Tensor& target = destination(*buffer.model_output, call);
     if (is_usable_in_place(target, buffer.device, call.is_bound)) return buffers_[index] = target;
+  }
+  if (buffer.state && states_.next(*buffer.state).device() == buffer.device) {
+    return buffers_[index] = states_.next(*buffer.state);
   }
   const Type& type = buffer.value->type;
   Slots& slots = memory_on(buffer.device).values;
@@ -115,7 +143,7 @@ void Executor::fetch(std::size_t index, const Call& call) {
   const Plan::Buffer& buffer = plan_->buffers[index];
   const Tensor& source = buffer.copy_of ? buffers_[*buffer.copy_of]
                                         : call.arguments.inputs[buffer.model_input.value()];
-  if (is_usable_in_place(source, buffer.device, call.is_bound)) {
+  if (is_usable_in_place(source, buffer.device, call.is_bound || buffer.is_present_state)) {
     buffers_[index] = source;
     return;
   }
@@ -124,93 +152,140 @@ void Executor::fetch(std::size_t index, const Call& call) {
   copy(source, buffers_[index]);
 }
 
-void Executor::run_step(const Plan::Step& step, Runner& runner, Call& call, Device device,
-                        Stream stream) {
+void Executor::run_step(const Plan::Step& step, Runner& runner, Call& call, Bindings& sizes,
+                        Device device, Stream stream) {
+  const TraceRange range(step.name);
   std::vector<Tensor> inputs;
   inputs.reserve(step.inputs.size());
   for (const std::size_t input : step.inputs) inputs.push_back(buffers_[input]);
   const auto output = [&](std::size_t index) { return place(step.outputs.at(index), call); };
-  Frame frame = {inputs, output, sizes_, memory_on(device).scratch, stream};
-  runner.run(frame);
+  Frame frame = {inputs, output, sizes, memory_on(device).scratch, stream};
+  if (call.times == nullptr) return runner.run(frame);
+  call.times->push_back(time_step(runner, frame, device));
 }
 
-void Executor::run_on_gpu(std::size_t index, Call& call) {
-  const Plan::Stage& stage = plan_->stages[index];
+std::vector<LayerTime> Executor::time_step(Runner& runner, Frame& frame, Device device) {
+  if (std::vector<LayerTime> parts = runner.profile(frame); !parts.empty()) return parts;
+  if (device == Device::Gpu) {
+    return {{.milliseconds = gpu().time(frame.stream, [&] { runner.run(frame); })}};
+  }
+  const auto start = std::chrono::steady_clock::now();
+  runner.run(frame);
+  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+  return {{.milliseconds = taken.count()}};
+}
+
+void Executor::run_directly(const Plan::Stage& stage, Call& call) {
+  script_.reset();
+  const bool is_on_gpu = stage.device == Device::Gpu;
+  if (!is_on_gpu) finish_copies();
+  has_queued_work_ = has_queued_work_ || is_on_gpu;
+  const ThreadLimit threads(settings_.threads);
+  const auto current = is_on_gpu ? gpu().make_current() : nullptr;
+  for (const Plan::Step& step : stage.steps) {
+    auto& runner = (call.times != nullptr ? profiling_runners_ : direct_runners_)[&step];
+    if (!runner) runner = step.executable->create_runner();
+    run_step(step, *runner, call, sizes_, stage.device, is_on_gpu ? stream() : nullptr);
+  }
+  if (is_on_gpu) plan_->graph->symbols().check(sizes_);
+}
+
+void Executor::run_captured(const Plan::Stage& stage, Call& call) {
   std::vector<void*> addresses;
   for (const Plan::Step& step : stage.steps) {
     for (const std::size_t input : step.inputs) addresses.push_back(buffers_[input].data());
     for (const std::size_t output : step.outputs) addresses.push_back(place(output, call).data());
   }
+  // A size that was found in the data must not cost a graph to a stage that does not use it.
+  Bindings sizes = call.arguments.sizes;
+  for (const std::string& symbol : stage.symbols) {
+    if (const auto found = sizes_.find(symbol); found != sizes_.end()) sizes.insert(*found);
+  }
   const auto enqueue = [&](const GraphCache::Runners& runners, Stream target) {
     for (std::size_t step = 0; step < runners.size(); ++step) {
-      run_step(stage.steps[step], *runners[step], call, Device::Gpu, target);
+      run_step(stage.steps[step], *runners[step], call, sizes, Device::Gpu, target);
     }
   };
   const Slots& scratch = memory_on(Device::Gpu).scratch;
-  GraphCache& graphs = gpu_stages_.try_emplace(index, stage, gpu(), scratch).first->second;
+  auto& graphs = graphs_[states_.side()].try_emplace(&stage, stage, gpu(), scratch).first->second;
   has_queued_work_ = true;
-  graphs.run(sizes_, addresses, stream(), enqueue);
+  const Gpu::Replay& launched = graphs.run(sizes, addresses, stream(), enqueue);
+  if (!launched) script_.reset();
+  if (script_) script_->push_back(launched);
+}
+
+const Tensor& Executor::source_of(std::size_t output, const Call& call, Device wanted) {
+  if (const auto& buffer = plan_->outputs[output]) return buffers_[*buffer];
+  const Values& inputs = plan_->graph->inputs();
+  const Value* value = plan_->graph->outputs()[output].value;
+  if (!value->constant)
+    return call.arguments.inputs[std::ranges::find(inputs, value) - inputs.begin()];
+  const Tensor& constant = value->constant->tensor;
+  if (wanted == Device::Host) return constant;
+  // A copy from the host may wait for the stream, so it is made once.
+  if (!uploaded_outputs_.contains(output)) {
+    const Tensor uploaded = allocate_tensor(constant.dtype(), constant.shape(), &gpu());
+    copy(constant, uploaded);
+    uploaded_outputs_[output] = uploaded;
+  }
+  return uploaded_outputs_[output];
 }
 
 void Executor::deliver(Call& call) {
-  const Graph& graph = *plan_->graph;
-  const auto source_of = [&](std::size_t output) -> const Tensor& {
-    const Value* value = graph.outputs()[output].value;
-    if (const auto& buffer = plan_->outputs[output]) return buffers_[*buffer];
-    if (value->constant) return value->constant->tensor;
-    return call.arguments.inputs[std::ranges::find(graph.inputs(), value) - graph.inputs().begin()];
+  const auto write = [&](std::size_t output, const Tensor& target) {
+    const Tensor& source = source_of(output, call, target.device());
+    if (target.data() != source.data()) copy(source, target);
   };
   for (const std::size_t output : signature_.output_positions()) {
-    const Tensor& target = destination(output, call);
-    if (target.data() != source_of(output).data()) copy(source_of(output), target);
+    write(output, destination(output, call));
   }
-  // One state may become another's next value, so all are read before any is replaced.
-  std::vector<Tensor> next;
-  for (const State& state : graph.states()) {
-    const Tensor& value = source_of(state.output);
-    if (plan_->outputs[state.output]) {
-      next.push_back(value);
-    } else {
-      Gpu* device = value.device() == Device::Gpu ? &gpu() : nullptr;
-      copy(value, next.emplace_back(allocate_tensor(value.dtype(), value.shape(), device)));
-    }
+  const std::vector<State>& states = plan_->graph->states();
+  for (std::size_t index = 0; index < states.size(); ++index) {
+    write(states[index].output, states_.next(index));
   }
-  for (std::size_t index = 0; index < next.size(); ++index) copy(next[index], states_[index]);
+}
+
+void Executor::provide_states(Call& call) {
+  const std::vector<State>& states = plan_->graph->states();
+  if (states.empty()) return;
+  if (states_.empty()) states_ = States(*plan_->graph, plan_->uses_gpu() ? &gpu() : nullptr);
+  for (std::size_t index = 0; index < states.size(); ++index) {
+    if (!states_are_set_) copy(states[index].initial, states_.present(index));
+    call.arguments.inputs[states[index].input] = states_.present(index);
+  }
+  states_are_set_ = true;
+}
+
+void Executor::finish_call() {
+  if (std::exchange(has_queued_work_, false) && !settings_.stream) gpu().synchronize(stream());
+  if (!settings_.freezes_state) states_.advance();
 }
 
 void Executor::execute(Call& call) {
-  const ThreadLimit threads(settings_.threads);
-  const std::vector<State>& states = plan_->graph->states();
-  for (std::size_t index = 0; index < states.size(); ++index) {
-    const Tensor& initial = states[index].initial;
-    if (index == states_.size()) {
-      Gpu* device = plan_->uses_gpu() ? &gpu() : nullptr;
-      copy(initial,
-           states_.emplace_back(allocate_tensor(initial.dtype(), initial.shape(), device)));
-    }
-    call.arguments.inputs[states[index].input] = states_[index];
-  }
+  const TraceRange range(kCallName);
+  // Whatever is not a mere repetition may move the memory that the scripts rely on.
+  std::array<Script, 2> scripts = std::exchange(scripts_, {});
+  script_ = call.is_bound ? Script(std::in_place) : std::nullopt;
+  provide_states(call);
   sizes_ = call.arguments.sizes;
   buffers_.assign(plan_->buffers.size(), {});
 
-  for (std::size_t index = 0; index < plan_->stages.size(); ++index) {
-    const Plan::Stage& stage = plan_->stages[index];
+  for (const Plan::Stage& stage : plan_->stages) {
     for (const std::size_t buffer : stage.fetched) fetch(buffer, call);
-    if (stage.device == Device::Gpu) {
-      run_on_gpu(index, call);
-      continue;
-    }
-    finish_copies();
-    for (const Plan::Step& step : stage.steps) {
-      std::unique_ptr<Runner>& runner = host_runners_[&step];
-      if (!runner) runner = step.executable->create_runner();
-      run_step(step, *runner, call, Device::Host, nullptr);
+    if (stage.is_captured && call.times == nullptr) {
+      run_captured(stage, call);
+    } else {
+      run_directly(stage, call);
     }
   }
   deliver(call);
   buffers_.clear();
   finish_copies();
-  if (std::exchange(has_queued_work_, false) && !settings_.stream) gpu().synchronize(stream());
+  if (script_) {
+    scripts[states_.side()] = std::exchange(script_, std::nullopt);
+    scripts_ = std::move(scripts);
+  }
+  finish_call();
 }
 
 }  // namespace offramp

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "runtime/graph_cache.h"
 #include "runtime/plan.h"
 #include "runtime/signature.h"
+#include "runtime/states.h"
 
 namespace offramp {
 
@@ -17,6 +19,7 @@ class Executor {
     std::optional<Stream> stream = std::nullopt;
     std::int64_t threads = 0;
     Gpu* gpu = nullptr;  ///< Null for the machine's own, which is only looked for when needed.
+    bool freezes_state = false;  ///< Whether every call starts from the initial state.
   };
 
   /// Gives GPU memory for a fresh output, which must be safe to write on the executor's stream.
@@ -33,6 +36,10 @@ class Executor {
   void reset();
   Stream stream();
 
+  /// Runs with no CUDA graph, and gives the times of each region's parts. A region that cannot tell
+  /// them apart has one time, with no name.
+  std::vector<std::vector<LayerTime>> profile(const NamedTensors& inputs);
+
  private:
   /// The caller's side of one run.
   struct Call {
@@ -41,7 +48,11 @@ class Executor {
     Device fresh_device = Device::Host;
     Allocator allocator = nullptr;
     bool is_bound = false;  // Whether its GPU addresses will come again, so a graph may hold them.
+    std::vector<std::vector<LayerTime>>* times = nullptr;  // Set to profile it.
   };
+
+  /// All that a bound call queues, if the next can queue the same and need do nothing else.
+  using Script = std::optional<std::vector<Gpu::Replay>>;
 
   struct Memory {
     Slots values;
@@ -51,14 +62,20 @@ class Executor {
   Gpu& gpu();
   Memory& memory_on(Device device);
   void execute(Call& call);
+  void provide_states(Call& call);
   void fetch(std::size_t index, const Call& call);
   Tensor place(std::size_t index, Call& call);
   Tensor& destination(std::size_t output, Call& call);
-  void run_step(const Plan::Step& step, Runner& runner, Call& call, Device device, Stream stream);
-  void run_on_gpu(std::size_t index, Call& call);
+  void run_step(const Plan::Step& step, Runner& runner, Call& call, Bindings& sizes, Device device,
+                Stream stream);
+  std::vector<LayerTime> time_step(Runner& runner, Frame& frame, Device device);
+  void run_directly(const Plan::Stage& stage, Call& call);
+  void run_captured(const Plan::Stage& stage, Call& call);
+  const Tensor& source_of(std::size_t output, const Call& call, Device wanted);
   void deliver(Call& call);
   void copy(const Tensor& from, const Tensor& to);
   void finish_copies();
+  void finish_call();
 
   std::shared_ptr<const Plan> plan_;
   Settings settings_;
@@ -66,13 +83,18 @@ class Executor {
   std::shared_ptr<void> own_stream_;
   Memory host_memory_;
   std::optional<Memory> gpu_memory_;
-  std::map<const Plan::Step*, std::unique_ptr<Runner>> host_runners_;
-  std::map<std::size_t, GraphCache> gpu_stages_;
-  std::vector<Tensor> states_;  // Empty until first used, and after a reset.
+  std::map<const Plan::Step*, std::unique_ptr<Runner>> direct_runners_;
+  std::map<const Plan::Step*, std::unique_ptr<Runner>> profiling_runners_;
+  std::array<std::map<const Plan::Stage*, GraphCache>, 2> graphs_;  // For each side of the states.
+  std::map<std::size_t, Tensor> uploaded_outputs_;                  // The constants among them.
+  States states_;
+  bool states_are_set_ = false;
   std::optional<Call> bound_;
+  std::array<Script, 2> scripts_;  // For each side of the states.
 
   std::vector<Tensor> buffers_;  // Where each of the plan's buffers is in this run.
   Bindings sizes_;
+  Script script_;
   bool has_queued_work_ = false;
   bool host_awaits_copy_ = false;
 };

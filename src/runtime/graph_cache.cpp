@@ -57,8 +57,8 @@ void GraphCache::capture(Entry& entry, Stream stream, const Enqueue& enqueue) {
   }
 }
 
-void GraphCache::run(const Bindings& sizes, const std::vector<void*>& addresses, Stream stream,
-                     const Enqueue& enqueue) {
+const Gpu::Replay& GraphCache::run(const Bindings& sizes, const std::vector<void*>& addresses,
+                                   Stream stream, const Enqueue& enqueue) {
   Entry& entry = entry_for(sizes, stream);
   if (entry.addresses != addresses || entry.scratch_generation != scratch_.generation()) {
     entry.graph = nullptr;
@@ -66,13 +66,17 @@ void GraphCache::run(const Bindings& sizes, const std::vector<void*>& addresses,
     const auto current = gpu_.make_current();
     capture(entry, stream, enqueue);
   }
-  if (entry.graph) return entry.graph(stream);
+  if (entry.graph) {
+    entry.graph(stream);
+    return entry.graph;
+  }
 
   const auto current = gpu_.make_current();
   entry.addresses.reset();
   enqueue(entry.runners, stream);
   entry.addresses = addresses;
   entry.scratch_generation = scratch_.generation();
+  return entry.graph;
 }
 
 }  // namespace offramp

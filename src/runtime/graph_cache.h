@@ -24,9 +24,10 @@ class GraphCache {
   GraphCache(const Plan::Stage& stage, Gpu& gpu, const Slots& scratch)
       : stage_(stage), gpu_(gpu), scratch_(scratch) {}
 
-  /// `addresses` are those of every buffer that the stage reads or writes.
-  void run(const Bindings& sizes, const std::vector<void*>& addresses, Stream stream,
-           const Enqueue& enqueue);
+  /// `addresses` are those of every buffer that the stage reads or writes. Returns the graph that
+  /// it launched, which is null if it ran the stage directly.
+  const Gpu::Replay& run(const Bindings& sizes, const std::vector<void*>& addresses, Stream stream,
+                         const Enqueue& enqueue);
 
  private:
   struct Entry {

@@ -10,13 +10,16 @@ class Planner {
   explicit Planner(Plan& plan) : plan_(plan) {}
 
   void add(const CompiledRegion& region) {
-    if (plan_.stages.empty() || plan_.stages.back().device != region.device) {
-      plan_.stages.push_back({region.device});
+    const bool is_captured = region.device == Device::Gpu && !region.is_direct;
+    if (plan_.stages.empty() || region.is_direct || plan_.stages.back().device != region.device ||
+        plan_.stages.back().is_captured != is_captured) {
+      plan_.stages.push_back({region.device, is_captured});
       stage_start_ = ++now_;
     } else if (region.device == Device::Host) {
       ++now_;
     }
-    Plan::Step step = {region.executable, {}, {}};
+    plan_.stages.back().symbols.merge(region.part.graph->free_symbols());
+    Plan::Step step = {region.executable, region.name};
     for (const Value* value : region.part.inputs) step.inputs.push_back(read(value, region.device));
     for (const Value* value : region.part.outputs) {
       step.outputs.push_back(homes_[value] = create({value, region.device}, now_));
@@ -26,13 +29,17 @@ class Planner {
 
   void finish() {
     ++now_;
+    const std::vector<State>& states = plan_.graph->states();
     for (const Output& output : plan_.graph->outputs()) {
       const std::size_t position = plan_.outputs.size();
       plan_.outputs.emplace_back();
       if (!homes_.contains(output.value)) continue;
       const std::size_t buffer = plan_.outputs.back().emplace(homes_[output.value]);
       lifetimes_[buffer].last = now_;
-      if (!plan_.buffers[buffer].model_output) plan_.buffers[buffer].model_output = position;
+      Plan::Buffer& written = plan_.buffers[buffer];
+      const auto state = std::ranges::find(states, position, &State::output);
+      if (state == states.end() && !written.model_output) written.model_output = position;
+      if (state != states.end() && !written.state) written.state = state - states.begin();
     }
     assign_slots_on(Device::Host);
     assign_slots_on(Device::Gpu);
@@ -54,6 +61,8 @@ class Planner {
       } else {
         const Values& inputs = plan_.graph->inputs();
         buffer.model_input = std::ranges::find(inputs, value) - inputs.begin();
+        buffer.is_present_state =
+            std::ranges::count(plan_.graph->states(), *buffer.model_input, &State::input) > 0;
       }
       plan_.stages.back().fetched.push_back(create(buffer, stage_start_));
     }

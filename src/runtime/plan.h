@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "backends/backend.h"
@@ -13,6 +15,10 @@ struct CompiledRegion {
   Extract part;
   Device device = Device::Host;
   std::shared_ptr<Executable> executable;
+  std::string name = {};
+
+  /// Whether it needs the host while it runs on the GPU, so that no CUDA graph can hold it.
+  bool is_direct = false;
 };
 
 /// What every call does, worked out once: which regions run in which order, what is copied between
@@ -27,20 +33,26 @@ struct Plan {
     /// Where it comes from, unless a region writes it.
     std::optional<std::size_t> model_input = std::nullopt;
     std::optional<std::size_t> copy_of = std::nullopt;
+    bool is_present_state = false;
 
-    /// The first of the model's outputs that a region writes here.
+    /// The first of the caller's outputs that a region writes here, and the first state.
     std::optional<std::size_t> model_output = std::nullopt;
+    std::optional<std::size_t> state = std::nullopt;
   };
 
   struct Step {
     std::shared_ptr<Executable> executable;
-    std::vector<std::size_t> inputs;  ///< Buffers.
-    std::vector<std::size_t> outputs;
+    std::string name;
+    std::vector<std::size_t> inputs = {};  ///< Buffers.
+    std::vector<std::size_t> outputs = {};
   };
 
-  /// Steps in a row on one device. On a GPU they become one CUDA graph.
+  /// Steps in a row on one device. On a GPU they become one CUDA graph, but for a direct region,
+  /// which is a stage of its own.
   struct Stage {
     Device device = Device::Host;
+    bool is_captured = false;
+    std::set<std::string> symbols = {};     ///< Those that its steps need.
     std::vector<std::size_t> fetched = {};  ///< Buffers to fill before the steps run.
     std::vector<Step> steps = {};
   };

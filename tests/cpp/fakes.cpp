@@ -11,45 +11,70 @@
 namespace offramp {
 namespace {
 
-class FakeRunner final : public Runner {
- public:
-  FakeRunner(const KernelSequence& kernels, std::size_t outputs)
-      : kernels_(kernels), outputs_(outputs) {}
+Tensor on_host(const Tensor& x) { return {x.dtype(), x.shape(), x.data()}; }
 
-  // As on a real GPU, the queued work holds addresses and sizes, and nothing else.
-  void run(Frame& frame) override {
-    const auto view = [](const Tensor& x) { return Tensor(x.dtype(), x.shape(), x.data()); };
-    std::vector<Tensor> inputs;
-    std::vector<Tensor> outputs;
-    std::ranges::transform(frame.inputs, std::back_inserter(inputs), view);
-    while (outputs.size() < outputs_) outputs.push_back(view(frame.output(outputs.size())));
-    FakeGpu::enqueue(frame.stream, [this, inputs, outputs, sizes = frame.sizes] {
-      const std::vector<Tensor> results = kernels_.run(inputs, sizes);
-      for (std::size_t index = 0; index < outputs_; ++index) {
-        convert_elements(results[index], outputs[index]);
-      }
-    });
-  }
-
-  bool can_capture(Stream /*stream*/) override { return true; }
-
- private:
-  const KernelSequence& kernels_;
-  std::size_t outputs_;
-};
+void drain(Stream stream) {
+  for (const auto& work : std::exchange(*static_cast<FakeGpu::Work*>(stream), {})) work();
+}
 
 class FakeExecutable final : public Executable {
  public:
-  explicit FakeExecutable(const std::shared_ptr<const Graph>& region)
-      : kernels_(reference::compile_graph(region)), outputs_(region->outputs().size()) {}
-
-  std::unique_ptr<Runner> create_runner() override {
-    return std::make_unique<FakeRunner>(*kernels_, outputs_);
+  FakeExecutable(const std::shared_ptr<const Graph>& region, const FakeBackend& backend)
+      : backend_(backend),
+        kernels_(reference::compile_graph(region)),
+        outputs_(region->outputs().size()),
+        waits_(backend.waits(region->nodes().front())),
+        cost_(backend.region_cost) {
+    for (const Node& node : region->nodes()) {
+      if (backend.costs.contains(node.op.label())) cost_ += backend.costs.at(node.op.label());
+    }
   }
 
+  void activate() override { backend_.on_activating(); }
+  std::unique_ptr<Runner> create_runner() override { return std::make_unique<FakeRunner>(*this); }
+
  private:
+  struct FakeRunner final : Runner {
+    explicit FakeRunner(const FakeExecutable& of) : region(of) {}
+
+    void run(Frame& frame) override {
+      std::vector<Tensor> inputs;
+      std::ranges::transform(frame.inputs, std::back_inserter(inputs), on_host);
+      region.waits_ ? region.wait_and_run(inputs, frame) : region.enqueue(inputs, frame);
+    }
+
+    bool can_capture(Stream /*stream*/) override { return !region.waits_; }
+
+    const FakeExecutable& region;
+  };
+
+  void wait_and_run(const std::vector<Tensor>& inputs, Frame& frame) const {
+    drain(frame.stream);
+    Slots scratch;
+    const auto output = [&](std::size_t index) { return on_host(frame.output(index)); };
+    Frame here = {inputs, output, frame.sizes, scratch};
+    kernels_->run(here);
+  }
+
+  // As on a real GPU, the queued work holds addresses and sizes, and nothing else.
+  void enqueue(const std::vector<Tensor>& inputs, Frame& frame) const {
+    std::vector<Tensor> outputs;
+    while (outputs.size() < outputs_) outputs.push_back(on_host(frame.output(outputs.size())));
+    FakeGpu::enqueue(frame.stream, [this, inputs, outputs, sizes = frame.sizes] {
+      const std::vector<Tensor> results = kernels_->run(inputs, sizes);
+      for (std::size_t index = 0; index < outputs_; ++index) {
+        convert_elements(results[index], outputs[index]);
+      }
+      FakeGpu::clock += cost_;
+      backend_.after_running(outputs);
+    });
+  }
+
+  const FakeBackend& backend_;
   std::unique_ptr<KernelSequence> kernels_;
   std::size_t outputs_;
+  bool waits_;
+  double cost_;
 };
 
 }  // namespace
@@ -63,7 +88,7 @@ std::shared_ptr<void> FakeGpu::allocate(std::size_t bytes) {
   const std::size_t rounded = (bytes / kAlignment + 1) * kAlignment;
   void* memory = std::memset(std::aligned_alloc(kAlignment, rounded), 0xff, rounded);
   return {memory, [this](void* released) {
-            for (const auto& stream : streams_) synchronize(stream.get());
+            for (const auto& stream : streams_) drain(stream.get());
             std::free(released);
           }};
 }
@@ -78,7 +103,8 @@ void FakeGpu::copy(void* to, const void* from, std::size_t bytes, Stream stream)
 }
 
 void FakeGpu::synchronize(Stream stream) {
-  for (const auto& work : std::exchange(*static_cast<Work*>(stream), {})) work();
+  ++waits;
+  drain(stream);
 }
 
 Gpu::Replay FakeGpu::capture(const std::function<void(Stream)>& enqueue) {
@@ -91,8 +117,13 @@ Gpu::Replay FakeGpu::capture(const std::function<void(Stream)>& enqueue) {
   };
 }
 
-double FakeGpu::time(Stream /*stream*/, const std::function<void()>& /*enqueue*/) {
-  fail("a fake GPU has no clock");
+double FakeGpu::time(Stream stream, const std::function<void()>& enqueue) {
+  ++timings;
+  drain(stream);
+  const double start = clock;
+  enqueue();
+  drain(stream);
+  return clock - start;
 }
 
 Support FakeBackend::supports(const Node& node) const {
@@ -106,7 +137,8 @@ std::unique_ptr<Executable> FakeBackend::compile(std::shared_ptr<const Graph> re
     ++failed_builds;
     throw BuildError("no tactic was found");
   }
-  return std::make_unique<FakeExecutable>(region);
+  ++builds;
+  return std::make_unique<FakeExecutable>(region, *this);
 }
 
 }  // namespace offramp

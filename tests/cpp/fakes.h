@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -28,7 +30,12 @@ class FakeGpu final : public Gpu {
   std::size_t free_memory() override { return 0; }
   Launcher& launcher() override { fail("a fake GPU runs no kernels"); }
 
+  /// Milliseconds, which only the work of a FakeBackend adds to.
+  static inline double clock = 0;
+
   int allocations = 0;
+  int waits = 0;
+  int timings = 0;
   int copies = 0;
   int captures = 0;
   int replays = 0;
@@ -41,15 +48,23 @@ class FakeGpu final : public Gpu {
 /// Runs the reference kernels on a FakeGpu.
 class FakeBackend final : public Backend {
  public:
-  std::string_view name() const override { return "fake"; }
+  std::string_view name() const override { return title; }
   Device device() const override { return Device::Gpu; }
-  bool builds_engines() const override { return true; }
+  bool builds_engines() const override { return has_engines; }
   Support supports(const Node& node) const override;
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override;
 
+  std::string title = "fake";
+  bool has_engines = true;
   std::set<std::string> declines;      ///< Labels of operators.
   std::set<std::string> cannot_build;  ///< A region that holds all these labels fails to build.
-  mutable int failed_builds = 0;
+  mutable std::atomic<int> builds = 0;
+  mutable std::atomic<int> failed_builds = 0;
+
+  double region_cost = 0;               ///< In milliseconds.
+  std::map<std::string, double> costs;  ///< Likewise, by label.
+  std::function<void()> on_activating = [] {};
+  std::function<void(const std::vector<Tensor>& outputs)> after_running = [](const auto&) {};
 };
 
 }  // namespace offramp

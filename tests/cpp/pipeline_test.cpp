@@ -16,7 +16,15 @@ class Pipeline : public testing::Test {
  protected:
   Compilation compile(const std::string& nodes, const Artifacts& saved = {}) {
     const Graph graph = parse(R"(size n  %x = input "x" : float32[n])" + nodes);
-    return compile_graph(graph, options, {{backend, reference::backend()}}, saved);
+    return compile_graph(graph, options, {backends}, saved);
+  }
+
+  /// Puts a GPU back end that builds no engines after the first.
+  void add_second_backend() {
+    const auto second = std::make_shared<FakeBackend>();
+    second->title = "second";
+    second->has_engines = false;
+    backends.insert(backends.begin() + 1, second);
   }
 
   Executor executor(const Compilation& compiled) { return {compiled.plan, {.gpu = &gpu}}; }
@@ -41,6 +49,7 @@ class Pipeline : public testing::Test {
 
   FakeGpu gpu;
   std::shared_ptr<FakeBackend> backend = std::make_shared<FakeBackend>();
+  Backends backends = {backend, reference::backend()};
   Options options;
 };
 
@@ -64,6 +73,41 @@ TEST_F(Pipeline, ASmallRegionIsNotWorthAnEngine) {
   backend->declines = {"sqrt"};
   options.min_block_size = 2;
   EXPECT_EQ(regions(compile(kChain)), "reference: abs sqrt | fake: add neg");
+}
+
+TEST_F(Pipeline, WhatIsNotWorthAnEngineStaysOnTheGpuIfItCan) {
+  add_second_backend();
+  options.fallback_ops = {"sqrt"};
+  options.min_block_size = 2;
+  EXPECT_EQ(regions(compile(kChain)), "second: abs sqrt | fake: add neg");
+}
+
+TEST_F(Pipeline, AReshapeGoesWhereItsNeighboursAre) {
+  add_second_backend();
+  backend->declines = {"reshape"};
+  EXPECT_EQ(regions(compile(R"(
+    %a = unary{kind=abs}(%x)  %b = reshape{shape=[n, 1]}(%a)  %y = unary{kind=neg}(%b)
+    output "y" = %y)")),
+            "fake: abs | second: reshape | fake: neg");
+  EXPECT_EQ(regions(compile(R"(%y = reshape{shape=[n, 1]}(%x)  output "y" = %y)")),
+            "reference: reshape");
+}
+
+TEST_F(Pipeline, ASizeThatDependsOnDataIsFoundBetweenCapturedRegions) {
+  const Compilation compiled = compile(R"(
+    size found
+    %a = unary{kind=abs}(%x)  %b = cast{to=bool}(%a)  %c = nonzero{count=found}(%b)
+    %y = cast{to=float32}(%c)  output "y" = %y)");
+  EXPECT_EQ(regions(compiled), "fake: abs cast | fake: nonzero | fake: cast#2");
+  Executor context = executor(compiled);
+  for (int call = 0; call < 3; ++call) {
+    EXPECT_THAT(run(context, {0, -1, 2}), ElementsAre(1, 2));
+    EXPECT_THAT(run(context, {3, 0, 0}), ElementsAre(0));
+  }
+  EXPECT_EQ(gpu.captures, 3);
+  EXPECT_EQ(gpu.copies, 2 * 6);
+  EXPECT_THAT(run(context, {0, 0, 0}), ElementsAre());
+  EXPECT_THAT(run(context, {1, 1, 1}), ElementsAre(0, 1, 2));
 }
 
 TEST_F(Pipeline, ACompositeThatIsGivenUpStillRuns) {
@@ -98,7 +142,7 @@ TEST_F(Pipeline, FailedBuildsAreNotRepeatedOnLoading) {
   const Compilation first = compile(nodes);
   backend->failed_builds = 0;
   EXPECT_EQ(regions(compile(nodes, first.artifacts())), regions(first));
-  EXPECT_EQ(backend->failed_builds, 0);
+  EXPECT_EQ(backend->failed_builds.load(), 0);
 }
 
 TEST_F(Pipeline, RequireFullNamesAFailedBuild) {
@@ -162,6 +206,78 @@ TEST_F(Pipeline, EachContextHasItsOwnStateAndCanResetIt) {
   EXPECT_THAT(run_once(compiled, {1}), ElementsAre(1));
   context.reset();
   EXPECT_THAT(run(context, {1}), ElementsAre(1));
+}
+
+// Gives the sum of all earlier inputs.
+constexpr const char* kRunningTotal = R"(
+  %total = input "total" : float32[1]
+  %sum = reduce{axes=[0]}(%x)  %next = binary(%total, %sum)  %y = unary{kind=abs}(%total)
+  output "y" = %y  output "next" = %next
+  state 1 1 = float32[1] [0])";
+
+TEST_F(Pipeline, ABoundCallWithStateIsOneLaunch) {
+  const Tensor x = allocate_tensor(DType::Float32, {1}, &gpu);
+  const Tensor y = allocate_tensor(DType::Float32, {1}, &gpu);
+  *x.data<float>() = 1;
+  Executor context = executor(compile(kRunningTotal));
+  context.bind({{"x", x}}, {{"y", y}});
+  const auto count_to = [&](int calls) {
+    for (int call = 0; call < calls; ++call) {
+      context.run_bound();
+      ASSERT_EQ(*y.data<float>(), call);
+    }
+  };
+  count_to(9);
+  EXPECT_EQ(gpu.copies, 1);  // Of the initial value.
+  EXPECT_EQ(gpu.replays, 7);
+  context.reset();
+  count_to(4);
+  EXPECT_EQ(gpu.captures, 2);
+}
+
+TEST_F(Pipeline, StatesMayChangePlacesOrStay) {
+  Executor context = executor(compile(R"(
+    %a = input "a" : float32[1]  %b = input "b" : float32[1]  %c = input "c" : float32[1]
+    %y = concat(%a, %b, %c, %x)
+    output "y" = %y  output "next_a" = %b  output "next_b" = %a  output "next_c" = %c
+    state 1 1 = float32[1] [1]  state 2 2 = float32[1] [2]  state 3 3 = float32[1] [3])"));
+  for (int call = 0; call < 3; ++call) {
+    EXPECT_THAT(run(context, {}), ElementsAre(1, 2, 3));
+    EXPECT_THAT(run(context, {}), ElementsAre(2, 1, 3));
+  }
+}
+
+TEST_F(Pipeline, BoundCallsSurviveOthersThatMoveMemory) {
+  add_second_backend();
+  backend->declines = {"sqrt"};
+  const Tensor x = allocate_tensor(DType::Float32, {1}, &gpu);
+  const Tensor pair = allocate_tensor(DType::Float32, {2}, &gpu);
+  const Tensor unaligned(DType::Float32, {1}, pair.data<float>() + 1, Device::Gpu);
+  Executor context = executor(compile(kChain));
+  context.bind({{"x", x}}, {{"y", unaligned}});
+  for (int call = 1; call < 20; ++call) {
+    const auto root = static_cast<float>(call);
+    if (call % 5 == 0) run(context, std::vector(std::size_t{100} * call, root));
+    *x.data<float>() = root * root;
+    context.run_bound();
+    EXPECT_EQ(*unaligned.data<float>(), -2 * root);
+  }
+}
+
+TEST_F(Pipeline, CallsOnAStreamNeitherWaitNorAllocate) {
+  const std::shared_ptr<void> stream = gpu.create_stream();
+  const Tensor x = allocate_tensor(DType::Float32, {1}, &gpu);
+  const Tensor y = allocate_tensor(DType::Float32, {1}, &gpu);
+  *x.data<float>() = 1;
+  Executor context(compile(kRunningTotal).plan, {.stream = stream.get(), .gpu = &gpu});
+  const auto call = [&] { context.run({{"x", x}}, [&](DType, const Dims&) { return y; }); };
+  call();
+  const int allocations = gpu.allocations;
+  for (int calls = 0; calls < 6; ++calls) call();
+  EXPECT_EQ(gpu.waits, 0);
+  EXPECT_EQ(gpu.allocations, allocations);
+  gpu.synchronize(stream.get());
+  EXPECT_EQ(*y.data<float>(), 6);
 }
 
 }  // namespace
