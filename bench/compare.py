@@ -1,150 +1,148 @@
 """Times Offramp, TensorRT through NVIDIA's ONNX parser, and Inductor in fp16, in one run.
 
-Each contender has a process of its own, since TensorRT keeps settings for the life of one. They
-get ready side by side, and then take turns on the GPU.
+The peers compile side by side. Offramp times kernels while it compiles, so it then compiles one
+model at a time on an idle GPU. After each, the contenders take turns at running it.
 """
 
 import argparse
-import itertools
-import multiprocessing
+import json
+import os
 import statistics
 import sys
 import tempfile
-import traceback
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
 
-from contenders import CONTENDERS, Call
-from networks import NETWORKS, export
+from contenders import CONTENDERS, PEERS
+from jobs import Job, write_files
+from networks import NETWORKS, STANDARD
+from results import HEADER, MAX_ERROR, Case, Result, speedup
+from worker import PROCESSES, TIMED_CALLS, Worker
 
 ROUNDS = 5
-CALLS_PER_ROUND = 100
-MAX_ERROR = 2e-2
-PROCESSES = multiprocessing.get_context("spawn")
 
 
-@dataclass(frozen=True)
-class Job:
-    network: str
-    batch: int
-    folder: Path
+class Heat:
+    """All the contenders on one job."""
 
-    def file(self, suffix: str) -> Path:
-        return self.folder / f"{self.network}-{self.batch}.{suffix}"
+    def __init__(self, job: Job, contenders: list[str], scratch: str) -> None:
+        self._job = job
+        self._workers = {
+            name: Worker(job, name, Path(tempfile.mkdtemp(dir=scratch))) for name in contenders
+        }
+        self._seconds: dict[str, float | None] = {}
 
+    def prepare(self, compile_peers: bool) -> None:
+        """Does what may share the machine with other heats."""
+        exporter = PROCESSES.Process(
+            target=write_files, args=(self._job, "parser" in self._workers)
+        )
+        exporter.start()
+        for worker in self._workers.values():
+            worker.send("load")
+        for worker in self._workers.values():
+            worker.receive()
+        with ThreadPoolExecutor() as pool:
+            if compile_peers:
+                pool.submit(self._compile, "inductor")
+            exporter.join()
+            if compile_peers:
+                self._compile("parser")
 
-@dataclass
-class Entry:
-    """One contender on one job."""
+    def run(self) -> Iterator[Case]:
+        for name in self._workers:
+            self._compile(name)
+        for case in self._job.cases():
+            yield Case(self._job.name + case, self._job.batch, self._measure(case))
+        self.stop()
 
-    pipe: Connection
-    failure: str = ""
-    error: float = 0
-    times: list[float] = field(default_factory=list)
+    def stop(self) -> None:
+        for worker in self._workers.values():
+            worker.stop()
 
+    def _compile(self, name: str) -> None:
+        if name in self._workers and name not in self._seconds:
+            self._seconds[name] = self._workers[name].ask("compile")
 
-def write_files(job: Job) -> None:
-    """Saves what PyTorch gives in fp32 on the CPU, and the model in fp16."""
-    torch.set_num_threads(4)
-    network = NETWORKS[job.network]
-    module = network.module()
-    torch.save(module(network.input(job.batch, torch.float32)), job.file("pt"))
-    export(module.half(), network.input(job.batch, torch.float16), job.file("onnx"))
-
-
-def time_calls(call: Call) -> list[float]:
-    """The GPU's time for each call, in milliseconds, after as many to warm up."""
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(2 * CALLS_PER_ROUND + 1)]
-    for event in events:
-        call()
-        event.record()
-    torch.cuda.synchronize()
-    return [start.elapsed_time(end) for start, end in itertools.pairwise(events[CALLS_PER_ROUND:])]
-
-
-def serve(job: Job, contender: str, pipe: Connection) -> None:
-    """Sends the relative error or why there is none, and then a round of times when asked."""
-    try:
-        torch.set_num_threads(2)
-        torch.cuda.set_stream(torch.cuda.Stream())
-        network = NETWORKS[job.network]
-        expected = torch.load(job.file("pt")).cuda()
-        x = network.input(job.batch, torch.float16).cuda()
-        y = torch.full_like(expected, torch.nan, dtype=torch.float16)
-        call = CONTENDERS[contender](job.file("onnx"), network.module, x, y)
-        time_calls(call)
-        pipe.send(float((y - expected).abs().max() / expected.abs().max()))
-    except Exception as error:
-        traceback.print_exc()
-        pipe.send(str(error))
-        return
-    while pipe.recv():
-        pipe.send(time_calls(call))
-
-
-def start(job: Job, contender: str) -> Entry:
-    ours, theirs = PROCESSES.Pipe()
-    PROCESSES.Process(target=serve, args=(job, contender, theirs)).start()
-    return Entry(ours)
+    def _measure(self, case: str) -> dict[str, Result]:
+        errors = {name: worker.ask("select", case) for name, worker in self._workers.items()}
+        rounds = [
+            {name: worker.ask("time") for name, worker in self._workers.items()}
+            for _ in range(ROUNDS)
+        ]
+        results = {}
+        for name, worker in self._workers.items():
+            result = results[name] = Result(worker.failure, self._seconds[name], errors[name])
+            if worker.failure:
+                continue
+            result.milliseconds = statistics.median(t for r in rounds for t in r[name][0])
+            result.host_microseconds = statistics.median(t for r in rounds for t in r[name][1])
+            if not errors[name] <= MAX_ERROR:
+                result.failure = "its result is wrong"
+        return results
 
 
-def measure(entries: list[Entry]) -> None:
-    for entry in entries:
-        try:
-            reply = entry.pipe.recv()
-        except EOFError:
-            reply = "its process died"
-        entry.failure, entry.error = (reply, 0) if isinstance(reply, str) else ("", reply)
-    ready = [entry for entry in entries if not entry.failure]
-    for entry in ready * ROUNDS:
-        entry.pipe.send(True)
-        entry.times += entry.pipe.recv()
-    for entry in ready:
-        entry.pipe.send(False)
-        if not entry.error <= MAX_ERROR:
-            entry.failure = f"its result is off by {entry.error:.1e}"
-
-
-def row(entry: Entry, peers: list[Entry | None]) -> str:
-    if entry.failure:
-        return f"failed: {entry.failure.splitlines()[0]} | | |"
-    time = statistics.median(entry.times)
-    ratios = [
-        f"{time / statistics.median(peer.times):.3f}" if peer and not peer.failure else ""
-        for peer in peers
-    ]
-    return " | ".join([f"{time:.3f}", *ratios, f"{entry.error:.1e}"])
-
-
-def main() -> int:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    add = parser.add_argument
+    add("--networks", nargs="+", choices=NETWORKS, default=list(STANDARD))
+    add("--batches", nargs="+", type=int, help="default: 1 and 32, or 1 for speech and Llama")
+    add("--contenders", nargs="+", choices=CONTENDERS, default=[*PEERS, "offramp"])
+    add("--pt2", action="store_true", help="give Offramp PyTorch's export in place of ONNX")
+    add("--alone", action="store_true", help="let the peers too compile on an idle machine")
+    add("--folder", type=Path, help="keep the exported models here, for the next run")
+    add("--json", type=Path, help="also write the results to this file")
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         parser.exit(1, "error: the benchmark needs an NVIDIA GPU\n")
+    return arguments
 
-    with tempfile.TemporaryDirectory() as folder:
-        jobs = [Job(n, b, Path(folder)) for n in arguments.networks for b in arguments.batches]
-        print("exporting the models", file=sys.stderr)
-        with ProcessPoolExecutor(len(jobs), PROCESSES) as pool:
-            list(pool.map(write_files, jobs))
-        print("compiling and timing them", file=sys.stderr)
-        entries = {(job, name): start(job, name) for job in jobs for name in arguments.contenders}
-        measure(list(entries.values()))
 
-    print(f"{torch.cuda.get_device_name()}, fp16, median of {ROUNDS * CALLS_PER_ROUND} calls\n")
-    print("| Model | Batch | Contender | ms | / parser | / Inductor | Error against fp32 |")
-    print("| --- " * 7 + "|")
-    for (job, name), entry in entries.items():
-        peers = [entries.get((job, peer)) for peer in ("parser", "inductor")]
-        print(f"| {job.network} | {job.batch} | {name} | {row(entry, peers)} |")
-    return any(entry.failure for entry in entries.values())
+def run_heats(arguments: argparse.Namespace) -> Iterator[Case]:
+    start = time.perf_counter()
+    if not arguments.alone:
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    with ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        folder = arguments.folder or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        heats = []
+        for name in arguments.networks:
+            for batch in arguments.batches or NETWORKS[name].batches:
+                job = Job(name, batch, folder, arguments.pt2)
+                heats.append(Heat(job, arguments.contenders, scratch))
+                stack.callback(heats[-1].stop)
+        with ThreadPoolExecutor(len(heats)) as pool:
+            list(pool.map(lambda heat: heat.prepare(not arguments.alone), heats))
+        print(f"prepared in {time.perf_counter() - start:.0f} s", file=sys.stderr)
+        for heat in heats:
+            yield from heat.run()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    gpu = torch.cuda.get_device_name()
+    print(f"{gpu}, fp16, median of {ROUNDS * TIMED_CALLS} calls\n\n{HEADER}", flush=True)
+    cases = []
+    for case in run_heats(arguments):
+        cases.append(case)
+        print(*case.rows(), sep="\n", flush=True)
+        if arguments.json:
+            document = {"gpu": gpu, "cases": [asdict(case) for case in cases]}
+            arguments.json.write_text(json.dumps(document, indent=2))
+    for name in arguments.contenders:
+        if name not in PEERS and (mean := speedup(cases, name)):
+            print(
+                f"\n{name} is {mean[0]:.3f} times as fast as the faster peer, "
+                f"in the geometric mean of {mean[1]} of {len(cases)} cases."
+            )
+    return any(case.faults() for case in cases)
 
 
 if __name__ == "__main__":

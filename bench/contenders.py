@@ -1,78 +1,139 @@
-"""Each contender makes a model ready, and returns a call that queues one run on the current stream.
+"""The compilers that are compared. All of them replay a CUDA graph on fixed buffers."""
 
-All of them replay a CUDA graph on fixed buffers.
-"""
-
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from jobs import Job
+
+# Queues one run on the current stream.
 Call = Callable[[], object]
 
 
-def _offramp(driver: str, path: Path, _module: Callable[[], Any], x: Any, y: Any) -> Call:
-    import offramp
+class Contender(ABC):
+    """Making one loads what it needs, which does not count as compiling."""
 
-    program = offramp.compile(
-        path, backends=["tensorrt"], require_full=True, tensorrt_driver=driver
-    )
-    context = program.context(stream=torch.cuda.current_stream())
-    context.bind({"x": x}, {"y": y})
-    return context.run
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.cases = job.cases(device="cuda")
 
+    @abstractmethod
+    def compile(self) -> None:
+        """Does all that comes before the first result of each case."""
 
-def _parser(path: Path, _module: Callable[[], Any], x: Any, y: Any) -> Call:
-    import tensorrt_rtx as trt
-
-    logger = trt.Logger(trt.Logger.ERROR)
-    builder = trt.Builder(logger)
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, logger)
-    if not parser.parse_from_file(str(path)):
-        raise RuntimeError(parser.get_error(0).desc())
-    plan = builder.build_serialized_network(network, builder.create_builder_config())
-    runtime = trt.Runtime(logger)
-    engine = runtime.deserialize_cuda_engine(plan)
-    context = engine.create_execution_context()
-    context.set_tensor_address("x", x.data_ptr())
-    context.set_tensor_address("y", y.data_ptr())
-    enqueue = partial(context.execute_async_v3, torch.cuda.current_stream().cuda_stream)
-    return _Captured(enqueue, engine, runtime, logger)
+    @abstractmethod
+    def select(self, case: str) -> tuple[Call, Any]:
+        """The call for that case, and the tensor that it writes."""
 
 
-def _inductor(_path: Path, module: Callable[[], Any], x: Any, y: Any) -> Call:
-    model = module().to("cuda", y.dtype)
-    if x.ndim == 4:
-        model = model.to(memory_format=torch.channels_last)
-        x = x.contiguous(memory_format=torch.channels_last)
-    compiled = torch.compile(model, options={"freezing": True})
-    with torch.no_grad():
-        captured = _Captured(lambda: compiled(x))
-    captured()
-    y.copy_(captured.result)
-    return captured
+class _Offramp(Contender):
+    def __init__(self, job: Job, **options: Any) -> None:
+        import offramp
+
+        super().__init__(job)
+        self._compile = partial(offramp.compile, **options)
+
+    def compile(self) -> None:
+        program = self._compile(self.job.source)
+        self._context = program.context(stream=torch.cuda.current_stream())
+        names = [port.name for port in program.inputs]
+        self._buffers = {}
+        for case, arguments in self.cases.items():
+            inputs = dict(zip(names, arguments, strict=True))
+            outputs = {name: y.clone() for name, y in self._context.run(inputs).items()}
+            self._buffers[case] = inputs, outputs
+            _warm_up(self.select(case)[0])
+
+    def select(self, case: str) -> tuple[Call, Any]:
+        inputs, outputs = self._buffers[case]
+        self._context.bind(inputs, outputs)
+        (y,) = outputs.values()
+        return self._context.run, y
 
 
-class _Captured:
-    def __init__(self, enqueue: Call, *owners: object) -> None:
-        self._owners = (enqueue, *owners)
-        for _ in range(3):
-            enqueue()
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, stream=torch.cuda.current_stream()):
-            self.result = enqueue()
+class _Peer(Contender):
+    """It compiles each case apart, for that case's shapes."""
 
-    def __call__(self) -> None:
-        self._graph.replay()
+    @abstractmethod
+    def prepare(self, case: str) -> Callable[[], Any]:
+        """Gives a function that queues a run, and returns the output."""
+
+    def compile(self) -> None:
+        self._captured = {}
+        for case in self.cases:
+            enqueue = self.prepare(case)
+            _warm_up(enqueue)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+                self._captured[case] = graph, enqueue(), enqueue
+
+    def select(self, case: str) -> tuple[Call, Any]:
+        graph, y, _owner_of_the_weights = self._captured[case]
+        return graph.replay, y
 
 
-# Each takes the ONNX file, a maker of the PyTorch module, the input, and the output to fill.
-CONTENDERS: dict[str, Callable[[Path, Callable[[], Any], Any, Any], Call]] = {
-    "parser": _parser,
-    "inductor": _inductor,
-    "offramp-python": partial(_offramp, "python"),
-    "offramp-cpp": partial(_offramp, "cpp"),
+class _Parser(_Peer):
+    def __init__(self, job: Job) -> None:
+        import tensorrt_rtx
+
+        super().__init__(job)
+        self._trt = tensorrt_rtx
+        self._logger = tensorrt_rtx.Logger(tensorrt_rtx.Logger.ERROR)
+        self._runtime = tensorrt_rtx.Runtime(self._logger)
+        self._engines: list[Any] = []
+
+    def prepare(self, case: str) -> Callable[[], Any]:
+        trt = self._trt
+        builder = trt.Builder(self._logger)
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, self._logger)
+        if not parser.parse_from_file(str(self.job.onnx(case))):
+            raise RuntimeError(parser.get_error(0).desc())
+        plan = builder.build_serialized_network(network, builder.create_builder_config())
+        if plan is None:
+            raise RuntimeError("TensorRT built no engine")
+        engine = self._runtime.deserialize_cuda_engine(plan)
+        self._engines.append(engine)
+        context = engine.create_execution_context()
+        for index, x in enumerate(self.cases[case]):
+            context.set_tensor_address(network.get_input(index).name, x.data_ptr())
+        y = torch.empty(tuple(engine.get_tensor_shape("y")), dtype=torch.float16, device="cuda")
+        context.set_tensor_address("y", y.data_ptr())
+
+        def enqueue() -> Any:
+            context.execute_async_v3(torch.cuda.current_stream().cuda_stream)
+            return y
+
+        return enqueue
+
+
+class _Inductor(_Peer):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._module = job.network.module(torch.float16, "cuda")
+
+    def prepare(self, case: str) -> Callable[[], Any]:
+        inputs = self.cases[case]
+        if inputs[0].ndim == 4:
+            self._module.to(memory_format=torch.channels_last)
+            inputs = (inputs[0].contiguous(memory_format=torch.channels_last),)
+        compiled = torch.compile(self._module, dynamic=False, options={"freezing": True})
+        return partial(torch.no_grad()(compiled), *inputs)
+
+
+def _warm_up(call: Call) -> None:
+    for _ in range(3):
+        call()
+    torch.cuda.synchronize()
+
+
+PEERS: dict[str, Callable[[Job], Contender]] = {"parser": _Parser, "inductor": _Inductor}
+
+CONTENDERS = PEERS | {
+    "offramp": _Offramp,
+    "offramp-tensorrt": partial(_Offramp, backends=["tensorrt"], require_full=True),
+    "offramp-cuda": partial(_Offramp, backends=["cuda"], require_full=True),
 }
