@@ -4,7 +4,8 @@
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
-install_offramp OFFRAMP_TESTS=ON
+# First, since the build takes NVIDIA's headers from these wheels where there is no toolkit.
 pip_install --group test
+install_offramp OFFRAMP_TESTS=ON
 ctest --test-dir build/cmake --parallel "$(nproc)" --output-on-failure --progress
 pytest --numprocesses "$(nproc)" --dist worksteal --quiet "$@"

@@ -17,6 +17,7 @@ add_custom_command(
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/onednn/onednn.cpp|backends/tensorrt/sdk/)")
+list(FILTER sources EXCLUDE REGEX "/src/backends/cuda/libraries/nvidia/")
 file(GLOB kernels backends/reference/*.cpp tensor/*.cpp support/bytes.cpp)
 set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-ftree-vectorize>" SKIP_PRECOMPILE_HEADERS ON)
@@ -67,6 +68,18 @@ if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
   install(TARGETS offramp_onednn DESTINATION offramp)
 else()
   message(NOTICE "Offramp: the onednn back end is left out: oneDNN 3 was not found.")
+endif()
+
+if(NVIDIA_INCLUDE_DIRS)
+  file(GLOB library_sources CONFIGURE_DEPENDS backends/cuda/libraries/nvidia/*.cpp)
+  add_library(offramp_cuda_libraries MODULE ${library_sources})
+  target_include_directories(offramp_cuda_libraries SYSTEM PRIVATE ${NVIDIA_INCLUDE_DIRS})
+  target_link_libraries(offramp_cuda_libraries PRIVATE offramp_internal)
+  target_link_options(offramp_cuda_libraries PRIVATE LINKER:--no-undefined)
+  install(TARGETS offramp_cuda_libraries DESTINATION offramp)
+else()
+  message(NOTICE "Offramp: the cuda back end will use neither cuBLASLt nor cuDNN: their headers "
+                 "were not found. Set CUDA_HOME, or install the dependency group cuda-headers.")
 endif()
 
 if(TENSORRT_INCLUDE_DIR AND CUDA_INCLUDE_DIR)

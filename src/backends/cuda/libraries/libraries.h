@@ -80,6 +80,7 @@ struct AttentionProblem {
 };
 
 /// One algorithm for one problem. Many threads may run it at once, and a run may be captured.
+/// It must outlive a graph that captured it.
 class Algorithm {
  public:
   struct Addresses {
@@ -96,8 +97,9 @@ class Algorithm {
 };
 
 /// Each method gives the library's choice of that rank, counting from its best guess, or null if
-/// it has no more or is not installed. Answers are kept, so asking again is cheap. The GPU must be
-/// current, and no extent may be 0.
+/// it has no more or is not installed. A choice that cannot be built gives way to the next, so two
+/// ranks may give one object. Answers are kept, so asking again is cheap. The GPU must be current,
+/// the thread must not be capturing, and no extent may be 0.
 class Libraries {
  public:
   virtual ~Libraries() = default;

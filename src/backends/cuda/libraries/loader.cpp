@@ -1,0 +1,52 @@
+#include "backends/cuda/libraries/loader.h"
+
+#include "device/driver_entry.h"
+
+namespace offramp::cuda {
+namespace {
+
+class Missing final : public Libraries {
+ public:
+  explicit Missing(std::string reason) : reason_(std::move(reason)) {}
+
+  std::shared_ptr<const Algorithm> find(const MatrixProblem&, int) override { return {}; }
+  std::shared_ptr<const Algorithm> find(const ConvolutionProblem&, int) override { return {}; }
+  std::shared_ptr<const Algorithm> find(const AttentionProblem&, int) override { return {}; }
+
+  std::vector<std::string> describe() override {
+    return {"cuBLASLt is not used: " + reason_, "cuDNN is not used: " + reason_};
+  }
+
+ private:
+  std::string reason_;
+};
+
+/// A stand-in for a GPU has no context of the driver's to make current.
+bool is_real(Gpu& gpu) {
+  const std::shared_ptr<void> current = gpu.make_current();
+  void* context = nullptr;
+  return Entry<void**>("cuCtxGetCurrent").unchecked(&context) == 0 && context != nullptr;
+}
+
+Libraries* load() {
+  const std::filesystem::path path = install_folder() / "libofframp_cuda_libraries.so";
+  if (!exists(path)) return new Missing("this build found no headers of cuBLASLt and cuDNN");
+  try {
+    if (find_gpu() == nullptr || !is_real(*find_gpu())) return new Missing("there is no GPU");
+    decltype(&offramp_create_cuda_libraries) create = nullptr;
+    Library(path).find(create, "offramp_create_cuda_libraries");
+    return create();
+  } catch (const Error& error) {
+    return new Missing(error.what());
+  }
+}
+
+}  // namespace
+
+// Never destroyed: at exit, NVIDIA's libraries may have shut down first.
+Libraries& libraries() {
+  static Libraries& result = *load();
+  return result;
+}
+
+}  // namespace offramp::cuda

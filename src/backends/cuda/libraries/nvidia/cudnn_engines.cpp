@@ -1,0 +1,126 @@
+// Which of cuDNN's engines may run a graph, and how one is run.
+
+#include <algorithm>
+
+#include "backends/cuda/libraries/nvidia/cudnn_graph.h"
+#include "support/error.h"
+#include "support/log.h"
+
+namespace offramp::cuda::cudnn {
+namespace {
+
+constexpr std::int64_t kMaxWorkspace = std::int64_t{1} << 30;
+
+void* address_of(Role role, const Algorithm::Addresses& addresses) {
+  switch (role) {
+    case Role::First: return addresses.operands[0];
+    case Role::Second: return addresses.operands[1];
+    case Role::Third: return addresses.operands[2];
+    case Role::Bias: return addresses.bias;
+    case Role::Residual: return addresses.residual;
+    case Role::Result: break;
+  }
+  return addresses.result;
+}
+
+class Engine final : public Algorithm {
+ public:
+  Engine(const Descriptor& configuration, Bindings bindings) : bindings_(std::move(bindings)) {
+    plan_->link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {configuration});
+    builder_.finalize(*plan_, CUDNN_ATTR_EXECUTION_PLAN_HANDLE);
+    workspace_ =
+        plan_->get<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1)
+            .at(0);
+    require(workspace_ <= kMaxWorkspace, "it needs {} of workspace", byte_size(workspace_));
+  }
+
+  // The plan may have kernels to unload.
+  ~Engine() override {
+    const std::shared_ptr<void> current = find_gpu()->make_current();
+    plan_.reset();
+  }
+
+  std::size_t workspace_bytes() const override { return workspace_; }
+
+  void run(const Addresses& addresses, Stream stream) const override {
+    std::vector<std::int64_t> ids;
+    std::vector<const void*> pointers;
+    for (const Role role : bindings_.roles) {
+      ids.push_back(static_cast<std::int64_t>(role));
+      pointers.push_back(address_of(role, addresses));
+    }
+    for (const auto& [id, value] : bindings_.scalars) {
+      ids.push_back(id);
+      pointers.push_back(&value);
+    }
+    Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    pack.set_all(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids)
+        .set_all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
+        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, addresses.workspace)
+        .finalize();
+
+    // Not every engine's plan can be queued by two threads at once.
+    const std::scoped_lock lock(mutex_);
+    Handle::of_this_thread_or(builder_).execute(*plan_, pack, static_cast<cudaStream_t>(stream));
+  }
+
+ private:
+  Bindings bindings_;
+  Handle& builder_ = Handle::of_this_thread();
+  std::unique_ptr<Descriptor> plan_ =
+      std::make_unique<Descriptor>(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+  std::int64_t workspace_ = 0;
+  mutable std::mutex mutex_;
+};
+
+bool loses_precision(cudnnBackendNumericalNote_t note, cudnnDataType_t stored) {
+  switch (note) {
+    case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
+    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
+    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: return true;
+    // For float32, tensor cores mean TF32.
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return stored == CUDNN_DATA_FLOAT;
+    // These round their transforms to the stored type, and spread one NaN over a whole tile.
+    case CUDNN_NUMERICAL_NOTE_FFT:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD: return true;
+    default: return false;
+  }
+}
+
+bool keeps_precision(const Descriptor& configuration, cudnnDataType_t stored) {
+  const Descriptor engine =
+      configuration.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  const auto notes = engine.get<cudnnBackendNumericalNote_t>(
+      CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  return std::ranges::none_of(notes, [&](auto note) { return loses_precision(note, stored); });
+}
+
+std::vector<Descriptor> configurations(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
+  try {
+    Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+    heuristic.link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph})
+        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
+        .finalize();
+    return heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                           heuristic.count(CUDNN_ATTR_ENGINEHEUR_RESULTS));
+  } catch (const Error& error) {
+    log(LogLevel::Debug, "a heuristic has no engines: {}", error.what());
+    return {};
+  }
+}
+
+}  // namespace
+
+std::vector<Candidate> engines_for(const Descriptor& graph, const Bindings& bindings,
+                                   cudnnDataType_t stored) {
+  std::vector<Candidate> result;
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (const Descriptor& configuration : configurations(graph, mode)) {
+      if (!keeps_precision(configuration, stored)) continue;
+      result.emplace_back([=] { return std::make_shared<Engine>(configuration, bindings); });
+    }
+  }
+  return result;
+}
+
+}  // namespace offramp::cuda::cudnn

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+
+#include "backends/cuda/libraries/nvidia/candidates.h"
+#include "backends/cuda/libraries/nvidia/cudnn_api.h"
+
+namespace offramp::cuda::cudnn {
+
+/// Which of an algorithm's addresses a tensor has. The value is its id in cuDNN.
+enum class Role : std::int64_t { First = 1, Second, Third, Bias, Residual, Result };
+
+/// What a run must tell cuDNN.
+struct Bindings {
+  std::vector<Role> roles;
+  std::map<std::int64_t, float> scalars;  ///< By id.
+};
+
+struct Placement {
+  Dims extents;
+  Dims strides;
+};
+
+cudnnDataType_t data_type(DType dtype);
+
+/// Operations that cuDNN is to fuse. Each takes its result as the last argument.
+class OperationGraph {
+ public:
+  using Value = Descriptor;
+
+  /// `dtype` is that of the tensors in memory.
+  explicit OperationGraph(DType dtype);
+
+  Value in_memory(Role role, const Placement& placement);
+  Value scalar(float value);
+
+  /// A value between two operations, by default in the type of sums.
+  Value between(const Placement& placement);
+  Value between(const Placement& placement, cudnnDataType_t type);
+
+  void convolve(const ConvolutionProblem& problem, const Value& x, const Value& w, const Value& y);
+  void multiply(const Value& left, const Value& right, const Value& y);
+  void reduce(cudnnReduceTensorOp_t kind, const Value& x, const Value& y);
+  void apply(cudnnPointwiseMode_t mode, const std::vector<Value>& operands, const Value& y);
+
+  /// Each element's index along `axis`.
+  void enumerate(std::int64_t axis, const Value& x, const Value& y);
+
+  std::vector<Candidate> candidates() const;
+
+ private:
+  void add_pointwise(Descriptor& function, const std::vector<Value>& operands, const Value& y);
+  void set_factor(Descriptor& operation, Descriptor::Name name, double factor) const;
+
+  cudnnDataType_t stored_;
+  cudnnDataType_t computed_;
+  std::vector<Descriptor> operations_;
+  Bindings bindings_;
+  std::int64_t last_id_ = static_cast<std::int64_t>(Role::Result);
+};
+
+/// The engines for a finalized graph that keep the precision of `stored`.
+std::vector<Candidate> engines_for(const Descriptor& graph, const Bindings& bindings,
+                                   cudnnDataType_t stored);
+
+}  // namespace offramp::cuda::cudnn
