@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <functional>
 #include <optional>
 #include <string>
@@ -27,6 +28,9 @@ class Call {
 
   /// Memory for the length of the step. Asking again discards it.
   virtual void* workspace(std::size_t bytes) = 0;
+
+  /// Whatever the step keeps from one of this caller's runs to the next. At first it is empty.
+  virtual std::any& kept() = 0;
 
   virtual Bindings& sizes() = 0;
   virtual Gpu& gpu() = 0;
