@@ -1,5 +1,6 @@
 """Real architectures with seeded weights, so that nothing has to be downloaded."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -76,7 +77,21 @@ class _WithStaticCache(torch.nn.Module):  # type: ignore[misc]
         self.model = TorchExportableModuleWithStaticCache(model)
 
     def forward(self, x: Any, positions: Any) -> Any:
-        return self.model(input_ids=x, cache_position=positions)
+        if not torch.onnx.is_in_onnx_export():
+            return self.model(input_ids=x, cache_position=positions)
+        # ONNX has no state, so there the cache is a constant, and each call writes to a copy.
+        cache = self.model.static_cache
+        layers = cache.layers
+        cache.layers = [_with_copied_tensors(layer) for layer in layers]
+        logits = self.model(input_ids=x, cache_position=positions)
+        cache.layers = layers
+        return logits
+
+
+def _with_copied_tensors(holder: Any) -> Any:
+    result = copy.copy(holder)
+    vars(result).update({name: x.clone() for name, x in vars(holder).items() if torch.is_tensor(x)})
+    return result
 
 
 class _Encoder(torch.nn.Module):  # type: ignore[misc]
@@ -196,10 +211,7 @@ NETWORKS = STANDARD | {
 
 
 def export(module: Any, x: Any, path: Path, dynamic: dict[int, str] | None = None) -> None:
-    """Writes an ONNX file whose first input is "x" and whose output is "y".
-
-    `x` is a tensor, or a tuple of them. State is stored as it is now, and is not written.
-    """
+    """Writes an ONNX file whose first input is "x" and whose output is "y". `x` may be a tuple."""
     torch.onnx.export(
         module,
         x if isinstance(x, tuple) else (x,),
