@@ -65,29 +65,34 @@ std::vector<fs::path> places_of(const Edition& edition) {
   return places;
 }
 
-void* already_loaded(const fs::path& file) {
-  return dlopen(file.filename().c_str(), RTLD_LAZY | RTLD_NOLOAD);
+bool is_loaded(const fs::path& file) {
+  return dlopen(file.filename().c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+}
+
+/// Each comes after those that it needs.
+std::vector<fs::path> parts_of(const std::string& name, const fs::path& folder) {
+  std::vector<fs::path> parts;
+  if (name == "cudnn") {
+    for (const char* part :
+         {"graph", "heuristic", "engines_precompiled", "engines_runtime_compiled"}) {
+      parts.push_back(folder / fmt::format("libcudnn_{}.so.9", part));
+    }
+  } else if (name == "nvrtc") {
+    for (const fs::path& file : entries_of(folder)) {
+      if (file.filename().string().starts_with("libnvrtc-builtins.so.")) parts.push_back(file);
+    }
+  }
+  return parts;
 }
 
 /// NVRTC and cuDNN open their other parts by name. That finds nothing in a wheel, or the parts of
 /// another version, unless the right ones are loaded already.
 void load_parts(const std::string& name, void* handle) {
   const link_map* loaded = nullptr;
-  if (name == "cublasLt" || dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) != 0) {
-    return;
-  }
-  const std::set<fs::path> files = entries_of(fs::path(loaded->l_name).parent_path());
-  const auto load_all = [&](std::string_view prefix) {
-    for (const fs::path& file : files) {
-      if (!file.filename().string().starts_with(prefix) || already_loaded(file)) continue;
-      // One that does not load is reported by the library, if it ever needs it.
-      dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
-    }
-  };
-  if (name == "nvrtc") return load_all("libnvrtc-builtins.so.");
-  for (const char* part :
-       {"graph", "heuristic", "engines_precompiled", "engines_runtime_compiled"}) {
-    load_all(fmt::format("libcudnn_{}.so.9", part));
+  if (dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) != 0) return;
+  for (const fs::path& part : parts_of(name, fs::path(loaded->l_name).parent_path())) {
+    // One that does not load is reported by the library, if it ever needs it.
+    if (!is_loaded(part)) dlopen(part.c_str(), RTLD_LAZY | RTLD_LOCAL);
   }
 }
 
@@ -95,9 +100,9 @@ void load_parts(const std::string& name, void* handle) {
 std::optional<Library> try_to_load(const std::string& name, int cuda,
                                    std::vector<std::string>& tried) {
   const Edition edition = edition_of(name, cuda);
-  const bool is_loaded = already_loaded(edition.file) != nullptr;
-  for (const fs::path& place :
-       is_loaded ? std::vector<fs::path>{edition.file} : places_of(edition)) {
+  const auto places =
+      is_loaded(edition.file) ? std::vector<fs::path>{edition.file} : places_of(edition);
+  for (const fs::path& place : places) {
     if (void* handle = dlopen(place.c_str(), RTLD_NOW | RTLD_LOCAL)) {
       load_parts(name, handle);
       return Library(place);

@@ -76,6 +76,10 @@ void softmax(OperationGraph& graph, const Value& x, const Placement& square, con
   graph.apply(CUDNN_POINTWISE_SUB, {x, largest}, shifted);
   graph.apply(CUDNN_POINTWISE_EXP, {shifted}, powers);
   graph.reduce(CUDNN_REDUCE_TENSOR_ADD, powers, sum);
+  // Only training reads the logarithm of the sum, but the pattern has it all the same.
+  const Value logarithm = graph.between(column);
+  graph.apply(CUDNN_POINTWISE_LOG, {sum}, logarithm);
+  graph.apply(CUDNN_POINTWISE_ADD, {largest, logarithm}, graph.between(column));
   graph.apply(CUDNN_POINTWISE_DIV, {powers, sum}, y);
 }
 
