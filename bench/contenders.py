@@ -34,10 +34,10 @@ class _Offramp(Contender):
         import offramp
 
         super().__init__(job)
-        self._compile = partial(offramp.compile, **options)
+        self._compile = partial(offramp.compile, job.source, **options)
 
     def compile(self) -> None:
-        program = self._compile(self.job.source)
+        program = self._compile()
         self._context = program.context(stream=torch.cuda.current_stream())
         names = [port.name for port in program.inputs]
         self._buffers = {}
@@ -132,7 +132,8 @@ def _warm_up(call: Call) -> None:
 
 PEERS: dict[str, Callable[[Job], Contender]] = {"parser": _Parser, "inductor": _Inductor}
 
-CONTENDERS = PEERS | {
+CONTENDERS: dict[str, Callable[[Job], Contender]] = {
+    **PEERS,
     "offramp": _Offramp,
     "offramp-tensorrt": partial(_Offramp, backends=["tensorrt"], require_full=True),
     "offramp-cuda": partial(_Offramp, backends=["cuda"], require_full=True),
