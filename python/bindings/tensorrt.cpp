@@ -50,6 +50,19 @@ class PythonExecution final : public tensorrt::Execution {
         [&] { return nb::cast<bool>(execution_->attr("can_capture")(address(stream))); });
   }
 
+  void start_profiling() override {
+    in_python([&] { execution_->attr("start_profiling")(); });
+  }
+
+  std::vector<std::pair<std::string, double>> take_layer_times() override {
+    using Times = std::vector<std::pair<std::string, double>>;
+    return in_python([&] { return nb::cast<Times>(execution_->attr("take_layer_times")()); });
+  }
+
+  std::string describe_layers() override {
+    return in_python([&] { return nb::cast<std::string>(execution_->attr("describe_layers")()); });
+  }
+
  private:
   Held execution_;
 };

@@ -13,6 +13,8 @@ from offramp import _arrays, _core
 from offramp._calling import FlatConvention, NestedConvention, Rebuild
 from offramp._report import Report
 
+_IN_USE = "another thread is using this context; give each thread its own"
+
 
 @dataclass(frozen=True)
 class Port:
@@ -87,11 +89,16 @@ class Context:
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """As `Program.run`. With no inputs it runs on the bound buffers, and returns those."""
-        with self._exclusive():
+        # Not through `_exclusive`, which would cost more than all the rest of a bound call.
+        if not self._lock.acquire(False):
+            raise _core.Error(_IN_USE)
+        try:
             if inputs is not None:
                 return _run(self._executor, inputs, self._dtypes, _torch_stream(inputs))
             self._executor.run_bound()
-            return dict(self._bound_outputs)
+            return self._bound_outputs.copy()
+        finally:
+            self._lock.release()
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         """Fixes the contiguous buffers that `run()` reads and writes, so it need not copy them."""
@@ -111,7 +118,7 @@ class Context:
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
         if not self._lock.acquire(blocking=False):
-            raise _core.Error("another thread is using this context; give each thread its own")
+            raise _core.Error(_IN_USE)
         try:
             yield
         finally:

@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "support/stopwatch.h"
+#include "support/trace.h"
 #include "tensor/elements.h"
 
 namespace offramp {
@@ -11,6 +13,13 @@ class SequenceRunner final : public Runner {
  public:
   explicit SequenceRunner(const KernelSequence& sequence) : sequence_(sequence) {}
   void run(Frame& frame) override { sequence_.run(frame); }
+
+  std::vector<LayerTime> profile(Frame& frame) override {
+    std::vector<LayerTime> times;
+    // The host's clock says nothing of work that is queued on a GPU.
+    if (frame.stream == nullptr) sequence_.run(frame, &times);
+    return times;
+  }
 
  private:
   const KernelSequence& sequence_;
@@ -85,12 +94,19 @@ void KernelSequence::run_step(const Step& step, std::vector<Tensor>& values, Fra
   if (step.defines_sizes) graph_->symbols().check(frame.sizes);
 }
 
-void KernelSequence::run(Frame& frame) const {
+void KernelSequence::run(Frame& frame, std::vector<LayerTime>* times) const {
   std::vector<Tensor> values = initial_values_;
   std::ranges::copy(frame.inputs, values.begin());
   for (const Step& step : steps_) {
+    const std::string& name = step.node->source.name;
+    const TraceRange range(name);
     try {
-      run_step(step, values, frame);
+      if (times == nullptr) {
+        run_step(step, values, frame);
+      } else {
+        const double taken = milliseconds_for([&] { run_step(step, values, frame); });
+        times->push_back({step.node->op.label(), std::vector(name.empty() ? 0 : 1, name), taken});
+      }
     } catch (const Error& error) {
       fail("{}: {}", step.node->source, error.what());
     }

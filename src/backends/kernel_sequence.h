@@ -17,7 +17,8 @@ class KernelSequence final : public Executable {
   KernelSequence(std::shared_ptr<const Graph> graph,
                  const std::function<Kernel(const Node&)>& make_kernel);
 
-  void run(Frame& frame) const;
+  /// Adds each node's time, by the host's clock, to `times` unless that is null.
+  void run(Frame& frame, std::vector<LayerTime>* times = nullptr) const;
 
   /// Runs with memory of its own, and returns fresh outputs.
   std::vector<Tensor> run(std::span<const Tensor> inputs, Bindings sizes) const;

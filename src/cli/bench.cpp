@@ -1,99 +1,125 @@
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <chrono>
-#include <random>
+#include <cmath>
 
-#include "backends/profile.h"
+#include "backends/onednn/onednn.h"
+#include "backends/reference/reference.h"
 #include "cli/commands.h"
+#include "cli/layer_table.h"
 #include "compiler/compiled_model.h"
 #include "compiler/model_source.h"
-#include "support/json.h"
-#include "tensor/elements.h"
+#include "compiler/seeded_inputs.h"
 
 namespace offramp::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int kWarmUpCalls = 3;
 constexpr std::size_t kDefaultIterations = 200;
 constexpr std::chrono::seconds kDefaultDuration(5);
-
-/// Integers are 0 or 1, which suits token ids and masks alike.
-Tensor seeded_tensor(DType dtype, const Dims& shape, std::mt19937& random) {
-  std::normal_distribution<float> normal;
-  std::vector<float> values(element_count(shape));
-  for (float& value : values)
-    value = is_float(dtype) ? normal(random) : static_cast<float>(random() % 2);
-  return make_tensor(dtype, shape, values);
-}
+constexpr double kThroughputMilliseconds = 1000;
 
 /// At the shapes that are asked for, or else those that the program is tuned for.
-NamedTensors seeded_inputs(const Graph& graph, const ShapeRanges& shapes) {
-  const std::vector<Profile> profiles = first_profiles(graph);
-  Bindings sizes = profiles.empty() ? Bindings() : profiles[0].opt;
-  for (const Value* input : graph.inputs()) {
-    if (!shapes.contains(input->name)) continue;
-    const Dims& wanted = shapes.at(input->name).opt;
-    for (std::size_t axis = 0; axis < std::min(wanted.size(), input->shape().size()); ++axis) {
-      if (const auto symbol = input->shape()[axis].as_symbol()) sizes[*symbol] = wanted[axis];
+NamedTensors inputs_for(const Graph& graph, const ShapeRanges& shapes) {
+  Bindings sizes = typical_sizes(graph);
+  for (const auto& [name, range] : shapes) {
+    const auto input = std::ranges::find(graph.inputs(), name, &Value::name);
+    if (input == graph.inputs().end()) {
+      fail<OptionError>("a shape is given for {}, which is not an input", in_quotes(name));
+    }
+    const Shape& shape = (*input)->shape();
+    for (std::size_t axis = 0; axis < std::min(range.opt.size(), shape.size()); ++axis) {
+      if (const auto symbol = shape[axis].as_symbol()) sizes[*symbol] = range.opt[axis];
     }
   }
-  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): every run gets the same.
-  NamedTensors inputs;
-  for (const Port& port : Signature(graph).inputs()) {
-    const Value* input = *std::ranges::find(graph.inputs(), port.name, &Value::name);
-    const Dims shape =
-        shapes.contains(port.name) ? shapes.at(port.name).opt : evaluate(input->shape(), sizes);
-    inputs.emplace_back(port.name, seeded_tensor(port.dtype, shape, random));
-  }
-  for (const auto& [name, range] : shapes) {
-    if (std::ranges::count(graph.inputs(), name, &Value::name) == 0) {
-      fail<OptionError>("a shape is given for {}, which is not an input", in_quotes(name));
+  NamedTensors inputs = seeded_inputs(graph, sizes);
+  for (auto& [name, tensor] : inputs) {
+    // The call then says what is wrong with that shape.
+    if (shapes.contains(name) && shapes.at(name).opt != tensor.shape()) {
+      tensor = {tensor.dtype(), shapes.at(name).opt};
     }
   }
   return inputs;
 }
 
-NamedTensors uploaded(NamedTensors tensors, Gpu& gpu, Stream stream) {
-  for (auto& [name, tensor] : tensors) {
-    const Tensor copy = allocate_tensor(tensor.dtype(), tensor.shape(), &gpu);
-    gpu.copy(copy.data(), tensor.data(), tensor.byte_count(), stream);
-    gpu.synchronize(stream);
-    tensor = copy;
-  }
-  return tensors;
-}
+struct Speed {
+  std::vector<double> times;  // Milliseconds for each call that was waited for, sorted.
+  double calls_per_second = 0;
 
-bool has_data_dependent_sizes(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes(),
-                             [](const Node& node) { return !node.defined_symbols().empty(); });
-}
+  double percentile(std::size_t rank) const { return times[(times.size() * rank + 99) / 100 - 1]; }
+};
 
-/// Milliseconds for each call, sorted. On a GPU the tensors stay there, and its clock is used.
-std::vector<double> measure(CompiledModel& model, NamedTensors inputs, std::size_t iterations) {
-  Gpu* gpu = model.runs_on_gpu() ? find_gpu() : nullptr;
-  const std::shared_ptr<void> stream = gpu != nullptr ? gpu->create_stream() : nullptr;
-  Context context(model.create_executor(stream ? std::optional(stream.get()) : std::nullopt));
-  if (gpu != nullptr) inputs = uploaded(std::move(inputs), *gpu, stream.get());
-  const bool can_bind = !has_data_dependent_sizes(model.graph());
-  if (can_bind) context.bind(inputs, context.run(inputs));
-
-  const auto call = [&] { can_bind ? context.run() : void(context.run(inputs)); };
-  for (int index = 0; index < kWarmUpCalls; ++index) call();
-  std::vector<double> times;
+Speed measure(Trial& trial, std::size_t iterations) {
+  Speed speed;
   const auto deadline = iterations > 0 ? Clock::time_point::max() : Clock::now() + kDefaultDuration;
   do {
-    if (gpu != nullptr) {
-      times.push_back(gpu->time(stream.get(), call));
-    } else {
-      const auto start = Clock::now();
-      call();
-      times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
-    }
-  } while (times.size() < (iterations > 0 ? iterations : kDefaultIterations) &&
+    speed.times.push_back(trial.time());
+  } while (speed.times.size() < (iterations > 0 ? iterations : kDefaultIterations) &&
            Clock::now() < deadline);
-  std::ranges::sort(times);
-  return times;
+  std::ranges::sort(speed.times);
+  // With no waiting between calls, a GPU's launches hide behind its work.
+  const double calls = std::clamp(kThroughputMilliseconds / speed.percentile(50), 1.0,
+                                  static_cast<double>(speed.times.size()));
+  speed.calls_per_second = 1000 / trial.time(static_cast<int>(calls));
+  return speed;
+}
+
+/// Looking for the GPU starts its driver, which would count as the host's memory.
+bool may_use_gpu(const Options& options) {
+  return options.backends.empty() || std::ranges::any_of(options.backends, [](const auto& name) {
+           return name != onednn::kName && name != reference::kName;
+         });
+}
+
+/// Tells how much of a GPU's memory was taken, by the driver's count.
+class MemoryGauge {
+ public:
+  explicit MemoryGauge(Gpu* gpu) : gpu_(gpu) { taken(); }
+
+  /// Since it was last asked.
+  std::size_t taken() {
+    const std::size_t before = std::exchange(free_, gpu_ != nullptr ? gpu_->free_memory() : 0);
+    return before - std::min(before, free_);
+  }
+
+ private:
+  Gpu* gpu_;
+  std::size_t free_ = 0;
+};
+
+struct Memory {
+  std::size_t gpu_program = 0;  // Weights and code.
+  std::size_t gpu_context = 0;  // With one call's inputs and outputs.
+  std::size_t host_peak = 0;
+};
+
+std::size_t peak_resident_bytes() {
+  rusage usage = {};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<std::size_t>(usage.ru_maxrss) * 1024;
+}
+
+Json to_json(const Speed& speed, const Memory& memory) {
+  return {{"iterations", speed.times.size()},        {"min_ms", speed.times[0]},
+          {"median_ms", speed.percentile(50)},       {"p90_ms", speed.percentile(90)},
+          {"p99_ms", speed.percentile(99)},          {"calls_per_second", speed.calls_per_second},
+          {"gpu_program_bytes", memory.gpu_program}, {"gpu_context_bytes", memory.gpu_context},
+          {"host_peak_bytes", memory.host_peak}};
+}
+
+void print(const Speed& speed, const Memory& memory, bool is_on_gpu) {
+  fmt::print(
+      "latency     median {:.3f} ms, 90th percentile {:.3f} ms, 99th {:.3f} ms, fastest {:.3f} "
+      "ms\n",
+      speed.percentile(50), speed.percentile(90), speed.percentile(99), speed.times[0]);
+  fmt::print("throughput  {:.1f} calls a second\n", speed.calls_per_second);
+  if (is_on_gpu) {
+    fmt::print("GPU memory  {} for weights and code, and {} for a context\n",
+               byte_size(memory.gpu_program), byte_size(memory.gpu_context));
+  }
+  fmt::print("host memory {} at the most, compiling included\n", byte_size(memory.host_peak));
 }
 
 }  // namespace
@@ -103,24 +129,35 @@ void bench(const Request& request) {
   Request opening = request;
   if (is_program_file(request.model)) opening.options.shapes.clear();
   NamedTensors inputs = read_inputs(request);
-  const std::shared_ptr<CompiledModel> model = open_model(opening);
-  if (inputs.empty()) inputs = seeded_inputs(model->graph(), request.options.shapes);
 
-  const std::vector<double> times = measure(*model, inputs, request.iterations);
-  const double median = times[times.size() / 2];
-  const double slow = times[times.size() * 9 / 10];
+  MemoryGauge gauge(may_use_gpu(request.options) ? find_gpu() : nullptr);
+  const std::shared_ptr<CompiledModel> model = open_model(opening);
+  const std::shared_ptr<const Plan> plan = model->running_plan();
+  Gpu* gpu = plan->uses_gpu() ? find_gpu() : nullptr;
+  Memory memory = {.gpu_program = gpu != nullptr ? gauge.taken() : 0};
+  if (inputs.empty()) inputs = inputs_for(model->graph(), request.options.shapes);
+  Trial trial(plan, inputs, {.threads = request.options.threads, .gpu = gpu});
+  trial.warm_up();
+  if (gpu != nullptr) memory.gpu_context = gauge.taken();
+  const Speed speed = measure(trial, request.iterations);
+  memory.host_peak = peak_resident_bytes();
+  std::vector<LayerRow> layers;
+  if (request.profile) layers = profile_layers(trial, model->running_report());
+
   const std::string device = describe_running(*model);
   if (request.json) {
-    Json figures = {{"device", device},   {"inputs", Json::object()}, {"iterations", times.size()},
-                    {"min_ms", times[0]}, {"median_ms", median},      {"p90_ms", slow}};
+    Json figures = {{"device", device}, {"inputs", Json::object()}};
     for (const auto& [name, tensor] : inputs) figures["inputs"][name] = tensor.shape();
+    figures.update(to_json(speed, memory));
+    if (request.profile) figures["layers"] = layers_to_json(layers);
     fmt::print("{}\n", dump(figures, 2));
     return;
   }
   for (const auto& [name, tensor] : inputs)
     fmt::print("{}: {}\n", in_quotes(name), type_of(tensor));
-  fmt::print("{} on {}\nmedian {:.3f} ms, fastest {:.3f} ms, 90th percentile {:.3f} ms\n",
-             counted(times.size(), "call"), device, median, times[0], slow);
+  fmt::print("{} on {}\n", counted(speed.times.size(), "call"), device);
+  print(speed, memory, gpu != nullptr);
+  if (request.profile) fmt::print("\n{}", layer_table(layers));
 }
 
 }  // namespace offramp::cli

@@ -73,14 +73,16 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
       ->add_option("--iterations", request.iterations,
                    "Timed calls (default: 200, or 5 seconds' worth)")
       ->check(CLI::PositiveNumber);
+  command->add_flag("--profile", request.profile, "Also time each layer, by the model's own names");
   command->add_flag("--json", request.json, "Print the figures as JSON");
 
   add("doctor", "Say what was found here, and how to get what is missing", doctor);
 }
 
 int parse_and_run(const std::vector<std::string>& arguments) {
-  CLI::App app("Offramp runs a model on TensorRT where it can, and says where each node went.",
-               "offramp");
+  CLI::App app(
+      "Offramp runs a model on TensorRT or on its own kernels, and says where each node went.",
+      "offramp");
   app.set_version_flag("--version", "offramp " OFFRAMP_VERSION);
   app.require_subcommand(0, 1);
   Request request;

@@ -73,7 +73,7 @@ std::string describe_running(CompiledModel& model) {
     return std::ranges::count(report.regions, backend, &Report::Region::backend) == 0;
   });
   if (used.empty()) return "the CPU";
-  return fmt::format("{} ({})", used[0] == "tensorrt" ? report.device : "the CPU",
+  return fmt::format("{} ({})", model.running_plan()->uses_gpu() ? report.device : "the CPU",
                      fmt::join(used, ", "));
 }
 

@@ -16,6 +16,7 @@ struct Request {
   std::string input_archive;
   std::string output;
   bool json = false;
+  bool profile = false;
   int verbosity = 0;
   std::size_t iterations = 0;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -19,12 +20,18 @@ struct Lineup {
   /// What runs the opaque nodes, besides the kernels that are registered.
   functions::Functions functions = {};
 
+  Gpu* here = nullptr;  ///< The GPU that is compiled for, if it is in this machine.
+
+  bool has_gpu_backend() const {
+    return std::ranges::any_of(backends, [](auto& one) { return one->device() == Device::Gpu; });
+  }
+
   /// Takes a back end out that has turned out not to work here.
   void drop(const Backend& backend, const std::string& reason);
 };
 
 enum class Purpose {
-  Explain,  ///< Only to place nodes, which needs no TensorRT when there is a target.
+  Explain,  ///< Only to place nodes, which needs nothing installed when there is a target.
   Build,
 };
 

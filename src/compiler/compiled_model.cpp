@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/cuda/cuda.h"
 #include "backends/tensorrt/tensorrt.h"
+#include "compiler/contest.h"
 #include "compiler/extensions.h"
 #include "compiler/options.h"
 #include "ir/text/text.h"
@@ -15,19 +17,36 @@
 namespace offramp {
 namespace {
 
-const Report::Unavailable* find_unavailable(const Lineup& lineup, std::string_view backend) {
-  const auto found = std::ranges::find(lineup.unavailable, backend, &Report::Unavailable::backend);
-  return found == lineup.unavailable.end() ? nullptr : &*found;
+Lineup lineup_for(const Options& options, Purpose purpose) {
+  Lineup lineup = choose_backends(options, purpose);
+  if (lineup.has_gpu_backend() && targets_this_machine(options)) lineup.here = find_gpu();
+  return lineup;
+}
+
+bool is_for_gpu(const Report::Unavailable& missing) {
+  return missing.backend == tensorrt::kName || missing.backend == cuda::kName;
 }
 
 /// Running on the CPU is expected where there is no GPU, and worth a warning elsewhere.
 void warn_of_missing(const Lineup& lineup, const Options& options) {
-  for (const auto& [backend, reason] : lineup.unavailable) {
-    const bool was_named = std::ranges::count(options.backends, backend) > 0;
-    const bool leaves_gpu_idle = backend == tensorrt::kName && find_gpu() != nullptr;
-    log(was_named || leaves_gpu_idle ? LogLevel::Warning : LogLevel::Info, "{} is unavailable: {}",
-        backend, reason);
+  for (const Report::Unavailable& missing : lineup.unavailable) {
+    const bool was_named = std::ranges::count(options.backends, missing.backend) > 0;
+    const bool leaves_gpu_idle =
+        is_for_gpu(missing) && !lineup.has_gpu_backend() && find_gpu() != nullptr;
+    const bool lacks_engines = missing.backend == tensorrt::kName && !options.target.empty();
+    log(was_named || leaves_gpu_idle || lacks_engines ? LogLevel::Warning : LogLevel::Info,
+        "{} is unavailable: {}", missing.backend, missing.reason);
   }
+}
+
+void expect_builder_for_target(const Lineup& lineup, const Options& options) {
+  if (options.target.empty() || lineup.has_gpu_backend()) return;
+  std::vector<std::string> reasons;
+  for (const Report::Unavailable& missing : lineup.unavailable) {
+    if (is_for_gpu(missing)) reasons.push_back(missing.reason);
+  }
+  require(reasons.empty(), "cannot build for {}: {}\n  hint: offramp doctor says what to install",
+          options.target, fmt::join(reasons, "; "));
 }
 
 Options for_this_machine(Options options) {
@@ -44,7 +63,7 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
       options_(std::move(options)),
       convention_(std::move(convention)),
       compiled_(
-          std::make_shared<const Compilation>(compile_graph(graph_, options_, lineup, saved))) {
+          std::make_shared<const Compilation>(compile_fastest(graph_, options_, lineup, saved))) {
   if (targets_this_machine(options_) || !compiled_->plan->uses_gpu()) runnable_ = compiled_;
 }
 
@@ -60,13 +79,9 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Opti
                                                       functions::Functions functions,
                                                       std::string convention) {
   const ThreadLimit threads(options.threads);
-  Lineup lineup = choose_backends(options, Purpose::Build);
+  Lineup lineup = lineup_for(options, Purpose::Build);
   lineup.functions = std::move(functions);
-  if (const auto* missing = find_unavailable(lineup, tensorrt::kName);
-      missing && !options.target.empty()) {
-    fail("cannot build for {}: {}\n  hint: offramp doctor says how to get TensorRT", options.target,
-         missing->reason);
-  }
+  expect_builder_for_target(lineup, options);
   warn_of_missing(lineup, options);
   return std::make_shared<CompiledModel>(passes::optimize(std::move(imported), options), options,
                                          lineup, Artifacts(), std::move(convention));
@@ -76,9 +91,11 @@ Report CompiledModel::explain(const ModelSource& source, const Options& options,
                               functions::Functions functions) {
   Graph imported = import_model(source, options, find_extension);
   const ThreadLimit threads(options.threads);
-  Lineup lineup = choose_backends(options, Purpose::Explain);
+  Lineup lineup = lineup_for(options, Purpose::Explain);
   lineup.functions = std::move(functions);
-  return explain_graph(passes::optimize(std::move(imported), options), options, std::move(lineup));
+  Report report = explain_graph(passes::optimize(std::move(imported), options), options, lineup);
+  if (!report.regions.empty()) report.contenders = contenders_in(lineup, options);
+  return report;
 }
 
 std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& path,
@@ -97,17 +114,24 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
     fail("cannot load {}: {}", in_quotes(path.string()), error.what());
   }
 
-  Lineup lineup = choose_backends(options, Purpose::Build);
-  if (const auto* missing = find_unavailable(lineup, tensorrt::kName);
-      missing && !file.artifacts.empty()) {
-    log(LogLevel::Warning, "the engines in {} cannot be used, so it runs on the CPU: {}",
-        in_quotes(path.string()), missing->reason);
+  Lineup lineup = lineup_for(options, Purpose::Build);
+  const auto lost = std::ranges::find_if(lineup.unavailable, [&](const auto& missing) {
+    return has_regions_of(file.artifacts, missing.backend);
+  });
+  if (lost != lineup.unavailable.end()) {
+    const Report::Unavailable missing = *lost;
     options = for_this_machine(options);
+    lineup = lineup_for(options, Purpose::Build);
+    log(LogLevel::Warning, "what {} built in {} cannot be used, so it runs on {}: {}",
+        missing.backend, in_quotes(path.string()),
+        lineup.has_gpu_backend() ? lineup.backends[0]->name() : "the CPU", missing.reason);
   } else {
     warn_of_missing(lineup, options);
   }
   // With no back ends named, it spoke of whichever came first where the file was made.
-  if (options.backends.empty() && file.artifacts.empty()) options.require_full = false;
+  if (options.backends.empty() && !has_regions_of(file.artifacts, lineup.backends[0]->name())) {
+    options.require_full = false;
+  }
   return std::make_shared<CompiledModel>(std::move(graph), options, lineup, file.artifacts,
                                          file.convention);
 }
@@ -133,12 +157,12 @@ std::shared_ptr<const Compilation> CompiledModel::runnable() {
   }
   // Threads that get here together each compile, since a driver must not be called under a lock.
   const Options here = for_this_machine(options_);
-  Lineup lineup = choose_backends(here, Purpose::Build);
+  Lineup lineup = lineup_for(here, Purpose::Build);
   // Kernels are looked up again, since the one for the other device may suit this machine.
   lineup.functions = compiled_->functions;
   std::erase_if(lineup.functions,
                 [](const auto& entry) { return entry.second->backend == functions::kCustom; });
-  const auto compiled = std::make_shared<const Compilation>(compile_graph(graph_, here, lineup));
+  const auto compiled = std::make_shared<const Compilation>(compile_fastest(graph_, here, lineup));
   const std::scoped_lock lock(mutex_);
   if (!runnable_) {
     runnable_ = compiled;

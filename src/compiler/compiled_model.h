@@ -36,7 +36,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
 
   /// The report of what a call really runs, which differs if the target is not here.
   Report running_report() { return runnable()->report(); }
-  bool runs_on_gpu() { return runnable()->plan->uses_gpu(); }
+  std::shared_ptr<const Plan> running_plan() { return runnable()->plan; }
 
   void save(const std::filesystem::path& path) const;
 

@@ -15,8 +15,10 @@ using Names = std::vector<std::string>;
 
 constexpr auto kSpecs = std::to_array<OptionSpec>({
     {"backends", "--backends", "NAME,...", &Options::backends, Scope::Program,
-     "Who may take nodes, by priority: tensorrt, onednn, reference. The default is all that work "
-     "here. reference is always last, and may stand alone."},
+     "Who may take nodes, by priority: tensorrt, cuda, onednn, reference. The default is all that "
+     "work "
+     "here. Where tensorrt and cuda are next to each other, they are timed and the faster wins. "
+     "reference is always last, and may stand alone."},
     {"target", "--target", "smNN", &Options::target, Scope::Program,
      "Place and build for a GPU that need not be here, such as sm89. The report describes that "
      "GPU; the program still runs here, on what is available."},
@@ -24,15 +26,17 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
      "The range of a dynamic input, such as x=1x3:8x3:32x3, or its one shape. A call outside it is "
      "refused. Without a range, any shape runs."},
     {"require_full", "--require-full", "", &Options::require_full, Scope::Program,
-     "Fail, naming every node and its reason, unless the first back end takes everything."},
+     "Fail, naming every node and its reason, unless the first back end takes everything. No "
+     "contest is held."},
     {"reproducible", "--reproducible", "", &Options::reproducible, Scope::Program,
      "Time nothing while compiling: back ends go by priority and kernels by estimate, so that "
      "every build makes the same choices."},
     {"min_block_size", "--min-block-size", "N", &Options::min_block_size, Scope::Program,
-     "The fewest nodes that are worth an engine. A region that only handles shapes is left out at "
-     "any size, unless require_full is set."},
+     "The fewest nodes that are worth a TensorRT engine. A smaller region, or one that only "
+     "handles shapes, goes to the next back end unless require_full is set."},
     {"fallback_ops", "--fallback-ops", "OP,...", &Options::fallback_ops, Scope::Program,
-     "Keep these operators off the first back end. The model's names and Offramp's both work."},
+     "Keep these operators off the first back end, so that they go to the next. The model's names "
+     "and Offramp's both work."},
     {"fallback_nodes", "--fallback-nodes", "NAME,...", &Options::fallback_nodes, Scope::Program,
      "Keep the model's nodes of these names off the first back end."},
     {"fallback_modules", "--fallback-modules", "PATH,...", &Options::fallback_modules,

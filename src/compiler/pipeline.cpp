@@ -18,13 +18,8 @@ namespace {
 
 using Nodes = std::span<const Node* const>;
 
-bool has_gpu_backend(const Lineup& lineup) {
-  const auto on_gpu = [](const auto& backend) { return backend->device() == Device::Gpu; };
-  return std::ranges::any_of(lineup.backends, on_gpu);
-}
-
 Lineup with_functions_of(const Graph& graph, Lineup lineup) {
-  const Device preferred = has_gpu_backend(lineup) ? Device::Gpu : Device::Host;
+  const Device preferred = lineup.has_gpu_backend() ? Device::Gpu : Device::Host;
   lineup.functions = find_functions(graph, lineup.functions, preferred);
   return lineup;
 }
@@ -40,7 +35,7 @@ Backends candidates_in(const Lineup& lineup) {
 Report checked_report(const Placement& placement, const std::vector<Region>& regions,
                       const Options& options, const Lineup& lineup) {
   Report report = make_report(placement, regions);
-  report.device = has_gpu_backend(lineup) ? lineup.gpu : "the CPU";
+  report.device = lineup.has_gpu_backend() ? lineup.gpu : "the CPU";
   report.unavailable = lineup.unavailable;
   // Functions of one kind are two back ends if they run on both devices.
   report.backends.erase(std::ranges::unique(report.backends).begin(), report.backends.end());
@@ -75,6 +70,10 @@ std::string name_of(const Backend& backend, Nodes nodes) {
   return fmt::format("{}: {} to {}", backend.name(), name(nodes.front()), name(nodes.back()));
 }
 
+LogLevel trouble_level(const Guidance& guidance) {
+  return guidance.is_tentative ? LogLevel::Info : LogLevel::Warning;
+}
+
 /// Compiles a graph on one line-up of back ends.
 class Attempt {
  public:
@@ -84,23 +83,34 @@ class Attempt {
     std::string reason;
   };
 
-  Attempt(const Graph& graph, const Options& options, const Lineup& lineup, const Artifacts& saved)
-      : options_(options), lineup_(lineup), candidates_(candidates_in(lineup)), saved_(saved) {
+  Attempt(const Graph& graph, const Options& options, const Lineup& lineup, const Artifacts& saved,
+          const Guidance& guidance)
+      : options_(options),
+        lineup_(lineup),
+        candidates_(candidates_in(lineup)),
+        saved_(saved),
+        guidance_(guidance) {
     place(lower_for(graph, lineup.backends, options));
-    warn_of_unmatched_fallbacks(graph, *graph_, options);
+    if (!guidance.is_tentative) warn_of_unmatched_fallbacks(graph, *graph_, options);
     failures_key_ =
         fmt::format("failures/{}/{}/{}", lineup.backends[0]->name(), lineup.gpu, graph_key_);
   }
 
   Compilation run() && {
-    repeat_saved_failures();
+    repeat_failures(guidance_.earlier != nullptr ? guidance_.earlier->decisions : saved_);
+    if (guidance_.earlier != nullptr) adopt_regions(*guidance_.earlier);
+    if (!guidance_.moves.empty()) move_regions();
     while (true) {
       const std::vector<Region> regions = placement_->form_regions();
       Compilation result;
       result.placement = checked_report(*placement_, regions, options_, lineup_);
       const Extractor extractor(*graph_, choose_layouts(*placement_));
       std::vector<Culprit> culprits;
-      for (const Region& region : regions) compile_region(region, extractor, result, culprits);
+      for (const Region& region : regions) {
+        with_blame(region, extractor, culprits, [&] { add_region(region, extractor, result); });
+      }
+      // Only now, so that all the work for the CPU is done before the GPU is waited for.
+      if (culprits.empty()) activate_all(regions, extractor, result, culprits);
       if (!culprits.empty()) {
         recover_from(culprits);
         continue;
@@ -108,7 +118,7 @@ class Attempt {
 
       result.functions = lineup_.functions;
       result.plan = std::make_shared<const Plan>(graph_, result.regions);
-      if (!failures_.empty()) result.failures[failures_key_] = {Bytes(dump(failures_))};
+      if (!failures_.empty()) result.decisions[failures_key_] = {Bytes(dump(failures_))};
       return result;
     }
   }
@@ -160,18 +170,35 @@ class Attempt {
       return apply({{"decompose", composites}});
     }
     for (const auto& [node, message] : culprits) {
-      log(LogLevel::Warning, "{} failed to build {}, which falls back: {}",
+      log(trouble_level(guidance_), "{} failed to build {}, which falls back: {}",
           candidates_[placement_->backend_of(*node)]->name(), node->source, message);
       apply({{"node", positions_.at(node)}, {"reason", "the build failed: " + message}});
     }
   }
 
-  void repeat_saved_failures() {
-    if (!saved_.contains(failures_key_)) return;
+  void repeat_failures(const Artifacts& known) {
+    if (!known.contains(failures_key_)) return;
     try {
-      for (const Json& failure : Json::parse(saved_.at(failures_key_).at(0).view())) apply(failure);
+      for (const Json& failure : Json::parse(known.at(failures_key_).at(0).view())) apply(failure);
     } catch (const std::exception& error) {
       fail("the list of failed builds cannot be read: {}", error.what());
+    }
+  }
+
+  void adopt_regions(const Compilation& earlier) {
+    for (std::size_t index = 0; index < earlier.regions.size(); ++index) {
+      const CompiledRegion& region = earlier.regions[index];
+      if (region.device == Device::Gpu)
+        active_.insert(built_[earlier.keys[index]] = region.executable);
+    }
+  }
+
+  void move_regions() {
+    for (const Region& region : placement_->form_regions()) {
+      const auto move =
+          guidance_.moves.find(region_key(*candidates_[region.backend], region.nodes));
+      if (move == guidance_.moves.end()) continue;
+      for (const Node* node : region.nodes) placement_->refuse(*node, move->second);
     }
   }
 
@@ -179,40 +206,61 @@ class Attempt {
                                     const std::string& key) {
     // An engine outlives changes to the regions around it. Host regions are cheap to redo.
     if (const auto built = built_.find(key); built != built_.end()) return built->second;
-    try {
-      std::shared_ptr<Executable> executable = saved_.contains(key)
-                                                   ? backend.load(part.graph, saved_.at(key))
-                                                   : backend.compile(part.graph);
-      if (targets_this_machine(options_)) executable->activate();
-      return executable;
-    } catch (const Unavailable& error) {
-      throw Dropout{&backend, error.what()};
+    return saved_.contains(key) ? backend.load(part.graph, saved_.at(key))
+                                : backend.compile(part.graph);
+  }
+
+  void activate(Executable& executable) const {
+    if (!targets_this_machine(options_)) return;
+    if (guidance_.before_activating) guidance_.before_activating();
+    executable.activate();
+  }
+
+  void add_region(const Region& region, const Extractor& extractor, Compilation& result) {
+    const Backend& backend = *candidates_[region.backend];
+    const bool is_on_gpu = backend.device() == Device::Gpu;
+    const std::string key = region_key(backend, region.nodes);
+    const Extract part = extractor.extract(region.nodes);
+    const std::shared_ptr<Executable> executable = build(backend, part, key);
+    if (is_on_gpu) built_[key] = executable;
+    const bool calls_out = is_on_gpu && region.nodes[0]->op.as<ops::Opaque>() != nullptr;
+    result.regions.push_back({part, backend.device(), executable, name_of(backend, region.nodes),
+                              region.waits || calls_out});
+    result.keys.push_back(key);
+  }
+
+  void activate_all(const std::vector<Region>& regions, const Extractor& extractor,
+                    const Compilation& result, std::vector<Culprit>& culprits) {
+    for (std::size_t index = 0; index < regions.size(); ++index) {
+      const std::shared_ptr<Executable>& executable = result.regions[index].executable;
+      if (active_.contains(executable)) continue;
+      with_blame(regions[index], extractor, culprits, [&] {
+        activate(*executable);
+        active_.insert(executable);
+      });
     }
   }
 
-  /// Adds the region to `result`, or else the nodes that are to blame to `culprits`.
-  void compile_region(const Region& region, const Extractor& extractor, Compilation& result,
-                      std::vector<Culprit>& culprits) {
+  /// Does work on a region. If that fails to build, adds the nodes to blame to `culprits`.
+  void with_blame(const Region& region, const Extractor& extractor, std::vector<Culprit>& culprits,
+                  const std::function<void()>& work) {
     const Backend& backend = *candidates_[region.backend];
-    const std::string key = region_key(backend, region.nodes);
+    const auto try_build = [&](Nodes nodes) {
+      const Extract part = extractor.extract(nodes);
+      if (!part.outputs.empty()) activate(*build(backend, part, region_key(backend, nodes)));
+    };
     try {
-      const Extract part = extractor.extract(region.nodes);
-      const std::shared_ptr<Executable> executable = build(backend, part, key);
-      if (backend.device() == Device::Gpu) built_[key] = executable;
-      const bool calls_out =
-          backend.device() == Device::Gpu && region.nodes[0]->op.as<ops::Opaque>();
-      result.regions.push_back({part, backend.device(), executable, name_of(backend, region.nodes),
-                                region.waits || calls_out});
-      result.keys.push_back(key);
-    } catch (const BuildError& error) {
-      log(LogLevel::Info, "{} failed on {}; looking for the cause", backend.name(),
-          counted(region.nodes.size(), "node"));
-      const auto try_build = [&](Nodes nodes) {
-        const Extract part = extractor.extract(nodes);
-        if (!part.outputs.empty()) build(backend, part, region_key(backend, nodes));
-      };
-      std::ranges::move(find_culprits(region.nodes, error.what(), try_build),
-                        std::back_inserter(culprits));
+      try {
+        work();
+      } catch (const BuildError& error) {
+        built_.erase(region_key(backend, region.nodes));
+        log(LogLevel::Info, "{} failed on {}; looking for the cause", backend.name(),
+            counted(region.nodes.size(), "node"));
+        std::ranges::move(find_culprits(region.nodes, error.what(), try_build),
+                          std::back_inserter(culprits));
+      }
+    } catch (const Unavailable& error) {
+      throw Dropout{&backend, error.what()};
     }
   }
 
@@ -220,11 +268,13 @@ class Attempt {
   const Lineup& lineup_;
   const Backends candidates_;
   const Artifacts& saved_;
+  const Guidance& guidance_;
   std::shared_ptr<const Graph> graph_;
   std::unique_ptr<Placement> placement_;
   std::unordered_map<const Node*, std::size_t> positions_;
   std::string graph_key_;
   std::map<std::string, std::shared_ptr<Executable>> built_;
+  std::set<std::shared_ptr<Executable>> active_;
   std::string failures_key_;
   Json failures_ = Json::array();
 };
@@ -240,12 +290,18 @@ Report Compilation::report() const {
 }
 
 Artifacts Compilation::artifacts() const {
-  Artifacts artifacts = failures;
+  Artifacts artifacts = decisions;
   for (std::size_t index = 0; index < regions.size(); ++index) {
     std::vector<Bytes> blobs = regions[index].executable->save();
     if (!blobs.empty()) artifacts[keys[index]] = std::move(blobs);
   }
   return artifacts;
+}
+
+bool has_regions_of(const Artifacts& saved, std::string_view backend) {
+  const std::string prefix = fmt::format("region/{}/", backend);
+  return std::ranges::any_of(saved,
+                             [&](const auto& entry) { return entry.first.starts_with(prefix); });
 }
 
 Report explain_graph(const Graph& graph, const Options& options, Lineup lineup) {
@@ -258,13 +314,14 @@ Report explain_graph(const Graph& graph, const Options& options, Lineup lineup) 
 }
 
 Compilation compile_graph(const Graph& graph, const Options& options, Lineup lineup,
-                          const Artifacts& saved) {
+                          const Artifacts& saved, const Guidance& guidance) {
   lineup = with_functions_of(graph, std::move(lineup));
   while (true) {
     try {
-      return Attempt(graph, options, lineup, saved).run();
+      return Attempt(graph, options, lineup, saved, guidance).run();
     } catch (const Attempt::Dropout& dropout) {
-      log(LogLevel::Warning, "{} is unavailable: {}", dropout.backend->name(), dropout.reason);
+      log(trouble_level(guidance), "{} is unavailable: {}", dropout.backend->name(),
+          dropout.reason);
       lineup.drop(*dropout.backend, dropout.reason);
     }
   }

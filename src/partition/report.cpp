@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "support/json.h"
-
 namespace offramp {
 namespace {
 
@@ -51,7 +49,62 @@ std::string share_line(const Report& report, const std::string& backend) {
                      bytes > 0 ? fmt::format(", {} built", byte_size(bytes)) : "");
 }
 
+std::string contest_lines(const Report& report) {
+  if (report.contenders.empty()) return "";
+  const std::string names = fmt::to_string(fmt::join(report.contenders, " against "));
+  if (report.contests.empty()) {
+    return fmt::format("This is by priority. Compiling would time {}, and keep the faster.\n",
+                       names);
+  }
+  std::string text = fmt::format("Timed {}:\n", names);
+  for (const Report::Contest& contest : report.contests) {
+    const std::string subject =
+        contest.nodes.empty() ? "the whole model"
+                              : fmt::format("{} from {}", counted(contest.nodes.size(), "node"),
+                                            in_quotes(contest.nodes[0]));
+    text += fmt::format("  {}: {}; {} wins\n", subject, describe_times(contest), contest.winner);
+  }
+  return text;
+}
+
 }  // namespace
+
+std::string describe_times(const Report::Contest& contest) {
+  std::vector<std::string> parts;
+  for (const auto& [candidate, milliseconds, failure] : contest.entries) {
+    parts.push_back(failure.empty() ? fmt::format("{} {:.3g} ms", candidate, milliseconds)
+                                    : fmt::format("{} dropped out ({})", candidate, failure));
+  }
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
+Json contests_to_json(const std::vector<Report::Contest>& contests) {
+  Json json = Json::array();
+  for (const Report::Contest& contest : contests) {
+    Json entries = Json::array();
+    for (const auto& [candidate, milliseconds, failure] : contest.entries) {
+      entries.push_back({{"candidate", candidate},
+                         {"ms", failure.empty() ? Json(milliseconds) : Json()},
+                         {"failure", failure}});
+    }
+    json.push_back({{"nodes", contest.nodes}, {"entries", entries}, {"winner", contest.winner}});
+  }
+  return json;
+}
+
+std::vector<Report::Contest> contests_from_json(const Json& json) {
+  std::vector<Report::Contest> contests;
+  for (const Json& item : json) {
+    Report::Contest contest = {item.at("nodes"), {}, item.at("winner")};
+    for (const Json& entry : item.at("entries")) {
+      const Json& time = entry.at("ms");
+      contest.entries.push_back(
+          {entry.at("candidate"), time.is_null() ? 0 : time.get<double>(), entry.at("failure")});
+    }
+    contests.push_back(std::move(contest));
+  }
+  return contests;
+}
 
 Report make_report(const Placement& placement, const std::vector<Region>& regions) {
   Report report;
@@ -97,7 +150,9 @@ std::string Report::to_json() const {
                {"backends", backends},
                {"unavailable", Json::array()},
                {"nodes", Json::array()},
-               {"regions", Json::array()}};
+               {"regions", Json::array()},
+               {"contenders", contenders},
+               {"contests", contests_to_json(contests)}};
   for (const auto& [backend, reason] : unavailable) {
     json["unavailable"].push_back({{"backend", backend}, {"reason", reason}});
   }
@@ -124,6 +179,7 @@ std::string Report::summary() const {
   for (const auto& [backend, reason] : unavailable) {
     text += fmt::format("{} is unavailable: {}\n", backend, reason);
   }
+  text += contest_lines(*this);
   const std::vector<Group> groups = group_by_reason(*this);
   for (const Group& group : std::span(groups).first(std::min(groups.size(), kMaxReasonsShown))) {
     text += fmt::format("{} fell back, because {}\n", counted(group.nodes.size(), "node"),

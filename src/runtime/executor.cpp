@@ -1,9 +1,9 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "support/parallel.h"
+#include "support/stopwatch.h"
 #include "support/trace.h"
 #include "tensor/elements.h"
 
@@ -24,7 +24,7 @@ bool is_usable_in_place(const Tensor& tensor, Device device, bool is_bound) {
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Plan> plan, Settings settings)
-    : plan_(std::move(plan)), settings_(settings), signature_(*plan_->graph) {}
+    : plan_(std::move(plan)), settings_(std::move(settings)), signature_(*plan_->graph) {}
 
 // Freeing GPU memory waits for the work that uses it, and the runners must outlast that work.
 Executor::~Executor() { gpu_memory_.reset(); }
@@ -49,7 +49,8 @@ Executor::Memory& Executor::memory_on(Device device) {
 
 NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocator) {
   const std::vector<Output>& outputs = plan_->graph->outputs();
-  Call call = {signature_.check_inputs(inputs), std::vector<std::optional<Tensor>>(outputs.size())};
+  Call call = {signature_.check_inputs(inputs, settings_.sizes),
+               std::vector<std::optional<Tensor>>(outputs.size())};
   if (std::ranges::count(call.arguments.inputs, Device::Gpu, &Tensor::device) > 0) {
     call.fresh_device = Device::Gpu;
     call.allocator = allocator;
@@ -63,7 +64,7 @@ NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocato
 }
 
 void Executor::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
-  Call call = {.arguments = signature_.check_inputs(inputs), .is_bound = true};
+  Call call = {.arguments = signature_.check_inputs(inputs, settings_.sizes), .is_bound = true};
   call.outputs = signature_.check_outputs(outputs, call.arguments);
   bound_ = std::move(call);
   scripts_ = {};
@@ -86,7 +87,7 @@ void Executor::reset() {
 
 std::vector<std::vector<LayerTime>> Executor::profile(const NamedTensors& inputs) {
   std::vector<std::vector<LayerTime>> times;
-  Call call = {.arguments = signature_.check_inputs(inputs), .times = &times};
+  Call call = {.arguments = signature_.check_inputs(inputs, settings_.sizes), .times = &times};
   call.outputs.resize(plan_->graph->outputs().size());
   execute(call);
   return times;
@@ -166,13 +167,9 @@ void Executor::run_step(const Plan::Step& step, Runner& runner, Call& call, Bind
 
 std::vector<LayerTime> Executor::time_step(Runner& runner, Frame& frame, Device device) {
   if (std::vector<LayerTime> parts = runner.profile(frame); !parts.empty()) return parts;
-  if (device == Device::Gpu) {
-    return {{.milliseconds = gpu().time(frame.stream, [&] { runner.run(frame); })}};
-  }
-  const auto start = std::chrono::steady_clock::now();
-  runner.run(frame);
-  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
-  return {{.milliseconds = taken.count()}};
+  const auto run = [&] { runner.run(frame); };
+  return {{.milliseconds =
+               device == Device::Gpu ? gpu().time(frame.stream, run) : milliseconds_for(run)}};
 }
 
 void Executor::run_directly(const Plan::Stage& stage, Call& call) {

@@ -20,6 +20,7 @@ class Executor {
     std::int64_t threads = 0;
     Gpu* gpu = nullptr;  ///< Null for the machine's own, which is only looked for when needed.
     bool freezes_state = false;  ///< Whether every call starts from the initial state.
+    Bindings sizes = {};         ///< For a part of a model, whose inputs need not carry its sizes.
   };
 
   /// Gives GPU memory for a fresh output, which must be safe to write on the executor's stream.

@@ -126,12 +126,13 @@ void Signature::bind_symbols(const Value& input, const Tensor& given, Bindings& 
   }
 }
 
-Signature::Arguments Signature::check_inputs(const NamedTensors& given) const {
+Signature::Arguments Signature::check_inputs(const NamedTensors& given,
+                                             const Bindings& known) const {
   std::vector<std::string_view> names;
   for (const std::size_t index : inputs_) names.push_back(graph_.inputs()[index]->name);
   const std::vector<Tensor> ordered = in_order(given, names, "input");
 
-  Arguments arguments = {std::vector<Tensor>(graph_.inputs().size()), {}};
+  Arguments arguments = {std::vector<Tensor>(graph_.inputs().size()), known};
   for (std::size_t index = 0; index < ordered.size(); ++index) {
     arguments.inputs[inputs_[index]] = ordered[index];
     bind_symbols(*graph_.inputs()[inputs_[index]], ordered[index], arguments.sizes);

@@ -24,8 +24,8 @@ class Signature {
   /// The positions of the caller's outputs in the graph.
   const std::vector<std::size_t>& output_positions() const { return outputs_; }
 
-  /// Fails on a wrong name, type or shape, and says which.
-  Arguments check_inputs(const NamedTensors& given) const;
+  /// Fails on a wrong name, type or shape, and says which. `known` are sizes fixed beforehand.
+  Arguments check_inputs(const NamedTensors& given, const Bindings& known = {}) const;
 
   /// The same for buffers that are to take the outputs. Returns them by position in the graph.
   std::vector<std::optional<Tensor>> check_outputs(const NamedTensors& given,

@@ -141,4 +141,12 @@ std::unique_ptr<Executable> FakeBackend::compile(std::shared_ptr<const Graph> re
   return std::make_unique<FakeExecutable>(region, *this);
 }
 
+std::string regions(const Compilation& compiled) {
+  std::vector<std::string> parts;
+  for (const Report::Region& region : compiled.placement.regions) {
+    parts.push_back(fmt::format("{}: {}", region.backend, fmt::join(region.nodes, " ")));
+  }
+  return fmt::to_string(fmt::join(parts, " | "));
+}
+
 }  // namespace offramp

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/backend.h"
+#include "compiler/pipeline.h"
 
 namespace offramp {
 
@@ -66,5 +66,8 @@ class FakeBackend final : public Backend {
   std::function<void()> on_activating = [] {};
   std::function<void(const std::vector<Tensor>& outputs)> after_running = [](const auto&) {};
 };
+
+/// Such as "fake: abs neg | reference: exp".
+std::string regions(const Compilation& compiled);
 
 }  // namespace offramp

@@ -38,15 +38,6 @@ class Pipeline : public testing::Test {
     return run(fresh, x);
   }
 
-  /// Such as "fake: abs neg | reference: exp".
-  static std::string regions(const Compilation& compiled) {
-    std::vector<std::string> parts;
-    for (const Report::Region& region : compiled.placement.regions) {
-      parts.push_back(fmt::format("{}: {}", region.backend, fmt::join(region.nodes, " ")));
-    }
-    return fmt::to_string(fmt::join(parts, " | "));
-  }
-
   FakeGpu gpu;
   std::shared_ptr<FakeBackend> backend = std::make_shared<FakeBackend>();
   Backends backends = {backend, reference::backend()};

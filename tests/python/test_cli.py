@@ -65,6 +65,23 @@ def test_bench_times_the_shape_it_is_given():
     assert (figures["inputs"], figures["iterations"]) == ({"x": [5, 3]}, 3)
 
 
+def test_bench_profiles_by_the_models_own_names():
+    model = onnx.load("m.onnx")
+    for node, name in zip(model.graph.node, ["project", "rectify"], strict=True):
+        node.name = name
+    onnx.save(model, "m.onnx")
+    flags = ["bench", "m.onnx", "--iterations", "5", "--profile"]
+    figures = json.loads(command.succeeds(*flags, "--json").stdout)
+    assert figures["min_ms"] <= figures["median_ms"] <= figures["p90_ms"] <= figures["p99_ms"]
+    assert figures["calls_per_second"] > 0
+    assert figures["host_peak_bytes"] > W.nbytes
+    assert {name for layer in figures["layers"] for name in layer["nodes"]} >= {
+        "project",
+        "rectify",
+    }
+    assert "rectify" in command.succeeds(*flags).stdout
+
+
 def test_doctor_says_what_works_and_what_was_left_out():
     lines = {
         line[:18].strip(): line[18:] for line in command.succeeds("doctor").stdout.splitlines()

@@ -35,8 +35,8 @@ def test_a_layer_is_named_after_its_source_and_describes_its_node(capfd, debug_l
     source = '@{name="act", module="encoder.0"}'
     (layer,) = network(f'%y = unary{{kind=exp}}(%x) {source}  output "y" = %y')["layers"]
     assert layer["name"].startswith("encoder.0: act ")
-    assert layer["metadata"] == "exp(float32[n, 2]) -> float32[n, 2]"
-    assert layer["metadata"] in capfd.readouterr().err
+    assert layer["metadata"] == layer["name"] + ": exp(float32[n, 2]) -> float32[n, 2]"
+    assert "exp(float32[n, 2]) -> float32[n, 2]" in capfd.readouterr().err
 
 
 def test_a_cast_that_changes_nothing_does_not_rename_the_input(capfd, debug_log):

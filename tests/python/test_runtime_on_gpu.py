@@ -24,7 +24,7 @@ def torch():
 
 
 def compiled(driver, **options):
-    program = offramp.compile(LAYERS, tensorrt_driver=driver, **options)
+    program = offramp.compile(LAYERS, **checks.TENSORRT, tensorrt_driver=driver, **options)
     assert checks.backends_of(program.report)[0] == "tensorrt"
     return program
 
@@ -124,7 +124,9 @@ def test_a_region_takes_a_size_that_none_of_its_inputs_has(driver):
         zero=0,
         one=1,
     )
-    program = offramp.compile(model, fallback_ops=["ReduceSum"], tensorrt_driver=driver)
+    program = offramp.compile(
+        model, **checks.TENSORRT, fallback_ops=["ReduceSum"], tensorrt_driver=driver
+    )
     assert checks.backends_of(program.report) == ["reference", "tensorrt"]
     for size in (4, 9, 4, 4):
         x = models.floats(size)

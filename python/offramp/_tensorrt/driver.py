@@ -28,6 +28,7 @@ def build(text: str, weights: Sequence[_core.Tensor]) -> tuple[Any, list[tuple[s
 
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # It keeps the metadata.
     # GPUs that RTX has no target for run what is built for its default ones.
     target = IS_RTX and getattr(trt.ComputeCapability, f"SM{request['capability']}", None)
     if target:
@@ -112,10 +113,20 @@ class Engine:
         return checked(self._kernels.serialize(), "save its kernels") if IS_RTX else b""
 
 
+class _Profiler(trt.IProfiler):  # type: ignore[misc, name-defined]
+    def __init__(self) -> None:
+        super().__init__()
+        self.times: list[tuple[str, float]] = []
+
+    def report_layer_time(self, name: str, milliseconds: float) -> None:
+        self.times.append((name, milliseconds))
+
+
 class Execution:
     def __init__(self, engine: Engine, context: Any) -> None:
         self._engine = engine
         self._context = context
+        self._profiler = _Profiler()
 
     def __del__(self) -> None:
         del self._context  # Before the engine can go.
@@ -142,3 +153,14 @@ class Execution:
 
     def can_capture(self, stream: int) -> bool:
         return not IS_RTX or bool(self._context.is_stream_capturable(stream))
+
+    def start_profiling(self) -> None:
+        self._context.profiler = self._profiler
+
+    def take_layer_times(self) -> list[tuple[str, float]]:
+        times, self._profiler.times = self._profiler.times, []
+        return times
+
+    def describe_layers(self) -> str:
+        inspector = checked(self._context.engine.create_engine_inspector(), "inspect an engine")
+        return str(inspector.get_engine_information(trt.LayerInformationFormat.JSON))

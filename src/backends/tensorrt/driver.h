@@ -30,6 +30,15 @@ class Execution {
   virtual void enqueue(const std::vector<void*>& addresses, const Tensor& scratch,
                        Stream stream) = 0;
   virtual bool can_capture(Stream stream) = 0;
+
+  /// From now on `enqueue` waits for the engine, and times its layers.
+  virtual void start_profiling() = 0;
+
+  /// The name and the milliseconds of each layer that has run since this was last asked.
+  virtual std::vector<std::pair<std::string, double>> take_layer_times() = 0;
+
+  /// What TensorRT's inspector says of the engine's layers, as JSON.
+  virtual std::string describe_layers() = 0;
 };
 
 class Engine {

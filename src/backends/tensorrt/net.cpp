@@ -127,7 +127,7 @@ NetTensors Net::add(layers::Settings settings, const NetTensors& inputs, const T
   const auto kind = std::visit([](const auto& layer) { return layer.kind; }, settings);
   // TensorRT needs every name to differ.
   const std::string name = fmt::format("{} ({} {})", layer_name_, kind, layers.size());
-  Layer layer = {std::move(settings), name, metadata_, {}, {}};
+  Layer layer = {std::move(settings), name, fmt::format("{}: {}", name, metadata_), {}, {}};
   for (const NetTensor& input : inputs) layer.inputs.push_back(input.id);
   NetTensors outputs;
   for (const Type& type : results) {

@@ -11,8 +11,12 @@ class EngineRunner final : public Runner {
 
   void run(Frame& frame) override;
   bool can_capture(Stream stream) override;
+  std::vector<LayerTime> profile(Frame& frame) override;
 
  private:
+  /// Returns whether there was anything to compute.
+  bool enqueue_engine(Frame& frame, bool is_profiled);
+
   EngineSet& engines_;
   EngineSet::Lease lease_;
   std::optional<Bindings> prepared_for_;

@@ -3,6 +3,7 @@
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/converters/quantization.h"
 #include "backends/tensorrt/engine_set.h"
+#include "backends/tensorrt/strict_fp32.h"
 #include "support/log.h"
 
 namespace offramp::tensorrt {
@@ -47,6 +48,8 @@ class TensorRtBackend final : public Backend {
 }  // namespace
 
 std::shared_ptr<const Backend> backend(Settings settings) {
+  // Adding its variable to the environment is not safe once another back end's thread is at work.
+  if (settings.driver) const StrictFp32 added(settings.driver->info());
   return std::make_shared<TensorRtBackend>(std::move(settings));
 }
 

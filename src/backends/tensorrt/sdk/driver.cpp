@@ -118,6 +118,7 @@ class SdkDriver final : public Driver {
     }
     const auto config = owned(builder->createBuilderConfig(), "configure a build");
     config->clearFlag(nv::BuilderFlag::kTF32);
+    config->setProfilingVerbosity(nv::ProfilingVerbosity::kDETAILED);  // It keeps the metadata.
     set_target(*config, request.capability);
     if (!request.profile.empty()) add_profile(*builder, *config, request);
     result.plan = to_bytes(builder->buildSerializedNetwork(*definition, *config), "build it");

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "backends/tensorrt/sdk/sdk.h"
 
 namespace offramp::tensorrt::sdk {
@@ -12,6 +14,14 @@ struct Loaded {
   std::unique_ptr<nv::IRuntimeConfig> config;
 #endif
   BindingNames names;
+};
+
+struct Profiler final : nv::IProfiler {
+  void reportLayerTime(const char* name, float milliseconds) noexcept override {
+    times.emplace_back(name, milliseconds);
+  }
+
+  std::vector<std::pair<std::string, double>> times;
 };
 
 class SdkExecution final : public Execution {
@@ -58,8 +68,21 @@ class SdkExecution final : public Execution {
 #endif
   }
 
+  void start_profiling() override { context_->setProfiler(&profiler_); }
+
+  std::vector<std::pair<std::string, double>> take_layer_times() override {
+    return std::exchange(profiler_.times, {});
+  }
+
+  std::string describe_layers() override {
+    const auto inspector = owned(loaded_->engine->createEngineInspector(), "inspect an engine");
+    return checked(inspector->getEngineInformation(nv::LayerInformationFormat::kJSON),
+                   "describe an engine");
+  }
+
  private:
   std::shared_ptr<const Loaded> loaded_;
+  Profiler profiler_;
   std::unique_ptr<nv::IExecutionContext> context_;
 };
 

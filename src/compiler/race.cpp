@@ -1,0 +1,138 @@
+#include "compiler/race.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/seeded_inputs.h"
+#include "compiler/trial.h"
+#include "support/log.h"
+#include "tensor/elements.h"
+
+namespace offramp {
+namespace {
+
+// A sample is several calls, so that the clock's resolution and the first launch count for little.
+constexpr double kSampleMilliseconds = 4;
+constexpr double kMaxCallsInSample = 32;
+
+constexpr std::size_t kMinRounds = 3;
+constexpr std::size_t kMaxRounds = 11;
+constexpr double kBudgetMilliseconds = 1000;
+
+// To win, a plan must be faster by this fraction, and faster in this share of the rounds.
+constexpr double kMargin = 0.01;
+constexpr double kShareOfRounds = 0.75;
+
+constexpr std::int64_t kComparedElements = 1 << 20;
+constexpr double kGrossError = 0.1;
+
+/// An entrant while it is being timed.
+struct Lane {
+  Report::Contest::Entry entry;
+  std::unique_ptr<Trial> trial = nullptr;  // Null once it has dropped out.
+  int calls = 1;
+  std::vector<double> samples = {};
+
+  void attempt(const std::function<void()>& work) {
+    if (!entry.failure.empty()) return;
+    try {
+      work();
+    } catch (const Error& error) {
+      entry.failure = error.what();
+      trial.reset();
+    }
+  }
+};
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+/// They take turns, and each round reverses the order, so that a drifting clock favours none.
+void take_samples(std::vector<Lane>& lanes) {
+  double spent = 0;
+  for (std::size_t round = 0; round < kMaxRounds; ++round) {
+    if (round >= kMinRounds && spent > kBudgetMilliseconds) return;
+    for (std::size_t turn = 0; turn < lanes.size(); ++turn) {
+      Lane& lane = lanes[round % 2 == 0 ? turn : lanes.size() - 1 - turn];
+      lane.attempt(
+          [&] { spent += lane.calls * lane.samples.emplace_back(lane.trial->time(lane.calls)); });
+    }
+  }
+}
+
+bool beats(const Lane& lane, const Lane& other) {
+  double wins = 0;
+  for (std::size_t round = 0; round < lane.samples.size(); ++round) {
+    wins += lane.samples[round] < other.samples[round] ? 1 : 0;
+  }
+  return lane.entry.milliseconds < (1 - kMargin) * other.entry.milliseconds &&
+         wins >= kShareOfRounds * static_cast<double>(lane.samples.size());
+}
+
+/// The largest difference, divided by the largest magnitude. Infinite if only one side is finite.
+double disagreement(const Tensor& one, const Tensor& other) {
+  const std::vector<double> left = elements<double>(one);
+  const std::vector<double> right = elements<double>(other);
+  double difference = 0;
+  double magnitude = 0;
+  for (std::size_t index = 0; index < left.size(); ++index) {
+    if (std::isfinite(left[index]) != std::isfinite(right[index])) return INFINITY;
+    if (!std::isfinite(left[index])) continue;
+    difference = std::max(difference, std::abs(left[index] - right[index]));
+    magnitude = std::max({magnitude, std::abs(left[index]), std::abs(right[index])});
+  }
+  return difference > 0 ? difference / magnitude : 0;
+}
+
+/// Rounding may change an index or a count altogether, so only floats of one shape are compared.
+void warn_of_disagreement(const Lane& lane, const Lane& other) {
+  const NamedTensors ours = lane.trial->outputs(kComparedElements);
+  const NamedTensors theirs = other.trial->outputs(kComparedElements);
+  for (std::size_t index = 0; index < ours.size(); ++index) {
+    const auto& [name, tensor] = ours[index];
+    if (!is_float(tensor.dtype()) || tensor.shape() != theirs[index].second.shape()) continue;
+    const double error = disagreement(tensor, theirs[index].second);
+    if (error < kGrossError) continue;
+    log(LogLevel::Warning,
+        "{} and {} disagree on {} for made-up inputs, with a relative error of {:.2g}\n"
+        "  hint: on real inputs, compare the results with those of the back end reference",
+        other.entry.candidate, lane.entry.candidate, in_quotes(name), error);
+    return;
+  }
+}
+
+}  // namespace
+
+Report::Contest race(const std::vector<Entrant>& entrants, const Bindings& sizes, Gpu& gpu) {
+  std::optional<NamedTensors> inputs;
+  std::vector<Lane> lanes;
+  for (const Entrant& entrant : entrants) {
+    Lane& lane = lanes.emplace_back(Lane{{.candidate = entrant.name, .failure = entrant.failure}});
+    lane.attempt([&] {
+      if (!inputs) inputs = seeded_inputs(*entrant.plan->graph, sizes);
+      lane.trial = std::make_unique<Trial>(entrant.plan, *inputs,
+                                           Executor::Settings{.gpu = &gpu, .sizes = sizes});
+      lane.trial->warm_up();
+      const double calls = kSampleMilliseconds / lane.trial->time();
+      lane.calls = static_cast<int>(std::clamp(calls, 1.0, kMaxCallsInSample));
+    });
+  }
+  take_samples(lanes);
+
+  Report::Contest contest;
+  const Lane* best = nullptr;
+  for (Lane& lane : lanes) {
+    if (lane.trial) {
+      lane.entry.milliseconds = median(lane.samples);
+      if (best != nullptr) warn_of_disagreement(lane, *best);
+      if (best == nullptr || beats(lane, *best)) best = &lane;
+    }
+    contest.entries.push_back(lane.entry);
+  }
+  if (best != nullptr) contest.winner = best->entry.candidate;
+  return contest;
+}
+
+}  // namespace offramp

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "offramp/report.h"
+#include "runtime/plan.h"
+
+namespace offramp {
+
+/// One way to compute a graph.
+struct Entrant {
+  std::string name;
+  std::shared_ptr<const Plan> plan;  ///< Null if it could not be built.
+  std::string failure = {};          ///< Why not.
+};
+
+/// Times plans with the same inputs and outputs, on seeded data of the given sizes. They are listed
+/// by priority, and a later one wins only by more than the noise. There is no winner if none runs.
+/// Nothing else may use the GPU meanwhile.
+Report::Contest race(const std::vector<Entrant>& entrants, const Bindings& sizes, Gpu& gpu);
+
+}  // namespace offramp

@@ -1,0 +1,227 @@
+// Timed placement, between two fake back ends whose costs the fake GPU's clock adds up.
+
+#include "compiler/contest.h"
+
+#include <thread>
+
+#include "backends/reference/reference.h"
+#include "compiler/seeded_inputs.h"
+#include "fakes.h"
+#include "helpers.h"
+#include "runtime/executor.h"
+#include "support/json.h"
+#include "support/log.h"
+
+namespace offramp {
+namespace {
+
+using testing::Each;
+using testing::Field;
+using testing::IsEmpty;
+
+// -2 * sqrt(|x|).
+constexpr const char* kChain = R"(
+  %a = unary{kind=abs}(%x)  %b = unary{kind=sqrt}(%a)
+  %c = binary(%b, %b)  %d = unary{kind=neg}(%c)
+  output "y" = %d)";
+
+class Contest : public testing::Test {
+ protected:
+  Contest() {
+    first->title = "first";
+    second->title = "second";
+    second->has_engines = false;
+    set_log_sink([this](LogLevel, std::string_view message) { warnings += message; });
+  }
+
+  ~Contest() override { set_log_sink(nullptr); }
+
+  Compilation compile(const std::string& nodes, const Artifacts& saved = {}) {
+    const Graph graph = parse(R"(size n  %x = input "x" : float32[n])" + nodes);
+    const Lineup lineup = {.backends = {first, second, reference::backend()}, .here = &gpu};
+    return compile_fastest(graph, options, lineup, saved);
+  }
+
+  std::vector<float> run(const Compilation& compiled, const std::vector<float>& x) {
+    Executor executor(compiled.plan, {.gpu = &gpu});
+    return elements<float>(executor.run({{"x", floats(x)}}).at(0).second);
+  }
+
+  /// The first has two regions of the chain, and is better at only the earlier.
+  void split_the_honours() {
+    first->declines = {"sqrt"};
+    first->costs = {{"abs", 1}, {"add", 8}};
+    second->costs = {{"abs", 4}, {"add", 2}};
+  }
+
+  FakeGpu gpu;
+  std::shared_ptr<FakeBackend> first = std::make_shared<FakeBackend>();
+  std::shared_ptr<FakeBackend> second = std::make_shared<FakeBackend>();
+  Options options;
+  std::string warnings;
+};
+
+TEST_F(Contest, TheFasterKeepsTheModelAndTheReportHasBothTimes) {
+  first->region_cost = 0.43;
+  second->region_cost = 0.26;
+  const Compilation compiled = compile(kChain);
+  EXPECT_EQ(regions(compiled), "second: abs sqrt add neg");
+  EXPECT_THAT(compiled.placement.nodes,
+              Each(Field(&Report::Node::reason, "first: 0.43 ms, against 0.26 ms on second")));
+  EXPECT_THAT(compiled.placement.summary(),
+              HasSubstr("first 0.43 ms, second 0.26 ms; second wins"));
+  const Json json = Json::parse(compiled.placement.to_json());
+  EXPECT_NEAR(json["contests"][0]["entries"][0]["ms"], 0.43, 1e-6);
+  EXPECT_THAT(run(compiled, {-9}), ElementsAre(-6));
+  EXPECT_EQ(warnings, "");
+}
+
+TEST_F(Contest, ATieGoesByPriority) {
+  first->region_cost = 1;
+  second->region_cost = 0.995;
+  const Compilation compiled = compile(kChain);
+  EXPECT_EQ(regions(compiled), "first: abs sqrt add neg");
+  EXPECT_EQ(compiled.placement.contests.at(0).winner, "first");
+}
+
+TEST_F(Contest, AClockThatSpeedsUpFavoursNeither) {
+  double delay = 10;
+  first->after_running =
+      second->after_running = [&](const auto&) { FakeGpu::clock += delay *= 0.98; };
+  EXPECT_EQ(regions(compile(kChain)), "first: abs sqrt add neg");
+}
+
+TEST_F(Contest, EachGetsTheLoweringThatItWants) {
+  const char* nodes = R"(%y = gelu(%x)  output "y" = %y)";
+  first->declines = {"gelu"};
+  first->region_cost = 2;
+  second->region_cost = 3;
+  EXPECT_THAT(regions(compile(nodes)), testing::MatchesRegex("first: [^|]*erf[^|]*"));
+  second->region_cost = 1;
+  const Compilation compiled = compile(nodes);
+  EXPECT_EQ(regions(compiled), "second: gelu");
+  EXPECT_EQ(compiled.placement.nodes[0].reason, "first: 2 ms, against 1 ms on second");
+}
+
+TEST_F(Contest, RegionsAreDecidedOneByOne) {
+  split_the_honours();
+  const Compilation compiled = compile(kChain);
+  EXPECT_EQ(regions(compiled), "first: abs | second: sqrt add neg");
+  EXPECT_EQ(compiled.placement.nodes[1].reason, "first: no sqrt");
+  EXPECT_EQ(compiled.placement.nodes[2].reason, "first: 8 ms, against 2 ms on second");
+  EXPECT_THAT(compiled.placement.summary(), HasSubstr("first 9 ms, mixed 3 ms, second 6 ms"));
+  EXPECT_EQ(first->builds.load(), 2);
+  EXPECT_THAT(run(compiled, {-9}), ElementsAre(-6));
+}
+
+TEST_F(Contest, TheCostOfBoundariesCounts) {
+  split_the_honours();
+  first->costs["abs"] = 3.5;
+  first->region_cost = second->region_cost = 1;
+  EXPECT_EQ(regions(compile(kChain)), "second: abs sqrt add neg");
+}
+
+TEST_F(Contest, AForcedNodeStaysOffTheFirst) {
+  options.fallback_ops = {"sqrt"};
+  first->region_cost = 1;
+  second->declines = {"sqrt"};
+  EXPECT_EQ(regions(compile(kChain)), "second: abs | reference: sqrt | second: add neg");
+}
+
+TEST_F(Contest, LoadingRepeatsTheVerdictWithNoTiming) {
+  split_the_honours();
+  for (const double cost : {1, 5}) {
+    first->costs["abs"] = cost;
+    const Compilation compiled = compile(kChain);
+    gpu.timings = first->builds = second->builds = 0;
+    const Compilation loaded = compile(kChain, compiled.artifacts());
+    EXPECT_EQ(loaded.placement.to_json(), compiled.placement.to_json());
+    EXPECT_EQ(gpu.timings, 0);
+    EXPECT_EQ(first->builds + second->builds, loaded.regions.size());
+  }
+}
+
+TEST_F(Contest, NothingIsTimedIfTheUserOrTheFileRulesItOut) {
+  first->region_cost = 1;
+  EXPECT_THAT(regions(compile(kChain, {{"region/first/0", {}}})), HasSubstr("first"));
+  for (const Options& given : {Options{.require_full = true}, Options{.reproducible = true}}) {
+    options = given;
+    EXPECT_THAT(compile(kChain).placement.contenders, IsEmpty());
+  }
+  EXPECT_EQ(gpu.timings, 0);
+  EXPECT_EQ(second->builds.load(), 0);
+}
+
+TEST_F(Contest, ACandidateThatFailsDropsOutWithItsReason) {
+  first->region_cost = 1;
+  second->on_activating = [] { fail("out of memory"); };
+  EXPECT_THAT(compile(kChain).placement.summary(), HasSubstr("second dropped out (out of memory)"));
+  second->on_activating = [] { throw Unavailable("no compiler"); };
+  EXPECT_THAT(compile(kChain).placement.summary(), HasSubstr("second dropped out (no compiler)"));
+  EXPECT_EQ(warnings, "");
+
+  second->on_activating = [] {};
+  first->after_running = [](const auto&) { fail("a fault"); };
+  EXPECT_EQ(compile(kChain).placement.nodes[0].reason,
+            "first: it dropped out of the contest: a fault");
+  first->on_activating = second->on_activating = [] { fail("out of memory"); };
+  EXPECT_EQ(error_of([&] { compile(kChain); }), "out of memory");
+}
+
+TEST_F(Contest, WithOneContenderLeftThereIsNoContest) {
+  first->on_activating = [] { throw Unavailable("not on this card"); };
+  int activations = 0;
+  second->on_activating = [&] { ++activations; };
+  EXPECT_EQ(regions(compile(kChain)), "second: abs sqrt add neg");
+  EXPECT_EQ(activations, 1);
+  EXPECT_EQ(gpu.timings, 0);
+}
+
+TEST_F(Contest, TheSecondCompilesMeanwhileButWaitsForTheGpu) {
+  std::atomic<bool> first_is_done = false;
+  first->on_activating = [&] {
+    while (second->builds == 0) std::this_thread::yield();
+    first_is_done = true;
+  };
+  second->on_activating = [&] { EXPECT_TRUE(first_is_done); };
+  EXPECT_EQ(compile(kChain).placement.contests.size(), 1);
+}
+
+TEST_F(Contest, AGrossDisagreementIsWarnedOf) {
+  second->after_running = [](const std::vector<Tensor>& outputs) {
+    *outputs[0].data<float>() = 50;
+  };
+  compile(kChain);
+  EXPECT_THAT(warnings, HasSubstr(R"(first and second disagree on "y")"));
+}
+
+TEST_F(Contest, AUsersFunctionIsNotRunOnMadeUpData) {
+  first->declines = second->declines = {"mine"};
+  first->costs = {{"neg", 2}};
+  second->costs = {{"abs", 2}};
+  const Graph graph = parse(R"(size n  %x = input "x" : float32[n]
+    %twice = concat(%x, %x)  %a = unary{kind=abs}(%twice)
+    %b = opaque{function="mine", results=[float32[n * 2]]}(%a)
+    %y = unary{kind=neg}(%b)  output "y" = %y)");
+  const auto mine = std::make_shared<functions::Function>(
+      functions::Function{functions::kPyTorch, Device::Host, "", [](auto&) { ADD_FAILURE(); }});
+  const Lineup lineup = {.backends = {first, second, reference::backend()},
+                         .functions = {{"mine", mine}},
+                         .here = &gpu};
+  EXPECT_EQ(regions(compile_fastest(graph, options, lineup)),
+            "first: concat abs | pytorch: mine | second: neg");
+}
+
+TEST(SeededInputs, IndicesAreValidAndOtherIntegersAreOne) {
+  const Graph graph = parse(R"(
+    %table = input "table" : float32[1]  %ids = input "ids" : int32[2]
+    %mask = input "mask" : int64[2]
+    %wide = cast{to=int64}(%ids)  %y = gather(%table, %wide)
+    output "y" = %y  output "m" = %mask)");
+  const NamedTensors inputs = seeded_inputs(graph, {});
+  EXPECT_THAT(elements<std::int64_t>(inputs[1].second), ElementsAre(0, 0));
+  EXPECT_THAT(elements<std::int64_t>(inputs[2].second), ElementsAre(1, 1));
+}
+
+}  // namespace
+}  // namespace offramp
