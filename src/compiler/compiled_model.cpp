@@ -177,19 +177,20 @@ std::unique_ptr<Executor> CompiledModel::create_executor(std::optional<Stream> s
 }
 
 std::shared_ptr<Executor> CompiledModel::borrow_executor(std::optional<Stream> stream) {
-  if (!graph_.states().empty()) stream.reset();
+  const std::optional<Stream> pool = graph_.states().empty() ? stream : std::nullopt;
   std::unique_ptr<Executor> executor;
   {
     const std::scoped_lock lock(mutex_);
-    if (auto& idle = idle_[stream]; !idle.empty()) {
+    if (auto& idle = idle_[pool]; !idle.empty()) {
       executor = std::move(idle.back());
       idle.pop_back();
     }
   }
   if (!executor) executor = create_executor(stream);
-  return {executor.release(), [self = shared_from_this(), stream](Executor* returned) {
+  executor->switch_stream(stream);
+  return {executor.release(), [self = shared_from_this(), pool](Executor* returned) {
             const std::scoped_lock lock(self->mutex_);
-            self->idle_[stream].emplace_back(returned);
+            self->idle_[pool].emplace_back(returned);
           }};
 }
 

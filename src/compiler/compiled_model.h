@@ -43,7 +43,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   std::unique_ptr<Executor> create_executor(std::optional<Stream> stream);
 
   /// Lends an executor that no other thread is using. Its return is the release of the result.
-  /// It is one for `stream` unless the model has state, which must not vary with the stream.
+  /// State must not vary with the stream, so an executor that has any moves from one to another.
   std::shared_ptr<Executor> borrow_executor(std::optional<Stream> stream = std::nullopt);
 
  private:

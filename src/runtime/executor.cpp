@@ -41,6 +41,11 @@ Stream Executor::stream() {
   return own_stream_.get();
 }
 
+void Executor::switch_stream(std::optional<Stream> stream) {
+  if (settings_.stream && settings_.stream != stream) gpu().synchronize(*settings_.stream);
+  settings_.stream = stream;
+}
+
 Executor::Memory& Executor::memory_on(Device device) {
   if (device == Device::Host) return host_memory_;
   if (!gpu_memory_) gpu_memory_ = {Slots(&gpu()), Slots(&gpu())};

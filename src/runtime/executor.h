@@ -37,6 +37,9 @@ class Executor {
   void reset();
   Stream stream();
 
+  /// Moves to another stream, or to its own, once the work on the present one is done.
+  void switch_stream(std::optional<Stream> stream);
+
   /// Runs with no CUDA graph, and gives the times of each region's parts. A region that cannot tell
   /// them apart has one time, with no name.
   std::vector<std::vector<LayerTime>> profile(const NamedTensors& inputs);

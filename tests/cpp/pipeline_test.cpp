@@ -267,7 +267,7 @@ TEST_F(Pipeline, CallsOnAStreamNeitherWaitNorAllocate) {
   for (int calls = 0; calls < 6; ++calls) call();
   EXPECT_EQ(gpu.waits, 0);
   EXPECT_EQ(gpu.allocations, allocations);
-  gpu.synchronize(stream.get());
+  context.switch_stream(std::nullopt);
   EXPECT_EQ(*y.data<float>(), 6);
 }
 
