@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cuda/cuda.h"
+#include "backends/cuda/nvrtc.h"
 #include "backends/onednn/onednn.h"
 #include "backends/reference/reference.h"
 #include "backends/tensorrt/tensorrt.h"
@@ -11,21 +13,36 @@
 namespace offramp {
 namespace {
 
-constexpr std::array kNames = {tensorrt::kName, onednn::kName, reference::kName};
+constexpr std::array kNames = {tensorrt::kName, cuda::kName, onednn::kName, reference::kName};
+
+/// The capability of the GPU that is compiled for.
+int choose_gpu(const Options& options, std::string& name) {
+  if (!options.target.empty()) {
+    name = fmt::format("sm{}", parse_target(options.target));
+    return parse_target(options.target);
+  }
+  const Gpu* gpu = find_gpu();
+  if (gpu == nullptr) throw Unavailable(why_no_gpu());
+  name = gpu->properties().name;
+  return gpu->properties().capability;
+}
+
+bool needs_libraries(const Options& options, Purpose purpose) {
+  return options.target.empty() || purpose == Purpose::Build;
+}
+
+std::shared_ptr<const Backend> cuda_backend(const Options& options, Purpose purpose,
+                                            std::string& gpu_name) {
+  const cuda::Settings settings = {choose_gpu(options, gpu_name), !options.reproducible};
+  if (needs_libraries(options, purpose)) cuda::describe_nvrtc();
+  return cuda::backend(settings);
+}
 
 std::shared_ptr<const Backend> tensorrt_backend(const Options& options, Purpose purpose,
                                                 std::string& gpu_name) {
   tensorrt::Settings settings = {.build_limit = std::chrono::seconds(options.build_timeout)};
-  if (!options.target.empty()) {
-    settings.capability = parse_target(options.target);
-    gpu_name = fmt::format("sm{}", settings.capability);
-    if (purpose == Purpose::Explain) return tensorrt::backend(settings);
-  } else if (const Gpu* gpu = find_gpu()) {
-    settings.capability = gpu->properties().capability;
-    gpu_name = gpu->properties().name;
-  } else {
-    throw Unavailable(why_no_gpu());
-  }
+  settings.capability = choose_gpu(options, gpu_name);
+  if (!needs_libraries(options, purpose)) return tensorrt::backend(settings);
   settings.driver = tensorrt::find_driver(options.tensorrt_driver);
   if (!settings.driver->info().is_rtx && !targets_this_machine(options)) {
     fail<Unavailable>("{} builds only for the GPU that is here; TensorRT for RTX needs none",
@@ -49,6 +66,8 @@ Lineup choose_backends(const Options& options, Purpose purpose) {
     try {
       if (name == tensorrt::kName) {
         lineup.backends.push_back(tensorrt_backend(options, purpose, lineup.gpu));
+      } else if (name == cuda::kName) {
+        lineup.backends.push_back(cuda_backend(options, purpose, lineup.gpu));
       } else if (name == onednn::kName) {
         lineup.backends.push_back(onednn::backend());
       }

@@ -59,6 +59,9 @@ struct Way {
 
   /// A guess at its microseconds, or nothing where it does not apply. Null means always, and 0.
   std::function<std::optional<double>(const Bindings&)> estimate = nullptr;
+
+  /// If so, it costs little to try, since there is little or nothing to compile.
+  bool is_library = false;
 };
 
 /// Nodes that run as one.

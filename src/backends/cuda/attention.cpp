@@ -1,0 +1,134 @@
+#include "backends/cuda/attention.h"
+
+#include <cmath>
+
+#include "backends/cuda/elements.h"
+#include "backends/cuda/library_ways.h"
+#include "backends/cuda/loops.h"
+#include "backends/cuda/operators.h"
+
+namespace offramp::cuda {
+namespace {
+
+constexpr std::int64_t kMaxDepth = 128;
+constexpr std::int64_t kMaxReach = 1 << 29;
+constexpr std::int64_t kKeysAtOnce = 64;
+
+struct Blocking {
+  std::int64_t warps = 0;
+  std::int64_t stages = 0;
+
+  std::int64_t shared_bytes(const FusedAttention& op) const {
+    const std::int64_t row = ceil_div(op.shape[3], 16).constant() * 32 + 16;
+    return (16 * warps + stages * 2 * kKeysAtOnce) * row;
+  }
+
+  Size blocks(const FusedAttention& op) const {
+    return op.shape[0] * op.shape[2] * ceil_div(op.shape[1], 16 * warps);
+  }
+};
+
+std::string multiply_add(DType dtype) {
+  return fmt::format(
+      R"(INLINE void multiply_add(float (&c)[4], const uint32 (&a)[4], uint32 b0, uint32 b1) {{
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}},"
+      " {{%8, %9}}, {{%0, %1, %2, %3}};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}}
+)",
+      dtype == DType::Float16 ? "f16" : "bf16");
+}
+
+std::string mask_function(Emitter& out, const Node& node, const FusedAttention& op) {
+  std::string value = "0.0F";
+  if (node.inputs.size() == 4) {
+    Code& code = out.code();
+    const DType dtype = node.input(3)->dtype();
+    value = fmt::format("{}::decode({}[{} + batch * {} + head * {} + query * {} + key * {}])",
+                        element_type(dtype), out.pointer(node.input(3)), code.text(op.starts[3]),
+                        code.text(op.strides[12]), code.text(op.strides[13]),
+                        code.text(op.strides[14]), code.text(op.strides[15]));
+    if (dtype == DType::Bool) value += " ? 0.0F : -infinity()";
+  }
+  return fmt::format("[&](Index batch, Index head, Index query, Index key) {{ return {}; }}",
+                     value);
+}
+
+Method generate(const Group& group, const Workshop& workshop, const Blocking& blocking) {
+  const Node& node = *group.anchor;
+  const auto& op = *node.op.as<FusedAttention>();
+  Emitter out(group, workshop, 1);
+  const auto text = [&](const Size& size) { return out.code().text(size); };
+  std::string fields;
+  for (std::size_t operand = 0; operand < 3; ++operand) {
+    fields += fmt::format("{{{} + {}", out.pointer(node.input(operand)), text(op.starts[operand]));
+    for (std::size_t axis = 0; axis < 3; ++axis)
+      fields += ", " + text(op.strides[4 * operand + axis]);
+    fields += "}, ";
+  }
+  fields += out.pointer(node.output());
+  for (const Size& size : {op.shape[2], op.key_heads, op.shape[1], op.keys, op.offset,
+                           Size(op.look_back), Size(op.look_ahead)}) {
+    fields += fmt::format(", int({})", text(size));
+  }
+  const std::string body =
+      fmt::format("  attend({{{}, float({:a}), float({:a})}},\n         {});\n", fields, op.scale,
+                  op.softcap, mask_function(out, node, op));
+  const DType dtype = node.output()->dtype();
+  const std::string before = fmt::format(
+      "using Element = {};\nconstexpr int kWarps = {}, kStages = {}, kDepth = {};\n"
+      "constexpr bool kMasked = {};\n{}{}",
+      element_type(dtype), blocking.warps, blocking.stages, op.shape[3], node.inputs.size() == 4,
+      multiply_add(dtype), kernel_file("attention.cuh"));
+  const auto threads = static_cast<unsigned>(32 * blocking.warps);
+  const bool is_crowded = blocking.stages == 2 && op.shape[3].constant() <= 64;
+  const Generated generated = out.finish({"attention", out.prefetches() + body, threads, before, "",
+                                          static_cast<unsigned>(blocking.shared_bytes(op)),
+                                          is_crowded ? static_cast<int>(16 / blocking.warps) : 1});
+  return {{generated.kernel}, [generated, threads, blocks = blocking.blocks(op)](Call& call) {
+            generated.launch(call, grid_for(blocks.evaluate(call.sizes()), threads));
+          }};
+}
+
+double estimate(const FusedAttention& op, const Blocking& blocking, const Target& target,
+                const Bindings& sizes) {
+  const auto at = [&](const Size& size) { return static_cast<double>(size.evaluate(sizes)); };
+  const double turns = at(ceil_div(op.keys, kKeysAtOnce)) * at(op.shape[3]) / 64;
+  const double waves = std::ceil(at(blocking.blocks(op)) / target.multiprocessors);
+  const double per_turn = std::max(0.1 * static_cast<double>(blocking.warps), 0.25);
+  // More stages shorten one block's wait, and leave room for fewer blocks.
+  const double crowding = blocking.stages > 2 && waves > 2 ? 1.3 : 1;
+  return 2 + turns * (waves * per_turn * crowding + 0.6 / static_cast<double>(blocking.stages));
+}
+
+}  // namespace
+
+bool has_attention_kernel(const Node& node, const Target& target) {
+  const auto* op = node.op.as<ops::Attention>();
+  if (op == nullptr || target.capability < 80) return false;
+  const DType dtype = node.output()->dtype();
+  const Size& depth = node.input(0)->shape()[3];
+  return is_float(dtype) && bit_width(dtype) == 16 && depth.is_constant() && depth != 0 &&
+         depth.constant() % 8 == 0 && depth.constant() <= kMaxDepth &&
+         node.input(2)->shape()[3] == depth && std::isfinite(op->scale + op->softcap) &&
+         std::max(op->look_back, op->look_ahead) <= kMaxReach;
+}
+
+std::vector<Way> attention_ways(const Group& group, const Workshop& workshop) {
+  const auto& op = *group.anchor->op.as<FusedAttention>();
+  const std::int64_t room = (workshop.target.capability == 90 ? 200 : 96) << 10;
+  std::vector<Way> ways = library_attention_ways(group, workshop);
+  for (const Blocking blocking : {Blocking{4, 2}, {8, 2}, {7, 2}, {2, 3}, {4, 3}, {4, 5}, {8, 3}}) {
+    if (blocking.shared_bytes(op) > room) continue;
+    ways.push_back(
+        {fmt::format("attention by {} warps in {} stages", blocking.warps, blocking.stages),
+         [&group, &workshop, blocking] { return generate(group, workshop, blocking); },
+         [&op, &workshop, blocking](const Bindings& sizes) {
+           return std::optional(estimate(op, blocking, workshop.target, sizes));
+         }});
+  }
+  return ways;
+}
+
+}  // namespace offramp::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "backends/cuda/emitter.h"
+
+namespace offramp::cuda {
+
+/// Whether the node is an `ops::Attention` that stays whole on the target.
+bool has_attention_kernel(const Node& node, const Target& target);
+
+/// For a group whose anchor is a `FusedAttention`.
+std::vector<Way> attention_ways(const Group& group, const Workshop& workshop);
+
+}  // namespace offramp::cuda

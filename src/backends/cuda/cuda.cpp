@@ -1,0 +1,152 @@
+#include "backends/cuda/cuda.h"
+
+#include <algorithm>
+
+#include "backends/cuda/formulas.h"
+#include "backends/cuda/libraries/libraries.h"
+#include "backends/cuda/nvrtc.h"
+#include "backends/cuda/routines/routines.h"
+#include "backends/cuda/tuner.h"
+#include "support/json.h"
+#include "support/log.h"
+
+namespace offramp::cuda {
+namespace {
+
+constexpr int kUsualMultiprocessors = 128;
+
+/// What an earlier compilation left: who won each timing, and machine code by its kernel's key.
+struct Saved {
+  Winners winners;
+  std::map<std::string, Bytes> binaries;
+};
+
+// The first blob describes the rest, which are one kernel each.
+Saved read_saved(std::span<const Bytes> blobs, const Target& target) {
+  Saved saved;
+  try {
+    const Json header = Json::parse(blobs.empty() ? "" : blobs[0].view());
+    if (header.at("capability") != target.capability) return {};
+    saved.winners = header.at("winners").get<Winners>();
+    const auto keys = header.at("kernels").get<std::vector<std::string>>();
+    for (std::size_t index = 1; index < std::min(keys.size() + 1, blobs.size()); ++index) {
+      saved.binaries[keys[index - 1]] = blobs[index];
+    }
+  } catch (const Json::exception& error) {
+    log(LogLevel::Warning, "saved kernels are compiled again, as their list cannot be read: {}",
+        error.what());
+    return {};
+  }
+  return saved;
+}
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(const Graph& region, const Target& target, bool timing, const Backend& backend,
+                 const Saved& saved)
+      : target_(target),
+        schedule_(region, target, backend),
+        tuner_(schedule_, region, timing, saved.winners) {
+    const Kernels kernels = tuner_.kernels();
+    for (const auto& kernel : kernels) {
+      if (saved.binaries.contains(kernel->key())) kernel->restore(saved.binaries.at(kernel->key()));
+    }
+    compile_all(kernels);
+    for (const Task& task : schedule_.tasks) {
+      std::vector<std::string> ways;
+      std::ranges::transform(task.step().ways, std::back_inserter(ways), &Way::name);
+      log(LogLevel::Debug, "a step does {} by one of: {}", task.label(), fmt::join(ways, ", "));
+    }
+  }
+
+  void activate() override {
+    std::call_once(activating_, [&] {
+      gpu_ = find_gpu();
+      if (gpu_ == nullptr) throw Unavailable(why_no_gpu());
+      const auto current = gpu_->make_current();
+      try {
+        gpu_->launcher();
+      } catch (const Error& error) {
+        fail<Unavailable>("it needs a driver for CUDA 12 or later ({})", error.what());
+      }
+      constants_ = prepare_constants(schedule_, *gpu_);
+      tuner_.run(constants_, *gpu_);
+    });
+  }
+
+  std::unique_ptr<Runner> create_runner() override {
+    activate();
+    return cuda::create_runner(schedule_, constants_, *gpu_);
+  }
+
+  std::vector<Bytes> save() const override {
+    std::map<std::string, Bytes> binaries;
+    for (const auto& kernel : tuner_.leading_kernels()) binaries[kernel->key()] = kernel->binary();
+    Json header = {{"capability", target_.capability},
+                   {"winners", tuner_.winners()},
+                   {"kernels", Json::array()}};
+    std::vector<Bytes> blobs(1);
+    for (const auto& [key, binary] : binaries) {
+      header["kernels"].push_back(key);
+      blobs.push_back(binary);
+    }
+    blobs[0] = Bytes(dump(header));
+    return blobs;
+  }
+
+ private:
+  Target target_;
+  Schedule schedule_;
+  Tuner tuner_;
+  std::once_flag activating_;
+  Gpu* gpu_ = nullptr;
+  Constants constants_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const Settings& settings)
+      : target_{settings.capability, kUsualMultiprocessors} {
+    const Gpu* gpu = find_gpu();
+    if (gpu == nullptr || gpu->properties().capability != settings.capability) return;
+    target_.multiprocessors = gpu->properties().multiprocessors;
+    timing_ = settings.timing;
+  }
+
+  std::string_view name() const override { return kName; }
+  Device device() const override { return Device::Gpu; }
+
+  Support supports(const Node& node) const override {
+    if (has_routine(node.op)) return routine_supports(node, *this);
+    if (has_formula(node.op) || node.op.is_composite()) return accepted();
+    return declined("it has no kernel for {}", node.op.label());
+  }
+
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
+    return std::make_unique<CudaExecutable>(*region, target_, timing_, *this, Saved());
+  }
+
+  std::unique_ptr<Executable> load(std::shared_ptr<const Graph> region,
+                                   std::span<const Bytes> saved) const override {
+    return std::make_unique<CudaExecutable>(*region, target_, timing_, *this,
+                                            read_saved(saved, target_));
+  }
+
+ private:
+  Target target_;
+  bool timing_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<const Backend> backend(const Settings& settings) {
+  return std::make_shared<CudaBackend>(settings);
+}
+
+std::vector<std::string> describe_installation() {
+  std::vector<std::string> lines = {describe_nvrtc()};
+  std::ranges::move(libraries().describe(), std::back_inserter(lines));
+  return lines;
+}
+
+}  // namespace offramp::cuda

@@ -1,0 +1,88 @@
+#include <unordered_map>
+
+#include "backends/cuda/attention.h"
+#include "backends/cuda/lower.h"
+#include "ops/activation.h"
+#include "ops/movement.h"
+#include "ops/normalization.h"
+#include "ops/window.h"
+
+namespace offramp::cuda {
+namespace {
+
+/// A kernel has room for only so many parameters.
+constexpr std::int64_t kMaxParts = 32;
+
+bool covers_the_image(const ops::Pool& op, const Value* x) {
+  const Shape none(op.kernel.size(), 0);
+  return op.pads_before == none && op.pads_after == none &&
+         op.dilations == Dims(op.kernel.size(), 1) &&
+         to_shape(op.kernel) == Shape(x->shape().begin() + 2, x->shape().end());
+}
+
+class Expander {
+ public:
+  explicit Expander(const Target& target) : target_(target) {}
+
+  std::optional<Values> operator()(Builder& b, const Node& node) {
+    if (const auto* op = node.op.as<ops::Pool>()) {
+      if (!covers_the_image(*op, node.input(0))) return std::nullopt;
+      const bool is_max = op->kind == ops::PoolKind::Max;
+      return Values{b.reduce(is_max ? ops::ReduceKind::Max : ops::ReduceKind::Mean, node.input(0),
+                             axes_between(2, node.input(0)->rank()))};
+    }
+    if (node.op.as<ops::Concat>() && std::ssize(node.inputs) > kMaxParts) {
+      const auto middle = node.inputs.begin() + std::ssize(node.inputs) / 2;
+      return b.apply(node.op, {b.apply(node.op, {node.inputs.begin(), middle})[0],
+                               b.apply(node.op, {middle, node.inputs.end()})[0]});
+    }
+    if (const auto* op = node.op.as<ops::Binary>();
+        op && op->kind == ops::BinaryKind::Div && normalizes_) {
+      return Values{b.mul(node.input(0), b.unary(ops::UnaryKind::Reciprocal, node.input(1)))};
+    }
+    if (!node.op.is_composite() || node.op.as<ops::Gelu>() || has_attention_kernel(node, target_)) {
+      return std::nullopt;
+    }
+    const bool outer =
+        std::exchange(normalizes_, node.op.as<ops::LayerNorm>() || node.op.as<ops::RmsNorm>() ||
+                                       node.op.as<ops::Softmax>());
+    Values results = node.op.decompose(b, node.inputs);
+    normalizes_ = outer;
+    return results;
+  }
+
+ private:
+  Target target_;
+  bool normalizes_ = false;  // If so, a whole row has one divisor, which is inverted once.
+};
+
+}  // namespace
+
+Graph expand(const Graph& region, const Target& target) {
+  Graph graph(region.symbols());
+  std::unordered_map<const Value*, const Value*> copies;
+  const auto copy_of = [&](const Value* value) {
+    const Value*& copy = copies[value];
+    if (copy == nullptr) copy = graph.add_constant(value->constant.value());
+    return copy;
+  };
+  for (const Value* input : region.inputs())
+    copies[input] = graph.add_input(input->name, input->type);
+
+  Expander expander(target);
+  Builder builder(graph, std::ref(expander));
+  for (const Node& original : region.nodes()) {
+    Node node = {original.op, {}, original.bodies, original.source};
+    std::ranges::transform(original.inputs, std::back_inserter(node.inputs), copy_of);
+    builder.set_source(node.source);
+    std::optional<Values> results = expander(builder, node);
+    if (!results) results = graph.add_node(std::move(node), types_of(original.outputs)).outputs;
+    for (std::size_t index = 0; index < results->size(); ++index) {
+      copies[original.output(index)] = (*results)[index];
+    }
+  }
+  for (const auto& [name, value] : region.outputs()) graph.add_output(name, copy_of(value));
+  return graph;
+}
+
+}  // namespace offramp::cuda

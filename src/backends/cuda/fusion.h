@@ -1,0 +1,38 @@
+#pragma once
+
+#include <unordered_set>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace offramp::cuda {
+
+/// Nodes that one kernel computes. Only `stored` reaches memory.
+struct Group {
+  std::vector<const Node*> nodes;  ///< In the graph's order. Views may be in other groups too.
+  Values stored;                   ///< The last node's results first.
+
+  /// A product, attention or a routine. The nodes after it follow its elements one to one.
+  const Node* anchor = nullptr;
+
+  /// Reductions over the same axes of operands of one shape. Never beside an anchor.
+  std::vector<const Node*> reductions = {};
+
+  /// Whether it reads only constants, and so runs once.
+  bool is_setup = false;
+};
+
+struct Fusion {
+  std::vector<Group> groups;  ///< In the order they run.
+
+  /// What no call changes: the graph's constants and the results of setup.
+  std::unordered_set<const Value*> constants;
+};
+
+/// Takes a lowered graph.
+Fusion fuse(const Graph& graph);
+
+bool is_product(const Op& op);
+bool is_window(const Op& op);
+
+}  // namespace offramp::cuda

@@ -1,0 +1,246 @@
+// Attention on 16-bit floats, from sm80 on. Each warp has 16 queries, and passes over the keys in
+// blocks of 64 with a running softmax, so the scores never leave its registers.
+//
+// The generator defines `Element`, `multiply_add`, kWarps, kStages, kDepth and kMasked.
+
+struct Operand {
+  const uint16* start;
+  Index batch_stride, head_stride, token_stride;
+};
+
+struct Problem {
+  Operand query, key, value;
+  uint16* result;
+  int heads, key_heads, queries, keys;
+  int offset, look_back, look_ahead;  // A negative reach has no bound.
+  float scale, softcap;
+};
+
+constexpr int kKeys = 64;
+constexpr int kSlices = (kDepth + 15) / 16;
+constexpr int kRowBytes = kSlices * 32 + 16;  // The excess spreads rows over the banks.
+constexpr int kBlockBytes = kKeys * kRowBytes;
+
+/// Starts to copy rows into shared memory. What lies beyond the tensor becomes zero.
+template <int kRows>
+INLINE void fetch(uint32 to, const uint16* from, Index stride, int first, int end) {
+  constexpr int kPerRow = 2 * kSlices;
+#pragma unroll
+  for (int start = 0; start < kRows * kPerRow; start += 32 * kWarps) {
+    const uint32 row = (start + threadIdx.x) / kPerRow;
+    const uint32 chunk = (start + threadIdx.x) % kPerRow;
+    if (kRows * kPerRow % (32 * kWarps) != 0 && row >= kRows) break;
+    const bool is_real = first + int(row) < end && chunk * 8 < kDepth;
+    asm volatile(
+        "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to + row * kRowBytes + chunk * 16),
+        "l"(is_real ? from + Index(first + row) * stride + chunk * 8 : from), "r"(is_real ? 16 : 0)
+        : "memory");
+  }
+}
+
+INLINE void read_matrices(uint32 (&to)[4], uint32 address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(address));
+}
+
+INLINE void read_transposed(uint32 (&to)[4], uint32 address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(address));
+}
+
+/// A thread holds two neighbouring columns of each eight, in two rows that lie 8 apart.
+struct Queries {
+  uint32 elements[kSlices][4];
+  float sums[2 * kSlices][4] = {};
+  float largest[2] = {-infinity(), -infinity()};
+  float total[2] = {};
+
+  using Scores = float[kKeys / 8][4];
+
+  template <bool kWhole>
+  INLINE void score(Scores& scores, uint32 keys, int sixteens) const {
+    const int lane = threadIdx.x % 32;
+    keys += (lane / 16 * 8 + lane % 8) * kRowBytes + lane / 8 % 2 * 16;
+#pragma unroll
+    for (int part = 0; part < kKeys / 16; ++part) {
+      if (!kWhole && part >= sixteens) break;
+#pragma unroll
+      for (int slice = 0; slice < kSlices; ++slice) {
+        uint32 key[4];
+        read_matrices(key, keys + part * 16 * kRowBytes + slice * 32);
+        multiply_add(scores[2 * part], elements[slice], key[0], key[1]);
+        multiply_add(scores[2 * part + 1], elements[slice], key[2], key[3]);
+      }
+    }
+  }
+
+  /// Turns scores into weights. With `kRaw` they are too small for `factor` to overflow them.
+  template <bool kRaw>
+  INLINE void weigh(Scores& scores, float factor) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float most = largest[row];
+#pragma unroll
+      for (auto& four : scores) most = fmaxf(most, fmaxf(four[2 * row], four[2 * row + 1]));
+      most = fmaxf(most, __shfl_xor_sync(~0U, most, 1));
+      most = fmaxf(most, __shfl_xor_sync(~0U, most, 2));
+      const float shift = most == -infinity() ? 0 : most;
+      const float decay = rough_exp2((largest[row] - shift) * factor);
+      largest[row] = most;
+      total[row] *= decay;
+#pragma unroll
+      for (int i = 2 * row; i < 2 * row + 2; ++i) {
+#pragma unroll
+        for (auto& four : sums) four[i] *= decay;
+#pragma unroll
+        for (auto& four : scores) {
+          four[i] = rough_exp2(kRaw ? fmaf(four[i], factor, -shift * factor)
+                                    : (four[i] - shift) * factor);
+          total[row] += four[i];
+        }
+      }
+    }
+  }
+
+  template <bool kWhole>
+  INLINE void add_values(const Scores& weights, uint32 values, int sixteens) {
+    const int lane = threadIdx.x % 32;
+    values += lane % 16 * kRowBytes + lane / 16 * 16;
+#pragma unroll
+    for (int part = 0; part < kKeys / 16; ++part) {
+      if (!kWhole && part >= sixteens) break;
+      uint32 packed[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float* pair = weights[2 * part + i / 2] + i % 2 * 2;
+        packed[i] = encode_pair<Element>(pair[0], pair[1]);
+      }
+#pragma unroll
+      for (int slice = 0; slice < kSlices; ++slice) {
+        uint32 value[4];
+        read_transposed(value, values + part * 16 * kRowBytes + slice * 32);
+        multiply_add(sums[2 * slice], packed, value[0], value[1]);
+        multiply_add(sums[2 * slice + 1], packed, value[2], value[3]);
+      }
+    }
+  }
+
+  /// Through the warp's own rows of shared memory, so that each store is of 16 bytes.
+  INLINE void write(uint8* staging, uint16* to, Index stride, int rows) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float all = total[row] + __shfl_xor_sync(~0U, total[row], 1);
+      all += __shfl_xor_sync(~0U, all, 2);
+      const float share = all == 0 ? 0 : rough_reciprocal(all);
+      auto* pairs = reinterpret_cast<uint32*>(staging + (lane / 4 + 8 * row) * kRowBytes);
+#pragma unroll
+      for (int part = 0; part < kDepth / 8; ++part) {
+        pairs[4 * part + lane % 4] =
+            encode_pair<Element>(sums[part][2 * row] * share, sums[part][2 * row + 1] * share);
+      }
+    }
+    __syncwarp();
+#pragma unroll
+    for (int start = 0; start < 2 * kDepth; start += 32) {
+      const int row = (start + lane) / (kDepth / 8);
+      const int chunk = (start + lane) % (kDepth / 8);
+      if (row >= smaller(rows, 16)) break;
+      reinterpret_cast<Chunk<uint32, 4>*>(to + row * stride)[chunk] =
+          reinterpret_cast<const Chunk<uint32, 4>*>(staging + row * kRowBytes)[chunk];
+    }
+  }
+};
+
+/// `mask(batch, head, query, key)` is added to the scores.
+template <class Mask>
+INLINE void attend(const Problem& p, Mask mask) {
+  extern __shared__ __align__(16) uint8 memory[];
+  const uint32 shared = __cvta_generic_to_shared(memory);
+  const auto stage_at = [&](uint32 turn) {
+    return shared + 16 * kWarps * kRowBytes + turn % kStages * 2 * kBlockBytes;
+  };
+  const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+  const int lane = threadIdx.x % 32;
+  const uint32 tiles = (p.queries + 16 * kWarps - 1) / (16 * kWarps);
+  const int head = blockIdx.x / tiles % p.heads;
+  const Index batch = blockIdx.x / tiles / p.heads;
+  // Later queries may see more keys, so they go first.
+  const int first_query = (tiles - 1 - blockIdx.x % tiles) * 16 * kWarps;
+  const int own_query = first_query + 16 * warp;
+  const auto keys_end = [&](int queries_end) {
+    return p.look_ahead < 0 ? p.keys : smaller(p.keys, queries_end + p.offset + p.look_ahead);
+  };
+  const int first_key = p.look_back < 0 ? 0 : larger(first_query + p.offset - p.look_back, 0);
+  const int end = keys_end(first_query + 16 * kWarps);
+
+  const auto rows_of = [&](const Operand& operand, int its_head) {
+    return operand.start + batch * operand.batch_stride + its_head * operand.head_stride;
+  };
+  const int key_head = head / (p.heads / p.key_heads);
+  const auto fetch_block = [&](int turn) {
+    if (const int start = first_key + turn * kKeys; start < end) {
+      fetch<kKeys>(stage_at(turn), rows_of(p.key, key_head), p.key.token_stride, start, end);
+      fetch<kKeys>(stage_at(turn) + kBlockBytes, rows_of(p.value, key_head), p.value.token_stride,
+                   start, end);
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+  };
+  await_inputs();
+  release_successor();
+  fetch<16 * kWarps>(shared, rows_of(p.query, head), p.query.token_stride, first_query, p.queries);
+  for (int turn = 0; turn < kStages - 1; ++turn) fetch_block(turn);
+
+  const bool is_raw = !kMasked && p.softcap <= 0 && p.scale > 0;
+  Queries queries;
+#pragma unroll 1
+  for (int turn = 0, start = first_key; start < end; ++turn, start += kKeys) {
+    asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 2) : "memory");
+    __syncthreads();
+    fetch_block(turn + kStages - 1);
+    if (turn == 0) {
+#pragma unroll
+      for (int slice = 0; slice < kSlices; ++slice) {
+        read_matrices(queries.elements[slice],
+                      shared + (16 * warp + lane % 16) * kRowBytes + lane / 16 * 16 + slice * 32);
+      }
+    }
+    const int sixteens = (keys_end(own_query + 16) - start + 15) / 16;
+    if (own_query >= p.queries || sixteens <= 0) continue;
+    const bool sees_all = start + kKeys <= keys_end(own_query + 1) &&
+                          (p.look_back < 0 || start >= own_query + 15 + p.offset - p.look_back);
+    Queries::Scores scores = {};
+    if (is_raw && sees_all) {
+      queries.score<true>(scores, stage_at(turn), sixteens);
+      queries.weigh<true>(scores, p.scale * kLog2E);
+      queries.add_values<true>(scores, stage_at(turn) + kBlockBytes, sixteens);
+      continue;
+    }
+    queries.score<false>(scores, stage_at(turn), sixteens);
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) {
+      const int query = smaller(own_query + lane / 4 + i / 2 % 2 * 8, p.queries - 1);
+      const int key = start + i / 4 * 8 + lane % 4 * 2 + i % 2;
+      float& score = scores[i / 4][i % 4];
+      if (!is_raw) score *= p.scale;
+      if (p.softcap > 0) score = tanhf(score / p.softcap) * p.softcap;
+      if (kMasked) score += mask(batch, head, query, smaller(key, p.keys - 1));
+      const bool is_early = p.look_back >= 0 && key < query + p.offset - p.look_back;
+      if (is_early || key >= keys_end(query + 1)) score = -infinity();
+    }
+    is_raw ? queries.weigh<true>(scores, p.scale * kLog2E) : queries.weigh<false>(scores, kLog2E);
+    queries.add_values<false>(scores, stage_at(turn) + kBlockBytes, sixteens);
+  }
+  // With no keys at all, the queries could still be arriving.
+  if (first_key >= end) {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    __syncthreads();
+  }
+  __syncwarp();
+  const Index stride = p.heads * kDepth;
+  queries.write(memory + 16 * warp * kRowBytes,
+                p.result + (batch * p.queries + own_query) * stride + head * kDepth, stride,
+                p.queries - own_query);
+}

@@ -1,0 +1,345 @@
+// Matrix products and convolutions of 16-bit floats on sm90.
+//
+// One thread has the copy engine fill a ring of stages, each with 64 steps of depth of both
+// operands. Groups of four warps multiply what arrives, and finish the sums in their registers.
+//
+// The generator defines `multiply_add`, and these:
+//   kRows, kColumns  what one group computes at a time
+//   kGroups          1 or 2
+//   kTakeTurns       whether two groups work on tiles of their own, so that one multiplies while
+//                    the other finishes, rather than on the halves of one tile
+//   kStages
+//   kSlices          how many sixteens of a stage's depth can be other than zero
+//   kSplit           blocks of a cluster that share a tile's depth
+//   kPaired          whether two blocks of a cluster share their loads of weights
+//   kAhead           how many units of the epilogue have their loads under way
+//   kConvolves, kConstantWeights
+
+struct alignas(64) TensorMap {
+  uint64 opaque[16];
+};
+
+struct Problem {
+  int rows, columns, channels;
+  int height, width;  // Of the result. This and the rest are for convolutions.
+  int kernel[2], strides[2], dilations[2], pads[2];
+};
+
+constexpr int kSharing = kTakeTurns ? 1 : kGroups;
+constexpr int kTileRows = kRows * kSharing;
+constexpr int kPair = kPaired ? 2 : 1;
+constexpr int kLeftBytes = kTileRows * 128;
+constexpr int kStageBytes = kLeftBytes + kColumns * 128;
+constexpr int kSums = kColumns / 2;
+constexpr int kUnits = kRows / 64 * kColumns / 32;
+constexpr int kOwnedWarps = (4 + kSplit - 1) / kSplit;
+constexpr int kExchangeBytes = kSplit > 1 ? kSplit * kOwnedWarps * kSums * 128 : 0;
+constexpr bool kMovesRegisters = kGroups == 2 && kRows / 64 * kSums >= 96;
+
+/// Addresses in shared memory.
+struct Shared {
+  uint32 base;
+
+  INLINE uint32 left(int stage) const { return base + stage * kStageBytes; }
+  INLINE uint32 right(int stage) const { return left(stage) + kLeftBytes; }
+  INLINE uint32 exchange() const { return left(kStages); }
+  INLINE uint32 full(int stage) const { return exchange() + kExchangeBytes + 8 * stage; }
+  INLINE uint32 empty(int stage) const { return full(kStages + stage); }
+  INLINE uint32 exchanged() const { return full(2 * kStages); }
+};
+
+INLINE void create_barrier(uint32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+}
+
+INLINE void expect_bytes(uint32 barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+
+INLINE void wait_for(uint32 barrier, uint32 phase) {
+  asm volatile(
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+      "@!done bra again; }" ::"r"(barrier),
+      "r"(phase)
+      : "memory");
+}
+
+INLINE uint32 in_block(uint32 address, uint32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+INLINE void synchronize_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+/// The tiles of this block, and its part of their depth.
+struct Work {
+  int rank, first_tile, tile_stride, tiles, across, chunks, first_step, steps;
+
+  INLINE Work(const Problem& problem) {
+    constexpr int kCluster = kSplit * kPair;
+    rank = blockIdx.x % kCluster;
+    first_tile = blockIdx.x / kCluster;
+    tile_stride = gridDim.x / kCluster;
+    across = (problem.columns + kColumns - 1) / kColumns;
+    tiles = (problem.rows + kTileRows * kPair - 1) / (kTileRows * kPair) * across;
+    chunks = (problem.channels + 63) / 64;
+    const int all = chunks * (kConvolves ? problem.kernel[0] * problem.kernel[1] : 1);
+    first_step = kSplit > 1 ? all * rank / kSplit : 0;
+    steps = kSplit > 1 ? all * (rank + 1) / kSplit - first_step : all;
+  }
+
+  INLINE int row(uint32 tile) const {
+    return (tile / across * kPair + (kPaired ? rank : 0)) * kTileRows;
+  }
+  INLINE int column(uint32 tile) const { return tile % across * kColumns; }
+};
+
+struct Loader {
+  const TensorMap& left;
+  const TensorMap& right;
+  const Problem& problem;
+  const Work& work;
+  Shared shared;
+
+  INLINE void load_left(uint32 row, uint32 step, int stage) const {
+    if constexpr (kConvolves) {
+      const uint32 tap = step / work.chunks;
+      const uint32 line = row / problem.width;
+      asm volatile(
+          "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+          " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared.left(stage)),
+          "l"(&left), "r"(shared.full(stage)), "r"(step % work.chunks * 64),
+          "r"(row % problem.width * problem.strides[1] - problem.pads[1]),
+          "r"(line % problem.height * problem.strides[0] - problem.pads[0]),
+          "r"(line / problem.height), "h"(uint16(tap % problem.kernel[1] * problem.dilations[1])),
+          "h"(uint16(tap / problem.kernel[1] * problem.dilations[0]))
+          : "memory");
+    } else {
+      asm volatile(
+          "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          " [%0], [%1, {%3, %4}], [%2];" ::"r"(shared.left(stage)),
+          "l"(&left), "r"(shared.full(stage)), "r"(step * 64), "r"(row)
+          : "memory");
+    }
+  }
+
+  // Its map shuffles each 32 columns, so that a thread's sums are those of 8 neighbours.
+  INLINE void load_right(uint32 column, uint32 step, int stage) const {
+    const int depth = step / work.chunks * problem.channels + step % work.chunks * 64;
+    expect_bytes(shared.full(stage), kStageBytes);
+    if constexpr (kPaired) {
+      const int half = work.rank * kColumns / 2;
+      asm volatile(
+          "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          ".multicast::cluster [%0], [%1, {%3, 0, 0, 0, %4}], [%2], %5;" ::"r"(shared.right(stage) +
+                                                                               half * 128),
+          "l"(&right), "r"(shared.full(stage)), "r"(depth), "r"((column + half) / 32),
+          "h"(uint16(3))
+          : "memory");
+    } else {
+      asm volatile(
+          "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          " [%0], [%1, {%3, 0, 0, 0, %4}], [%2];" ::"r"(shared.right(stage)),
+          "l"(&right), "r"(shared.full(stage)), "r"(depth), "r"(column / 32)
+          : "memory");
+    }
+  }
+
+  INLINE void run() const {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&left));
+    // The first weights are on their way while the kernel before this one still runs.
+    const int early = kConstantWeights ? smaller(work.steps, kStages) : 0;
+    for (int step = 0; step < early; ++step) {
+      load_right(work.column(work.first_tile), work.first_step + step, step);
+    }
+    await_inputs();
+    for (int step = 0; step < early; ++step) {
+      load_left(work.row(work.first_tile), work.first_step + step, step);
+    }
+    release_successor();
+    uint32 turn = early;
+    for (int tile = work.first_tile, step = early; tile < work.tiles; tile += work.tile_stride) {
+      for (; step < work.steps; ++step, ++turn) {
+        const int stage = turn % kStages;
+        wait_for(shared.empty(stage), (turn / kStages & 1) ^ 1);
+        load_right(work.column(tile), work.first_step + step, stage);
+        load_left(work.row(tile), work.first_step + step, stage);
+      }
+      step = 0;
+    }
+  }
+};
+
+using Sums = float[kRows / 64][kSums];
+
+/// Describes rows of 128 swizzled bytes to the matrix unit.
+INLINE uint64 operand_at(uint32 address) {
+  return (address & 0x3ffff) >> 4 | 1ULL << 16 | 64ULL << 32 | 1ULL << 62;
+}
+
+INLINE void release_stage(Shared shared, int stage) {
+  const uint32 lane = threadIdx.x % 32;
+  if (lane >= kPair) return;
+  if constexpr (kPaired) {
+    asm volatile(
+        "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(shared.empty(stage), lane)));
+  } else {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared.empty(stage)));
+  }
+}
+
+template <class Then>
+INLINE void accumulate(Sums& sums, Shared shared, int first_row, uint32 turn, int steps,
+                       Then once_all_is_issued) {
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step, ++turn) {
+    const int stage = turn % kStages;
+    const uint64 left = operand_at(shared.left(stage) + first_row * 128);
+    const uint64 right = operand_at(shared.right(stage));
+    wait_for(shared.full(stage), turn / kStages & 1);
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) {
+#pragma unroll
+      for (int band = 0; band < kRows / 64; ++band) {
+        multiply_add(sums[band], left + band * 512 + slice * 2, right + slice * 2, step + slice);
+      }
+    }
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+    if (step > 0) release_stage(shared, (turn - 1) % kStages);
+  }
+  once_all_is_issued();
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  release_stage(shared, (turn - 1) % kStages);
+#pragma unroll
+  for (auto& band : sums) {
+#pragma unroll
+    for (float& sum : band) asm volatile("" : "+f"(sum)::"memory");
+  }
+}
+
+/// Each warp's rows belong to one block of the cluster, to which the others send their sums.
+INLINE void exchange(float (&sums)[kSums], Shared shared, int rank, int warp) {
+  const auto place = [&](int sender, int index) {
+    return shared.exchange() + ((sender * kOwnedWarps + warp / kSplit) * kSums + index) * 128 +
+           threadIdx.x % 32 * 16;
+  };
+  if (const int owner = warp % kSplit; owner != rank) {
+#pragma unroll
+    for (int i = 0; i < kSums; i += 4) {
+      asm volatile(
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+          " [%0], {%2, %3, %4, %5}, [%1];" ::"r"(in_block(place(rank, i), owner)),
+          "r"(in_block(shared.exchanged(), owner)), "f"(sums[i]), "f"(sums[i + 1]),
+          "f"(sums[i + 2]), "f"(sums[i + 3])
+          : "memory");
+    }
+    return;
+  }
+  wait_for(shared.exchanged(), 0);
+#pragma unroll
+  for (int other = 1; other < kSplit; ++other) {
+#pragma unroll
+    for (int i = 0; i < kSums; i += 4) {
+      const auto part = *static_cast<const Chunk<float, 4>*>(
+          __cvta_shared_to_generic(place((rank + other) % kSplit, i)));
+#pragma unroll
+      for (int j = 0; j < 4; ++j) sums[i + j] += part.at[j];
+    }
+  }
+}
+
+// A unit is 8 columns in each of two rows. `begin(unit)` starts its loads, and gives the function
+// that finishes it. These keep a queue of such functions in their arguments.
+
+template <int kNext, class Begin, class First, class... Rest>
+INLINE void finish_units(const Sums& sums, Begin begin, First first, Rest... rest) {
+  constexpr int kUnit = kNext - 1 - sizeof...(rest);
+  const float* own = sums[kUnit / (kColumns / 32)] + kUnit % (kColumns / 32) * 16;
+  if constexpr (kNext < kUnits) {
+    const auto next = begin(kNext);
+    first(own);
+    finish_units<kNext + 1>(sums, begin, rest..., next);
+  } else {
+    first(own);
+    if constexpr (sizeof...(rest) > 0) finish_units<kNext>(sums, begin, rest...);
+  }
+}
+
+template <class Begin, class Compute, class... Begun>
+INLINE void run_tile(Sums& sums, Begin begin, Compute compute, Begun... begun) {
+  constexpr int kBegun = sizeof...(begun);
+  if constexpr (kBegun < kAhead && kBegun < kUnits) {
+    run_tile(sums, begin, compute, begun..., begin(kBegun));
+  } else if (compute()) {
+    finish_units<kBegun>(sums, begin, begun...);
+  }
+}
+
+template <class Epilogue>
+INLINE void consume(const Work& work, Shared shared, int group, Epilogue epilogue) {
+  constexpr int kTurns = kTakeTurns ? 2 : 1;
+  const int warp = threadIdx.x / 32 % 4;
+  const int lane = threadIdx.x % 32;
+  const int first_row = kTakeTurns ? 0 : group * kRows;
+  await_inputs();
+  for (int number = kTakeTurns ? group : 0;; number += kTurns) {
+    const int tile = work.first_tile + number * work.tile_stride;
+    if (tile >= work.tiles || (kSplit > 1 && number > 0)) break;
+    const int row = work.row(tile) + first_row + warp * 16 + lane / 4;
+    const int chunk = work.column(tile) / 8 + lane % 4;
+    Sums sums;
+    const auto begin = [&](int unit) {
+      return epilogue(row + unit / (kColumns / 32) * 64, chunk + unit % (kColumns / 32) * 4);
+    };
+    run_tile(sums, begin, [&] {
+      if (kTakeTurns && number > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+      accumulate(sums, shared, first_row, number * work.steps, work.steps, [&] {
+        if (kTakeTurns && tile + work.tile_stride < work.tiles) {
+          asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+        }
+      });
+      if constexpr (kSplit > 1) exchange(sums[0], shared, work.rank, warp);
+      return kSplit == 1 || warp % kSplit == work.rank;
+    });
+  }
+}
+
+/// `epilogue(row, chunk)` begins the unit of that row and the eighth after it.
+template <class Epilogue>
+INLINE void multiply(const TensorMap& left, const TensorMap& right, const Problem& problem,
+                     Epilogue epilogue) {
+  extern __shared__ uint8 memory[];
+  const Shared shared = {(uint32(__cvta_generic_to_shared(memory)) + 1023) & ~1023U};
+  const Work work(problem);
+  if (threadIdx.x == kGroups * 128) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&right));
+    for (int stage = 0; stage < kStages; ++stage) {
+      create_barrier(shared.full(stage), 1);
+      create_barrier(shared.empty(stage), 4 * kSharing * kPair);
+    }
+    if constexpr (kSplit > 1) {
+      const int owned = (4 - work.rank + kSplit - 1) / kSplit;
+      create_barrier(shared.exchanged(), 1);
+      expect_bytes(shared.exchanged(), owned * (kSplit - 1) * kSums * 128);
+    }
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  __syncthreads();
+  if constexpr (kSplit > 1 || kPaired) synchronize_cluster();
+
+  if (const int group = __shfl_sync(~0U, threadIdx.x / 128, 0); group == kGroups) {
+    if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x == kGroups * 128) Loader{left, right, problem, work, shared}.run();
+    release_successor();
+    if constexpr (kPaired) synchronize_cluster();
+  } else {
+    if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    consume(work, shared, group, epilogue);
+    // Neither block may leave while the other can still signal it.
+    if constexpr (kPaired) synchronize_cluster();
+  }
+}

@@ -1,0 +1,98 @@
+#pragma once
+
+#include "ir/define_op.h"
+#include "ir/operands.h"
+#include "ops/attention.h"
+#include "ops/window.h"
+
+// What lowering puts in place of the operators that care how their operands lie in memory. Images
+// are [batch, spatial..., channels]. These never leave this back end.
+
+namespace offramp::cuda {
+
+/// Lowering knows each result's shape already.
+struct Shaped {
+  Shape shape;
+
+  Types infer(Operands& in) const { return {{in[0].dtype, shape}}; }
+};
+
+/// Weights have rows of zeros up to a multiple of this.
+inline constexpr std::int64_t kColumnGroup = 32;
+
+/// (input [..., depth], weights [columns, depth])
+struct Product : Shaped {
+  static constexpr std::string_view name = "product";
+  OFFRAMP_FIELDS(shape);
+};
+
+/// ([batch or 1, rows, depth], [batch or 1, depth, columns]), or the second one transposed.
+struct BatchedProduct : Shaped {
+  static constexpr std::string_view name = "batched_product";
+  bool transposed = false;
+  OFFRAMP_FIELDS(shape, transposed);
+};
+
+struct Window {
+  Shape kernel;
+  Dims strides;
+  Dims dilations;
+  Shape pads_before;
+  Shape pads_after;
+};
+
+/// (image, weights [out channels, kernel..., channels / groups])
+struct ImageConvolution : Shaped, Window {
+  static constexpr std::string_view name = "image_convolution";
+  std::int64_t groups = 1;
+  OFFRAMP_FIELDS(shape, kernel, strides, dilations, pads_before, pads_after, groups);
+};
+
+/// (image, weights [kernel..., channels])
+struct Depthwise : Shaped, Window {
+  static constexpr std::string_view name = "depthwise";
+  OFFRAMP_FIELDS(shape, kernel, strides, dilations, pads_before, pads_after);
+};
+
+struct ImagePool : Shaped, Window {
+  static constexpr std::string_view name = "image_pool";
+  ops::PoolKind kind = ops::PoolKind::Max;
+  bool count_padding = false;
+  OFFRAMP_FIELDS(shape, kernel, strides, dilations, pads_before, pads_after, kind, count_padding);
+};
+
+/// Each window's [kernel..., channels] as the channels of one pixel, and then zeros.
+struct Patches : Shaped, Window {
+  static constexpr std::string_view name = "patches";
+  OFFRAMP_FIELDS(shape, kernel, strides, dilations, pads_before, pads_after);
+};
+
+/// `ops::Attention` on strided views of its operands. It gives [batch, queries, heads, depth].
+struct FusedAttention : Shaped {
+  static constexpr std::string_view name = "fused_attention";
+  Size key_heads;
+  Size keys;
+  Shape starts;   ///< Of each operand's view.
+  Shape strides;  ///< Four for each operand.
+  double scale = 1;
+  double softcap = 0;
+  Size offset;
+  std::int64_t look_back = ops::Attention::kUnbounded;
+  std::int64_t look_ahead = ops::Attention::kUnbounded;
+  OFFRAMP_FIELDS(shape, key_heads, keys, starts, strides, scale, softcap, offset, look_back,
+                 look_ahead);
+};
+
+/// Gives an output memory of its own.
+struct Copy : Shaped {
+  static constexpr std::string_view name = "copy";
+  OFFRAMP_FIELDS(shape);
+};
+
+template <class T>
+Op private_op(T fields) {
+  static const OpDefinition& definition = *new OpDefinition(define_op<T>());
+  return {definition, std::make_shared<T>(std::move(fields))};
+}
+
+}  // namespace offramp::cuda

@@ -1,0 +1,161 @@
+#include "backends/cuda/tuner.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "backends/profile.h"
+#include "support/log.h"
+
+namespace offramp::cuda {
+namespace {
+
+// A way is worth timing if its estimate is this near the best, and few of ours are before it.
+double knob(const char* n, double d) {
+  const char* v = std::getenv(n);
+  return v ? atof(v) : d;
+}
+const double kSlack = knob("SLACK", 1.6);
+const double kSlackMicroseconds = 1;
+const std::size_t kMaxCompiled = knob("TRIALS", 6);
+
+/// What this process has timed. Holding the lock also keeps other timings off the GPU.
+struct Record {
+  std::mutex mutex;
+  Winners winners;
+};
+
+Record& record() {
+  static Record& instance = *new Record;
+  return instance;
+}
+
+std::string problem_of(const Task& task, const Bindings& sizes) {
+  std::string text = task.signature();
+  for (const auto& [name, value] : sizes) text += fmt::format(" {}={}", name, value);
+  return text;
+}
+
+/// The usual sizes, and the smallest if the user gave ranges: a decoder runs at both.
+std::vector<Bindings> sizes_to_tune(const Graph& region) {
+  const std::vector<Profile> profiles = first_profiles(region);
+  if (profiles.empty()) return {};
+  const auto is_given = [&](const auto& size) {
+    return region.symbols().ranges().at(size.first).opt.has_value();
+  };
+  const Profile& profile = profiles[0];
+  if (profile.min == profile.opt || !std::ranges::all_of(profile.opt, is_given))
+    return {profile.opt};
+  return {profile.opt, profile.min};
+}
+
+void append(Kernels& kernels, const Task& task, std::size_t way) {
+  std::ranges::copy(task.method(way).kernels, std::back_inserter(kernels));
+}
+
+}  // namespace
+
+Tuner::Tuner(Schedule& schedule, const Graph& region, bool timing, Winners known)
+    : schedule_(schedule), timing_(timing), winners_(std::move(known)) {
+  if (!schedule.waits) sizes_ = sizes_to_tune(region);
+  if (!timing) return;
+  const std::scoped_lock lock(record().mutex);
+  for (const Bindings& sizes : sizes_) {
+    for (const Task& task : schedule.tasks) {
+      const auto found = record().winners.find(problem_of(task, sizes));
+      if (found != record().winners.end()) winners_.insert(*found);
+    }
+  }
+}
+
+std::optional<std::size_t> Tuner::known_winner(const Task& task, const Bindings& sizes) const {
+  const auto winner = winners_.find(problem_of(task, sizes));
+  if (winner == winners_.end()) return std::nullopt;
+  for (const auto& [estimate, way] : task.ranking(sizes)) {
+    if (task.step().ways[way].name == winner->second) return way;
+  }
+  return std::nullopt;
+}
+
+std::vector<std::size_t> Tuner::contenders(const Task& task, const Bindings& sizes) const {
+  if (const std::optional<std::size_t> winner = known_winner(task, sizes)) return {*winner};
+  const auto ranked = task.ranking(sizes);
+  std::vector<std::size_t> ways;
+  std::size_t compiled = 0;
+  for (const auto& [estimate, way] : ranked) {
+    if (estimate > ranked[0].first * kSlack + kSlackMicroseconds) break;
+    if (!task.step().ways[way].is_library && ++compiled > kMaxCompiled) continue;
+    ways.push_back(way);
+    if (!timing_) break;
+  }
+  return ways;
+}
+
+Kernels Tuner::kernels() const {
+  Kernels kernels = leading_kernels();
+  std::set<std::string> problems;
+  for (const Bindings& sizes : sizes_) {
+    for (const Task& task : schedule_.tasks) {
+      if (!problems.insert(problem_of(task, sizes)).second) continue;
+      for (const std::size_t way : contenders(task, sizes)) append(kernels, task, way);
+    }
+  }
+  return kernels;
+}
+
+Kernels Tuner::leading_kernels() const {
+  Kernels kernels;
+  for (const Task& task : schedule_.setup) append(kernels, task, task.ranking({}).at(0).second);
+  for (const Task& task : schedule_.tasks) {
+    if (task.step().ways.size() == 1) append(kernels, task, 0);
+    for (const Bindings& sizes : sizes_) append(kernels, task, contenders(task, sizes).at(0));
+  }
+  return kernels;
+}
+
+void Tuner::time_ways(const Task& task, ScheduledCall& call) {
+  const std::vector<std::size_t> ways = contenders(task, call.sizes());
+  if (ways.size() < 2) return;
+  double best = INFINITY;
+  for (const std::size_t way : ways) {
+    const Method& method = task.method(way);
+    if (method.prepare && !method.prepare(call.sizes())) continue;
+    const Way& tried = task.step().ways[way];
+    const double time = call.time(task, way) * 1000;
+    log(LogLevel::Debug, "{} on {}: {} takes {:.2f} us, estimated {:.2f}", task.label(),
+        types_of(task.step().reads), tried.name, time, tried.estimate(call.sizes()).value_or(0));
+    if (time >= best) continue;
+    best = time;
+    const std::string problem = problem_of(task, call.sizes());
+    record().winners[problem] = winners_[problem] = tried.name;
+  }
+}
+
+void Tuner::run(const Constants& constants, Gpu& gpu) {
+  const std::scoped_lock lock(record().mutex);
+  const std::shared_ptr<void> stream = gpu.create_stream();
+  const Graph& graph = schedule_.graph();
+  for (Bindings sizes : sizes_) {
+    // Only a generated kernel or a library is timed, and neither minds what the memory holds.
+    Slots ends(&gpu);
+    Slots scratch(&gpu);
+    const auto memory = [&](std::size_t slot, const Value* value) {
+      return ends.tensor(slot, value->dtype(), evaluate(value->shape(), sizes));
+    };
+    std::vector<Tensor> inputs;
+    const auto output = [&](std::size_t index) {
+      return memory(inputs.size() + index, graph.outputs()[index].value);
+    };
+    for (const Value* input : graph.inputs()) inputs.push_back(memory(inputs.size(), input));
+    Frame frame = {inputs, output, sizes, scratch, stream.get()};
+    ScheduledCall call(schedule_, constants, frame, gpu);
+    for (Task& task : schedule_.tasks) {
+      time_ways(task, call);
+      if (const std::optional<std::size_t> way = known_winner(task, sizes))
+        task.prefer(sizes, *way);
+    }
+    gpu.synchronize(stream.get());
+  }
+}
+
+}  // namespace offramp::cuda

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "backends/cuda/runner.h"
+
+namespace offramp::cuda {
+
+/// The name of the fastest way, for each problem that was timed.
+using Winners = std::map<std::string, std::string>;
+
+/// Chooses among a schedule's ways, at the sizes that its region is tuned for.
+class Tuner {
+ public:
+  /// What `known` names is not timed again. With `timing` off, nothing is.
+  Tuner(Schedule& schedule, const Graph& region, bool timing, Winners known);
+
+  /// All that `run` may launch, and what the choice falls on where nothing is timed.
+  Kernels kernels() const;
+
+  void run(const Constants& constants, Gpu& gpu);
+
+  const Winners& winners() const { return winners_; }
+
+  /// The kernels of the ways that lead so far.
+  Kernels leading_kernels() const;
+
+ private:
+  std::vector<std::size_t> contenders(const Task& task, const Bindings& sizes) const;
+  std::optional<std::size_t> known_winner(const Task& task, const Bindings& sizes) const;
+  void time_ways(const Task& task, ScheduledCall& call);
+
+  Schedule& schedule_;
+  std::vector<Bindings> sizes_;
+  bool timing_;
+  Winners winners_;
+};
+
+}  // namespace offramp::cuda
