@@ -1,3 +1,4 @@
+#include "backends/cuda/cuda.h"
 #include "backends/onednn/onednn.h"
 #include "backends/tensorrt/driver.h"
 #include "cli/commands.h"
@@ -35,21 +36,29 @@ std::string describe_gpu() {
                      cuda / 1000, cuda % 1000 / 10);
 }
 
-/// Finding a library proves little, so this builds an engine, and runs it if there is a GPU.
-std::string try_driver(const std::string& kind) {
-  const std::string library = tensorrt::library_name(tensorrt::find_driver(kind)->info());
+/// Finding a library proves little, so this builds a model, and runs it if there is a GPU.
+std::string try_building(Options options, const std::string& library, std::string_view product) {
   const bool has_gpu = find_gpu() != nullptr;
-  const Options options = {.backends = {"tensorrt"},
-                           .target = has_gpu ? "" : "sm89",
-                           .require_full = true,
-                           .tensorrt_driver = kind};
+  options.target = has_gpu ? "" : "sm89";
+  options.require_full = true;
   const Program program(CompiledModel::compile(parse_graph(kProbe, operators()), options));
-  if (!has_gpu) return library + " built an engine";
+  if (!has_gpu) return fmt::format("{} built {}", library, product);
   const NamedTensors outputs =
       program.run({{"x", make_tensor<float>(DType::Float32, {2}, {2, 3})}});
   require(elements<float>(outputs[0].second) == std::vector<float>{4, 9}, "{} gave a wrong result",
           library);
-  return library + " built an engine and ran it";
+  return fmt::format("{} built {} and ran it", library, product);
+}
+
+std::string try_driver(const std::string& kind) {
+  return try_building({.backends = {"tensorrt"}, .tensorrt_driver = kind},
+                      tensorrt::library_name(tensorrt::find_driver(kind)->info()), "an engine");
+}
+
+std::string try_cuda() {
+  std::vector<std::string> lines = cuda::describe_installation();
+  lines[0] = try_building({.backends = {"cuda"}}, lines[0], "a kernel");
+  return fmt::to_string(fmt::join(lines, fmt::format("\n{:<27}", "")));
 }
 
 }  // namespace
@@ -64,13 +73,14 @@ void doctor(const Request& /*request*/) {
   const bool has_python = check(
       "TensorRT, Python", [] { return try_driver("python"); },
       "pip install tensorrt-rtx-cu12==1.6.1.120, and use the offramp command that pip installs.");
+  const bool has_cuda = check("CUDA kernels", try_cuda,
+                              "pip install nvidia-cuda-nvrtc, or install the CUDA toolkit.");
   check(
       "oneDNN", [] { return fmt::format("the {} back end loads", onednn::backend()->name()); },
       "pip install onednn-cpu-gomp onednn-devel-cpu-gomp, and install Offramp again.");
-  if (has_cpp || has_python) {
-    fmt::print("{}\n", has_gpu
-                           ? "Models run on the GPU."
-                           : "Models run on the CPU. --target builds engines for a GPU elsewhere.");
+  if (has_cpp || has_python || has_cuda) {
+    fmt::print("{}\n", has_gpu ? "Models run on the GPU."
+                               : "Models run on the CPU. --target builds for a GPU elsewhere.");
   } else {
     fmt::print("Models run on the CPU.\n");
   }

@@ -87,6 +87,7 @@ def test_doctor_says_what_works_and_what_was_left_out():
         line[:18].strip(): line[18:] for line in command.succeeds("doctor").stdout.splitlines()
     }
     assert "built an engine" in lines["TensorRT, Python"]
+    assert "built a kernel" in lines["CUDA kernels"]
     assert (checks.why_unavailable("cpp") or "built an engine") in lines["TensorRT, C++"]
 
 
