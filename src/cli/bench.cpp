@@ -4,8 +4,6 @@
 #include <chrono>
 #include <cmath>
 
-#include "backends/onednn/onednn.h"
-#include "backends/reference/reference.h"
 #include "cli/commands.h"
 #include "cli/layer_table.h"
 #include "compiler/compiled_model.h"
@@ -68,9 +66,7 @@ Speed measure(Trial& trial, std::size_t iterations) {
 
 /// Looking for the GPU starts its driver, which would count as the host's memory.
 bool may_use_gpu(const Options& options) {
-  return options.backends.empty() || std::ranges::any_of(options.backends, [](const auto& name) {
-           return name != onednn::kName && name != reference::kName;
-         });
+  return options.backends.empty() || std::ranges::any_of(options.backends, is_gpu_backend);
 }
 
 /// Tells how much of a GPU's memory was taken, by the driver's count.

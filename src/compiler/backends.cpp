@@ -53,6 +53,11 @@ std::shared_ptr<const Backend> tensorrt_backend(const Options& options, Purpose 
 
 }  // namespace
 
+bool Lineup::has_gpu_backend() const {
+  const auto on_gpu = [](const auto& backend) { return backend->device() == Device::Gpu; };
+  return std::ranges::any_of(backends, on_gpu);
+}
+
 void Lineup::drop(const Backend& backend, const std::string& reason) {
   unavailable.push_back({std::string(backend.name()), reason});
   std::erase_if(backends, [&](const auto& other) { return other.get() == &backend; });
@@ -76,7 +81,12 @@ Lineup choose_backends(const Options& options, Purpose purpose) {
     }
   }
   lineup.backends.push_back(reference::backend());
+  if (lineup.has_gpu_backend() && targets_this_machine(options)) lineup.here = find_gpu();
   return lineup;
+}
+
+bool is_gpu_backend(std::string_view name) {
+  return name == tensorrt::kName || name == cuda::kName;
 }
 
 bool targets_this_machine(const Options& options) {

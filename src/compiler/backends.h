@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -22,9 +21,7 @@ struct Lineup {
 
   Gpu* here = nullptr;  ///< The GPU that is compiled for, if it is in this machine.
 
-  bool has_gpu_backend() const {
-    return std::ranges::any_of(backends, [](auto& one) { return one->device() == Device::Gpu; });
-  }
+  bool has_gpu_backend() const;
 
   /// Takes a back end out that has turned out not to work here.
   void drop(const Backend& backend, const std::string& reason);
@@ -36,6 +33,8 @@ enum class Purpose {
 };
 
 Lineup choose_backends(const Options& options, Purpose purpose);
+
+bool is_gpu_backend(std::string_view name);
 
 /// Whether what is built with these options is built for the GPU that is here, if for any.
 bool targets_this_machine(const Options& options);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cuda/cuda.h"
 #include "backends/tensorrt/tensorrt.h"
 #include "compiler/contest.h"
 #include "compiler/extensions.h"
@@ -17,22 +16,12 @@
 namespace offramp {
 namespace {
 
-Lineup lineup_for(const Options& options, Purpose purpose) {
-  Lineup lineup = choose_backends(options, purpose);
-  if (lineup.has_gpu_backend() && targets_this_machine(options)) lineup.here = find_gpu();
-  return lineup;
-}
-
-bool is_for_gpu(const Report::Unavailable& missing) {
-  return missing.backend == tensorrt::kName || missing.backend == cuda::kName;
-}
-
 /// Running on the CPU is expected where there is no GPU, and worth a warning elsewhere.
 void warn_of_missing(const Lineup& lineup, const Options& options) {
   for (const Report::Unavailable& missing : lineup.unavailable) {
     const bool was_named = std::ranges::count(options.backends, missing.backend) > 0;
     const bool leaves_gpu_idle =
-        is_for_gpu(missing) && !lineup.has_gpu_backend() && find_gpu() != nullptr;
+        is_gpu_backend(missing.backend) && !lineup.has_gpu_backend() && find_gpu() != nullptr;
     const bool lacks_engines = missing.backend == tensorrt::kName && !options.target.empty();
     log(was_named || leaves_gpu_idle || lacks_engines ? LogLevel::Warning : LogLevel::Info,
         "{} is unavailable: {}", missing.backend, missing.reason);
@@ -43,7 +32,7 @@ void expect_builder_for_target(const Lineup& lineup, const Options& options) {
   if (options.target.empty() || lineup.has_gpu_backend()) return;
   std::vector<std::string> reasons;
   for (const Report::Unavailable& missing : lineup.unavailable) {
-    if (is_for_gpu(missing)) reasons.push_back(missing.reason);
+    if (is_gpu_backend(missing.backend)) reasons.push_back(missing.reason);
   }
   require(reasons.empty(), "cannot build for {}: {}\n  hint: offramp doctor says what to install",
           options.target, fmt::join(reasons, "; "));
@@ -79,7 +68,7 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Opti
                                                       functions::Functions functions,
                                                       std::string convention) {
   const ThreadLimit threads(options.threads);
-  Lineup lineup = lineup_for(options, Purpose::Build);
+  Lineup lineup = choose_backends(options, Purpose::Build);
   lineup.functions = std::move(functions);
   expect_builder_for_target(lineup, options);
   warn_of_missing(lineup, options);
@@ -91,7 +80,7 @@ Report CompiledModel::explain(const ModelSource& source, const Options& options,
                               functions::Functions functions) {
   Graph imported = import_model(source, options, find_extension);
   const ThreadLimit threads(options.threads);
-  Lineup lineup = lineup_for(options, Purpose::Explain);
+  Lineup lineup = choose_backends(options, Purpose::Explain);
   lineup.functions = std::move(functions);
   Report report = explain_graph(passes::optimize(std::move(imported), options), options, lineup);
   if (!report.regions.empty()) report.contenders = contenders_in(lineup, options);
@@ -114,14 +103,14 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
     fail("cannot load {}: {}", in_quotes(path.string()), error.what());
   }
 
-  Lineup lineup = lineup_for(options, Purpose::Build);
+  Lineup lineup = choose_backends(options, Purpose::Build);
   const auto lost = std::ranges::find_if(lineup.unavailable, [&](const auto& missing) {
     return has_regions_of(file.artifacts, missing.backend);
   });
   if (lost != lineup.unavailable.end()) {
     const Report::Unavailable missing = *lost;
     options = for_this_machine(options);
-    lineup = lineup_for(options, Purpose::Build);
+    lineup = choose_backends(options, Purpose::Build);
     log(LogLevel::Warning, "what {} built in {} cannot be used, so it runs on {}: {}",
         missing.backend, in_quotes(path.string()),
         lineup.has_gpu_backend() ? lineup.backends[0]->name() : "the CPU", missing.reason);
@@ -157,7 +146,7 @@ std::shared_ptr<const Compilation> CompiledModel::runnable() {
   }
   // Threads that get here together each compile, since a driver must not be called under a lock.
   const Options here = for_this_machine(options_);
-  Lineup lineup = lineup_for(here, Purpose::Build);
+  Lineup lineup = choose_backends(here, Purpose::Build);
   // Kernels are looked up again, since the one for the other device may suit this machine.
   lineup.functions = compiled_->functions;
   std::erase_if(lineup.functions,

@@ -48,7 +48,7 @@ def test_a_fallback_that_matches_nothing_is_warned_of(capfd):
 def test_min_block_size():
     report = offramp.explain(layers(), target="sm89", fallback_ops=["Tanh"], min_block_size=2)
     assert fallen(report)["matmul"] == "tensorrt: its region has 1 node, and min_block_size is 2"
-    assert checks.backends_of(report) == ["onednn", "reference", "tensorrt"]
+    assert checks.backends_of(report) == ["cuda", "tensorrt"]
 
 
 def test_require_full_names_every_node_and_reason():
