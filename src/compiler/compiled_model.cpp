@@ -108,12 +108,12 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
     return has_regions_of(file.artifacts, missing.backend);
   });
   if (lost != lineup.unavailable.end()) {
-    const Report::Unavailable missing = *lost;
     options = for_this_machine(options);
-    lineup = choose_backends(options, Purpose::Build);
+    Lineup here = choose_backends(options, Purpose::Build);
     log(LogLevel::Warning, "what {} built in {} cannot be used, so it runs on {}: {}",
-        missing.backend, in_quotes(path.string()),
-        lineup.has_gpu_backend() ? lineup.backends[0]->name() : "the CPU", missing.reason);
+        lost->backend, in_quotes(path.string()),
+        here.has_gpu_backend() ? here.backends[0]->name() : "the CPU", lost->reason);
+    lineup = std::move(here);
   } else {
     warn_of_missing(lineup, options);
   }

@@ -27,13 +27,14 @@ bool takes_as_index(const Node& node, std::size_t operand) {
 /// The integers that are indices, or that indices are computed from.
 std::unordered_set<const Value*> find_indices(const Graph& graph) {
   std::unordered_set<const Value*> indices;
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+  for (std::size_t position = graph.nodes().size(); position-- > 0;) {
+    const Node& node = graph.nodes()[position];
     const bool gives_indices = std::ranges::any_of(
-        node->outputs, [&](const Value* output) { return indices.contains(output); });
-    for (std::size_t operand = 0; operand < node->inputs.size(); ++operand) {
-      const Value* input = node->input(operand);
+        node.outputs, [&](const Value* output) { return indices.contains(output); });
+    for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
+      const Value* input = node.input(operand);
       if (is_float(input->dtype()) || input->dtype() == DType::Bool) continue;
-      if (gives_indices || takes_as_index(*node, operand)) indices.insert(input);
+      if (gives_indices || takes_as_index(node, operand)) indices.insert(input);
     }
   }
   return indices;

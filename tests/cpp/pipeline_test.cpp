@@ -261,7 +261,9 @@ TEST_F(Pipeline, CallsOnAStreamNeitherWaitNorAllocate) {
   const Tensor y = allocate_tensor(DType::Float32, {1}, &gpu);
   *x.data<float>() = 1;
   Executor context(compile(kRunningTotal).plan, {.stream = stream.get(), .gpu = &gpu});
-  const auto call = [&] { context.run({{"x", x}}, [&](DType, const Dims&) { return y; }); };
+  const auto call = [&] {
+    context.run({{"x", x}}, [&](DType, const Dims&) { return y.reshaped({1}); });
+  };
   call();
   const int allocations = gpu.allocations;
   for (int calls = 0; calls < 6; ++calls) call();

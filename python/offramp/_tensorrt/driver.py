@@ -113,7 +113,7 @@ class Engine:
         return checked(self._kernels.serialize(), "save its kernels") if IS_RTX else b""
 
 
-class _Profiler(trt.IProfiler):  # type: ignore[misc, name-defined]
+class _Profiler(trt.IProfiler):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.times: list[tuple[str, float]] = []
