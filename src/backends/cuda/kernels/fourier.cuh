@@ -1,11 +1,11 @@
-// Stockham's fast Fourier transform, in one pass for each factor of the length. Given: Element.
+// Stockham's fast Fourier transform in float64, with one pass for each factor of the length.
+// Given: Element.
 
 using Bits = Element::Bits;
-using Real = Element::Number;
 
-struct alignas(2 * sizeof(Real)) Complex {
-  Real real;
-  Real imaginary;
+struct alignas(16) Complex {
+  double real;
+  double imaginary;
 };
 
 KERNEL find_roots(Complex* roots, int64 length, int64 inverse) {
@@ -14,7 +14,7 @@ KERNEL find_roots(Complex* roots, int64 length, int64 inverse) {
     double sine;
     double cosine;
     sincospi(2.0 * power / length, &sine, &cosine);
-    roots[power] = {Real(cosine), Real(inverse ? sine : -sine)};
+    roots[power] = {cosine, inverse ? sine : -sine};
   }
 }
 

@@ -14,7 +14,7 @@ struct Lines {
   int64 length;
   int64 inner;
   int64 segments;
-  int64 span;  ///< The length of a segment, in whole rounds of its team.
+  int64 span;  ///< The length of a segment: whole rounds of its team, or the whole line.
   int64 lanes;
   int64 reverse;
   int64 exclusive;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::int64_t kBlocksOfAMultiprocessor = 16;
 constexpr std::int64_t kLargestCheapRadix = 16;
+constexpr std::int64_t kComplexBytes = 2 * sizeof(double);
 
 /// As in "fourier.cuh".
 struct Signals {
@@ -60,7 +61,7 @@ Method fourier_transform(const Node& node, const Target& target) {
     const std::int64_t length = op.length.evaluate(call.sizes());
     const Signals signals = {element_count(std::span(shape).first(shape.size() - 2)),
                              shape.end()[-2], shape.back(), length, op.bins.evaluate(call.sizes())};
-    const std::int64_t bytes = length * (x.dtype() == DType::Float64 ? 16 : 8);
+    const std::int64_t bytes = length * kComplexBytes;
     auto [roots, from, to] = workspaces(call, bytes, signals.count * bytes, signals.count * bytes);
     own.launch(call, "find_roots", grid_for_each(length), roots, length, op.inverse);
     std::int64_t done = 1;

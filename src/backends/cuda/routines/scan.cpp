@@ -17,7 +17,6 @@ constexpr std::int64_t kFewestElements = 32;
 constexpr std::int64_t kMostSegments = 64;
 
 KernelText scan_text(DType dtype, bool multiplies) {
-  // A part of a product can overflow float32 where no running product does.
   const std::string_view floats = multiplies ? "double" : number_type(dtype);
   const std::string_view integers = bit_width(dtype) == 64 ? "uint64" : "uint32";
   return KernelText()
@@ -41,12 +40,14 @@ struct Accumulator::Division {
 
 Accumulator::Accumulator(const Target& target, DType dtype, const ops::Cumulative& op)
     : op_(op),
+      keeps_order_(op.kind == ops::ReduceKind::Product && is_float(dtype)),
       busy_threads_(target.multiprocessors * kThreadsOfAMultiprocessor),
       kernels_(scan_text(dtype, op.kind == ops::ReduceKind::Product),
                {"total_segments", "scan_segments"}, target) {}
 
 Accumulator::Division Accumulator::divide(const Lines& lines) const {
   if (lines.count == 0 || lines.length == 0) return {};
+  if (keeps_order_) return {lines, 1, lines.length, 1, op_.reverse, op_.exclusive};
   const auto rounds = static_cast<std::uint64_t>(divided_up(lines.length, kLoadsAtOnce));
   const std::int64_t lanes =
       lines.inner >= kSideBySide ? 1 : std::min<std::int64_t>(std::bit_ceil(rounds), kWarp);

@@ -23,6 +23,7 @@ class Accumulator {
   Division divide(const Lines& lines) const;
 
   ops::Cumulative op_;
+  bool keeps_order_;  // A part of a product can overflow where no running product does.
   std::int64_t busy_threads_;
   KernelSet kernels_;
 };
