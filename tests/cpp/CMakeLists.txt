@@ -6,10 +6,12 @@ add_executable(offramp_tests ${sources})
 target_compile_options(offramp_tests PRIVATE -O0)
 target_precompile_headers(offramp_tests PRIVATE <gmock/gmock.h> <fmt/format.h> <fmt/ranges.h>)
 target_link_libraries(offramp_tests PRIVATE offramp_internal GTest::gmock)
+add_dependencies(offramp_tests offramp_emulator)
 gtest_discover_tests(offramp_tests DISCOVERY_MODE PRE_TEST)
 
 # Apart from the others, which put a stand-in in the GPU's place.
 add_executable(offramp_library_tests libraries/harness.cpp libraries/libraries_test.cpp)
 target_compile_options(offramp_library_tests PRIVATE -O0)
 target_link_libraries(offramp_library_tests PRIVATE offramp_internal GTest::gtest_main)
+add_dependencies(offramp_tests offramp_emulator)
 gtest_discover_tests(offramp_library_tests DISCOVERY_MODE PRE_TEST)

@@ -1,6 +1,7 @@
 // A GPU in host memory, which runs our kernels on the CPU and refuses what a real one might not
 // forgive. Work is done as soon as it is queued.
 
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <functional>
@@ -9,6 +10,7 @@
 #include "memory.h"
 #include "module.h"
 #include "support/error.h"
+#include "support/log.h"
 #include "threads.h"
 
 namespace offramp::emulator {
@@ -23,13 +25,22 @@ struct Capture {
 
 thread_local Capture* capturing = nullptr;
 
+// Offramp carries on after some errors, such as a failed capture, so tests ask for the count.
+std::atomic<int> faults = 0;
+
+[[noreturn]] void refuse(const std::string& what) {
+  ++faults;
+  log(LogLevel::Warning, "emulator: {}", what);
+  fail("emulator: {}", what);
+}
+
 void forbid_in_capture(std::string_view what) {
-  require(capturing == nullptr, "emulator: {} during a capture", what);
+  if (capturing != nullptr) refuse(fmt::format("{} during a capture", what));
 }
 
 void enqueue(Stream stream, Work work) {
   if (capturing == nullptr) return work();
-  require(stream == capturing, "emulator: work was queued on another stream during a capture");
+  if (stream != capturing) forbid_in_capture("work on another stream");
   capturing->work.push_back(std::move(work));
 }
 
@@ -56,8 +67,9 @@ class EmulatedGpu final : public Gpu, Launcher {
     if (!memory_.holds(to) || !memory_.holds(from)) forbid_in_capture("a copy with the host");
     enqueue(stream, [=, this] {
       for (const void* address : {static_cast<const void*>(to), from}) {
-        require(!memory_.holds(address) || memory_.holds(address, bytes),
-                "emulator: a copy of {} bytes runs past its allocation", bytes);
+        if (memory_.holds(address) && !memory_.holds(address, bytes)) {
+          refuse("a copy runs past its allocation");
+        }
       }
       std::memmove(to, from, bytes);
     });
@@ -70,7 +82,7 @@ class EmulatedGpu final : public Gpu, Launcher {
       const std::shared_ptr<void> scope(capturing = &capture, [](void*) { capturing = nullptr; });
       record(&capture);
     }
-    require(!capture.freed_memory, "emulator: memory was freed during a capture");
+    if (capture.freed_memory) refuse("memory was freed during a capture");
     return [recorded = std::move(capture.work)](Stream stream) {
       for (const Work& work : recorded) enqueue(stream, work);
     };
@@ -85,25 +97,30 @@ class EmulatedGpu final : public Gpu, Launcher {
   }
 
   std::shared_ptr<void> load(const KernelImage& image) override {
-    return std::make_shared<LoadedKernel>(load_kernel(image));
+    try {
+      return std::make_shared<LoadedKernel>(load_kernel(image));
+    } catch (const Error& error) {
+      refuse(error.what());
+    }
   }
 
   void launch(void* kernel, const Grid& grid, std::span<void*> arguments, Stream stream) override {
     // Each argument lies in a cell of the largest size.
     std::vector<TensorMap> cells;
-    for (const void* argument : arguments)
+    for (const void* argument : arguments) {
       cells.push_back(*static_cast<const TensorMap*>(argument));
+    }
     enqueue(stream, [=, this, loaded = *static_cast<const LoadedKernel*>(kernel)]() mutable {
       try {
         run(loaded.module, grid, cells);
       } catch (const Error& error) {
-        fail("emulator: kernel {} ({}): {}", loaded.name, loaded.source_file, error.what());
+        refuse(fmt::format("kernel {} ({}): {}", loaded.name, loaded.source_file, error.what()));
       }
     });
   }
 
   TensorMap map_tiles(const TileLayout& /*layout*/) override {
-    fail("emulator: sm75 has no copy engine for tiles");
+    refuse("sm75 has no copy engine for tiles");
   }
 
  private:
@@ -135,7 +152,12 @@ class EmulatedGpu final : public Gpu, Launcher {
 }  // namespace
 }  // namespace offramp::emulator
 
-extern "C" void offramp_emulate_gpu() {
+extern "C" offramp::Gpu* offramp_emulated_gpu() {
   static auto* const gpu = new offramp::emulator::EmulatedGpu;
-  offramp::substitute_gpu(gpu);
+  return gpu;
 }
+
+extern "C" void offramp_emulate_gpu() { offramp::substitute_gpu(offramp_emulated_gpu()); }
+
+/// How often it has refused something since this was last called.
+extern "C" int offramp_take_faults() { return offramp::emulator::faults.exchange(0); }

@@ -58,7 +58,7 @@ void compile(const std::string& source, const std::string& library) {
       fmt::format("'{}' {} -I'{}' '{}' -o '{}' {}", OFFRAMP_COMPILER, kFlags,
                   OFFRAMP_EMULATOR_SOURCES, source, draft, kLibraries);
   // NOLINTNEXTLINE(bugprone-command-processor)
-  require(std::system(command.c_str()) == 0, "the emulator cannot compile {}", source);
+  require(std::system(command.c_str()) == 0, "cannot compile {}", source);
   fs::rename(draft, library);
 }
 

@@ -9,7 +9,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import offramp
-from support import node_cases, opinfo, opinfo_verdicts, verdicts
+from support import emulator, node_cases, opinfo, opinfo_verdicts, verdicts
 
 PROCESSES = multiprocessing.get_context("spawn")
 SECONDS_FOR_A_CASE = 120
@@ -17,11 +17,14 @@ SECONDS_FOR_A_CASE = 120
 
 def serve(pipe, check, driver):
     offramp.set_log_level("error")
+    if check in (verdicts.node_case_on_cuda, verdicts.random_graph_on_cuda):
+        emulator.ensure_gpu()
     for subject in iter(pipe.recv, None):
         try:
             pipe.send((check(subject, driver), ""))
         except offramp.Error as error:
-            pipe.send(({"refused": 1}, str(error)))
+            faulted = re.search("emulator: |CUDA error|NVRTC failed", str(error))
+            pipe.send(({"CRASHED" if faulted else "refused": 1}, str(error)))
         except opinfo.NotExportedError as error:
             pipe.send(({"not exported": 1}, str(error)))
         except Exception as error:
@@ -51,7 +54,7 @@ class Worker:
                 counts, message = {"CRASHED": 1}, "it hung"
         except (EOFError, OSError):
             counts, message = {"CRASHED": 1}, "its process died"
-        if "CRASHED" in counts or "cuda" in message.lower():
+        if "CRASHED" in counts or ("cuda" in message.lower() and "cuda: " not in message):
             self.process.kill()
             self.process = None
         return counts, message
@@ -91,13 +94,19 @@ def main():
         "--samples", metavar="COUNT", type=int, help="of each entry and type; by default, all"
     )
     parser.add_argument("--tensorrt", metavar="DRIVER", nargs="?", const="python")
+    parser.add_argument("--cuda", action="store_true", help="on the GPU, or on an emulated one")
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
+    if arguments.cuda and (arguments.opinfo or arguments.tensorrt):
+        parser.error("--cuda goes with neither --opinfo nor --tensorrt")
     if arguments.random:
-        check, subjects = verdicts.random_graph, range(arguments.random)
+        check = verdicts.random_graph_on_cuda if arguments.cuda else verdicts.random_graph
+        subjects = range(arguments.random)
     elif arguments.opinfo:
         check = functools.partial(opinfo_verdicts.entry, limit=arguments.samples)
         subjects = list(opinfo.entries())
+    elif arguments.cuda:
+        check, subjects = verdicts.node_case_on_cuda, sorted(node_cases.all_cases())
     elif arguments.tensorrt:
         check, subjects = verdicts.node_case_on_tensorrt, sorted(node_cases.all_cases())
     else:

@@ -18,6 +18,11 @@ def test_on_the_cpu(case, backend):
 
 
 @every_case
+def test_on_cuda(case, full):
+    checks.check_on_cuda(case.model(), case.feeds(), case.expected())
+
+
+@every_case
 @pytest.mark.parametrize("driver", checks.drivers())
 def test_on_tensorrt(case, driver):
     if not case.falls_back:

@@ -22,3 +22,10 @@ def test_on_tensorrt(batch, driver, full):
         print("seed", seed)
         counts.update(verdicts.random_graph(seed, driver))
     assert counts["nodes on tensorrt"] >= 4 * counts["nodes on reference"]
+
+
+@pytest.mark.parametrize("batch", range(BATCHES))
+def test_on_cuda(batch, full):
+    for seed in range(batch, 400 if full else BATCHES, BATCHES):
+        print("seed", seed)
+        assert verdicts.random_graph_on_cuda(seed)["failed builds"] == 0

@@ -12,7 +12,7 @@ from operator_cases import CASES
 from support import node_cases
 
 DOCS = Path(__file__).parents[2] / "docs"
-BACKENDS = ("reference", "onednn", "tensorrt")
+BACKENDS = ("reference", "onednn", "cuda", "tensorrt")
 
 
 def _only_operator(model):
@@ -42,7 +42,7 @@ def _reasons(model, backend):
 
 def _row(name, models):
     if not models:
-        return f"| {name} | 0 | | | | |\n"
+        return f"| {name} | 0 | | | | | |\n"
     reasons = {backend: [_reasons(model, backend) for model in models] for backend in BACKENDS}
     counts = [reasons[backend].count(set()) for backend in BACKENDS]
     cells = ["all" if count == len(models) else count or "" for count in counts]
@@ -55,8 +55,9 @@ def operators():
     cases, known = _cases_by_operator(), _core.onnx_operators()
     defined = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     return (
-        "| Operator | Cases | `reference` | `onednn` | `tensorrt` | Why not on TensorRT |\n"
-        + "| --- " * 6
+        "| Operator | Cases | `reference` | `onednn` | `cuda` | `tensorrt` "
+        + "| Why not on TensorRT |\n"
+        + "| --- " * 7
         + "|\n"
         + "".join(_row(name, cases[name]) for name in known)
         + f"\nRefused by name: {', '.join(sorted(defined - set(known)))}.\n"

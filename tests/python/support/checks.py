@@ -9,13 +9,14 @@ import pytest
 
 import offramp
 from offramp import _core
-from support import layer_evaluator
+from support import emulator, layer_evaluator
 
 HAS_GPU = _core.has_gpu()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no NVIDIA GPU here")
 
 # With a GPU, engines are built for it and run. Without, they are built for this target.
 TENSORRT = {"backends": ["tensorrt"]} | ({} if HAS_GPU else {"target": "sm89"})
+CUDA = {"backends": ["cuda"]}
 CPU = {"backends": ["onednn"]}
 
 
@@ -97,3 +98,20 @@ def check_on_tensorrt(model, feeds, expected, driver="python", **tolerances):
         for inputs, outputs in zip(feeds, expected, strict=True):
             assert_same(program.run(inputs), outputs, **tolerances)
     return program
+
+
+def _run_on_cuda(model, feeds, options):
+    program = offramp.compile(model, **CUDA, **options)
+    # The second call of a shape is captured and replayed.
+    results = [[dict(program.run(inputs)) for _ in range(2)] for inputs in feeds]
+    return program.report.to_dict()["nodes"], results
+
+
+def check_on_cuda(model, feeds, expected, fallback_nodes=(), **tolerances):
+    """Runs on the GPU, or on an emulated one. Only `fallback_nodes` may leave the cuda back end."""
+    options = {"fallback_nodes": fallback_nodes} if fallback_nodes else {"require_full": True}
+    nodes, results = emulator.on_a_gpu(_run_on_cuda, model, feeds, options)
+    for calls, outputs in zip(results, expected, strict=True):
+        for actual in calls:
+            assert_same(actual, outputs, **tolerances)
+    return nodes

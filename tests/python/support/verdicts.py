@@ -6,6 +6,8 @@ import offramp
 import offramp.onnx_backend
 from support import checks, node_cases, random_graphs
 
+RANDOM_TOLERANCES = {"rtol": 1e-4, "atol": 2e-4}
+
 
 def node_case_on_the_cpu(name, _driver=None):
     case = node_cases.all_cases()[name]
@@ -14,12 +16,23 @@ def node_case_on_the_cpu(name, _driver=None):
     return {"passed": 1}
 
 
+def _tolerances_on_a_gpu(case):
+    """A GPU's exp, tanh and sums differ from NumPy's in the last places, which shows near zero."""
+    return case.tolerances | {"atol": max(case.tolerances["atol"], 1e-5)}
+
+
+def node_case_on_cuda(name, _driver=None):
+    case = node_cases.all_cases()[name].with_constant_parameters()
+    tolerances = _tolerances_on_a_gpu(case)
+    nodes = checks.check_on_cuda(case.model, [case.feed()], [case.outputs], **tolerances)
+    return {"passed" if nodes else "folded": 1}
+
+
 def node_case_on_tensorrt(name, driver):
     case = node_cases.all_cases()[name].with_constant_parameters()
     if not offramp.explain(case.model, **checks.TENSORRT).to_dict()["nodes"]:
         return {"folded": 1}
-    # A GPU's exp, tanh and sums differ from NumPy's in the last places, which shows near zero.
-    tolerances = case.tolerances | {"atol": max(case.tolerances["atol"], 1e-5)}
+    tolerances = _tolerances_on_a_gpu(case)
     checks.check_on_tensorrt(case.model, [case.feed()], [case.outputs], driver, **tolerances)
     return {"passed": 1}
 
@@ -27,24 +40,35 @@ def node_case_on_tensorrt(name, driver):
 def random_graph(seed, driver=None):
     """The reference back end must match ONNX Runtime, and the others must match the reference."""
     graph = random_graphs.generate(seed)
-    tolerances = {"rtol": 1e-4, "atol": 2e-4}
     reference = offramp.compile(graph.model, backends=["reference"], threads=1)
     results = [list(reference.run(inputs).values()) for inputs in graph.feeds]
     for ours, theirs in zip(results, graph.expected, strict=True):
-        checks.assert_same(ours, theirs, **tolerances)
+        checks.assert_same(ours, theirs, **RANDOM_TOLERANCES)
 
     options = checks.TENSORRT | {"tensorrt_driver": driver} if driver else checks.CPU
     program = offramp.compile(
         graph.model, **options, fallback_nodes=graph.fallback_nodes, threads=1
     )
     for inputs, expected in zip(graph.feeds, results, strict=True):
-        checks.assert_same(program.run(inputs), expected, **tolerances)
+        checks.assert_same(program.run(inputs), expected, **RANDOM_TOLERANCES)
     if driver and not checks.HAS_GPU:
         nodes = offramp.explain(graph.model, **options).to_dict()["nodes"]
         if not any(node["reason"] for node in nodes):
-            checks.check_layer_list(graph.model, graph.feeds, results, **tolerances)
+            checks.check_layer_list(graph.model, graph.feeds, results, **RANDOM_TOLERANCES)
 
-    nodes = program.report.to_dict()["nodes"]
+    return _counts_of(program.report.to_dict()["nodes"])
+
+
+def random_graph_on_cuda(seed, _driver=None):
+    """Must match ONNX Runtime. Every fourth graph has nodes forced onto the CPU."""
+    graph = random_graphs.generate(seed)
+    forced = graph.fallback_nodes if seed % 4 == 3 else []
+    return _counts_of(
+        checks.check_on_cuda(graph.model, graph.feeds, graph.expected, forced, **RANDOM_TOLERANCES)
+    )
+
+
+def _counts_of(nodes):
     counts = collections.Counter(f"nodes on {node['backend']}" for node in nodes)
     counts["failed builds"] = sum("the build failed" in node["reason"] for node in nodes)
     return {"passed": 1, **counts}

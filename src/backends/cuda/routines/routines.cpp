@@ -67,11 +67,11 @@ Support routine_supports(const Node& node, const Backend& backend) {
 }
 
 Step routine_step(const Node& node, const Target& target, const Backend& backend) {
-  const Method method = node.bodies.empty() ? methods().at(node.op.name())(node, target)
-                                            : routines::control_flow(node, target, backend);
+  Method method = node.bodies.empty() ? methods().at(node.op.name())(node, target)
+                                      : routines::control_flow(node, target, backend);
   return {.reads = node.inputs,
           .writes = node.outputs,
-          .ways = {{std::string(node.op.name()), [method] { return method; }}},
+          .ways = {{std::string(node.op.name()), [method = std::move(method)] { return method; }}},
           .nodes = {&node},
           .waits = backend.waits(node)};
 }
