@@ -110,7 +110,8 @@ class CudaBackend final : public Backend {
     const Gpu* gpu = find_gpu();
     if (gpu == nullptr || gpu->properties().capability != settings.capability) return;
     target_.multiprocessors = gpu->properties().multiprocessors;
-    timing_ = settings.timing;
+    // A GPU with no driver is emulated, and its times mean nothing.
+    timing_ = settings.timing && gpu->properties().cuda_version > 0;
   }
 
   std::string_view name() const override { return kName; }
