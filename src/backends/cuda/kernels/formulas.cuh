@@ -299,7 +299,7 @@ INLINE void combine(T (&values)[kCount], T neutral, Operation operation) {
     }
     return x;
   };
-  constexpr int kWarps = kSpan * kStride / 32;
+  constexpr int kWarps = kSpan > 1 ? kSpan * kStride / 32 : 0;
 #pragma unroll
   for (T& value : values) value = across_the_warp(value, kWarps > 0 ? 32 : kSpan * kStride);
   if constexpr (kWarps > 1) {
