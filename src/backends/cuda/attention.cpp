@@ -107,7 +107,7 @@ double estimate(const FusedAttention& op, const Blocking& blocking, const Target
 bool has_attention_kernel(const Node& node, const Target& target) {
   const auto* op = node.op.as<ops::Attention>();
   if (op == nullptr || target.capability < 80) return false;
-  const DType dtype = node.output()->dtype();
+  const DType dtype = node.input(0)->dtype();
   const Size& depth = node.input(0)->shape()[3];
   return is_float(dtype) && bit_width(dtype) == 16 && depth.is_constant() && depth != 0 &&
          depth.constant() % 8 == 0 && depth.constant() <= kMaxDepth &&

@@ -33,6 +33,7 @@ class Emitter {
   /// No access moves more than `chunk` elements.
   Emitter(const Group& group, const Workshop& workshop, std::int64_t chunk);
 
+  const Group& group() const { return group_; }
   Code& code() { return code_; }
 
   bool computes(const Node* node) const { return nodes_.contains(node); }

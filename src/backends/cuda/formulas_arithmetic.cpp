@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/cuda/elements.h"
 #include "backends/cuda/formulas.h"
 #include "backends/cuda/operators.h"
@@ -10,9 +12,11 @@ namespace {
 
 using Numbers = std::vector<std::string>;
 
-/// Whether the result keeps so few digits that quicker functions will do.
-bool is_rough(const Node& node) {
-  return is_float(node.output()->dtype()) && bit_width(node.output()->dtype()) < 32;
+/// Whether all that the kernel stores keeps so few digits that quicker functions will do.
+bool is_rough(const Group& group) {
+  return std::ranges::all_of(group.stored, [](const Value* value) {
+    return is_float(value->dtype()) && bit_width(value->dtype()) < 32;
+  });
 }
 
 /// Whether the smallest change of an operand can change the result by much. Such a node must see
@@ -34,7 +38,8 @@ bool has_steps(const Node& node) {
   return node.op.as<ops::Compare>() != nullptr;
 }
 
-std::string unary(ops::UnaryKind kind, const Node& node, const std::string& x) {
+std::string unary(ops::UnaryKind kind, const Node& node, const std::string& x,
+                  std::string_view grade) {
   using enum ops::UnaryKind;
   switch (kind) {
     case Abs: return fmt::format("magnitude({})", x);
@@ -46,7 +51,7 @@ std::string unary(ops::UnaryKind kind, const Node& node, const std::string& x) {
     case IsNan: return fmt::format("{0} != {0}", x);
     case IsInf: return fmt::format("magnitude({}) == infinity()", x);
     case Sigmoid:
-    case Exp: return fmt::format("{}{}({})", is_rough(node) ? "rough_" : "", kind, x);
+    case Exp: return fmt::format("{}{}({})", grade, kind, x);
     default: return fmt::format("{}({})", kind, x);
   }
 }
@@ -88,10 +93,11 @@ std::string cast(DType from, DType to, const std::string& x) {
   return bit_width(to) >= 32 ? x : fmt::format("rounded<{}>({})", element_type(to), x);
 }
 
-std::string expression(const Node& node, const Numbers& in) {
+std::string expression(const Node& node, const Numbers& in, const Group& group) {
   const DType from = node.input(0)->dtype();
+  const std::string_view grade = is_rough(group) && from != DType::Float64 ? "rough_" : "";
   const DType to = node.output()->dtype();
-  if (const auto* op = node.op.as<ops::Unary>()) return unary(op->kind, node, in[0]);
+  if (const auto* op = node.op.as<ops::Unary>()) return unary(op->kind, node, in[0], grade);
   if (const auto* op = node.op.as<ops::Binary>()) return binary(op->kind, node, in);
   if (const auto* op = node.op.as<ops::Compare>()) {
     const char* order = op->kind == ops::CompareKind::Less ? "<" : "<=";
@@ -99,10 +105,11 @@ std::string expression(const Node& node, const Numbers& in) {
                        in[1]);
   }
   if (const auto* op = node.op.as<ops::Gelu>()) {
-    return fmt::format("{}gelu{}({})", is_rough(node) ? "rough_" : "", op->tanh ? "_by_tanh" : "",
-                       in[0]);
+    return fmt::format("{}gelu{}({})", grade, op->tanh ? "_by_tanh" : "", in[0]);
   }
   if (node.op.as<ops::Select>()) return fmt::format("{} ? {} : {}", in[0], in[1], in[2]);
+  // Storing rounds by itself.
+  if (node.op.as<ops::Cast>() && is_float(to) && node.output() == group.stored[0]) return in[0];
   if (node.op.as<ops::Cast>()) return cast(from, to, in[0]);
   if (node.op.as<ops::BitCast>()) {
     return fmt::format("{0}::decode(bit_cast<{0}::Bits>({1}::encode({2})))", element_type(to),
@@ -141,7 +148,7 @@ std::string arithmetic_formula(Emitter& out, const Node& node, const Position& p
     in.push_back(has_steps(node) ? out.exact_element(input, where, guard)
                                  : out.element(input, where, guard));
   }
-  return wrapped(out.code(), node.output()->dtype(), expression(node, in));
+  return wrapped(out.code(), node.output()->dtype(), expression(node, in, out.group()));
 }
 
 }  // namespace offramp::cuda

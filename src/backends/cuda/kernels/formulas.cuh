@@ -302,7 +302,7 @@ INLINE void combine(T (&values)[kCount], T neutral, Operation operation) {
   constexpr int kWarps = kSpan > 1 ? kSpan * kStride / 32 : 0;
 #pragma unroll
   for (T& value : values) value = across_the_warp(value, kWarps > 0 ? 32 : kSpan * kStride);
-  if constexpr (kWarps > 1) {
+  if constexpr (kSpan > 1 && kWarps > 1) {
     __shared__ T partial[kCount][kThreads / 32 * kStride];
     const int warp = threadIdx.x / 32;
     const int lane = threadIdx.x % 32;

@@ -1,0 +1,214 @@
+"""The cuda back end's fusion plans, and each of its ways to run a step, against PyTorch.
+
+With no GPU, the kernels for sm90 are only compiled, and those that every GPU has are emulated.
+"""
+
+import copy
+import functools
+import os
+import re
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import offramp
+from support import checks, emulator
+
+CUDA = {"backends": ["cuda"], "require_full": True, "reproducible": True}
+
+
+class Layers(nn.Module):
+    def __init__(self, function, *parts):
+        super().__init__()
+        self.function = function
+        self.parts = nn.ModuleList(parts)
+
+    def forward(self, *inputs):
+        return self.function(*self.parts, *inputs)
+
+
+def normal(*shape):
+    return torch.randn(shape).half()
+
+
+def attend(x, **settings):
+    query, key, value = x.unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
+    y = functional.scaled_dot_product_attention(query, key, value, **settings)
+    return y.transpose(1, 2).flatten(2)
+
+
+def products():
+    """Ragged edges everywhere, more tiles than a GPU has room for, and depth enough to split."""
+    return Layers(
+        lambda deep, tall, odd, x, y, z: (functional.gelu(deep(x)), tall(y) + z, odd(y[:77])),
+        nn.Linear(1096, 200),
+        nn.Linear(200, 264),
+        nn.Linear(200, 261),
+    ), (normal(150, 1096), normal(20_001, 200), normal(20_001, 264))
+
+
+def convolutions():
+    return Layers(
+        lambda stem, wide, strided, x: strided(wide(stem(x).relu())[..., 1:]).relu(),
+        nn.Conv2d(3, 24, 7, 2, 3),
+        nn.Conv2d(24, 72, (3, 2), padding=(2, 1), dilation=(2, 1)),
+        nn.Conv2d(72, 40, 3, (1, 2), (1, 0)),
+    ), (normal(3, 3, 30, 44),)
+
+
+def attentions():
+    def function(x, narrow, shown, bias, query, cache):
+        grouped = functional.scaled_dot_product_attention(query, cache, -cache, enable_gqa=True)
+        masked = attend(narrow, attn_mask=shown), attend(narrow, attn_mask=bias)
+        return attend(x), attend(x, is_causal=True), *masked, grouped
+
+    masks = torch.rand(2, 1, 70, 70) < 0.8, normal(1, 2, 70, 70)
+    decoding = normal(2, 6, 1, 128), normal(2, 2, 300, 128)
+    return Layers(function), (normal(2, 197, 384), normal(2, 70, 240), *masks, *decoding)
+
+
+def windows():
+    return Layers(
+        lambda same, strided, x: functional.max_pool2d(strided(functional.silu(same(x))), 3, 1, 1),
+        nn.Conv2d(16, 16, 3, padding=1, groups=16),
+        nn.Conv2d(16, 16, 5, 2, 2, groups=16),
+    ), (normal(2, 16, 5, 28),)
+
+
+def reductions():
+    return Layers(
+        lambda norm, x, y, z: (norm(x + y), x + y, z.mean(1), z.softmax(1)), nn.LayerNorm(328)
+    ), (normal(5, 328), normal(5, 328), normal(3, 70, 24))
+
+
+def encoder_layer():
+    def function(first, qkv, out, second, up, down, x):
+        x = x + out(attend(qkv(first(x))))
+        return x + down(functional.gelu(up(second(x))))
+
+    widths = [(64, 192), (64, 64), (64, 256), (256, 64)]
+    qkv, out, up, down = (nn.Linear(*pair) for pair in widths)
+    layers = nn.LayerNorm(64), qkv, out, nn.LayerNorm(64), up, down
+    return Layers(function, *layers), (normal(2, 40, 64),)
+
+
+def excited_block():
+    def function(expand, depthwise, squeeze, excite, project, x):
+        y = functional.silu(depthwise(functional.silu(expand(x))))
+        gate = excite(functional.silu(squeeze(y.mean((2, 3), keepdim=True)))).sigmoid()
+        return (project(y * gate) + x).mean((2, 3))
+
+    pairs = [(16, 48), (48, 4), (4, 48), (48, 16)]
+    expand, *others = (nn.Conv2d(*pair, 1) for pair in pairs)
+    depthwise = nn.Conv2d(48, 48, 3, padding=1, groups=48)
+    return Layers(function, expand, depthwise, *others), (normal(2, 16, 8, 8),)
+
+
+@functools.cache
+def prepared(model, dtype=torch.float16):
+    """The archive's bytes, the inputs, and what PyTorch gives in float32."""
+    torch.manual_seed(0)
+    module, inputs = model()
+
+    def to(dtype, tensors):
+        return tuple(x.to(dtype) if x.is_floating_point() else x for x in tensors)
+
+    module, inputs = module.to(dtype).requires_grad_(False), to(dtype, inputs)
+    expected = copy.deepcopy(module).float()(*to(torch.float32, inputs))
+    with tempfile.NamedTemporaryFile(suffix=".pt2") as file:
+        torch.export.save(torch.export.export(module, inputs), file.name)
+        archive = Path(file.name).read_bytes()
+    return archive, inputs, [expected] if torch.is_tensor(expected) else list(expected)
+
+
+def compiled(archive, way="", **options):
+    with tempfile.NamedTemporaryFile(suffix=".pt2") as file:
+        Path(file.name).write_bytes(archive)
+        with mock.patch.dict(os.environ, OFFRAMP_CUDA_WAY=way):
+            return offramp.compile(file.name, **CUDA, **options)
+
+
+def errors_of(archive, inputs, expected, way):
+    program = compiled(archive, way)
+    outputs = program.run({port.name: x for port, x in zip(program.inputs, inputs, strict=True)})
+    return [
+        float((torch.as_tensor(ours).float() - theirs).abs().max() / theirs.abs().max())
+        for ours, theirs in zip(outputs.values(), expected, strict=True)
+    ]
+
+
+def plan(model, capfd):
+    """Each step's operators, and its ways, on sm90."""
+    compiled(prepared(model)[0], target="sm90")
+    steps = re.findall(r"a step does (.*) by one of: (.*)", capfd.readouterr().err)
+    return [(operators.replace(", cast", ""), ways.split(", ")) for operators, ways in steps]
+
+
+def test_an_encoder_layer_is_seven_kernels(debug_log, capfd):
+    steps = [operators for operators, _ in plan(encoder_layer, capfd)]
+    assert steps[0] == steps[4]
+    assert steps[0].count("reduce_mean") == 2
+    assert steps[1:4] + steps[5:] == [
+        "product, add",
+        "fused_attention",
+        "product, add, add",
+        "product, add, gelu",
+        "product, add, add",
+    ]
+
+
+def test_a_block_of_convolutions_stays_channels_last(debug_log, capfd):
+    assert [operators for operators, _ in plan(excited_block, capfd)] == [
+        "transpose",
+        "product, add, sigmoid, mul",
+        "depthwise, add, sigmoid, mul",
+        "reduce_mean",
+        "mul, reduce_sum, add, sigmoid, mul",
+        "mul, reduce_sum, add, sigmoid",
+        "mul",
+        "product",
+        "add, add, reduce_mean",
+    ]
+
+
+def test_a_residual_and_its_norm_are_one_kernel(debug_log, capfd):
+    steps = [operators for operators, _ in plan(reductions, capfd)]
+    assert len(steps) == 3
+    assert any(operators.startswith("add, reduce_mean") for operators in steps)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("model", [encoder_layer, excited_block], ids=lambda model: model.__name__)
+def test_blocks_match_pytorch(model, dtype):
+    errors = emulator.on_a_gpu(errors_of, *prepared(model, dtype), "")
+    assert max(errors) < 4 * torch.finfo(dtype).eps + 1e-5
+
+
+PARTS = 8
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize(
+    "model",
+    [products, convolutions, attentions, windows, reductions],
+    ids=lambda model: model.__name__,
+)
+def test_every_way(model, part, full, debug_log, capfd):
+    if part > 0 and not full:
+        pytest.skip("the other ways run with --full")
+    ways = sorted({way for _, ways in plan(model, capfd) for way in ways})[part::PARTS]
+    offramp.set_log_level("warning")
+    failures = {}
+    for way in ways if full else ways[-2:]:
+        if not checks.HAS_GPU and model in (products, convolutions, attentions):
+            assert compiled(prepared(model)[0], way, target="sm90").report.to_dict()["regions"]
+            continue
+        errors = emulator.on_a_gpu(errors_of, *prepared(model), way)
+        if not all(error < 2e-3 for error in errors):
+            failures[way] = errors
+    assert not failures
