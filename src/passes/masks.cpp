@@ -5,6 +5,7 @@
 #include "backends/reference/reference.h"
 #include "ops/movement.h"
 #include "passes/patterns.h"
+#include "passes/ramps.h"
 #include "tensor/elements.h"
 #include "tensor/minifloat.h"
 
@@ -65,8 +66,8 @@ MaskFacts facts_of_values(const Tensor& mask) {
   const auto is_infinite = [](double bias) { return bias == kHidden; };
   if (std::ranges::any_of(biases, [](double bias) { return std::isnan(bias); })) return {};
 
-  const std::int64_t queries = mask.shape()[2];
-  const std::int64_t keys = mask.shape()[3];
+  const std::int64_t queries = mask.shape().end()[-2];
+  const std::int64_t keys = mask.shape().back();
   const std::int64_t offset = std::ranges::count_if(std::span(biases).first(keys), is_zero) - 1;
   MaskFacts facts = {std::ranges::min(biases), std::ranges::all_of(biases, is_zero), false};
   bool is_causal = offset >= 0;
@@ -81,12 +82,45 @@ MaskFacts facts_of_values(const Tensor& mask) {
   return facts;
 }
 
-/// The condition, if `mask` is 0 where that holds and hides the other keys with `bias`.
-const Value* condition_of(const Value* mask, double& bias) {
-  if (!produced_by<ops::Select>(mask)) return nullptr;
+/// For the mask that shows the keys at which `condition` is `outcome`.
+MaskFacts facts_of_positions(const Value* condition, bool outcome, const Symbols& symbols) {
+  if (keeps_matrices(condition)) condition = condition->producer->input(0);
+  if (const Node* negation = made_by<ops::Unary>(condition, ops::UnaryKind::Not)) {
+    condition = negation->input(0);
+    outcome = !outcome;
+  }
+  Ramps ramps(symbols, condition->shape());
+  if (const auto ramp = ramps.of(condition); ramp && ramp->start == (outcome ? 1 : 0)) {
+    return {.least = 0, .is_open = true};
+  }
+  const std::optional<Ramp> margin = ramps.margin(condition, outcome);
+  if (!margin || !symbols.known_at_most(0, margin->start)) return {};
+  Dims diagonal(condition->rank() - 2, 0);
+  diagonal.insert(diagonal.end(), {1, -1});
+  if (margin->steps != diagonal) return {};
+  return {.may_blind = false, .causal_offset = margin->start};
+}
+
+/// A choice between leaving a key as it is and hiding it.
+struct Choice {
+  const Value* condition = nullptr;
+  bool outcome = true;  ///< The one that shows a key.
+  double bias = kHidden;
+};
+
+std::optional<Choice> as_choice(const Value* mask) {
+  if (!produced_by<ops::Select>(mask)) return std::nullopt;
   const Values& in = mask->producer->inputs;
-  bias = number(in[2]).value_or(0);
-  return number(in[1]) == 0 && bias <= kHidingBias ? in[0] : nullptr;
+  const auto bias_in = [&](const Value* x) {
+    const double value = number(before_broadcasts(x)).value_or(NAN);
+    if (x->dtype() != DType::Bool || std::isnan(value)) return value;
+    return value != 0 ? 0 : kHidden;
+  };
+  const bool outcome = bias_in(in[1]) == 0;
+  const double bias = bias_in(in[outcome ? 2 : 1]);
+  const bool matches = bias_in(in[outcome ? 1 : 2]) == 0 && bias <= kHidingBias &&
+                       end_alike(in[0]->shape(), mask->shape(), 2);
+  return matches ? std::optional(Choice{in[0], outcome, bias}) : std::nullopt;
 }
 
 /// Joins two masks, each of which hides by itself.
@@ -95,49 +129,27 @@ bool is_conjunction(const Value* mask) {
   return op != nullptr && (op->kind == BinaryKind::And || op->kind == BinaryKind::Add);
 }
 
-}  // namespace
-
-const MaskFacts& Masks::facts(const Value* mask) {
-  if (const auto known = facts_.find(mask); known != facts_.end()) return known->second;
-  ++depth_;
-  MaskFacts found = depth_ <= kMaxDepth ? study(mask) : MaskFacts();
-  --depth_;
-  if (is_float(mask->dtype()) && found.least < -largest_float(mask->dtype())) found.least = kHidden;
-  if (found.least != kHidden) found.may_blind = false;
-  return facts_[mask] = std::move(found);
+/// Of a conjunction, the other part if one can go. Else the mask itself.
+const Value* without_part(const Value* mask, const std::function<bool(const Value*)>& can_go) {
+  mask = before_broadcasts(mask);
+  if (!is_conjunction(mask)) return mask;
+  const Values& parts = mask->producer->inputs;
+  if (can_go(parts[0])) return parts[1];
+  return can_go(parts[1]) ? parts[0] : mask;
 }
 
-MaskFacts Masks::study(const Value* mask) {
-  if (const Value* source = before_broadcasts(mask); source != mask) {
-    MaskFacts found = facts(source);
-    if (!end_alike(source->shape(), mask->shape(), 2)) found.causal_offset.reset();
-    return found;
-  }
-  if (const std::optional<Tensor> values = value_of(mask)) return facts_of_values(*values);
-  if (mask->dtype() == DType::Bool) return {};
-
-  if (double bias = 0; const Value* condition = condition_of(mask, bias)) {
-    MaskFacts found = facts(condition);
-    found.least = std::max(found.least, bias);
-    return found;
-  }
-  if (before_casts(mask) != mask) return {facts(mask->producer->input(0)).least};
-  if (produced_by<ops::Select>(mask)) {
-    const Values& in = mask->producer->inputs;
-    return {std::min(facts(in[1]).least, facts(in[2]).least)};
-  }
-  if (is_conjunction(mask)) {
-    const Values& in = mask->producer->inputs;
-    return {facts(in[0]).least + facts(in[1]).least};
-  }
-  return {};
+/// What is known of `part` once it is stretched to `whole`.
+MaskFacts stretched(MaskFacts facts, const Value* part, const Value* whole) {
+  if (!end_alike(part->shape(), whole->shape(), 2)) facts.causal_offset.reset();
+  return facts;
 }
 
 /// Whether `op` now does all that the mask did. It is unchanged otherwise.
-bool Masks::absorb(ops::Attention& op, const Value* mask, const Size& queries, const Size& keys) {
-  const MaskFacts& known = facts(mask);
-  if (known.is_open) return true;
-  const std::optional<Size>& offset = known.causal_offset;
+bool absorb(ops::Attention& op, const Value* mask, const MaskFacts& facts, const Values& operands) {
+  if (facts.is_open) return true;
+  const Size& queries = operands[0]->shape()[2];
+  const Size& keys = operands[1]->shape()[2];
+  const std::optional<Size>& offset = facts.causal_offset;
   if (!offset || !end_alike(mask->shape(), {queries, keys}, 2)) return false;
   if (op.look_back != ops::Attention::kUnbounded) return false;
   if (op.look_ahead != ops::Attention::kUnbounded) {
@@ -150,25 +162,69 @@ bool Masks::absorb(ops::Attention& op, const Value* mask, const Size& queries, c
   return true;
 }
 
-const Value* Masks::simplify(ops::Attention& op, const Value* mask, const Size& queries,
-                             const Size& keys) {
+}  // namespace
+
+const MaskFacts& Masks::facts(const Value* mask, const Symbols& symbols) {
+  if (const auto known = facts_.find(mask); known != facts_.end()) return known->second;
+  ++depth_;
+  MaskFacts found = depth_ <= kMaxDepth ? study(mask, symbols) : MaskFacts();
+  --depth_;
+  if (is_float(mask->dtype()) && found.least < -largest_float(mask->dtype())) found.least = kHidden;
+  if (found.least != kHidden) found.may_blind = false;
+  return facts_[mask] = std::move(found);
+}
+
+MaskFacts Masks::study(const Value* mask, const Symbols& symbols) {
+  const auto of_part = [&](const Value* part) {
+    return stretched(facts(part, symbols), part, mask);
+  };
+  if (const Value* source = before_broadcasts(mask); source != mask) return of_part(source);
+  if (keeps_matrices(mask)) return of_part(mask->producer->input(0));
+  if (const std::optional<Tensor> values = value_of(mask)) return facts_of_values(*values);
+  if (mask->producer == nullptr) return {};
+  const Values& in = mask->producer->inputs;
+
+  if (const std::optional<Choice> choice = as_choice(mask)) {
+    MaskFacts found = choice->outcome ? of_part(choice->condition)
+                                      : facts_of_positions(choice->condition, false, symbols);
+    found.least = std::max(found.least, choice->bias);
+    return found;
+  }
+  if (is_conjunction(mask)) {
+    const MaskFacts left = of_part(in[0]);
+    const MaskFacts right = of_part(in[1]);
+    if (left.is_open || right.is_open) return left.is_open ? right : left;
+    return {left.least + right.least};
+  }
+  if (mask->dtype() == DType::Bool) return facts_of_positions(mask, true, symbols);
+  if (before_casts(mask) != mask) return {of_part(in[0]).least};
+  if (produced_by<ops::Select>(mask)) return {std::min(of_part(in[1]).least, of_part(in[2]).least)};
+  return {};
+}
+
+const Value* Masks::simplify(Builder& b, ops::Attention& op, const Value* mask,
+                             const Values& operands) {
+  const auto absorbs = [&](const Value* part) {
+    return absorb(op, part, facts(part, b.symbols()), operands);
+  };
+  const auto is_open = [&](const Value* part) { return facts(part, b.symbols()).is_open; };
+  // A finite bias does not hide a key from a query to which all the others are as low.
+  const auto absorbs_part = [&](const Value* part) {
+    return part->dtype() == DType::Bool ? absorbs(part) : is_open(part);
+  };
   for (int step = 0; step < kMaxDepth; ++step) {
     mask = before_broadcasts(mask);
-    if (absorb(op, mask, queries, keys)) return nullptr;
-    const Value* rest = nullptr;
-    if (double bias = 0; const Value* condition = condition_of(mask, bias)) {
-      if (bias == kHidden) rest = condition;
-    } else if (is_conjunction(mask)) {
-      for (const std::size_t side : {0, 1}) {
-        // A finite bias does not hide a key from a query to which all others are as low.
-        const Value* part = mask->producer->input(side);
-        const bool is_strict = part->dtype() == DType::Bool || facts(part).is_open;
-        if (rest == nullptr && is_strict && absorb(op, part, queries, keys)) {
-          rest = mask->producer->input(1 - side);
-        }
+    if (absorbs(mask)) return nullptr;
+    const Value* rest = without_part(mask, absorbs_part);
+    if (const std::optional<Choice> choice = as_choice(mask); choice && choice->outcome) {
+      const Value* condition = without_part(choice->condition, is_open);
+      if (choice->bias == kHidden) {
+        rest = choice->condition;
+      } else if (condition != choice->condition) {
+        rest = b.select(condition, b.scalar(0, mask->dtype()), choice->bias);
       }
     }
-    if (rest == nullptr) break;
+    if (rest == mask) break;
     mask = rest;
   }
   return mask;

@@ -25,15 +25,14 @@ struct MaskFacts {
 /// Studies each mask of one graph once, since all layers tend to share it.
 class Masks {
  public:
-  const MaskFacts& facts(const Value* mask);
+  const MaskFacts& facts(const Value* mask, const Symbols& symbols);
 
   /// Moves what it can from `mask` into `op`, and returns the rest, or null if nothing is left.
-  const Value* simplify(ops::Attention& op, const Value* mask, const Size& queries,
-                        const Size& keys);
+  /// `operands` are the queries and the keys.
+  const Value* simplify(Builder& b, ops::Attention& op, const Value* mask, const Values& operands);
 
  private:
-  MaskFacts study(const Value* mask);
-  bool absorb(ops::Attention& op, const Value* mask, const Size& queries, const Size& keys);
+  MaskFacts study(const Value* mask, const Symbols& symbols);
 
   std::unordered_map<const Value*, MaskFacts> facts_;
   int depth_ = 0;

@@ -46,6 +46,7 @@ std::span<const Pass> pass_list() {
       {"simplify_movement", simplify_movement},
       {"remove_common_subexpressions", remove_common_subexpressions},
       {"merge_products", merge_products},
+      {"split_heads_together", split_heads_together},
   });
   return kPasses;
 }

@@ -48,6 +48,10 @@ Graph simplify_attention(const Graph& graph);
 /// Makes one product of those that multiply one value by different weights, with their biases.
 Graph merge_products(const Graph& graph);
 
+/// Splits a tensor that holds queries, keys and values into heads once, and slices it afterwards.
+/// TensorRT then moves all three in one kernel, and adds their bias in the product's.
+Graph split_heads_together(const Graph& graph);
+
 Graph fold_batch_norm(const Graph& graph);
 Graph remove_common_subexpressions(const Graph& graph);
 Graph remove_dead_code(const Graph& graph);

@@ -91,6 +91,10 @@ bool end_alike(const Shape& one, const Shape& other, std::int64_t count) {
          std::equal(one.end() - count, one.end(), other.end() - count);
 }
 
+bool keeps_matrices(const Value* x) {
+  return produced_by<ops::Reshape>(x) && end_alike(x->shape(), x->producer->input(0)->shape(), 2);
+}
+
 bool is_product_by_weight(const Node& node) {
   return node.op.as<ops::MatMul>() && node.input(1)->constant &&
          varies_only_in_last(node.input(1), 2);

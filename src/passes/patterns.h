@@ -76,6 +76,9 @@ bool varies_only_in_last(const Value* x, std::int64_t count);
 /// Whether two shapes have the same last `count` extents.
 bool end_alike(const Shape& one, const Shape& other, std::int64_t count);
 
+/// Whether `x` comes from a reshape that leaves the last two axes alone.
+bool keeps_matrices(const Value* x);
+
 /// Whether the node multiplies by one constant matrix.
 bool is_product_by_weight(const Node& node);
 

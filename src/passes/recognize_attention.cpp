@@ -71,8 +71,7 @@ class Heads {
 /// two transposes meet and cancel.
 const Value* transposed(Builder& b, const Value* x, int moves_left = kMaxMoves) {
   const std::int64_t last = x->rank() - 1;
-  if (moves_left > 0 && produced_by<ops::Reshape>(x) &&
-      end_alike(x->shape(), x->producer->input(0)->shape(), 2)) {
+  if (moves_left > 0 && keeps_matrices(x)) {
     Shape shape = x->shape();
     std::swap(shape[last - 1], shape[last]);
     const Value* source = transposed(b, x->producer->input(0), moves_left - 1);
@@ -131,7 +130,8 @@ class Recognizer {
       operand = heads.stretching(b, operand, step.frame);
       if (step.hides_where_true) operand = b.unary(ops::UnaryKind::Not, operand);
       if (step.fill && is_replaced_by_mean(scores)) {
-        const bool competes = mask != nullptr && masks_.facts(mask).least < *step.fill / 2;
+        const bool competes =
+            mask != nullptr && masks_.facts(mask, b.symbols()).least < *step.fill / 2;
         if (competes) return nullptr;
       } else if (step.fill && std::isfinite(*step.fill)) {
         if (*step.fill > kSwallowingBias) return nullptr;
@@ -166,7 +166,7 @@ class Recognizer {
     if (scores.masks.empty()) return b.call(op, in);
     const Value* given = joined_mask(b, scores, heads);
     if (given == nullptr) return nullptr;
-    const Value* mask = masks_.simplify(op, given, in[0]->shape()[2], in[1]->shape()[2]);
+    const Value* mask = masks_.simplify(b, op, given, in);
     if (mask == nullptr) return b.call(op, in);
     if (mask->dtype() != DType::Bool && mask->dtype() != in[0]->dtype()) return nullptr;
     in.push_back(mask);
@@ -174,7 +174,7 @@ class Recognizer {
 
     // The operator gives zeros to a query that sees no key, and the model may not.
     const bool takes_mean = is_replaced_by_mean(scores);
-    if (!masks_.facts(given).may_blind || (scores.is_guarded && !takes_mean)) return y;
+    if (!masks_.facts(given, b.symbols()).may_blind || (scores.is_guarded && !takes_mean)) return y;
     const Value* seen = given->dtype() == DType::Bool
                             ? given
                             : b.unary(ops::UnaryKind::Not, b.equal(given, -INFINITY));

@@ -4,7 +4,6 @@
 
 #include "ops/activation.h"
 #include "ops/linear.h"
-#include "ops/movement.h"
 #include "passes/masks.h"
 
 namespace offramp::passes {
@@ -73,9 +72,7 @@ class ScoreReader {
   const Value* skip(const Value* x) {
     while (steps_left_-- > 0 && x->producer != nullptr && is_private(x) &&
            holds_all_of(x->dtype(), dtype_)) {
-      const bool keeps_matrices =
-          produced_by<ops::Reshape>(x) && end_alike(x->shape(), x->producer->input(0)->shape(), 2);
-      if (!keeps_matrices && !produced_by<ops::Cast>(x)) return x;
+      if (!keeps_matrices(x) && !produced_by<ops::Cast>(x)) return x;
       x = x->producer->input(0);
     }
     return nullptr;

@@ -74,11 +74,11 @@ Graph simplify_attention(const Graph& graph) {
     for (const std::size_t index : {0, 1}) in[index] = unscaled(b, in[index], op.scale, readers);
     share_heads(b, in[1], in[2]);
     if (in.size() == 4) {
-      in[3] = masks.simplify(op, in[3], in[0]->shape()[2], in[1]->shape()[2]);
+      in[3] = masks.simplify(b, op, in[3], in);
       if (in[3] == nullptr) {
         in.pop_back();
         op.finite_mask = false;
-      } else if (is_float(in[3]->dtype()) && std::isfinite(masks.facts(in[3]).least)) {
+      } else if (is_float(in[3]->dtype()) && std::isfinite(masks.facts(in[3], b.symbols()).least)) {
         op.finite_mask = true;
       }
     }

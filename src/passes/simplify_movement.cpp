@@ -7,6 +7,10 @@ namespace {
 
 constexpr int kMaxCarriedNodes = 16;
 
+// No node gains axes beyond these: that would undo `fold_high_ranks`, or lose it a back end.
+constexpr std::int64_t kMaxTransposeRank = 8;
+constexpr std::int64_t kMaxArithmeticRank = 4;
+
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
@@ -56,7 +60,7 @@ const Value* as_one_transpose(Builder& b, const Value* x, const Shape& shape) {
   const Value* merged = x->producer->input(0);
   const Value* source = merged->producer->input(0);
   const auto runs = runs_in(source->shape(), merged->shape());
-  if (!runs) return nullptr;
+  if (!runs || source->rank() > kMaxTransposeRank) return nullptr;
   Axes order;
   for (const std::int64_t axis : transpose->order) {
     order.insert(order.end(), (*runs)[axis].begin(), (*runs)[axis].end());
@@ -77,8 +81,11 @@ class Carrier {
         readers_(readers) {}
 
   const Value* run() {
-    const bool keeps_rows = reshape_ == nullptr || end_alike(x_->shape(), reshape_->shape, 1);
-    return keeps_rows && !x_->constant && !is_met(x_) && can_carry(x_) ? carried(x_) : nullptr;
+    if (reshape_ != nullptr) {
+      const bool is_too_high = std::ssize(reshape_->shape) > kMaxArithmeticRank;
+      if (is_too_high || !end_alike(x_->shape(), reshape_->shape, 1)) return nullptr;
+    }
+    return !x_->constant && !is_met(x_) && can_carry(x_) ? carried(x_) : nullptr;
   }
 
  private:
