@@ -89,6 +89,11 @@ std::string binary(ops::BinaryKind kind, const Node& node, const Numbers& in) {
 
 std::string cast(DType from, DType to, const std::string& x) {
   if (to == DType::Bool) return x + " != 0";
+  if (is_integer(to) && is_float(from) && bit_width(to) < 8) {
+    // Here what is out of range becomes 0, and does not wrap.
+    return fmt::format("{0} > {1} - 1.0F && {0} < {2} + 1.0F ? to_integer({0}) : 0", x, lowest(to),
+                       highest(to));
+  }
   if (is_integer(to)) return is_float(from) ? fmt::format("to_integer({})", x) : x;
   return bit_width(to) >= 32 ? x : fmt::format("rounded<{}>({})", element_type(to), x);
 }

@@ -36,11 +36,12 @@ INLINE To bit_cast(From from) {
 INLINE float infinity() { return bit_cast<float>(0x7f800000U); }
 INLINE float not_a_number() { return bit_cast<float>(0x7fc00000U); }
 
-/// Drops a float's fraction. What does not fit 64 bits saturates.
+/// Drops a float's fraction. What does not fit 64 bits saturates, and NaN becomes 0.
 template <class T>
 INLINE int64 to_integer(T x) {
   if constexpr (T(0.5) != T(0)) {
-    return x >= T(0x1p63) ? int64(uint64(x)) : int64(x);
+    if (x >= T(0x1p63)) return x >= T(0x1p64) ? -1 : int64(uint64(x));
+    return x != x ? 0 : int64(x);
   } else {
     return int64(x);
   }
