@@ -1,5 +1,7 @@
 """Every operator case, on every back end."""
 
+import random
+
 import pytest
 
 import offramp
@@ -7,6 +9,7 @@ from operator_cases import CASES
 from support import checks
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+SLICE = random.Random(0).sample([case.name for case in CASES], 16)
 
 
 @every_case
@@ -19,6 +22,8 @@ def test_on_the_cpu(case, backend):
 
 @every_case
 def test_on_cuda(case, full):
+    if not full and case.name not in SLICE:
+        pytest.skip("each kernel takes a while to compile, so the other cases run with --full")
     checks.check_on_cuda(case.model(), case.feeds(), case.expected())
 
 

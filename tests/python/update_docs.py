@@ -37,7 +37,7 @@ def _reasons(model, backend):
     if backend == "onednn":
         return set() if any(node["backend"] == backend for node in report["nodes"]) else None
     reasons = {node["reason"].removeprefix(f"{backend}: ") for node in report["nodes"]}
-    return {reason for reason in reasons if reason and "not worth an engine" not in reason}
+    return {reason for reason in reasons if reason and "is not worth" not in reason}
 
 
 def _row(name, models):
