@@ -68,6 +68,63 @@ TEST(SimplifyMovement, LeavesBroadcastsToElementwiseOperators) {
                  "%y = binary(%x, %row)");
 }
 
+TEST(SimplifyMovement, CancelsReshapesAroundArithmetic) {
+  expect_rewrite(simplify_movement, kMatrix,
+                 R"(%a = reshape{shape=[1, n, 6]}(%x)
+                    %b = unary{kind=exp}(%a)
+                    %y = reshape{shape=[n, 6]}(%b))",
+                 "%y = unary{kind=exp}(%x)");
+}
+
+TEST(SimplifyArithmetic, DropsOnlyTheRoundTripsThatLoseNothing) {
+  const auto through = [](const char* dtype) {
+    return fmt::format("%a = cast{{to={}}}(%x)  %b = cast{{to=float32}}(%a)  %y = unary(%b)",
+                       dtype);
+  };
+  expect_rewrite(simplify_arithmetic, kMatrix, through("float64"), "%y = unary(%x)");
+  expect_unchanged(simplify_arithmetic, kMatrix, through("bfloat16"));
+  expect_unchanged(simplify_arithmetic, kMatrix, through("int64"));
+}
+
+TEST(Gelu, IsFoundWithConstantsRoundedToItsType) {
+  const auto spelled = [](const char* dtype) {
+    return fmt::format(R"(%root = constant {0}[1] [1.4140625]
+      %one = constant {0}[1] [1]  %half = constant {0}[1] [0.5]
+      %a = binary{{kind=div}}(%x, %root)  %b = unary{{kind=erf}}(%a)  %c = binary(%b, %one)
+      %d = binary{{kind=mul}}(%x, %c)  %y = binary{{kind=mul}}(%d, %half))",
+                       dtype);
+  };
+  expect_rewrite(recognize_gelu, R"(%x = input "x" : bfloat16[4])", spelled("bfloat16"),
+                 "%y = gelu(%x)");
+  expect_unchanged(recognize_gelu, R"(%x = input "x" : float32[4])", spelled("float32"));
+}
+
+constexpr const char* kHeads = R"(%x = input "x" : float32[1, 1, 2, 4])";
+
+TEST(Attention, IsFoundBehindTheGuardOfASafeSoftmax) {
+  expect_rewrite(recognize_attention,
+                 std::string(kHeads) + R"(%m = input "m" : float32[1, 1, 2, 2])",
+                 R"(%t = transpose{order=[0, 1, 3, 2]}(%x)  %s = matmul(%x, %t)  %a = binary(%s, %m)
+                    %low = constant float32[1, 1, 1, 1] [-inf]
+                    %zero = constant float32[1, 1, 1, 1] [0]
+                    %hidden = compare{kind=equal}(%a, %low)
+                    %blind = reduce{kind=min, axes=[3]}(%hidden)
+                    %p = softmax{axis=3}(%a)  %g = select(%blind, %zero, %p)  %y = matmul(%g, %x))",
+                 "%y = attention(%x, %x, %x, %m)");
+}
+
+TEST(Attention, KeepsOfAMaskWhatIsNotCausal) {
+  const std::string inputs = std::string(kHeads) + R"(%m = input "m" : bool[1, 1, 1, 2])";
+  const auto masked = [](const char* op) {
+    return fmt::format(R"(%causal = constant bool[1, 1, 2, 2] [1, 0, 1, 1]
+      %both = binary{{kind=and}}(%causal, %m)  %y = {}(%x, %x, %x, %both))",
+                       op);
+  };
+  expect_rewrite(simplify_attention, inputs, masked("attention"),
+                 "%y = attention{look_ahead=0}(%x, %x, %x, %m)");
+  expect_unchanged(simplify_attention, inputs, masked("attention{look_ahead=1}"));
+}
+
 TEST(UnifySizes, GivesEqualSizesOneSymbol) {
   const Graph graph = unify_sizes(parse(R"(size a  size b
     %x = input "x" : float32[a]  %y = input "y" : float32[b]
@@ -105,6 +162,17 @@ TEST(Origins, ReplayAFoldedConstantOnOtherWeights) {
   const Tensor replayed = replay(origin, {{"w", floats({10, -1}).reshaped({1, 1, 2})}});
   EXPECT_THAT(elements<float>(replayed), ElementsAre(30, -3));
   EXPECT_THAT(error_of([&] { replay(origin, {}); }), HasSubstr(R"(the weight "w")"));
+}
+
+TEST(Origins, ReplayMergedWeights) {
+  const Graph graph = optimize(parse(R"(%x = input "x" : float32[2, 1]
+    $u = weight "u" : float32[1, 8]  %u = constant float32[1, 8] [1, 1, 1, 1, 1, 1, 1, 1] from $u
+    %v = constant float32[1, 8] [2, 2, 2, 2, 2, 2, 2, 2]
+    %a = matmul(%x, %u)  %b = matmul(%x, %v)  output "a" = %a  output "b" = %b)"));
+  const Origin& origin = *graph.nodes().at(0).input(1)->constant.value().origin;
+  const Tensor replayed = replay(origin, {{"u", floats(std::vector(8, 3.0F)).reshaped({1, 8})}});
+  EXPECT_THAT(elements<float>(replayed),
+              ElementsAre(3, 3, 3, 3, 3, 3, 3, 3, 2, 2, 2, 2, 2, 2, 2, 2));
 }
 
 }  // namespace

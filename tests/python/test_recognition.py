@@ -356,6 +356,36 @@ def test_heads_are_split_together(nodes, transposes):
     assert shapes == [[f"float32[2, 5, {6 if transposes == 1 else 2}, 8]"]] * transposes
 
 
+@pytest.mark.parametrize("key_heads", [4, 2])
+@pytest.mark.parametrize(
+    "mask",
+    [
+        "m = Identity(s)",
+        "m = Where(causal, s, hidden)",
+        "m = Where(seen, s, hidden)",
+        "b = Where(seen, zero, low) m = Add(s, b)",
+    ],
+    ids=["no mask", "causal", "padded", "padded with a bias"],
+)
+def test_tensorrt_runs_attention_as_one_kernel(mask, key_heads, tmp_path):
+    counts = {"q": 4, "k0": key_heads, "v0": key_heads}
+    weights = {"causal": np.tril(np.ones((64, 64), bool))}
+    nodes = ""
+    for seed, (x, heads) in enumerate(counts.items()):
+        weights[f"{x}_w"] = models.floats(64, heads * 32, seed=seed, dtype=np.float16) / 8
+        nodes += f"""{x}_a = MatMul(x, {x}_w) {x}_b = Reshape({x}_a, i2_64_{heads}_32)
+                     {x} = Transpose<perm=[0,2,1,3]>({x}_b) """
+    for x in "kv":
+        nodes += f"""{x}1 = Unsqueeze({x}0, i2) {x}2 = Expand({x}1, i1_1_{4 // key_heads}_1_1)
+                     {x} = Reshape({x}2, i2_4_64_32) """
+    nodes += TURNED + "a = MatMul(q, t) s = Mul(a, scale) " + mask + GUARDED
+    proto = model("float16[2,64,64] x, bool[2,1,1,64] seen", nodes, "float16 y", **weights)
+    inputs = models.seeded_inputs(proto)
+    expected = checks.onnx_runtime(proto, inputs)
+    checks.check_on_tensorrt(proto, [inputs], [expected], atol=2e-2).save(tmp_path / "model.ofr")
+    assert b"_mha_" in (tmp_path / "model.ofr").read_bytes()
+
+
 SHORTENED = {
     "a round trip": ("c = Cast<to=11>(x) d = Cast<to=1>(c) y = Relu(d)", 1),
     "a lossy round trip": ("c = Cast<to=10>(x) d = Cast<to=1>(c) y = Relu(d)", 3),
