@@ -77,7 +77,7 @@ class Splitter {
   std::optional<Values> operator()(Builder& b, const Node& node, const Node& original) {
     const auto count = all_heads_.find(&original);
     if (count == all_heads_.end()) return std::nullopt;
-    const Values results = b.apply(node.op, node.inputs);
+    Values results = b.apply(node.op, node.inputs);
     const std::optional<SomeHeads> heads = as_heads(results[0]);
     if (!heads) return results;
     const Value*& split = splits_[{heads->source, count->second.constant()}];
