@@ -17,7 +17,6 @@ bool is_neutral(BinaryKind kind, const Value* operand, bool is_on_the_right) {
     case BinaryKind::Add: return *value == 0 && (is_exact || std::signbit(*value));
     case BinaryKind::Sub: return is_on_the_right && *value == 0 && !std::signbit(*value);
     case BinaryKind::Mul: return *value == 1;
-    case BinaryKind::Div:
     case BinaryKind::Pow: return is_on_the_right && *value == 1;
     case BinaryKind::And: return operand->dtype() == DType::Bool && *value == 1;
     case BinaryKind::Or: return *value == 0;
