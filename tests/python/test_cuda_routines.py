@@ -154,7 +154,7 @@ def test_fourier_transforms(inverse):
         y = (np.fft.ifft if inverse else np.fft.fft)(x.astype(float) @ [1, 1j])
         return [np.float32(np.stack([y.real, y.imag], -1))]
 
-    feeds = [{"x": models.floats(2, n, 2)} for n in (1, 2, 127, 400, 2 * 17 * 19, 8192)]
+    feeds = [{"x": models.floats(2, n, 2)} for n in (1, 2, 127, 400, 2 * 17 * 19, 1009, 8192)]
     model = models.model(f"(float[2,T,2] x) => (y) {{ y = DFT<inverse={inverse}>(x) }}")
     check(model, feeds, oracle, atol=1e-4)
 

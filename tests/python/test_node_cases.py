@@ -46,10 +46,10 @@ def test_those_that_differ_on_the_cpu_differ_by_noise_alone(name):
     checks.assert_same(outputs, case.outputs, rtol=1e-3, atol=1e-5)
 
 
-def places_wholly(name):
+def places_wholly(name, backend=checks.TENSORRT):
     model = node_cases.all_cases()[name].with_constant_parameters().model
     try:
-        return bool(offramp.explain(model, **checks.TENSORRT, require_full=True).to_dict()["nodes"])
+        return bool(offramp.explain(model, **backend, require_full=True).to_dict()["nodes"])
     except offramp.Error:
         return False
 
@@ -67,3 +67,14 @@ def test_on_tensorrt(batch, driver, full):
     for name in filter(places_wholly, names[batch::BATCHES]):
         print(name)
         assert verdicts.node_case_on_tensorrt(name, driver) == {"passed": 1}
+
+
+@pytest.mark.parametrize("batch", range(BATCHES))
+def test_on_cuda(batch, full):
+    names = sorted(node_cases.all_cases())
+    if not full:
+        names = random.Random(0).sample(names, 20)
+    for name in names[batch::BATCHES]:
+        if places_wholly(name, checks.CUDA | {"target": "sm89"}):
+            print(name)
+            assert verdicts.node_case_on_cuda(name) == {"passed": 1}

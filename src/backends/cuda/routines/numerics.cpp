@@ -1,5 +1,7 @@
 // Determinants and Fourier transforms.
 
+#include <bit>
+
 #include "backends/cuda/routines/kernel_set.h"
 #include "backends/cuda/routines/methods.h"
 #include "ops/signal.h"
@@ -10,6 +12,7 @@ namespace {
 
 constexpr std::int64_t kBlocksOfAMultiprocessor = 16;
 constexpr std::int64_t kLargestCheapRadix = 16;
+constexpr std::int64_t kLargestRadix = 256;
 constexpr std::int64_t kComplexBytes = 2 * sizeof(double);
 
 /// As in "fourier.cuh".
@@ -18,18 +21,33 @@ struct Signals {
   std::int64_t samples;
   std::int64_t parts;
   std::int64_t length;
+  std::int64_t size;
   std::int64_t bins;
+  std::int64_t inverse;
 };
 
 /// A pass costs as many products for each result as its radix, and one trip through memory.
-std::int64_t next_radix(std::int64_t rest) {
-  for (std::int64_t radix = kLargestCheapRadix; radix > 1; --radix) {
-    if (rest % radix == 0) return radix;
-  }
-  for (std::int64_t radix = kLargestCheapRadix + 1; radix * radix <= rest; ++radix) {
-    if (rest % radix == 0) return radix;
-  }
-  return rest;
+/// Nothing if the size has a prime factor that is too large.
+std::optional<Dims> radices_of(std::int64_t size) {
+  Dims radices;
+  const auto take = [&](std::int64_t radix) {
+    for (; size % radix == 0; size /= radix) radices.push_back(radix);
+  };
+  for (std::int64_t radix = kLargestCheapRadix; radix > 1; --radix) take(radix);
+  for (std::int64_t radix = kLargestCheapRadix + 1; radix <= kLargestRadix; ++radix) take(radix);
+  return size == 1 ? std::optional(radices) : std::nullopt;
+}
+
+Signals signals_of(const ops::Dft& op, std::span<const std::int64_t> shape, const Bindings& sizes) {
+  const std::int64_t length = op.length.evaluate(sizes);
+  const auto padded = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(2 * length));
+  return {.count = element_count(shape.first(shape.size() - 2)),
+          .samples = shape.end()[-2],
+          .parts = shape.back(),
+          .length = length,
+          .size = radices_of(length) ? length : padded,
+          .bins = op.bins.evaluate(sizes),
+          .inverse = op.inverse};
 }
 
 }  // namespace
@@ -53,25 +71,35 @@ Method determinant(const Node& node, const Target& target) {
 
 Method fourier_transform(const Node& node, const Target& target) {
   const KernelSet own(KernelText().element(node.input(0)->dtype()).file("fourier.cuh"),
-                      {"find_roots", "join_transforms"}, target);
+                      {"load_signals", "join_transforms", "filter_spectra", "store_bins"}, target);
   const auto run = [&node, own](Call& call) {
-    const auto& op = *node.op.as<ops::Dft>();
     const Tensor x = call.tensor(node.input(0));
-    const Dims& shape = x.shape();
-    const std::int64_t length = op.length.evaluate(call.sizes());
-    const Signals signals = {element_count(std::span(shape).first(shape.size() - 2)),
-                             shape.end()[-2], shape.back(), length, op.bins.evaluate(call.sizes())};
-    const std::int64_t bytes = length * kComplexBytes;
-    auto [roots, from, to] = workspaces(call, bytes, signals.count * bytes, signals.count * bytes);
-    own.launch(call, "find_roots", grid_for_each(length), roots, length, op.inverse);
-    std::int64_t done = 1;
-    do {
-      const std::int64_t radix = next_radix(length / done);
-      own.launch(call, "join_transforms", grid_for_each(signals.count * length), x.data(), from,
-                 roots, to, call.address(node.output()), signals, done, radix);
-      std::swap(from, to);
-      done *= radix;
-    } while (done < length);
+    const Signals signals = signals_of(*node.op.as<ops::Dft>(), x.shape(), call.sizes());
+    const bool convolves = signals.size != signals.length;
+    const std::int64_t loaded = signals.count + (convolves ? 1 : 0);
+    const std::int64_t bytes = signals.size * kComplexBytes;
+    const std::array parts = workspaces(call, bytes, loaded * bytes, loaded * bytes);
+    void* roots = parts[0];
+    void* from = parts[1];
+    void* to = parts[2];
+    const Grid grid = grid_for_each(loaded * signals.size);
+    const Dims radices = radices_of(signals.size).value();
+    const auto transform = [&](std::int64_t count) {
+      std::int64_t done = 1;
+      for (const std::int64_t radix : radices) {
+        own.launch(call, "join_transforms", grid, from, roots, to, count, signals.size, done,
+                   radix);
+        std::swap(from, to);
+        done *= radix;
+      }
+    };
+    own.launch(call, "load_signals", grid, x.data(), from, roots, signals);
+    transform(loaded);
+    if (convolves) {
+      own.launch(call, "filter_spectra", grid, from, signals);
+      transform(signals.count);
+    }
+    own.launch(call, "store_bins", grid, from, call.address(node.output()), signals);
   };
   return {own.all(), run};
 }
