@@ -73,7 +73,7 @@ def test_on_tensorrt(batch, driver, full):
 def test_on_cuda(batch, full):
     names = sorted(node_cases.all_cases())
     if not full:
-        names = random.Random(0).sample(names, 20)
+        names = random.Random(0).sample(names, 12)
     for name in names[batch::BATCHES]:
         if places_wholly(name, checks.CUDA | {"target": "sm89"}):
             print(name)

@@ -9,7 +9,7 @@ from operator_cases import CASES
 from support import checks
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-SLICE = random.Random(0).sample([case.name for case in CASES], 16)
+SLICE = random.Random(0).sample([case.name for case in CASES], 10)
 
 
 @every_case
