@@ -19,7 +19,7 @@ from torch.nn import functional
 import offramp
 from support import checks, emulator
 
-CUDA = {"backends": ["cuda"], "require_full": True, "reproducible": True}
+CUDA = checks.CUDA | {"require_full": True, "reproducible": True}
 
 
 class Layers(nn.Module):
@@ -86,6 +86,13 @@ def reductions():
     ), (normal(5, 328), normal(5, 328), normal(3, 70, 24))
 
 
+def overwrites():
+    def function(cache, rows, x):
+        return cache.index_copy(2, rows, x * 2), cache.index_copy(2, rows[:1], x[:, :, :1])
+
+    return Layers(function), (normal(2, 3, 90, 40), torch.randperm(90)[:70], normal(2, 3, 70, 40))
+
+
 def encoder_layer():
     def function(first, qkv, out, second, up, down, x):
         x = x + out(attend(qkv(first(x))))
@@ -142,9 +149,9 @@ def errors_of(archive, inputs, expected, way):
     ]
 
 
-def plan(model, capfd):
-    """Each step's operators, and its ways, on sm90."""
-    compiled(prepared(model)[0], target="sm90")
+def plan(model, capfd, target="sm90"):
+    """Each step's operators, and its ways."""
+    compiled(prepared(model)[0], target=target)
     steps = re.findall(r"a step does (.*) by one of: (.*)", capfd.readouterr().err)
     return [(operators.replace(", cast", ""), ways.split(", ")) for operators, ways in steps]
 
@@ -189,19 +196,21 @@ def test_blocks_match_pytorch(model, dtype):
     assert max(errors) < 4 * torch.finfo(dtype).eps + 1e-5
 
 
-PARTS = 8
+PARTS = 4
 
 
 @pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize(
     "model",
-    [products, convolutions, attentions, windows, reductions],
+    [products, convolutions, attentions, windows, reductions, overwrites],
     ids=lambda model: model.__name__,
 )
 def test_every_way(model, part, full, debug_log, capfd):
     if part > 0 and not full:
         pytest.skip("the other ways run with --full")
-    ways = sorted({way for _, ways in plan(model, capfd) for way in ways})[part::PARTS]
+    ways = sorted(
+        {way for _, ways in plan(model, capfd, "" if checks.HAS_GPU else "sm90") for way in ways}
+    )[part::PARTS]
     offramp.set_log_level("warning")
     failures = {}
     for way in ways if full else ways[-2:]:

@@ -163,4 +163,5 @@ class Execution:
 
     def describe_layers(self) -> str:
         inspector = checked(self._context.engine.create_engine_inspector(), "inspect an engine")
+        inspector.execution_context = self._context
         return str(inspector.get_engine_information(trt.LayerInformationFormat.JSON))

@@ -6,6 +6,7 @@
 #include "backends/cuda/library_ways.h"
 #include "backends/cuda/loops.h"
 #include "backends/cuda/operators.h"
+#include "backends/cuda/views.h"
 
 namespace offramp::cuda {
 namespace {
@@ -17,10 +18,14 @@ constexpr std::int64_t kKeysAtOnce = 64;
 struct Blocking {
   std::int64_t warps = 0;
   std::int64_t stages = 0;
+  std::int64_t parts = 1;
+
+  Size turns(const FusedAttention& op) const { return ceil_div(op.keys, kKeysAtOnce * parts); }
 
   std::int64_t shared_bytes(const FusedAttention& op) const {
     const std::int64_t row = ceil_div(op.shape[3], 16).constant() * 32 + 16;
-    return (16 * warps + stages * 2 * kKeysAtOnce) * row;
+    const Size used = turns(op).is_constant() ? max(min(turns(op), stages), 1) : stages;
+    return (16 * warps + used.constant() * 2 * kKeysAtOnce * parts) * row;
   }
 
   Size blocks(const FusedAttention& op) const {
@@ -41,18 +46,17 @@ std::string multiply_add(DType dtype) {
 }
 
 std::string mask_function(Emitter& out, const Node& node, const FusedAttention& op) {
-  std::string value = "0.0F";
+  Code& code = out.code();
+  std::string number = "0.0F";
   if (node.inputs.size() == 4) {
-    Code& code = out.code();
-    const DType dtype = node.input(3)->dtype();
-    value = fmt::format("{}::decode({}[{} + batch * {} + head * {} + query * {} + key * {}])",
-                        element_type(dtype), out.pointer(node.input(3)), code.text(op.starts[3]),
-                        code.text(op.strides[12]), code.text(op.strides[13]),
-                        code.text(op.strides[14]), code.text(op.strides[15]));
-    if (dtype == DType::Bool) value += " ? 0.0F : -infinity()";
+    const Value* mask = node.input(3);
+    const Position position = {Index({"batch", op.shape[0]}), Index({"head", op.shape[2]}),
+                               Index({"query", op.shape[1]}), Index({"key", op.keys})};
+    number = out.element(mask, stretched(position, mask->shape()));
+    if (mask->dtype() == DType::Bool) number += " ? 0.0F : -infinity()";
   }
-  return fmt::format("[&](Index batch, Index head, Index query, Index key) {{ return {}; }}",
-                     value);
+  return fmt::format("[&](Index batch, Index head, Index query, Index key) {{\n{}  return {};\n}}",
+                     code.body(), number);
 }
 
 Method generate(const Group& group, const Workshop& workshop, const Blocking& blocking) {
@@ -77,29 +81,29 @@ Method generate(const Group& group, const Workshop& workshop, const Blocking& bl
                   op.softcap, mask_function(out, node, op));
   const DType dtype = node.output()->dtype();
   const std::string before = fmt::format(
-      "using Element = {};\nconstexpr int kWarps = {}, kStages = {}, kDepth = {};\n"
+      "using Element = {};\nconstexpr int kWarps = {}, kParts = {}, kStages = {}, kDepth = {};\n"
       "constexpr bool kMasked = {};\n{}{}",
-      element_type(dtype), blocking.warps, blocking.stages, op.shape[3], node.inputs.size() == 4,
-      multiply_add(dtype), kernel_file("attention.cuh"));
-  const auto threads = static_cast<unsigned>(32 * blocking.warps);
-  const bool is_crowded = blocking.stages == 2 && op.shape[3].constant() <= 64;
+      element_type(dtype), blocking.warps, blocking.parts, blocking.stages, op.shape[3],
+      node.inputs.size() == 4, multiply_add(dtype), kernel_file("attention.cuh"));
+  const auto threads = static_cast<unsigned>(32 * blocking.warps * blocking.parts);
+  const bool is_crowded =
+      blocking.parts == 1 && blocking.stages == 2 && op.shape[3].constant() <= 64;
   const Generated generated = out.finish({"attention", out.prefetches() + body, threads, before, "",
                                           static_cast<unsigned>(blocking.shared_bytes(op)),
                                           is_crowded ? static_cast<int>(16 / blocking.warps) : 1});
-  return {{generated.kernel}, [generated, threads, blocks = blocking.blocks(op)](Call& call) {
-            generated.launch(call, grid_for(blocks.evaluate(call.sizes()), threads));
-          }};
+  return one_launch(generated, blocking.blocks(op), threads);
 }
 
 double estimate(const FusedAttention& op, const Blocking& blocking, const Target& target,
                 const Bindings& sizes) {
   const auto at = [&](const Size& size) { return static_cast<double>(size.evaluate(sizes)); };
-  const double turns = at(ceil_div(op.keys, kKeysAtOnce)) * at(op.shape[3]) / 64;
+  const double turns = at(blocking.turns(op)) * at(op.shape[3]) / 64;
   const double waves = std::ceil(at(blocking.blocks(op)) / target.multiprocessors);
-  const double per_turn = std::max(0.1 * static_cast<double>(blocking.warps), 0.25);
+  const double per_turn = 0.17 * static_cast<double>(blocking.warps * blocking.parts);
   // More stages shorten one block's wait, and leave room for fewer blocks.
-  const double crowding = blocking.stages > 2 && waves > 2 ? 1.3 : 1;
-  return 2 + turns * (waves * per_turn * crowding + 0.6 / static_cast<double>(blocking.stages));
+  const double crowding = blocking.stages * blocking.parts > 2 && waves > 2 ? 1.3 : 1;
+  const double latency = 0.5 + 0.6 / static_cast<double>(blocking.stages);
+  return 1.5 + turns * std::max(waves * per_turn * crowding, latency);
 }
 
 }  // namespace
@@ -119,10 +123,18 @@ std::vector<Way> attention_ways(const Group& group, const Workshop& workshop) {
   const auto& op = *group.anchor->op.as<FusedAttention>();
   const std::int64_t room = (workshop.target.capability == 90 ? 200 : 96) << 10;
   std::vector<Way> ways = library_attention_ways(group, workshop);
-  for (const Blocking blocking : {Blocking{4, 2}, {8, 2}, {7, 2}, {2, 3}, {4, 3}, {4, 5}, {8, 3}}) {
+  for (const Blocking blocking : {Blocking{4, 2},
+                                  {8, 2},
+                                  {2, 3},
+                                  {4, 3},
+                                  {1, 2, 2},
+                                  {2, 2, 2},
+                                  {4, 2, 2},
+                                  {1, 2, 4},
+                                  {2, 2, 4}}) {
     if (blocking.shared_bytes(op) > room) continue;
     ways.push_back(
-        {fmt::format("attention by {} warps in {} stages", blocking.warps, blocking.stages),
+        {fmt::format("{}x{} warps in {} stages", blocking.warps, blocking.parts, blocking.stages),
          [&group, &workshop, blocking] { return generate(group, workshop, blocking); },
          [&op, &workshop, blocking](const Bindings& sizes) {
            return std::optional(estimate(op, blocking, workshop.target, sizes));

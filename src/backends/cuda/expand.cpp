@@ -20,6 +20,40 @@ bool covers_the_image(const ops::Pool& op, const Value* x) {
          to_shape(op.kernel) == Shape(x->shape().begin() + 2, x->shape().end());
 }
 
+/// The kernels for convolutions want two spatial axes.
+const Value* convolve_as_one_row(Builder& b, ops::Convolution op, Values operands) {
+  op.strides.insert(op.strides.begin(), 1);
+  op.dilations.insert(op.dilations.begin(), 1);
+  op.pads_before.insert(op.pads_before.begin(), 0);
+  op.pads_after.insert(op.pads_after.begin(), 0);
+  for (const std::size_t index : {0, 1}) operands[index] = b.unsqueeze(operands[index], {2});
+  return b.squeeze(b.call(op, operands), {2});
+}
+
+/// The end of a tensor joined to its start, as padding that wraps, which reads the tensor only
+/// once.
+const Value* as_rolled(Builder& b, const ops::Concat& op, const Values& parts) {
+  if (parts.size() != 2) return nullptr;
+  const auto* end = produced_by<ops::Slice>(parts[0]);
+  const auto* start = produced_by<ops::Slice>(parts[1]);
+  if (end == nullptr || start == nullptr) return nullptr;
+  const Value* x = parts[0]->producer->input(0);
+  const Shape none(x->rank(), 0);
+  const Shape ones(x->rank(), 1);
+  Shape cut = none;
+  cut[op.axis] = start->shape[op.axis];
+  Shape joined = end->shape;
+  joined[op.axis] = joined[op.axis] + cut[op.axis];
+  if (parts[1]->producer->input(0) != x || joined != x->shape() || start->starts != none ||
+      end->starts != cut || start->steps != ones || end->steps != ones ||
+      !joined[op.axis].is_constant()) {
+    return nullptr;
+  }
+  Shape before = none;
+  before[op.axis] = -cut[op.axis];
+  return b.call(ops::Pad{before, cut, ops::PadMode::Wrap}, {x});
+}
+
 class Expander {
  public:
   explicit Expander(const Target& target) : target_(target) {}
@@ -30,6 +64,12 @@ class Expander {
       const bool is_max = op->kind == ops::PoolKind::Max;
       return Values{b.reduce(is_max ? ops::ReduceKind::Max : ops::ReduceKind::Mean, node.input(0),
                              axes_between(2, node.input(0)->rank()))};
+    }
+    if (const auto* op = node.op.as<ops::Convolution>(); op && op->strides.size() == 1) {
+      return Values{convolve_as_one_row(b, *op, node.inputs)};
+    }
+    if (const auto* op = node.op.as<ops::Concat>()) {
+      if (const Value* rolled = as_rolled(b, *op, node.inputs)) return Values{rolled};
     }
     if (node.op.as<ops::Concat>() && std::ssize(node.inputs) > kMaxParts) {
       const auto middle = node.inputs.begin() + std::ssize(node.inputs) / 2;

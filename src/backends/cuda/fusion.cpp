@@ -46,10 +46,11 @@ struct Demand {
 };
 
 struct Facts {
-  bool follows_heavy = false;       ///< It follows a product, window or reduction one to one.
-  const Node* statistic = nullptr;  ///< The reduction that it is an elementwise function of.
-  bool in_memory = false;           ///< Some reader needs it there.
-  std::size_t first_reader = 0;     ///< Of those, the group that runs first.
+  bool follows_heavy = false;        ///< It follows a product, window or reduction one to one.
+  const Node* statistic = nullptr;   ///< The reduction that it is an elementwise function of.
+  const Node* normalizer = nullptr;  ///< Likewise, where it is as large as what was reduced.
+  bool in_memory = false;            ///< Some reader needs it there.
+  std::size_t first_reader = 0;      ///< Of those, the group that runs first.
   std::vector<Demand> demands = {};
 };
 
@@ -58,6 +59,12 @@ bool is_pointwise(const Op& op) {
 }
 
 bool stands_alone(const Op& op) { return op.as<FusedAttention>() || has_routine(op); }
+
+/// An anchor's kernel computes the others itself: a mask, or indices and updates.
+std::size_t operands_in_memory(const Node& anchor) {
+  if (anchor.op.as<FusedAttention>()) return 3;
+  return is_overwrite(anchor) ? 1 : anchor.inputs.size();
+}
 
 bool have_one_count(const Value* one, const Value* other) {
   return product(one->shape()) == product(other->shape());
@@ -79,7 +86,10 @@ bool is_trivial(const Node& node) {
 /// Whether computing it again for each element of a broadcast costs less than storing it.
 bool is_cheap(const Node& node) {
   using enum ops::BinaryKind;
-  if (node.op.as<ops::Unary>()) return !is_float(node.output()->dtype());
+  if (const auto* op = node.op.as<ops::Unary>()) {
+    using enum ops::UnaryKind;
+    return op->kind == Abs || op->kind == Neg || op->kind == Relu || op->kind == Not;
+  }
   return ops::is_elementwise(node.op) && !is_binary(node.op, {Div, FloorDiv, Rem, Mod, Pow});
 }
 
@@ -125,7 +135,14 @@ class Fuser {
     if (!is_pointwise(node.op) && !node.op.as<ops::Reshape>()) return;
     for (const Value* input : node.inputs) {
       const bool is_residual = uses_.at(input) > 1 && is_binary(node.op, {ops::BinaryKind::Add});
-      if (is_residual || !have_one_count(input, result)) continue;
+      if (is_residual) continue;
+      const Facts& source = facts_[input];
+      const Node* reduction = source.statistic != nullptr ? source.statistic : source.normalizer;
+      if (reduction != nullptr && is_pointwise(node.op) &&
+          reduction->input(0)->shape() == result->shape()) {
+        facts.normalizer = reduction;
+      }
+      if (!have_one_count(input, result)) continue;
       facts.follows_heavy = facts.follows_heavy || facts_[input].follows_heavy;
       if (is_pointwise(node.op) && !facts.statistic) facts.statistic = facts_[input].statistic;
     }
@@ -157,6 +174,11 @@ class Fuser {
     return demand.flat || demand.in_rows || (demand.aligned && group.stored[0]->shape() == rows);
   }
 
+  bool sees_whole_rows(const Node& reduction, Demand demand) const {
+    demand.flat = false;
+    return takes_reduction(reduction, demand);
+  }
+
   bool can_join(const Node& node, const Demand& demand) {
     const Draft& group = drafts_[demand.group];
     if (constants_.contains(node.output()) && !group.is_setup) return false;
@@ -167,9 +189,12 @@ class Fuser {
       return demand.flat && !group.anchor && group.reductions.empty() && !group.has_window;
     }
     if (is_window(node.op)) return demand.flat && !group.anchor && group.reductions.empty();
+    const Facts& facts = facts_[node.output()];
+    // A norm's last steps stay with its statistics, rather than follow a reader that cannot.
+    if (facts.normalizer != nullptr && !sees_whole_rows(*facts.normalizer, demand)) return false;
     if (demand.reuse != Reuse::Broadcast) return demand.reuse == Reuse::Once;
-    const Node* statistic = facts_[node.output()].statistic;
-    return is_cheap(node) || (statistic != nullptr && takes_reduction(*statistic, demand));
+    if (facts.statistic != nullptr && takes_reduction(*facts.statistic, demand)) return true;
+    return is_cheap(node) && !facts.follows_heavy;
   }
 
   /// A kernel of reductions that would read the value first can compute and store it instead.
@@ -192,7 +217,15 @@ class Fuser {
     group.operands += node.inputs.size();
     if (is_product(node.op) || stands_alone(node.op)) {
       group.anchor = &node;
-      for (const Value* input : node.inputs) need_in_memory(input, demand.group);
+      const std::size_t from_memory = operands_in_memory(node);
+      for (const Value* input : std::span(node.inputs).first(from_memory))
+        need_in_memory(input, demand.group);
+      for (const Value* input : std::span(node.inputs).subspan(from_memory)) {
+        const bool is_update = is_overwrite(node) && input == node.input(2);
+        ask(input, {.group = demand.group,
+                    .path = &node,
+                    .reuse = is_update ? Reuse::Once : Reuse::Broadcast});
+      }
       return;
     }
     if (node.op.as<ops::Reduce>()) group.reductions.push_back(&node);
@@ -257,6 +290,12 @@ bool is_product(const Op& op) {
 }
 
 bool is_window(const Op& op) { return op.as<Depthwise>() || op.as<ImagePool>(); }
+
+bool is_overwrite(const Node& node) {
+  const auto* op = node.op.as<ops::ScatterNd>();
+  return op != nullptr && op->kind == ops::ScatterKind::Replace &&
+         bit_width(node.output()->dtype()) >= 8;
+}
 
 Fusion fuse(const Graph& graph) { return Fuser(graph).finish(); }
 

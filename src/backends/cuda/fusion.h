@@ -12,7 +12,7 @@ struct Group {
   std::vector<const Node*> nodes;  ///< In the graph's order. Views may be in other groups too.
   Values stored;                   ///< The last node's results first.
 
-  /// A product, attention or a routine. The nodes after it follow its elements one to one.
+  /// A product, attention or a routine. Nodes after it follow its elements one to one.
   const Node* anchor = nullptr;
 
   /// Reductions over the same axes of operands of one shape. Never beside an anchor.
@@ -34,5 +34,8 @@ Fusion fuse(const Graph& graph);
 
 bool is_product(const Op& op);
 bool is_window(const Op& op);
+
+/// A `ScatterNd` that replaces whole bytes.
+bool is_overwrite(const Node& node);
 
 }  // namespace offramp::cuda

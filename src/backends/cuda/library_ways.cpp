@@ -99,13 +99,6 @@ ConvolutionProblem convolution_problem(const Node& node, const Bindings& sizes) 
                                 evaluate(op.pads_before, sizes),
                                 evaluate(op.pads_after, sizes)};
   problem.filters[0] = problem.result.back();
-  if (op.kernel.size() > 1) return problem;
-  for (Dims* shape :
-       {&problem.input, &problem.filters, &problem.result, &problem.strides, &problem.dilations}) {
-    shape->insert(shape->begin() + 1, 1);
-  }
-  problem.pads_before.push_back(0);
-  problem.pads_after.push_back(0);
   return problem;
 }
 

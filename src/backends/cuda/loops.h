@@ -16,12 +16,15 @@ Method finish_from(const Group& group, const Workshop& workshop, const Value* do
 /// Several threads share each row of the group's reductions.
 std::vector<Way> reduction_ways(const Group& group, const Workshop& workshop);
 
+/// For a group whose anchor `is_overwrite`.
+std::vector<Way> overwrite_ways(const Group& group, const Workshop& workshop);
+
 /// How many elements of the group's narrowest large tensor fill an access, but at most 8.
 std::int64_t widest_chunk(const Group& group);
 
 /// The body of a kernel that may start early, around what `out` has written.
 std::string awaiting_body(Emitter& out);
 
-Grid grid_for(std::int64_t blocks, std::int64_t threads);
+Method one_launch(const Generated& generated, const Size& blocks, unsigned threads);
 
 }  // namespace offramp::cuda

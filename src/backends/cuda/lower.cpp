@@ -63,15 +63,42 @@ std::optional<Laid> lower_in_any_order(Lowering& to, const Node& node) {
   return Laid{to.add(op, inputs, {type.dtype, permuted(type.shape, order)}), order};
 }
 
+/// The order of axes in which the view is all of its base, if there is one.
+std::optional<Axes> dense_order(const StridedView& view, const Shape& shape) {
+  if (view.start != 0 || product(shape) != product(view.base->shape())) return std::nullopt;
+  Axes order = axes_between(0, std::ssize(shape));
+  Axes left = order;
+  std::erase_if(left, [&](std::int64_t axis) { return shape[axis] == 1; });
+  Size stride = 1;
+  for (std::size_t place = shape.size(); place-- > 0;) {
+    if (shape[place] == 1) continue;
+    const auto next =
+        std::ranges::find(left, stride, [&](std::int64_t axis) { return view.strides[axis]; });
+    if (next == left.end()) return std::nullopt;
+    order[place] = *next;
+    stride = stride * shape[*next];
+    left.erase(next);
+  }
+  return order;
+}
+
+/// Splitting axes, or merging those that are neighbours in memory, moves nothing.
+Laid lower_reshape(Lowering& to, const Node& node) {
+  const Shape& shape = node.output()->shape();
+  const Value* result = to.reshape(to.plain(node.input(0)), shape);
+  const StridedView view = strided_view(result, to.builder().symbols());
+  if (const std::optional<Axes> order = dense_order(view, shape)) {
+    return {to.reshape(view.base, permuted(shape, *order)), *order};
+  }
+  return {result, axes_between(0, result->rank())};
+}
+
 std::optional<Laid> lower_one(Lowering& to, const Node& node) {
   if (const auto* op = node.op.as<ops::Transpose>()) {
     const Laid& source = to.laid(node.input(0));
     return Laid{source.value, permuted(inverse(op->order), source.order)};
   }
-  if (node.op.as<ops::Reshape>()) {
-    const Value* result = to.reshape(to.plain(node.input(0)), node.output()->shape());
-    return Laid{result, axes_between(0, result->rank())};
-  }
+  if (node.op.as<ops::Reshape>()) return lower_reshape(to, node);
   if (node.op.as<ops::MatMul>()) return lower_matmul(to, node);
   if (const auto* op = node.op.as<ops::Convolution>()) return lower_convolution(to, node, *op);
   if (const auto* op = node.op.as<ops::Pool>()) return lower_pool(to, node, *op);

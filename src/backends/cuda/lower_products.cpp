@@ -202,14 +202,15 @@ Laid lower_attention(Lowering& to, const Node& node, const ops::Attention& op) {
                           op.look_back,
                           op.look_ahead};
   Values bases;
-  for (const Value* input : node.inputs) {
+  for (const Value* input : std::span(node.inputs).first(3)) {
     const Value* operand = to.plain(input);
     StridedView view = strided_view(operand, to.builder().symbols());
-    if (bases.size() < 3 && !is_read_in_chunks(view)) view = dense_view(operand);
+    if (!is_read_in_chunks(view)) view = dense_view(operand);
     bases.push_back(view.base);
     fused.starts.push_back(view.start);
     fused.strides.insert(fused.strides.end(), view.strides.begin(), view.strides.end());
   }
+  if (node.inputs.size() == 4) bases.push_back(to.plain(node.input(3)));
   return {to.add(fused, bases), order};
 }
 

@@ -67,13 +67,14 @@ struct Patches : Shaped, Window {
   OFFRAMP_FIELDS(shape, kernel, strides, dilations, pads_before, pads_after);
 };
 
-/// `ops::Attention` on strided views of its operands. It gives [batch, queries, heads, depth].
+/// `ops::Attention` on strided views of its first three operands. It gives [batch, queries, heads,
+/// depth].
 struct FusedAttention : Shaped {
   static constexpr std::string_view name = "fused_attention";
   Size key_heads;
   Size keys;
-  Shape starts;   ///< Of each operand's view.
-  Shape strides;  ///< Four for each operand.
+  Shape starts;   ///< Of each view.
+  Shape strides;  ///< Four for each view.
   double scale = 1;
   double softcap = 0;
   Size offset;

@@ -48,10 +48,8 @@ Method generate(const Group& group, const Workshop& workshop, const Tile& tile,
     elements.push_back({flatten(position, shape), out.element(result, position)});
   }
   out.store(result, elements);
-  const Generated generated = out.finish({"pointwise", awaiting_body(out), kThreads});
-  return {{generated.kernel}, [generated, blocks = ceil_div(count, kThreads)](Call& call) {
-            generated.launch(call, grid_for(blocks.evaluate(call.sizes()), kThreads));
-          }};
+  return one_launch(out.finish({"pointwise", awaiting_body(out), kThreads}),
+                    ceil_div(count, kThreads), kThreads);
 }
 
 Tile plain_tile(const Group& group) {
@@ -83,11 +81,13 @@ std::vector<Way> window_ways(const Group& group, const Workshop& workshop, const
       const double share = (width + static_cast<double>((pixels - 1) * window.strides.back())) /
                            width / static_cast<double>(pixels);
       const double loads = static_cast<double>(taps) * (share + 1.0 / static_cast<double>(pixels));
-      const double work =
-          static_cast<double>(taps) + loads * (1 + 6.0 / static_cast<double>(chunk)) + 12;
+      const auto lanes = static_cast<double>(chunk);
+      // A thread that holds many weights leaves room for few others.
+      const double crowding = 1 + static_cast<double>(taps) * lanes / 150;
+      const double work = (static_cast<double>(taps) + loads * (1 + 2 / lanes) + 12) * crowding;
       const auto estimate = [=, &shape, &workshop](const Bindings& sizes) {
         const auto elements = static_cast<double>(product(shape).evaluate(sizes));
-        const double in_all = elements * work / (workshop.target.multiprocessors * 130e3);
+        const double in_all = elements * work / (workshop.target.multiprocessors * 220e3);
         return std::optional(1.5 + in_all + work * static_cast<double>(chunk * pixels) / 600);
       };
       ways.push_back({fmt::format("{} channels by {} pixels", chunk, pixels),
@@ -114,9 +114,12 @@ std::string awaiting_body(Emitter& out) {
   return "  release_successor();\n" + out.prefetches() + "  await_inputs();\n" + out.code().body();
 }
 
-Grid grid_for(std::int64_t blocks, std::int64_t threads) {
-  require(blocks <= kMaxExtent, "a kernel cannot have {} blocks", blocks);
-  return {{static_cast<unsigned>(blocks), 1, 1}, static_cast<unsigned>(threads)};
+Method one_launch(const Generated& generated, const Size& blocks, unsigned threads) {
+  return {{generated.kernel}, [=](Call& call) {
+            const std::int64_t count = blocks.evaluate(call.sizes());
+            require(count <= kMaxExtent, "a kernel cannot have {} blocks", count);
+            generated.launch(call, {{static_cast<unsigned>(count), 1, 1}, threads});
+          }};
 }
 
 std::vector<Way> pointwise_ways(const Group& group, const Workshop& workshop) {

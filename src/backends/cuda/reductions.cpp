@@ -59,11 +59,8 @@ class RowKernel {
       value->shape() == rows_.shape ? store_whole_rows(value) : store_one_for_each_row(value);
     }
     const auto threads = static_cast<unsigned>(block_.threads());
-    const Generated generated = out_.finish({"reduction", awaiting_body(out_), threads});
-    const Size blocks = ceil_div(rows_.bundles(), block_.bundles);
-    return {{generated.kernel}, [=](Call& call) {
-              generated.launch(call, grid_for(blocks.evaluate(call.sizes()), threads));
-            }};
+    return one_launch(out_.finish({"reduction", awaiting_body(out_), threads}),
+                      ceil_div(rows_.bundles(), block_.bundles), threads);
   }
 
  private:

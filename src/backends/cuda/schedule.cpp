@@ -107,7 +107,9 @@ Schedule::Schedule(const Graph& region, const Target& target, const Backend& bac
 
 Step Schedule::step_of(const Group& group, const Backend& backend) const {
   Step step;
-  if (group.anchor != nullptr && has_routine(group.anchor->op)) {
+  if (group.anchor != nullptr && is_overwrite(*group.anchor)) {
+    step.ways = overwrite_ways(group, workshop_);
+  } else if (group.anchor != nullptr && has_routine(group.anchor->op)) {
     step = routine_step(*group.anchor, workshop_.target, backend);
   } else if (group.anchor != nullptr) {
     const bool multiplies = is_product(group.anchor->op);

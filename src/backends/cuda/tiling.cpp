@@ -47,7 +47,10 @@ int Tiling::stages(std::int64_t steps) const {
   const int room = kSharedBytes / residents - kReservedBytes - kOtherBytes - exchange_bytes(*this);
   const std::int64_t useful =
       split > 1 ? pieces(steps, split) : std::max<std::int64_t>(steps, 2) * 2;
-  return static_cast<int>(std::min<std::int64_t>({room / stage_bytes(*this), useful, kMaxStages}));
+  const auto most = std::min<std::int64_t>({room / stage_bytes(*this), useful, kMaxStages});
+  // With a multiple of the steps, weights stay in their stages.
+  const std::int64_t whole = most / steps * steps;
+  return static_cast<int>(whole >= 3 ? whole : most);
 }
 
 int Tiling::shared_bytes(std::int64_t steps) const {
@@ -58,9 +61,12 @@ int Tiling::units_ahead() const { return residents * groups > 2 || sums() > 128 
 
 Grid Tiling::grid(const Extents& extents, const Target& target) const {
   std::int64_t clusters = tiles(*this, extents);
-  if (split == 1) {
-    clusters =
-        std::min<std::int64_t>(clusters, target.multiprocessors * residents / cluster(*this));
+  const std::int64_t room = target.multiprocessors * residents / cluster(*this);
+  if (split == 1 && clusters > room) {
+    // A block that stays in one column can keep its weights, which is worth a few idle ones.
+    const std::int64_t even = room - room % pieces(extents.columns, columns);
+    const bool is_free = even > 0 && pieces(clusters, even) * 16 <= pieces(clusters, room) * 17;
+    clusters = is_free ? even : room;
   }
   const auto size = static_cast<unsigned>(cluster(*this));
   return {{static_cast<unsigned>(clusters) * size, 1, 1}, threads(), size};
@@ -76,7 +82,8 @@ std::optional<double> Tiling::estimate(const Extents& extents, const Target& tar
   const auto waves = static_cast<double>(pieces(blocks, target.multiprocessors));
   const double area = tile_rows() * columns;
   const double loaded = tile_rows() + columns * (paired ? 0.6 : 1.0);
-  const double step = std::max({area / 32, tile_rows() / 64.0 * (64 + columns), loaded * 2.6});
+  const double step =
+      std::max({area / 32, tile_rows() / 64.0 * (64 + columns), loaded * 2.6}) * extents.fill;
   const double multiplying = static_cast<double>(pieces(extents.steps, split)) * step;
   const double finishing = 300 + area / (take_turns ? 6 : 6 * groups);
   const double lanes = take_turns ? 2 : residents;

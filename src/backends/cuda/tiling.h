@@ -13,6 +13,7 @@ struct Extents {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t steps = 0;  ///< Of 64 in depth.
+  double fill = 1;         ///< How much of a step is not padding.
 };
 
 /// How "product.cuh" divides its work. That file explains the fields.

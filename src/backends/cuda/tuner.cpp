@@ -1,7 +1,6 @@
 #include "backends/cuda/tuner.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
 #include "backends/profile.h"
@@ -11,13 +10,9 @@ namespace offramp::cuda {
 namespace {
 
 // A way is worth timing if its estimate is this near the best, and few of ours are before it.
-double knob(const char* n, double d) {
-  const char* v = std::getenv(n);
-  return v ? atof(v) : d;
-}
-const double kSlack = knob("SLACK", 1.6);
-const double kSlackMicroseconds = 1;
-const std::size_t kMaxCompiled = knob("TRIALS", 6);
+constexpr double kSlack = 1.6;
+constexpr double kSlackMicroseconds = 1;
+constexpr std::size_t kMaxCompiled = 5;
 
 /// What this process has timed. Holding the lock also keeps other timings off the GPU.
 struct Record {
@@ -80,13 +75,16 @@ std::optional<std::size_t> Tuner::known_winner(const Task& task, const Bindings&
 std::vector<std::size_t> Tuner::contenders(const Task& task, const Bindings& sizes) const {
   if (const std::optional<std::size_t> winner = known_winner(task, sizes)) return {*winner};
   const auto ranked = task.ranking(sizes);
+  if (!timing_) return {ranked.at(0).second};
   std::vector<std::size_t> ways;
-  std::size_t compiled = 0;
+  std::vector<double> own;
   for (const auto& [estimate, way] : ranked) {
-    if (estimate > ranked[0].first * kSlack + kSlackMicroseconds) break;
-    if (!task.step().ways[way].is_library && ++compiled > kMaxCompiled) continue;
-    ways.push_back(way);
-    if (!timing_) break;
+    // Estimates for libraries are too rough to rule out our own best.
+    const bool is_own = !task.step().ways[way].is_library;
+    if (is_own) own.push_back(estimate);
+    const double best = is_own ? std::min(own[0], 2 * ranked[0].first) : ranked[0].first;
+    if (estimate > best * kSlack + kSlackMicroseconds) continue;
+    if (!is_own || own.size() <= kMaxCompiled) ways.push_back(way);
   }
   return ways;
 }

@@ -31,7 +31,9 @@ struct Operands {
   std::int64_t taps() const { return window != nullptr ? product(window->kernel).constant() : 1; }
   std::int64_t steps() const { return taps() * ceil_div(channels(), kStepDepth).constant(); }
   Extents extents(const Bindings& sizes) const {
-    return {rows().evaluate(sizes), columns(), steps()};
+    const double fill =
+        static_cast<double>(std::min<std::int64_t>(channels() + 16, kStepDepth)) / kStepDepth;
+    return {rows().evaluate(sizes), columns(), steps(), fill};
   }
 };
 

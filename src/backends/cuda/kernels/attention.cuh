@@ -1,7 +1,9 @@
 // Attention on 16-bit floats, from sm80 on. Each warp has 16 queries, and passes over the keys in
 // blocks of 64 with a running softmax, so the scores never leave its registers.
 //
-// The generator defines `Element`, `multiply_add`, kWarps, kStages, kDepth and kMasked.
+// The generator defines `Element`, `multiply_add`, kDepth, kMasked, kStages, and these:
+//   kWarps  sixteens of queries in a block
+//   kParts  warps for each of them, which take turns at the keys and merge their results
 
 struct Operand {
   const uint16* start;
@@ -19,17 +21,19 @@ struct Problem {
 constexpr int kKeys = 64;
 constexpr int kSlices = (kDepth + 15) / 16;
 constexpr int kRowBytes = kSlices * 32 + 16;  // The excess spreads rows over the banks.
-constexpr int kBlockBytes = kKeys * kRowBytes;
+constexpr int kThreads = 32 * kWarps * kParts;
+constexpr int kStageKeys = kKeys * kParts;
+constexpr int kBlockBytes = kStageKeys * kRowBytes;
 
 /// Starts to copy rows into shared memory. What lies beyond the tensor becomes zero.
 template <int kRows>
 INLINE void fetch(uint32 to, const uint16* from, Index stride, int first, int end) {
   constexpr int kPerRow = 2 * kSlices;
 #pragma unroll
-  for (int start = 0; start < kRows * kPerRow; start += 32 * kWarps) {
+  for (int start = 0; start < kRows * kPerRow; start += kThreads) {
     const uint32 row = (start + threadIdx.x) / kPerRow;
     const uint32 chunk = (start + threadIdx.x) % kPerRow;
-    if (kRows * kPerRow % (32 * kWarps) != 0 && row >= kRows) break;
+    if (kRows * kPerRow % kThreads != 0 && row >= kRows) break;
     const bool is_real = first + int(row) < end && chunk * 8 < kDepth;
     asm volatile(
         "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to + row * kRowBytes + chunk * 16),
@@ -127,6 +131,36 @@ struct Queries {
     }
   }
 
+  // What passes between warps is a column of floats for each lane.
+  static constexpr int kColumnLength = 8 * kSlices + 4;
+
+  INLINE void hand_over(float* column) const {
+#pragma unroll
+    for (int i = 0; i < 8 * kSlices; ++i) column[32 * (i + 4)] = sums[i / 4][i % 4];
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      column[32 * row] = largest[row];
+      column[32 * (row + 2)] = total[row];
+    }
+  }
+
+  INLINE void merge(const float* column, float factor) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const float most = fmaxf(largest[row], column[32 * row]);
+      const float shift = most == -infinity() ? 0 : most;
+      const float own = rough_exp2((largest[row] - shift) * factor);
+      const float other = rough_exp2((column[32 * row] - shift) * factor);
+      largest[row] = most;
+      total[row] = total[row] * own + column[32 * (row + 2)] * other;
+#pragma unroll
+      for (int i = 0; i < 4 * kSlices; ++i) {
+        float& sum = sums[i / 2][2 * row + i % 2];
+        sum = sum * own + column[32 * (i / 2 * 4 + 2 * row + i % 2 + 4)] * other;
+      }
+    }
+  }
+
   /// Through the warp's own rows of shared memory, so that each store is of 16 bytes.
   INLINE void write(uint8* staging, uint16* to, Index stride, int rows) {
     const int lane = threadIdx.x % 32;
@@ -162,7 +196,8 @@ INLINE void attend(const Problem& p, Mask mask) {
   const auto stage_at = [&](uint32 turn) {
     return shared + 16 * kWarps * kRowBytes + turn % kStages * 2 * kBlockBytes;
   };
-  const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+  const int warp = __shfl_sync(~0U, threadIdx.x / 32 % kWarps, 0);
+  const int part = __shfl_sync(~0U, threadIdx.x / 32 / kWarps, 0);
   const int lane = threadIdx.x % 32;
   const uint32 tiles = (p.queries + 16 * kWarps - 1) / (16 * kWarps);
   const int head = blockIdx.x / tiles % p.heads;
@@ -181,10 +216,10 @@ INLINE void attend(const Problem& p, Mask mask) {
   };
   const int key_head = head / (p.heads / p.key_heads);
   const auto fetch_block = [&](int turn) {
-    if (const int start = first_key + turn * kKeys; start < end) {
-      fetch<kKeys>(stage_at(turn), rows_of(p.key, key_head), p.key.token_stride, start, end);
-      fetch<kKeys>(stage_at(turn) + kBlockBytes, rows_of(p.value, key_head), p.value.token_stride,
-                   start, end);
+    if (const int start = first_key + turn * kStageKeys; start < end) {
+      fetch<kStageKeys>(stage_at(turn), rows_of(p.key, key_head), p.key.token_stride, start, end);
+      fetch<kStageKeys>(stage_at(turn) + kBlockBytes, rows_of(p.value, key_head),
+                        p.value.token_stride, start, end);
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
@@ -194,9 +229,10 @@ INLINE void attend(const Problem& p, Mask mask) {
   for (int turn = 0; turn < kStages - 1; ++turn) fetch_block(turn);
 
   const bool is_raw = !kMasked && p.softcap <= 0 && p.scale > 0;
+  const float factor = is_raw ? p.scale * kLog2E : kLog2E;
   Queries queries;
 #pragma unroll 1
-  for (int turn = 0, start = first_key; start < end; ++turn, start += kKeys) {
+  for (int turn = 0; first_key + turn * kStageKeys < end; ++turn) {
     asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 2) : "memory");
     __syncthreads();
     fetch_block(turn + kStages - 1);
@@ -207,18 +243,20 @@ INLINE void attend(const Problem& p, Mask mask) {
                       shared + (16 * warp + lane % 16) * kRowBytes + lane / 16 * 16 + slice * 32);
       }
     }
+    const int start = first_key + turn * kStageKeys + part * kKeys;
+    const uint32 keys = stage_at(turn) + part * kKeys * kRowBytes;
     const int sixteens = (keys_end(own_query + 16) - start + 15) / 16;
     if (own_query >= p.queries || sixteens <= 0) continue;
     const bool sees_all = start + kKeys <= keys_end(own_query + 1) &&
                           (p.look_back < 0 || start >= own_query + 15 + p.offset - p.look_back);
     Queries::Scores scores = {};
     if (is_raw && sees_all) {
-      queries.score<true>(scores, stage_at(turn), sixteens);
-      queries.weigh<true>(scores, p.scale * kLog2E);
-      queries.add_values<true>(scores, stage_at(turn) + kBlockBytes, sixteens);
+      queries.score<true>(scores, keys, sixteens);
+      queries.weigh<true>(scores, factor);
+      queries.add_values<true>(scores, keys + kBlockBytes, sixteens);
       continue;
     }
-    queries.score<false>(scores, stage_at(turn), sixteens);
+    queries.score<false>(scores, keys, sixteens);
 #pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) {
       const int query = smaller(own_query + lane / 4 + i / 2 % 2 * 8, p.queries - 1);
@@ -230,13 +268,25 @@ INLINE void attend(const Problem& p, Mask mask) {
       const bool is_early = p.look_back >= 0 && key < query + p.offset - p.look_back;
       if (is_early || key >= keys_end(query + 1)) score = -infinity();
     }
-    is_raw ? queries.weigh<true>(scores, p.scale * kLog2E) : queries.weigh<false>(scores, kLog2E);
-    queries.add_values<false>(scores, stage_at(turn) + kBlockBytes, sixteens);
+    is_raw ? queries.weigh<true>(scores, factor) : queries.weigh<false>(scores, factor);
+    queries.add_values<false>(scores, keys + kBlockBytes, sixteens);
   }
   // With no keys at all, the queries could still be arriving.
   if (first_key >= end) {
     asm volatile("cp.async.wait_all;" ::: "memory");
     __syncthreads();
+  }
+  if constexpr (kParts > 1) {
+    const auto column_of = [&](int its_part) {
+      return reinterpret_cast<float*>(memory + 16 * kWarps * kRowBytes) +
+             ((its_part - 1) * kWarps + warp) * Queries::kColumnLength * 32 + lane;
+    };
+    __syncthreads();
+    if (part > 0) queries.hand_over(column_of(part));
+    __syncthreads();
+    if (part > 0) return;
+#pragma unroll
+    for (int other = 1; other < kParts; ++other) queries.merge(column_of(other), factor);
   }
   __syncwarp();
   const Index stride = p.heads * kDepth;

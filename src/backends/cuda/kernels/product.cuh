@@ -160,12 +160,18 @@ struct Loader {
       load_left(work.row(work.first_tile), work.first_step + step, step);
     }
     release_successor();
+    // If a stage gets the same weights each time round, it keeps them.
+    const bool keeps_weights = kStages % work.steps == 0 && work.tile_stride % work.across == 0;
     uint32 turn = early;
     for (int tile = work.first_tile, step = early; tile < work.tiles; tile += work.tile_stride) {
       for (; step < work.steps; ++step, ++turn) {
         const int stage = turn % kStages;
         wait_for(shared.empty(stage), (turn / kStages & 1) ^ 1);
-        load_right(work.column(tile), work.first_step + step, stage);
+        if (keeps_weights && turn >= kStages) {
+          expect_bytes(shared.full(stage), kLeftBytes);
+        } else {
+          load_right(work.column(tile), work.first_step + step, stage);
+        }
         load_left(work.row(tile), work.first_step + step, stage);
       }
       step = 0;
@@ -334,7 +340,6 @@ INLINE void multiply(const TensorMap& left, const TensorMap& right, const Proble
   if (const int group = __shfl_sync(~0U, threadIdx.x / 128, 0); group == kGroups) {
     if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x == kGroups * 128) Loader{left, right, problem, work, shared}.run();
-    release_successor();
     if constexpr (kPaired) synchronize_cluster();
   } else {
     if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");

@@ -76,6 +76,7 @@ class SdkExecution final : public Execution {
 
   std::string describe_layers() override {
     const auto inspector = owned(loaded_->engine->createEngineInspector(), "inspect an engine");
+    checked(inspector->setExecutionContext(context_.get()), "inspect a context");
     return checked(inspector->getEngineInformation(nv::LayerInformationFormat::kJSON),
                    "describe an engine");
   }
