@@ -52,6 +52,12 @@ struct Report {
   std::vector<std::string> contenders;
   std::vector<Contest> contests;
 
+  std::string precision = "fp32";
+
+  /// The nodes that a lower precision left in float32, each with the reason for that. They are
+  /// listed as they were before placement, so they have no back end.
+  std::vector<Node> kept_in_fp32;
+
   std::string to_json() const;
 
   /// A few lines for a person: each back end's share, and fallbacks grouped by reason.

@@ -10,13 +10,16 @@
 #include "ir/text/text.h"
 #include "partition/lower.h"
 #include "passes/passes.h"
+#include "precision/precision.h"
 
 namespace offramp::python {
 namespace {
 
 std::string optimized_text(nb::handle model, const std::string& json) {
-  const Graph graph = passes::optimize(import_model(to_model_source(model), parse_options(json)));
-  return print_graph(graph, operators());
+  const Options options = parse_options(json);
+  Graph graph = passes::optimize(import_model(to_model_source(model), options));
+  return print_graph(precision::lower(std::move(graph), options, {reference::backend()}).graph,
+                     operators());
 }
 
 /// The whole graph as one layer list, with no pass run but decomposition.

@@ -27,18 +27,33 @@ functions::Functions shared(const GivenFunctions& given) {
   return result;
 }
 
+/// `batches`, unless it is None, is an iterator over lists of named tensors. The caller's reference
+/// must outlive the options.
+Options to_options(const std::string& json, nb::handle batches) {
+  Options options = parse_options(json);
+  if (batches.is_none()) return options;
+  options.samples.batches = [batches](const Samples::Visitor& visit) {
+    const auto next = [&] {
+      const nb::object batch = nb::module_::import_("builtins").attr("next")(batches, nb::none());
+      return nb::cast<std::optional<NamedTensors>>(batch);
+    };
+    while (const std::optional<NamedTensors> batch = in_python(next)) visit(*batch);
+  };
+  return options;
+}
+
 std::shared_ptr<CompiledModel> compile_model(nb::handle model, const std::string& json,
-                                             const GivenFunctions& functions) {
+                                             const GivenFunctions& functions, nb::handle batches) {
   const ModelSource source = to_model_source(model);
-  const Options options = parse_options(json);
+  const Options options = to_options(json, batches);
   const nb::gil_scoped_release unlocked;
   return CompiledModel::compile(source, options, shared(functions));
 }
 
-Report explain_placement(nb::handle model, const std::string& json,
-                         const GivenFunctions& functions) {
+Report explain_placement(nb::handle model, const std::string& json, const GivenFunctions& functions,
+                         nb::handle batches) {
   const ModelSource source = to_model_source(model);
-  const Options options = parse_options(json);
+  const Options options = to_options(json, batches);
   const nb::gil_scoped_release unlocked;
   return CompiledModel::explain(source, options, shared(functions));
 }
@@ -106,9 +121,14 @@ void bind_programs(nb::module_& module) {
           nb::arg("stream").none(), Unlocked());
 
   const auto functions = nb::arg("functions") = nb::dict();
-  module.def("compile", compile_model, nb::arg("model"), nb::arg("options"), functions);
-  module.def("explain", explain_placement, nb::arg("model"), nb::arg("options"), functions);
-  module.def("check_options", [](const std::string& json) { validate(parse_options(json)); });
+  const auto batches = nb::arg("batches") = nb::none();
+  module.def("compile", compile_model, nb::arg("model"), nb::arg("options"), functions, batches);
+  module.def("explain", explain_placement, nb::arg("model"), nb::arg("options"), functions,
+             batches);
+  module.def(
+      "check_options",
+      [](const std::string& json, nb::handle given) { validate(to_options(json, given)); },
+      nb::arg("options"), batches);
   module.def(
       "load",
       [](const std::filesystem::path& path, const std::string& json) {

@@ -4,9 +4,9 @@ import json
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, TypeVar
 
-from offramp import _core, _relax, _torch
+from offramp import _core, _relax, _samples, _torch
 from offramp._calling import Rebuild
 from offramp._program import Program
 from offramp._report import Report
@@ -50,9 +50,10 @@ def set_log_level(level: Literal["debug", "info", "warning", "error"]) -> None:
 def _import(
     model: Model,
     options: dict[str, Any],
-    consume: Callable[[Source, str, dict[str, _core.Function]], Result],
+    consume: Callable[[Source, str, dict[str, _core.Function], _samples.Batches | None], Result],
 ) -> tuple[Result, Rebuild | None]:
     """Also gives what builds a PyTorch model's result, whose classes a file cannot hold."""
+    batches = _samples.take_batches(options)
     if _relax.is_module(model):
         model = _relax.translate(model, options.pop("params", None))
     if "params" in options:
@@ -61,7 +62,7 @@ def _import(
         for name in options.keys() & {"example_inputs", "dynamic_shapes"}:
             raise _core.OptionError(f"{name} is only for a PyTorch module or TorchScript")
         try:
-            return consume(_source(model), _encode(options), {}), None
+            return consume(_source(model), _encode(options), {}, batches), None
         except _core.NodeError as error:
             raise _core.Error(
                 f"{error}\n  hint: if you trust the file, pass torch.export.load(path), "
@@ -73,9 +74,11 @@ def _import(
 
     examples, dynamic = options.pop("example_inputs", None), options.pop("dynamic_shapes", None)
     encoded = _encode(options)
-    _core.check_options(encoded)
+    _core.check_options(encoded, batches)
     exported = capture(model, examples, dynamic)
-    result = translate(exported, lambda archive, functions: consume(archive, encoded, functions))
+    result = translate(
+        exported, lambda archive, functions: consume(archive, encoded, functions, batches)
+    )
     return result, exported.call_spec.out_spec.unflatten
 
 
@@ -100,10 +103,14 @@ def _encode(options: Mapping[str, Any]) -> str:
     def plain(value: object) -> object:
         if isinstance(value, Mapping):
             return dict(value)
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
         if isinstance(value, Iterable):
             return list(value)
         if isinstance(value, SupportsIndex):
             return operator.index(value)
+        if isinstance(value, SupportsFloat):
+            return float(value)
         raise _core.OptionError(f"{value!r} cannot be the value of an option")
 
     return json.dumps(options, default=plain)

@@ -67,6 +67,24 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   command = add("explain", "Say where each node would go and why, and build nothing", explain);
   command->add_flag("--json", request.json, "Print the whole report as JSON");
 
+  command = add("verify",
+                "Compare a model's results with the reference, and find the node to blame", verify);
+  add_input_options(*command, request);
+  command->add_option("--expected", request.expected, "Compare with these outputs instead")
+      ->type_name("FILE.npz");
+  command
+      ->add_option("--atol", request.atol, "The difference that is always allowed (default: 1e-6)")
+      ->check(CLI::NonNegativeNumber);
+  command
+      ->add_option("--rtol", request.rtol,
+                   "What is allowed besides, as a share of an output's largest magnitude (default: "
+                   "1e-4 in fp32, 0.01 in fp16, 0.05 in bf16)")
+      ->check(CLI::NonNegativeNumber);
+  command
+      ->add_option("-o,--output", request.output,
+                   "Where to save the subgraph that shows a mismatch")
+      ->type_name("FOLDER");
+
   command = add("bench", "Time a model, on given inputs or on seeded ones", bench);
   add_input_options(*command, request);
   command

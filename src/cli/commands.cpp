@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "cli/numpy_files.h"
 #include "compiler/compiled_model.h"
 #include "compiler/model_source.h"
+#include "import/numpy_files.h"
 #include "support/files.h"
 #include "support/log.h"
 #include "tensor/elements.h"

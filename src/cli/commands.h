@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,9 @@ struct Request {
   std::vector<std::string> input_files;  ///< Each NAME=FILE.
   std::string input_archive;
   std::string output;
+  std::string expected;
+  std::optional<double> atol;
+  std::optional<double> rtol;
   bool json = false;
   bool profile = false;
   int verbosity = 0;
@@ -24,6 +28,7 @@ struct Request {
 void run(const Request& request);
 void compile(const Request& request);
 void explain(const Request& request);
+void verify(const Request& request);
 void bench(const Request& request);
 void doctor(const Request& request);
 

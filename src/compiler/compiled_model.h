@@ -26,16 +26,17 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
                                              const Options& given);
 
   CompiledModel(Graph optimized, Options options, const Lineup& lineup, const Artifacts& saved,
-                std::string convention);
+                std::string convention, std::vector<Report::Node> kept_in_fp32 = {});
 
   const Graph& graph() const { return graph_; }
-  Report report() const { return compiled_->report(); }
+  const Options& options() const { return options_; }
+  Report report() const { return report_of(*compiled_); }
 
   /// How a PyTorch model is called, as JSON. Empty for any other.
   const std::string& convention() const { return convention_; }
 
   /// The report of what a call really runs, which differs if the target is not here.
-  Report running_report() { return runnable()->report(); }
+  Report running_report() { return report_of(*runnable()); }
   std::shared_ptr<const Plan> running_plan() { return runnable()->plan; }
 
   void save(const std::filesystem::path& path) const;
@@ -48,10 +49,12 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
 
  private:
   std::shared_ptr<const Compilation> runnable();
+  Report report_of(const Compilation& compiled) const;
 
   Graph graph_;
   Options options_;
   std::string convention_;
+  std::vector<Report::Node> kept_in_fp32_;
   std::shared_ptr<const Compilation> compiled_;
 
   std::mutex mutex_;  // Guards what follows. Never held while a driver is called.

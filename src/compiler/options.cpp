@@ -2,9 +2,11 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 
 #include "compiler/backends.h"
 #include "ir/symbols.h"
+#include "precision/precision.h"
 #include "support/json.h"
 
 namespace offramp {
@@ -41,6 +43,21 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
      "Keep the model's nodes of these names off the first back end."},
     {"fallback_modules", "--fallback-modules", "PATH,...", &Options::fallback_modules,
      Scope::Program, "Keep these modules, such as encoder.layer.0, off the first back end."},
+    {"precision", "--precision", "P", &Options::precision, Scope::Program,
+     "fp32, the default, keeps the model's own types. fp16 and bf16 compute its float32 in that "
+     "type, wherever that is safe. Inputs and outputs keep their types."},
+    {"fp32_ops", "--fp32-ops", "OP,...", &Options::fp32_ops, Scope::Program,
+     "Keep these operators out of a lower precision. The model's names and Offramp's both work."},
+    {"fp32_nodes", "--fp32-nodes", "NAME,...", &Options::fp32_nodes, Scope::Program,
+     "Keep the model's nodes of these names out of a lower precision."},
+    {"fp32_modules", "--fp32-modules", "PATH,...", &Options::fp32_modules, Scope::Program,
+     "Keep these modules out of a lower precision."},
+    {"samples", "--samples", "PATH", &Options::samples, Scope::Build,
+     "Typical inputs: an .npz file or a folder of them, or in Python also a dict or an iterable of "
+     "dicts. What would overflow a lower precision on them stays in fp32."},
+    {"max_error", "--max-error", "E", &Options::max_error, Scope::Build,
+     "Keep more nodes in fp32, until no output's relative error on the samples exceeds this. 0 "
+     "sets no bound."},
     {"truncate_double", "--truncate-double", "", &Options::truncate_double, Scope::Program,
      "Compute float64 in float32, so that TensorRT can take it. Inputs and outputs keep their "
      "types."},
@@ -83,6 +100,16 @@ ShapeRange to_range(const std::vector<Dims>& shapes) {
 void from_text(bool& value, const std::string& /*text*/) { value = true; }
 void from_text(std::int64_t& value, const std::string& text) { value = parse_integer(text); }
 void from_text(std::string& value, const std::string& text) { value = text; }
+void from_text(Samples& value, const std::string& text) {
+  require(!text.empty() && value.path.empty(), "give one file, or one folder");
+  value.path = text;
+}
+
+void from_text(double& value, const std::string& text) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  require(error == std::errc() && end == text.data() + text.size(), "{} is not a number",
+          in_quotes(text));
+}
 
 void from_text(Names& value, const std::string& text) {
   std::ranges::copy(split(text, ','), std::back_inserter(value));
@@ -119,6 +146,16 @@ void read(std::string& value, const Json& json) {
   value = json;
 }
 
+void read(double& value, const Json& json) {
+  expect(json.is_number(), "a number", json);
+  value = json;
+}
+
+void read(Samples& value, const Json& json) {
+  expect(json.is_string(), "a path", json);
+  from_text(value, json);
+}
+
 template <class T>
 void read(std::vector<T>& value, const Json& json) {
   expect(json.is_array(), "a list", json);
@@ -142,6 +179,8 @@ Json to_json(const Options& options, const OptionSpec& spec) {
       for (const auto& [name, range] : value)
         json[name] = Json::array({range.min, range.opt, range.max});
       return json;
+    } else if constexpr (std::same_as<T, Samples>) {
+      return value.empty() ? Json() : Json(value.path);
     } else {
       return Json(value);
     }
@@ -165,6 +204,22 @@ void validate(const std::string& name, const ShapeRange& range) {
 void validate(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
   if (value < least || value > most) {
     fail<OptionError>("{} is {}, but must lie in {}..{}", name, value, least, most);
+  }
+}
+
+void validate_precision(const Options& options) {
+  if (!std::isfinite(options.max_error) || options.max_error < 0) {
+    fail<OptionError>("max_error is {}, but must be finite and not negative", options.max_error);
+  }
+  if (options.max_error > 0 && options.samples.empty()) {
+    fail<OptionError>("max_error needs samples to measure the error on");
+  }
+  if (precision::dtype_of_precision(options.precision) != DType::Float32) return;
+  for (const OptionSpec& spec : kSpecs) {
+    const bool is_for_lower = spec.name.starts_with("fp32_") || spec.name == "samples";
+    if (is_for_lower && to_json(options, spec) != to_json({}, spec)) {
+      fail<OptionError>("{} needs a lower precision, such as fp16", spec.name);
+    }
   }
 }
 
@@ -237,6 +292,7 @@ void validate(const Options& options) {
   validate_backend_names(options.backends);
   if (!options.target.empty()) parse_target(options.target);
   for (const auto& [name, range] : options.shapes) validate(name, range);
+  validate_precision(options);
   validate("min_block_size", options.min_block_size, 1, kMaxExtent);
   validate("threads", options.threads, 0, 1024);
   validate("build_timeout", options.build_timeout, 1, kMaxExtent);

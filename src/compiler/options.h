@@ -13,6 +13,7 @@ namespace offramp {
 struct OptionSpec {
   enum class Scope {
     Program,  ///< It shapes the program, and is saved with it.
+    Build,    ///< It shapes the program, but is not needed once that is compiled.
     Machine,  ///< It is about this machine, and may be given to `load` too.
   };
 
@@ -20,7 +21,8 @@ struct OptionSpec {
   std::string_view flag;
   std::string_view placeholder;  ///< Stands for the flag's value in the help.
   std::variant<bool Options::*, std::int64_t Options::*, std::string Options::*,
-               std::vector<std::string> Options::*, ShapeRanges Options::*>
+               std::vector<std::string> Options::*, ShapeRanges Options::*, double Options::*,
+               Samples Options::*>
       member;
   Scope scope;
   std::string_view help;

@@ -14,18 +14,29 @@ struct Selector {
   bool (*matches)(const Node& node, const std::string& entry);
 };
 
-constexpr auto kSelectors = std::to_array<Selector>({
-    {"fallback_ops", &Options::fallback_ops,
-     [](const Node& node, const std::string& op) {
-       return node.source.op == op || node.op.label() == op;
-     }},
-    {"fallback_nodes", &Options::fallback_nodes,
-     [](const Node& node, const std::string& name) { return node.source.name == name; }},
-    {"fallback_modules", &Options::fallback_modules,
-     [](const Node& node, const std::string& module) {
-       return node.source.module == module || node.source.module.starts_with(module + '.');
-     }},
-});
+using Selectors = std::array<Selector, 3>;
+
+bool has_op(const Node& node, const std::string& op) {
+  return node.source.op == op || node.op.label() == op;
+}
+
+bool has_name(const Node& node, const std::string& name) { return node.source.name == name; }
+
+bool is_in_module(const Node& node, const std::string& module) {
+  return node.source.module == module || node.source.module.starts_with(module + '.');
+}
+
+constexpr Selectors kFallbacks = {{
+    {"fallback_ops", &Options::fallback_ops, has_op},
+    {"fallback_nodes", &Options::fallback_nodes, has_name},
+    {"fallback_modules", &Options::fallback_modules, is_in_module},
+}};
+
+constexpr Selectors kPins = {{
+    {"fp32_ops", &Options::fp32_ops, has_op},
+    {"fp32_nodes", &Options::fp32_nodes, has_name},
+    {"fp32_modules", &Options::fp32_modules, is_in_module},
+}};
 
 /// A node goes where its bodies go, so it matches if any node in them does.
 bool selects(const Selector& selector, const Node& node, const std::string& entry) {
@@ -35,21 +46,21 @@ bool selects(const Selector& selector, const Node& node, const std::string& entr
          });
 }
 
-}  // namespace
-
-Support check_not_forced(const Node& node, const Options& options) {
-  for (const Selector& selector : kSelectors) {
+Support check_not_selected(const Selectors& selectors, std::string_view effect, const Node& node,
+                           const Options& options) {
+  for (const Selector& selector : selectors) {
     for (const std::string& entry : options.*selector.entries) {
       if (selects(selector, node, entry)) {
-        return declined("forced to fall back by {} {}", selector.option, in_quotes(entry));
+        return declined("{} by {} {}", effect, selector.option, in_quotes(entry));
       }
     }
   }
   return accepted();
 }
 
-void warn_of_unmatched_fallbacks(const Graph& whole, const Graph& lowered, const Options& options) {
-  for (const Selector& selector : kSelectors) {
+void warn_of_unmatched(const Selectors& selectors, const Graph& whole, const Graph& lowered,
+                       const Options& options) {
+  for (const Selector& selector : selectors) {
     for (const std::string& entry : options.*selector.entries) {
       const auto matches = [&](const Node& node) { return selects(selector, node, entry); };
       if (std::ranges::any_of(whole.nodes(), matches) ||
@@ -60,6 +71,24 @@ void warn_of_unmatched_fallbacks(const Graph& whole, const Graph& lowered, const
           in_quotes(entry));
     }
   }
+}
+
+}  // namespace
+
+Support check_not_forced(const Node& node, const Options& options) {
+  return check_not_selected(kFallbacks, "forced to fall back", node, options);
+}
+
+void warn_of_unmatched_fallbacks(const Graph& whole, const Graph& lowered, const Options& options) {
+  warn_of_unmatched(kFallbacks, whole, lowered, options);
+}
+
+Support check_not_pinned(const Node& node, const Options& options) {
+  return check_not_selected(kPins, "it is pinned", node, options);
+}
+
+void warn_of_unmatched_pins(const Graph& graph, const Options& options) {
+  warn_of_unmatched(kPins, graph, graph, options);
 }
 
 }  // namespace offramp

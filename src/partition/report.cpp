@@ -14,9 +14,9 @@ struct Group {
   std::vector<const Report::Node*> nodes;
 };
 
-std::vector<Group> group_by_reason(const Report& report) {
+std::vector<Group> group_by_reason(const std::vector<Report::Node>& nodes) {
   std::vector<Group> groups;
-  for (const Report::Node& node : report.nodes) {
+  for (const Report::Node& node : nodes) {
     if (node.reason.empty()) continue;
     auto group = std::ranges::find(groups, node.reason, &Group::reason);
     if (group == groups.end()) group = groups.insert(group, {node.reason, {}});
@@ -24,13 +24,6 @@ std::vector<Group> group_by_reason(const Report& report) {
   }
   std::ranges::stable_sort(groups, std::greater(), [](const Group& g) { return g.nodes.size(); });
   return groups;
-}
-
-std::string describe(const Report::Node& node) {
-  const std::string name = in_quotes(node.name);
-  const bool has_location = !node.source.empty() && !node.name.starts_with(node.source);
-  return has_location ? fmt::format("{} {} at {}", node.op, name, node.source)
-                      : fmt::format("{} {}", node.op, name);
 }
 
 std::string share_line(const Report& report, const std::string& backend) {
@@ -67,7 +60,68 @@ std::string contest_lines(const Report& report) {
   return text;
 }
 
+std::string reason_lines(const std::vector<Report::Node>& nodes, std::string_view fate) {
+  std::string text;
+  const std::vector<Group> groups = group_by_reason(nodes);
+  for (const Group& group : std::span(groups).first(std::min(groups.size(), kMaxReasonsShown))) {
+    text +=
+        fmt::format("{} {}, because {}\n", counted(group.nodes.size(), "node"), fate, group.reason);
+    const std::size_t shown = std::min(group.nodes.size(), kMaxExamples);
+    for (const Report::Node* node : std::span(group.nodes).first(shown))
+      text += "  " + describe(*node) + '\n';
+    if (shown < group.nodes.size())
+      text += fmt::format("  and {} more\n", group.nodes.size() - shown);
+  }
+  if (groups.size() > kMaxReasonsShown) {
+    text += fmt::format("The JSON report has {}.\n",
+                        counted(groups.size() - kMaxReasonsShown, "more reason"));
+  }
+  return text;
+}
+
 }  // namespace
+
+Report::Node report_entry(const Node& node) {
+  const Source& source = node.source;
+  return {source.name.empty() ? node.op.label() : source.name,
+          node.op.label(),
+          source.op,
+          source.module,
+          source.location.empty() ? source.name : source.location,
+          "",
+          ""};
+}
+
+std::string describe(const Report::Node& node) {
+  const std::string name = in_quotes(node.name);
+  const bool has_location = !node.source.empty() && !node.name.starts_with(node.source);
+  return has_location ? fmt::format("{} {} at {}", node.op, name, node.source)
+                      : fmt::format("{} {}", node.op, name);
+}
+
+Json nodes_to_json(const std::vector<Report::Node>& nodes) {
+  Json json = Json::array();
+  for (const Report::Node& node : nodes) {
+    json.push_back({{"name", node.name},
+                    {"op", node.op},
+                    {"source_op", node.source_op},
+                    {"module", node.module},
+                    {"source", node.source},
+                    {"backend", node.backend},
+                    {"reason", node.reason}});
+    if (node.backend.empty()) json.back().erase("backend");
+  }
+  return json;
+}
+
+std::vector<Report::Node> nodes_from_json(const Json& json) {
+  std::vector<Report::Node> nodes;
+  for (const Json& item : json) {
+    nodes.push_back({item.at("name"), item.at("op"), item.at("source_op"), item.at("module"),
+                     item.at("source"), item.value("backend", ""), item.at("reason")});
+  }
+  return nodes;
+}
 
 std::string describe_times(const Report::Contest& contest) {
   std::vector<std::string> parts;
@@ -114,14 +168,13 @@ Report make_report(const Placement& placement, const std::vector<Region>& region
   std::unordered_map<const Node*, std::string> names;
   std::map<std::string, int> counts;
   for (const Node& node : placement.graph().nodes()) {
-    const Source& source = node.source;
-    const std::string stem = source.name.empty() ? node.op.label() : source.name;
+    Report::Node& entry = report.nodes.emplace_back(report_entry(node));
+    const std::string stem = entry.name;
     std::string& name = names[&node] = stem;
     while (counts[name]++ > 0) name = fmt::format("{}#{}", stem, counts[stem]);
-    report.nodes.push_back({name, node.op.label(), source.op, source.module,
-                            source.location.empty() ? source.name : source.location,
-                            report.backends[placement.backend_of(node)],
-                            placement.reason_for(node)});
+    entry.name = name;
+    entry.backend = report.backends[placement.backend_of(node)];
+    entry.reason = placement.reason_for(node);
   }
   for (const Region& region : regions) {
     Report::Region& entry = report.regions.emplace_back();
@@ -149,21 +202,14 @@ std::string Report::to_json() const {
   Json json = {{"device", device},
                {"backends", backends},
                {"unavailable", Json::array()},
-               {"nodes", Json::array()},
+               {"nodes", nodes_to_json(nodes)},
                {"regions", Json::array()},
                {"contenders", contenders},
-               {"contests", contests_to_json(contests)}};
+               {"contests", contests_to_json(contests)},
+               {"precision", precision},
+               {"kept_in_fp32", nodes_to_json(kept_in_fp32)}};
   for (const auto& [backend, reason] : unavailable) {
     json["unavailable"].push_back({{"backend", backend}, {"reason", reason}});
-  }
-  for (const Node& node : nodes) {
-    json["nodes"].push_back({{"name", node.name},
-                             {"op", node.op},
-                             {"source_op", node.source_op},
-                             {"module", node.module},
-                             {"source", node.source},
-                             {"backend", node.backend},
-                             {"reason", node.reason}});
   }
   for (const Region& region : regions) {
     json["regions"].push_back({{"backend", region.backend},
@@ -180,20 +226,9 @@ std::string Report::summary() const {
     text += fmt::format("{} is unavailable: {}\n", backend, reason);
   }
   text += contest_lines(*this);
-  const std::vector<Group> groups = group_by_reason(*this);
-  for (const Group& group : std::span(groups).first(std::min(groups.size(), kMaxReasonsShown))) {
-    text += fmt::format("{} fell back, because {}\n", counted(group.nodes.size(), "node"),
-                        group.reason);
-    const std::size_t shown = std::min(group.nodes.size(), kMaxExamples);
-    for (const Node* node : std::span(group.nodes).first(shown))
-      text += "  " + describe(*node) + '\n';
-    if (shown < group.nodes.size())
-      text += fmt::format("  and {} more\n", group.nodes.size() - shown);
-  }
-  if (groups.size() > kMaxReasonsShown) {
-    text += fmt::format("The JSON report has {}.\n",
-                        counted(groups.size() - kMaxReasonsShown, "more reason"));
-  }
+  text += reason_lines(nodes, "fell back");
+  if (precision != "fp32") text += fmt::format("The precision is {}.\n", precision);
+  text += reason_lines(kept_in_fp32, "stayed in fp32");
   return text;
 }
 

@@ -6,6 +6,12 @@
 
 namespace offramp {
 
+/// A node as a report lists it, with no back end and no reason yet.
+Report::Node report_entry(const Node& node);
+
+/// Such as `matmul "/fc/MatMul" at model.py:12`.
+std::string describe(const Report::Node& node);
+
 /// Fills in the back ends, the nodes and the regions.
 Report make_report(const Placement& placement, const std::vector<Region>& regions);
 
@@ -14,6 +20,9 @@ void expect_all_on_first(const Report& report);
 
 /// Such as "tensorrt 0.43 ms, cuda 0.26 ms".
 std::string describe_times(const Report::Contest& contest);
+
+Json nodes_to_json(const std::vector<Report::Node>& nodes);
+std::vector<Report::Node> nodes_from_json(const Json& json);
 
 Json contests_to_json(const std::vector<Report::Contest>& contests);
 std::vector<Report::Contest> contests_from_json(const Json& json);

@@ -7,10 +7,10 @@
 // NumPy's formats have no names for the types of ml_dtypes. bfloat16 is stored as NumPy itself
 // stores it, as two raw bytes, and the narrower ones are written widened.
 
-namespace offramp::cli {
+namespace offramp {
 
 Tensor read_npy(const std::filesystem::path& path);
 NamedTensors read_npz(const std::filesystem::path& path);
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);
 
-}  // namespace offramp::cli
+}  // namespace offramp

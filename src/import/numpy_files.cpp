@@ -1,4 +1,4 @@
-#include "cli/numpy_files.h"
+#include "import/numpy_files.h"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 #include "support/files.h"
 #include "tensor/elements.h"
 
-namespace offramp::cli {
+namespace offramp {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
@@ -148,4 +148,4 @@ void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
   write_zip(path, entries);
 }
 
-}  // namespace offramp::cli
+}  // namespace offramp

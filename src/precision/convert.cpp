@@ -1,0 +1,105 @@
+#include "precision/convert.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "fold/constants.h"
+#include "ir/bodies.h"
+#include "ir/verify.h"
+#include "ops/attention.h"
+#include "passes/passes.h"
+#include "passes/patterns.h"
+#include "precision/roles.h"
+#include "tensor/minifloat.h"
+
+namespace offramp::precision {
+namespace {
+
+/// Each narrowed node is put between casts. A cast down then looks through the cast up before it,
+/// so only those at the edges of the narrow part stay alive.
+class Narrowing {
+ public:
+  explicit Narrowing(const Policy& policy) : policy_(policy) {}
+
+  std::optional<Values> operator()(Builder& plain, const Node& node, const Node& original) {
+    Builder b(plain.graph(), fold_constants);
+    b.set_source(plain.source());
+    if (const auto* cast = node.op.as<ops::Cast>(); cast && raised_.contains(node.input(0))) {
+      return Values{b.cast(node.input(0)->producer->input(0), cast->to)};
+    }
+    if (!policy_.narrowed.contains(&original)) return std::nullopt;
+
+    Values inputs = node.inputs;
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      if (!narrows_operand(node, index)) continue;
+      const bool saturates = policy_.large.contains(original.input(index)) && !is_clamp(node);
+      inputs[index] = lowered(b, inputs[index], saturates);
+    }
+    Values outputs = plain.apply(node.op, inputs);
+    for (std::size_t index = 0; index < outputs.size(); ++index) {
+      if (original.output(index)->dtype() != DType::Float32) continue;
+      outputs[index] = plain.cast(outputs[index], DType::Float32);
+      raised_.insert(outputs[index]);
+    }
+    return outputs;
+  }
+
+ private:
+  const Value* lowered(Builder& b, const Value* x, bool saturates) {
+    if (raised_.contains(x)) return x->producer->input(0);
+    const Value*& result = lowered_[saturates ? 1 : 0][x];
+    if (result == nullptr) result = b.cast(saturates ? held(b, x) : origin_of(x), policy_.narrow);
+    return result;
+  }
+
+  /// What the model itself cast to float32, if a cast from there gives the same.
+  static const Value* origin_of(const Value* x) {
+    if (!produced_by<ops::Cast>(x)) return x;
+    const Value* source = x->producer->input(0);
+    const bool is_plain = source->dtype() == DType::Bool || bit_width(source->dtype()) == 16;
+    return is_plain ? source : x;
+  }
+
+  /// A finite mask stays finite, with room for the scores that are added to it. Minus infinity
+  /// stays too, since a query that sees no key gives something else.
+  const Value* held(Builder& b, const Value* x) const {
+    const double limit = largest_float(policy_.narrow) / 2;
+    return b.select(b.unary(ops::UnaryKind::IsInf, x), x, b.min(b.max(x, -limit), limit));
+  }
+
+  const Policy& policy_;
+  ValueSet raised_;
+  std::array<std::unordered_map<const Value*, const Value*>, 2> lowered_;
+};
+
+}  // namespace
+
+Graph narrow(const Graph& graph, const Policy& policy) {
+  Graph result = passes::remove_dead_code(
+      rewrite(graph, Rewrite{[&](const Graph&) { return Narrowing(policy); }}));
+  verify(result);
+  return result;
+}
+
+Graph widen(const Graph& graph) {
+  Graph result(graph.symbols());
+  Values inputs;
+  for (const Value* input : graph.inputs()) {
+    inputs.push_back(result.add_input(input->name, input->type));
+  }
+  const Values outputs = inline_body(result, graph, inputs);
+  Builder b(result);
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const bool is_state = std::ranges::count(graph.states(), index, &State::output) > 0;
+    const bool widens = !is_state && passes::is_computable_float(outputs[index]);
+    result.add_output(graph.outputs()[index].name,
+                      widens ? b.widen(outputs[index]) : outputs[index]);
+  }
+  for (const State& state : graph.states()) result.add_state(state);
+  for (const DType dtype : {DType::Float16, DType::BFloat16}) {
+    result = passes::remove_dead_code(passes::truncate(result, dtype, DType::Float32));
+  }
+  return result;
+}
+
+}  // namespace offramp::precision

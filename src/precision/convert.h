@@ -1,0 +1,14 @@
+#pragma once
+
+#include "precision/policy.h"
+
+namespace offramp::precision {
+
+/// Carries out a policy that was chosen for `graph`. A value is cast at most once in each
+/// direction, constants are converted, and inputs, outputs and states keep their types.
+Graph narrow(const Graph& graph, const Policy& policy);
+
+/// Computes and returns in float32 what `graph` has in 16 bits. Inputs keep their types.
+Graph widen(const Graph& graph);
+
+}  // namespace offramp::precision

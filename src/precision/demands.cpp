@@ -1,0 +1,140 @@
+#include "precision/demands.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "ops/activation.h"
+#include "ops/sampling.h"
+#include "ops/selection.h"
+#include "ops/sizes.h"
+#include "passes/patterns.h"
+#include "precision/roles.h"
+
+namespace offramp::precision {
+namespace {
+
+using ops::BinaryKind;
+using ops::UnaryKind;
+using passes::is;
+
+// Beyond this, bfloat16 makes an even number of an odd one.
+constexpr double kLargestExactExponent = 256;
+
+/// Why an operand must be exact, or nothing.
+std::string_view demand_on(const Node& node, std::size_t operand) {
+  const Op& op = node.op;
+  const auto* cast = op.as<ops::Cast>();
+  if ((cast != nullptr && is_integer(cast->to)) || op.as<ops::ReadSizes>()) {
+    return "it feeds a cast to an integer";
+  }
+  const auto is_unary = [&](UnaryKind kind) { return is<ops::Unary>(node, kind); };
+  const auto is_binary = [&](BinaryKind kind) { return is<ops::Binary>(node, kind); };
+  if (is_unary(UnaryKind::Sin) || is_unary(UnaryKind::Cos) || is_unary(UnaryKind::Tan)) {
+    return "it computes angles";
+  }
+  if (is_unary(UnaryKind::Floor) || is_unary(UnaryKind::Ceil) || is_unary(UnaryKind::Round) ||
+      is_binary(BinaryKind::FloorDiv) || is_binary(BinaryKind::Rem) || is_binary(BinaryKind::Mod)) {
+    return "it leads to a rounding or a remainder";
+  }
+  if (is_binary(BinaryKind::Pow) && operand == 1 && node.input(1)->constant &&
+      node.input(1)->dtype() == DType::Float32 &&
+      largest_magnitude(node.input(1)->constant->tensor) > kLargestExactExponent) {
+    return "its exponent would be rounded";
+  }
+  const bool samples = op.as<ops::Resize>() || op.as<ops::GridSample>() || op.as<ops::RoiAlign>() ||
+                       op.as<ops::RoiPool>();
+  if (samples ? operand > 0 : op.as<ops::NonMaxSuppression>() && operand == 0) {
+    return "it computes coordinates";
+  }
+  return {};
+}
+
+bool is_square_or_exponential(const Node& node) {
+  return is<ops::Unary>(node, UnaryKind::Exp) || is<ops::Binary>(node, BinaryKind::Pow) ||
+         (is<ops::Binary>(node, BinaryKind::Mul) && node.input(0) == node.input(1));
+}
+
+/// The layers that another one comes before. A product that follows none may be arithmetic on
+/// positions, as that of times and frequencies is.
+std::unordered_set<const Node*> find_inner_layers(const Graph& graph) {
+  std::unordered_set<const Node*> after_layer;
+  for (const Node& node : graph.nodes()) {
+    const auto is_learned = [&](const Value* x) {
+      return x->producer && (is_layer(x->producer->op) || after_layer.contains(x->producer));
+    };
+    if (std::ranges::any_of(node.inputs, is_learned)) after_layer.insert(&node);
+  }
+  std::erase_if(after_layer, [](const Node* node) { return !is_layer(node->op); });
+  return after_layer;
+}
+
+/// The nodes that lead from a state to a state with no layer between them.
+void find_state_updates(const Graph& graph, Reasons& found) {
+  ValueSet from_state;
+  ValueSet to_state;
+  for (const State& state : graph.states()) {
+    from_state.insert(graph.inputs()[state.input]);
+    to_state.insert(graph.outputs()[state.output].value);
+  }
+  for (const Node& node : graph.nodes()) {
+    const auto is_from_state = [&](const Value* x) { return from_state.contains(x); };
+    if (!is_layer(node.op) && std::ranges::any_of(node.inputs, is_from_state)) {
+      from_state.insert(node.outputs.begin(), node.outputs.end());
+    }
+  }
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    const auto is_between = [&](const Value* x) {
+      return from_state.contains(x) && to_state.contains(x);
+    };
+    if (std::ranges::none_of(node.outputs, is_between)) continue;
+    found.emplace(&node, "it updates the model's state");
+    to_state.insert(node.inputs.begin(), node.inputs.end());
+  }
+}
+
+}  // namespace
+
+Reasons find_exact_nodes(const Graph& graph) {
+  Reasons found;
+  const std::unordered_set<const Node*> inner_layers = find_inner_layers(graph);
+  std::unordered_map<const Node*, std::string_view> demands;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    const std::string_view passed_on = demands.contains(&node) ? demands[&node] : "";
+    if (!passed_on.empty()) found.emplace(&node, passed_on);
+    for (std::size_t index = 0; index < node.inputs.size(); ++index) {
+      const Node* source = node.input(index)->producer;
+      if (!is_float(node.input(index)->dtype())) continue;
+      const std::string_view own = demand_on(node, index);
+      if (!own.empty()) found.emplace(&node, own);
+      // Else a network whose result becomes bytes would stay in float32 as a whole.
+      if (source == nullptr || inner_layers.contains(source)) continue;
+      if (!own.empty() || !passed_on.empty())
+        demands.emplace(source, own.empty() ? passed_on : own);
+    }
+  }
+  for (const Node& node : graph.nodes()) {
+    const bool sums =
+        is<ops::Reduce>(node, ops::ReduceKind::Sum) || is<ops::Reduce>(node, ops::ReduceKind::Mean);
+    const Node* terms = sums ? node.input(0)->producer : nullptr;
+    if (terms == nullptr || !is_square_or_exponential(*terms)) continue;
+    for (const Node* part : {terms, &node}) found.emplace(part, kStatistics);
+  }
+  find_state_updates(graph, found);
+  return found;
+}
+
+ValueSet find_masks(const Graph& graph) {
+  ValueSet masks;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    const bool passes_on = (only_moves(node.op) || is<ops::Binary>(node, BinaryKind::Add)) &&
+                           masks.contains(node.output());
+    for (std::size_t index = 0; index < node.inputs.size(); ++index) {
+      if (passes_on || node.op.as<ops::Softmax>() || is_attention_mask(node, index)) {
+        masks.insert(node.input(index));
+      }
+    }
+  }
+  return masks;
+}
+
+}  // namespace offramp::precision

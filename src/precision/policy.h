@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/graph.h"
+
+namespace offramp::precision {
+
+using Reasons = std::unordered_map<const Node*, std::string>;
+using ValueSet = std::unordered_set<const Value*>;
+
+/// What is known beyond the graph itself.
+struct Evidence {
+  Reasons pins;          ///< Nodes that must stay in float32.
+  ValueSet overflowing;  ///< Values that were seen too close to the end of the narrow type's range.
+};
+
+/// How each node that reads or writes float32 is to be computed.
+struct Policy {
+  DType narrow = DType::Float16;
+  std::unordered_set<const Node*> narrowed = {};
+  Reasons kept = {};
+
+  /// Values that may exceed the range. A narrowed node reads one only as a mask or as a bound.
+  ValueSet large = {};
+};
+
+Policy choose_policy(const Graph& graph, DType narrow, const Evidence& evidence);
+
+}  // namespace offramp::precision

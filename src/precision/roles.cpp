@@ -1,0 +1,70 @@
+#include "precision/roles.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/activation.h"
+#include "ops/attention.h"
+#include "ops/indexing.h"
+#include "ops/linear.h"
+#include "ops/movement.h"
+#include "ops/normalization.h"
+#include "ops/sampling.h"
+#include "ops/sorting.h"
+#include "ops/window.h"
+#include "passes/patterns.h"
+
+namespace offramp::precision {
+namespace {
+
+using namespace ops;
+
+template <class... Ops>
+bool is_any_of(const Op& op) {
+  return (op.as<Ops>() || ...);
+}
+
+template <class Scatter>
+bool replaces(const Op& op) {
+  return op.as<Scatter>() && op.as<Scatter>()->kind == ScatterKind::Replace;
+}
+
+}  // namespace
+
+bool can_narrow(const Op& op) {
+  return is_elementwise(op) || only_moves(op) || is_layer(op) ||
+         is_any_of<Gelu, RotaryEmbedding, BatchNorm, Reduce, Pool, Resize, TopK>(op);
+}
+
+bool narrows_operand(const Node& node, std::size_t operand) {
+  return node.input(operand)->dtype() == DType::Float32 &&
+         (operand == 0 || !is_any_of<Resize, BatchNorm>(node.op));
+}
+
+bool only_moves(const Op& op) {
+  return is_any_of<Reshape, Transpose, Broadcast, Slice, Concat, Pad, Select>(op) ||
+         is_any_of<Gather, GatherElements, GatherNd>(op) || replaces<ScatterElements>(op) ||
+         replaces<ScatterNd>(op);
+}
+
+bool is_layer(const Op& op) {
+  return is_any_of<MatMul, Convolution, Deconvolution, Attention, Softmax, LayerNorm, RmsNorm>(op);
+}
+
+bool is_attention_mask(const Node& node, std::size_t operand) {
+  return node.op.as<Attention>() && operand == 3;
+}
+
+bool is_clamp(const Node& node) {
+  return passes::is<Binary>(node, BinaryKind::Min) || passes::is<Binary>(node, BinaryKind::Max);
+}
+
+double largest_magnitude(const Tensor& tensor) {
+  float largest = 0;
+  for (const float value : std::span(tensor.data<float>(), tensor.element_count())) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
+}
+
+}  // namespace offramp::precision

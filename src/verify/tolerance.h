@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "precision/difference.h"
+
+namespace offramp {
+
+/// A float tensor matches if its largest difference is at most `absolute`, plus `relative` times
+/// the largest magnitude expected. Only `absolute` applies to integers.
+struct Tolerance {
+  double absolute = 0;
+  double relative = 0;
+
+  bool allows(const precision::Difference& difference, DType dtype) const;
+};
+
+/// What suits the narrowest float type that the graph computes in.
+Tolerance default_tolerance(const Graph& graph);
+
+}  // namespace offramp
