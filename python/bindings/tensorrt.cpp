@@ -107,10 +107,11 @@ class PythonDriver final : public Driver {
   }
 
   std::unique_ptr<tensorrt::Engine> load(const Bytes& plan, const Bytes& kernel_cache,
-                                         const tensorrt::BindingNames& names) override {
+                                         const tensorrt::BindingNames& names,
+                                         bool specializes) override {
     return in_python([&] {
       return std::make_unique<PythonEngine>(module_->attr("Engine")(
-          view_of(plan), view_of(kernel_cache), names.inputs, names.outputs));
+          view_of(plan), view_of(kernel_cache), names.inputs, names.outputs, specializes));
     });
   }
 

@@ -27,7 +27,7 @@ class MisbehavingDriver final : public Driver {
   }
 
   std::unique_ptr<Engine> load(const Bytes& /*plan*/, const Bytes& /*kernel_cache*/,
-                               const BindingNames& /*names*/) override {
+                               const BindingNames& /*names*/, bool /*specializes*/) override {
     fail("a builder loads nothing");
   }
 

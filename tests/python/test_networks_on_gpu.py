@@ -30,7 +30,7 @@ def assert_matches_the_cpu(program, path, x):
 
 
 def test_resnet(driver):
-    program = offramp.compile(resnet(), tensorrt_driver=driver)
+    program = offramp.compile(resnet(), **checks.TENSORRT, tensorrt_driver=driver)
     checks.assert_one_engine(program)
     for batch in (1, 3):
         assert_matches_the_cpu(program, resnet(), models.floats(batch, 3, 224, 224))
@@ -38,7 +38,7 @@ def test_resnet(driver):
 
 def test_one_bert_engine_serves_several_shapes(driver):
     shapes = {"x": ((1, 1), (4, 128), (8, 512))}
-    program = offramp.compile(bert(), shapes=shapes, tensorrt_driver=driver)
+    program = offramp.compile(bert(), shapes=shapes, **checks.TENSORRT, tensorrt_driver=driver)
     checks.assert_one_engine(program)
     built = program.report.to_dict()["regions"]
     for shape in [(1, 128), (8, 17), (2, 384), (1, 128)]:
@@ -47,15 +47,19 @@ def test_one_bert_engine_serves_several_shapes(driver):
 
 
 def test_resnet_with_a_forced_fallback(driver):
-    program = offramp.compile(resnet(), fallback_ops=["MaxPool"], tensorrt_driver=driver)
+    program = offramp.compile(
+        resnet(), fallback_ops=["MaxPool"], **checks.TENSORRT, tensorrt_driver=driver
+    )
     first, middle, last = checks.backends_of(program.report)
     assert first == last == "tensorrt" != middle
     assert_matches_the_cpu(program, resnet(), models.floats(2, 3, 224, 224))
 
 
 def test_bert_with_a_forced_fallback(driver):
-    nodes = offramp.explain(bert()).to_dict()["nodes"]
+    nodes = offramp.explain(bert(), **checks.TENSORRT).to_dict()["nodes"]
     softmax = [node["name"] for node in nodes if node["op"] == "softmax"][5]
-    program = offramp.compile(bert(), fallback_nodes=[softmax], tensorrt_driver=driver)
+    program = offramp.compile(
+        bert(), fallback_nodes=[softmax], **checks.TENSORRT, tensorrt_driver=driver
+    )
     assert checks.backends_of(program.report) == ["tensorrt", "reference", "tensorrt"]
     assert_matches_the_cpu(program, bert(), tokens(2, 40))

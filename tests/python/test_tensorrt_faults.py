@@ -64,7 +64,26 @@ UNWRITTEN = {
 @pytest.mark.parametrize("name", UNWRITTEN)
 def test_an_output_that_an_engine_would_not_write_is_right(name, driver):
     model = UNWRITTEN[name]
-    program = offramp.compile(model, tensorrt_driver=driver)
+    program = offramp.compile(model, **checks.TENSORRT, tensorrt_driver=driver)
     assert "tensorrt" in checks.backends_of(program.report)
     inputs = models.seeded_inputs(model, N=2, T=7)
     checks.assert_same(program.run(inputs), checks.onnx_runtime(model, inputs))
+
+
+@pytest.mark.parametrize("driver", checks.drivers())
+def test_depthwise_convolutions_that_differ_only_in_their_windows(driver):
+    model = models.model(
+        """(float[N,64,14,14] x) => (y) {
+            a = Conv(x, mix)
+            b = Conv<group=64, pads=[1,1,1,1]>(a, small, bias)  c = Sigmoid(b)  d = Mul(b, c)
+            e = Conv(d, mix)
+            f = Conv<group=64, pads=[2,2,2,2]>(e, large, bias)  g = Sigmoid(f)  h = Mul(f, g)
+            y = Conv(h, mix) }""",
+        mix=models.floats(64, 64, 1, 1) / 8,
+        small=models.floats(64, 1, 3, 3) / 3,
+        large=models.floats(64, 1, 5, 5) / 5,
+        bias=models.floats(64),
+    )
+    feeds = [models.seeded_inputs(model, N=batch) for batch in (1, 3, 2)]
+    expected = [checks.onnx_runtime(model, inputs) for inputs in feeds]
+    checks.check_on_tensorrt(model, feeds, expected, driver, atol=1e-4)

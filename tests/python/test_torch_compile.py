@@ -253,12 +253,12 @@ def test_mask_rcnn_runs_with_its_backbone_on_tensorrt(full):
     sizes = {"min_size": 128, "max_size": 128, "rpn_post_nms_top_n_test": 8}
     model = MaskRCNN(backbone, 3, box_detections_per_img=4, **sizes).to(DEVICE).eval()
     images = [torch.rand(3, 128, 128, device=DEVICE)]
-    with torch.backends.cudnn.flags(enabled=False):
-        expected = model(images)
-    assert len(expected[0]["masks"]) == 4
-
     fast, reports = compiled(model, **checks.TENSORRT)
-    assert_close(fast(images), expected, rtol=1e-3, atol=1e-3)
+    # cuDNN would use TF32, also for what a graph break leaves to PyTorch.
+    with torch.backends.cudnn.flags(enabled=False):
+        expected, actual = model(images), fast(images)
+    assert len(expected[0]["masks"]) == 4
+    assert_close(actual, expected, rtol=1e-3, atol=1e-3)
     convolutions = max(
         ([x for x in report.to_dict()["nodes"] if x["op"] == "convolution"] for report in reports),
         key=len,

@@ -76,7 +76,12 @@ def _to_list(dims: Any) -> list[int]:
 
 class Engine:
     def __init__(
-        self, plan: memoryview, kernel_cache: memoryview, inputs: list[str], outputs: list[str]
+        self,
+        plan: memoryview,
+        kernel_cache: memoryview,
+        inputs: list[str],
+        outputs: list[str],
+        specializes: bool,
     ) -> None:
         self.inputs = inputs
         self.outputs = outputs
@@ -92,8 +97,9 @@ class Engine:
             trt.ExecutionContextAllocationStrategy.USER_MANAGED
         )
         # A CUDA graph would freeze the slow kernels that stand in while fast ones compile lazily.
+        strategy = trt.DynamicShapesKernelSpecializationStrategy
         config.dynamic_shapes_kernel_specialization_strategy = (
-            trt.DynamicShapesKernelSpecializationStrategy.EAGER
+            strategy.EAGER if specializes else strategy.NONE
         )
         self._kernels = checked(config.create_runtime_cache(), "create a kernel cache")
         if kernel_cache and not self._kernels.deserialize(kernel_cache):

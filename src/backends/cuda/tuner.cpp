@@ -31,16 +31,12 @@ std::string problem_of(const Task& task, const Bindings& sizes) {
   return text;
 }
 
-/// The usual sizes, and the smallest if the user gave ranges: a decoder runs at both.
+/// The usual sizes. If only one varies, also its least: a decoder runs at both.
 std::vector<Bindings> sizes_to_tune(const Graph& region) {
   const std::vector<Profile> profiles = first_profiles(region);
   if (profiles.empty()) return {};
-  const auto is_given = [&](const auto& size) {
-    return region.symbols().ranges().at(size.first).opt.has_value();
-  };
   const Profile& profile = profiles[0];
-  if (profile.min == profile.opt || !std::ranges::all_of(profile.opt, is_given))
-    return {profile.opt};
+  if (profile.opt.size() != 1 || profile.min == profile.opt) return {profile.opt};
   return {profile.opt, profile.min};
 }
 

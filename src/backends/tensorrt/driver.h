@@ -80,8 +80,9 @@ class Driver {
   virtual BuildResult build(const BuildRequest& request) = 0;
 
   /// Needs a GPU. A kernel cache that does not fit is ignored.
+  /// `specializes` lets TensorRT for RTX compile kernels for each shape that it meets.
   virtual std::unique_ptr<Engine> load(const Bytes& plan, const Bytes& kernel_cache,
-                                       const BindingNames& names) = 0;
+                                       const BindingNames& names, bool specializes) = 0;
 };
 
 /// Such as "TensorRT for RTX 1.6.1.120".

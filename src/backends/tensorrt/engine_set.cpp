@@ -2,6 +2,7 @@
 
 #include "backends/tensorrt/builder_process.h"
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/fences.h"
 #include "backends/tensorrt/invocation.h"
 #include "backends/tensorrt/runner.h"
 #include "backends/tensorrt/strict_fp32.h"
@@ -101,7 +102,7 @@ std::shared_ptr<Engine> EngineSet::load(const Entry& entry) const {
     StrictFp32::warn_if_too_late();
   }
   const StrictFp32 strict(settings_.driver->info());
-  return settings_.driver->load(entry.plan, entry.kernel_cache, names);
+  return settings_.driver->load(entry.plan, entry.kernel_cache, names, may_specialize(*region_));
 }
 
 EngineSet::Lease EngineSet::lease_from(std::size_t index) {

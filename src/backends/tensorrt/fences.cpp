@@ -160,6 +160,25 @@ Fences find_fences(const Graph& graph, bool is_body) {
   return fences;
 }
 
+bool may_specialize(const Graph& region) {
+  if (region.free_symbols().empty()) return true;
+  std::map<std::int64_t, Shape> windows_by_groups;
+  std::vector<const Graph*> pending = {&region};
+  while (!pending.empty()) {
+    const Graph& graph = *pending.back();
+    pending.pop_back();
+    for (const Node& node : graph.nodes()) {
+      for (const auto& body : node.bodies) pending.push_back(body.get());
+      const auto* op = node.op.as<ops::Convolution>();
+      if (op == nullptr || op->groups == 1) continue;
+      const Shape& filters = node.input(1)->shape();
+      const Shape window(filters.begin() + 2, filters.end());
+      if (windows_by_groups.try_emplace(op->groups, window).first->second != window) return false;
+    }
+  }
+  return true;
+}
+
 // The tensor, as one row, is scattered over itself.
 NetTensor fence(Net& net, const NetTensor& x) {
   const Size count = product(x.shape());

@@ -18,4 +18,8 @@ Fences find_fences(const Graph& graph, bool is_body);
 
 NetTensor fence(Net& net, const NetTensor& x);
 
+/// Of the kernels that TensorRT for RTX compiles for a shape, it takes those of two depthwise
+/// convolutions for one if only their windows differ. Its general kernels are right.
+bool may_specialize(const Graph& region);
+
 }  // namespace offramp::tensorrt

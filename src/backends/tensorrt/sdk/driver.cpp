@@ -126,9 +126,9 @@ class SdkDriver final : public Driver {
   }
 
   std::unique_ptr<Engine> load(const Bytes& plan, const Bytes& kernel_cache,
-                               const BindingNames& names) override {
+                               const BindingNames& names, bool specializes) override {
     auto* runtime = static_cast<nv::IRuntime*>(create_runtime_(logger(), NV_TENSORRT_VERSION));
-    return load_engine(owned(runtime, "create a runtime"), plan, kernel_cache, names);
+    return load_engine(owned(runtime, "create a runtime"), plan, kernel_cache, names, specializes);
   }
 
  private:

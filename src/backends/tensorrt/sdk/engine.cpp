@@ -111,7 +111,7 @@ class SdkEngine final : public Engine {
 
 std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime, const Bytes& plan,
                                     [[maybe_unused]] const Bytes& kernel_cache,
-                                    const BindingNames& names) {
+                                    const BindingNames& names, [[maybe_unused]] bool specializes) {
   auto loaded = std::make_shared<Loaded>();
   loaded->runtime = std::move(runtime);
   loaded->names = names;
@@ -123,8 +123,9 @@ std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime, const
   config.setExecutionContextAllocationStrategy(
       nv::ExecutionContextAllocationStrategy::kUSER_MANAGED);
   // A CUDA graph would freeze the slow kernels that stand in while the fast ones compile lazily.
-  config.setDynamicShapesKernelSpecializationStrategy(
-      nv::DynamicShapesKernelSpecializationStrategy::kEAGER);
+  using Strategy = nv::DynamicShapesKernelSpecializationStrategy;
+  config.setDynamicShapesKernelSpecializationStrategy(specializes ? Strategy::kEAGER
+                                                                  : Strategy::kNONE);
   loaded->kernels = owned(config.createRuntimeCache(), "create a kernel cache");
   if (kernel_cache.size() > 0 &&
       !loaded->kernels->deserialize(kernel_cache.data(), kernel_cache.size())) {

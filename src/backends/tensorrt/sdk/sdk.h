@@ -51,6 +51,7 @@ DType from_native(nv::DataType type);
 std::vector<nv::ITensor*> replay(const Network& network, nv::INetworkDefinition& definition);
 
 std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime, const Bytes& plan,
-                                    const Bytes& kernel_cache, const BindingNames& names);
+                                    const Bytes& kernel_cache, const BindingNames& names,
+                                    bool specializes);
 
 }  // namespace offramp::tensorrt::sdk
