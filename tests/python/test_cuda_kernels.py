@@ -196,6 +196,12 @@ def test_blocks_match_pytorch(model, dtype):
     assert max(errors) < 4 * torch.finfo(dtype).eps + 1e-5
 
 
+@pytest.mark.parametrize("target", ["sm75", "sm89", "sm120"])
+def test_kernels_compile_for_other_gpus(target, debug_log, capfd):
+    steps = [operators for operators, _ in plan(encoder_layer, capfd, target)]
+    assert ("fused_attention" in steps) == (target != "sm75")
+
+
 PARTS = 4
 
 

@@ -205,7 +205,7 @@ def test_threads_with_different_shapes(heads):
 
 @checks.needs_gpu
 def test_each_thread_is_served_on_its_current_stream_around_a_fallback():
-    program = heads_program(fallback_ops=["tanh"])
+    program = heads_program(**checks.TENSORRT, fallback_ops=["tanh"])
     assert checks.backends_of(program.report) == ["tensorrt", "reference", "tensorrt"]
     model = copy.deepcopy(Heads()).cuda()
 

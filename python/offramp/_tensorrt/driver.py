@@ -2,7 +2,9 @@
 
 import json
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from offramp import _core
@@ -85,6 +87,8 @@ class Engine:
     ) -> None:
         self.inputs = inputs
         self.outputs = outputs
+        # The contexts of TensorRT for RTX share a kernel cache, which it does not promise to guard.
+        self.turn: AbstractContextManager[object] = threading.RLock() if IS_RTX else nullcontext()
         self._config: Any = None
         self._kernels: Any = None
         self._engine: Any = None
@@ -112,11 +116,13 @@ class Engine:
 
     def create_execution(self) -> "Execution":
         settings = self._config or trt.ExecutionContextAllocationStrategy.USER_MANAGED
-        context = self._engine.create_execution_context(settings)
+        with self.turn:
+            context = self._engine.create_execution_context(settings)
         return Execution(self, checked(context, "create a context"))
 
     def kernel_cache(self) -> Any:
-        return checked(self._kernels.serialize(), "save its kernels") if IS_RTX else b""
+        with self.turn:
+            return checked(self._kernels.serialize(), "save its kernels") if IS_RTX else b""
 
 
 class _Profiler(trt.IProfiler):  # type: ignore[misc]
@@ -135,30 +141,34 @@ class Execution:
         self._profiler = _Profiler()
 
     def __del__(self) -> None:
-        del self._context  # Before the engine can go.
+        with self._engine.turn:
+            del self._context  # Before the engine can go.
 
     def set_shapes(
         self, shapes: Sequence[Dims], for_any_shape: bool
     ) -> tuple[int, list[list[int]]]:
         """Returns the scratch memory that is needed, and the shapes of the outputs."""
         context = self._context
-        for name, shape in zip(self._engine.inputs, shapes, strict=True):
-            checked(context.set_input_shape(name, trt.Dims(shape)), "set a shape")
-        outputs = [_to_list(context.get_tensor_shape(name)) for name in self._engine.outputs]
-        if for_any_shape:
-            return context.engine.device_memory_size_v2, outputs
-        return context.update_device_memory_size_for_shapes(), outputs
+        with self._engine.turn:
+            for name, shape in zip(self._engine.inputs, shapes, strict=True):
+                checked(context.set_input_shape(name, trt.Dims(shape)), "set a shape")
+            outputs = [_to_list(context.get_tensor_shape(name)) for name in self._engine.outputs]
+            if for_any_shape:
+                return context.engine.device_memory_size_v2, outputs
+            return context.update_device_memory_size_for_shapes(), outputs
 
     def enqueue(self, addresses: list[int], scratch: int, scratch_bytes: int, stream: int) -> None:
         context = self._context
-        context.set_device_memory(scratch, scratch_bytes)
-        names = self._engine.inputs + self._engine.outputs
-        for name, address in zip(names, addresses, strict=True):
-            checked(context.set_tensor_address(name, address), "bind a tensor")
-        checked(context.execute_async_v3(stream), "run an engine")
+        with self._engine.turn:
+            context.set_device_memory(scratch, scratch_bytes)
+            names = self._engine.inputs + self._engine.outputs
+            for name, address in zip(names, addresses, strict=True):
+                checked(context.set_tensor_address(name, address), "bind a tensor")
+            checked(context.execute_async_v3(stream), "run an engine")
 
     def can_capture(self, stream: int) -> bool:
-        return not IS_RTX or bool(self._context.is_stream_capturable(stream))
+        with self._engine.turn:
+            return not IS_RTX or bool(self._context.is_stream_capturable(stream))
 
     def start_profiling(self) -> None:
         self._context.profiler = self._profiler

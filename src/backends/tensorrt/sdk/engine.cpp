@@ -1,3 +1,4 @@
+#include <mutex>
 #include <utility>
 
 #include "backends/tensorrt/sdk/sdk.h"
@@ -14,6 +15,17 @@ struct Loaded {
   std::unique_ptr<nv::IRuntimeConfig> config;
 #endif
   BindingNames names;
+  mutable std::mutex mutex;
+
+  /// The contexts of TensorRT for RTX share a kernel cache, which it does not promise to guard. A
+  /// captured graph calls none of them, so it never waits here.
+  std::unique_lock<std::mutex> take_turn() const {
+#ifdef TRT_MAJOR_RTX
+    return std::unique_lock(mutex);
+#else
+    return {};
+#endif
+  }
 };
 
 struct Profiler final : nv::IProfiler {
@@ -32,10 +44,17 @@ class SdkExecution final : public Execution {
 #else
     const auto settings = nv::ExecutionContextAllocationStrategy::kUSER_MANAGED;
 #endif
+    const auto turn = loaded_->take_turn();
     context_ = owned(loaded_->engine->createExecutionContext(settings), "create a context");
   }
 
+  ~SdkExecution() override {
+    const auto turn = loaded_->take_turn();
+    context_.reset();
+  }
+
   Needs set_shapes(const std::vector<Dims>& input_shapes, bool for_any_shape) override {
+    const auto turn = loaded_->take_turn();
     for (std::size_t index = 0; index < input_shapes.size(); ++index) {
       const char* name = loaded_->names.inputs.at(index).c_str();
       checked(context_->setInputShape(name, to_native(input_shapes[index])), "set a shape");
@@ -50,6 +69,7 @@ class SdkExecution final : public Execution {
   }
 
   void enqueue(const std::vector<void*>& addresses, const Tensor& scratch, Stream stream) override {
+    const auto turn = loaded_->take_turn();
     context_->setDeviceMemoryV2(scratch.data(), scratch.element_count());
     auto address = addresses.begin();
     for (const auto* names : {&loaded_->names.inputs, &loaded_->names.outputs}) {
@@ -62,6 +82,7 @@ class SdkExecution final : public Execution {
 
   bool can_capture([[maybe_unused]] Stream stream) override {
 #ifdef TRT_MAJOR_RTX
+    const auto turn = loaded_->take_turn();
     return context_->isStreamCapturable(static_cast<cudaStream_t>(stream));
 #else
     return true;
@@ -96,6 +117,7 @@ class SdkEngine final : public Engine {
   }
 
   Bytes kernel_cache() override {
+    const auto turn = loaded_->take_turn();
 #ifdef TRT_MAJOR_RTX
     return to_bytes(loaded_->kernels->serialize(), "save its kernels");
 #else
