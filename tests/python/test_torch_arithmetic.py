@@ -139,8 +139,10 @@ def test_float_remainders_by_a_power_of_two_stay_on_tensorrt(tmp_path):
 
 def test_special_values_of_one_operand(tmp_path):
     functions = [torch.sign, torch.trunc, torch.frac, torch.log2, torch.rsqrt, torch.logit]
-    functions += [torch.nan_to_num, torch.isfinite, torch.angle, F.softplus, F.logsigmoid, F.elu]
+    functions += [torch.nan_to_num, torch.isfinite, F.softplus, F.logsigmoid, F.elu]
     functions += [F.softshrink, F.hardshrink, lambda x: x**-0.5, lambda x: x.cummax(0)[:]]
+    # Versions of PyTorch disagree on the angle of -0.
+    functions += [lambda x: torch.angle(x + 0.0)]
     check_everywhere(tmp_path, lambda x: [function(x) for function in functions], [SPECIAL])
 
 

@@ -249,9 +249,9 @@ class Scripted(nn.Module):
 def test_torchscript(form, tmp_path):
     model = Scripted().eval()
     if form == "scripted":
-        source = torch.jit.script(model)
+        source = torch.jit._script.script(model)
     else:
-        torch.jit.trace(model, torch.randn(3, 4)).save(source := tmp_path / "m.pt")
+        torch.jit._trace.trace(model, torch.randn(3, 4)).save(source := tmp_path / "m.pt")
     program = offramp.compile(
         source,
         example_inputs=torch.randn(2, 4),

@@ -28,7 +28,8 @@ def capture(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
     example_inputs = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, example_inputs)
     try:
         if isinstance(model, str | os.PathLike):
-            model = torch.jit.load(model)
+            # Newer versions of PyTorch still read these files, but have no `torch.jit.load`.
+            model = torch.jit._serialization.load(model)
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             model = _from_torchscript(model, example_inputs)
         call = _bind(inspect.signature(model.forward), example_inputs)

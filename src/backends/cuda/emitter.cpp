@@ -91,7 +91,7 @@ std::string Emitter::element(const Value* value, const Position& position,
 
 std::string Emitter::exact_element(const Value* value, const Position& position,
                                    const std::string& guard) {
-  const std::string number = element(value, position, guard);
+  std::string number = element(value, position, guard);
   if (!is_float(value->dtype()) || bit_width(value->dtype()) >= 32) return number;
   return code_.number("float",
                       fmt::format("rounded<{}>({})", element_type(value->dtype()), number));
@@ -141,7 +141,7 @@ std::string Emitter::prefetches() {
 bool Emitter::needs_wide_indices() const {
   // The margin is for threads beyond the end, and for windows beyond the edge.
   const auto is_large = [&](const Value* value) {
-    return workshop_.symbols.bounds(product(value->shape())).max > kMaxExtent / 2;
+    return workshop_.symbols.bounds(product(value->shape())).max > 0.5 * kMaxExtent;
   };
   return std::ranges::any_of(group_.nodes, [&](const Node* node) {
     return std::ranges::any_of(node->inputs, is_large) || is_large(node->output());

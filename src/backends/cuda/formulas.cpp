@@ -70,7 +70,7 @@ std::string padded(const ops::Pad& op, const Site& site) {
                                    shape[axis]);
     }
   }
-  const std::string number = site.out.element(site.node.input(0), stretched(source, shape), inside);
+  std::string number = site.out.element(site.node.input(0), stretched(source, shape), inside);
   if (op.mode != ops::PadMode::Constant) return number;
   return site.either(inside, number, site.out.element(site.node.input(1), {}, site.guard));
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <ranges>
 #include <unordered_map>
 
 #include "backends/cuda/operators.h"
@@ -98,16 +99,16 @@ class Fuser {
   explicit Fuser(const Graph& graph) : uses_(count_uses(graph)) {
     for (const Output& output : graph.outputs()) need_in_memory(output.value, 0);
     for (const Node& node : graph.nodes()) learn(node);
-    for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) settle(*node);
+    for (const Node& node : std::views::reverse(graph.nodes())) settle(node);
   }
 
   Fusion finish() && {
     Fusion fusion = {{}, std::move(constants_)};
-    for (auto draft = drafts_.rbegin(); draft != drafts_.rend(); ++draft) {
-      std::ranges::reverse(draft->nodes);
-      std::ranges::reverse(draft->reductions);
-      draft->nodes.erase(std::ranges::unique(draft->nodes).begin(), draft->nodes.end());
-      fusion.groups.push_back(std::move(*draft));
+    for (Draft& draft : std::views::reverse(drafts_)) {
+      std::ranges::reverse(draft.nodes);
+      std::ranges::reverse(draft.reductions);
+      draft.nodes.erase(std::ranges::unique(draft.nodes).begin(), draft.nodes.end());
+      fusion.groups.push_back(std::move(draft));
     }
     return fusion;
   }
