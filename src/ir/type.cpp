@@ -36,4 +36,10 @@ Axes axes_between(std::int64_t first, std::int64_t last) {
   return axes;
 }
 
+Axes inverse_order(const Axes& order) {
+  Axes inverse(order.size());
+  for (std::int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+  return inverse;
+}
+
 }  // namespace offramp

@@ -38,4 +38,7 @@ Dims evaluate(std::span<const Size> sizes, const Bindings& bindings = {});
 /// The axes from `first` up to, but without, `last`.
 Axes axes_between(std::int64_t first, std::int64_t last);
 
+/// The order of axes that undoes `order`.
+Axes inverse_order(const Axes& order);
+
 }  // namespace offramp

@@ -196,6 +196,18 @@ def test_blocks_match_pytorch(model, dtype):
     assert max(errors) < 4 * torch.finfo(dtype).eps + 1e-5
 
 
+def long_rows():
+    def function(x):
+        return x.amax(), x.sum((0, 2)), functional.layer_norm(x, x.shape[1:]), (x > 0).sum()
+
+    return Layers(function), (normal(2, 2, 66_000) + 0.1,)
+
+
+def test_long_rows_are_reduced_in_parts(debug_log, capfd):
+    assert sum("reduce_max" in operators for operators, _ in plan(long_rows, capfd)) == 2
+    assert max(emulator.on_a_gpu(errors_of, *prepared(long_rows), "")) < 2e-3
+
+
 @pytest.mark.parametrize("target", ["sm75", "sm89", "sm120"])
 def test_kernels_compile_for_other_gpus(target, debug_log, capfd):
     steps = [operators for operators, _ in plan(encoder_layer, capfd, target)]

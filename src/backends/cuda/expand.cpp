@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <unordered_map>
 
 #include "backends/cuda/attention.h"
 #include "backends/cuda/lower.h"
+#include "backends/cuda/lowering.h"
 #include "ops/activation.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
@@ -54,6 +56,32 @@ const Value* as_rolled(Builder& b, const ops::Concat& op, const Values& parts) {
   return b.call(ops::Pad{before, cut, ops::PadMode::Wrap}, {x});
 }
 
+/// One block works through each row of a reduction, so a long row is first cut into equal parts.
+const Value* reduced_in_parts(Builder& b, const ops::Reduce& op, const Value* x) {
+  constexpr std::int64_t kLongRow = 1 << 17;
+  const Shape extents = permuted(x->shape(), op.axes);
+  if (!is_static(extents) || product(extents).constant() < kLongRow) return nullptr;
+  if (op.kind == ops::ReduceKind::Mean && !is_float(x->dtype())) return nullptr;
+  const std::int64_t axis = std::ranges::max(
+      op.axes, {}, [&](std::int64_t other) { return x->shape()[other].constant(); });
+  const std::int64_t extent = x->shape()[axis].constant();
+  std::int64_t parts = 256;
+  while (extent % parts != 0) --parts;
+  if (parts == 1) return nullptr;
+
+  Shape cut = x->shape();
+  cut[axis] = extent / parts;
+  cut.insert(cut.begin() + axis, parts);
+  Axes within = op.axes;
+  Shape result = x->shape();
+  for (std::int64_t& reduced : within) {
+    result[reduced] = 1;
+    if (reduced >= axis) ++reduced;
+  }
+  const Value* partial = b.reduce(op.kind, b.reshape(b.widen(x), cut), within);
+  return b.cast(b.reshape(b.reduce(op.kind, partial, {axis}), result), x->dtype());
+}
+
 class Expander {
  public:
   explicit Expander(const Target& target) : target_(target) {}
@@ -67,6 +95,9 @@ class Expander {
     }
     if (const auto* op = node.op.as<ops::Convolution>(); op && op->strides.size() == 1) {
       return Values{convolve_as_one_row(b, *op, node.inputs)};
+    }
+    if (const auto* op = node.op.as<ops::Reduce>()) {
+      if (const Value* total = reduced_in_parts(b, *op, node.input(0))) return Values{total};
     }
     if (const auto* op = node.op.as<ops::Concat>()) {
       if (const Value* rolled = as_rolled(b, *op, node.inputs)) return Values{rolled};

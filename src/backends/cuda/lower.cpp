@@ -12,12 +12,6 @@
 namespace offramp::cuda {
 namespace {
 
-Axes inverse(const Axes& order) {
-  Axes result(order.size());
-  for (std::int64_t axis = 0; axis < std::ssize(order); ++axis) result[order[axis]] = axis;
-  return result;
-}
-
 /// The order of the first operand of the result's size that has left row-major order.
 Axes leading_order(Lowering& to, const Node& node) {
   for (const Value* input : node.inputs) {
@@ -32,12 +26,12 @@ Axes leading_order(Lowering& to, const Node& node) {
 std::optional<Op> reordered(const Op& op, const Axes& order) {
   if (ops::is_elementwise(op) || op.as<ops::Gelu>() || op.as<ops::BitCast>()) return op;
   if (const auto* reduce = op.as<ops::Reduce>()) {
-    Axes axes = permuted(inverse(order), reduce->axes);
+    Axes axes = permuted(inverse_order(order), reduce->axes);
     std::ranges::sort(axes);
     return make_op(ops::Reduce{reduce->kind, axes});
   }
   if (const auto* concat = op.as<ops::Concat>()) {
-    return make_op(ops::Concat{inverse(order)[concat->axis]});
+    return make_op(ops::Concat{inverse_order(order)[concat->axis]});
   }
   if (const auto* slice = op.as<ops::Slice>()) {
     return make_op(ops::Slice{permuted(slice->starts, order), permuted(slice->shape, order),
@@ -96,7 +90,7 @@ Laid lower_reshape(Lowering& to, const Node& node) {
 std::optional<Laid> lower_one(Lowering& to, const Node& node) {
   if (const auto* op = node.op.as<ops::Transpose>()) {
     const Laid& source = to.laid(node.input(0));
-    return Laid{source.value, permuted(inverse(op->order), source.order)};
+    return Laid{source.value, permuted(inverse_order(op->order), source.order)};
   }
   if (node.op.as<ops::Reshape>()) return lower_reshape(to, node);
   if (node.op.as<ops::MatMul>()) return lower_matmul(to, node);
@@ -134,7 +128,7 @@ const Laid& Lowering::laid(const Value* old) {
 
 const Value* Lowering::in_order(const Value* old, const Axes& order) {
   const Laid& source = laid(old);
-  const Axes change = permuted(inverse(source.order), order);
+  const Axes change = permuted(inverse_order(source.order), order);
   const Value*& result = transposed_[{source.value, change}];
   if (result != nullptr) return result;
   const Type type = {old->dtype(), permuted(source.value->shape(), change)};

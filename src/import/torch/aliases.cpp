@@ -25,12 +25,6 @@ const Value* follow(Builder& b, const Value* x, std::span<const Step> steps) {
   return x;
 }
 
-Axes inverse_order(const Axes& order) {
-  Axes inverse(order.size());
-  for (std::int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
-  return inverse;
-}
-
 /// The inverse of `Gather`.
 const Value* scatter_along(Builder& b, const Value* base, std::int64_t axis, const Value* indices,
                            const Value* update) {

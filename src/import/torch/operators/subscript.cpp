@@ -8,12 +8,6 @@
 namespace offramp::torch {
 namespace {
 
-Axes inverse(const Axes& order) {
-  Axes result(order.size());
-  for (std::int64_t axis = 0; axis < std::ssize(order); ++axis) result[order[axis]] = axis;
-  return result;
-}
-
 /// The `positions` on each axis, stretched to `shape` and side by side on a new last axis.
 const Value* coordinates(Builder& b, Values positions, const Shape& shape) {
   const std::int64_t last = std::ssize(shape);
@@ -74,7 +68,7 @@ const Value* Subscript::read() const {
   const Value* front = b_.transpose(data_, indexed_axes_first());
   const Value* picked =
       b_.call(ops::GatherNd(), {front, coordinates(b_, positions_, index_shape_)});
-  return b_.transpose(picked, inverse(index_shape_first()));
+  return b_.transpose(picked, inverse_order(index_shape_first()));
 }
 
 const Value* Subscript::write(const Value* target, const Value* updates,
@@ -97,7 +91,7 @@ const Value* Subscript::write(const Value* target, const Value* updates,
   const Axes order = indexed_axes_first();
   const Values operands = {b_.transpose(target, order), coordinates(b_, positions_, index_shape_),
                            b_.transpose(updates, index_shape_first())};
-  return b_.transpose(b_.call(ops::ScatterNd{kind}, operands), inverse(order));
+  return b_.transpose(b_.call(ops::ScatterNd{kind}, operands), inverse_order(order));
 }
 
 Shape Subscript::picked_shape() const {
