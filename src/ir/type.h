@@ -38,6 +38,14 @@ Dims evaluate(std::span<const Size> sizes, const Bindings& bindings = {});
 /// The axes from `first` up to, but without, `last`.
 Axes axes_between(std::int64_t first, std::int64_t last);
 
+/// The items at the places that `order` lists.
+template <class T>
+std::vector<T> permuted(const std::vector<T>& items, const Axes& order) {
+  std::vector<T> result;
+  for (const std::int64_t axis : order) result.push_back(items[axis]);
+  return result;
+}
+
 /// The order of axes that undoes `order`.
 Axes inverse_order(const Axes& order);
 

@@ -16,12 +16,6 @@ Shape without_ones(Shape shape) {
   return shape;
 }
 
-Shape permuted(const Shape& shape, const Axes& order) {
-  Shape result;
-  for (const std::int64_t axis : order) result.push_back(shape[axis]);
-  return result;
-}
-
 /// For each axis of `merged`, the run of axes of `shape` that it is made of, if all are so made.
 std::optional<std::vector<Axes>> runs_in(const Shape& shape, const Shape& merged) {
   std::vector<Axes> runs;

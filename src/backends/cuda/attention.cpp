@@ -113,9 +113,9 @@ bool has_attention_kernel(const Node& node, const Target& target) {
   if (op == nullptr || target.capability < 80) return false;
   const DType dtype = node.input(0)->dtype();
   const Size& depth = node.input(0)->shape()[3];
-  return is_float(dtype) && bit_width(dtype) == 16 && depth.is_constant() && depth != 0 &&
-         depth.constant() % 8 == 0 && depth.constant() <= kMaxDepth &&
-         node.input(2)->shape()[3] == depth && std::isfinite(op->scale + op->softcap) &&
+  return is_half(dtype) && depth.is_constant() && depth != 0 && depth.constant() % kChunk == 0 &&
+         depth.constant() <= kMaxDepth && node.input(2)->shape()[3] == depth &&
+         std::isfinite(op->scale + op->softcap) &&
          std::max(op->look_back, op->look_ahead) <= kMaxReach;
 }
 

@@ -130,7 +130,7 @@ std::string Emitter::prefetches() {
     });
   };
   std::string text;
-  for (const Value* value : Values(tensors_)) {
+  for (const Value* value : tensors_) {
     if (group_.is_setup || !workshop_.constants.contains(value) || is_a_table(value)) continue;
     const std::size_t bytes = byte_count(value->dtype(), evaluate(value->shape()));
     if (bytes <= kMaxBytes) text += fmt::format("  prefetch({}, {});\n", pointer(value), bytes);

@@ -3,7 +3,6 @@
 
 #include "backends/cuda/attention.h"
 #include "backends/cuda/lower.h"
-#include "backends/cuda/lowering.h"
 #include "ops/activation.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"

@@ -60,7 +60,7 @@ Prefix find_prefix(const Group& group) {
     } else if (unary && unary->kind == ops::UnaryKind::Relu) {
       prefix.epilogue.activation = Activation::Relu;
     } else if (gelu && gelu->tanh && !group.anchor->op.as<ImageConvolution>() &&
-               bit_width(prefix.done->dtype()) == 16) {
+               is_half(prefix.done->dtype())) {
       prefix.epilogue.activation = Activation::GeluTanh;
     } else {
       break;
@@ -166,7 +166,7 @@ std::vector<Way> library_product_ways(const Group& group, const Workshop& worksh
   const DType dtype = node.output()->dtype();
   const auto* window = node.op.as<ImageConvolution>();
   if (!is_float(dtype) || bit_width(dtype) < 16 || (window && window->kernel.size() > 3)) return {};
-  const double rate = workshop.target.multiprocessors * (bit_width(dtype) == 16 ? 2.4e6 : 1.7e5);
+  const double rate = workshop.target.multiprocessors * (is_half(dtype) ? 2.4e6 : 1.7e5);
   std::vector<Way> ways;
   const auto add = [&](const Prefix& prefix, int rank, std::string_view note) {
     const auto estimate = [=, &node, &group](const Bindings& sizes) -> std::optional<double> {

@@ -10,11 +10,6 @@
 namespace offramp::cuda {
 namespace {
 
-/// Matrix units read rows of 16-bit floats in multiples of this.
-constexpr std::int64_t kChunk = 8;
-
-bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
-
 Size round_up(const Size& size, std::int64_t unit) { return ceil_div(size, unit) * unit; }
 
 Shape all_but_last(const Shape& shape) { return {shape.begin(), shape.end() - 1}; }

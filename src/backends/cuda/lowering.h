@@ -14,13 +14,6 @@ struct Laid {
   Axes order;
 };
 
-template <class T>
-std::vector<T> permuted(const std::vector<T>& items, const Axes& order) {
-  std::vector<T> result;
-  for (const std::int64_t axis : order) result.push_back(items[axis]);
-  return result;
-}
-
 /// [0, 2, ..., 1]
 Axes channels_last(std::int64_t rank);
 

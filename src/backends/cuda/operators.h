@@ -17,6 +17,10 @@ struct Shaped {
   Types infer(Operands& in) const { return {{in[0].dtype, shape}}; }
 };
 
+/// Matrix units take these types, and read their rows in multiples of `kChunk`.
+inline bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
+inline constexpr std::int64_t kChunk = 8;
+
 /// Weights have rows of zeros up to a multiple of this.
 inline constexpr std::int64_t kColumnGroup = 32;
 

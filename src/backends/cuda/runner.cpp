@@ -1,22 +1,12 @@
 #include "backends/cuda/runner.h"
 
 #include <algorithm>
-#include <set>
 
 #include "backends/cuda/views.h"
 #include "support/trace.h"
 
 namespace offramp::cuda {
 namespace {
-
-std::vector<std::string> node_names(const Task& task) {
-  std::vector<std::string> names;
-  for (const Node* node : task.step().nodes) {
-    if (std::ranges::count(names, node->source.name) == 0) names.push_back(node->source.name);
-  }
-  std::erase(names, "");
-  return names;
-}
 
 class ScheduleRunner final : public Runner {
  public:
@@ -38,7 +28,7 @@ class ScheduleRunner final : public Runner {
     if (schedule_.waits) return times;
     walk(frame, [&](ScheduledCall& call, const Task& task, std::size_t way) {
       times.push_back({fmt::format("{} ({})", task.label(), task.step().ways[way].name),
-                       node_names(task), call.time(task, way)});
+                       task.node_names(), call.time(task, way)});
     });
     return times;
   }
@@ -51,7 +41,7 @@ class ScheduleRunner final : public Runner {
     for (std::size_t index = 0; index < ways_.size(); ++index) {
       const Task& task = schedule_.tasks[index];
       try {
-        const TraceRange range(fmt::to_string(fmt::join(node_names(task), " + ")));
+        const TraceRange range(task.trace_name());
         if (is_new) ways_[index] = task.choose(frame.sizes);
         call.run(task, ways_[index], kept_[index]);
         if (task.step().waits) schedule_.graph().symbols().check(frame.sizes);

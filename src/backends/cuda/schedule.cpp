@@ -42,7 +42,10 @@ Task::Task(Step step) : step_(std::move(step)) {
   for (const Node* node : step_.nodes) {
     text += fmt::format("{} {} {}\n", to_text(node->op), types_of(node->inputs),
                         types_of(node->outputs));
+    const std::string& name = node->source.name;
+    if (!name.empty() && std::ranges::count(node_names_, name) == 0) node_names_.push_back(name);
   }
+  trace_name_ = fmt::to_string(fmt::join(node_names_, " + "));
   signature_ = fmt::format("{:016x}", hash_bytes(text));
 }
 
@@ -110,7 +113,8 @@ Step Schedule::step_of(const Group& group, const Backend& backend) const {
   if (group.anchor != nullptr && is_overwrite(*group.anchor)) {
     step.ways = overwrite_ways(group, workshop_);
   } else if (group.anchor != nullptr && has_routine(group.anchor->op)) {
-    step = routine_step(*group.anchor, workshop_.target, backend);
+    step.ways = routine_ways(*group.anchor, workshop_.target, backend);
+    step.waits = backend.waits(*group.anchor);
   } else if (group.anchor != nullptr) {
     const bool multiplies = is_product(group.anchor->op);
     step.ways = multiplies ? product_ways(group, workshop_) : attention_ways(group, workshop_);
@@ -125,7 +129,6 @@ Step Schedule::step_of(const Group& group, const Backend& backend) const {
     step.writes.push_back(group.anchor->output());
   }
   std::set<const Value*> seen;
-  step.reads.clear();
   for (const Node* node : group.nodes) {
     for (const Value* input : node->inputs) {
       if (seen.insert(home_of(input)).second) step.reads.push_back(home_of(input));

@@ -20,6 +20,10 @@ class Task {
   /// Equal for steps that do the same work on other tensors.
   const std::string& signature() const { return signature_; }
 
+  /// The model's nodes that it computes, and the same as one name.
+  const std::vector<std::string>& node_names() const { return node_names_; }
+  const std::string& trace_name() const { return trace_name_; }
+
   /// Its operators, such as "product, add, gelu".
   std::string label() const;
 
@@ -38,6 +42,8 @@ class Task {
   Step step_;
   std::string forced_;  // The name of the only way to use, wherever it applies.
   std::string signature_;
+  std::vector<std::string> node_names_;
+  std::string trace_name_;
   std::vector<std::pair<Bindings, std::size_t>> winners_;
   mutable std::mutex mutex_;
   mutable std::map<std::size_t, Method> methods_;

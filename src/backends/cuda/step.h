@@ -11,6 +11,10 @@
 
 namespace offramp::cuda {
 
+inline std::int64_t divided_up(std::int64_t count, std::int64_t unit) {
+  return (count + unit - 1) / unit;
+}
+
 /// The GPU that code is made for, which need not be here.
 struct Target {
   int capability = 0;

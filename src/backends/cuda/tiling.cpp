@@ -13,12 +13,10 @@ constexpr int kReservedBytes = 1 << 10;       // The driver's, for each block.
 constexpr int kOtherBytes = (1 << 10) + 256;  // To align the stages, and for the barriers.
 constexpr int kMaxStages = 12;
 
-std::int64_t pieces(std::int64_t whole, std::int64_t piece) { return (whole + piece - 1) / piece; }
-
 int stage_bytes(const Tiling& tiling) { return (tiling.tile_rows() + tiling.columns) * 128; }
 
 int exchange_bytes(const Tiling& tiling) {
-  const auto warps = static_cast<int>(pieces(4, tiling.split));
+  const auto warps = static_cast<int>(divided_up(4, tiling.split));
   return tiling.split > 1 ? tiling.split * warps * tiling.sums() * 128 : 0;
 }
 
@@ -26,8 +24,8 @@ int cluster(const Tiling& tiling) { return tiling.paired ? 2 : tiling.split; }
 
 /// A cluster takes one of these at a time.
 std::int64_t tiles(const Tiling& tiling, const Extents& extents) {
-  return pieces(extents.rows, std::int64_t{tiling.tile_rows()} * (tiling.paired ? 2 : 1)) *
-         pieces(extents.columns, tiling.columns);
+  return divided_up(extents.rows, std::int64_t{tiling.tile_rows()} * (tiling.paired ? 2 : 1)) *
+         divided_up(extents.columns, tiling.columns);
 }
 
 }  // namespace
@@ -46,7 +44,7 @@ unsigned Tiling::threads() const { return groups * 128 + (groups == 2 && sums() 
 int Tiling::stages(std::int64_t steps) const {
   const int room = kSharedBytes / residents - kReservedBytes - kOtherBytes - exchange_bytes(*this);
   const std::int64_t useful =
-      split > 1 ? pieces(steps, split) : std::max<std::int64_t>(steps, 2) * 2;
+      split > 1 ? divided_up(steps, split) : std::max<std::int64_t>(steps, 2) * 2;
   const auto most = std::min<std::int64_t>({room / stage_bytes(*this), useful, kMaxStages});
   // With a multiple of the steps, weights stay in their stages.
   const std::int64_t whole = most / steps * steps;
@@ -64,8 +62,9 @@ Grid Tiling::grid(const Extents& extents, const Target& target) const {
   const std::int64_t room = target.multiprocessors * residents / cluster(*this);
   if (split == 1 && clusters > room) {
     // A block that stays in one column can keep its weights, which is worth a few idle ones.
-    const std::int64_t even = room - room % pieces(extents.columns, columns);
-    const bool is_free = even > 0 && pieces(clusters, even) * 16 <= pieces(clusters, room) * 17;
+    const std::int64_t even = room - room % divided_up(extents.columns, columns);
+    const bool is_free =
+        even > 0 && divided_up(clusters, even) * 16 <= divided_up(clusters, room) * 17;
     clusters = is_free ? even : room;
   }
   const auto size = static_cast<unsigned>(cluster(*this));
@@ -79,12 +78,12 @@ std::optional<double> Tiling::estimate(const Extents& extents, const Target& tar
     return std::nullopt;
   }
   // In cycles. A step is bound by the matrix unit, by shared memory or by the L2 cache.
-  const auto waves = static_cast<double>(pieces(blocks, target.multiprocessors));
+  const auto waves = static_cast<double>(divided_up(blocks, target.multiprocessors));
   const double area = tile_rows() * columns;
   const double loaded = tile_rows() + columns * (paired ? 0.6 : 1.0);
   const double step =
       std::max({area / 32, tile_rows() / 64.0 * (64 + columns), loaded * 2.6}) * extents.fill;
-  const double multiplying = static_cast<double>(pieces(extents.steps, split)) * step;
+  const double multiplying = static_cast<double>(divided_up(extents.steps, split)) * step;
   const double finishing = 300 + area / (take_turns ? 6 : 6 * groups);
   const double lanes = take_turns ? 2 : residents;
   const double tile = std::max({multiplying, (multiplying + finishing + 300) / lanes, area / 8});

@@ -9,7 +9,6 @@
 namespace offramp::cuda {
 namespace {
 
-constexpr std::int64_t kChunk = 8;
 constexpr std::uint32_t kStepDepth = 64;
 
 /// A product's operands, as the kernel sees them.
@@ -53,7 +52,7 @@ bool fits_the_copy_engine(const ImageConvolution& op) {
 bool is_suitable(const Node& node) {
   const Operands operands(node);
   const DType dtype = operands.result->dtype();
-  if (node.op.as<BatchedProduct>() || !is_float(dtype) || bit_width(dtype) != 16) return false;
+  if (node.op.as<BatchedProduct>() || !is_half(dtype)) return false;
   if (!is_static(operands.right->shape()) || product(operands.right->shape()) == 0 ||
       !operands.left->shape().back().is_constant()) {
     return false;

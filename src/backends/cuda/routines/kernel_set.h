@@ -71,10 +71,6 @@ class Copier {
   KernelSet kernels_;
 };
 
-inline std::int64_t divided_up(std::int64_t count, std::int64_t unit) {
-  return (count + unit - 1) / unit;
-}
-
 Grid grid_of_blocks(std::int64_t blocks, std::int64_t threads = kThreads);
 
 /// For a kernel that goes through `count` things with FOR_EACH.

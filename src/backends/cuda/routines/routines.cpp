@@ -66,14 +66,10 @@ Support routine_supports(const Node& node, const Backend& backend) {
   return takes_whole_bytes(node, node.bodies.empty() ? node.inputs : node.outputs);
 }
 
-Step routine_step(const Node& node, const Target& target, const Backend& backend) {
+std::vector<Way> routine_ways(const Node& node, const Target& target, const Backend& backend) {
   Method method = node.bodies.empty() ? methods().at(node.op.name())(node, target)
                                       : routines::control_flow(node, target, backend);
-  return {.reads = node.inputs,
-          .writes = node.outputs,
-          .ways = {{std::string(node.op.name()), [method = std::move(method)] { return method; }}},
-          .nodes = {&node},
-          .waits = backend.waits(node)};
+  return {{std::string(node.op.name()), [method = std::move(method)] { return method; }}};
 }
 
 }  // namespace offramp::cuda

@@ -12,6 +12,6 @@ bool has_routine(const Op& op);
 
 /// `backend` is asked about the nodes of nested graphs, and compiles them.
 Support routine_supports(const Node& node, const Backend& backend);
-Step routine_step(const Node& node, const Target& target, const Backend& backend);
+std::vector<Way> routine_ways(const Node& node, const Target& target, const Backend& backend);
 
 }  // namespace offramp::cuda
