@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,11 +32,15 @@ struct Samples {
   bool empty() const { return path.empty() && !batches; }
 };
 
+using ByteCount = std::uint64_t;
+
 /// How to compile. docs/options.md describes each field.
 struct Options {
   std::vector<std::string> backends;
   std::string target;
   ShapeRanges shapes;
+  std::vector<ShapeRanges> profiles;
+  bool grow_profiles = false;
   bool require_full = false;
   bool reproducible = false;
   std::int64_t min_block_size = 1;
@@ -46,13 +51,45 @@ struct Options {
   std::vector<std::string> fp32_ops;
   std::vector<std::string> fp32_nodes;
   std::vector<std::string> fp32_modules;
+  std::vector<std::string> float_ops;
+  std::vector<std::string> float_nodes;
+  std::vector<std::string> float_modules;
   Samples samples;
+  std::string calibration;
+  std::string calibration_method;
   double max_error = 0;
   bool truncate_double = false;
   bool truncate_long = false;
+  bool refittable = false;
+  bool checked = false;
+
+  // TensorRT's builder. What is not set is left to TensorRT.
+  std::optional<ByteCount> workspace_limit;
+  std::optional<std::int64_t> optimization_level;
+  std::optional<std::int64_t> timing_iterations;
+  std::optional<std::int64_t> auxiliary_streams;
+  bool sparsity = false;
+  bool version_compatible = false;
+  std::string hardware_compatibility;
+  std::optional<ByteCount> weight_streaming;
+  std::string engine_capability;
+  bool debuggable = false;
+  std::optional<std::int64_t> dla_core;
+  bool dla_gpu_fallback = false;
+  std::optional<ByteCount> dla_sram;
+  std::optional<ByteCount> dla_local_dram;
+  std::optional<ByteCount> dla_global_dram;
+
+  // The machine. These may be given to `load` too.
+  std::int64_t device = 0;
   std::int64_t threads = 0;
   std::string tensorrt_driver;
+  std::vector<std::string> plugins;
   std::int64_t build_timeout = 1800;
+  std::string cache_dir;
+  std::optional<ByteCount> cache_limit;
+  bool no_cache = false;
+  bool no_rebuild = false;
 };
 
 }  // namespace offramp

@@ -58,6 +58,15 @@ struct Report {
   /// listed as they were before placement, so they have no back end.
   std::vector<Node> kept_in_fp32;
 
+  /// Likewise the products and convolutions that a quantized precision left in floats.
+  std::vector<Node> kept_in_float;
+
+  /// The products and convolutions whose weights are quantized. One has a reason if its back end
+  /// dequantizes them all the same.
+  std::vector<Node> quantized;
+
+  bool from_cache = false;
+
   std::string to_json() const;
 
   /// A few lines for a person: each back end's share, and fallbacks grouped by reason.

@@ -122,6 +122,15 @@ class Backend {
   /// Whether a region costs so much to build and to enter that a small one is better left out.
   virtual bool builds_engines() const { return false; }
 
+  /// Whether it runs an accepted node that reads dequantized weights without expanding them.
+  virtual Support keeps_quantized(const Node& /*node*/) const {
+    return declined("it multiplies only floats");
+  }
+
+  /// Whether it should go before the back end ahead of it, in a graph with this node, where
+  /// nothing is timed.
+  virtual bool excels_at(const Node& /*node*/) const { return false; }
+
   virtual LayoutRule layout_rule(const Node& /*node*/) const { return LayoutRule::RowMajor; }
 
   /// Takes a graph of accepted nodes. Throws BuildError or Unavailable.

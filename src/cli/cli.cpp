@@ -67,6 +67,11 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   command = add("explain", "Say where each node would go and why, and build nothing", explain);
   command->add_flag("--json", request.json, "Print the whole report as JSON");
 
+  command = add("calibrate", "Measure a model on samples, for int8 and fp8", calibrate);
+  command->add_option("-o,--output", request.output, "Where to save the table")
+      ->type_name("FILE.json")
+      ->required();
+
   command = add("verify",
                 "Compare a model's results with the reference, and find the node to blame", verify);
   add_input_options(*command, request);
@@ -78,7 +83,7 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   command
       ->add_option("--rtol", request.rtol,
                    "What is allowed besides, as a share of an output's largest magnitude (default: "
-                   "1e-4 in fp32, 0.01 in fp16, 0.05 in bf16)")
+                   "1e-4 in fp32, and more in a lower precision)")
       ->check(CLI::NonNegativeNumber);
   command
       ->add_option("-o,--output", request.output,

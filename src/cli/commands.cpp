@@ -28,7 +28,8 @@ std::string first_elements(const Tensor& tensor) {
   return count < tensor.element_count() ? text + ", ..." : text;
 }
 
-/// Fails before a long job, not after it.
+}  // namespace
+
 void check_output_path(const Request& request) {
   if (request.output.empty()) return;
   std::error_code ignored;
@@ -44,8 +45,6 @@ void check_output_path(const Request& request) {
     }
   }
 }
-
-}  // namespace
 
 std::shared_ptr<CompiledModel> open_model(const Request& request) {
   if (is_program_file(request.model)) return CompiledModel::load(request.model, request.options);

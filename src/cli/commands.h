@@ -28,12 +28,16 @@ struct Request {
 void run(const Request& request);
 void compile(const Request& request);
 void explain(const Request& request);
+void calibrate(const Request& request);
 void verify(const Request& request);
 void bench(const Request& request);
 void doctor(const Request& request);
 
 /// Loads a program, or compiles a model.
 std::shared_ptr<CompiledModel> open_model(const Request& request);
+
+/// Fails before a long job, not after it.
+void check_output_path(const Request& request);
 
 NamedTensors read_inputs(const Request& request);
 

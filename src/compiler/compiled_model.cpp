@@ -5,21 +5,15 @@
 #include "backends/tensorrt/tensorrt.h"
 #include "compiler/contest.h"
 #include "compiler/extensions.h"
-#include "compiler/host_backends.h"
 #include "compiler/options.h"
 #include "ir/text/text.h"
 #include "ops/operators.h"
-#include "partition/report.h"
-#include "passes/passes.h"
-#include "precision/precision.h"
 #include "support/files.h"
 #include "support/log.h"
 #include "support/parallel.h"
 
 namespace offramp {
 namespace {
-
-constexpr const char* kKeptKey = "kept_in_fp32";
 
 /// Running on the CPU is expected where there is no GPU, and worth a warning elsewhere.
 void warn_of_missing(const Lineup& lineup, const Options& options) {
@@ -49,32 +43,14 @@ Options for_this_machine(Options options) {
   return options;
 }
 
-precision::Lowered prepare(Graph imported, const Options& options,
-                           const functions::Functions& functions) {
-  Graph graph = passes::optimize(std::move(imported), options);
-  Backends host;
-  if (!options.samples.empty()) host = host_backends(graph, {"onednn"}, functions);
-  return precision::lower(std::move(graph), options, host);
-}
-
-std::vector<Report::Node> kept_in(const Artifacts& saved) {
-  if (!saved.contains(kKeptKey)) return {};
-  try {
-    return nodes_from_json(Json::parse(saved.at(kKeptKey).at(0).view()));
-  } catch (const std::exception& error) {
-    fail("the list of nodes in fp32 cannot be read: {}", error.what());
-  }
-}
-
 }  // namespace
 
 CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lineup,
-                             const Artifacts& saved, std::string convention,
-                             std::vector<Report::Node> kept_in_fp32)
+                             const Artifacts& saved, std::string convention, PrecisionNotes notes)
     : graph_(std::move(optimized)),
       options_(std::move(options)),
       convention_(std::move(convention)),
-      kept_in_fp32_(std::move(kept_in_fp32)),
+      notes_(std::move(notes)),
       compiled_(
           std::make_shared<const Compilation>(compile_fastest(graph_, options_, lineup, saved))) {
   if (targets_this_machine(options_) || !compiled_->plan->uses_gpu()) runnable_ = compiled_;
@@ -83,8 +59,7 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
 
 Report CompiledModel::report_of(const Compilation& compiled) const {
   Report report = compiled.report();
-  report.precision = options_.precision;
-  report.kept_in_fp32 = kept_in_fp32_;
+  notes_.add_to(report, options_);
   return report;
 }
 
@@ -104,9 +79,9 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Opti
   lineup.functions = std::move(functions);
   expect_builder_for_target(lineup, options);
   warn_of_missing(lineup, options);
-  auto [graph, kept] = prepare(std::move(imported), options, lineup.functions);
+  auto [graph, notes] = prepare(std::move(imported), options, lineup);
   return std::make_shared<CompiledModel>(std::move(graph), options, lineup, Artifacts(),
-                                         std::move(convention), std::move(kept));
+                                         std::move(convention), std::move(notes));
 }
 
 Report CompiledModel::explain(const ModelSource& source, const Options& options,
@@ -115,10 +90,9 @@ Report CompiledModel::explain(const ModelSource& source, const Options& options,
   const ThreadLimit threads(options.threads);
   Lineup lineup = choose_backends(options, Purpose::Explain);
   lineup.functions = std::move(functions);
-  auto [graph, kept] = prepare(std::move(imported), options, lineup.functions);
+  auto [graph, notes] = prepare(std::move(imported), options, lineup);
   Report report = explain_graph(graph, options, lineup);
-  report.precision = options.precision;
-  report.kept_in_fp32 = std::move(kept);
+  notes.add_to(report, options);
   if (!report.regions.empty()) report.contenders = contenders_in(lineup, options);
   return report;
 }
@@ -158,7 +132,7 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
     options.require_full = false;
   }
   return std::make_shared<CompiledModel>(std::move(graph), options, lineup, file.artifacts,
-                                         file.convention, kept_in(file.artifacts));
+                                         file.convention, PrecisionNotes::read(file.artifacts));
 }
 
 void CompiledModel::save(const std::filesystem::path& path) const {
@@ -171,8 +145,7 @@ void CompiledModel::save(const std::filesystem::path& path) const {
   ProgramFile file = {.options = saved_options(options_),
                       .artifacts = compiled_->artifacts(),
                       .convention = convention_};
-  if (!kept_in_fp32_.empty())
-    file.artifacts[kKeptKey] = {Bytes(dump(nodes_to_json(kept_in_fp32_)))};
+  notes_.write(file.artifacts);
   file.graph = Bytes(print_graph(graph_, operators(), {.blobs = &file.constants}));
   write_program_file(path, file);
 }

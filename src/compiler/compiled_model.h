@@ -6,6 +6,7 @@
 
 #include "compiler/model_source.h"
 #include "compiler/pipeline.h"
+#include "compiler/prepare.h"
 #include "runtime/executor.h"
 
 namespace offramp {
@@ -26,7 +27,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
                                              const Options& given);
 
   CompiledModel(Graph optimized, Options options, const Lineup& lineup, const Artifacts& saved,
-                std::string convention, std::vector<Report::Node> kept_in_fp32 = {});
+                std::string convention, PrecisionNotes notes = {});
 
   const Graph& graph() const { return graph_; }
   const Options& options() const { return options_; }
@@ -54,7 +55,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   Graph graph_;
   Options options_;
   std::string convention_;
-  std::vector<Report::Node> kept_in_fp32_;
+  PrecisionNotes notes_;
   std::shared_ptr<const Compilation> compiled_;
 
   std::mutex mutex_;  // Guards what follows. Never held while a driver is called.

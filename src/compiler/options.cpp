@@ -2,11 +2,11 @@
 
 #include <array>
 #include <charconv>
-#include <cmath>
 
 #include "compiler/backends.h"
 #include "ir/symbols.h"
-#include "precision/precision.h"
+#include "precision/mode.h"
+#include "support/byte_count.h"
 #include "support/json.h"
 
 namespace offramp {
@@ -45,18 +45,32 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
      Scope::Program, "Keep these modules, such as encoder.layer.0, off the first back end."},
     {"precision", "--precision", "P", &Options::precision, Scope::Program,
      "fp32, the default, keeps the model's own types. fp16 and bf16 compute its float32 in that "
-     "type, wherever that is safe. Inputs and outputs keep their types."},
+     "type, wherever that is safe, and tf32 only its products. int8 and fp8 quantize products and "
+     "convolutions, and int4 and fp4 the weights of products, with the rest in fp16. Inputs and "
+     "outputs keep their types."},
     {"fp32_ops", "--fp32-ops", "OP,...", &Options::fp32_ops, Scope::Program,
      "Keep these operators out of a lower precision. The model's names and Offramp's both work."},
     {"fp32_nodes", "--fp32-nodes", "NAME,...", &Options::fp32_nodes, Scope::Program,
      "Keep the model's nodes of these names out of a lower precision."},
     {"fp32_modules", "--fp32-modules", "PATH,...", &Options::fp32_modules, Scope::Program,
      "Keep these modules out of a lower precision."},
+    {"float_ops", "--float-ops", "OP,...", &Options::float_ops, Scope::Program,
+     "Do not quantize these operators. They still go to fp16."},
+    {"float_nodes", "--float-nodes", "NAME,...", &Options::float_nodes, Scope::Program,
+     "Do not quantize the model's nodes of these names."},
+    {"float_modules", "--float-modules", "PATH,...", &Options::float_modules, Scope::Program,
+     "Do not quantize these modules."},
     {"samples", "--samples", "PATH", &Options::samples, Scope::Build,
      "Typical inputs: an .npz file or a folder of them, or in Python also a dict or an iterable of "
-     "dicts. What would overflow a lower precision on them stays in fp32."},
+     "dicts. int8 and fp8 are calibrated on them, and what would overflow on them stays in fp32."},
+    {"calibration", "--calibration", "FILE", &Options::calibration, Scope::Build,
+     "For int8 and fp8, a table from offramp calibrate, or a calibration cache of TensorRT's."},
+    {"calibration_method", "--calibration-method", "M", &Options::calibration_method, Scope::Build,
+     "How the samples give a range: minmax, the default, percentile or entropy. percentile=99.9 "
+     "gives the share to keep."},
     {"max_error", "--max-error", "E", &Options::max_error, Scope::Build,
-     "Keep more nodes in fp32, until no output's relative error on the samples exceeds this. 0 "
+     "Raise the precision of more nodes, until no output's relative error on the samples exceeds "
+     "this. 0 "
      "sets no bound."},
     {"truncate_double", "--truncate-double", "", &Options::truncate_double, Scope::Program,
      "Compute float64 in float32, so that TensorRT can take it. Inputs and outputs keep their "
@@ -64,12 +78,27 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
     {"truncate_long", "--truncate-long", "", &Options::truncate_long, Scope::Program,
      "Compute int64 in int32, where values beyond 32 bits wrap. A node with a constant that does "
      "not fit stays in int64, and inputs and outputs keep their types."},
+    {"refittable", "--refittable", "", &Options::refittable, Scope::Program,
+     "Let refit give the program other weights."},
+    {"checked", "--checked", "", &Options::checked, Scope::Program,
+     "Make an index out of range an error on the GPU too, at some cost in speed."},
+    {"device", "--device", "N", &Options::device, Scope::Machine,
+     "Which of the visible GPUs to use."},
     {"threads", "--threads", "N", &Options::threads, Scope::Machine,
      "CPU threads for a call. 0 means the cores that this process may use."},
     {"tensorrt_driver", "--tensorrt-driver", "KIND", &Options::tensorrt_driver, Scope::Machine,
      "How to reach TensorRT: cpp or python. The default is the first of these that works."},
     {"build_timeout", "--build-timeout", "SECONDS", &Options::build_timeout, Scope::Machine,
      "How long TensorRT may take over one engine before that counts as a failed build."},
+    {"cache_dir", "--cache-dir", "PATH", &Options::cache_dir, Scope::Machine,
+     "Where compiled programs are kept. The default is OFFRAMP_CACHE_DIR, or else offramp in the "
+     "user's cache folder."},
+    {"cache_limit", "--cache-limit", "SIZE", &Options::cache_limit, Scope::Machine,
+     "How large the cache may grow, such as 500MiB. The default is 20GiB."},
+    {"no_cache", "--no-cache", "", &Options::no_cache, Scope::Machine,
+     "Neither read nor write the cache."},
+    {"no_rebuild", "--no-rebuild", "", &Options::no_rebuild, Scope::Machine,
+     "When loading, fail rather than build again or fall back."},
 });
 
 Names split(std::string_view text, char separator) {
@@ -109,6 +138,13 @@ void from_text(double& value, const std::string& text) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   require(error == std::errc() && end == text.data() + text.size(), "{} is not a number",
           in_quotes(text));
+}
+
+void from_text(ByteCount& value, const std::string& text) { value = parse_byte_count(text); }
+
+template <class T>
+void from_text(std::optional<T>& value, const std::string& text) {
+  from_text(value.emplace(), text);
 }
 
 void from_text(Names& value, const std::string& text) {
@@ -156,6 +192,16 @@ void read(Samples& value, const Json& json) {
   from_text(value, json);
 }
 
+void read(ByteCount& value, const Json& json) {
+  expect(json.is_number_unsigned() || json.is_string(), "a size, such as 1024 or \"2GiB\"", json);
+  value = json.is_string() ? parse_byte_count(json.get<std::string>()) : json.get<ByteCount>();
+}
+
+template <class T>
+void read(std::optional<T>& value, const Json& json) {
+  read(value.emplace(), json);
+}
+
 template <class T>
 void read(std::vector<T>& value, const Json& json) {
   expect(json.is_array(), "a list", json);
@@ -181,6 +227,8 @@ Json to_json(const Options& options, const OptionSpec& spec) {
       return json;
     } else if constexpr (std::same_as<T, Samples>) {
       return value.empty() ? Json() : Json(value.path);
+    } else if constexpr (requires { value.has_value(); }) {
+      return value ? Json(*value) : Json();
     } else {
       return Json(value);
     }
@@ -204,22 +252,6 @@ void validate(const std::string& name, const ShapeRange& range) {
 void validate(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
   if (value < least || value > most) {
     fail<OptionError>("{} is {}, but must lie in {}..{}", name, value, least, most);
-  }
-}
-
-void validate_precision(const Options& options) {
-  if (!std::isfinite(options.max_error) || options.max_error < 0) {
-    fail<OptionError>("max_error is {}, but must be finite and not negative", options.max_error);
-  }
-  if (options.max_error > 0 && options.samples.empty()) {
-    fail<OptionError>("max_error needs samples to measure the error on");
-  }
-  if (precision::dtype_of_precision(options.precision) != DType::Float32) return;
-  for (const OptionSpec& spec : kSpecs) {
-    const bool is_for_lower = spec.name.starts_with("fp32_") || spec.name == "samples";
-    if (is_for_lower && to_json(options, spec) != to_json({}, spec)) {
-      fail<OptionError>("{} needs a lower precision, such as fp16", spec.name);
-    }
   }
 }
 
@@ -292,7 +324,7 @@ void validate(const Options& options) {
   validate_backend_names(options.backends);
   if (!options.target.empty()) parse_target(options.target);
   for (const auto& [name, range] : options.shapes) validate(name, range);
-  validate_precision(options);
+  precision::validate(options);
   validate("min_block_size", options.min_block_size, 1, kMaxExtent);
   validate("threads", options.threads, 0, 1024);
   validate("build_timeout", options.build_timeout, 1, kMaxExtent);

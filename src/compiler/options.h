@@ -22,7 +22,8 @@ struct OptionSpec {
   std::string_view placeholder;  ///< Stands for the flag's value in the help.
   std::variant<bool Options::*, std::int64_t Options::*, std::string Options::*,
                std::vector<std::string> Options::*, ShapeRanges Options::*, double Options::*,
-               Samples Options::*>
+               Samples Options::*, std::optional<std::int64_t> Options::*,
+               std::optional<ByteCount> Options::*>
       member;
   Scope scope;
   std::string_view help;

@@ -214,7 +214,7 @@ Search& search() {
 
 }  // namespace
 
-Gpu* find_gpu() { return search().gpu; }
+Gpu* find_gpu(int /*index*/) { return search().gpu; }
 
 void substitute_gpu(Gpu* gpu) { search().gpu = gpu; }
 

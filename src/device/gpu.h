@@ -24,6 +24,7 @@ class Gpu {
     int cuda_version = 0;  ///< The newest CUDA that the driver runs: 13000 for 13.0.
     std::size_t memory = 0;
     int multiprocessors = 0;
+    int index = 0;  ///< Among the visible GPUs.
   };
 
   /// Pointers given to TensorRT must be multiples of this.
@@ -59,8 +60,8 @@ class Gpu {
   virtual Launcher& launcher() = 0;
 };
 
-/// The first visible NVIDIA GPU, or null.
-Gpu* find_gpu();
+/// The visible NVIDIA GPU of that index, or null.
+Gpu* find_gpu(int index = 0);
 
 /// Makes `find_gpu` give a stand-in, for tests. It must live for ever, and come before any use.
 void substitute_gpu(Gpu* gpu);

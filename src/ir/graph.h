@@ -26,7 +26,8 @@ struct Source {
   std::string op = {};        ///< The model's operator.
   std::string module = {};    ///< Such as "encoder.layer.0.output".
   std::string location = {};  ///< Such as "model.py:12".
-  OFFRAMP_FIELDS(name, op, module, location);
+  std::string operand = {};   ///< What an ONNX model calls the input of a product or convolution.
+  OFFRAMP_FIELDS(name, op, module, location, operand);
 };
 
 /// Such as `node "/fc/Gemm" (Gemm, model.py:12)`.

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "compiler/backends.h"
+#include "runtime/file_format.h"
+
+namespace offramp {
+
+/// What a lower precision has to say in the report. A saved program keeps it.
+struct PrecisionNotes {
+  std::vector<Report::Node> kept_in_fp32 = {};
+  std::vector<Report::Node> kept_in_float = {};
+
+  static PrecisionNotes read(const Artifacts& saved);
+  void write(Artifacts& saved) const;
+  void add_to(Report& report, const Options& options) const;
+};
+
+/// A graph that is ready to be placed, on any machine.
+struct Prepared {
+  Graph graph;
+  PrecisionNotes notes;
+};
+
+/// Runs the passes, and lowers the precision. Samples run on the GPU of `lineup`, if it is here.
+Prepared prepare(Graph imported, const Options& options, const Lineup& lineup);
+
+}  // namespace offramp

@@ -1,0 +1,69 @@
+#include "precision/mode.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "support/error.h"
+
+namespace offramp::precision {
+namespace {
+
+using enum DType;
+
+constexpr auto kModes = std::to_array<Mode>({
+    {"fp32", Float32, {}, 0, 1e-4},
+    {"tf32", Float32, {}, 0, 0.01},
+    {"fp16", Float16, {}, 0, 0.01},
+    {"bf16", BFloat16, {}, 0, 0.05},
+    {"int8", Float16, Int8, 0, 0.1},
+    {"fp8", Float16, Float8E4M3, 0, 0.15},
+    {"int4", Float16, Int4, 64, 0.3},
+    {"fp4", Float16, Float4E2M1, 16, 0.3},
+});
+
+}  // namespace
+
+const Mode& find_mode(std::string_view name) {
+  const auto* mode = std::ranges::find(kModes, name, &Mode::name);
+  if (mode != kModes.end()) return *mode;
+  std::vector<std::string_view> names;
+  std::ranges::transform(kModes, std::back_inserter(names), &Mode::name);
+  fail<OptionError>("precision is {}, but must be one of {}", in_quotes(name),
+                    fmt::join(names, ", "));
+}
+
+void validate(const Options& options) {
+  const auto needs = [](bool is_given, std::string_view option, bool is_met,
+                        std::string_view what) {
+    if (is_given && !is_met) fail<OptionError>("{} needs {}", option, what);
+  };
+  if (!std::isfinite(options.max_error) || options.max_error < 0) {
+    fail<OptionError>("max_error is {}, but must be finite and not negative", options.max_error);
+  }
+  const bool has_samples = !options.samples.empty();
+  needs(options.max_error > 0, "max_error", has_samples, "samples to measure the error on");
+
+  const Mode& mode = find_mode(options.precision);
+  for (const auto& [option, is_given] : {std::pair("fp32_ops", !options.fp32_ops.empty()),
+                                         {"fp32_nodes", !options.fp32_nodes.empty()},
+                                         {"fp32_modules", !options.fp32_modules.empty()},
+                                         {"samples", has_samples}}) {
+    needs(is_given, option, mode.floats != Float32, "a lower precision, such as fp16");
+  }
+  for (const auto& [option, names] : {std::pair("float_ops", &options.float_ops),
+                                      {"float_nodes", &options.float_nodes},
+                                      {"float_modules", &options.float_modules}}) {
+    needs(!names->empty(), option, mode.codes.has_value(), "a quantized precision, such as int8");
+  }
+  const bool has_table = !options.calibration.empty();
+  const bool has_method = !options.calibration_method.empty();
+  needs(has_table, "calibration", mode.quantizes_activations(), "the precision int8 or fp8");
+  needs(has_method, "calibration_method", mode.quantizes_activations(),
+        "the precision int8 or fp8");
+  needs(has_method, "calibration_method", has_samples && !has_table, "samples, and no table");
+  needs(options.refittable, "refittable", !mode.codes,
+        "a precision of 16 bits or more, since scales depend on the weights");
+}
+
+}  // namespace offramp::precision

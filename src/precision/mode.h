@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "offramp/options.h"
+
+namespace offramp::precision {
+
+/// What a value of the option `precision` stands for.
+struct Mode {
+  std::string_view name;
+  DType floats;                               ///< What float32 is computed in.
+  std::optional<DType> codes = std::nullopt;  ///< What weights are quantized to.
+  std::int64_t block_size = 0;                ///< How many weights share a scale, if not a channel.
+  double tolerance = 0;                       ///< The relative error that is to be expected.
+
+  bool quantizes_activations() const { return codes && block_size == 0; }
+};
+
+/// Throws OptionError if there is none of that name.
+const Mode& find_mode(std::string_view name);
+
+/// Throws OptionError if the options about precision do not go together.
+void validate(const Options& options);
+
+}  // namespace offramp::precision
