@@ -31,7 +31,7 @@ bool check(std::string_view subject, const std::function<std::string()>& find,
 std::string describe_gpu() {
   const Gpu* gpu = find_gpu();
   if (gpu == nullptr) throw Error(why_no_gpu());
-  const auto& [name, capability, cuda, memory, multiprocessors] = gpu->properties();
+  const auto& [name, capability, cuda, memory, multiprocessors, index] = gpu->properties();
   return fmt::format("{}, sm{}, {}, driver for CUDA {}.{}", name, capability, byte_size(memory),
                      cuda / 1000, cuda % 1000 / 10);
 }
