@@ -61,7 +61,10 @@ std::string Scanner::string() {
   while (position_ < text_.size() && text_[position_] != '"') {
     char letter = text_[position_++];
     if (letter == '\\' && position_ + 3 < text_.size() && text_[position_] == 'x') {
-      std::from_chars(&text_[position_ + 1], &text_[position_ + 3], letter, 16);
+      unsigned char code = 0;
+      const char* end = &text_[position_ + 3];
+      if (std::from_chars(end - 2, end, code, 16).ptr != end) unexpected("two hexadecimal digits");
+      letter = static_cast<char>(code);
       position_ += 3;
     } else if (letter == '\\' && position_ < text_.size()) {
       letter = text_[position_++];
