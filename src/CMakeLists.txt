@@ -18,7 +18,7 @@ add_custom_command(
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/onednn/onednn.cpp|backends/tensorrt/sdk/)")
 list(FILTER sources EXCLUDE REGEX "/src/backends/cuda/libraries/nvidia/")
-file(GLOB kernels backends/reference/*.cpp tensor/*.cpp support/bytes.cpp)
+file(GLOB kernels backends/reference/*.cpp tensor/*.cpp support/bytes.cpp support/digest.cpp)
 set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-ftree-vectorize>" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(${onnx_source} PROPERTIES COMPILE_OPTIONS -w)
@@ -46,6 +46,8 @@ target_link_libraries(offramp PRIVATE
 # ONNX's classes stay local, so that another copy of them in the process is not mistaken for ours.
 target_link_options(offramp PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--no-undefined)
+# The cache tells one build of Offramp from another by this.
+target_link_options(offramp PRIVATE LINKER:--build-id)
 install(TARGETS offramp DESTINATION offramp)
 
 # For the project's own parts, which see more than the public headers.

@@ -1,6 +1,7 @@
 #include "support/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -29,6 +30,18 @@ bool write_all(const Descriptor& file, std::span<const std::string_view> parts) 
 [[noreturn]] void cannot(std::string_view verb, const std::filesystem::path& path,
                          const std::string& cause) {
   fail("cannot {} {}: {}", verb, in_quotes(path.string()), cause);
+}
+
+/// A file with no name, of which a killed writer leaves nothing. Not every file system has them,
+/// and naming one takes /proc.
+Descriptor open_nameless(const std::filesystem::path& folder) {
+  if (access("/proc/self/fd", X_OK) != 0) return Descriptor();
+  return Descriptor(open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
+}
+
+bool give_name(const Descriptor& file, const std::string& name) {
+  const std::string link = fmt::format("/proc/self/fd/{}", file.get());
+  return linkat(AT_FDCWD, link.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
 }
 
 }  // namespace
@@ -72,16 +85,36 @@ void write_file(const std::filesystem::path& path, std::span<const std::string_v
     return;
   }
   const fs::path resolved = fs::canonical(path, ignored);
-  const fs::path& target = resolved.empty() ? path : resolved;
-  const std::string draft = fmt::format("{}.{:08x}.part", target.string(), std::random_device()());
-  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  replace_file(resolved.empty() ? path : resolved, parts, Durability::Synced);
+}
+
+void replace_file(const std::filesystem::path& path, std::span<const std::string_view> parts,
+                  Durability durability) {
+  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const std::string draft = fmt::format("{}.{:08x}.part", path.string(), std::random_device()());
+  Descriptor file = open_nameless(folder);
+  const bool is_nameless = file.get() >= 0;
+  if (!is_nameless) {
+    file = Descriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  }
   if (file.get() < 0) cannot("write", path, last_system_error());
-  if (!write_all(file, parts) || fsync(file.get()) != 0 ||
-      rename(draft.c_str(), target.c_str()) != 0) {
+  flock(file.get(), LOCK_EX | LOCK_NB);  // Shows that its writer lives.
+  if (struct stat old = {}; stat(path.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & 0777);
+
+  const bool is_synced = durability == Durability::Synced;
+  if (!write_all(file, parts) || (is_synced && fsync(file.get()) != 0) ||
+      (is_nameless && !give_name(file, draft)) || rename(draft.c_str(), path.c_str()) != 0) {
     const std::string cause = last_system_error();
     unlink(draft.c_str());
     cannot("write", path, cause);
   }
+  if (is_synced) fsync(Descriptor(open(folder.c_str(), O_RDONLY | O_CLOEXEC)).get());
+}
+
+bool is_abandoned_draft(const std::filesystem::path& path) {
+  if (path.extension() != ".part") return false;
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW));
+  return file.get() >= 0 && flock(file.get(), LOCK_SH | LOCK_NB) == 0;
 }
 
 }  // namespace offramp

@@ -38,4 +38,16 @@ Bytes map_file(const std::filesystem::path& path);
 /// Writes `parts` end to end. The file appears whole or not at all.
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> parts);
 
+enum class Durability {
+  Loose,   ///< A power cut may leave the file damaged.
+  Synced,  ///< It is on the disk when the call returns.
+};
+
+/// As `write_file`, but a link or a device at `path` is itself replaced.
+void replace_file(const std::filesystem::path& path, std::span<const std::string_view> parts,
+                  Durability durability);
+
+/// Whether this is a NAME.DIGITS.part that a writer of NAME left behind when it died.
+bool is_abandoned_draft(const std::filesystem::path& path);
+
 }  // namespace offramp

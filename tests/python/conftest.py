@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import offramp
@@ -5,6 +7,11 @@ import offramp
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run all of each long suite, not a slice")
+
+
+def pytest_configure():
+    # A folder that cannot be made keeps nothing, so no build hides behind a hit.
+    os.environ["OFFRAMP_CACHE_DIR"] = "/dev/null/cache"
 
 
 @pytest.fixture
