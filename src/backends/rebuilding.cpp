@@ -8,16 +8,24 @@
 namespace offramp {
 namespace {
 
-thread_local bool is_banned = false;
+thread_local Loading* current = nullptr;
 
 }  // namespace
 
-RebuildBan::RebuildBan(bool is_forbidden) : previous_(std::exchange(is_banned, is_forbidden)) {}
-RebuildBan::~RebuildBan() { is_banned = previous_; }
+Loading::Loading(bool may_rebuild)
+    : outer_(std::exchange(current, this)), may_rebuild_(may_rebuild) {}
+Loading::~Loading() { current = outer_; }
+
+bool Loading::is_under_way() { return current != nullptr; }
+bool Loading::forbids_rebuilding() { return current != nullptr && !current->may_rebuild_; }
 
 void announce_rebuild(std::string_view remedy, std::string_view reason) {
-  require(!is_banned, "no_rebuild forbids {}: {}", remedy, reason);
-  log(LogLevel::Warning, "{}: {}", remedy, reason);
+  require(!Loading::forbids_rebuilding(), "no_rebuild forbids {}: {}", remedy, reason);
+  const std::string message = fmt::format("{}: {}", remedy, reason);
+  // Many regions may have one and the same thing to say.
+  if (current == nullptr || current->announced_.insert(message).second) {
+    log(LogLevel::Warning, "{}", message);
+  }
 }
 
 }  // namespace offramp

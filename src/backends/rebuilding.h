@@ -1,23 +1,32 @@
 #pragma once
 
+#include <set>
+#include <string>
 #include <string_view>
 
 namespace offramp {
 
-/// Makes `announce_rebuild` fail on the calling thread while it lives, if `is_forbidden`.
-class RebuildBan {
+/// While it lives, the calling thread loads a saved program, so that to build anything is news.
+class Loading {
  public:
-  explicit RebuildBan(bool is_forbidden);
-  RebuildBan(const RebuildBan&) = delete;
-  RebuildBan& operator=(const RebuildBan&) = delete;
-  ~RebuildBan();
+  explicit Loading(bool may_rebuild);
+  Loading(const Loading&) = delete;
+  Loading& operator=(const Loading&) = delete;
+  ~Loading();
+
+  static bool is_under_way();
+  static bool forbids_rebuilding();
 
  private:
-  bool previous_;
+  friend void announce_rebuild(std::string_view remedy, std::string_view reason);
+
+  Loading* outer_;
+  bool may_rebuild_;
+  std::set<std::string> announced_;
 };
 
-/// Comes before any `remedy`, such as "building an engine again", for what a saved program holds
-/// and cannot be used here. It warns, or under a ban fails.
+/// Comes before any `remedy`, such as "building an engine again", for a saved program that cannot
+/// be used here as it is. It warns, or fails if that is forbidden.
 void announce_rebuild(std::string_view remedy, std::string_view reason);
 
 }  // namespace offramp

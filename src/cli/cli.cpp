@@ -16,8 +16,10 @@ namespace {
 constexpr int kJobFailed = 1;
 constexpr int kWrongUsage = 2;
 
-void add_compile_options(CLI::App& command, Options& options) {
+/// Only those whose names start with `prefix`.
+void add_options(CLI::App& command, Options& options, std::string_view prefix = "") {
   for (const OptionSpec& spec : option_specs()) {
+    if (!spec.name.starts_with(prefix)) continue;
     const std::string flag(spec.flag);
     const std::string help(spec.help);
     const auto set = [&](const std::vector<std::string>& values) {
@@ -30,7 +32,7 @@ void add_compile_options(CLI::App& command, Options& options) {
             : command.add_option_function<std::vector<std::string>>(flag, set, help)
                   ->type_name(std::string(spec.placeholder))
                   ->allow_extra_args(false);
-    option->group("Compile options");
+    if (prefix.empty()) option->group("Compile options");
   }
 }
 
@@ -46,10 +48,10 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   const auto add = [&](const char* name, const char* help, void (*command)(const Request&)) {
     CLI::App* added =
         app.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
-    if (command == doctor) return added;
+    if (command == doctor || command == inspect || command == cache) return added;
     added->add_option("MODEL", request.model, "An .onnx model, or an .ofr program")->required();
     added->add_flag("-v,--verbose", request.verbosity, "Show progress; twice, every detail");
-    add_compile_options(*added, request.options);
+    add_options(*added, request.options);
     return added;
   };
 
@@ -98,6 +100,16 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
       ->check(CLI::PositiveNumber);
   command->add_flag("--profile", request.profile, "Also time each layer, by the model's own names");
   command->add_flag("--json", request.json, "Print the figures as JSON");
+
+  command = add("inspect", "Say what an .ofr file holds, and load none of it", inspect);
+  command->add_option("FILE", request.model, "An .ofr program")->required();
+  command->add_flag("--json", request.json, "Print it as JSON");
+
+  command = add("cache", "List what the cache holds, or clear it", cache);
+  command->add_option("ACTION", request.action, "What to do (default: list)")
+      ->check(CLI::IsMember({"list", "clear"}));
+  command->add_flag("--json", request.json, "Print the list as JSON");
+  add_options(*command, request.options, "cache_");
 
   add("doctor", "Say what was found here, and how to get what is missing", doctor);
 }

@@ -12,6 +12,7 @@ namespace offramp::cli {
 /// A parsed command line.
 struct Request {
   std::string model;
+  std::string action = "list";
   Options options;
   std::vector<std::string> input_files;  ///< Each NAME=FILE.
   std::string input_archive;
@@ -31,6 +32,8 @@ void explain(const Request& request);
 void calibrate(const Request& request);
 void verify(const Request& request);
 void bench(const Request& request);
+void inspect(const Request& request);
+void cache(const Request& request);
 void doctor(const Request& request);
 
 /// Loads a program, or compiles a model.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/rebuilding.h"
 #include "backends/tensorrt/tensorrt.h"
+#include "compiler/cached_compiler.h"
 #include "compiler/contest.h"
 #include "compiler/extensions.h"
 #include "compiler/options.h"
@@ -37,10 +39,48 @@ void expect_builder_for_target(const Lineup& lineup, const Options& options) {
           options.target, fmt::join(reasons, "; "));
 }
 
+Lineup lineup_for_compiling(const Options& options, functions::Functions functions) {
+  if (options.no_rebuild) fail<OptionError>("no_rebuild is only for loading a compiled program");
+  Lineup lineup = choose_backends(options, Purpose::Build);
+  lineup.functions = std::move(functions);
+  expect_builder_for_target(lineup, options);
+  warn_of_missing(lineup, options);
+  return lineup;
+}
+
 Options for_this_machine(Options options) {
   options.target.clear();
   options.require_full = false;
   return options;
+}
+
+/// Changes `options` where they cannot hold here.
+Lineup lineup_for_loading(Options& options, const Artifacts& saved,
+                          const std::filesystem::path& path) {
+  Lineup lineup = choose_backends(options, Purpose::Build);
+  const auto lost = std::ranges::find_if(lineup.unavailable, [&](const auto& missing) {
+    return has_regions_of(saved, missing.backend);
+  });
+  if (lost != lineup.unavailable.end()) {
+    const std::string problem =
+        fmt::format("what {} built in {} cannot be used", lost->backend, in_quotes(path.string()));
+    require(!options.no_rebuild, "{}, and no_rebuild is set: {}", problem, lost->reason);
+    options = for_this_machine(options);
+    Lineup here = choose_backends(options, Purpose::Build);
+    log(LogLevel::Warning, "{}, so it runs on {}: {}", problem,
+        here.has_gpu_backend() ? here.backends[0]->name() : "the CPU", lost->reason);
+    lineup = std::move(here);
+  } else {
+    require(!options.no_rebuild || targets_this_machine(options) || !lineup.has_gpu_backend(),
+            "{} was built for {}, which is not here, and no_rebuild is set",
+            in_quotes(path.string()), options.target);
+    warn_of_missing(lineup, options);
+  }
+  // With no back ends named, it spoke of whichever came first where the file was made.
+  if (options.backends.empty() && !has_regions_of(saved, lineup.backends[0]->name())) {
+    options.require_full = false;
+  }
+  return lineup;
 }
 
 }  // namespace
@@ -60,25 +100,24 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
 Report CompiledModel::report_of(const Compilation& compiled) const {
   Report report = compiled.report();
   notes_.add_to(report, options_);
+  report.from_cache = is_from_cache_;
   return report;
 }
 
 std::shared_ptr<CompiledModel> CompiledModel::compile(const ModelSource& source,
                                                       const Options& options,
                                                       functions::Functions functions) {
-  std::string convention;
-  Graph imported = import_model(source, options, find_extension, &convention);
-  return compile(std::move(imported), options, std::move(functions), std::move(convention));
+  validate(options);
+  const ThreadLimit threads(options.threads);
+  const Lineup lineup = lineup_for_compiling(options, std::move(functions));
+  return CachedCompiler(options, lineup).compile(source);
 }
 
 std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Options& options,
                                                       functions::Functions functions,
                                                       std::string convention) {
   const ThreadLimit threads(options.threads);
-  Lineup lineup = choose_backends(options, Purpose::Build);
-  lineup.functions = std::move(functions);
-  expect_builder_for_target(lineup, options);
-  warn_of_missing(lineup, options);
+  const Lineup lineup = lineup_for_compiling(options, std::move(functions));
   auto [graph, notes] = prepare(std::move(imported), options, lineup);
   return std::make_shared<CompiledModel>(std::move(graph), options, lineup, Artifacts(),
                                          std::move(convention), std::move(notes));
@@ -100,7 +139,9 @@ Report CompiledModel::explain(const ModelSource& source, const Options& options,
 std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& path,
                                                    const Options& given) {
   validate(for_loading({}, given));
+  const ThreadLimit threads(given.threads);
   const Bytes contents = map_file(path);
+  const Loading loading(!given.no_rebuild);
   ProgramFile file;
   Graph graph;
   Options options;
@@ -112,27 +153,18 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   } catch (const Error& error) {
     fail("cannot load {}: {}", in_quotes(path.string()), error.what());
   }
-
-  Lineup lineup = choose_backends(options, Purpose::Build);
-  const auto lost = std::ranges::find_if(lineup.unavailable, [&](const auto& missing) {
-    return has_regions_of(file.artifacts, missing.backend);
-  });
-  if (lost != lineup.unavailable.end()) {
-    options = for_this_machine(options);
-    Lineup here = choose_backends(options, Purpose::Build);
-    log(LogLevel::Warning, "what {} built in {} cannot be used, so it runs on {}: {}",
-        lost->backend, in_quotes(path.string()),
-        here.has_gpu_backend() ? here.backends[0]->name() : "the CPU", lost->reason);
-    lineup = std::move(here);
-  } else {
-    warn_of_missing(lineup, options);
-  }
-  // With no back ends named, it spoke of whichever came first where the file was made.
-  if (options.backends.empty() && !has_regions_of(file.artifacts, lineup.backends[0]->name())) {
-    options.require_full = false;
-  }
+  const Lineup lineup = lineup_for_loading(options, file.artifacts, path);
   return std::make_shared<CompiledModel>(std::move(graph), options, lineup, file.artifacts,
                                          file.convention, PrecisionNotes::read(file.artifacts));
+}
+
+ProgramFile CompiledModel::to_file(bool with_graph) const {
+  ProgramFile file = {.options = saved_options(options_),
+                      .artifacts = compiled_->artifacts(),
+                      .convention = convention_};
+  notes_.write(file.artifacts);
+  if (with_graph) file.graph = Bytes(print_graph(graph_, operators(), {.blobs = &file.constants}));
+  return file;
 }
 
 void CompiledModel::save(const std::filesystem::path& path) const {
@@ -142,12 +174,7 @@ void CompiledModel::save(const std::filesystem::path& path) const {
             "  hint: give it a lowering or a kernel, with register_lowering or register_kernel",
             name);
   }
-  ProgramFile file = {.options = saved_options(options_),
-                      .artifacts = compiled_->artifacts(),
-                      .convention = convention_};
-  notes_.write(file.artifacts);
-  file.graph = Bytes(print_graph(graph_, operators(), {.blobs = &file.constants}));
-  write_program_file(path, file);
+  write_program_file(path, to_file(/*with_graph=*/true));
 }
 
 std::shared_ptr<const Compilation> CompiledModel::runnable() {

@@ -14,7 +14,7 @@ namespace offramp {
 /// What a Program holds: the portable graph, its compilation, and idle contexts.
 class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
  public:
-  /// `functions` run the opaque nodes for which no kernel is registered.
+  /// Goes through the cache. `functions` run the opaque nodes for which no kernel is registered.
   static std::shared_ptr<CompiledModel> compile(const ModelSource& source, const Options& options,
                                                 functions::Functions functions = {});
   static Report explain(const ModelSource& source, const Options& options,
@@ -49,6 +49,11 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   std::shared_ptr<Executor> borrow_executor(std::optional<Stream> stream = std::nullopt);
 
  private:
+  friend class CachedCompiler;
+
+  /// What `save` writes. Without the graph, it is of use only to one who has that.
+  ProgramFile to_file(bool with_graph) const;
+
   std::shared_ptr<const Compilation> runnable();
   Report report_of(const Compilation& compiled) const;
 
@@ -56,6 +61,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   Options options_;
   std::string convention_;
   PrecisionNotes notes_;
+  bool is_from_cache_ = false;
   std::shared_ptr<const Compilation> compiled_;
 
   std::mutex mutex_;  // Guards what follows. Never held while a driver is called.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "backends/rebuilding.h"
 #include "compiler/race.h"
 #include "compiler/seeded_inputs.h"
 #include "compiler/verdict.h"
@@ -87,6 +88,11 @@ class Contest {
     const auto is_verdict = [](const auto& entry) { return entry.first.starts_with(kVerdictKey); };
     if (!saved_.empty() && std::ranges::none_of(saved_, is_verdict)) {
       return compile_graph(graph_, options_, lineup_, saved_);
+    }
+    if (Loading::is_under_way() && !graph_.nodes().empty()) {
+      announce_rebuild(fmt::format("compiling for {}", lineup_.gpu),
+                       saved_.empty() ? "the file holds no code for a GPU"
+                                      : "the file was made for another GPU or other back ends");
     }
     return with_verdict(hold());
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/rebuilding.h"
 #include "compiler/extensions.h"
 #include "ops/control.h"
 #include "partition/bisect.h"
@@ -12,6 +13,7 @@
 #include "passes/passes.h"
 #include "support/json.h"
 #include "support/log.h"
+#include "support/nesting.h"
 
 namespace offramp {
 namespace {
@@ -179,7 +181,8 @@ class Attempt {
   void repeat_failures(const Artifacts& known) {
     if (!known.contains(failures_key_)) return;
     try {
-      for (const Json& failure : Json::parse(known.at(failures_key_).at(0).view())) apply(failure);
+      const Json failures = Json::parse(shallow_json(known.at(failures_key_).at(0).view()));
+      for (const Json& failure : failures) apply(failure);
     } catch (const std::exception& error) {
       fail("the list of failed builds cannot be read: {}", error.what());
     }
@@ -206,8 +209,14 @@ class Attempt {
                                     const std::string& key) {
     // An engine outlives changes to the regions around it. Host regions are cheap to redo.
     if (const auto built = built_.find(key); built != built_.end()) return built->second;
-    return saved_.contains(key) ? backend.load(part.graph, saved_.at(key))
-                                : backend.compile(part.graph);
+    if (saved_.contains(key)) return backend.load(part.graph, saved_.at(key));
+    if (Loading::is_under_way() && is_gpu_backend(backend.name())) {
+      announce_rebuild(fmt::format("building on {}", backend.name()),
+                       has_regions_of(saved_, backend.name())
+                           ? "the file holds other regions than those that are formed here"
+                           : "the file holds nothing that it built");
+    }
+    return backend.compile(part.graph);
   }
 
   void activate(Executable& executable) const {
@@ -253,6 +262,9 @@ class Attempt {
       try {
         work();
       } catch (const BuildError& error) {
+        if (Loading::is_under_way() && saved_.contains(region_key(backend, region.nodes))) {
+          announce_rebuild(fmt::format("replacing a region on {}", backend.name()), error.what());
+        }
         built_.erase(region_key(backend, region.nodes));
         log(LogLevel::Info, "{} failed on {}; looking for the cause", backend.name(),
             counted(region.nodes.size(), "node"));
@@ -320,6 +332,10 @@ Compilation compile_graph(const Graph& graph, const Options& options, Lineup lin
     try {
       return Attempt(graph, options, lineup, saved, guidance).run();
     } catch (const Attempt::Dropout& dropout) {
+      if (Loading::forbids_rebuilding()) {
+        announce_rebuild(fmt::format("going on without {}", dropout.backend->name()),
+                         dropout.reason);
+      }
       log(trouble_level(guidance), "{} is unavailable: {}", dropout.backend->name(),
           dropout.reason);
       lineup.drop(*dropout.backend, dropout.reason);

@@ -2,6 +2,7 @@
 
 #include "partition/report.h"
 #include "support/error.h"
+#include "support/nesting.h"
 
 namespace offramp {
 
@@ -13,7 +14,7 @@ Bytes to_bytes(const Verdict& verdict) {
 
 Verdict parse_verdict(const Bytes& bytes) {
   try {
-    const Json json = Json::parse(bytes.view());
+    const Json json = Json::parse(shallow_json(bytes.view()));
     return {json.at("yields"), json.at("moves"), contests_from_json(json.at("contests"))};
   } catch (const Json::exception& error) {
     fail("the result of the contest cannot be read: {}", error.what());

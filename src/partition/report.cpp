@@ -1,6 +1,9 @@
 #include "partition/report.h"
 
 #include <algorithm>
+#include <map>
+
+#include "support/printable.h"
 
 namespace offramp {
 namespace {
@@ -16,11 +19,12 @@ struct Group {
 
 std::vector<Group> group_by_reason(const std::vector<Report::Node>& nodes) {
   std::vector<Group> groups;
+  std::map<std::string_view, std::size_t> positions;
   for (const Report::Node& node : nodes) {
     if (node.reason.empty()) continue;
-    auto group = std::ranges::find(groups, node.reason, &Group::reason);
-    if (group == groups.end()) group = groups.insert(group, {node.reason, {}});
-    group->nodes.push_back(&node);
+    const auto [entry, is_new] = positions.try_emplace(node.reason, groups.size());
+    if (is_new) groups.push_back({node.reason, {}});
+    groups[entry->second].nodes.push_back(&node);
   }
   std::ranges::stable_sort(groups, std::greater(), [](const Group& g) { return g.nodes.size(); });
   return groups;
@@ -95,8 +99,8 @@ Report::Node report_entry(const Node& node) {
 std::string describe(const Report::Node& node) {
   const std::string name = in_quotes(node.name);
   const bool has_location = !node.source.empty() && !node.name.starts_with(node.source);
-  return has_location ? fmt::format("{} {} at {}", node.op, name, node.source)
-                      : fmt::format("{} {}", node.op, name);
+  return printable_name(has_location ? fmt::format("{} {} at {}", node.op, name, node.source)
+                                     : fmt::format("{} {}", node.op, name));
 }
 
 Json nodes_to_json(const std::vector<Report::Node>& nodes) {
@@ -207,7 +211,8 @@ std::string Report::to_json() const {
                {"contenders", contenders},
                {"contests", contests_to_json(contests)},
                {"precision", precision},
-               {"kept_in_fp32", nodes_to_json(kept_in_fp32)}};
+               {"kept_in_fp32", nodes_to_json(kept_in_fp32)},
+               {"from_cache", from_cache}};
   for (const auto& [backend, reason] : unavailable) {
     json["unavailable"].push_back({{"backend", backend}, {"reason", reason}});
   }
@@ -216,7 +221,7 @@ std::string Report::to_json() const {
                                {"nodes", region.nodes},
                                {"engine_bytes", region.engine_bytes}});
   }
-  return dump(json, 2);
+  return printable(dump(json, 2));
 }
 
 std::string Report::summary() const {
@@ -229,7 +234,8 @@ std::string Report::summary() const {
   text += reason_lines(nodes, "fell back");
   if (precision != "fp32") text += fmt::format("The precision is {}.\n", precision);
   text += reason_lines(kept_in_fp32, "stayed in fp32");
-  return text;
+  if (from_cache) text += "It came from the cache.\n";
+  return printable(text);
 }
 
 }  // namespace offramp

@@ -1,21 +1,27 @@
 #include "runtime/file_format.h"
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
+#include <set>
 
 #include "support/files.h"
 #include "support/json.h"
+#include "support/lookalikes.h"
+#include "support/nesting.h"
+#include "support/parallel.h"
 
 namespace offramp {
 namespace {
 
 constexpr std::string_view kMagic = "\x89OFFRAMP";
-constexpr std::uint64_t kVersion = 1;
 constexpr std::size_t kAlignment = 64;
+constexpr std::size_t kBytesPerOperation = 128;  // Of a checksum, as `parallel_for` counts them.
 
 struct Header {
   std::array<char, kMagic.size()> magic = {};
-  std::uint64_t version = kVersion;
+  std::uint64_t version = kFormatVersion;
   std::uint64_t manifest_size = 0;
   std::uint64_t manifest_hash = 0;
 };
@@ -26,33 +32,54 @@ struct Blob {
   std::uint64_t size = 0;
   std::uint64_t hash = 0;
   OFFRAMP_FIELDS(offset, size, hash);
+
+  auto operator<=>(const Blob&) const = default;
 };
 
-std::string_view padding_after(std::size_t size) {
+Bytes padding_after(std::size_t size) {
   static constexpr std::array<char, kAlignment> kZeros = {};
-  return {kZeros.data(), (kAlignment - size % kAlignment) % kAlignment};
+  return {{kZeros.data(), (kAlignment - size % kAlignment) % kAlignment}, nullptr};
 }
 
-Bytes checked_slice(const Bytes& contents, const Blob& blob) {
+Bytes slice(const Bytes& contents, const Blob& blob) {
   require(blob.offset <= contents.size() && blob.size <= contents.size() - blob.offset,
           "it is cut short");
-  Bytes bytes = contents.slice(blob.offset, blob.size);
-  require(hash_bytes(bytes.view()) == blob.hash, "it is damaged: a checksum does not match");
-  return bytes;
+  return contents.slice(blob.offset, blob.size);
+}
+
+/// On several threads, since this is where a large file is first read.
+void verify(const Bytes& contents, const std::set<Blob>& blobs) {
+  std::vector<Blob> pending(blobs.begin(), blobs.end());
+  std::uint64_t total = 0;
+  for (const Blob& blob : pending) total += blob.size;
+  require(total <= contents.size(), "it is damaged: its parts overlap");
+  std::ranges::sort(pending, std::greater(), &Blob::size);
+  std::atomic<std::size_t> next = 0;
+  const auto cost = static_cast<std::int64_t>(total / pending.size() / kBytesPerOperation);
+  parallel_for(std::ssize(pending), cost, [&](std::int64_t, std::int64_t) {
+    for (std::size_t index = next++; index < pending.size(); index = next++) {
+      require(hash_bytes(slice(contents, pending[index]).view()) == pending[index].hash,
+              "it is damaged: a checksum does not match");
+    }
+  });
 }
 
 ProgramFile parse_manifest(const Json& manifest, const Bytes& data) {
+  std::set<Blob> blobs;
   const auto read = [&](const Json& entry) {
     const auto blob = entry.get<Blob>();
     require(blob.offset % kAlignment == 0, "it is damaged: its data is not aligned");
-    return checked_slice(data, blob);
+    blobs.insert(blob);
+    return slice(data, blob);
   };
   ProgramFile file = {dump(manifest.at("options")), read(manifest.at("graph")), {}, {}};
   file.convention = manifest.value("convention", "");
+  file.producer = manifest.value("producer", "");
   for (const Json& entry : manifest.at("constants")) file.constants.push_back(read(entry));
   for (const auto& [key, entries] : manifest.at("artifacts").items()) {
     for (const Json& entry : entries) file.artifacts[key].push_back(read(entry));
   }
+  verify(data, blobs);
   return file;
 }
 
@@ -61,33 +88,41 @@ ProgramFile parse_manifest(const Json& manifest, const Bytes& data) {
 bool has_program_magic(std::string_view contents) { return contents.starts_with(kMagic); }
 
 ProgramFile parse_program_file(const Bytes& contents) {
-  require(has_program_magic(contents.view()), "it is not an Offramp program");
+  if (!has_program_magic(contents.view())) {
+    refuse_lookalike(contents.view());
+    fail("it is not an Offramp program");
+  }
   Header header;
   require(contents.size() >= sizeof header, "it is cut short");
   std::memcpy(&header, contents.data(), sizeof header);
-  require(header.version == kVersion, "it has format version {}, and this Offramp reads version {}",
-          header.version, kVersion);
-  const Bytes manifest =
-      checked_slice(contents, {sizeof header, header.manifest_size, header.manifest_hash});
+  require(header.version == kFormatVersion,
+          "it has format version {}, and this Offramp reads version {}", header.version,
+          kFormatVersion);
+  const Blob place = {sizeof header, header.manifest_size, header.manifest_hash};
+  const Bytes manifest = slice(contents, place);
+  verify(contents, {place});
   const std::size_t end = sizeof header + manifest.size();
   const std::size_t start = std::min(end + padding_after(end).size(), contents.size());
   try {
-    return parse_manifest(Json::parse(manifest.view()),
+    return parse_manifest(Json::parse(shallow_json(manifest.view())),
                           contents.slice(start, contents.size() - start));
   } catch (const Json::exception& error) {
     fail("its manifest cannot be read: {}", error.what());
   }
 }
 
-void write_program_file(const std::filesystem::path& path, const ProgramFile& file) {
-  std::vector<std::string_view> data;
+std::vector<Bytes> encode_program_file(const ProgramFile& file) {
+  std::vector<Bytes> parts;
   std::size_t size = 0;
+  // A weight that is tied, or that a nested graph holds too, is stored once.
+  std::map<std::pair<const char*, std::size_t>, Blob> stored;
   const auto append = [&](const Bytes& bytes) {
-    data.push_back(padding_after(size));
-    const Blob blob = {size + data.back().size(), bytes.size(), hash_bytes(bytes.view())};
-    data.push_back(bytes.view());
-    size = blob.offset + blob.size;
-    return blob;
+    const auto [entry, is_new] = stored.try_emplace({bytes.data(), bytes.size()});
+    if (!is_new) return entry->second;
+    size += parts.emplace_back(padding_after(size)).size();
+    entry->second = {size, bytes.size(), hash_bytes(bytes.view())};
+    size += parts.emplace_back(bytes).size();
+    return entry->second;
   };
   Json manifest = {{"producer", "offramp " OFFRAMP_VERSION},
                    {"options", Json::parse(file.options)},
@@ -103,10 +138,21 @@ void write_program_file(const std::filesystem::path& path, const ProgramFile& fi
   const std::string text = dump(manifest);
   Header header = {.manifest_size = text.size(), .manifest_hash = hash_bytes(text)};
   std::ranges::copy(kMagic, header.magic.begin());
-  data.insert(data.begin(), {{reinterpret_cast<const char*>(&header), sizeof header},
-                             text,
-                             padding_after(sizeof header + text.size())});
-  write_file(path, data);
+  const std::string head =
+      std::string(reinterpret_cast<const char*>(&header), sizeof header) + text;
+  parts.insert(parts.begin(), {Bytes(head), padding_after(head.size())});
+  return parts;
+}
+
+std::vector<std::string_view> views_of(std::span<const Bytes> parts) {
+  std::vector<std::string_view> views;
+  std::ranges::transform(parts, std::back_inserter(views), &Bytes::view);
+  return views;
+}
+
+void write_program_file(const std::filesystem::path& path, const ProgramFile& file) {
+  const std::vector<Bytes> parts = encode_program_file(file);
+  write_file(path, views_of(parts));
 }
 
 }  // namespace offramp

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,8 @@
 // The `.ofr` file. docs/file-format.md describes it.
 
 namespace offramp {
+
+inline constexpr std::uint64_t kFormatVersion = 1;
 
 /// What compiling made that is worth keeping, by a key that says what it was made from.
 using Artifacts = std::map<std::string, std::vector<Bytes>>;
@@ -20,12 +23,18 @@ struct ProgramFile {
   std::vector<Bytes> constants;
   Artifacts artifacts;
   std::string convention = {};  ///< JSON, or empty.
+  std::string producer = {};    ///< Which Offramp wrote it. Only reading sets this.
 };
 
 bool has_program_magic(std::string_view contents);
 
 /// The result's bytes are views of `contents`. Fails if a checksum does not match.
 ProgramFile parse_program_file(const Bytes& contents);
+
+/// The file's parts, end to end. Most are views of `file`'s own bytes.
+std::vector<Bytes> encode_program_file(const ProgramFile& file);
+
+std::vector<std::string_view> views_of(std::span<const Bytes> parts);
 
 void write_program_file(const std::filesystem::path& path, const ProgramFile& file);
 

@@ -7,34 +7,41 @@
 #include "backends/cuda/nvrtc.h"
 #include "backends/cuda/routines/routines.h"
 #include "backends/cuda/tuner.h"
+#include "backends/rebuilding.h"
 #include "support/json.h"
 #include "support/log.h"
+#include "support/nesting.h"
 
 namespace offramp::cuda {
 namespace {
 
 constexpr int kUsualMultiprocessors = 128;
+constexpr std::string_view kRemedy = "compiling kernels again";
 
 /// What an earlier compilation left: who won each timing, and machine code by its kernel's key.
 struct Saved {
   Winners winners;
   std::map<std::string, Bytes> binaries;
+  bool exists = false;
 };
 
 // The first blob describes the rest, which are one kernel each.
 Saved read_saved(std::span<const Bytes> blobs, const Target& target) {
-  Saved saved;
+  Saved saved = {.exists = true};
   try {
-    const Json header = Json::parse(blobs.empty() ? "" : blobs[0].view());
-    if (header.at("capability") != target.capability) return {};
+    const Json header = Json::parse(shallow_json(blobs.empty() ? "" : blobs[0].view()));
+    if (const int capability = header.at("capability"); capability != target.capability) {
+      announce_rebuild(kRemedy, fmt::format("they were compiled for sm{}, and this is sm{}",
+                                            capability, target.capability));
+      return {};
+    }
     saved.winners = header.at("winners").get<Winners>();
     const auto keys = header.at("kernels").get<std::vector<std::string>>();
     for (std::size_t index = 1; index < std::min(keys.size() + 1, blobs.size()); ++index) {
       saved.binaries[keys[index - 1]] = blobs[index];
     }
   } catch (const Json::exception& error) {
-    log(LogLevel::Warning, "saved kernels are compiled again, as their list cannot be read: {}",
-        error.what());
+    announce_rebuild(kRemedy, fmt::format("their list cannot be read: {}", error.what()));
     return {};
   }
   return saved;
@@ -48,8 +55,16 @@ class CudaExecutable final : public Executable {
         schedule_(region, target, backend),
         tuner_(schedule_, region, timing, saved.winners) {
     const Kernels kernels = tuner_.kernels();
+    bool is_complete = true;
     for (const auto& kernel : kernels) {
-      if (saved.binaries.contains(kernel->key())) kernel->restore(saved.binaries.at(kernel->key()));
+      const auto binary = saved.binaries.find(kernel->key());
+      if (binary != saved.binaries.end()) kernel->restore(binary->second);
+      is_complete = is_complete && binary != saved.binaries.end();
+    }
+    if (saved.exists && !is_complete) {
+      announce_rebuild(kRemedy,
+                       "those in the file were not timed on such a GPU, or come from "
+                       "another Offramp");
     }
     compile_all(kernels);
     for (const Task& task : schedule_.tasks) {
@@ -69,7 +84,9 @@ class CudaExecutable final : public Executable {
       } catch (const Error& error) {
         fail<Unavailable>("it needs a driver for CUDA 12 or later ({})", error.what());
       }
+      std::vector<std::future<void>> preparing = tuner_.prepare_winners(*gpu_);
       constants_ = prepare_constants(schedule_, *gpu_);
+      for (std::future<void>& thread : preparing) thread.get();
       tuner_.run(constants_, *gpu_);
     });
   }
@@ -129,7 +146,9 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Executable> load(std::shared_ptr<const Graph> region,
                                    std::span<const Bytes> saved) const override {
-    return std::make_unique<CudaExecutable>(*region, target_, timing_, *this,
+    // What a file has no timing for goes by estimate, as it did when the file was made.
+    const bool timing = timing_ && !Loading::forbids_rebuilding();
+    return std::make_unique<CudaExecutable>(*region, target_, timing, *this,
                                             read_saved(saved, target_));
   }
 

@@ -14,6 +14,8 @@ constexpr double kSlack = 1.6;
 constexpr double kSlackMicroseconds = 1;
 constexpr std::size_t kMaxCompiled = 5;
 
+constexpr std::size_t kPreparingThreads = 4;  // Each needs a handle of cuDNN's.
+
 /// What this process has timed. Holding the lock also keeps other timings off the GPU.
 struct Record {
   std::mutex mutex;
@@ -105,6 +107,29 @@ Kernels Tuner::leading_kernels() const {
     for (const Bindings& sizes : sizes_) append(kernels, task, contenders(task, sizes).at(0));
   }
   return kernels;
+}
+
+std::vector<std::future<void>> Tuner::prepare_winners(Gpu& gpu) const {
+  std::vector<std::vector<std::function<void()>>> shares(kPreparingThreads);
+  std::set<std::string> problems;
+  for (const Bindings& sizes : sizes_) {
+    for (const Task& task : schedule_.tasks) {
+      const std::optional<std::size_t> way = known_winner(task, sizes);
+      if (!way || !task.step().ways[*way].is_library) continue;
+      const Method& method = task.method(*way);
+      if (!method.prepare || !problems.insert(problem_of(task, sizes)).second) continue;
+      shares[problems.size() % shares.size()].emplace_back([&] { method.prepare(sizes); });
+    }
+  }
+  std::vector<std::future<void>> threads;
+  for (auto& share : shares) {
+    if (share.empty()) continue;
+    threads.push_back(std::async(std::launch::async, [&gpu, jobs = std::move(share)] {
+      const auto current = gpu.make_current();
+      for (const auto& job : jobs) job();
+    }));
+  }
+  return threads;
 }
 
 void Tuner::time_ways(const Task& task, ScheduledCall& call) {

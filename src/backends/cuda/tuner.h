@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+
 #include "backends/cuda/runner.h"
 
 namespace offramp::cuda {
@@ -15,6 +17,10 @@ class Tuner {
 
   /// All that `run` may launch, and what the choice falls on where nothing is timed.
   Kernels kernels() const;
+
+  /// Has the libraries work out the ways that are known to win, on other threads. That is slow the
+  /// first time, and would otherwise be done by the first call, one step after another.
+  [[nodiscard]] std::vector<std::future<void>> prepare_winners(Gpu& gpu) const;
 
   void run(const Constants& constants, Gpu& gpu);
 

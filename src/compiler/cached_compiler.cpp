@@ -1,0 +1,65 @@
+#include "compiler/cached_compiler.h"
+
+#include "compiler/extensions.h"
+#include "ir/text/text.h"
+#include "ops/operators.h"
+#include "support/log.h"
+
+namespace offramp {
+namespace {
+
+std::string name_of(const ModelSource& source) {
+  const auto* path = std::get_if<std::filesystem::path>(&source);
+  return path != nullptr ? path->filename().string() : "a model in memory";
+}
+
+}  // namespace
+
+CachedCompiler::CachedCompiler(const Options& options, const Lineup& lineup)
+    : options_(options), lineup_(lineup), cache_(options, lineup) {}
+
+std::shared_ptr<CompiledModel> CachedCompiler::restore(const std::string& key) const {
+  const std::optional<ProgramFile> file = cache_.find(key);
+  if (!file) return nullptr;
+  Graph graph;
+  try {
+    graph = parse_graph(file->graph.view(), operators(), file->constants);
+  } catch (const Error& error) {
+    log(LogLevel::Info, "its graph cannot be read, so it is compiled again: {}", error.what());
+    return nullptr;
+  }
+  auto model =
+      std::make_shared<CompiledModel>(std::move(graph), options_, lineup_, file->artifacts,
+                                      file->convention, PrecisionNotes::read(file->artifacts));
+  model->is_from_cache_ = true;
+  return model;
+}
+
+std::shared_ptr<CompiledModel> CachedCompiler::compile(const ModelSource& source) const {
+  std::string key = cache_.key_of_file(source);
+  if (auto model = restore(key)) return model;
+
+  std::string convention;
+  Graph imported = import_model(source, options_, find_extension, &convention);
+  // The file may have been replaced since its key was made.
+  if (key.empty() || !is_whole_model(source) || cache_.key_of_file(source) != key) {
+    key = cache_.key_of_imported(imported, convention);
+    if (auto model = restore(key)) return model;
+  }
+
+  const bool keeps_graph = !key.empty();
+  auto [graph, notes] = prepare(std::move(imported), options_, lineup_);
+  if (!keeps_graph) key = cache_.key_of_prepared(graph);
+  const std::optional<ProgramFile> built = keeps_graph ? std::nullopt : cache_.find(key);
+  auto model = std::make_shared<CompiledModel>(std::move(graph), options_, lineup_,
+                                               built ? built->artifacts : Artifacts(),
+                                               std::move(convention), std::move(notes));
+  model->is_from_cache_ = built.has_value();
+  if (!built) {
+    cache_.keep(key, name_of(source), *model->compiled_,
+                [&] { return model->to_file(keeps_graph); });
+  }
+  return model;
+}
+
+}  // namespace offramp

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "compiler/compiled_model.h"
+#include "compiler/program_cache.h"
+
+namespace offramp {
+
+/// Compiles one model. It asks the cache at the first stage at which a key can be trusted: before
+/// the import, after it, or after the passes.
+class CachedCompiler {
+ public:
+  /// Both must outlive it.
+  CachedCompiler(const Options& options, const Lineup& lineup);
+
+  std::shared_ptr<CompiledModel> compile(const ModelSource& source) const;
+
+ private:
+  std::shared_ptr<CompiledModel> restore(const std::string& key) const;
+
+  const Options& options_;
+  const Lineup& lineup_;
+  ProgramCache cache_;
+};
+
+}  // namespace offramp

@@ -1,0 +1,36 @@
+"""Rewrites an .ofr file, going only by docs/file-format.md, as if another machine had made it."""
+
+import ctypes
+import json
+import struct
+
+HEADER = struct.Struct("<8sQQQ")
+
+
+def _checksum(data):
+    function = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    function.restype = ctypes.c_uint64
+    return function(data, ctypes.c_size_t(len(data)))
+
+
+def _padded(data):
+    return data + bytes(-len(data) % 64)
+
+
+def edit_regions(source, destination, drop=False, **changes):
+    """Changes fields in the header of each region, or drops the regions."""
+    contents = source.read_bytes()
+    magic, version, size, _ = HEADER.unpack_from(contents)
+    head = contents[: HEADER.size + size]
+    manifest, data = json.loads(head[HEADER.size :]), contents[len(_padded(head)) :]
+    for key in [key for key in manifest["artifacts"] if key.startswith("region/")]:
+        blob = manifest["artifacts"][key][0]
+        header = json.dumps(json.loads(data[blob["offset"] :][: blob["size"]]) | changes).encode()
+        data = _padded(data)
+        blob.update(offset=len(data), size=len(header), hash=_checksum(header))
+        data += header
+        if drop:
+            del manifest["artifacts"][key]
+    text = json.dumps(manifest).encode()
+    head = HEADER.pack(magic, version, len(text), _checksum(text)) + text
+    destination.write_bytes(_padded(head) + data)
