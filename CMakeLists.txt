@@ -4,6 +4,7 @@ project(offramp VERSION 0.1.0 LANGUAGES CXX)
 option(OFFRAMP_PYTHON "Build the Python module" OFF)
 option(OFFRAMP_TESTS "Build the C++ tests" OFF)
 option(OFFRAMP_WERROR "Treat warnings as errors" OFF)
+set(OFFRAMP_SANITIZE "" CACHE STRING "What -fsanitize is given: thread, or address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -23,6 +24,11 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN")
 
 include(cmake/dependencies.cmake)
+
+if(OFFRAMP_SANITIZE)
+  add_compile_options(-fsanitize=${OFFRAMP_SANITIZE} -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${OFFRAMP_SANITIZE})
+endif()
 
 add_library(offramp_warnings INTERFACE)
 target_compile_options(offramp_warnings INTERFACE

@@ -18,6 +18,7 @@ void call_out(const Function& function) {
     try {
       function();
     } catch (const nb::python_error& error) {
+      if (error.matches(PyExc_KeyboardInterrupt)) throw;
       fail("{}: {}", nb::type_name(error.type()).c_str(), nb::str(error.value()).c_str());
     }
   });

@@ -1,6 +1,11 @@
-#include "bindings/bindings.h"
+#include <unistd.h>
+
+#include <csignal>
+
+#include "bindings/python_lock.h"
 #include "cli/cli.h"
 #include "support/log.h"
+#include "support/printable.h"
 
 namespace offramp::python {
 namespace {
@@ -11,7 +16,7 @@ nb::object decoded(const std::string& text) {
 }
 
 void raise_as(PyObject* type, const std::string& message) {
-  PyErr_SetObject(type, decoded(message).ptr());
+  PyErr_SetObject(type, decoded(printable(message)).ptr());
 }
 
 void bind_errors(nb::module_& module) {
@@ -26,10 +31,13 @@ void bind_errors(nb::module_& module) {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);
+    } catch (const Interrupted&) {
+      // Python's handler has yet to run, unless Python code of ours has met the signal already.
+      if (PyErr_CheckSignals() == 0) PyErr_SetNone(PyExc_KeyboardInterrupt);
     } catch (const OptionError& caught) {
       raise_as(option_error, caught.what());
     } catch (const torch::NodeError& caught) {
-      const nb::object raised = nb::handle(node_error)(decoded(caught.what()));
+      const nb::object raised = nb::handle(node_error)(decoded(printable(caught.what())));
       nb::list nodes;
       for (const std::string& node : caught.nodes) nodes.append(decoded(node));
       raised.attr("nodes") = nodes;
@@ -49,7 +57,24 @@ int run_cli(const std::vector<nb::bytes>& encoded) {
   return cli::main(arguments);
 }
 
+bool raises_keyboard_interrupt() {
+  thread_local const bool is_main_thread = gettid() == getpid();
+  if (!is_main_thread) return false;
+  // The public module wraps these in Python, which would cost each call a microsecond.
+  static const nb::handle signal = nb::module_::import_("_signal").release();
+  return signal.attr("getsignal")(SIGINT).is(signal.attr("default_int_handler"));
+}
+
 }  // namespace
+
+Interruptible::Interruptible() {
+  if (raises_keyboard_interrupt()) {
+    watch_.emplace();
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+  unlocked_.emplace();
+}
+
 }  // namespace offramp::python
 
 NB_MODULE(_core, module) {

@@ -8,6 +8,7 @@ namespace offramp::python {
 namespace {
 
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Long = nb::call_guard<Interruptible>;
 using Handle = std::optional<std::uintptr_t>;
 using GivenFunctions = std::map<std::string, functions::Function>;
 
@@ -46,7 +47,7 @@ std::shared_ptr<CompiledModel> compile_model(nb::handle model, const std::string
                                              const GivenFunctions& functions, nb::handle batches) {
   const ModelSource source = to_model_source(model);
   const Options options = to_options(json, batches);
-  const nb::gil_scoped_release unlocked;
+  const Interruptible unlocked;
   return CompiledModel::compile(source, options, shared(functions));
 }
 
@@ -54,7 +55,7 @@ Report explain_placement(nb::handle model, const std::string& json, const GivenF
                          nb::handle batches) {
   const ModelSource source = to_model_source(model);
   const Options options = to_options(json, batches);
-  const nb::gil_scoped_release unlocked;
+  const Interruptible unlocked;
   return CompiledModel::explain(source, options, shared(functions));
 }
 
@@ -69,7 +70,7 @@ NamedTensors run(Executor& executor, const NamedTensors& inputs, nb::handle allo
       return Tensor(dtype, shape, to_pointer(given), Device::Gpu);
     };
   }
-  const nb::gil_scoped_release unlocked;
+  const Interruptible unlocked;
   return executor.run(inputs, allocator);
 }
 
@@ -105,14 +106,14 @@ void bind_programs(nb::module_& module) {
       .def("outputs", [](const CompiledModel& self) { return Signature(self.graph()).outputs(); })
       .def("convention", &CompiledModel::convention)
       .def("report", &CompiledModel::report, Unlocked())
-      .def("running_report", &CompiledModel::running_report, Unlocked())
+      .def("running_report", &CompiledModel::running_report, Long())
       .def("save", &CompiledModel::save, Unlocked())
       .def(
           "create_executor",
           [](CompiledModel& self, Handle stream) -> std::shared_ptr<Executor> {
             return self.create_executor(to_stream(stream));
           },
-          nb::arg("stream").none(), Unlocked())
+          nb::arg("stream").none(), Long())
       .def(
           "borrow_executor",
           [](CompiledModel& self, Handle stream) {
@@ -134,7 +135,7 @@ void bind_programs(nb::module_& module) {
       [](const std::filesystem::path& path, const std::string& json) {
         return CompiledModel::load(path, parse_options(json));
       },
-      Unlocked());
+      Long());
 }
 
 }  // namespace offramp::python

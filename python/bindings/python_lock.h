@@ -2,10 +2,22 @@
 
 #include "bindings/bindings.h"
 #include "offramp/error.h"
+#include "support/interrupt.h"
 
 // For C++ that calls Python from any thread. It must hold no lock of Offramp's while it does.
 
 namespace offramp::python {
+
+/// Releases Python's lock for work that Ctrl-C may end, with a KeyboardInterrupt. As in Python
+/// itself, that happens only on the main thread, and not if the signal has another handler.
+class Interruptible {
+ public:
+  Interruptible();
+
+ private:
+  std::optional<InterruptWatch> watch_;
+  std::optional<nb::gil_scoped_release> unlocked_;
+};
 
 /// Runs `function` with Python's lock, and turns what Python raises into an Error.
 template <class Function>
@@ -14,6 +26,7 @@ auto in_python(const Function& function) {
   try {
     return function();
   } catch (const nb::python_error& error) {
+    if (error.matches(PyExc_KeyboardInterrupt)) throw Interrupted();
     throw Error(nb::str(error.value()).c_str());
   }
 }

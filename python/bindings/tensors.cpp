@@ -3,6 +3,7 @@
 #include <array>
 
 #include "bindings/bindings.h"
+#include "device/machine.h"
 #include "support/error.h"
 #include "tensor/elements.h"
 
@@ -52,9 +53,6 @@ Device device_of(const Array& array) {
   if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return Device::Host;
   require(type == nb::device::cuda::value || type == nb::device::cuda_managed::value,
           "it is on a device (DLPack type {}) that is neither the CPU nor an NVIDIA GPU", type);
-  require(array.device_id() == 0,
-          "it is on GPU {}, and Offramp uses GPU 0\n  hint: choose one with CUDA_VISIBLE_DEVICES",
-          array.device_id());
   return Device::Gpu;
 }
 
@@ -82,8 +80,10 @@ nb::ndarray<Framework> to_array(const Tensor& tensor) {
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const int device =
       tensor.device() == Device::Gpu ? nb::device::cuda::value : nb::device::cpu::value;
-  return {tensor.data(), shape.size(), shape.data(), owner, nullptr, to_dlpack(tensor.dtype()),
-          device};
+  return {tensor.data(), shape.size(),
+          shape.data(),  owner,
+          nullptr,       to_dlpack(tensor.dtype()),
+          device,        gpu_holding(tensor).value_or(0)};
 }
 
 /// The bytes of a host tensor, with at least one to an element.

@@ -70,9 +70,11 @@ def _import(
             ) from None
 
     from offramp._torch.capture import capture
+    from offramp._torch.tensors import default_to_own_gpu
     from offramp._torch.translate import translate
 
     examples, dynamic = options.pop("example_inputs", None), options.pop("dynamic_shapes", None)
+    default_to_own_gpu(options, model, examples)
     encoded = _encode(options)
     _core.check_options(encoded, batches)
     exported = capture(model, examples, dynamic)

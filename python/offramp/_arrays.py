@@ -54,7 +54,8 @@ def output_maker(inputs: Iterable[Any]) -> Callable[[_core.Tensor], Any]:
     if hasattr(foreign[0], "__array_namespace__"):
         libraries = [foreign[0].__array_namespace__()]
     else:
-        libraries = [sys.modules[cls.__module__.split(".")[0]] for cls in type(foreign[0]).__mro__]
+        packages = [cls.__module__.split(".")[0] for cls in type(foreign[0]).__mro__]
+        libraries = [sys.modules.get(package) for package in packages]
     for library in libraries:
         if hasattr(library, "from_dlpack"):
             return lambda tensor: library.from_dlpack(tensor.dlpack())
@@ -81,7 +82,12 @@ def _from_dlpack(value: Any, stream: Callable[[], int]) -> _core.Tensor:
     if not _is_on_gpu(value):
         return _core.Tensor.from_array(value.__dlpack__())
     # Its library makes our stream wait for whatever is still writing it.
-    return _core.Tensor.from_array(value.__dlpack__(stream=stream() or _DLPACK_DEFAULT_STREAM))
+    handle = stream() or _DLPACK_DEFAULT_STREAM
+    if hasattr(value, "detach"):
+        from offramp._torch import tensors
+
+        return _core.Tensor.from_array(tensors.to_dlpack(value, handle))
+    return _core.Tensor.from_array(value.__dlpack__(stream=handle))
 
 
 def _from_numpy(array: NDArray[Any]) -> _core.Tensor:

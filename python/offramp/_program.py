@@ -147,7 +147,7 @@ def _run(
     if torch_stream is not None and torch_stream == executor.stream():
         from offramp._torch.tensors import Outputs
 
-        outputs = Outputs()
+        outputs = Outputs(inputs.values())
         return {name: outputs.find(x) for name, x in executor.run(tensors, outputs.allocate)}
     make_output = _arrays.output_maker(inputs.values())
     return {name: make_output(tensor) for name, tensor in executor.run(tensors)}

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "support/interrupt.h"
 #include "support/stopwatch.h"
 #include "support/trace.h"
 #include "tensor/elements.h"
@@ -97,7 +98,9 @@ void KernelSequence::run_step(const Step& step, std::vector<Tensor>& values, Fra
 void KernelSequence::run(Frame& frame, std::vector<LayerTime>* times) const {
   std::vector<Tensor> values = initial_values_;
   std::ranges::copy(frame.inputs, values.begin());
+  check_interrupt();  // A loop's body may have no steps.
   for (const Step& step : steps_) {
+    check_interrupt();
     const std::string& name = step.node->source.name;
     const TraceRange range(name);
     try {

@@ -126,10 +126,11 @@ void bench(const Request& request) {
   if (is_program_file(request.model)) opening.options.shapes.clear();
   NamedTensors inputs = read_inputs(request);
 
-  MemoryGauge gauge(may_use_gpu(request.options) ? find_gpu() : nullptr);
+  const auto gpu_index = static_cast<int>(request.options.device);
+  MemoryGauge gauge(may_use_gpu(request.options) ? find_gpu(gpu_index) : nullptr);
   const std::shared_ptr<CompiledModel> model = open_model(opening);
   const std::shared_ptr<const Plan> plan = model->running_plan();
-  Gpu* gpu = plan->uses_gpu() ? find_gpu() : nullptr;
+  Gpu* gpu = plan->uses_gpu() ? find_gpu(gpu_index) : nullptr;
   Memory memory = {.gpu_program = gpu != nullptr ? gauge.taken() : 0};
   if (inputs.empty()) inputs = inputs_for(model->graph(), request.options.shapes);
   Trial trial(plan, inputs, {.threads = request.options.threads, .gpu = gpu});

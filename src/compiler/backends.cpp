@@ -9,11 +9,14 @@
 #include "backends/reference/reference.h"
 #include "backends/tensorrt/tensorrt.h"
 #include "compiler/options.h"
+#include "device/machine.h"
 
 namespace offramp {
 namespace {
 
 constexpr std::array kNames = {tensorrt::kName, cuda::kName, onednn::kName, reference::kName};
+
+int device_of(const Options& options) { return static_cast<int>(options.device); }
 
 /// The capability of the GPU that is compiled for.
 int choose_gpu(const Options& options, std::string& name) {
@@ -21,7 +24,7 @@ int choose_gpu(const Options& options, std::string& name) {
     name = fmt::format("sm{}", parse_target(options.target));
     return parse_target(options.target);
   }
-  const Gpu* gpu = find_gpu();
+  const Gpu* gpu = find_gpu(device_of(options));
   if (gpu == nullptr) throw Unavailable(why_no_gpu());
   name = gpu->properties().name;
   return gpu->properties().capability;
@@ -33,7 +36,8 @@ bool needs_libraries(const Options& options, Purpose purpose) {
 
 std::shared_ptr<const Backend> cuda_backend(const Options& options, Purpose purpose,
                                             std::string& gpu_name) {
-  const cuda::Settings settings = {choose_gpu(options, gpu_name), !options.reproducible};
+  const cuda::Settings settings = {choose_gpu(options, gpu_name), !options.reproducible,
+                                   device_of(options)};
   if (needs_libraries(options, purpose)) cuda::describe_nvrtc();
   return cuda::backend(settings);
 }
@@ -66,7 +70,9 @@ void Lineup::drop(const Backend& backend, const std::string& reason) {
 Lineup choose_backends(const Options& options, Purpose purpose) {
   std::vector<std::string> names = options.backends;
   if (names.empty()) names.assign(kNames.begin(), kNames.end());
-  Lineup lineup;
+  // The default is also for machines with no GPU, but any other index was asked for.
+  if (options.device != 0) chosen_gpu(options.device);
+  Lineup lineup = {.device = device_of(options)};
   for (const std::string& name : names) {
     try {
       if (name == tensorrt::kName) {
@@ -81,7 +87,8 @@ Lineup choose_backends(const Options& options, Purpose purpose) {
     }
   }
   lineup.backends.push_back(reference::backend());
-  if (lineup.has_gpu_backend() && targets_this_machine(options)) lineup.here = find_gpu();
+  if (lineup.has_gpu_backend() && targets_this_machine(options))
+    lineup.here = find_gpu(lineup.device);
   return lineup;
 }
 
@@ -91,7 +98,7 @@ bool is_gpu_backend(std::string_view name) {
 
 bool targets_this_machine(const Options& options) {
   if (options.target.empty()) return true;
-  const Gpu* gpu = find_gpu();
+  const Gpu* gpu = find_gpu(device_of(options));
   return gpu != nullptr && gpu->properties().capability == parse_target(options.target);
 }
 

@@ -20,6 +20,7 @@ struct Lineup {
   functions::Functions functions = {};
 
   Gpu* here = nullptr;  ///< The GPU that is compiled for, if it is in this machine.
+  int device = 0;       ///< The index of the GPU to run on.
 
   bool has_gpu_backend() const;
 

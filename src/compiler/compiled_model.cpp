@@ -13,6 +13,7 @@
 #include "support/files.h"
 #include "support/log.h"
 #include "support/parallel.h"
+#include "support/progress.h"
 
 namespace offramp {
 namespace {
@@ -21,8 +22,8 @@ namespace {
 void warn_of_missing(const Lineup& lineup, const Options& options) {
   for (const Report::Unavailable& missing : lineup.unavailable) {
     const bool was_named = std::ranges::count(options.backends, missing.backend) > 0;
-    const bool leaves_gpu_idle =
-        is_gpu_backend(missing.backend) && !lineup.has_gpu_backend() && find_gpu() != nullptr;
+    const bool leaves_gpu_idle = is_gpu_backend(missing.backend) && !lineup.has_gpu_backend() &&
+                                 find_gpu(lineup.device) != nullptr;
     const bool lacks_engines = missing.backend == tensorrt::kName && !options.target.empty();
     log(was_named || leaves_gpu_idle || lacks_engines ? LogLevel::Warning : LogLevel::Info,
         "{} is unavailable: {}", missing.backend, missing.reason);
@@ -107,6 +108,7 @@ Report CompiledModel::report_of(const Compilation& compiled) const {
 std::shared_ptr<CompiledModel> CompiledModel::compile(const ModelSource& source,
                                                       const Options& options,
                                                       functions::Functions functions) {
+  const Progress progress("compiling");
   validate(options);
   const ThreadLimit threads(options.threads);
   const Lineup lineup = lineup_for_compiling(options, std::move(functions));
@@ -138,6 +140,7 @@ Report CompiledModel::explain(const ModelSource& source, const Options& options,
 
 std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& path,
                                                    const Options& given) {
+  const Progress progress("loading");
   validate(for_loading({}, given));
   const ThreadLimit threads(given.threads);
   const Bytes contents = map_file(path);
@@ -199,26 +202,22 @@ std::shared_ptr<const Compilation> CompiledModel::runnable() {
   return runnable_;
 }
 
+Executor::Settings CompiledModel::executor_settings(std::optional<Stream> stream) const {
+  return {
+      .stream = stream, .threads = options_.threads, .device = static_cast<int>(options_.device)};
+}
+
 std::unique_ptr<Executor> CompiledModel::create_executor(std::optional<Stream> stream) {
-  return std::make_unique<Executor>(runnable()->plan, Executor::Settings{stream, options_.threads});
+  return std::make_unique<Executor>(runnable()->plan, executor_settings(stream));
 }
 
 std::shared_ptr<Executor> CompiledModel::borrow_executor(std::optional<Stream> stream) {
-  const std::optional<Stream> pool = graph_.states().empty() ? stream : std::nullopt;
-  std::unique_ptr<Executor> executor;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (auto& idle = idle_[pool]; !idle.empty()) {
-      executor = std::move(idle.back());
-      idle.pop_back();
-    }
-  }
-  if (!executor) executor = create_executor(stream);
-  executor->switch_stream(stream);
-  return {executor.release(), [self = shared_from_this(), pool](Executor* returned) {
-            const std::scoped_lock lock(self->mutex_);
-            self->idle_[pool].emplace_back(returned);
-          }};
+  const std::shared_ptr<const Plan> plan = runnable()->plan;
+  std::unique_lock lock(mutex_);
+  if (!pool_) pool_ = std::make_shared<ExecutorPool>(plan, executor_settings());
+  const std::shared_ptr<ExecutorPool> pool = pool_;
+  lock.unlock();
+  return pool->borrow(stream);
 }
 
 }  // namespace offramp

@@ -7,7 +7,7 @@
 #include "compiler/model_source.h"
 #include "compiler/pipeline.h"
 #include "compiler/prepare.h"
-#include "runtime/executor.h"
+#include "runtime/executor_pool.h"
 
 namespace offramp {
 
@@ -45,7 +45,6 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   std::unique_ptr<Executor> create_executor(std::optional<Stream> stream);
 
   /// Lends an executor that no other thread is using. Its return is the release of the result.
-  /// State must not vary with the stream, so an executor that has any moves from one to another.
   std::shared_ptr<Executor> borrow_executor(std::optional<Stream> stream = std::nullopt);
 
  private:
@@ -55,6 +54,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   ProgramFile to_file(bool with_graph) const;
 
   std::shared_ptr<const Compilation> runnable();
+  Executor::Settings executor_settings(std::optional<Stream> stream = std::nullopt) const;
   Report report_of(const Compilation& compiled) const;
 
   Graph graph_;
@@ -66,7 +66,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
 
   std::mutex mutex_;  // Guards what follows. Never held while a driver is called.
   std::shared_ptr<const Compilation> runnable_;
-  std::map<std::optional<Stream>, std::vector<std::unique_ptr<Executor>>> idle_;
+  std::shared_ptr<ExecutorPool> pool_;
 };
 
 }  // namespace offramp

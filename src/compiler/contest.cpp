@@ -9,6 +9,7 @@
 #include "compiler/verdict.h"
 #include "partition/report.h"
 #include "partition/yielding.h"
+#include "support/interrupt.h"
 #include "support/log.h"
 #include "support/parallel.h"
 
@@ -152,7 +153,9 @@ class Contest {
   /// candidate with engines has the GPU to itself until it is done.
   void build_both() {
     const bool holder_leads = !challenger_->builds_engines() || holder_->builds_engines();
+    const InterruptWatch* watch = InterruptWatch::current();
     const auto build_one = [&](bool is_first, const std::function<void()>& wait) {
+      const InterruptWatch shared(watch);
       const ThreadLimit threads(options_.threads);
       build(is_first ? first_ : second_, is_first ? lineup_ : challenger_first(),
             {.before_activating = wait, .is_tentative = !is_first});

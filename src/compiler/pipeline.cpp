@@ -29,7 +29,7 @@ Lineup with_functions_of(const Graph& graph, Lineup lineup) {
 /// The functions come after even `reference`, so that they are asked only about opaque nodes.
 Backends candidates_in(const Lineup& lineup) {
   Backends all = lineup.backends;
-  std::ranges::copy(functions::backends(lineup.functions), std::back_inserter(all));
+  std::ranges::copy(functions::backends(lineup.functions, lineup.device), std::back_inserter(all));
   return all;
 }
 

@@ -2,6 +2,7 @@
 
 #include "compiler/host_backends.h"
 #include "partition/report.h"
+#include "passes/check_indices.h"
 #include "passes/passes.h"
 #include "precision/precision.h"
 
@@ -42,6 +43,7 @@ Prepared prepare(Graph imported, const Options& options, const Lineup& lineup) {
   Backends host;
   if (!options.samples.empty()) host = host_backends(graph, {"onednn"}, lineup.functions);
   auto [lowered, kept] = precision::lower(std::move(graph), options, host);
+  if (options.checked) lowered = passes::check_indices(std::move(lowered));
   return {std::move(lowered), {std::move(kept)}};
 }
 

@@ -5,7 +5,9 @@
 
 #include "compiler/seeded_inputs.h"
 #include "compiler/trial.h"
+#include "support/interrupt.h"
 #include "support/log.h"
+#include "support/progress.h"
 #include "tensor/elements.h"
 
 namespace offramp {
@@ -35,6 +37,7 @@ struct Lane {
 
   void attempt(const std::function<void()>& work) {
     if (!entry.failure.empty()) return;
+    check_interrupt();
     try {
       work();
     } catch (const Error& error) {
@@ -106,6 +109,7 @@ void warn_of_disagreement(const Lane& lane, const Lane& other) {
 }  // namespace
 
 Report::Contest race(const std::vector<Entrant>& entrants, const Bindings& sizes, Gpu& gpu) {
+  const Progress progress("timing the back ends");
   std::optional<NamedTensors> inputs;
   std::vector<Lane> lanes;
   for (const Entrant& entrant : entrants) {

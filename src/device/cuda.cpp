@@ -1,13 +1,13 @@
-// The Gpu interface on NVIDIA's driver.
+// The Gpu and Machine interfaces on NVIDIA's driver.
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <mutex>
 
 #include "device/cuda_launcher.h"
 #include "device/driver_entry.h"
-#include "device/gpu.h"
-#include "tensor/dtype.h"
+#include "device/machine.h"
 
 namespace offramp {
 namespace {
@@ -17,6 +17,7 @@ using Handle = void*;
 constexpr int kMultiprocessorCount = 16;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
+constexpr int kDeviceOrdinal = 9;
 constexpr unsigned kOrderedWithDefaultStream = 0;
 constexpr unsigned kNonBlockingStream = 1;
 constexpr int kThreadLocalCapture = 1;
@@ -24,6 +25,9 @@ constexpr int kThreadLocalCapture = 1;
 struct Driver {
   Entry<unsigned> init{"cuInit"};
   Entry<int*> version{"cuDriverGetVersion"};
+  Entry<int*> count{"cuDeviceGetCount"};
+  Entry<int*> current_device{"cuCtxGetDevice"};
+  Entry<void*, int, const void*> locate{"cuPointerGetAttribute"};
   Entry<int*, int> device{"cuDeviceGet"};
   Entry<char*, int, int> name{"cuDeviceGetName"};
   Entry<int*, int, int> attribute{"cuDeviceGetAttribute"};
@@ -53,19 +57,19 @@ struct Driver {
 
 class CudaGpu final : public Gpu {
  public:
-  CudaGpu() {
+  CudaGpu(const Driver& cuda, int index) : cuda_(cuda) {
     int device = 0;
     int major = 0;
     int minor = 0;
     std::array<char, 256> name{};
-    cuda_.init(0);
-    cuda_.device(&device, 0);
+    cuda_.device(&device, index);
     cuda_.name(name.data(), name.size(), device);
     cuda_.attribute(&major, kCapabilityMajor, device);
     cuda_.attribute(&minor, kCapabilityMinor, device);
     cuda_.attribute(&properties_.multiprocessors, kMultiprocessorCount, device);
     cuda_.version(&properties_.cuda_version);
     cuda_.total_memory(&properties_.memory, device);
+    properties_.index = index;
     properties_.name = name.data();
     properties_.capability = major * 10 + minor;
     // The primary context is the one that TensorRT and PyTorch use.
@@ -81,8 +85,9 @@ class CudaGpu final : public Gpu {
     void* memory = nullptr;
     try {
       cuda_.allocate(&memory, std::max<std::size_t>(bytes, 1));
-    } catch (const Error& error) {
-      fail("cannot allocate {} on the GPU: {}", byte_size(bytes), error.what());
+    } catch (const OutOfMemory&) {
+      fail<OutOfMemory>("out of GPU memory: {} more is needed, and {} is free", byte_size(bytes),
+                        byte_size(free_memory()));
     }
     return owned(memory, cuda_.free);
   }
@@ -186,45 +191,53 @@ class CudaGpu final : public Gpu {
             }};
   }
 
-  Driver cuda_;
+  const Driver& cuda_;
   Handle context_ = nullptr;
   Properties properties_;
   std::once_flag creating_launcher_;
   std::unique_ptr<Launcher> launcher_;
 };
 
-struct Search {
-  Gpu* gpu = nullptr;
-  std::string why_not;
+class CudaMachine final : public Machine {
+ public:
+  CudaMachine() {
+    cuda_.init(0);
+    cuda_.count(&count_);
+    require(count_ > 0, "the driver sees none");
+  }
 
-  Search() {
+  int count() const override { return count_; }
+
+  // A context takes hundreds of megabytes, so a GPU that is not used gets none.
+  Gpu& gpu(int index) override {
+    const std::scoped_lock lock(mutex_);
     try {
-      gpu = new CudaGpu;
+      return gpus_.try_emplace(index, cuda_, index).first->second;
     } catch (const Error& error) {
-      why_not = fmt::format("no NVIDIA GPU was found ({})", error.what());
+      fail("GPU {} cannot be used ({})", index, error.what());
     }
   }
-};
 
-// Never destroyed, so that tensors may outlive everything else.
-Search& search() {
-  static Search& result = *new Search;
-  return result;
-}
+  std::optional<int> holder_of(const void* address) override {
+    int index = 0;
+    if (count_ == 1 || cuda_.locate.unchecked(&index, kDeviceOrdinal, address) == 0) return index;
+    return std::nullopt;
+  }
+
+  int current() override {
+    int index = 0;
+    return cuda_.current_device.unchecked(&index) == 0 ? index : 0;
+  }
+
+ private:
+  Driver cuda_;
+  int count_ = 0;
+  std::mutex mutex_;
+  std::map<int, CudaGpu> gpus_;
+};
 
 }  // namespace
 
-Gpu* find_gpu(int /*index*/) { return search().gpu; }
-
-void substitute_gpu(Gpu* gpu) { search().gpu = gpu; }
-
-std::string why_no_gpu() { return search().why_not; }
-
-Tensor allocate_tensor(DType dtype, const Dims& shape, Gpu* gpu) {
-  if (gpu == nullptr) return {dtype, shape};
-  std::shared_ptr<void> memory = gpu->allocate(byte_count(dtype, shape));
-  void* data = memory.get();
-  return {dtype, shape, data, Device::Gpu, std::move(memory)};
-}
+std::unique_ptr<Machine> create_cuda_machine() { return std::make_unique<CudaMachine>(); }
 
 }  // namespace offramp

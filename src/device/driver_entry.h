@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/machine.h"
 #include "support/error.h"
 #include "support/library.h"
 
@@ -25,12 +26,15 @@ class Entry {
   void operator()(Args... args) const {
     const int status = function_(args...);
     if (status == 0) return;
+    if (status == kOutOfMemory) fail<OutOfMemory>("out of GPU memory in {}", name_);
     const char* message = "unknown error";
     Entry<int, const char**>("cuGetErrorString").unchecked(status, &message);
     fail("{} failed: {} (CUDA error {})", name_, message ? message : "unknown error", status);
   }
 
  private:
+  static constexpr int kOutOfMemory = 2;
+
   const char* name_;
   int (*function_)(Args...) = nullptr;
 };

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "device/machine.h"
 #include "tensor/dtype.h"
 
 namespace offramp {
@@ -35,10 +36,17 @@ Tensor Slots::tensor(std::size_t slot, DType dtype, const Dims& shape) {
   const std::size_t needed = byte_count(dtype, shape);
   if (memory.data() == nullptr || memory.byte_count() < needed) {
     // Room to spare, so that sizes that creep upwards seldom move it.
-    const auto bytes = static_cast<std::int64_t>(std::max(needed, memory.byte_count() * 3 / 2));
+    const std::size_t roomy = std::max(needed, memory.byte_count() * 3 / 2);
+    const auto allocate = [&](std::size_t bytes) {
+      memory = allocate_tensor(DType::UInt8, {static_cast<std::int64_t>(bytes)}, gpu_);
+    };
     ++generation_;
     memory = {};
-    memory = allocate_tensor(DType::UInt8, {bytes}, gpu_);
+    try {
+      allocate(roomy);
+    } catch (const OutOfMemory&) {
+      allocate(needed);
+    }
   }
   return {dtype, shape, memory.data(), memory.device()};
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "device/machine.h"
+#include "passes/check_indices.h"
 #include "support/parallel.h"
 #include "support/stopwatch.h"
 #include "support/trace.h"
@@ -24,13 +26,16 @@ bool is_usable_in_place(const Tensor& tensor, Device device, bool is_bound) {
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Plan> plan, Settings settings)
-    : plan_(std::move(plan)), settings_(std::move(settings)), signature_(*plan_->graph) {}
+    : plan_(std::move(plan)), settings_(std::move(settings)), signature_(*plan_->graph) {
+  // A trial's made-up indices may well be out of range.
+  if (!settings_.freezes_state) verdict_ = passes::find_verdict(*plan_->graph);
+}
 
 // Freeing GPU memory waits for the work that uses it, and the runners must outlast that work.
 Executor::~Executor() { gpu_memory_.reset(); }
 
 Gpu& Executor::gpu() {
-  if (settings_.gpu == nullptr) settings_.gpu = find_gpu();
+  if (settings_.gpu == nullptr) settings_.gpu = find_gpu(settings_.device);
   if (settings_.gpu == nullptr) fail("this call needs a GPU, but {}", why_no_gpu());
   return *settings_.gpu;
 }
@@ -42,7 +47,9 @@ Stream Executor::stream() {
 }
 
 void Executor::switch_stream(std::optional<Stream> stream) {
-  if (settings_.stream && settings_.stream != stream) gpu().synchronize(*settings_.stream);
+  if (settings_.stream != stream && std::exchange(has_left_work_, false)) {
+    gpu().synchronize(this->stream());
+  }
   settings_.stream = stream;
 }
 
@@ -52,7 +59,19 @@ Executor::Memory& Executor::memory_on(Device device) {
   return *gpu_memory_;
 }
 
+void Executor::expect_our_gpu(std::string_view role, const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    const std::optional<int> holder = gpu_holding(tensor);
+    if (!holder || *holder == gpu().properties().index) continue;
+    fail(
+        "{} {} is on GPU {}, but the program is on GPU {}\n"
+        "  hint: move it, or compile or load the program with device={}",
+        role, in_quotes(name), *holder, gpu().properties().index, *holder);
+  }
+}
+
 NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocator) {
+  expect_our_gpu("input", inputs);
   const std::vector<Output>& outputs = plan_->graph->outputs();
   Call call = {signature_.check_inputs(inputs, settings_.sizes),
                std::vector<std::optional<Tensor>>(outputs.size())};
@@ -69,6 +88,8 @@ NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocato
 }
 
 void Executor::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
+  expect_our_gpu("input", inputs);
+  expect_our_gpu("output", outputs);
   Call call = {.arguments = signature_.check_inputs(inputs, settings_.sizes), .is_bound = true};
   call.outputs = signature_.check_outputs(outputs, call.arguments);
   bound_ = std::move(call);
@@ -258,16 +279,23 @@ void Executor::provide_states(Call& call) {
   states_are_set_ = true;
 }
 
+void Executor::check_verdict() {
+  const Tensor verdict(DType::Int32, {1});
+  copy(states_.next(verdict_.value()), verdict);
+  finish_copies();
+  passes::expect_valid_indices(*plan_->graph, *verdict.data<std::int32_t>());
+}
+
 void Executor::finish_call() {
-  if (std::exchange(has_queued_work_, false) && !settings_.stream) gpu().synchronize(stream());
+  if (verdict_) check_verdict();
+  if (std::exchange(has_queued_work_, false)) {
+    has_left_work_ = settings_.stream.has_value();
+    if (!has_left_work_) gpu().synchronize(stream());
+  }
   if (!settings_.freezes_state) states_.advance();
 }
 
-void Executor::execute(Call& call) {
-  const TraceRange range(kCallName);
-  // Whatever is not a mere repetition may move the memory that the scripts rely on.
-  std::array<Script, 2> scripts = std::exchange(scripts_, {});
-  script_ = call.is_bound ? Script(std::in_place) : std::nullopt;
+void Executor::run_stages(Call& call) {
   provide_states(call);
   sizes_ = call.arguments.sizes;
   buffers_.assign(plan_->buffers.size(), {});
@@ -283,6 +311,26 @@ void Executor::execute(Call& call) {
   deliver(call);
   buffers_.clear();
   finish_copies();
+}
+
+// The caller may release its tensors as soon as the error reaches it.
+void Executor::abandon_call() {
+  buffers_.clear();
+  host_awaits_copy_ = false;
+  if (std::exchange(has_queued_work_, false)) gpu().synchronize(stream());
+}
+
+void Executor::execute(Call& call) {
+  const TraceRange range(kCallName);
+  // Whatever is not a mere repetition may move the memory that the scripts rely on.
+  std::array<Script, 2> scripts = std::exchange(scripts_, {});
+  script_ = call.is_bound ? Script(std::in_place) : std::nullopt;
+  try {
+    run_stages(call);
+  } catch (...) {
+    abandon_call();
+    throw;
+  }
   if (script_) {
     scripts[states_.side()] = std::exchange(script_, std::nullopt);
     scripts_ = std::move(scripts);

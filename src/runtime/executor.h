@@ -18,9 +18,10 @@ class Executor {
   struct Settings {
     std::optional<Stream> stream = std::nullopt;
     std::int64_t threads = 0;
-    Gpu* gpu = nullptr;  ///< Null for the machine's own, which is only looked for when needed.
+    Gpu* gpu = nullptr;  ///< Null for the machine's `device`, which is looked for when needed.
     bool freezes_state = false;  ///< Whether every call starts from the initial state.
     Bindings sizes = {};         ///< For a part of a model, whose inputs need not carry its sizes.
+    int device = 0;
   };
 
   /// Gives GPU memory for a fresh output, which must be safe to write on the executor's stream.
@@ -65,7 +66,10 @@ class Executor {
 
   Gpu& gpu();
   Memory& memory_on(Device device);
+  void expect_our_gpu(std::string_view role, const NamedTensors& tensors);
   void execute(Call& call);
+  void run_stages(Call& call);
+  void abandon_call();
   void provide_states(Call& call);
   void fetch(std::size_t index, const Call& call);
   Tensor place(std::size_t index, Call& call);
@@ -80,6 +84,7 @@ class Executor {
   void copy(const Tensor& from, const Tensor& to);
   void finish_copies();
   void finish_call();
+  void check_verdict();
 
   std::shared_ptr<const Plan> plan_;
   Settings settings_;
@@ -92,6 +97,7 @@ class Executor {
   std::array<std::map<const Plan::Stage*, GraphCache>, 2> graphs_;  // For each side of the states.
   std::map<std::size_t, Tensor> uploaded_outputs_;                  // The constants among them.
   States states_;
+  std::optional<std::size_t> verdict_;  // The state that tells of an index out of range.
   bool states_are_set_ = false;
   std::optional<Call> bound_;
   std::array<Script, 2> scripts_;  // For each side of the states.
@@ -100,6 +106,7 @@ class Executor {
   Bindings sizes_;
   Script script_;
   bool has_queued_work_ = false;
+  bool has_left_work_ = false;  // Whether an earlier call returned before its work was done.
   bool host_awaits_copy_ = false;
 };
 

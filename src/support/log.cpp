@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "support/error.h"
+#include "support/printable.h"
 
 namespace offramp {
 namespace {
@@ -58,12 +59,13 @@ void set_log_sink(LogSink sink) {
 
 void write_log(LogLevel level, std::string_view message) {
   if (level < log_level()) return;
+  const std::string text = printable(message);
   const std::scoped_lock lock(the_log().mutex);
   if (the_log().sink) {
-    the_log().sink(level, message);
+    the_log().sink(level, text);
     return;
   }
-  const std::string line = fmt::format("{}: {}\n", kLevelNames[static_cast<int>(level)], message);
+  const std::string line = fmt::format("{}: {}\n", kLevelNames[static_cast<int>(level)], text);
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 

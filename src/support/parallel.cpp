@@ -4,28 +4,54 @@
 
 #include <algorithm>
 #include <exception>
+#include <thread>
 #include <vector>
 
-namespace offramp {
+#include "support/interrupt.h"
 
-void parallel_for(std::int64_t count, std::int64_t cost,
-                  const std::function<void(std::int64_t, std::int64_t)>& body) {
+namespace offramp {
+namespace {
+
+using Body = std::function<void(std::int64_t, std::int64_t)>;
+
+/// In pieces, so that Ctrl-C need not wait for all of it.
+void run_part(std::int64_t begin, std::int64_t end, std::int64_t cost, const Body& body) {
+  constexpr std::int64_t kOperationsInPiece = 1 << 26;
+  const std::int64_t piece = 1 + kOperationsInPiece / std::max<std::int64_t>(cost, 1);
+  for (; begin < end; begin += piece) {
+    check_interrupt();
+    body(begin, std::min(begin + piece, end));
+  }
+}
+
+void run_at_once(std::int64_t parts, const std::function<void(std::int64_t)>& run) {
+#ifdef __SANITIZE_THREAD__
+  // ThreadSanitizer cannot see how OpenMP's threads wait for each other.
+  std::vector<std::jthread> threads;
+  for (std::int64_t part = 0; part < parts; ++part) threads.emplace_back(run, part);
+#else
+#pragma omp parallel for
+  for (std::int64_t part = 0; part < parts; ++part) run(part);
+#endif
+}
+
+}  // namespace
+
+void parallel_for(std::int64_t count, std::int64_t cost, const Body& body) {
   constexpr std::int64_t kWorthAThread = 1 << 15;
   const std::int64_t items_per_thread = 1 + kWorthAThread / std::max<std::int64_t>(cost, 1);
   const auto parts = std::min<std::int64_t>(omp_get_max_threads(), count / items_per_thread);
-  if (parts <= 1 || omp_in_parallel() != 0) {
-    if (count > 0) body(0, count);
-    return;
-  }
+  if (parts <= 1 || omp_in_parallel() != 0) return run_part(0, count, cost, body);
+  const InterruptWatch* watch = InterruptWatch::current();
   std::vector<std::exception_ptr> errors(parts);
-#pragma omp parallel for
-  for (std::int64_t part = 0; part < parts; ++part) {
+  run_at_once(parts, [&](std::int64_t part) {
     try {
-      body(count * part / parts, count * (part + 1) / parts);
+      const InterruptWatch shared(watch);
+      run_part(count * part / parts, count * (part + 1) / parts, cost, body);
     } catch (...) {
       errors[part] = std::current_exception();
     }
-  }
+  });
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }

@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "support/error.h"
+#include "support/interrupt.h"
 
 namespace offramp {
 namespace {
@@ -46,6 +47,7 @@ Channel Channel::to_parent() { return Channel(Descriptor(kChildSocket)); }
 template <class Transfer>
 void Channel::transfer_all(std::size_t size, short event, const Transfer& transfer) {
   for (std::size_t done = 0; done < size;) {
+    check_interrupt();
     if (Clock::now() > deadline_) throw TimedOut();
     pollfd waiting = {.fd = socket_.get(), .events = event, .revents = 0};
     if (poll(&waiting, 1, /*timeout=*/100) <= 0) continue;
@@ -100,10 +102,19 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command,
   posix_spawn_file_actions_adddup2(&actions, theirs.get(), kChildSocket);
   // Our stdout is for results alone.
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  // A terminal sends Ctrl-C to the child too, whose death would look like a failure of its own.
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGINT);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &blocked);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   const std::vector<std::string> environment = environment_with(variables);
-  errno = posix_spawn(&child_, command.at(0).c_str(), &actions, nullptr, c_strings(command).data(),
-                      c_strings(environment).data());
+  errno = posix_spawn(&child_, command.at(0).c_str(), &actions, &attributes,
+                      c_strings(command).data(), c_strings(environment).data());
   const std::string cause = errno == 0 ? "" : last_system_error();
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   require(cause.empty(), "cannot start {}: {}", command[0], cause);
 }

@@ -1,12 +1,14 @@
 // A GPU in host memory, which runs our kernels on the CPU and refuses what a real one might not
 // forgive. Work is done as soon as it is queued.
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstring>
 #include <functional>
 #include <vector>
 
+#include "device/machine.h"
 #include "memory.h"
 #include "module.h"
 #include "support/error.h"
@@ -24,6 +26,7 @@ struct Capture {
 };
 
 thread_local Capture* capturing = nullptr;
+thread_local int current_index = 0;
 
 // Offramp carries on after some errors, such as a failed capture, so tests ask for the count.
 std::atomic<int> faults = 0;
@@ -46,17 +49,31 @@ void enqueue(Stream stream, Work work) {
 
 class EmulatedGpu final : public Gpu, Launcher {
  public:
+  explicit EmulatedGpu(int index) { properties_.index = index; }
+
   const Properties& properties() const override { return properties_; }
-  std::shared_ptr<void> make_current() override { return nullptr; }
   std::shared_ptr<void> create_stream() override { return std::make_shared<char>(); }
   void synchronize(Stream /*stream*/) override { forbid_in_capture("a wait"); }
-  std::size_t free_memory() override { return properties_.memory; }
+  std::size_t free_memory() override { return limit_ - std::min<std::size_t>(limit_, used_); }
   Launcher& launcher() override { return *this; }
+
+  bool holds(const void* address) { return memory_.holds(address); }
+  std::size_t used() const { return used_; }
+  void limit_memory(std::size_t bytes) { limit_ = bytes; }
+
+  std::shared_ptr<void> make_current() override {
+    const int outer = std::exchange(current_index, properties_.index);
+    return {nullptr, [outer](void*) { current_index = outer; }};
+  }
 
   std::shared_ptr<void> allocate(std::size_t bytes) override {
     forbid_in_capture("an allocation");
-    require(bytes <= properties_.memory, "cannot allocate {} on the GPU", byte_size(bytes));
-    return {memory_.allocate(bytes), [this](void* address) {
+    if (bytes > free_memory()) {
+      fail<OutOfMemory>("out of GPU memory: {} more is needed", byte_size(bytes));
+    }
+    used_ += bytes;
+    return {memory_.allocate(bytes), [this, bytes](void* address) {
+              used_ -= bytes;
               if (capturing != nullptr) capturing->freed_memory = true;
               memory_.release(address);
             }};
@@ -98,19 +115,22 @@ class EmulatedGpu final : public Gpu, Launcher {
 
   std::shared_ptr<void> load(const KernelImage& image) override {
     try {
-      return std::make_shared<LoadedKernel>(load_kernel(image));
+      return std::make_shared<OwnKernel>(OwnKernel{load_kernel(image), this});
     } catch (const Error& error) {
       refuse(error.what());
     }
   }
 
   void launch(void* kernel, const Grid& grid, std::span<void*> arguments, Stream stream) override {
+    const auto& own = *static_cast<const OwnKernel*>(kernel);
+    if (own.gpu != this) refuse("a kernel is launched on another GPU than it was loaded on");
+    if (current_index != properties_.index) refuse("a kernel is launched with another GPU current");
     // Each argument lies in a cell of the largest size.
     std::vector<TensorMap> cells;
     for (const void* argument : arguments) {
       cells.push_back(*static_cast<const TensorMap*>(argument));
     }
-    enqueue(stream, [=, this, loaded = *static_cast<const LoadedKernel*>(kernel)]() mutable {
+    enqueue(stream, [=, this, loaded = own.kernel]() mutable {
       try {
         run(loaded.module, grid, cells);
       } catch (const Error& error) {
@@ -124,6 +144,11 @@ class EmulatedGpu final : public Gpu, Launcher {
   }
 
  private:
+  struct OwnKernel {
+    LoadedKernel kernel;
+    const Gpu* gpu;
+  };
+
   void run(const Module& module, const Grid& grid, std::vector<TensorMap>& cells) {
     require(cells.size() == module.parameters, "it has {} parameters, but was given {} arguments",
             module.parameters, cells.size());
@@ -146,17 +171,48 @@ class EmulatedGpu final : public Gpu, Launcher {
                             .memory = std::size_t{4} << 30,
                             .multiprocessors = 4};
   Memory memory_;
+  std::atomic<std::size_t> limit_ = properties_.memory;
+  std::atomic<std::size_t> used_ = 0;
 };
+
+class EmulatedMachine final : public offramp::Machine {
+ public:
+  int count() const override { return std::ssize(gpus_); }
+  EmulatedGpu& gpu(int index) override { return gpus_.at(index); }
+  int current() override { return current_index; }
+
+  std::optional<int> holder_of(const void* address) override {
+    for (EmulatedGpu& gpu : gpus_) {
+      if (gpu.holds(address)) return gpu.properties().index;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  std::array<EmulatedGpu, 2> gpus_ = {EmulatedGpu(0), EmulatedGpu(1)};
+};
+
+EmulatedMachine& machine() {
+  static auto& instance = *new EmulatedMachine;
+  return instance;
+}
 
 }  // namespace
 }  // namespace offramp::emulator
 
-extern "C" offramp::Gpu* offramp_emulated_gpu() {
-  static auto* const gpu = new offramp::emulator::EmulatedGpu;
-  return gpu;
+extern "C" offramp::Gpu* offramp_emulated_gpu() { return &offramp::emulator::machine().gpu(0); }
+
+extern "C" void offramp_emulate_gpu() {
+  offramp::substitute_machine(&offramp::emulator::machine());
 }
 
-extern "C" void offramp_emulate_gpu() { offramp::substitute_gpu(offramp_emulated_gpu()); }
+extern "C" std::size_t offramp_memory_in_use(int gpu) {
+  return offramp::emulator::machine().gpu(gpu).used();
+}
+
+extern "C" void offramp_limit_memory(int gpu, std::size_t bytes) {
+  offramp::emulator::machine().gpu(gpu).limit_memory(bytes);
+}
 
 /// How often it has refused something since this was last called.
 extern "C" int offramp_take_faults() { return offramp::emulator::faults.exchange(0); }

@@ -20,6 +20,7 @@ from offramp import _api, _core
 from offramp._report import Report
 from offramp._torch.frozen import FrozenGraph
 from offramp._torch.split import SplitGraph
+from offramp._torch.tensors import default_to_own_gpu
 
 # A weight that has changed this often is passed with each call, and no longer compiled in.
 _MAX_CHANGES = 2
@@ -127,10 +128,12 @@ class _Graph:
         positions = graph.positions
         if not self._parts.computes or not any(torch.is_tensor(args[i]) for i in positions):
             return self._in_pytorch
+        options = dict(self._options)
+        default_to_own_gpu(options, None, args)
         try:
             # PyTorch watches a graph's first call through a mode that tracing cannot run under.
             with _disable_current_modes():
-                program = _api.compile(graph.export(), **self._options)
+                program = _api.compile(graph.export(), **options)
         except _core.Error as error:
             self._give_up("a graph", error)
             return self._in_pytorch
@@ -140,6 +143,9 @@ class _Graph:
             try:
                 results = program(*[given[index] for index in positions])
             except _core.Error as error:
+                # On the GPU, PyTorch would meet such an index by ending all use of the GPU.
+                if "an index is out of range" in str(error):
+                    raise
                 # The export may have assumed more of the sizes than Dynamo guards.
                 self._give_up("a call", error)
                 return self._in_pytorch(given)

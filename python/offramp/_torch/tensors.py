@@ -1,11 +1,19 @@
 """PyTorch's streams and GPU memory."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from offramp import _core
+
+
+def default_to_own_gpu(options: dict[str, Any], model: Any, examples: Any) -> None:
+    """Unless the option `device` is given, it is where the model or its examples already are."""
+    for gpu in _gpus_of(_tensors_of(model, examples)):
+        options.setdefault("device", gpu.index)
+        return
 
 
 def current_stream(inputs: Collection[Any]) -> int | None:
@@ -13,11 +21,18 @@ def current_stream(inputs: Collection[Any]) -> int | None:
     # Pinned memory is read when the copy runs, by when its owner may have written it again.
     if any(isinstance(x, torch.Tensor) and x.is_cpu and x.is_pinned() for x in inputs):
         return None
-    return int(torch.cuda.current_stream(0).cuda_stream)
+    return int(torch.cuda.current_stream(next(_gpus_of(inputs))).cuda_stream)
 
 
 def on_stream(handle: int) -> Any:
-    return torch.cuda.stream(_stream(handle))
+    """For a node's function, which is called with the program's GPU current."""
+    return torch.cuda.stream(_stream(handle, torch.cuda.current_device()))
+
+
+def to_dlpack(tensor: Any, stream: int) -> Any:
+    # PyTorch exports only what is on the current GPU.
+    with torch.cuda.device(tensor.device):
+        return tensor.__dlpack__(stream=stream)
 
 
 def dense(tensor: Any, stream: Callable[[], int]) -> Any:
@@ -27,13 +42,13 @@ def dense(tensor: Any, stream: Callable[[], int]) -> Any:
         handle = stream()
         # The copy is released when the call returns, which may be before it is read.
         if handle != torch.cuda.current_stream(result.device).cuda_stream:
-            result.record_stream(_stream(handle))
+            result.record_stream(_stream(handle, result.device))
     return result
 
 
 def view_of(tensor: _core.Tensor) -> Any:
     if 0 in tensor.shape:
-        return _empty(tensor.dtype, tensor.shape, "cuda:0" if tensor.on_gpu else "cpu")
+        return _empty(tensor.dtype, tensor.shape, "cuda" if tensor.on_gpu else "cpu")
     return torch.from_dlpack(tensor.dlpack())
 
 
@@ -41,21 +56,34 @@ class Outputs:
     """The results of one call on the current stream, in memory from PyTorch's allocator, which
     unlike CUDA's own does not wait for the GPU."""
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: Iterable[Any]) -> None:
+        self._device = next(_gpus_of(inputs))
         self._by_address: dict[int, Any] = {}
 
     def allocate(self, dtype: str, shape: Sequence[int]) -> int:
-        tensor = _empty(dtype, shape, "cuda:0")
+        tensor = _empty(dtype, shape, self._device)
         self._by_address[tensor.data_ptr()] = tensor
         return int(tensor.data_ptr())
 
     def find(self, tensor: _core.Tensor) -> Any:
-        return view_of(tensor) if 0 in tensor.shape else self._by_address[tensor.address]
+        if 0 in tensor.shape:
+            return _empty(tensor.dtype, tensor.shape, self._device)
+        return self._by_address[tensor.address]
 
 
-def _empty(dtype: str, shape: Sequence[int], device: str) -> Any:
+def _tensors_of(model: Any, examples: Any) -> Iterator[Any]:
+    weights = getattr(model, "state_dict", {})
+    yield from (weights() if callable(weights) else weights).values()
+    yield from pytree.tree_leaves((examples, getattr(model, "example_inputs", None)))
+
+
+def _gpus_of(values: Iterable[Any]) -> Iterator[Any]:
+    return (x.device for x in values if isinstance(x, torch.Tensor) and x.is_cuda)
+
+
+def _empty(dtype: str, shape: Sequence[int], device: Any) -> Any:
     return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
 
 
-def _stream(handle: int) -> Any:
-    return torch.cuda.ExternalStream(handle, 0) if handle else torch.cuda.default_stream(0)
+def _stream(handle: int, gpu: Any) -> Any:
+    return torch.cuda.ExternalStream(handle, gpu) if handle else torch.cuda.default_stream(gpu)

@@ -11,6 +11,7 @@
 #include "support/json.h"
 #include "support/log.h"
 #include "support/nesting.h"
+#include "support/progress.h"
 
 namespace offramp::cuda {
 namespace {
@@ -49,11 +50,12 @@ Saved read_saved(std::span<const Bytes> blobs, const Target& target) {
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(const Graph& region, const Target& target, bool timing, const Backend& backend,
-                 const Saved& saved)
+  CudaExecutable(const Graph& region, const Target& target, Gpu* gpu, bool timing,
+                 const Backend& backend, const Saved& saved)
       : target_(target),
         schedule_(region, target, backend),
-        tuner_(schedule_, region, timing, saved.winners) {
+        tuner_(schedule_, region, timing, saved.winners),
+        gpu_(gpu) {
     const Kernels kernels = tuner_.kernels();
     bool is_complete = true;
     for (const auto& kernel : kernels) {
@@ -66,6 +68,7 @@ class CudaExecutable final : public Executable {
                        "those in the file were not timed on such a GPU, or come from "
                        "another Offramp");
     }
+    const Progress progress(fmt::format("generating {}", counted(kernels.size(), "kernel")));
     compile_all(kernels);
     for (const Task& task : schedule_.tasks) {
       std::vector<std::string> ways;
@@ -76,7 +79,6 @@ class CudaExecutable final : public Executable {
 
   void activate() override {
     std::call_once(activating_, [&] {
-      gpu_ = find_gpu();
       if (gpu_ == nullptr) throw Unavailable(why_no_gpu());
       const auto current = gpu_->make_current();
       try {
@@ -84,6 +86,7 @@ class CudaExecutable final : public Executable {
       } catch (const Error& error) {
         fail<Unavailable>("it needs a driver for CUDA 12 or later ({})", error.what());
       }
+      const Progress progress("choosing kernels");
       std::vector<std::future<void>> preparing = tuner_.prepare_winners(*gpu_);
       constants_ = prepare_constants(schedule_, *gpu_);
       for (std::future<void>& thread : preparing) thread.get();
@@ -115,20 +118,19 @@ class CudaExecutable final : public Executable {
   Target target_;
   Schedule schedule_;
   Tuner tuner_;
+  Gpu* gpu_;
   std::once_flag activating_;
-  Gpu* gpu_ = nullptr;
   Constants constants_;
 };
 
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const Settings& settings)
-      : target_{settings.capability, kUsualMultiprocessors} {
-    const Gpu* gpu = find_gpu();
-    if (gpu == nullptr || gpu->properties().capability != settings.capability) return;
-    target_.multiprocessors = gpu->properties().multiprocessors;
+      : target_{settings.capability, kUsualMultiprocessors}, gpu_(find_gpu(settings.device)) {
+    if (gpu_ == nullptr || gpu_->properties().capability != settings.capability) return;
+    target_.multiprocessors = gpu_->properties().multiprocessors;
     // A GPU with no driver is emulated, and its times mean nothing.
-    timing_ = settings.timing && gpu->properties().cuda_version > 0;
+    timing_ = settings.timing && gpu_->properties().cuda_version > 0;
   }
 
   std::string_view name() const override { return kName; }
@@ -141,19 +143,20 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
-    return std::make_unique<CudaExecutable>(*region, target_, timing_, *this, Saved());
+    return std::make_unique<CudaExecutable>(*region, target_, gpu_, timing_, *this, Saved());
   }
 
   std::unique_ptr<Executable> load(std::shared_ptr<const Graph> region,
                                    std::span<const Bytes> saved) const override {
     // What a file has no timing for goes by estimate, as it did when the file was made.
     const bool timing = timing_ && !Loading::forbids_rebuilding();
-    return std::make_unique<CudaExecutable>(*region, target_, timing, *this,
+    return std::make_unique<CudaExecutable>(*region, target_, gpu_, timing, *this,
                                             read_saved(saved, target_));
   }
 
  private:
   Target target_;
+  Gpu* gpu_;
   bool timing_ = false;
 };
 

@@ -12,6 +12,7 @@ inline constexpr std::string_view kName = "cuda";
 struct Settings {
   int capability = 0;
   bool timing = true;  ///< Whether to choose among kernels by timing them, or else by estimate.
+  int device = 0;
 };
 
 /// Placing nodes needs nothing installed. Compiling needs NVRTC.

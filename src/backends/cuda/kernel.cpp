@@ -6,6 +6,7 @@
 
 #include "backends/cuda/nvrtc.h"
 #include "support/error.h"
+#include "support/interrupt.h"
 #include "support/parallel.h"
 
 namespace offramp::cuda {
@@ -56,18 +57,20 @@ void Kernel::restore(Bytes binary) {
   if (image_.binary.size() == 0) image_.binary = std::move(binary);
 }
 
-void Kernel::load(Gpu& gpu) {
-  std::call_once(loading_, [&] {
+void* Kernel::load(Gpu& gpu) {
+  const std::scoped_lock lock(loading_);
+  std::shared_ptr<void>& loaded = loaded_[&gpu];
+  if (!loaded) {
     binary();
-    loaded_ = gpu.launcher().load(image_);
-  });
+    loaded = gpu.launcher().load(image_);
+  }
+  return loaded.get();
 }
 
 void Kernel::launch(Gpu& gpu, const Grid& grid, Arguments arguments, Stream stream) {
   if (std::ranges::count(grid.blocks, 0U) > 0) return;
-  load(gpu);
   std::vector<void*> pointers = arguments.pointers();
-  gpu.launcher().launch(loaded_.get(), grid, pointers, stream);
+  gpu.launcher().launch(load(gpu), grid, pointers, stream);
 }
 
 void compile_all(const Kernels& kernels) {
@@ -81,6 +84,7 @@ void compile_all(const Kernels& kernels) {
   std::atomic<std::size_t> next = 0;
   parallel_for(std::ssize(pending), kWorthAThread, [&](std::int64_t, std::int64_t) {
     for (std::size_t index = next++; index < pending.size(); index = next++) {
+      check_interrupt();
       pending[index]->binary();
     }
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -36,7 +37,7 @@ class Arguments {
   std::vector<TensorMap> cells_;
 };
 
-/// CUDA source with one entry point. It is compiled and loaded once, when first needed.
+/// CUDA source with one entry point. It is compiled, and loaded on each GPU, when first needed.
 class Kernel {
  public:
   /// Equal sources give one object. "prelude.cuh" is put before the source.
@@ -56,7 +57,8 @@ class Kernel {
   /// Spares compiling it.
   void restore(Bytes binary);
 
-  void load(Gpu& gpu);
+  /// What the GPU's launcher knows it by.
+  void* load(Gpu& gpu);
 
   /// Does nothing if the grid is empty.
   void launch(Gpu& gpu, const Grid& grid, Arguments arguments, Stream stream);
@@ -66,8 +68,8 @@ class Kernel {
   int capability_;
   std::string key_;
   std::mutex mutex_;
-  std::once_flag loading_;
-  std::shared_ptr<void> loaded_;
+  std::mutex loading_;
+  std::map<const Gpu*, std::shared_ptr<void>> loaded_;
 };
 
 using Kernels = std::vector<std::shared_ptr<Kernel>>;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/views.h"
+#include "support/interrupt.h"
 #include "support/trace.h"
 
 namespace offramp::cuda {
@@ -36,6 +37,7 @@ class ScheduleRunner final : public Runner {
  private:
   template <class After>
   void walk(Frame& frame, const After& after) {
+    check_interrupt();
     ScheduledCall call(schedule_, constants_, frame, gpu_);
     const bool is_new = std::exchange(chosen_for_, std::nullopt) != frame.sizes || schedule_.waits;
     for (std::size_t index = 0; index < ways_.size(); ++index) {
@@ -79,6 +81,7 @@ void ScheduledCall::run(const Task& task, std::size_t way, std::any& kept) {
 double ScheduledCall::time(const Task& task, std::size_t way) {
   constexpr int kRepeats = 8;
   constexpr int kRounds = 3;
+  check_interrupt();
   std::any kept;
   run(task, way, kept);
   const Gpu::Replay replay = gpu_.capture([&](Stream capturing) {

@@ -26,8 +26,11 @@ void accept_shape(const Node& node, std::size_t index, const Dims& given, Bindin
 class FunctionRegion final : public Executable {
  public:
   FunctionRegion(const std::shared_ptr<const Graph>& region, const Functions& functions,
-                 Device device)
-      : region_(region), device_(device), sequence_(region, [&](const Node& node) -> Kernel {
+                 Device device, int gpu)
+      : region_(region),
+        device_(device),
+        gpu_(gpu),
+        sequence_(region, [&](const Node& node) -> Kernel {
           return [this, &node, function = functions.at(opaque(node).function)](Frame& frame) {
             invoke(*function, node, frame);
           };
@@ -35,7 +38,7 @@ class FunctionRegion final : public Executable {
 
   void activate() override {
     if (device_ == Device::Host) return;
-    Gpu* gpu = find_gpu();
+    Gpu* gpu = find_gpu(gpu_);
     require(gpu != nullptr, "{} runs on the GPU, but {}", region_->nodes().front().op.label(),
             why_no_gpu());
     for (const Node& node : region_->nodes()) {
@@ -72,13 +75,14 @@ class FunctionRegion final : public Executable {
 
   std::shared_ptr<const Graph> region_;
   Device device_;
+  int gpu_;
   std::unordered_map<const Value*, Tensor> uploads_;  // The constants, if it runs on the GPU.
   KernelSequence sequence_;
 };
 
 class FunctionBackend final : public Backend {
  public:
-  explicit FunctionBackend(Functions functions) : functions_(std::move(functions)) {}
+  FunctionBackend(Functions functions, int gpu) : functions_(std::move(functions)), gpu_(gpu) {}
 
   std::string_view name() const override { return functions_.begin()->second->backend; }
   Device device() const override { return functions_.begin()->second->device; }
@@ -90,23 +94,24 @@ class FunctionBackend final : public Backend {
   }
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
-    return std::make_unique<FunctionRegion>(region, functions_, device());
+    return std::make_unique<FunctionRegion>(region, functions_, device(), gpu_);
   }
 
  private:
   Functions functions_;  // Never empty, and alike in back end and device.
+  int gpu_;
 };
 
 }  // namespace
 
-Backends backends(const Functions& functions) {
+Backends backends(const Functions& functions, int gpu) {
   std::map<std::pair<std::string_view, Device>, Functions> groups;
   for (const auto& [name, function] : functions) {
     groups[{function->backend, function->device}].emplace(name, function);
   }
   Backends result;
   for (const auto& [kind, group] : groups)
-    result.push_back(std::make_shared<FunctionBackend>(group));
+    result.push_back(std::make_shared<FunctionBackend>(group, gpu));
   return result;
 }
 

@@ -37,6 +37,6 @@ struct Function {
 using Functions = std::map<std::string, std::shared_ptr<const Function>>;
 
 /// One for each back end and device that `functions` name.
-Backends backends(const Functions& functions);
+Backends backends(const Functions& functions, int gpu = 0);
 
 }  // namespace offramp::functions

@@ -1,5 +1,6 @@
 """The emulated GPU of tests/emulator, which runs the cuda back end's kernels on the CPU."""
 
+import contextlib
 import ctypes
 import functools
 import multiprocessing
@@ -19,13 +20,29 @@ def _library():
 
 
 def switch_on():
-    """Makes it the GPU of this process, for good. TensorRT cannot run on it."""
+    """Makes two of them the GPUs of this process, for good. TensorRT cannot run on them."""
     _library().offramp_emulate_gpu()
 
 
 def ensure_gpu():
     if not _core.has_gpu():
         switch_on()
+
+
+def memory_in_use(gpu=0):
+    function = _library().offramp_memory_in_use
+    function.restype = ctypes.c_size_t
+    return function(gpu)
+
+
+@contextlib.contextmanager
+def spare_memory(count):
+    """Leaves only so many bytes of the first GPU free."""
+    _library().offramp_limit_memory(0, ctypes.c_size_t(memory_in_use() + count))
+    try:
+        yield
+    finally:
+        _library().offramp_limit_memory(0, ctypes.c_size_t(4 << 30))
 
 
 def _watched(function, *arguments):
@@ -45,8 +62,13 @@ def on_a_gpu(function, *arguments):
     if _core.has_gpu():
         is_emulated = _library.cache_info().currsize > 0
         return _watched(function, *arguments) if is_emulated else function(*arguments)
+    return emulated(function, *arguments)
+
+
+def emulated(function, *arguments):
+    """Calls a module's function in a process that emulates GPUs, even if there is a real one."""
     if not LIBRARY.exists():
-        pytest.skip("there is no GPU, and the emulator is built only with OFFRAMP_TESTS=ON")
+        pytest.skip("the emulator is built only with OFFRAMP_TESTS=ON")
     try:
         return _worker().submit(_watched, function, *arguments).result()
     except BrokenExecutor:

@@ -1,6 +1,7 @@
 #include "backends/cuda/libraries/loader.h"
 
-#include "device/driver_entry.h"
+#include "device/machine.h"
+#include "support/library.h"
 
 namespace offramp::cuda {
 namespace {
@@ -21,18 +22,20 @@ class Missing final : public Libraries {
   std::string reason_;
 };
 
-/// A stand-in for a GPU has no context of the driver's to make current.
-bool is_real(Gpu& gpu) {
-  const std::shared_ptr<void> current = gpu.make_current();
-  void* context = nullptr;
-  return Entry<void**>("cuCtxGetCurrent").unchecked(&context) == 0 && context != nullptr;
+/// A stand-in for a GPU has no driver.
+bool has_real_gpu() {
+  try {
+    return current_gpu().properties().cuda_version > 0;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 Libraries* load() {
   const std::filesystem::path path = install_folder() / "libofframp_cuda_libraries.so";
   if (!exists(path)) return new Missing("this build found no headers of cuBLASLt and cuDNN");
   try {
-    if (find_gpu() == nullptr || !is_real(*find_gpu())) return new Missing("there is no GPU");
+    if (!has_real_gpu()) return new Missing("there is no GPU");
     decltype(&offramp_create_cuda_libraries) create = nullptr;
     Library(path).find(create, "offramp_create_cuda_libraries");
     return create();

@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
+#include <mutex>
 
 #include "backends/cuda/libraries/nvidia/candidates.h"
+#include "device/machine.h"
 #include "device/nvidia_libraries.h"
 #include "support/error.h"
 
@@ -32,7 +35,6 @@ struct Cublas {
   decltype(&cublasLtMatmulPreferenceDestroy) destroy_preference = nullptr;
   decltype(&cublasLtMatmulAlgoGetHeuristic) guess = nullptr;
   decltype(&cublasLtMatmul) multiply = nullptr;
-  cublasLtHandle_t handle = nullptr;  ///< Threads may share it, since it holds no stream.
 
   Cublas() {
     const Library library = load_nvidia_library("cublasLt");
@@ -50,7 +52,16 @@ struct Cublas {
     library.find(destroy_preference, "cublasLtMatmulPreferenceDestroy");
     library.find(guess, "cublasLtMatmulAlgoGetHeuristic");
     library.find(multiply, "cublasLtMatmul");
-    check(create(&handle));
+  }
+
+  /// The current GPU's. Threads may share it, since it holds no stream.
+  cublasLtHandle_t handle() const {
+    static auto& mutex = *new std::mutex;
+    static auto& handles = *new std::map<const Gpu*, cublasLtHandle_t>;
+    const std::scoped_lock lock(mutex);
+    cublasLtHandle_t& handle = handles[&current_gpu()];
+    if (handle == nullptr) check(create(&handle));
+    return handle;
   }
 
   void check(cublasStatus_t status) const {
@@ -160,7 +171,7 @@ class Product {
 
     std::vector<cublasLtMatmulHeuristicResult_t> results(kMaxAlgorithms);
     int count = 0;
-    api().check(api().guess(api().handle, operation(nullptr).get(), a_.layout.get(),
+    api().check(api().guess(api().handle(), operation(nullptr).get(), a_.layout.get(),
                             b_.layout.get(), result_.layout.get(), result_.layout.get(),
                             preference.get(), kMaxAlgorithms, results.data(), &count));
     results.resize(count);
@@ -173,7 +184,7 @@ class Product {
     const bool residual = problem_.epilogue.residual;
     const auto multiply = [&]<class Scale>(Scale alpha) {
       const Scale beta = residual ? 1 : 0;
-      return api().multiply(api().handle, operation(at.bias).get(), &alpha, at.operands[1],
+      return api().multiply(api().handle(), operation(at.bias).get(), &alpha, at.operands[1],
                             a_.layout.get(), at.operands[0], b_.layout.get(), &beta,
                             residual ? at.residual : at.result, result_.layout.get(), at.result,
                             result_.layout.get(), &choice.algo, at.workspace, choice.workspaceSize,
@@ -228,6 +239,7 @@ std::vector<Candidate> candidates(const MatrixProblem& problem) {
 }
 
 std::string cublas_version() {
+  api().handle();  // Only making one shows whether it takes this GPU.
   const std::size_t version = api().version();
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }

@@ -1,8 +1,10 @@
 #include "backends/cuda/libraries/nvidia/cudnn_api.h"
 
 #include <array>
+#include <map>
 
 #include "backends/cuda/libraries/nvidia/candidates.h"
+#include "device/machine.h"
 #include "device/nvidia_libraries.h"
 #include "support/error.h"
 
@@ -54,7 +56,7 @@ void check(cudnnStatus_t status) {
 /// The handles of threads that have ended.
 struct Spares {
   std::mutex mutex;
-  std::vector<Handle*> handles;
+  std::map<const Gpu*, std::vector<Handle*>> handles;
 };
 
 // Never destroyed, since a thread may end after the program's statics have.
@@ -64,13 +66,15 @@ Spares& spares() {
 }
 
 struct GiveBack {
+  const Gpu* gpu = nullptr;
+
   void operator()(Handle* handle) const {
     const std::scoped_lock lock(spares().mutex);
-    spares().handles.push_back(handle);
+    spares().handles[gpu].push_back(handle);
   }
 };
 
-thread_local std::unique_ptr<Handle, GiveBack> own_handle;
+thread_local std::map<const Gpu*, std::unique_ptr<Handle, GiveBack>> own_handles;
 
 }  // namespace
 
@@ -124,15 +128,21 @@ std::int64_t Descriptor::read(Name name, Type type, std::int64_t most, void* val
 Handle::Handle() { check(api().create_handle(&raw_)); }
 
 Handle& Handle::of_this_thread() {
-  if (own_handle) return *own_handle;
+  const Gpu* gpu = &current_gpu();
+  std::unique_ptr<Handle, GiveBack>& own = own_handles[gpu];
+  if (own) return *own;
   const std::scoped_lock lock(spares().mutex);
-  if (spares().handles.empty()) spares().handles.push_back(new Handle);
-  own_handle.reset(spares().handles.back());
-  spares().handles.pop_back();
-  return *own_handle;
+  std::vector<Handle*>& idle = spares().handles[gpu];
+  if (idle.empty()) idle.push_back(new Handle);
+  own = {idle.back(), GiveBack{gpu}};
+  idle.pop_back();
+  return *own;
 }
 
-Handle& Handle::of_this_thread_or(Handle& other) { return own_handle ? *own_handle : other; }
+Handle& Handle::of_this_thread_or(Handle& other) {
+  const std::unique_ptr<Handle, GiveBack>& own = own_handles[&current_gpu()];
+  return own ? *own : other;
+}
 
 void Handle::finalize(Descriptor& descriptor, Descriptor::Name name) {
   const std::scoped_lock lock(mutex_);

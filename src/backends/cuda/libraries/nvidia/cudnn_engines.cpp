@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/libraries/nvidia/cudnn_graph.h"
+#include "device/machine.h"
 #include "support/error.h"
 #include "support/log.h"
 
@@ -36,7 +37,7 @@ class Engine final : public Algorithm {
 
   // The plan may have kernels to unload.
   ~Engine() override {
-    const std::shared_ptr<void> current = find_gpu()->make_current();
+    const std::shared_ptr<void> current = gpu_.make_current();
     plan_.reset();
   }
 
@@ -66,6 +67,7 @@ class Engine final : public Algorithm {
 
  private:
   Bindings bindings_;
+  Gpu& gpu_ = current_gpu();
   Handle& builder_ = Handle::of_this_thread();
   std::unique_ptr<Descriptor> plan_ =
       std::make_unique<Descriptor>(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);

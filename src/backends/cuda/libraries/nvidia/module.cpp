@@ -6,6 +6,7 @@
 
 #include "backends/cuda/libraries/loader.h"
 #include "backends/cuda/libraries/nvidia/candidates.h"
+#include "device/machine.h"
 #include "support/error.h"
 #include "support/log.h"
 
@@ -48,7 +49,8 @@ class Ranking {
   std::vector<std::shared_ptr<const Algorithm>> built_;
 };
 
-/// When full, it forgets the problem that was last asked about longest ago.
+/// An algorithm belongs to the GPU that was current. When full, it forgets the problem that was
+/// last asked about longest ago.
 template <class Problem>
 class Rankings {
  public:
@@ -63,8 +65,9 @@ class Rankings {
   };
 
   std::shared_ptr<Ranking> of(const Problem& problem) {
+    const int gpu = current_gpu().properties().index;
     const std::scoped_lock lock(mutex_);
-    Entry& entry = entries_[problem];
+    Entry& entry = entries_[{gpu, problem}];
     entry.last_use = ++uses_;
     if (entries_.size() > kMaxProblems) {
       const auto last_use = [](const auto& item) { return item.second.last_use; };
@@ -74,7 +77,7 @@ class Rankings {
   }
 
   std::mutex mutex_;
-  std::map<Problem, Entry> entries_;
+  std::map<std::pair<int, Problem>, Entry> entries_;
   std::uint64_t uses_ = 0;
 };
 
@@ -85,7 +88,7 @@ struct Status {
 
   Status(std::string_view name, std::string (*version)()) {
     try {
-      const std::shared_ptr<void> current = find_gpu()->make_current();
+      const std::shared_ptr<void> current = current_gpu().make_current();
       description = fmt::format("{} {}", name, version());
     } catch (const Error& error) {
       works = false;
