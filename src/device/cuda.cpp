@@ -1,6 +1,7 @@
 // The Gpu and Machine interfaces on NVIDIA's driver.
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -58,22 +59,19 @@ struct Driver {
 class CudaGpu final : public Gpu {
  public:
   CudaGpu(const Driver& cuda, int index) : cuda_(cuda) {
-    int device = 0;
     int major = 0;
     int minor = 0;
     std::array<char, 256> name{};
-    cuda_.device(&device, index);
-    cuda_.name(name.data(), name.size(), device);
-    cuda_.attribute(&major, kCapabilityMajor, device);
-    cuda_.attribute(&minor, kCapabilityMinor, device);
-    cuda_.attribute(&properties_.multiprocessors, kMultiprocessorCount, device);
+    cuda_.device(&device_, index);
+    cuda_.name(name.data(), name.size(), device_);
+    cuda_.attribute(&major, kCapabilityMajor, device_);
+    cuda_.attribute(&minor, kCapabilityMinor, device_);
+    cuda_.attribute(&properties_.multiprocessors, kMultiprocessorCount, device_);
     cuda_.version(&properties_.cuda_version);
-    cuda_.total_memory(&properties_.memory, device);
+    cuda_.total_memory(&properties_.memory, device_);
     properties_.index = index;
     properties_.name = name.data();
     properties_.capability = major * 10 + minor;
-    // The primary context is the one that TensorRT and PyTorch use.
-    cuda_.retain_primary_context(&context_, device);
   }
 
   const Properties& properties() const override { return properties_; }
@@ -163,8 +161,8 @@ class CudaGpu final : public Gpu {
   /// that needed it, with the cause.
   class Current {
    public:
-    explicit Current(const CudaGpu& gpu)
-        : gpu_(gpu), pushed_(gpu.cuda_.push_context.unchecked(gpu.context_) == 0) {}
+    explicit Current(CudaGpu& gpu)
+        : gpu_(gpu), pushed_(gpu.cuda_.push_context.unchecked(gpu.context()) == 0) {}
     Current(const Current&) = delete;
     Current& operator=(const Current&) = delete;
     ~Current() {
@@ -176,6 +174,18 @@ class CudaGpu final : public Gpu {
     const CudaGpu& gpu_;
     bool pushed_;
   };
+
+  /// The primary context, which TensorRT and PyTorch use too. It takes hundreds of megabytes, so a
+  /// GPU that is only asked what it is gets none.
+  Handle context() {
+    // Retaining it twice does no harm, and it is never released.
+    if (context_ == nullptr) {
+      Handle retained = nullptr;
+      cuda_.retain_primary_context(&retained, device_);
+      context_ = retained;
+    }
+    return context_;
+  }
 
   std::shared_ptr<void> new_stream(unsigned flags) {
     const Current current(*this);
@@ -192,7 +202,8 @@ class CudaGpu final : public Gpu {
   }
 
   const Driver& cuda_;
-  Handle context_ = nullptr;
+  int device_ = 0;
+  std::atomic<Handle> context_ = nullptr;
   Properties properties_;
   std::once_flag creating_launcher_;
   std::unique_ptr<Launcher> launcher_;
@@ -208,7 +219,6 @@ class CudaMachine final : public Machine {
 
   int count() const override { return count_; }
 
-  // A context takes hundreds of megabytes, so a GPU that is not used gets none.
   Gpu& gpu(int index) override {
     const std::scoped_lock lock(mutex_);
     try {

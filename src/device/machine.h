@@ -19,7 +19,6 @@ class Machine {
 
   virtual int count() const = 0;
 
-  /// Starts the GPU when it is first asked for, and fails if that does not work.
   virtual Gpu& gpu(int index) = 0;
 
   /// The GPU whose memory is at `address`, if that can be told.
