@@ -69,7 +69,7 @@ def is_flat(backend: str, calls: int) -> bool:
     for step in range(1, STEPS + 1):
         while done < calls * step // STEPS:
             # A shape that comes a second time is captured, and evicts another's graph.
-            x, repeats = choices.choice(inputs), choices.choice([1, 2, 3, 10])
+            x, repeats = choices.choice(inputs), choices.choice([1, 2, 3, 60])
             with torch.cuda.stream(choices.choice(streams)):
                 for _ in range(repeats):
                     y = program(x)
