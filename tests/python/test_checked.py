@@ -112,3 +112,28 @@ def test_a_saved_program_names_the_first_node_at_fault(tmp_path):
 def test_indices_that_are_known_to_be_valid_cost_nothing():
     model = models.model("(float[3,4] x) => (y) { y = Gather(x, i) }", i=[2, -3, 0])
     assert offramp.explain(model, checked=True).to_dict() == offramp.explain(model).to_dict()
+
+
+def with_state():
+    import torch
+
+    class Totals(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("totals", torch.zeros(3))
+
+        def forward(self, i):
+            self.totals.add_(1)
+            return self.totals[i]
+
+    examples = (torch.tensor([0]),)
+    program = offramp.compile(Totals(), example_inputs=examples, **checks.CUDA, checked=True)
+    assert program(torch.tensor([2])) == 1
+    with pytest.raises(offramp.Error, match="out of range for an extent of 3"):
+        program(torch.tensor([3]))
+    assert program(torch.tensor([2])) == 2
+
+
+def test_a_call_that_fails_leaves_the_state_as_it_was():
+    pytest.importorskip("torch")
+    emulator.on_a_gpu(with_state)

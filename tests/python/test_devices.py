@@ -160,3 +160,20 @@ def test_threads_on_cuda_with_their_own_shapes_and_streams(fallback_ops):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
+
+
+def test_a_pytorch_models_own_gpu_is_the_default():
+    torch = pytest.importorskip("torch")
+    from offramp._torch.tensors import default_to_own_gpu
+
+    def chosen(model, examples, **options):
+        default_to_own_gpu(options, model, examples)
+        return options.get("device")
+
+    with torch._subclasses.FakeTensorMode():
+        model, x = torch.nn.Module(), torch.empty(2, device="cuda:2")
+        assert chosen(model, (torch.empty(2),)) is None
+        assert chosen(model, {"x": [x]}) == 2
+        model.register_buffer("weights", torch.empty(2, device="cuda:1"))
+        assert chosen(model, (x,)) == 1
+        assert chosen(model, (x,), device=0) == 0
