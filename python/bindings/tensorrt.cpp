@@ -80,6 +80,10 @@ class PythonEngine final : public tensorrt::Engine {
     return in_python([&] { return copy_of(engine_->attr("kernel_cache")()); });
   }
 
+  std::string describe_tensors() override {
+    return in_python([&] { return nb::cast<std::string>(engine_->attr("describe_tensors")()); });
+  }
+
  private:
   Held engine_;
 };
@@ -96,23 +100,32 @@ class PythonDriver final : public Driver {
 
   tensorrt::BuildResult build(const tensorrt::BuildRequest& request) override {
     return in_python([&] {
-      const nb::object built = module_->attr("build")(to_json(request), request.network.weights);
-      tensorrt::BuildResult result = {copy_of(built[0]), {}};
+      const nb::object built = module_->attr("build")(to_json(request), request.network.weights,
+                                                      view_of(request.timing_cache));
+      tensorrt::BuildResult result = {
+          .plan = copy_of(built.attr("plan")),
+          .settings = nb::cast<std::vector<std::int64_t>>(built.attr("settings")),
+          .timing_cache = copy_of(built.attr("timing_cache"))};
       for (const auto& [dtype, shape] :
-           nb::cast<std::vector<std::pair<std::string, Dims>>>(built[1])) {
+           nb::cast<std::vector<std::pair<std::string, Dims>>>(built.attr("outputs"))) {
         result.outputs.emplace_back(parse_dtype(dtype), shape);
       }
       return result;
     });
   }
 
-  std::unique_ptr<tensorrt::Engine> load(const Bytes& plan, const Bytes& kernel_cache,
-                                         const tensorrt::BindingNames& names,
-                                         bool specializes) override {
+  std::unique_ptr<tensorrt::Engine> load(const tensorrt::LoadRequest& request) override {
+    const tensorrt::RuntimeSettings& settings = request.settings;
     return in_python([&] {
       return std::make_unique<PythonEngine>(module_->attr("Engine")(
-          view_of(plan), view_of(kernel_cache), names.inputs, names.outputs, specializes));
+          view_of(request.plan), view_of(request.kernel_cache), request.names.inputs,
+          request.names.outputs, request.specializes, settings.dla_core, settings.weight_budget,
+          settings.allows_host_code));
     });
+  }
+
+  bool register_plugins(const std::string& path) override {
+    return in_python([&] { return nb::cast<bool>(module_->attr("register_plugins")(path)); });
   }
 
  private:
@@ -130,6 +143,7 @@ std::shared_ptr<Driver> create_driver() {
 
 void bind_tensorrt(nb::module_& module) {
   tensorrt::register_python_driver(create_driver);
+  module.attr("NETWORK_NAME") = tensorrt::kNetworkName;
   module.def("receive_tensorrt_message", tensorrt::receive_message);
   module.def("take_tensorrt_errors", tensorrt::take_errors);
   module.def(

@@ -23,6 +23,9 @@ constexpr std::int64_t kSearchDistance = 256;
 // TensorRT counts the elements of some tensors in 32 bits.
 constexpr std::int64_t kMaxElements = kMaxExtent;
 
+/// Whether the user has bounded it, and not merely named its usual value.
+bool is_given(const Range& range) { return range.opt && range.max < kMaxExtent; }
+
 bool is_valid(const Graph& region, const Bindings& sizes) {
   try {
     return region.symbols().first_broken(sizes) == nullptr;
@@ -58,7 +61,8 @@ Profile made_valid(const Graph& region, Profile wanted) {
   while (!fits(region, wanted.max)) {
     const Bindings before = wanted.max;
     for (auto& [name, value] : wanted.max) {
-      if (!region.symbols().ranges().at(name).opt) value = std::max(value / 2, wanted.opt.at(name));
+      if (!is_given(region.symbols().ranges().at(name)))
+        value = std::max(value / 2, wanted.opt.at(name));
     }
     if (wanted.max == before) break;
   }
@@ -80,9 +84,9 @@ Profile guessed(const Graph& region) {
     const auto allowed = [&](std::int64_t value) {
       return std::clamp(value, range.min, range.max);
     };
-    profile.min[name] = range.opt ? range.min : allowed(1);
-    profile.opt[name] = range.opt.value_or(allowed(guess.opt));
-    profile.max[name] = range.opt ? range.max : allowed(guess.max);
+    const std::int64_t opt = profile.opt[name] = range.opt.value_or(allowed(guess.opt));
+    profile.min[name] = is_given(range) ? range.min : std::min(opt, allowed(1));
+    profile.max[name] = is_given(range) ? range.max : std::max(opt, allowed(guess.max));
   }
   return profile;
 }
@@ -91,6 +95,14 @@ std::vector<Profile> wide_then_exact(const Graph& region, const Profile& wanted)
   const Profile wide = made_valid(region, wanted);
   if (wide.min == wide.max) return {wide};
   return {wide, {wide.opt, wide.opt, wide.opt}};
+}
+
+std::vector<Profile> candidates_for(const Graph& region, Profile wanted) {
+  std::optional<Bindings> opt = first_valid(region, wanted.opt, wanted.max);
+  if (!opt) opt = first_valid(region, wanted.opt, wanted.min);
+  if (!opt) return {};
+  wanted.opt = *opt;
+  return wide_then_exact(region, wanted);
 }
 
 }  // namespace
@@ -103,12 +115,28 @@ bool Profile::covers(const Bindings& sizes) const {
 }
 
 std::vector<Profile> first_profiles(const Graph& region) {
-  Profile wanted = guessed(region);
-  std::optional<Bindings> opt = first_valid(region, wanted.opt, wanted.max);
-  if (!opt) opt = first_valid(region, wanted.opt, wanted.min);
-  if (!opt) return {};
-  wanted.opt = *opt;
-  return wide_then_exact(region, wanted);
+  return candidates_for(region, guessed(region));
+}
+
+std::vector<std::vector<Profile>> first_builds(const Graph& region,
+                                               std::span<const Profile> given) {
+  std::vector<std::vector<Profile>> builds;
+  const auto add = [&](std::vector<Profile> candidates) {
+    if (candidates.empty() || std::ranges::count(builds, candidates) > 0) return;
+    builds.push_back(std::move(candidates));
+  };
+  if (given.empty()) add(first_profiles(region));
+  for (const Profile& profile : given) {
+    Profile wanted = guessed(region);
+    for (auto& [name, value] : wanted.opt) {
+      if (!profile.opt.contains(name)) continue;
+      value = profile.opt.at(name);
+      wanted.min[name] = profile.min.at(name);
+      wanted.max[name] = profile.max.at(name);
+    }
+    add(candidates_for(region, wanted));
+  }
+  return builds;
 }
 
 std::vector<Profile> profiles_around(const Graph& region, const Bindings& sizes) {

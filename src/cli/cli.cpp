@@ -19,7 +19,7 @@ constexpr int kWrongUsage = 2;
 /// Only those whose names start with `prefix`.
 void add_options(CLI::App& command, Options& options, std::string_view prefix = "") {
   for (const OptionSpec& spec : option_specs()) {
-    if (!spec.name.starts_with(prefix)) continue;
+    if (spec.flag.empty() || !spec.name.starts_with(prefix)) continue;
     const std::string flag(spec.flag);
     const std::string help(spec.help);
     const auto set = [&](const std::vector<std::string>& values) {

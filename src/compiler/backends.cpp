@@ -9,6 +9,7 @@
 #include "backends/reference/reference.h"
 #include "backends/tensorrt/tensorrt.h"
 #include "compiler/options.h"
+#include "compiler/tensorrt_settings.h"
 #include "device/machine.h"
 
 namespace offramp {
@@ -44,15 +45,9 @@ std::shared_ptr<const Backend> cuda_backend(const Options& options, Purpose purp
 
 std::shared_ptr<const Backend> tensorrt_backend(const Options& options, Purpose purpose,
                                                 std::string& gpu_name) {
-  tensorrt::Settings settings = {.build_limit = std::chrono::seconds(options.build_timeout)};
-  settings.capability = choose_gpu(options, gpu_name);
-  if (!needs_libraries(options, purpose)) return tensorrt::backend(settings);
-  settings.driver = tensorrt::find_driver(options.tensorrt_driver);
-  if (!settings.driver->info().is_rtx && !targets_this_machine(options)) {
-    fail<Unavailable>("{} builds only for the GPU that is here; TensorRT for RTX needs none",
-                      tensorrt::library_name(settings.driver->info()));
-  }
-  return tensorrt::backend(settings);
+  const int capability = choose_gpu(options, gpu_name);
+  return tensorrt::backend(
+      tensorrt_settings(options, capability, needs_libraries(options, purpose)));
 }
 
 }  // namespace

@@ -8,6 +8,8 @@
 #include "compiler/contest.h"
 #include "compiler/extensions.h"
 #include "compiler/options.h"
+#include "compiler/profiles.h"
+#include "compiler/tensorrt_settings.h"
 #include "ir/text/text.h"
 #include "ops/operators.h"
 #include "support/files.h"
@@ -44,6 +46,7 @@ Lineup lineup_for_compiling(const Options& options, functions::Functions functio
   if (options.no_rebuild) fail<OptionError>("no_rebuild is only for loading a compiled program");
   Lineup lineup = choose_backends(options, Purpose::Build);
   lineup.functions = std::move(functions);
+  expect_tensorrt_for(options, lineup);
   expect_builder_for_target(lineup, options);
   warn_of_missing(lineup, options);
   return lineup;
@@ -112,7 +115,9 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(const ModelSource& source,
   validate(options);
   const ThreadLimit threads(options.threads);
   const Lineup lineup = lineup_for_compiling(options, std::move(functions));
-  return CachedCompiler(options, lineup).compile(source);
+  auto model = CachedCompiler(options, lineup).compile(source);
+  expect_tensorrt_for(options, model->report());
+  return model;
 }
 
 std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Options& options,
@@ -121,8 +126,10 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Opti
   const ThreadLimit threads(options.threads);
   const Lineup lineup = lineup_for_compiling(options, std::move(functions));
   auto [graph, notes] = prepare(std::move(imported), options, lineup);
-  return std::make_shared<CompiledModel>(std::move(graph), options, lineup, Artifacts(),
-                                         std::move(convention), std::move(notes));
+  auto model = std::make_shared<CompiledModel>(std::move(graph), options, lineup, Artifacts(),
+                                               std::move(convention), std::move(notes));
+  expect_tensorrt_for(options, model->report());
+  return model;
 }
 
 Report CompiledModel::explain(const ModelSource& source, const Options& options,
@@ -133,6 +140,7 @@ Report CompiledModel::explain(const ModelSource& source, const Options& options,
   lineup.functions = std::move(functions);
   auto [graph, notes] = prepare(std::move(imported), options, lineup);
   Report report = explain_graph(graph, options, lineup);
+  expect_tensorrt_for(options, report);
   notes.add_to(report, options);
   if (!report.regions.empty()) report.contenders = contenders_in(lineup, options);
   return report;
@@ -203,8 +211,10 @@ std::shared_ptr<const Compilation> CompiledModel::runnable() {
 }
 
 Executor::Settings CompiledModel::executor_settings(std::optional<Stream> stream) const {
-  return {
-      .stream = stream, .threads = options_.threads, .device = static_cast<int>(options_.device)};
+  return {.stream = stream,
+          .threads = options_.threads,
+          .device = static_cast<int>(options_.device),
+          .profiles = allowed_profiles(options_)};
 }
 
 std::unique_ptr<Executor> CompiledModel::create_executor(std::optional<Stream> stream) {

@@ -4,8 +4,10 @@
 #include <future>
 
 #include "backends/rebuilding.h"
+#include "compiler/profiles.h"
 #include "compiler/race.h"
 #include "compiler/seeded_inputs.h"
+#include "compiler/tensorrt_settings.h"
 #include "compiler/verdict.h"
 #include "partition/report.h"
 #include "partition/yielding.h"
@@ -26,6 +28,7 @@ constexpr std::string_view kPendingReason = "it lost the contest";
 
 std::optional<std::size_t> find_holder(const Lineup& lineup, const Options& options) {
   if (lineup.here == nullptr || options.reproducible || options.require_full) return std::nullopt;
+  if (!builder_settings_in(options).empty()) return std::nullopt;
   const auto holder = std::ranges::adjacent_find(lineup.backends, [](auto& one, auto& other) {
     return one->device() == Device::Gpu && other->device() == Device::Gpu;
   });
@@ -296,8 +299,9 @@ std::vector<std::string> contenders_in(const Lineup& lineup, const Options& opti
 Compilation compile_fastest(const Graph& graph, const Options& options, const Lineup& lineup,
                             const Artifacts& saved) {
   const std::optional<std::size_t> holder = find_holder(lineup, options);
-  if (!holder) return compile_graph(graph, options, lineup, saved);
-  return Contest(graph, options, lineup, saved, *holder).run();
+  const Lineup profiled = with_profiles(lineup, graph, options);
+  if (!holder) return compile_graph(graph, options, profiled, saved);
+  return Contest(graph, options, profiled, saved, *holder).run();
 }
 
 }  // namespace offramp

@@ -1,6 +1,7 @@
 #include "compiler/model_source.h"
 
 #include "compiler/options.h"
+#include "compiler/profiles.h"
 #include "import/onnx/onnx.h"
 #include "runtime/file_format.h"
 #include "support/files.h"
@@ -32,12 +33,13 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
     return fmt::format("cannot import {}: {}", path ? in_quotes(path->string()) : "the model",
                        cause);
   };
+  const ShapeRanges shapes = spanning_ranges(options);
   try {
     refuse_lookalikes(contents.view());
     if (!contents.view().starts_with("PK\x03\x04")) {
-      return onnx::import_model(contents.view(), folder, options.shapes);
+      return onnx::import_model(contents.view(), folder, shapes);
     }
-    torch::Imported imported = torch::import_model(contents, options.shapes, hook);
+    torch::Imported imported = torch::import_model(contents, shapes, hook);
     if (convention != nullptr) *convention = std::move(imported.convention);
     return std::move(imported.graph);
   } catch (const OptionError&) {

@@ -18,18 +18,21 @@ struct OptionSpec {
   };
 
   std::string_view name;
-  std::string_view flag;
+  std::string_view flag;         ///< Empty if another option's flag sets it.
   std::string_view placeholder;  ///< Stands for the flag's value in the help.
   std::variant<bool Options::*, std::int64_t Options::*, std::string Options::*,
                std::vector<std::string> Options::*, ShapeRanges Options::*, double Options::*,
                Samples Options::*, std::optional<std::int64_t> Options::*,
-               std::optional<ByteCount> Options::*>
+               std::optional<ByteCount> Options::*, std::vector<ShapeRanges> Options::*>
       member;
   Scope scope;
   std::string_view help;
 };
 
 std::span<const OptionSpec> option_specs();
+
+/// Throws OptionError if there is none of that name.
+const OptionSpec& find_option(std::string_view name);
 
 /// Applies one value as it is written on a command line. Lists and shapes accumulate.
 void set_option(Options& options, const OptionSpec& spec, const std::string& text);

@@ -33,18 +33,21 @@ void add_ranges(const DeclaredInput& input, const ShapeRange& given, const Decla
                       in_quotes(input.name), given.opt.size(), shape.size());
   }
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const Range range = {given.min[axis], given.max[axis], given.opt[axis]};
+    const std::int64_t opt = given.opt[axis];
+    const bool is_open = given.max.empty();
+    Range range = {is_open ? opt : given.min[axis], is_open ? opt : given.max[axis], opt};
     if (const auto* fixed = std::get_if<std::int64_t>(&shape[axis])) {
       if (range.min == *fixed && range.max == *fixed) continue;
       fail<OptionError>("the model fixes axis {} of input {} at {}, so it cannot be {}..{}{}", axis,
                         in_quotes(input.name), *fixed, range.min, range.max, hint);
     }
     const auto& name = std::get<std::string>(shape[axis]);
-    const Range limit = limits.ranges.contains(name) ? limits.ranges.at(name) : range;
+    const Range limit = limits.ranges.contains(name) ? limits.ranges.at(name) : Range();
     if (range.min < limit.min || range.max > limit.max) {
       fail<OptionError>("the model takes {}..{} on axis {} of input {}, so it cannot be {}..{}",
                         limit.min, limit.max, axis, in_quotes(input.name), range.min, range.max);
     }
+    if (is_open) range = {limit.min, limit.max, opt};
     const Range& earlier = ranges.emplace(name, range).first->second;
     if (earlier.min != range.min || earlier.max != range.max) {
       fail<OptionError>("axis {} of input {} is given {}..{}, but its size {} is given {}..{} too",

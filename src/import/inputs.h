@@ -27,7 +27,8 @@ struct DeclaredLimits {
 };
 
 /// Adds the inputs to `graph`. An extent that `ranges` fixes becomes a constant, and any other
-/// that varies a symbol. Fails with an OptionError if the ranges do not fit the model.
+/// that varies a symbol. A range with no min and max only names the usual shape. Fails with an
+/// OptionError if the ranges do not fit the model.
 void declare_inputs(Graph& graph, std::vector<DeclaredInput> inputs, const ShapeRanges& ranges,
                     const DeclaredLimits& limits = {});
 

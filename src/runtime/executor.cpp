@@ -26,7 +26,9 @@ bool is_usable_in_place(const Tensor& tensor, Device device, bool is_bound) {
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Plan> plan, Settings settings)
-    : plan_(std::move(plan)), settings_(std::move(settings)), signature_(*plan_->graph) {
+    : plan_(std::move(plan)),
+      settings_(std::move(settings)),
+      signature_(*plan_->graph, settings_.profiles) {
   // A trial's made-up indices may well be out of range.
   if (!settings_.freezes_state) verdict_ = passes::find_verdict(*plan_->graph);
 }

@@ -22,6 +22,7 @@ class Executor {
     bool freezes_state = false;  ///< Whether every call starts from the initial state.
     Bindings sizes = {};         ///< For a part of a model, whose inputs need not carry its sizes.
     int device = 0;
+    std::vector<ShapeRanges> profiles = {};  ///< If there are any, a call must fit one.
   };
 
   /// Gives GPU memory for a fresh output, which must be safe to write on the executor's stream.

@@ -58,7 +58,7 @@ bool overlap(const Tensor& one, const Tensor& other) {
   const Range& range = symbols.ranges().at(to_text(input.shape()[axis]));
   const std::string problem =
       fmt::format("input {} has shape {}, but", in_quotes(input.name), shape);
-  if (!range.opt) {
+  if (!range.opt || range.max == kMaxExtent) {
     if (range.max == kMaxExtent)
       fail("{} the model needs at least {} on axis {}", problem, range.min, axis);
     fail("{} the model takes {}..{} on axis {}", problem, range.min, range.max, axis);
@@ -79,9 +79,25 @@ bool overlap(const Tensor& one, const Tensor& other) {
        fmt::join(typical, "x"), fmt::join(high, "x"));
 }
 
+bool contains(const ShapeRange& range, const Dims& shape) {
+  return std::ranges::equal(range.min, shape, std::less_equal()) &&
+         std::ranges::equal(shape, range.max, std::less_equal());
+}
+
+std::string describe(const ShapeRanges& profile) {
+  std::vector<std::string> parts;
+  for (const auto& [name, range] : profile) {
+    parts.push_back(range.min == range.max
+                        ? fmt::format("{} of {}", in_quotes(name), range.min)
+                        : fmt::format("{} from {} to {}", in_quotes(name), range.min, range.max));
+  }
+  return fmt::to_string(fmt::join(parts, " and "));
+}
+
 }  // namespace
 
-Signature::Signature(const Graph& graph) : graph_(graph) {
+Signature::Signature(const Graph& graph, std::vector<ShapeRanges> profiles)
+    : graph_(graph), profiles_(std::move(profiles)) {
   for (std::size_t index = 0; index < graph.inputs().size(); ++index) {
     if (std::ranges::count(graph.states(), index, &State::input) == 0) inputs_.push_back(index);
   }
@@ -126,11 +142,37 @@ void Signature::bind_symbols(const Value& input, const Tensor& given, Bindings& 
   }
 }
 
+void Signature::expect_in_a_profile(const std::vector<Tensor>& ordered) const {
+  const auto name_of = [&](std::size_t index) -> auto& {
+    return graph_.inputs()[inputs_[index]]->name;
+  };
+  const auto fits = [&](const ShapeRanges& profile) {
+    for (std::size_t index = 0; index < ordered.size(); ++index) {
+      const auto range = profile.find(name_of(index));
+      if (range != profile.end() && !contains(range->second, ordered[index].shape())) return false;
+    }
+    return true;
+  };
+  if (profiles_.empty() || std::ranges::any_of(profiles_, fits)) return;
+
+  std::vector<std::string> given;
+  for (std::size_t index = 0; index < ordered.size(); ++index) {
+    if (!profiles_[0].contains(name_of(index))) continue;
+    given.push_back(
+        fmt::format("input {} has shape {}", in_quotes(name_of(index)), ordered[index].shape()));
+  }
+  std::vector<std::string> ranges;
+  std::ranges::transform(profiles_, std::back_inserter(ranges), describe);
+  fail("{}, but it was compiled for {}\n  hint: compile with another profile, or grow_profiles",
+       fmt::join(given, " and "), fmt::join(ranges, ", or for "));
+}
+
 Signature::Arguments Signature::check_inputs(const NamedTensors& given,
                                              const Bindings& known) const {
   std::vector<std::string_view> names;
   for (const std::size_t index : inputs_) names.push_back(graph_.inputs()[index]->name);
   const std::vector<Tensor> ordered = in_order(given, names, "input");
+  expect_in_a_profile(ordered);
 
   Arguments arguments = {std::vector<Tensor>(graph_.inputs().size()), known};
   for (std::size_t index = 0; index < ordered.size(); ++index) {

@@ -16,7 +16,8 @@ class Signature {
     Bindings sizes;
   };
 
-  explicit Signature(const Graph& graph);
+  /// If there are any `profiles`, a call must fit one of them.
+  explicit Signature(const Graph& graph, std::vector<ShapeRanges> profiles = {});
 
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;
@@ -33,8 +34,10 @@ class Signature {
 
  private:
   void bind_symbols(const Value& input, const Tensor& given, Bindings& sizes) const;
+  void expect_in_a_profile(const std::vector<Tensor>& ordered) const;
 
   const Graph& graph_;
+  std::vector<ShapeRanges> profiles_;
   std::vector<std::size_t> inputs_;
   std::vector<std::size_t> outputs_;
 };

@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_subdirectory(engines)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(offramp_tests ${sources})
 target_compile_options(offramp_tests PRIVATE -O0)

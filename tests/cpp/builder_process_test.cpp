@@ -26,10 +26,11 @@ class MisbehavingDriver final : public Driver {
     return {Bytes(std::string("a plan")), {{dtype, {2}}}};
   }
 
-  std::unique_ptr<Engine> load(const Bytes& /*plan*/, const Bytes& /*kernel_cache*/,
-                               const BindingNames& /*names*/, bool /*specializes*/) override {
+  std::unique_ptr<Engine> load(const LoadRequest& /*request*/) override {
     fail("a builder loads nothing");
   }
+
+  bool register_plugins(const std::string& /*path*/) override { return true; }
 
  private:
   Info info_;
@@ -39,7 +40,7 @@ std::string build_with(const std::string& behaviour, int seconds = 60) {
   const Driver::Info driver = {.builder_command = {"/proc/self/exe", "--builder", behaviour}};
   const BuildRequest request = {.network = {.outputs = {{"y", 0, DType::Float32, {2}, {"2"}}}}};
   try {
-    return std::string(build_plan(driver, request, std::chrono::seconds(seconds)).view());
+    return std::string(build_plan(driver, request, std::chrono::seconds(seconds)).plan.view());
   } catch (const BuildError& error) {
     return error.what();
   }

@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from offramp import _core
-from offramp._tensorrt.layers import TYPE_NAMES, Adder, Dims, data_type
-from offramp._tensorrt.library import IS_RTX, LOGGER, VERSION, checked, trt
+from offramp._tensorrt.builder import build
+from offramp._tensorrt.layers import OUR_TYPES, Dims
+from offramp._tensorrt.library import IS_RTX, LOGGER, VERSION, checked, to_list, trt
 
-__all__ = ["IS_RTX", "VERSION", "Engine", "build", "builder_command"]
+__all__ = ["IS_RTX", "VERSION", "Engine", "build", "builder_command", "register_plugins"]
 
 
 def builder_command() -> list[str]:
@@ -20,60 +21,19 @@ def builder_command() -> list[str]:
     return [sys.executable, "-c", code, *map(str, sys.path)]
 
 
-def build(text: str, weights: Sequence[_core.Tensor]) -> tuple[Any, list[tuple[str, Dims]]]:
-    """Returns the plan, and the type and shape that TensorRT infers for each output."""
-    request = json.loads(text)
-    builder = checked(trt.Builder(LOGGER), "create a builder")
-    flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-    network = checked(builder.create_network(flags), "create a network")
-    outputs = _replay(request, weights, network)
-
-    config = builder.create_builder_config()
-    config.clear_flag(trt.BuilderFlag.TF32)
-    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # It keeps the metadata.
-    # GPUs that RTX has no target for run what is built for its default ones.
-    target = IS_RTX and getattr(trt.ComputeCapability, f"SM{request['capability']}", None)
-    if target:
-        config.num_compute_capabilities = 1
-        checked(config.set_compute_capability(target, 0), "build for this target")
-    if request["profile"]:
-        profile = builder.create_optimization_profile()
-        for binding, shapes in zip(request["inputs"], request["profile"], strict=True):
-            profile.set_shape(binding["name"], shapes["min"], shapes["opt"], shapes["max"])
-        checked(config.add_optimization_profile(profile) >= 0, "use a profile")
-
-    dtypes = {theirs: ours for ours, theirs in TYPE_NAMES.items()}
-    inferred: list[tuple[str, Dims]] = [
-        (dtypes[output.dtype.name], _to_list(output.shape)) for output in outputs
-    ]
-    return checked(builder.build_serialized_network(network, config), "build it"), inferred
+def register_plugins(path: str) -> bool:
+    return trt.get_plugin_registry().load_library(path) is not None
 
 
-def _replay(request: dict[str, Any], weights: Sequence[_core.Tensor], network: Any) -> list[Any]:
-    tensors = []
-    for binding in request["inputs"]:
-        name, shape = binding["name"], binding["shape"]
-        tensor = network.add_input(name, data_type(binding["dtype"]), trt.Dims(shape))
-        tensors.append(checked(tensor, f'add the input "{name}"'))
-        for axis, size in enumerate(binding["sizes"]):
-            if shape[axis] < 0:
-                tensor.set_dimension_name(axis, size)
-    for layer in request["layers"]:
-        inputs = [tensors[index] if index >= 0 else None for index in layer["inputs"]]
-        adder = Adder(network, weights, layer["name"], inputs)
-        added = getattr(adder, layer["kind"])(**layer["settings"])
-        added.name = layer["name"]
-        added.metadata = layer["metadata"]
-        tensors += map(added.get_output, range(len(layer["outputs"])))
-    for binding in request["outputs"]:
-        tensors[binding["tensor"]].name = binding["name"]
-        network.mark_output(tensors[binding["tensor"]])
-    return [tensors[binding["tensor"]] for binding in request["outputs"]]
-
-
-def _to_list(dims: Any) -> list[int]:
-    checked(dims.__len__() >= 0, "infer a shape")
-    return list(dims)
+def _create_runtime(dla_core: int | None, allows_host_code: bool) -> Any:
+    runtime = checked(trt.Runtime(LOGGER), "create a runtime")
+    if allows_host_code:
+        runtime.engine_host_code_allowed = True
+    if dla_core is not None:
+        if dla_core >= (count := runtime.num_DLA_cores):
+            raise _core.Error(f"dla_core is {dla_core}, but this machine has {count} DLA cores")
+        runtime.DLA_core = dla_core
+    return runtime
 
 
 class Engine:
@@ -84,6 +44,9 @@ class Engine:
         inputs: list[str],
         outputs: list[str],
         specializes: bool,
+        dla_core: int | None,
+        weight_budget: int | None,
+        allows_host_code: bool,
     ) -> None:
         self.inputs = inputs
         self.outputs = outputs
@@ -92,8 +55,9 @@ class Engine:
         self._config: Any = None
         self._kernels: Any = None
         self._engine: Any = None
-        self._runtime = checked(trt.Runtime(LOGGER), "create a runtime")
+        self._runtime = _create_runtime(dla_core, allows_host_code)
         self._engine = checked(self._runtime.deserialize_cuda_engine(plan), "load an engine")
+        self.streams_weights = weight_budget is not None and self._keep_to(weight_budget)
         if not IS_RTX:
             return
         self._config = config = checked(self._engine.create_runtime_config(), "configure an engine")
@@ -114,6 +78,16 @@ class Engine:
         # In this order, whichever way Python would clear the attributes.
         del self._config, self._kernels, self._engine
 
+    def _keep_to(self, budget: int) -> bool:
+        """Returns whether any weights are then streamed."""
+        streamable: int = self._engine.streamable_weights_size
+        if streamable > 0:
+            wanted = min(budget, streamable)
+            self._engine.weight_streaming_budget_v2 = wanted
+            is_held = self._engine.weight_streaming_budget_v2 <= wanted
+            checked(is_held, "keep to the budget of weight_streaming")
+        return budget < streamable
+
     def create_execution(self) -> "Execution":
         settings = self._config or trt.ExecutionContextAllocationStrategy.USER_MANAGED
         with self.turn:
@@ -123,6 +97,26 @@ class Engine:
     def kernel_cache(self) -> Any:
         with self.turn:
             return checked(self._kernels.serialize(), "save its kernels") if IS_RTX else b""
+
+    def describe_tensors(self) -> str:
+        names = map(self._engine.get_tensor_name, range(self._engine.num_io_tensors))
+        return json.dumps([_describe_tensor(self._engine, name) for name in names])
+
+
+def _describe_tensor(engine: Any, name: str) -> dict[str, Any]:
+    shape = to_list(engine.get_tensor_shape(name))
+    tensor = {
+        "name": name,
+        "is_input": engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT,
+        "dtype": OUR_TYPES.get(engine.get_tensor_dtype(name).name, ""),
+        "shape": shape,
+        "is_linear": engine.get_tensor_format(name) == trt.TensorFormat.LINEAR,
+        "is_shape_tensor": engine.is_shape_inference_io(name),
+    }
+    if tensor["is_input"]:
+        ends = engine.get_tensor_profile_shape(name, 0) if -1 in shape else [shape] * 3
+        tensor["profile"] = list(map(to_list, ends))
+    return tensor
 
 
 class _Profiler(trt.IProfiler):  # type: ignore[misc]
@@ -152,8 +146,9 @@ class Execution:
         with self._engine.turn:
             for name, shape in zip(self._engine.inputs, shapes, strict=True):
                 checked(context.set_input_shape(name, trt.Dims(shape)), "set a shape")
-            outputs = [_to_list(context.get_tensor_shape(name)) for name in self._engine.outputs]
-            if for_any_shape:
+            outputs = [to_list(context.get_tensor_shape(name)) for name in self._engine.outputs]
+            # Only the engine's figure is said to count the memory that streaming needs.
+            if for_any_shape or self._engine.streams_weights:
                 return context.engine.device_memory_size_v2, outputs
             return context.update_device_memory_size_for_shapes(), outputs
 

@@ -22,6 +22,7 @@ TYPE_NAMES = {
     "bfloat16": "BF16",
     "float32": "FLOAT",
 }
+OUR_TYPES = {theirs: ours for ours, theirs in TYPE_NAMES.items()}
 
 
 def data_type(dtype: str) -> Any:

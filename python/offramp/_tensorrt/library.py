@@ -40,3 +40,8 @@ def checked(result: T, what: str) -> T:
     if result is None or result is False:
         raise _core.Error(f"TensorRT cannot {what}: {_core.take_tensorrt_errors()}")
     return result
+
+
+def to_list(dims: Any) -> list[int]:
+    checked(dims.__len__() >= 0, "infer a shape")
+    return list(dims)

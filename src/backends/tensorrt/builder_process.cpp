@@ -9,6 +9,7 @@
 
 #include "backends/backend.h"
 #include "backends/tensorrt/messages.h"
+#include "backends/tensorrt/plugins.h"
 #include "backends/tensorrt/strict_fp32.h"
 #include "support/log.h"
 #include "support/process.h"
@@ -20,9 +21,10 @@ namespace {
 using Clock = Channel::Clock;
 using Command = std::vector<std::string>;
 
-// The parent sends its log level, and once the child is Ready, the request and each of its
-// weights. The child sends any number of Log replies, and then Failure, or Success and the plan.
-enum Reply : char { Ready = 'R', Log = 'L', Failure = 'F', Success = 'S' };
+// The parent sends its log level, and once the child is Ready, the request, each of its weights
+// and the timing cache. The child sends any number of Log replies, and then Failure, or Unable, or
+// Success, the plan and the timing cache.
+enum Reply : char { Ready = 'R', Log = 'L', Failure = 'F', Unable = 'U', Success = 'S' };
 
 // A builder holds GPU memory, so it stays only for builds that follow each other closely.
 constexpr std::chrono::seconds kIdleLimit(5);
@@ -90,11 +92,23 @@ void expect_our_types(const Network& network, const BuildResult& result) {
   }
 }
 
+BuildResult build_here(Driver& driver, const BuildRequest& request) {
+  // TensorRT for RTX builds with no GPU, and the others time kernels on the current one.
+  Gpu* gpu = driver.info().is_rtx ? nullptr : find_gpu(request.device);
+  const auto current = gpu != nullptr ? gpu->make_current() : nullptr;
+  load_plugins(driver, request.plugins);
+  BuildResult result = driver.build(request);
+  expect_held(request.settings, result.settings);
+  expect_our_types(request.network, result);
+  return result;
+}
+
 void serve_one(Driver& driver, Channel& channel) {
   BuildRequest request = parse_build_request(channel.receive());
   for (const Tensor& weights : request.network.weights) {
     std::ranges::copy(channel.receive(), weights.data<char>());
   }
+  request.timing_cache = Bytes(channel.receive());
   static std::mutex sending;
   const auto send = [&](const std::string& reply) {
     const std::scoped_lock lock(sending);
@@ -107,40 +121,48 @@ void serve_one(Driver& driver, Channel& channel) {
   BuildResult result;
   std::string verdict = {Success};
   try {
-    result = driver.build(request);
-    expect_our_types(request.network, result);
+    result = build_here(driver, request);
+  } catch (const Unavailable& error) {
+    verdict = std::string{Unable} + error.what();
   } catch (const Error& error) {
     verdict = std::string{Failure} + error.what();
   }
   set_log_sink(nullptr);
   send(verdict);
-  if (verdict[0] == Success) channel.send(result.plan.view());
+  if (verdict[0] != Success) return;
+  channel.send(result.plan.view());
+  channel.send(result.timing_cache.view());
 }
 
 }  // namespace
 
-Bytes build_plan(const Driver::Info& driver, const BuildRequest& request,
-                 std::chrono::seconds limit) {
+BuildResult build_plan(const Driver::Info& driver, const BuildRequest& request,
+                       std::chrono::seconds limit) {
   std::unique_ptr<ChildProcess> child = ready_builder(driver);
   Channel& channel = child->channel();
   std::string verdict;
-  Bytes plan;
+  BuildResult result;
   try {
     channel.set_deadline(Clock::now() + limit);
     channel.send(to_json(request));
     for (const Tensor& weights : request.network.weights) channel.send(bytes_of(weights));
+    channel.send(request.timing_cache.view());
     verdict = await_verdict(channel);
-    if (verdict[0] == Success) plan = Bytes(channel.receive());
+    if (verdict[0] == Success) {
+      result.plan = Bytes(channel.receive());
+      result.timing_cache = Bytes(channel.receive());
+    }
   } catch (const Channel::TimedOut&) {
     fail<BuildError>("the builder did not finish in {} s", limit.count());
   } catch (const Channel::Closed&) {
     fail<BuildError>("the builder {}", child->wait());
   }
+  if (verdict[0] == Unable) throw Unavailable(verdict.substr(1));
   // A builder that has failed may be in no state to build again.
   if (verdict[0] != Success) throw BuildError(verdict.substr(1));
   const std::scoped_lock lock(idle_builders().mutex);
   idle_builders().processes.emplace(driver.builder_command, std::move(child));
-  return plan;
+  return result;
 }
 
 void serve_builds(Driver& driver) {

@@ -8,10 +8,11 @@
 
 namespace offramp::tensorrt {
 
-/// Returns the plan. Throws BuildError if the builder refuses, dies, runs out of time, or infers
-/// other output types than the network states, and Unavailable if it cannot start.
-Bytes build_plan(const Driver::Info& driver, const BuildRequest& request,
-                 std::chrono::seconds limit);
+/// Returns the plan and the timing cache. Throws BuildError if the builder refuses, dies, runs out
+/// of time, or infers other output types than the network states, and Unavailable if it cannot
+/// start or lacks a setting.
+BuildResult build_plan(const Driver::Info& driver, const BuildRequest& request,
+                       std::chrono::seconds limit);
 
 /// The child's side. It serves builds until none has come for a few seconds, and ends the process.
 [[noreturn]] void serve_builds(Driver& driver);

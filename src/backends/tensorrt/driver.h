@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,11 @@ class Engine {
 
   /// The kernels that TensorRT for RTX has compiled so far. Empty on other TensorRTs.
   virtual Bytes kernel_cache() = 0;
+
+  /// A JSON list, in the engine's order, of {name, is_input, dtype, shape, is_linear,
+  /// is_shape_tensor}. An input also has a profile: the first one's [min, opt, max]. The dtype is
+  /// empty if we have no such type.
+  virtual std::string describe_tensors() = 0;
 };
 
 struct BindingNames {
@@ -60,6 +66,22 @@ struct BindingNames {
 struct BuildResult {
   Bytes plan;
   std::vector<std::pair<DType, Dims>> outputs;  ///< As TensorRT's builder inferred them.
+  std::vector<std::int64_t> settings = {};      ///< What its configuration held for each.
+  Bytes timing_cache = {};                      ///< Empty on TensorRT for RTX.
+};
+
+struct RuntimeSettings {
+  std::optional<std::int64_t> dla_core = std::nullopt;
+  std::optional<std::int64_t> weight_budget = std::nullopt;  ///< For an engine that streams them.
+  bool allows_host_code = false;  ///< Such as the runtime in a version-compatible plan.
+};
+
+struct LoadRequest {
+  Bytes plan;
+  Bytes kernel_cache = {};  ///< One that does not fit is ignored.
+  BindingNames names = {};
+  bool specializes = true;  ///< Lets TensorRT for RTX compile kernels for each shape that it meets.
+  RuntimeSettings settings = {};
 };
 
 class Driver {
@@ -79,10 +101,11 @@ class Driver {
   /// Runs in the builder process. Fails with TensorRT's message.
   virtual BuildResult build(const BuildRequest& request) = 0;
 
-  /// Needs a GPU. A kernel cache that does not fit is ignored.
-  /// `specializes` lets TensorRT for RTX compile kernels for each shape that it meets.
-  virtual std::unique_ptr<Engine> load(const Bytes& plan, const Bytes& kernel_cache,
-                                       const BindingNames& names, bool specializes) = 0;
+  /// Needs a GPU.
+  virtual std::unique_ptr<Engine> load(const LoadRequest& request) = 0;
+
+  /// Has the global registry ask a library for its plugins. Returns whether it took them.
+  virtual bool register_plugins(const std::string& path) = 0;
 };
 
 /// Such as "TensorRT for RTX 1.6.1.120".

@@ -1,36 +1,20 @@
 #include "backends/tensorrt/engine_set.h"
 
-#include "backends/tensorrt/builder_process.h"
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/fences.h"
 #include "backends/tensorrt/invocation.h"
+#include "backends/tensorrt/messages.h"
+#include "backends/tensorrt/plan_builder.h"
+#include "backends/tensorrt/plan_origin.h"
 #include "backends/tensorrt/runner.h"
 #include "backends/tensorrt/strict_fp32.h"
-#include "support/json.h"
-#include "support/log.h"
+#include "support/digest.h"
+#include "support/nesting.h"
 
 namespace offramp::tensorrt {
 namespace {
 
-std::string describe(const Profile& profile) {
-  std::string text;
-  for (const auto& [name, low] : profile.min) {
-    text += fmt::format("{} {} in {}..{}", text.empty() ? " for" : ",", name, low,
-                        profile.max.at(name));
-  }
-  return text;
-}
-
-ProfileShapes shapes_in(const Profile& profile, const Shape& shape) {
-  ProfileShapes shapes = {evaluate(shape, profile.min), evaluate(shape, profile.opt),
-                          evaluate(shape, profile.max)};
-  // An extent may shrink as a symbol grows.
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    std::tie(shapes.min[axis], shapes.max[axis]) =
-        std::minmax({shapes.min[axis], shapes.opt[axis], shapes.max[axis]});
-  }
-  return shapes;
-}
+constexpr std::string_view kKernels = "kernels";
 
 }  // namespace
 
@@ -42,27 +26,15 @@ EngineSet::EngineSet(std::shared_ptr<const Graph> region, Settings settings)
 }
 
 EngineSet::Entry EngineSet::build(const std::vector<Profile>& candidates) const {
-  for (const Profile& profile : candidates) {
-    BuildRequest request = {conversion_.network, {}, settings_.capability};
-    for (const Shape& shape : conversion_.input_shapes) {
-      if (!profile.opt.empty()) request.profile.push_back(shapes_in(profile, shape));
-    }
-    log(LogLevel::Info, "building an engine of {}{}", counted(region_->nodes().size(), "node"),
-        describe(profile));
-    try {
-      return {profile, build_plan(settings_.driver->info(), request, settings_.build_limit)};
-    } catch (const BuildError& error) {
-      if (&profile == &candidates.back()) throw;
-      log(LogLevel::Info, "that failed, so a narrower range is next: {}", error.what());
-    }
-  }
-  fail<BuildError>("no sizes were found to build for");
+  auto [profile, plan] = build_widest(*region_, conversion_, candidates, settings_);
+  return {std::move(profile), std::move(plan)};
 }
 
 void EngineSet::build_first() {
   // With no valid sizes to guess, the first call shows some.
-  const std::vector<Profile> candidates = first_profiles(*region_);
-  if (!candidates.empty()) entries_.push_back(build(candidates));
+  for (const std::vector<Profile>& candidates : first_builds(*region_, settings_.profiles)) {
+    entries_.push_back(build(candidates));
+  }
 }
 
 std::vector<EngineSet::Entry> EngineSet::entries() const {
@@ -88,6 +60,16 @@ std::optional<std::size_t> EngineSet::find_entry(const Bindings& sizes) const {
   return std::nullopt;
 }
 
+std::size_t EngineSet::engine_for(const Bindings& sizes) {
+  if (const auto index = find_entry(sizes)) return *index;
+  const std::scoped_lock building(building_);
+  if (const auto index = find_entry(sizes)) return *index;
+  Entry entry = build(profiles_around(*region_, sizes));
+  const std::scoped_lock lock(mutex_);
+  entries_.push_back(std::move(entry));
+  return entries_.size() - 1;
+}
+
 std::unique_ptr<Execution> EngineSet::create_execution(Engine& engine) const {
   const StrictFp32 strict(settings_.driver->info());
   return engine.create_execution();
@@ -102,57 +84,76 @@ std::shared_ptr<Engine> EngineSet::load(const Entry& entry) const {
     StrictFp32::warn_if_too_late();
   }
   const StrictFp32 strict(settings_.driver->info());
-  return settings_.driver->load(entry.plan, entry.kernel_cache, names, may_specialize(*region_));
+  return settings_.driver->load(
+      {entry.plan, entry.kernel_cache, names, may_specialize(*region_), settings_.runtime});
 }
 
-EngineSet::Lease EngineSet::lease_from(std::size_t index) {
-  const Entry entry = entries().at(index);
-  if (entry.engine) return {entry.profile, create_execution(*entry.engine)};
-
-  const std::shared_ptr<Engine> engine = load(entry);
+void EngineSet::try_out_engine(Engine& engine, const Profile& profile) const {
   try {
     // In an execution of its own, so that none is left with the trial's freed addresses.
-    try_out(*create_execution(*engine), conversion_, *region_, entry.profile.opt, *find_gpu());
+    try_out(*create_execution(engine), conversion_, *region_, profile.opt,
+            *find_gpu(settings_.device));
   } catch (const Error& error) {
+    throw_if_out_of_memory(error);
     // An engine that loaded shows that TensorRT works here, so the fault is this region's.
     throw BuildError(error.what());
   }
-  Lease lease = {entry.profile, create_execution(*engine)};
-  // Two threads may load at once. The loser's engine lives as long as its execution.
-  const std::scoped_lock lock(mutex_);
-  if (!entries_[index].engine) entries_[index].engine = engine;
-  return lease;
 }
 
-EngineSet::Lease EngineSet::lease(const Bindings& sizes) {
+std::string EngineSet::kernels_key(const Entry& entry) const {
+  const Gpu::Properties& gpu = find_gpu(settings_.device)->properties();
+  return fmt::format("{} on {}, CUDA {}: {}", library_name(settings_.driver->info()), gpu.name,
+                     gpu.cuda_version, Digest().add(entry.plan.view()).text());
+}
+
+void EngineSet::keep_kernels(std::size_t index) const {
+  if (!settings_.store || !settings_.driver->info().is_rtx) return;
+  const Entry entry = entries().at(index);
+  settings_.store->put(kKernels, kernels_key(entry), entry.engine->kernel_cache().view(),
+                       fmt::format("an engine of {}", counted(region_->nodes().size(), "node")));
+}
+
+std::unique_ptr<Execution> EngineSet::take_execution(std::size_t index) {
+  require(settings_.only_for_export.empty(),
+          "an engine built with {} needs a runtime of its own\n  hint: export its plan",
+          settings_.only_for_export);
   {
     const std::scoped_lock lock(mutex_);
-    if (spare_.execution && serves(spare_.profile, sizes)) return std::move(spare_);
+    if (auto spare = spares_.extract(index)) return std::move(spare.mapped());
   }
-  std::optional<std::size_t> index = find_entry(sizes);
-  if (!index) {
-    const std::scoped_lock building(building_);
-    index = find_entry(sizes);
-    if (!index) {
-      Entry entry = build(profiles_around(*region_, sizes));
-      const std::scoped_lock lock(mutex_);
-      index = entries_.size();
-      entries_.push_back(std::move(entry));
-    }
+  Entry entry = entries().at(index);
+  if (entry.engine) return create_execution(*entry.engine);
+
+  if (settings_.store && settings_.driver->info().is_rtx) {
+    const Bytes kept = settings_.store->get(kKernels, kernels_key(entry)).value_or(Bytes());
+    if (kept.size() > entry.kernel_cache.size()) entry.kernel_cache = kept;
   }
-  return lease_from(*index);
+  const std::shared_ptr<Engine> engine = load(entry);
+  // Kernels are kept only of an engine that has passed its trial.
+  const bool is_new = entry.kernel_cache.size() == 0;
+  if (is_new) try_out_engine(*engine, entry.profile);
+  std::unique_ptr<Execution> execution = create_execution(*engine);
+  {
+    // Two threads may load at once. The loser's engine lives as long as its execution.
+    const std::scoped_lock lock(mutex_);
+    if (!entries_[index].engine) entries_[index].engine = engine;
+  }
+  if (is_new) keep_kernels(index);
+  return execution;
 }
 
 void EngineSet::activate() {
-  if (entries_.empty() || spare_.execution) return;
-  Gpu* gpu = find_gpu();
+  if (entries_.empty() || !settings_.only_for_export.empty()) return;
+  Gpu* gpu = find_gpu(settings_.device);
   if (gpu == nullptr) throw Unavailable(why_no_gpu());
   const auto current = gpu->make_current();
+  // Those that calls have added since wait for such a call.
+  const std::size_t count = std::clamp<std::size_t>(settings_.profiles.size(), 1, entries_.size());
   try {
-    spare_ = lease_from(0);
-  } catch (const BuildError&) {
-    throw;
+    for (std::size_t index = 0; index < count; ++index) spares_[index] = take_execution(index);
   } catch (const Error& error) {
+    throw_if_out_of_memory(error);
+    if (dynamic_cast<const BuildError*>(&error) != nullptr) throw;
     throw Unavailable(error.what());
   }
 }
@@ -171,15 +172,13 @@ std::string EngineSet::fingerprint() const {
 
 // The first blob describes the rest, which are a plan and a kernel cache for each profile.
 std::vector<Bytes> EngineSet::save() const {
-  Json header = {{"library", library_name(settings_.driver->info())},
-                 {"capability", settings_.capability},
-                 {"tf32", false},
-                 {"layers", fingerprint()},
-                 {"profiles", Json::array()}};
+  Json header = describe_origin(settings_);
+  header["layers"] = fingerprint();
+  header["profiles"] = Json::array();
   std::vector<Bytes> blobs(1);
   for (const Entry& entry : entries()) {
     // A kernel cache records which GPU is current.
-    const auto current = entry.engine ? find_gpu()->make_current() : nullptr;
+    const auto current = entry.engine ? find_gpu(settings_.device)->make_current() : nullptr;
     header["profiles"].push_back(entry.profile);
     blobs.push_back(entry.plan);
     blobs.push_back(entry.engine ? entry.engine->kernel_cache() : entry.kernel_cache);
@@ -191,13 +190,8 @@ std::vector<Bytes> EngineSet::save() const {
 Support EngineSet::restore(std::span<const Bytes> saved) {
   try {
     require(!saved.empty(), "the saved engine is missing");
-    const Json header = Json::parse(saved[0].view());
-    const std::string library = header.at("library");
-    const std::string ours = library_name(settings_.driver->info());
-    if (library != ours) return declined("it was built by {}, and this is {}", library, ours);
-    if (const int capability = header.at("capability"); capability != settings_.capability) {
-      return declined("it was built for sm{}, and this is sm{}", capability, settings_.capability);
-    }
+    const Json header = Json::parse(shallow_json(saved[0].view()));
+    if (Support fits = fits_here(header, settings_); !fits) return fits;
     if (header.at("layers") != fingerprint()) return declined("another Offramp converted it");
     const auto profiles = header.at("profiles").get<std::vector<Profile>>();
     require(saved.size() == 1 + 2 * profiles.size(), "the saved engine is incomplete");

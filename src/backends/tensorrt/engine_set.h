@@ -8,16 +8,10 @@
 
 namespace offramp::tensorrt {
 
-/// A region on TensorRT: one engine for each profile. It starts with one, and builds another when
-/// a call falls outside them all.
+/// A region on TensorRT: one engine for each profile. It starts with the user's, or with a guess,
+/// and builds another when a call falls outside them all.
 class EngineSet final : public Executable {
  public:
-  /// An execution, and the sizes that it can be given.
-  struct Lease {
-    Profile profile;
-    std::unique_ptr<Execution> execution;
-  };
-
   EngineSet(std::shared_ptr<const Graph> region, Settings settings);
 
   void build_first();
@@ -30,10 +24,18 @@ class EngineSet final : public Executable {
   std::vector<Bytes> save() const override;
   std::size_t engine_bytes() const override;
 
-  bool serves(const Profile& profile, const Bindings& sizes) const;
-  Lease lease(const Bindings& sizes);
+  /// The index of the first engine that serves these sizes, which is built if there is none.
+  std::size_t engine_for(const Bindings& sizes);
+
+  /// An execution of that engine, for one caller.
+  std::unique_ptr<Execution> take_execution(std::size_t index);
+
+  /// Puts the kernels that it has compiled so far in the disk cache.
+  void keep_kernels(std::size_t index) const;
+
   const Graph& region() const { return *region_; }
   const Conversion& conversion() const { return conversion_; }
+  const Settings& settings() const { return settings_; }
 
  private:
   struct Entry {
@@ -44,10 +46,12 @@ class EngineSet final : public Executable {
   };
 
   Entry build(const std::vector<Profile>& candidates) const;
+  bool serves(const Profile& profile, const Bindings& sizes) const;
   std::optional<std::size_t> find_entry(const Bindings& sizes) const;
   std::shared_ptr<Engine> load(const Entry& entry) const;
   std::unique_ptr<Execution> create_execution(Engine& engine) const;
-  Lease lease_from(std::size_t index);
+  void try_out_engine(Engine& engine, const Profile& profile) const;
+  std::string kernels_key(const Entry& entry) const;
   std::vector<Entry> entries() const;
   std::string fingerprint() const;
 
@@ -58,7 +62,7 @@ class EngineSet final : public Executable {
   std::mutex building_;       // Held for a whole build, which never enters Python here.
   mutable std::mutex mutex_;  // Guards what follows.
   std::vector<Entry> entries_;
-  Lease spare_;  // The execution that `activate` made, for the first caller.
+  std::map<std::size_t, std::unique_ptr<Execution>> spares_;  // From `activate`, for first callers.
 };
 
 }  // namespace offramp::tensorrt

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "device/machine.h"
 #include "support/log.h"
 
 namespace offramp::tensorrt {
@@ -57,6 +58,15 @@ std::string take_errors() {
   const std::scoped_lock lock(errors().mutex);
   if (errors().messages.empty()) return "TensorRT gave no reason";
   return fmt::to_string(fmt::join(std::exchange(errors().messages, {}), "; "));
+}
+
+void throw_if_out_of_memory(const Error& error) {
+  const std::string_view message = error.what();
+  const auto is_said = [&](const char* words) { return message.find(words) != message.npos; };
+  if (dynamic_cast<const OutOfMemory*>(&error) != nullptr ||
+      std::ranges::any_of(std::array{"out of memory", "OutOfMemory", "OUT_OF_MEMORY"}, is_said)) {
+    throw OutOfMemory(error.what());
+  }
 }
 
 }  // namespace offramp::tensorrt

@@ -63,6 +63,10 @@ std::string to_json(const BuildRequest& request, int indent) {
   for (const Tensor& weights : network.weights) {
     json["weights"].push_back({{"dtype", weights.dtype()}, {"shape", weights.shape()}});
   }
+  // Only where they are set, since saved engines are known by the hash of this text.
+  if (request.device != 0) json["device"] = request.device;
+  if (!request.settings.empty()) json["settings"] = request.settings;
+  if (!request.plugins.empty()) json["plugins"] = request.plugins;
   return dump(json, indent);
 }
 
@@ -70,6 +74,9 @@ BuildRequest parse_build_request(std::string_view text) {
   const Json json = Json::parse(text);
   BuildRequest request = {
       {json.at("inputs"), {}, json.at("outputs"), {}}, json.at("profile"), json.at("capability")};
+  request.device = json.value("device", 0);
+  request.settings = json.value("settings", BuilderSettings());
+  request.plugins = json.value("plugins", request.plugins);
   for (const Json& layer : json.at("layers")) request.network.layers.push_back(parse_layer(layer));
   for (const Json& weights : json.at("weights")) {
     request.network.weights.emplace_back(weights.at("dtype").get<DType>(),

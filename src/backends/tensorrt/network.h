@@ -3,13 +3,18 @@
 #include <string>
 #include <vector>
 
+#include "backends/tensorrt/builder_settings.h"
 #include "backends/tensorrt/layers.h"
+#include "support/bytes.h"
 
 namespace offramp::tensorrt {
 
 /// Tensors are numbered from 0: the network's inputs, then each layer's outputs.
 using TensorId = std::int64_t;
 inline constexpr TensorId kNoTensor = -1;
+
+/// The name of every network, by which a plan is known to be ours.
+inline constexpr const char* kNetworkName = "built by offramp";
 
 struct Layer {
   layers::Settings settings;
@@ -50,9 +55,13 @@ struct BuildRequest {
   Network network;
   std::vector<ProfileShapes> profile;  ///< For each input. Empty if no shape varies.
   int capability = 0;                  ///< Of the GPU to build for: 89 for sm89.
+  int device = 0;                      ///< Where kernels are timed.
+  BuilderSettings settings = {};
+  std::vector<std::string> plugins = {};
+  Bytes timing_cache = {};  ///< From earlier builds. One that does not fit is ignored.
 };
 
-/// The JSON gives the weights' types and shapes, but not their data.
+/// The JSON gives the weights' types and shapes, but not their data, nor the timing cache.
 std::string to_json(const BuildRequest& request, int indent = -1);
 
 /// The weights are allocated and left for the caller to fill.

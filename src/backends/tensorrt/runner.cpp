@@ -6,6 +6,12 @@
 #include "backends/tensorrt/layer_names.h"
 
 namespace offramp::tensorrt {
+namespace {
+
+// A first call that takes longer than this has compiled kernels.
+constexpr std::chrono::milliseconds kCompilingTime(100);
+
+}  // namespace
 
 bool EngineRunner::enqueue_engine(Frame& frame, bool is_profiled) {
   std::vector<Tensor> outputs;
@@ -16,17 +22,23 @@ bool EngineRunner::enqueue_engine(Frame& frame, bool is_profiled) {
     prepared_for_.reset();
     return false;
   }
-  if (prepared_for_ != frame.sizes) {
+  const bool has_new_sizes = prepared_for_ != frame.sizes;
+  if (has_new_sizes) {
     prepared_for_.reset();
-    if (!lease_.execution || !engines_.serves(lease_.profile, frame.sizes)) {
-      lease_ = engines_.lease(frame.sizes);
-    }
-    scratch_bytes_ = set_sizes(*lease_.execution, engines_.conversion(), frame.sizes, outputs);
+    engine_ = engines_.engine_for(frame.sizes);
+    if (!executions_[engine_]) executions_[engine_] = engines_.take_execution(engine_);
+  }
+  const auto start = std::chrono::steady_clock::now();
+  if (has_new_sizes) {
+    scratch_bytes_ = set_sizes(execution(), engines_.conversion(), frame.sizes, outputs);
     prepared_for_ = frame.sizes;
   }
   const Tensor scratch = frame.scratch.tensor(0, DType::UInt8, {scratch_bytes_});
-  if (is_profiled) lease_.execution->start_profiling();
-  enqueue(*lease_.execution, engines_.conversion(), frame.inputs, outputs, scratch, frame.stream);
+  if (is_profiled) execution().start_profiling();
+  enqueue(execution(), engines_.conversion(), frame.inputs, outputs, scratch, frame.stream);
+  if (has_new_sizes && std::chrono::steady_clock::now() - start > kCompilingTime) {
+    engines_.keep_kernels(engine_);
+  }
   return true;
 }
 
@@ -35,16 +47,16 @@ void EngineRunner::run(Frame& frame) { enqueue_engine(frame, /*is_profiled=*/fal
 std::vector<LayerTime> EngineRunner::profile(Frame& frame) {
   std::vector<LayerTime> times;
   if (!enqueue_engine(frame, /*is_profiled=*/true)) return times;
-  for (const auto& [name, milliseconds] : lease_.execution->take_layer_times()) {
+  for (const auto& [name, milliseconds] : execution().take_layer_times()) {
     times.push_back({name, {}, milliseconds});
   }
-  attribute_layers(times, lease_.execution->describe_layers(), engines_.conversion().network,
+  attribute_layers(times, execution().describe_layers(), engines_.conversion().network,
                    engines_.region());
   return times;
 }
 
 bool EngineRunner::can_capture(Stream stream) {
-  return prepared_for_ && lease_.execution->can_capture(stream);
+  return prepared_for_ && engines_.settings().is_capturable && execution().can_capture(stream);
 }
 
 }  // namespace offramp::tensorrt

@@ -17,8 +17,11 @@ class EngineRunner final : public Runner {
   /// Returns whether there was anything to compute.
   bool enqueue_engine(Frame& frame, bool is_profiled);
 
+  Execution& execution() const { return *executions_.at(engine_); }
+
   EngineSet& engines_;
-  EngineSet::Lease lease_;
+  std::map<std::size_t, std::unique_ptr<Execution>> executions_;  // By engine.
+  std::size_t engine_ = 0;
   std::optional<Bindings> prepared_for_;
   std::int64_t scratch_bytes_ = 0;
 };

@@ -65,6 +65,8 @@ void StrictFp32::look_for_other_users() {
   });
 }
 
+void StrictFp32::note_other_user() { the_override().may_be_late = true; }
+
 void StrictFp32::warn_if_too_late() {
   if (!the_override().may_be_late.exchange(false)) return;
   log(LogLevel::Warning,

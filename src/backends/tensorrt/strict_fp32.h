@@ -23,6 +23,9 @@ class StrictFp32 {
   /// Notes whether another library has loaded TensorRT. Call it before a driver does.
   static void look_for_other_users();
 
+  /// Notes that a context was made with no such object.
+  static void note_other_user();
+
   /// Warns, once, if TensorRT may have read the variable before we could set it.
   static void warn_if_too_late();
 

@@ -1,15 +1,16 @@
 #include "backends/tensorrt/tensorrt.h"
 
+#include "backends/rebuilding.h"
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/converters/quantization.h"
 #include "backends/tensorrt/engine_set.h"
+#include "backends/tensorrt/plugins.h"
 #include "backends/tensorrt/strict_fp32.h"
-#include "support/log.h"
 
 namespace offramp::tensorrt {
 namespace {
 
-class TensorRtBackend final : public Backend {
+class TensorRtBackend final : public Backend, public Profiled {
  public:
   explicit TensorRtBackend(Settings settings) : settings_(std::move(settings)) {}
 
@@ -35,10 +36,16 @@ class TensorRtBackend final : public Backend {
                                    std::span<const Bytes> saved) const override {
     auto engines = std::make_unique<EngineSet>(std::move(region), settings_);
     if (const Support usable = engines->restore(saved); !usable) {
-      log(LogLevel::Warning, "building an engine again: {}", usable.reason);
+      announce_rebuild("building an engine again", usable.reason);
       engines->build_first();
     }
     return engines;
+  }
+
+  std::shared_ptr<const Backend> with_profiles(std::vector<Profile> profiles) const override {
+    Settings settings = settings_;
+    settings.profiles = std::move(profiles);
+    return std::make_shared<TensorRtBackend>(std::move(settings));
   }
 
  private:
@@ -50,6 +57,7 @@ class TensorRtBackend final : public Backend {
 std::shared_ptr<const Backend> backend(Settings settings) {
   // Adding its variable to the environment is not safe once another back end's thread is at work.
   if (settings.driver) const StrictFp32 added(settings.driver->info());
+  if (settings.driver) load_plugins(*settings.driver, settings.plugins);
   return std::make_shared<TensorRtBackend>(std::move(settings));
 }
 

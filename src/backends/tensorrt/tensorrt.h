@@ -2,9 +2,12 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 
 #include "backends/backend.h"
+#include "backends/profile.h"
 #include "backends/tensorrt/driver.h"
+#include "support/store.h"
 
 namespace offramp::tensorrt {
 
@@ -14,6 +17,19 @@ struct Settings {
   std::shared_ptr<Driver> driver;  ///< Null for a back end that only answers about nodes.
   int capability = 0;              ///< Of the GPU to build for.
   std::chrono::seconds build_limit{};
+  int device = 0;
+
+  BuilderSettings builder = {};
+  RuntimeSettings runtime = {};
+  std::vector<std::string> plugins = {};
+  bool runs_on_later_gpus = false;  ///< Whether a plan suits every GPU from Ampere on.
+  bool is_capturable = true;        ///< Whether a CUDA graph may hold its engines.
+
+  /// The option for which engines need another runtime than TensorRT's usual one, if there is one.
+  std::string only_for_export = {};
+
+  std::vector<Profile> profiles = {};  ///< The user's.
+  std::optional<Store> store = std::nullopt;
 };
 
 std::shared_ptr<const Backend> backend(Settings settings);

@@ -45,18 +45,18 @@ Library open_library(const std::string& path) {
   }
 }
 
-void set_target([[maybe_unused]] nv::IBuilderConfig& config, int capability) {
+void set_target([[maybe_unused]] nv::IBuilderConfig& config, const BuildRequest& request) {
 #ifdef TRT_MAJOR_RTX
   using enum nv::ComputeCapability;
   // Other GPUs run what is built for the default targets.
   for (const auto target : {kSM75, kSM80, kSM86, kSM89, kSM120, kSM121}) {
-    if (static_cast<int>(target) != capability) continue;
+    if (static_cast<int>(target) != request.capability) continue;
     checked(config.setNbComputeCapabilities(1) && config.setComputeCapability(target, 0),
             "build for this target");
   }
 #else
-  const Gpu* gpu = find_gpu();
-  require(gpu != nullptr && gpu->properties().capability == capability,
+  const Gpu* gpu = find_gpu(request.device);
+  require(gpu != nullptr && gpu->properties().capability == request.capability,
           "this TensorRT builds only for the GPU that is here");
 #endif
 }
@@ -75,9 +75,19 @@ void add_profile(nv::IBuilder& builder, nv::IBuilderConfig& config, const BuildR
   checked(config.addOptimizationProfile(profile) >= 0, "use a profile");
 }
 
+#ifndef TRT_MAJOR_RTX
+std::unique_ptr<nv::ITimingCache> use_timing_cache(nv::IBuilderConfig& config, const Bytes& saved) {
+  std::unique_ptr<nv::ITimingCache> cache(config.createTimingCache(saved.data(), saved.size()));
+  if (cache && config.setTimingCache(*cache, /*ignoreMismatch=*/false)) return cache;
+  checked(saved.size() > 0, "use a timing cache");
+  take_errors();
+  return use_timing_cache(config, {});
+}
+#endif
+
 class SdkDriver final : public Driver {
  public:
-  explicit SdkDriver(const Library& library) {
+  explicit SdkDriver(const Library& library) : library_(library) {
     library.find(create_builder_, "createInferBuilder_INTERNAL");
     library.find(create_runtime_, "createInferRuntime_INTERNAL");
     std::vector<int> version;
@@ -111,6 +121,7 @@ class SdkDriver final : public Driver {
     const auto flags = 1U << static_cast<int>(nv::NetworkDefinitionCreationFlag::kSTRONGLY_TYPED);
 #endif
     const auto definition = owned(builder->createNetworkV2(flags), "create a network");
+    definition->setName(kNetworkName);
     BuildResult result;
     for (const nv::ITensor* output : replay(request.network, *definition)) {
       result.outputs.emplace_back(from_native(output->getType()),
@@ -119,19 +130,32 @@ class SdkDriver final : public Driver {
     const auto config = owned(builder->createBuilderConfig(), "configure a build");
     config->clearFlag(nv::BuilderFlag::kTF32);
     config->setProfilingVerbosity(nv::ProfilingVerbosity::kDETAILED);  // It keeps the metadata.
-    set_target(*config, request.capability);
+    set_target(*config, request);
+    result.settings = configure(*config, request.settings);
     if (!request.profile.empty()) add_profile(*builder, *config, request);
+#ifndef TRT_MAJOR_RTX
+    const auto timings = use_timing_cache(*config, request.timing_cache);
+#endif
     result.plan = to_bytes(builder->buildSerializedNetwork(*definition, *config), "build it");
+#ifndef TRT_MAJOR_RTX
+    result.timing_cache = to_bytes(timings->serialize(), "save its timings");
+#endif
     return result;
   }
 
-  std::unique_ptr<Engine> load(const Bytes& plan, const Bytes& kernel_cache,
-                               const BindingNames& names, bool specializes) override {
+  std::unique_ptr<Engine> load(const LoadRequest& request) override {
     auto* runtime = static_cast<nv::IRuntime*>(create_runtime_(logger(), NV_TENSORRT_VERSION));
-    return load_engine(owned(runtime, "create a runtime"), plan, kernel_cache, names, specializes);
+    return load_engine(owned(runtime, "create a runtime"), request);
+  }
+
+  bool register_plugins(const std::string& path) override {
+    nv::IPluginRegistry* (*registry)() = nullptr;
+    library_.find(registry, "getPluginRegistry");
+    return registry()->loadLibrary(path.c_str()) != nullptr;
   }
 
  private:
+  Library library_;
   void* (*create_builder_)(void* logger, std::int32_t version) = nullptr;
   void* (*create_runtime_)(void* logger, std::int32_t version) = nullptr;
   Info info_;

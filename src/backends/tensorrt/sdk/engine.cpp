@@ -2,6 +2,8 @@
 #include <utility>
 
 #include "backends/tensorrt/sdk/sdk.h"
+#include "support/json.h"
+#include "tensor/dtype.h"
 
 namespace offramp::tensorrt::sdk {
 namespace {
@@ -15,6 +17,7 @@ struct Loaded {
   std::unique_ptr<nv::IRuntimeConfig> config;
 #endif
   BindingNames names;
+  bool streams_weights = false;
   mutable std::mutex mutex;
 
   /// The contexts of TensorRT for RTX share a kernel cache, which it does not promise to guard. A
@@ -63,8 +66,10 @@ class SdkExecution final : public Execution {
     for (const std::string& name : loaded_->names.outputs) {
       needs.output_shapes.push_back(from_native(context_->getTensorShape(name.c_str())));
     }
-    needs.scratch_bytes = for_any_shape ? loaded_->engine->getDeviceMemorySizeV2()
-                                        : context_->updateDeviceMemorySizeForShapes();
+    // Only the engine's figure is said to count the memory that weights are streamed through.
+    needs.scratch_bytes = for_any_shape || loaded_->streams_weights
+                              ? loaded_->engine->getDeviceMemorySizeV2()
+                              : context_->updateDeviceMemorySizeForShapes();
     return needs;
   }
 
@@ -108,6 +113,32 @@ class SdkExecution final : public Execution {
   std::unique_ptr<nv::IExecutionContext> context_;
 };
 
+std::string name_of(nv::DataType type) {
+  try {
+    return std::string(to_text(from_native(type)));
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+Json describe_tensor(const nv::ICudaEngine& engine, const char* name) {
+  const bool is_input = engine.getTensorIOMode(name) == nv::TensorIOMode::kINPUT;
+  const Dims shape = from_native(engine.getTensorShape(name));
+  Json tensor = {{"name", name},
+                 {"is_input", is_input},
+                 {"dtype", name_of(engine.getTensorDataType(name))},
+                 {"shape", shape},
+                 {"is_linear", engine.getTensorFormat(name) == nv::TensorFormat::kLINEAR},
+                 {"is_shape_tensor", engine.isShapeInferenceIO(name)}};
+  if (!is_input) return tensor;
+  const bool varies = std::ranges::count(shape, -1) > 0;
+  using enum nv::OptProfileSelector;
+  for (const auto end : {kMIN, kOPT, kMAX}) {
+    tensor["profile"].push_back(varies ? from_native(engine.getProfileShape(name, 0, end)) : shape);
+  }
+  return tensor;
+}
+
 class SdkEngine final : public Engine {
  public:
   explicit SdkEngine(std::shared_ptr<const Loaded> loaded) : loaded_(std::move(loaded)) {}
@@ -125,20 +156,42 @@ class SdkEngine final : public Engine {
 #endif
   }
 
+  std::string describe_tensors() override {
+    Json tensors = Json::array();
+    for (std::int32_t index = 0; index < loaded_->engine->getNbIOTensors(); ++index) {
+      tensors.push_back(describe_tensor(*loaded_->engine, loaded_->engine->getIOTensorName(index)));
+    }
+    return dump(tensors);
+  }
+
  private:
   std::shared_ptr<const Loaded> loaded_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime, const Bytes& plan,
-                                    [[maybe_unused]] const Bytes& kernel_cache,
-                                    const BindingNames& names, [[maybe_unused]] bool specializes) {
+std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime,
+                                    const LoadRequest& request) {
+  const auto& [plan, kernel_cache, names, specializes, settings] = request;
+  if (settings.allows_host_code) runtime->setEngineHostCodeAllowed(true);
+  if (settings.dla_core) {
+    require(*settings.dla_core < runtime->getNbDLACores(),
+            "dla_core is {}, but this machine has {}", *settings.dla_core,
+            counted(runtime->getNbDLACores(), "DLA core"));
+    runtime->setDLACore(static_cast<std::int32_t>(*settings.dla_core));
+  }
   auto loaded = std::make_shared<Loaded>();
   loaded->runtime = std::move(runtime);
   loaded->names = names;
   loaded->engine =
       owned(loaded->runtime->deserializeCudaEngine(plan.data(), plan.size()), "load an engine");
+  if (settings.weight_budget) {
+    const std::int64_t streamable = loaded->engine->getStreamableWeightsSize();
+    loaded->streams_weights = *settings.weight_budget < streamable;
+    checked(streamable == 0 || loaded->engine->setWeightStreamingBudgetV2(
+                                   std::min(*settings.weight_budget, streamable)),
+            "keep to the budget of weight_streaming");
+  }
 #ifdef TRT_MAJOR_RTX
   loaded->config = owned(loaded->engine->createRuntimeConfig(), "configure an engine");
   nv::IRuntimeConfig& config = *loaded->config;

@@ -50,8 +50,10 @@ DType from_native(nv::DataType type);
 /// Adds the network's inputs, layers and outputs, and returns the outputs.
 std::vector<nv::ITensor*> replay(const Network& network, nv::INetworkDefinition& definition);
 
-std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime, const Bytes& plan,
-                                    const Bytes& kernel_cache, const BindingNames& names,
-                                    bool specializes);
+/// Writes the settings, and returns what the configuration then holds for each.
+std::vector<std::int64_t> configure(nv::IBuilderConfig& config, const BuilderSettings& settings);
+
+std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime,
+                                    const LoadRequest& request);
 
 }  // namespace offramp::tensorrt::sdk

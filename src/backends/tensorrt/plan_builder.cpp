@@ -1,0 +1,98 @@
+#include "backends/tensorrt/plan_builder.h"
+
+#include "backends/tensorrt/builder_process.h"
+#include "support/log.h"
+#include "support/progress.h"
+
+namespace offramp::tensorrt {
+namespace {
+
+constexpr std::string_view kTimings = "timing";
+
+std::string describe(const Profile& profile) {
+  std::string text;
+  for (const auto& [name, low] : profile.min) {
+    text += fmt::format("{} {} in {}..{}", text.empty() ? " for" : ",", name, low,
+                        profile.max.at(name));
+  }
+  return text;
+}
+
+/// All but the layers that a kernel's time depends on.
+std::string timing_key(const Settings& settings, const BuildRequest& request) {
+  const Gpu* gpu = find_gpu(settings.device);
+  return fmt::format("{} on {} {}", library_name(settings.driver->info()),
+                     gpu != nullptr ? gpu->properties().name : "no GPU",
+                     options_behind(request.settings));
+}
+
+Bytes build_with_timings(BuildRequest request, const Settings& settings) {
+  const Driver::Info& driver = settings.driver->info();
+  // TensorRT for RTX times nothing while it builds.
+  if (driver.is_rtx || !settings.store)
+    return build_plan(driver, request, settings.build_limit).plan;
+
+  const std::string key = timing_key(settings, request);
+  request.timing_cache = settings.store->get(kTimings, key).value_or(Bytes());
+  const BuildResult built = build_plan(driver, request, settings.build_limit);
+  if (built.timing_cache.view() != request.timing_cache.view()) {
+    settings.store->put(kTimings, key, built.timing_cache.view(), key);
+  }
+  return built.plan;
+}
+
+bool builds_without_settings(BuildRequest request, const Settings& settings) {
+  request.settings.clear();
+  try {
+    build_with_timings(std::move(request), settings);
+    return true;
+  } catch (const BuildError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+ProfileShapes shapes_in(const Profile& profile, const Shape& shape) {
+  ProfileShapes shapes = {evaluate(shape, profile.min), evaluate(shape, profile.opt),
+                          evaluate(shape, profile.max)};
+  // An extent may shrink as a symbol grows.
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    std::tie(shapes.min[axis], shapes.max[axis]) =
+        std::minmax({shapes.min[axis], shapes.opt[axis], shapes.max[axis]});
+  }
+  return shapes;
+}
+
+ProfiledPlan build_widest(const Graph& region, const Conversion& conversion,
+                          const std::vector<Profile>& candidates, const Settings& settings) {
+  const std::string task =
+      fmt::format("building an engine of {}", counted(region.nodes().size(), "node"));
+  for (const Profile& profile : candidates) {
+    BuildRequest request = {.network = conversion.network,
+                            .capability = settings.capability,
+                            .device = settings.device,
+                            .settings = settings.builder,
+                            .plugins = settings.plugins};
+    for (const Shape& shape : conversion.input_shapes) {
+      if (!profile.opt.empty()) request.profile.push_back(shapes_in(profile, shape));
+    }
+    log(LogLevel::Info, "{}{}", task, describe(profile));
+    const Progress progress(task);
+    try {
+      return {profile, build_with_timings(request, settings)};
+    } catch (const BuildError& error) {
+      if (&profile != &candidates.back()) {
+        log(LogLevel::Info, "that failed, so a narrower range is next: {}", error.what());
+      } else if (!request.settings.empty() && builds_without_settings(request, settings)) {
+        fail<OptionError>("TensorRT builds this model only without {}: {}",
+                          options_behind(request.settings), error.what());
+      } else {
+        throw;
+      }
+    }
+  }
+  fail<BuildError>("no sizes were found to build for");
+}
+
+}  // namespace offramp::tensorrt

@@ -1,0 +1,58 @@
+#include "backends/tensorrt/plan_origin.h"
+
+#include <sstream>
+
+namespace offramp::tensorrt {
+namespace {
+
+constexpr int kAmpere = 80;
+
+/// {10, 16, 0} for "10.16.0".
+std::vector<int> parse_version(const std::string& text) {
+  std::vector<int> parts;
+  std::istringstream stream(text);
+  for (int part = 0; stream >> part; stream.ignore()) parts.push_back(part);
+  return parts;
+}
+
+/// Whether `ours` runs the version-compatible plans of `theirs`.
+bool succeeds(const std::string& ours, const std::string& theirs) {
+  const std::vector<int> later = parse_version(ours);
+  const std::vector<int> earlier = parse_version(theirs);
+  return !later.empty() && !earlier.empty() && later[0] == earlier[0] && later >= earlier;
+}
+
+}  // namespace
+
+Json describe_origin(const Settings& settings) {
+  return {{"library", library_name(settings.driver->info())},
+          {"version", settings.driver->info().version},
+          {"capability", settings.capability},
+          {"version_compatible", settings.runtime.allows_host_code}};
+}
+
+Support fits_here(const Json& origin, const Settings& settings) {
+  const bool has_host_code = origin.value("version_compatible", false);
+  if (has_host_code && !settings.runtime.allows_host_code) {
+    return declined("it holds host code, which runs only if load is given version_compatible");
+  }
+  if (!has_host_code && settings.runtime.allows_host_code) {
+    return declined("it was built without version_compatible");
+  }
+
+  const Driver::Info& driver = settings.driver->info();
+  const std::string library = origin.at("library");
+  if (library != library_name(driver) &&
+      !(has_host_code && succeeds(driver.version, origin.at("version")))) {
+    return declined("it was built by {}, and this is {}", library, library_name(driver));
+  }
+
+  const int capability = origin.at("capability");
+  if (capability != settings.capability &&
+      !(settings.runs_on_later_gpus && std::min(capability, settings.capability) >= kAmpere)) {
+    return declined("it was built for sm{}, and this is sm{}", capability, settings.capability);
+  }
+  return accepted();
+}
+
+}  // namespace offramp::tensorrt

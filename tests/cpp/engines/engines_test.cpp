@@ -1,0 +1,193 @@
+// What surrounds a driver, on a pretended TensorRT and the emulated GPU. That reaches what needs a
+// GPU, or a TensorRT that cannot be installed with pip.
+
+#include <cstdlib>
+
+#include "../helpers.h"
+#include "backends/reference/reference.h"
+#include "backends/tensorrt/builder_process.h"
+#include "backends/tensorrt/plan_origin.h"
+#include "compiler/contest.h"
+#include "compiler/options.h"
+#include "compiler/profiles.h"
+#include "compiler/tensorrt_settings.h"
+#include "pretend_driver.h"
+#include "runtime/executor.h"
+#include "support/library.h"
+
+namespace offramp::tensorrt {
+namespace {
+
+class Engines : public testing::Test {
+ protected:
+  Engines() : folder_(testing::TempDir() + "offramp-XXXXXX") {
+    EXPECT_TRUE(mkdtemp(folder_.data()));
+  }
+  ~Engines() override { std::filesystem::remove_all(folder_); }
+
+  Settings settings_for(std::string_view json, int capability = 89) {
+    options_ = parse_options(json);
+    validate(options_);
+    Settings settings = tensorrt_settings(options_, driver_, capability);
+    settings.store = Store(folder_, 1 << 20);
+    return settings;
+  }
+
+  Compilation compile(std::string_view json, const Artifacts& saved = {}) {
+    const Lineup lineup = {{backend(settings_for(json)), reference::backend()}};
+    const Graph graph = parse(R"(
+      size n
+      %0 = input "x" : float32[n]
+      %1 = unary{kind=abs}(%0) : float32[n]
+      output "y" = %1)");
+    return compile_fastest(graph, options_, lineup, saved);
+  }
+
+  /// For each length in turn, the largest one of the engine that ran.
+  std::vector<float> engines_used(const Compilation& compiled, const std::vector<int>& lengths) {
+    Executor executor(compiled.plan, {.profiles = allowed_profiles(options_)});
+    std::vector<float> largest;
+    for (const int length : lengths) {
+      const NamedTensors outputs = executor.run({{"x", floats(std::vector<float>(length))}});
+      largest.push_back(*outputs.at(0).second.data<float>());
+    }
+    return largest;
+  }
+
+  std::string why_not(const Json& origin, const std::string& version, int capability,
+                      std::string_view json) {
+    driver_ = std::make_shared<PretendDriver>(version);
+    return fits_here(origin, settings_for(json, capability)).reason;
+  }
+
+  std::string folder_;
+  Options options_;
+  std::shared_ptr<PretendDriver> driver_ = std::make_shared<PretendDriver>();
+};
+
+TEST_F(Engines, ACallUsesTheFirstProfileThatItFitsWhateverCameBefore) {
+  const Compilation compiled = compile(R"({"profiles": [{"x": [2]}, {"x": [[1], [8], [9]]}]})");
+  EXPECT_EQ(driver_->loads.size(), 2);
+  const int executions = PretendEngine::executions;
+  EXPECT_THAT(engines_used(compiled, {9, 2, 1, 3}), ElementsAre(9, 2, 9, 9));
+  EXPECT_EQ(PretendEngine::executions, executions);
+}
+
+TEST_F(Engines, AGrownProfileIsSaved) {
+  const char* options = R"({"shapes": {"x": [[1], [2], [4]]}, "grow_profiles": true})";
+  const Compilation compiled = compile(options);
+  EXPECT_THAT(engines_used(compiled, {3, 2000, 4, 2001}), ElementsAre(4, 2048, 4, 2048));
+  EXPECT_THAT(engines_used(compile(options, compiled.artifacts()), {1500}), ElementsAre(2048));
+  EXPECT_EQ(driver_->plan(driver_->loads.size() - 1), driver_->plan(1));
+}
+
+TEST_F(Engines, TimingsPassFromBuildToBuildWithTheSameSettings) {
+  for (const char* options : {"{}", "{}", R"({"sparsity": true})", "{}"}) compile(options);
+  std::vector<std::string> given;
+  for (std::size_t load = 0; load < 4; ++load) given.push_back(driver_->plan(load).at("timings"));
+  EXPECT_THAT(given, ElementsAre("", "t", "", "tt"));
+}
+
+TEST_F(Engines, KernelsComeFromTheCacheAndSpareTheTrial) {
+  driver_ = std::make_shared<PretendDriver>("1.6.1", /*is_rtx=*/true);
+  compile("{}");
+  const int executions = PretendEngine::executions;
+  compile("{}");
+  EXPECT_EQ(driver_->loads.at(0).kernel_cache.view(), "");
+  EXPECT_EQ(driver_->loads.at(1).kernel_cache.view(), "compiled kernels");
+  EXPECT_EQ(PretendEngine::executions, executions + 1);
+}
+
+TEST_F(Engines, TheDlaGetsItsPoolsAndItsCoreWhenBuildingAndLoading) {
+  compile(R"({"precision": "fp16", "dla_core": 1, "dla_local_dram": "4KiB"})");
+  EXPECT_EQ(driver_->plan(0).at("settings"), Json::parse(R"({
+    "DLA_core": 1, "default_device_type": 1, "MemoryPoolType.DLA_MANAGED_SRAM": 1048576,
+    "MemoryPoolType.DLA_GLOBAL_DRAM": 536870912, "MemoryPoolType.DLA_LOCAL_DRAM": 4096})"));
+  EXPECT_EQ(driver_->loads.at(0).settings.dla_core, 1);
+}
+
+TEST_F(Engines, ASettingThatTheBuilderIgnoresIsAnError) {
+  const Compilation compiled = compile(R"({"precision": "fp16", "dla_core": 2})");
+  EXPECT_THAT(error_of([&] { expect_tensorrt_for(options_, compiled.report()); }),
+              HasSubstr("the builder does not take dla_core=2"));
+}
+
+TEST_F(Engines, Tf32IsAllowedOnlyWhereThatTouchesNoOtherProgram) {
+  EXPECT_TRUE(settings_for("{}").builder.empty());
+  EXPECT_EQ(settings_for(R"({"precision": "tf32"})").builder.at(0).name, "BuilderFlag.TF32");
+  driver_ = std::make_shared<PretendDriver>("1.6.1", /*is_rtx=*/true);
+  EXPECT_TRUE(settings_for(R"({"precision": "tf32"})").builder.empty());
+}
+
+TEST_F(Engines, AnEngineForAnotherRuntimeIsBuiltAndNeverLoaded) {
+  const Compilation compiled = compile(R"({"engine_capability": "safety"})");
+  EXPECT_GT(compiled.report().regions.at(0).engine_bytes, 0);
+  EXPECT_THAT(error_of([&] { engines_used(compiled, {1}); }),
+              HasSubstr("engine_capability=safety needs a runtime of its own"));
+  EXPECT_TRUE(driver_->loads.empty());
+}
+
+TEST_F(Engines, AFileCannotAllowHostCode) {
+  const Compilation compiled = compile(R"({"version_compatible": true, "weight_streaming": 64})");
+  EXPECT_TRUE(driver_->loads.at(0).settings.allows_host_code);
+  const Options loading = for_loading(options_, {});
+  EXPECT_FALSE(loading.version_compatible);
+  compile(saved_options(loading), compiled.artifacts());
+  EXPECT_FALSE(driver_->loads.at(1).settings.allows_host_code);
+  EXPECT_EQ(driver_->loads.at(1).settings.weight_budget, 64);
+  EXPECT_EQ(driver_->plan(1).at("settings"), Json({{"BuilderFlag.WEIGHT_STREAMING", 1}}));
+}
+
+TEST_F(Engines, CompatiblePlansLoadWhereOthersAreBuiltAgain) {
+  const char* both = R"({"version_compatible": true, "hardware_compatibility": "ampere_plus"})";
+  const Json plain = describe_origin(settings_for("{}"));
+  const Json compatible = describe_origin(settings_for(both));
+  EXPECT_EQ(why_not(plain, "10.16.0", 89, "{}"), "");
+  EXPECT_THAT(why_not(plain, "10.17.0", 89, "{}"), HasSubstr("built by TensorRT 10.16.0"));
+  EXPECT_THAT(why_not(plain, "10.16.0", 90, "{}"), HasSubstr("built for sm89"));
+  EXPECT_EQ(why_not(compatible, "10.100.0", 80, both), "");
+  EXPECT_THAT(why_not(compatible, "10.9.0", 89, both), HasSubstr("built by"));
+  EXPECT_THAT(why_not(compatible, "11.0.0", 89, both), HasSubstr("built by"));
+  EXPECT_THAT(why_not(compatible, "10.16.0", 75, both), HasSubstr("built for sm89"));
+}
+
+TEST_F(Engines, APluginLibraryThatDoesNotLoadIsAnError) {
+  Settings settings = settings_for("{}");
+  settings.plugins = {folder_};
+  EXPECT_THAT(error_of([&] { backend(settings); }), HasSubstr("plugins: cannot load " + folder_));
+}
+
+// TensorRT for RTX has the others' whole configuration, so it shows that each name is known.
+TEST_F(Engines, TheCppDriverWritesEverySetting) {
+  std::shared_ptr<Driver> real;
+  const std::string missing = error_of([&] { real = load_cpp_driver(); });
+  if (!real || !real->info().is_rtx) GTEST_SKIP() << "it needs TensorRT for RTX: " << missing;
+  for (const char* options :
+       {R"({"hardware_compatibility": "ampere_plus"})", R"({"version_compatible": true})",
+        R"({"precision": "fp16", "dla_core": 0, "dla_gpu_fallback": true})"}) {
+    Settings settings = settings_for(options);
+    settings.driver = real;
+    const auto graph = std::make_shared<Graph>(parse(R"(
+      %0 = input "x" : float32[2]
+      %1 = unary{kind=abs}(%0) : float32[2]
+      output "y" = %1)"));
+    EXPECT_THAT(error_of([&] { backend(settings)->compile(graph); }),
+                HasSubstr(settings.builder.at(0).option));
+  }
+}
+
+}  // namespace
+}  // namespace offramp::tensorrt
+
+int main(int count, char** arguments) {
+  if (count == 2 && std::string_view(arguments[1]) == "--builder") {
+    offramp::tensorrt::PretendDriver driver;
+    offramp::tensorrt::serve_builds(driver);
+  }
+  void (*emulate)() = nullptr;
+  offramp::Library(offramp::install_folder() / "libofframp_emulator.so")
+      .find(emulate, "offramp_emulate_gpu");
+  emulate();
+  testing::InitGoogleMock(&count, arguments);
+  return RUN_ALL_TESTS();
+}

@@ -1,0 +1,78 @@
+#pragma once
+
+#include "backends/tensorrt/driver.h"
+#include "support/json.h"
+
+namespace offramp::tensorrt {
+
+/// An engine of one input and one output. It writes the largest extent that it was built for, so a
+/// result shows which engine gave it.
+class PretendEngine final : public Engine, public Execution {
+ public:
+  explicit PretendEngine(float largest) : largest_(largest) {}
+
+  std::unique_ptr<Execution> create_execution() override {
+    ++executions;
+    return std::make_unique<PretendEngine>(largest_);
+  }
+  Bytes kernel_cache() override { return Bytes(std::string("compiled kernels")); }
+  std::string describe_tensors() override { return "[]"; }
+
+  Needs set_shapes(const std::vector<Dims>& shapes, bool /*for_any_shape*/) override {
+    return {0, shapes};
+  }
+  void enqueue(const std::vector<void*>& addresses, const Tensor& /*scratch*/,
+               Stream /*stream*/) override {
+    *static_cast<float*>(addresses.at(1)) = largest_;
+  }
+  bool can_capture(Stream /*stream*/) override { return false; }
+  void start_profiling() override {}
+  std::vector<std::pair<std::string, double>> take_layer_times() override { return {}; }
+  std::string describe_layers() override { return "{}"; }
+
+  static inline int executions = 0;
+
+ private:
+  float largest_;
+};
+
+/// Stands in for any TensorRT. Its plans are JSON that repeats what the builder was given.
+class PretendDriver final : public Driver {
+ public:
+  explicit PretendDriver(const std::string& version = "10.16.0", bool is_rtx = false)
+      : info_{"pretend", is_rtx, version, {"/proc/self/exe", "--builder"}} {}
+
+  const Info& info() const override { return info_; }
+
+  BuildResult build(const BuildRequest& request) override {
+    const std::string timings(request.timing_cache.view());
+    Json plan = {{"largest", request.profile.at(0).max.at(0)},
+                 {"timings", timings},
+                 {"settings", Json::object()}};
+    BuildResult result = {.outputs = {{DType::Float32, {-1}}},
+                          .timing_cache = Bytes(timings + "t")};
+    for (const auto& [option, name, value] : request.settings) {
+      plan["settings"][name] = value;
+      const bool is_absent_core = name == "DLA_core" && value > 1;
+      result.settings.push_back(is_absent_core ? -1 : value);
+    }
+    result.plan = Bytes(dump(plan));
+    return result;
+  }
+
+  std::unique_ptr<Engine> load(const LoadRequest& request) override {
+    loads.push_back(request);
+    return std::make_unique<PretendEngine>(plan(loads.size() - 1).at("largest"));
+  }
+
+  bool register_plugins(const std::string& /*path*/) override { return true; }
+
+  Json plan(std::size_t load) const { return Json::parse(loads.at(load).plan.view()); }
+
+  std::vector<LoadRequest> loads;
+
+ private:
+  Info info_;
+};
+
+}  // namespace offramp::tensorrt
