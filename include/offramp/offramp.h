@@ -75,6 +75,9 @@ class Program {
   /// Writes an `.ofr` file. An existing file is replaced only once the new one is whole.
   void save(const std::filesystem::path& path) const;
 
+  /// Writes the bare TensorRT plan of a program that is one engine, as `require_full` makes it.
+  void export_plan(const std::filesystem::path& path) const;
+
  private:
   std::shared_ptr<CompiledModel> model_;
 };
@@ -84,8 +87,8 @@ Program compile(const std::filesystem::path& model, const Options& options = {})
 /// Where each node would go. Builds nothing.
 Report explain(const std::filesystem::path& model, const Options& options = {});
 
-/// Opens an `.ofr` file, and compiles again whatever in it cannot run here. Of the
-/// options, only those about this machine may be set.
+/// Opens an `.ofr` file, and compiles again whatever in it cannot run here, or wraps a TensorRT
+/// plan. Of the options, only those about this machine may be set.
 Program load(const std::filesystem::path& path, const Options& options = {});
 
 }  // namespace offramp

@@ -108,6 +108,7 @@ void bind_programs(nb::module_& module) {
       .def("report", &CompiledModel::report, Unlocked())
       .def("running_report", &CompiledModel::running_report, Long())
       .def("save", &CompiledModel::save, Unlocked())
+      .def("export_plan", &CompiledModel::export_plan, Unlocked())
       .def(
           "create_executor",
           [](CompiledModel& self, Handle stream) -> std::shared_ptr<Executor> {

@@ -38,7 +38,7 @@ def explain(model: Model, **options: Any) -> Report:
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Program:
-    """Opens an `.ofr` file. It takes only the options about this machine, such as `threads`."""
+    """Opens an `.ofr` file or a TensorRT plan. It takes only the options about this machine."""
     return Program(_core.load(path, _encode(options)))
 
 

@@ -77,6 +77,10 @@ class Program:
         """Writes an `.ofr` file. An existing file is replaced only once the new one is whole."""
         self._model.save(path)
 
+    def export_plan(self, path: str | os.PathLike[str]) -> None:
+        """Writes the bare TensorRT plan of a program that is one engine, as with `require_full`."""
+        self._model.export_plan(path)
+
 
 class Context:
     """The memory, stream and state of one caller. `Program.context` makes one."""

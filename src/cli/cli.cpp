@@ -49,7 +49,10 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
     CLI::App* added =
         app.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
     if (command == doctor || command == inspect || command == cache) return added;
-    added->add_option("MODEL", request.model, "An .onnx model, or an .ofr program")->required();
+    added
+        ->add_option("MODEL", request.model,
+                     "An .onnx or .pt2 model, an .ofr program, or a TensorRT plan")
+        ->required();
     added->add_flag("-v,--verbose", request.verbosity, "Show progress; twice, every detail");
     add_options(*added, request.options);
     return added;
@@ -60,7 +63,7 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   command->add_option("-o,--output", request.output, "Where to save the outputs")
       ->type_name("FILE.npz");
 
-  command = add("compile", "Compile a model to an .ofr file", compile);
+  command = add("compile", "Compile a model to an .ofr file, or to a bare TensorRT .plan", compile);
   command->add_option("-o,--output", request.output, "Where to save the program")
       ->type_name("FILE.ofr")
       ->required();

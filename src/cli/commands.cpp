@@ -4,6 +4,7 @@
 
 #include "compiler/compiled_model.h"
 #include "compiler/model_source.h"
+#include "compiler/plan_files.h"
 #include "import/numpy_files.h"
 #include "support/files.h"
 #include "support/log.h"
@@ -90,8 +91,15 @@ void run(const Request& request) {
 
 void compile(const Request& request) {
   check_output_path(request);
-  const std::shared_ptr<CompiledModel> model = open_model(request);
-  model->save(request.output);
+  const bool exports_plan = has_plan_extension(request.output);
+  Request opening = request;
+  if (exports_plan && !is_program_file(request.model)) opening.options.require_full = true;
+  const std::shared_ptr<CompiledModel> model = open_model(opening);
+  if (exports_plan) {
+    model->export_plan(request.output);
+  } else {
+    model->save(request.output);
+  }
   print_report(model->report(), request.json);
 }
 

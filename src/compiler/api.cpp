@@ -36,6 +36,8 @@ Context Program::context(std::optional<Stream> stream) const {
 
 void Program::save(const std::filesystem::path& path) const { model_->save(path); }
 
+void Program::export_plan(const std::filesystem::path& path) const { model_->export_plan(path); }
+
 Program compile(const std::filesystem::path& model, const Options& options) {
   return Program(CompiledModel::compile(model, options));
 }

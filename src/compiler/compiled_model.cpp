@@ -1,13 +1,14 @@
 #include "compiler/compiled_model.h"
 
-#include <algorithm>
+#include <array>
 
 #include "backends/rebuilding.h"
-#include "backends/tensorrt/tensorrt.h"
 #include "compiler/cached_compiler.h"
 #include "compiler/contest.h"
 #include "compiler/extensions.h"
+#include "compiler/lineups.h"
 #include "compiler/options.h"
+#include "compiler/plan_files.h"
 #include "compiler/profiles.h"
 #include "compiler/tensorrt_settings.h"
 #include "ir/text/text.h"
@@ -18,76 +19,6 @@
 #include "support/progress.h"
 
 namespace offramp {
-namespace {
-
-/// Running on the CPU is expected where there is no GPU, and worth a warning elsewhere.
-void warn_of_missing(const Lineup& lineup, const Options& options) {
-  for (const Report::Unavailable& missing : lineup.unavailable) {
-    const bool was_named = std::ranges::count(options.backends, missing.backend) > 0;
-    const bool leaves_gpu_idle = is_gpu_backend(missing.backend) && !lineup.has_gpu_backend() &&
-                                 find_gpu(lineup.device) != nullptr;
-    const bool lacks_engines = missing.backend == tensorrt::kName && !options.target.empty();
-    log(was_named || leaves_gpu_idle || lacks_engines ? LogLevel::Warning : LogLevel::Info,
-        "{} is unavailable: {}", missing.backend, missing.reason);
-  }
-}
-
-void expect_builder_for_target(const Lineup& lineup, const Options& options) {
-  if (options.target.empty() || lineup.has_gpu_backend()) return;
-  std::vector<std::string> reasons;
-  for (const Report::Unavailable& missing : lineup.unavailable) {
-    if (is_gpu_backend(missing.backend)) reasons.push_back(missing.reason);
-  }
-  require(reasons.empty(), "cannot build for {}: {}\n  hint: offramp doctor says what to install",
-          options.target, fmt::join(reasons, "; "));
-}
-
-Lineup lineup_for_compiling(const Options& options, functions::Functions functions) {
-  if (options.no_rebuild) fail<OptionError>("no_rebuild is only for loading a compiled program");
-  Lineup lineup = choose_backends(options, Purpose::Build);
-  lineup.functions = std::move(functions);
-  expect_tensorrt_for(options, lineup);
-  expect_builder_for_target(lineup, options);
-  warn_of_missing(lineup, options);
-  return lineup;
-}
-
-Options for_this_machine(Options options) {
-  options.target.clear();
-  options.require_full = false;
-  return options;
-}
-
-/// Changes `options` where they cannot hold here.
-Lineup lineup_for_loading(Options& options, const Artifacts& saved,
-                          const std::filesystem::path& path) {
-  Lineup lineup = choose_backends(options, Purpose::Build);
-  const auto lost = std::ranges::find_if(lineup.unavailable, [&](const auto& missing) {
-    return has_regions_of(saved, missing.backend);
-  });
-  if (lost != lineup.unavailable.end()) {
-    const std::string problem =
-        fmt::format("what {} built in {} cannot be used", lost->backend, in_quotes(path.string()));
-    require(!options.no_rebuild, "{}, and no_rebuild is set: {}", problem, lost->reason);
-    options = for_this_machine(options);
-    Lineup here = choose_backends(options, Purpose::Build);
-    log(LogLevel::Warning, "{}, so it runs on {}: {}", problem,
-        here.has_gpu_backend() ? here.backends[0]->name() : "the CPU", lost->reason);
-    lineup = std::move(here);
-  } else {
-    require(!options.no_rebuild || targets_this_machine(options) || !lineup.has_gpu_backend(),
-            "{} was built for {}, which is not here, and no_rebuild is set",
-            in_quotes(path.string()), options.target);
-    warn_of_missing(lineup, options);
-  }
-  // With no back ends named, it spoke of whichever came first where the file was made.
-  if (options.backends.empty() && !has_regions_of(saved, lineup.backends[0]->name())) {
-    options.require_full = false;
-  }
-  return lineup;
-}
-
-}  // namespace
 
 CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lineup,
                              const Artifacts& saved, std::string convention, PrecisionNotes notes)
@@ -100,6 +31,12 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
   if (targets_this_machine(options_) || !compiled_->plan->uses_gpu()) runnable_ = compiled_;
   options_.samples = {};
 }
+
+CompiledModel::CompiledModel(Compilation wrapped, Options options)
+    : graph_(parse_graph(print_graph(*wrapped.plan->graph, operators()), operators())),
+      options_(std::move(options)),
+      compiled_(std::make_shared<const Compilation>(std::move(wrapped))),
+      runnable_(compiled_) {}
 
 Report CompiledModel::report_of(const Compilation& compiled) const {
   Report report = compiled.report();
@@ -157,7 +94,13 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   Graph graph;
   Options options;
   try {
+    if (is_plan(path, contents.view())) {
+      return std::make_shared<CompiledModel>(wrap_plan(contents, {}, given), given);
+    }
     file = parse_program_file(contents);
+    if (const std::vector<Bytes>* blobs = find_wrapped_plan(file.artifacts)) {
+      return std::make_shared<CompiledModel>(wrap_plan(blobs->at(1), blobs->at(2), given), given);
+    }
     graph = parse_graph(file.graph.view(), operators(), file.constants);
     options = for_loading(parse_options(file.options), given);
     validate(options);
@@ -186,6 +129,19 @@ void CompiledModel::save(const std::filesystem::path& path) const {
             name);
   }
   write_program_file(path, to_file(/*with_graph=*/true));
+}
+
+void CompiledModel::export_plan(const std::filesystem::path& path) const {
+  Bytes plan;
+  try {
+    plan = plan_of(*compiled_, options_);
+  } catch (const Error& error) {
+    fail("the program is no single TensorRT plan: {}", error.what());
+  }
+  write_file(path, std::array{plan.view()});
+  if (needs_strict_fp32(plan)) {
+    log(LogLevel::Warning, "TensorRT for RTX runs this plan only with NVIDIA_TF32_OVERRIDE=0 set");
+  }
 }
 
 std::shared_ptr<const Compilation> CompiledModel::runnable() {

@@ -29,6 +29,9 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   CompiledModel(Graph optimized, Options options, const Lineup& lineup, const Artifacts& saved,
                 std::string convention, PrecisionNotes notes = {});
 
+  /// Takes what `wrap_plan` gave.
+  CompiledModel(Compilation wrapped, Options options);
+
   const Graph& graph() const { return graph_; }
   const Options& options() const { return options_; }
   Report report() const { return report_of(*compiled_); }
@@ -41,6 +44,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   std::shared_ptr<const Plan> running_plan() { return runnable()->plan; }
 
   void save(const std::filesystem::path& path) const;
+  void export_plan(const std::filesystem::path& path) const;
 
   std::unique_ptr<Executor> create_executor(std::optional<Stream> stream);
 

@@ -1,6 +1,7 @@
 #include "compiler/model_source.h"
 
 #include "compiler/options.h"
+#include "compiler/plan_files.h"
 #include "compiler/profiles.h"
 #include "import/onnx/onnx.h"
 #include "runtime/file_format.h"
@@ -52,7 +53,9 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
 }
 
 bool is_program_file(const std::filesystem::path& path) {
-  return extension_of(path) == ".ofr" || has_program_magic(map_file(path).view());
+  if (extension_of(path) == ".ofr" || has_plan_extension(path)) return true;
+  const Bytes contents = map_file(path);
+  return has_program_magic(contents.view()) || is_plan(path, contents.view());
 }
 
 }  // namespace offramp

@@ -18,7 +18,7 @@ using ModelSource = std::variant<std::filesystem::path, Bytes>;
 Graph import_model(const ModelSource& source, const Options& options,
                    const torch::Hook& hook = nullptr, std::string* convention = nullptr);
 
-/// Whether the file is a compiled program, going by its name or its first bytes.
+/// Whether the file is a compiled program or a TensorRT plan, going by its name or its first bytes.
 bool is_program_file(const std::filesystem::path& path);
 
 }  // namespace offramp

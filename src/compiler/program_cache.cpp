@@ -213,8 +213,9 @@ void ProgramCache::keep(const std::string& key, std::string_view name, const Com
     ProgramFile file = contents();
     require(is_worth_keeping(file.constants), "it is as quick to compile as to read");
     file.artifacts[kTermsKey] = {Bytes(dump(terms))};
-    const std::string label =
-        fmt::format("{}, {}, for {}", name, options_.precision, compiled.placement.device);
+    const std::string label = fmt::format(
+        "{}{}, for {}", name, options_.precision == "fp32" ? "" : " in " + options_.precision,
+        compiled.placement.device);
     const std::vector<Bytes> parts = encode_program_file(file);
     store_->put(kKind, key, views_of(parts), label);
   } catch (const std::exception& error) {

@@ -215,7 +215,7 @@ def test_the_command_lists_and_clears_only_what_is_ours(cache, tmp_path):
     onnx.save(layer(), tmp_path / "m.onnx")
     is_hit(tmp_path / "m.onnx")
     (cache / "notes.txt").write_text("mine")
-    assert [entry["label"] for entry in entries()] == ["m.onnx, fp32, for the CPU"]
+    assert [entry["label"] for entry in entries()] == ["m.onnx, for the CPU"]
     assert "m.onnx" in command.succeeds("cache", program=command.NATIVE).stdout
     assert entries("--cache-dir", tmp_path) == []
     assert entries("clear") == []
