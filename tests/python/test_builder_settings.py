@@ -64,6 +64,22 @@ def test_a_build_that_a_setting_spoils_does_not_fall_back(driver):
         offramp.compile(MODEL, **TENSORRT, workspace_limit=1, tensorrt_driver=driver)
 
 
+@on_rtx
+def test_only_a_guessed_range_is_narrowed_to_suit_a_setting():
+    model = models.model(
+        """(float[rows, 4096] x) => (float[rows, rows] y) {
+            product = MatMul(x, w)
+            turned = Transpose(product)
+            y = MatMul(product, turned)
+        }""",
+        w=models.floats(4096, 64),
+    )
+    options = TENSORRT | {"workspace_limit": "64MiB"}
+    checks.assert_one_engine(offramp.compile(model, **options))
+    with pytest.raises(offramp.OptionError, match=r"1\.\.40000 only without workspace_limit"):
+        offramp.compile(model, **options, shapes={"x": ((1, 4096), (1, 4096), (40000, 4096))})
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

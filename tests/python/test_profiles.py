@@ -1,6 +1,7 @@
 import re
 
 import pytest
+import torch
 
 import offramp
 from support import checks, command, emulator, models
@@ -123,3 +124,16 @@ def test_a_repeated_flag_starts_another_profile(order, tmp_path):
 def test_profiles_that_make_no_sense_are_refused(options, message):
     with pytest.raises(offramp.OptionError, match=re.escape(message)):
         offramp.compile(MODEL, **CPU, **options)
+
+
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_pytorch_export_keeps_its_own_limit(grows):
+    module, rows = torch.nn.Linear(4, 3).eval(), torch.export.Dim("rows", max=100)
+    exported = torch.export.export(module, (torch.zeros(2, 4),), dynamic_shapes=({0: rows},))
+    profiles = [{"input": (2, 4)}, {"input": (8, 4)}]
+    program = offramp.compile(exported, **CPU, profiles=profiles, grow_profiles=grows)
+    for count in (2, 8, 100) if grows else (2, 8):
+        x = torch.from_numpy(models.floats(count, 4))
+        torch.testing.assert_close(program(x), module(x))
+    with pytest.raises(offramp.Error, match=r"1\.\.100" if grows else r"of \[2, 4\], or for"):
+        program(torch.zeros(101, 4))

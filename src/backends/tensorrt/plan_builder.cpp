@@ -41,6 +41,13 @@ Bytes build_with_timings(BuildRequest request, const Settings& settings) {
   return built.plan;
 }
 
+bool has_given_range(const Graph& region) {
+  const auto is_given = [&](const std::string& name) {
+    return region.symbols().ranges().at(name).opt.has_value();
+  };
+  return std::ranges::any_of(region.free_symbols(), is_given);
+}
+
 bool builds_without_settings(BuildRequest request, const Settings& settings) {
   request.settings.clear();
   try {
@@ -82,14 +89,15 @@ ProfiledPlan build_widest(const Graph& region, const Conversion& conversion,
     try {
       return {profile, build_with_timings(request, settings)};
     } catch (const BuildError& error) {
-      if (&profile != &candidates.back()) {
-        log(LogLevel::Info, "that failed, so a narrower range is next: {}", error.what());
-      } else if (!request.settings.empty() && builds_without_settings(request, settings)) {
-        fail<OptionError>("TensorRT builds this model only without {}: {}",
+      // Only a range that we guessed may give way to a setting.
+      const bool is_last = &profile == &candidates.back();
+      if ((is_last || has_given_range(region)) && !request.settings.empty() &&
+          builds_without_settings(request, settings)) {
+        fail<OptionError>("TensorRT builds this model{} only without {}: {}", describe(profile),
                           options_behind(request.settings), error.what());
-      } else {
-        throw;
       }
+      if (is_last) throw;
+      log(LogLevel::Info, "that failed, so a narrower range is next: {}", error.what());
     }
   }
   fail<BuildError>("no sizes were found to build for");

@@ -151,6 +151,12 @@ TEST_F(Engines, CompatiblePlansLoadWhereOthersAreBuiltAgain) {
   EXPECT_THAT(why_not(compatible, "10.16.0", 75, both), HasSubstr("built for sm89"));
 }
 
+TEST_F(Engines, AFileCannotNameAPluginLibrary) {
+  const Options naming = {.plugins = {"library.so"}};
+  EXPECT_THAT(saved_options(naming), testing::Not(HasSubstr("library.so")));
+  EXPECT_TRUE(for_loading(naming, {}).plugins.empty());
+}
+
 TEST_F(Engines, APluginLibraryThatDoesNotLoadIsAnError) {
   Settings settings = settings_for("{}");
   settings.plugins = {folder_};
