@@ -86,6 +86,20 @@ def test_no_rebuild_takes_a_file_only_as_it_is(tmp_path, options):
         assert emulator.on_a_gpu(load_on_the_gpu, other, False) == backends
 
 
+def test_the_kernels_of_a_branch_are_saved_too(tmp_path):
+    def count_kernels(otherwise):
+        model = models.model(f"""(bool c, float[4] x) => (y) {{
+            y = If<then_branch = a () => (p) {{ p = Exp(x) }},
+                   else_branch = b () => (q) {{ q = {otherwise}(x) }}>(c) }}""")
+        offramp.compile(model, **checks.CUDA, target="sm89").save(path := tmp_path / "m.ofr")
+        file = json.loads(
+            command.succeeds("inspect", path, "--json", program=command.NATIVE).stdout
+        )
+        return sum(region["kernels"] for region in file["regions"])
+
+    assert count_kernels("Tanh") == count_kernels("Exp") + 1
+
+
 @pytest.mark.skipif(checks.HAS_GPU, reason="it is about a machine with no GPU")
 def test_with_no_gpu_a_file_falls_back_and_says_so(tmp_path, capfd):
     emulator.on_a_gpu(save_on_the_gpu, path := tmp_path / "m.ofr", checks.CUDA)

@@ -48,12 +48,44 @@ Saved read_saved(std::span<const Bytes> blobs, const Target& target) {
   return saved;
 }
 
+/// Stands for the back end before a schedule, so that the kernels of its nested graphs are saved
+/// and restored with its own.
+class BodyCompiler final : public Backend {
+ public:
+  using Compile = std::function<std::unique_ptr<Executable>(const Graph&)>;
+
+  BodyCompiler(const Backend& backend, Compile compile)
+      : backend_(backend), compile_(std::move(compile)) {}
+
+  std::string_view name() const override { return backend_.name(); }
+  Device device() const override { return backend_.device(); }
+  Support supports(const Node& node) const override { return backend_.supports(node); }
+  bool waits(const Node& node) const override { return backend_.waits(node); }
+
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> body) const override {
+    return compile_(*body);
+  }
+
+ private:
+  const Backend& backend_;
+  Compile compile_;
+};
+
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Graph& region, const Target& target, Gpu* gpu, bool timing,
                  const Backend& backend, const Saved& saved)
       : target_(target),
-        schedule_(region, target, backend),
+        bodies_(backend,
+                [=, this, &backend](const Graph& body) {
+                  auto nested =
+                      std::make_unique<CudaExecutable>(body, target, gpu, timing, backend, saved);
+                  // A body is timed only when it first runs, so all that may win is kept.
+                  std::ranges::copy(nested->tuner_.kernels(), std::back_inserter(nested_kernels_));
+                  std::ranges::copy(nested->nested_kernels_, std::back_inserter(nested_kernels_));
+                  return nested;
+                }),
+        schedule_(region, target, bodies_),
         tuner_(schedule_, region, timing, saved.winners),
         gpu_(gpu) {
     const Kernels kernels = tuner_.kernels();
@@ -102,6 +134,7 @@ class CudaExecutable final : public Executable {
   std::vector<Bytes> save() const override {
     std::map<std::string, Bytes> binaries;
     for (const auto& kernel : tuner_.leading_kernels()) binaries[kernel->key()] = kernel->binary();
+    for (const auto& kernel : nested_kernels_) binaries[kernel->key()] = kernel->binary();
     Json header = {{"capability", target_.capability},
                    {"winners", tuner_.winners()},
                    {"kernels", Json::array()}};
@@ -116,6 +149,8 @@ class CudaExecutable final : public Executable {
 
  private:
   Target target_;
+  Kernels nested_kernels_;
+  BodyCompiler bodies_;
   Schedule schedule_;
   Tuner tuner_;
   Gpu* gpu_;
