@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/plugins.h"
 #include "backends/tensorrt/wrapped_plan.h"
 #include "compiler/tensorrt_settings.h"
 #include "partition/report.h"
@@ -85,7 +86,7 @@ Compilation wrap_plan(const Bytes& plan, const Bytes& kernel_cache, const Option
   if (gpu == nullptr) fail("a TensorRT plan runs only on a GPU, and {}", why_no_gpu());
   const tensorrt::Settings settings =
       tensorrt_settings(options, gpu->properties().capability, /*needs_driver=*/true);
-  tensorrt::backend(settings);  // Loads the plugins.
+  tensorrt::load_plugins(*settings.driver, settings.plugins);
   return wrap_plan(plan, kernel_cache, settings, *gpu);
 }
 

@@ -24,8 +24,8 @@ namespace fs = std::filesystem;
 constexpr std::string_view kKind = "program";
 constexpr const char* kTermsKey = "cache";
 
-/// Beyond this, writing a program for the CPU would cost about as much as compiling it again.
-constexpr std::size_t kMaxHostBytes = 128 << 20;
+/// Beyond this, writing a program for the CPU costs more than a hit would ever save.
+constexpr std::size_t kMaxHostBytes = 32 << 20;
 
 /// How long a program is used, if something failed while it was built.
 constexpr std::int64_t kSecondsUntilRetry = std::int64_t{24} * 60 * 60;

@@ -14,7 +14,9 @@ from support import checks, command, models
 W = models.floats(3, 4)
 X = models.floats(2, 3)
 MODEL = models.model(
-    "(float[N,3] x) => (z, a) { trunk = MatMul(x, w) z = Tanh(trunk) a = Relu(trunk) }", w=W
+    """(float[N,3] x) => (float[N,4] z, float[N,4] a) {
+         trunk = MatMul(x, w) z = Tanh(trunk) a = Relu(trunk) }""",
+    w=W,
 )
 EXPECTED = checks.onnx_runtime(MODEL, {"x": X})
 RANGE = {"x": ((1, 3), (2, 3), (8, 3))}

@@ -13,7 +13,8 @@ namespace {
 
 void expect_plain(const Json& tensor) {
   const std::string name = in_quotes(tensor.at("name").get<std::string>());
-  require(tensor.at("dtype") != "", "its tensor {} has a type that Offramp lacks", name);
+  require(!tensor.at("dtype").get<std::string>().empty(),
+          "its tensor {} has a type that Offramp lacks", name);
   require(tensor.at("is_linear"), "its tensor {} is not in the linear format", name);
   require(!tensor.at("is_shape_tensor"), "its tensor {} is a shape, which lies on the host", name);
 }
