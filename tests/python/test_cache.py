@@ -126,7 +126,8 @@ def hits_on_the_gpu(folder):
     return [is_hit(layer(seed), backends=backends, cache_dir=folder) for seed in [0, 1, 0, 1]]
 
 
-def test_programs_for_the_gpu_each_get_their_own_answer(cache):
+def test_programs_for_the_gpu_each_get_their_own_answer(cache, monkeypatch):
+    monkeypatch.undo()  # The emulator's process outlives this test, and so would its variable.
     assert emulator.on_a_gpu(hits_on_the_gpu, cache) == [False, False, True, True]
 
 
