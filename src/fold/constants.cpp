@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "backends/reference/reference.h"
+#include "fold/meter.h"
 #include "ops/movement.h"
+#include "ops/window.h"
 
 namespace offramp {
 namespace {
 
 constexpr std::int64_t kAlwaysWorthFolding = 1 << 16;
+constexpr std::int64_t kMaxFoldedWindow = 1 << 12;
 
 bool uses_symbols(const Op& op) {
   bool found = false;
@@ -16,13 +19,23 @@ bool uses_symbols(const Op& op) {
   return found;
 }
 
-bool is_worth_folding(Builder& builder, const Node& node) {
-  Operands operands(types_of(node.inputs), node.bodies, builder.symbols());
-  std::int64_t growth = 0;
-  for (const Value* input : node.inputs) growth -= input->constant->tensor.element_count();
-  for (const Type& result : node.op.infer(operands)) {
-    if (is_static(result.shape)) growth += element_count(evaluate(result.shape));
+/// An empty tensor counts as if it were not, since kernels still walk its other axes.
+double extent_of(const Shape& shape) {
+  double count = 1;
+  for (const Size& extent : shape) count *= std::max(static_cast<double>(extent.offset()), 1.0);
+  return count;
+}
+
+bool is_worth_folding(const Node& node, const Types& results) {
+  double growth = 0;
+  // An operand that is repeated counts once, or joining a constant to itself would be free.
+  for (const Value* input : std::set(node.inputs.begin(), node.inputs.end())) {
+    growth -= static_cast<double>(input->constant->tensor.element_count());
   }
+  for (const Type& result : results) growth += extent_of(result.shape);
+  // Only a pool's work is not bounded by the sizes of its tensors.
+  const auto* pool = node.op.as<ops::Pool>();
+  if (pool != nullptr && extent_of(to_shape(pool->kernel)) > kMaxFoldedWindow) return false;
   return growth <= kAlwaysWorthFolding;
 }
 
@@ -38,9 +51,16 @@ std::vector<Tensor> apply_to(const Op& op, const std::vector<Tensor>& inputs) {
 std::optional<Values> fold_constants(Builder& builder, const Node& node) {
   const auto is_constant = [](const Value* input) { return input->constant.has_value(); };
   if (!std::ranges::all_of(node.inputs, is_constant) || !node.bodies.empty() ||
-      uses_symbols(node.op) || !node.defined_symbols().empty() || !reference::has_kernel(node.op) ||
-      !is_worth_folding(builder, node)) {
+      uses_symbols(node.op) || !node.defined_symbols().empty() || !reference::has_kernel(node.op)) {
     return std::nullopt;
+  }
+  Operands operands(types_of(node.inputs), node.bodies, builder.symbols());
+  const Types types = node.op.infer(operands);
+  // A reshape shares its operand's memory.
+  if (!node.op.as<ops::Reshape>()) {
+    if (!is_worth_folding(node, types)) return std::nullopt;
+    for (const Type& type : types)
+      FoldingMeter::charge(byte_count(type.dtype, evaluate(type.shape)));
   }
 
   std::vector<Tensor> tensors;

@@ -1,6 +1,7 @@
 #include "ir/verify.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_set>
 
 #include "ir/operands.h"
@@ -11,7 +12,9 @@ namespace {
 class Verifier {
  public:
   Verifier(const Graph& graph, std::set<std::string> known)
-      : graph_(graph), symbols_(graph.symbols()), known_(std::move(known)) {}
+      : graph_(graph), symbols_(graph.symbols()), known_(std::move(known)) {
+    defined_.reserve(graph.nodes().size());
+  }
 
   void run() {
     std::set<std::string> names;
@@ -42,7 +45,7 @@ class Verifier {
 
  private:
   bool is_defined(const Value* value) const {
-    return value != nullptr && (defined_.contains(value) || value->constant);
+    return value != nullptr && (value->constant || defined_.contains(value));
   }
 
   void define(const Value* value) {
@@ -97,7 +100,8 @@ class Verifier {
   const Graph& graph_;
   Symbols symbols_;  // A copy, since type rules add to it.
   std::set<std::string> known_;
-  std::unordered_set<const Value*> defined_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_set<const Value*> defined_{&arena_};
 };
 
 }  // namespace

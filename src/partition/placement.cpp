@@ -20,6 +20,12 @@ bool only_handles_shapes(const Node* node) {
 Placement::Placement(const Graph& graph, const Backends& backends, const Options& options)
     : graph_(graph), backends_(backends), options_(options) {
   for (const Node& node : graph.nodes()) {
+    for (const Value* input : node.inputs) {
+      const Node* source = input->producer;
+      if (source == nullptr) continue;
+      if (only_handles_shapes(&node)) neighbours_.emplace(&node, source);
+      if (only_handles_shapes(source)) neighbours_.emplace(source, &node);
+    }
     const Support allowed = check_not_forced(node, options);
     if (!allowed && backends.size() > 1) {
       refuse(node, allowed.reason);
@@ -59,11 +65,10 @@ bool Placement::is_on_gpu(const Node& node) const {
 bool Placement::is_among_host_nodes(const Region& region) const {
   const std::set<const Node*> inside(region.nodes.begin(), region.nodes.end());
   std::vector<const Node*> neighbours;
-  for (const Node& node : graph_.nodes()) {
-    for (const Value* input : node.inputs) {
-      const Node* source = input->producer;
-      if (source == nullptr || inside.contains(source) == inside.contains(&node)) continue;
-      neighbours.push_back(inside.contains(source) ? &node : source);
+  for (const Node* node : region.nodes) {
+    const auto [first, last] = neighbours_.equal_range(node);
+    for (auto link = first; link != last; ++link) {
+      if (!inside.contains(link->second)) neighbours.push_back(link->second);
     }
   }
   if (!neighbours.empty()) {

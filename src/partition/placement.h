@@ -50,6 +50,7 @@ class Placement {
   const Backends& backends_;
   const Options& options_;
   std::unordered_map<const Node*, Seat> seats_;
+  std::unordered_multimap<const Node*, const Node*> neighbours_;  // Of nodes that handle shapes.
 };
 
 }  // namespace offramp

@@ -1,4 +1,5 @@
 #include "fold/constants.h"
+#include "fold/meter.h"
 #include "ir/extract.h"
 #include "ops/normalization.h"
 #include "ops/window.h"
@@ -53,7 +54,7 @@ Rule fold_into_convolution(const Graph& graph) {
     }
     const Node& convolution = *node.input(0)->producer;
     if (uses.at(original.input(0)) > 1 || !are_constants_after_first(node.inputs) ||
-        !are_constants_after_first(convolution.inputs)) {
+        !are_constants_after_first(convolution.inputs) || FoldingMeter::defers()) {
       return std::nullopt;
     }
     return scaled_convolution(builder.graph(), convolution, node);

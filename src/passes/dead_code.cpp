@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <memory_resource>
 #include <ranges>
 #include <unordered_set>
 
@@ -12,30 +13,34 @@
 namespace offramp::passes {
 namespace {
 
-struct Live {
-  std::unordered_set<const Node*> nodes;
-  std::unordered_set<const Value*> values;
-
-  void add(const Value* value) {
-    values.insert(value);
-    nodes.insert(value->producer);
-  }
-};
-
-Live find_live(const Graph& graph) {
-  Live live;
-  std::set<std::string> needed_symbols;
-  for (const Output& output : graph.outputs()) live.add(output.value);
-  for (const Node& node : std::views::reverse(graph.nodes())) {
-    for (const std::string& name : node.defined_symbols()) {
-      if (needed_symbols.contains(name)) live.nodes.insert(&node);
+/// The nodes that the outputs need, and those of their results that are read.
+class Live {
+ public:
+  explicit Live(const Graph& graph) {
+    parts_.reserve(2 * graph.nodes().size());
+    std::set<std::string> needed_symbols;
+    for (const Output& output : graph.outputs()) add(output.value);
+    for (const Node& node : std::views::reverse(graph.nodes())) {
+      for (const std::string& name : node.defined_symbols()) {
+        if (needed_symbols.contains(name)) parts_.insert(&node);
+      }
+      if (!has(node)) continue;
+      for (const Value* input : node.inputs) add(input);
+      needed_symbols.merge(node.used_symbols());
     }
-    if (!live.nodes.contains(&node)) continue;
-    for (const Value* input : node.inputs) live.add(input);
-    needed_symbols.merge(node.used_symbols());
   }
-  return live;
-}
+
+  bool has(const Node& node) const { return parts_.contains(&node); }
+  bool has(const Value* result) const { return parts_.contains(result); }
+
+ private:
+  void add(const Value* value) {
+    if (value->producer != nullptr) parts_.insert({value, value->producer});
+  }
+
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_set<const void*> parts_{&arena_};
+};
 
 /// The branch that a constant condition takes, in place of the `If`.
 Values taken_branch(Builder& builder, const Node& node, const ops::If& op, bool condition) {
@@ -75,7 +80,7 @@ class Trimmer {
     for (const Value* output : original.outputs) {
       const bool is_row =
           loop != nullptr && loop->sizes.empty() && std::ssize(keeps_output_) >= loop->states;
-      keeps_output_.push_back(!is_row || live.values.contains(output));
+      keeps_output_.push_back(!is_row || live.has(output));
     }
   }
 
@@ -132,20 +137,26 @@ class Trimmer {
 };
 
 Rule drop_dead_nodes(const Graph& graph) {
-  return [live = find_live(graph)](Builder& builder, const Node& node,
-                                   const Node& original) -> std::optional<Values> {
-    if (!live.nodes.contains(&original)) return Values();
+  return [live = std::make_shared<const Live>(graph)](
+             Builder& builder, const Node& node, const Node& original) -> std::optional<Values> {
+    if (!live->has(original)) return Values();
     if (node.bodies.empty()) return std::nullopt;
     if (const auto* op = node.op.as<ops::If>()) {
       if (const auto known = ops::known_truth(node.input(0))) {
         return taken_branch(builder, node, *op, *known);
       }
     }
-    return Trimmer(node, original, live).apply(builder);
+    return Trimmer(node, original, *live).apply(builder);
   };
 }
 
 }  // namespace
+
+bool may_have_dead_code(const Graph& graph) {
+  const Live live(graph);
+  return std::ranges::any_of(
+      graph.nodes(), [&](const Node& node) { return !live.has(node) || !node.bodies.empty(); });
+}
 
 Graph remove_dead_code(const Graph& graph) { return rewrite(graph, Rewrite{drop_dead_nodes}); }
 

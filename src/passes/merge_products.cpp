@@ -1,6 +1,7 @@
 #include <unordered_map>
 
 #include "fold/constants.h"
+#include "fold/meter.h"
 #include "ir/extract.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -46,7 +47,7 @@ class Merger {
     if (is_product_by_weight(original)) {
       const auto group = siblings_.find(original.input(0));
       if (group != siblings_.end() && group->second.size() > 1 &&
-          group->second.front().product == &original) {
+          group->second.front().product == &original && !FoldingMeter::defers()) {
         merge(builder, node.input(0), group->second);
       }
     }

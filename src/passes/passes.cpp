@@ -3,8 +3,10 @@
 #include <array>
 
 #include "fold/constants.h"
+#include "fold/meter.h"
 #include "fold/sizes.h"
 #include "ir/verify.h"
+#include "passes/constant_sizes.h"
 #include "passes/rewrite.h"
 #include "support/log.h"
 
@@ -13,7 +15,7 @@ namespace offramp::passes {
 Graph fold(const Graph& graph) {
   return rewrite(graph, [](Builder& builder, const Node& node) {
     const std::optional<Values> sizes = fold_sizes(builder, node);
-    return sizes ? sizes : fold_constants(builder, node);
+    return sizes || FoldingMeter::defers() ? sizes : fold_constants(builder, node);
   });
 }
 
@@ -26,7 +28,9 @@ Graph decompose(const Graph& graph, const Choice& wanted) {
     return node.op.decompose(builder, node.inputs);
   };
   Graph result = rewrite(graph, Rewrite{[&](const Graph&) { return rule; }});
-  return changed ? decompose(remove_dead_code(fold(result)), wanted) : std::move(result);
+  if (!changed) return result;
+  const FoldingMeter meter(constant_bytes(result));
+  return decompose(remove_dead_code(fold(result)), wanted);
 }
 
 std::span<const Pass> pass_list() {
@@ -53,8 +57,21 @@ std::span<const Pass> pass_list() {
 
 Graph optimize(Graph graph) {
   graph = remove_dead_code(graph);
+  refuse_huge_constants(graph);
+  std::size_t held = constant_bytes(graph);
+  FoldingMeter meter(held);
   for (const Pass& pass : pass_list()) {
-    graph = remove_dead_code(pass.run(graph));
+    do {
+      meter.start_round(held);
+      const std::size_t requirements = graph.symbols().requirements().size();
+      graph = pass.run(graph);
+      // Rebuilding also frees the constants that were folded, and restates sizes in narrowed
+      // ranges.
+      const bool has_narrowed = graph.symbols().requirements().size() != requirements;
+      if (meter.has_folded() || has_narrowed || may_have_dead_code(graph))
+        graph = remove_dead_code(graph);
+      if (meter.has_deferred()) held = constant_bytes(graph);
+    } while (meter.has_deferred());
     try {
       verify(graph);
     } catch (const Error& error) {

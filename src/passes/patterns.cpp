@@ -7,6 +7,12 @@
 #include "tensor/elements.h"
 
 namespace offramp::passes {
+namespace {
+
+// Each reader of a longer chain would walk all of it.
+constexpr int kMaxCasts = 8;
+
+}  // namespace
 
 Readers::Readers(const Graph& old) : old_(count_uses(old)) {}
 
@@ -49,8 +55,8 @@ bool holds_all_of(DType wide, DType narrow) {
 }
 
 const Value* before_casts(const Value* x) {
-  while (produced_by<ops::Cast>(x) && is_computable_float(x) &&
-         is_computable_float(x->producer->input(0))) {
+  for (int step = 0; step < kMaxCasts && produced_by<ops::Cast>(x); ++step) {
+    if (!is_computable_float(x) || !is_computable_float(x->producer->input(0))) break;
     x = x->producer->input(0);
   }
   return x;

@@ -46,9 +46,8 @@ class Expansion {
   Polynomial of(const Value* x) {
     if (const std::optional<double> value = number(x)) return term(*value);
     const Value* inner = x;
-    while (!readers_.is_shared(inner) && before_casts(inner) != inner) {
-      inner = inner->producer->input(0);
-    }
+    const Value* const source = before_casts(x);
+    while (inner != source && !readers_.is_shared(inner)) inner = inner->producer->input(0);
     if (!readers_.is_shared(inner) && inner->producer != nullptr) {
       if (std::optional<Polynomial> result = of(*inner->producer)) return *std::move(result);
       if (produced_by<ops::Unary>(inner)) return term(1, {inner});

@@ -1,9 +1,11 @@
 #include "passes/rewrite.h"
 
+#include <memory_resource>
 #include <unordered_map>
 
 #include "ir/bodies.h"
 #include "ops/control.h"
+#include "support/interrupt.h"
 
 namespace offramp {
 namespace {
@@ -29,7 +31,9 @@ Symbols symbols_within(const Graph& body, const Node& node, const Symbols& aroun
 class Rewriter {
  public:
   Rewriter(const Graph& graph, Symbols symbols, const Rewrite& how)
-      : graph_(graph), how_(how), result_(std::move(symbols)) {}
+      : graph_(graph), how_(how), result_(std::move(symbols)) {
+    copies_.reserve(2 * graph.nodes().size());
+  }
 
   /// `captures` are the operands behind a body's last inputs. A dead node's may be null.
   Graph run(std::span<const Value* const> captures) && {
@@ -45,6 +49,7 @@ class Rewriter {
     Builder builder(result_);
     const Rule rule = how_.make_rule(graph_);
     for (const Node& original : graph_.nodes()) {
+      check_interrupt();
       builder.set_source(original.source);
       try {
         Node node = copy_of(original);
@@ -94,7 +99,9 @@ class Rewriter {
   const Graph& graph_;
   const Rewrite& how_;
   Graph result_;
-  std::unordered_map<const Value*, const Value*> copies_;
+  // Apart from the heap, where its entries would leave holes between the new graph's nodes.
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<const Value*, const Value*> copies_{&arena_};
 };
 
 }  // namespace

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace offramp::passes {
+
+/// The memory that the constants which its nodes read take, those of nested graphs included.
+std::size_t constant_bytes(const Graph& graph);
+
+/// Fails if something that depends on no input is too large for any machine.
+void refuse_huge_constants(const Graph& graph);
+
+}  // namespace offramp::passes
