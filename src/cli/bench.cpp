@@ -9,6 +9,7 @@
 #include "compiler/compiled_model.h"
 #include "compiler/model_source.h"
 #include "compiler/seeded_inputs.h"
+#include "support/printable.h"
 
 namespace offramp::cli {
 namespace {
@@ -147,7 +148,7 @@ void bench(const Request& request) {
     for (const auto& [name, tensor] : inputs) figures["inputs"][name] = tensor.shape();
     figures.update(to_json(speed, memory));
     if (request.profile) figures["layers"] = layers_to_json(layers);
-    fmt::print("{}\n", dump(figures, 2));
+    fmt::print("{}\n", printable(dump(figures, 2)));
     return;
   }
   for (const auto& [name, tensor] : inputs)

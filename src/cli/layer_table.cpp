@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "support/printable.h"
+
 namespace offramp::cli {
 namespace {
 
@@ -70,9 +72,9 @@ std::string layer_table(std::vector<LayerRow> rows) {
   std::string table =
       fmt::format("{:>10} {:>6}  {:<10} nodes  [kernel]\n", "ms", "share", "back end");
   for (const LayerRow& row : rows) {
-    table +=
-        fmt::format("{:>10.4f} {:>5.1f}%  {:<10} {}\n", time_of(row),
-                    total > 0 ? 100 * time_of(row) / total : 0, row.backend, describe(row.time));
+    table += fmt::format("{:>10.4f} {:>5.1f}%  {:<10} {}\n", time_of(row),
+                         total > 0 ? 100 * time_of(row) / total : 0, row.backend,
+                         printable_name(describe(row.time)));
   }
   return table + fmt::format("{:>10.4f} in all, with each timed alone\n", total);
 }

@@ -8,20 +8,6 @@
 #include "support/files.h"
 
 namespace offramp {
-namespace {
-
-/// Names what people often have in place of a model.
-void refuse_lookalikes(std::string_view contents) {
-  require(!contents.empty(), "it is empty");
-  require(!has_program_magic(contents), "it is a compiled program\n  hint: open it with load");
-  require(!contents.starts_with("version https://git-lfs"),
-          "it is a Git LFS pointer, not the model\n  hint: run git lfs pull");
-  require(!contents.starts_with("<"), "it is a web page or XML, not a model");
-  require(!contents.starts_with("\x80"),
-          "it is a pickle, not a model\n  hint: save a PyTorch model with torch.export.save");
-}
-
-}  // namespace
 
 Graph import_model(const ModelSource& source, const Options& options, const torch::Hook& hook,
                    std::string* convention) {
@@ -36,11 +22,11 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
   };
   const ShapeRanges shapes = spanning_ranges(options);
   try {
-    refuse_lookalikes(contents.view());
     if (!contents.view().starts_with("PK\x03\x04")) {
       return onnx::import_model(contents.view(), folder, shapes);
     }
-    torch::Imported imported = torch::import_model(contents, shapes, hook);
+    torch::Imported imported = path != nullptr ? torch::import_model(*path, shapes, hook)
+                                               : torch::import_model(contents, shapes, hook);
     if (convention != nullptr) *convention = std::move(imported.convention);
     return std::move(imported.graph);
   } catch (const OptionError&) {

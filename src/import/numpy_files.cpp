@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "backends/reference/reference.h"
 #include "ir/text/scanner.h"
 #include "ops/movement.h"
 #include "support/archive.h"
 #include "support/files.h"
+#include "support/lookalikes.h"
 #include "tensor/elements.h"
 
 namespace offramp {
@@ -15,6 +17,9 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kExtension = ".npy";
+
+// Caches and masks are mostly zeros, which shrink a thousand times.
+constexpr std::size_t kAlwaysUnpacked = 1'000'000'000;
 
 struct Code {
   std::string_view text;
@@ -48,23 +53,39 @@ Header parse_header(std::string text) {
   std::ranges::replace(text, '\'', '"');
   Scanner scanner(text);
   Header header;
+  std::set<std::string> keys;
   scanner.expect("{");
   while (!scanner.accept("}")) {
     const std::string key = scanner.string();
+    require(keys.insert(key).second, "its header gives {} twice", in_quotes(key));
     scanner.expect(":");
     if (key == "descr") {
       require(scanner.peek() == '"', "it holds records, not numbers");
       header.type = scanner.string();
     } else if (key == "fortran_order") {
-      header.fortran_order = scanner.word() == "True";
+      header.fortran_order = scanner.accept("True");
+      if (!header.fortran_order) scanner.expect("False");
     } else {
+      require(key == "shape", "its header has the unknown key {}", in_quotes(key));
       for (scanner.expect("("); !scanner.accept(")"); scanner.accept(",")) {
         header.shape.push_back(scanner.integer());
+        scanner.accept("L");  // As Python 2 wrote it.
       }
     }
     scanner.accept(",");
   }
+  require(keys.size() == 3, "its header lacks the element type, the order or the shape");
   return header;
+}
+
+DType to_dtype(std::string_view type) {
+  require(type != "|O",
+          "it holds pickled Python objects, and Offramp never unpickles\n"
+          "  hint: save arrays of numbers, several with numpy.savez");
+  const bool has_order = type.find_first_of("<>|=") == 0;
+  const auto* code = std::ranges::find(kCodes, type.substr(has_order ? 1 : 0), &Code::text);
+  require(code != kCodes.end(), "its element type {} is not supported", in_quotes(type));
+  return code->dtype;
 }
 
 std::string_view take(std::string_view& bytes, std::size_t count) {
@@ -72,37 +93,31 @@ std::string_view take(std::string_view& bytes, std::size_t count) {
   return std::exchange(bytes, bytes.substr(count)).substr(0, count);
 }
 
-Tensor parse_array(std::string_view bytes) {
-  require(bytes.starts_with(kMagic), "it is not a NumPy array");
-  const bool is_version_1 = take(bytes, kMagic.size() + 2)[kMagic.size()] == 1;
-  std::uint32_t length = 0;
-  std::ranges::copy(take(bytes, is_version_1 ? 2 : 4), reinterpret_cast<char*>(&length));
-  Header header = parse_header(std::string(take(bytes, length)));
-  const auto* code =
-      std::ranges::find(kCodes, header.type.substr(header.type.empty() ? 0 : 1), &Code::text);
-  require(code != kCodes.end(), "its element type {} is not supported", in_quotes(header.type));
-
-  if (header.fortran_order) std::ranges::reverse(header.shape);
-  const std::string_view data = take(bytes, byte_count(code->dtype, header.shape));
-  Tensor tensor(code->dtype, header.shape);
-  std::ranges::copy(data, tensor.data<char>());
-  if (header.type[0] == '>') {
-    const std::size_t width = bit_width(code->dtype) / 8;
-    for (std::size_t at = 0; at < data.size(); at += width) {
-      std::reverse(tensor.data() + at, tensor.data() + at + width);
-    }
+void swap_bytes(const Tensor& tensor) {
+  const std::size_t width = bit_width(tensor.dtype()) / 8;
+  for (std::size_t at = 0; at < tensor.byte_count(); at += width) {
+    std::reverse(tensor.data() + at, tensor.data() + at + width);
   }
-  if (!header.fortran_order) return tensor;
-  const Axes axes = axes_between(0, std::ssize(header.shape));
-  return reference::evaluate(make_op(ops::Transpose{{axes.rbegin(), axes.rend()}}), {tensor}).at(0);
 }
 
-Tensor parse_array(std::string_view bytes, const std::string& name) {
+template <class Read>
+auto reading(const std::filesystem::path& path, const Read& read) {
   try {
-    return parse_array(bytes);
+    return read();
   } catch (const Error& error) {
-    fail("cannot read {}: {}", name, error.what());
+    fail("cannot read {}: {}", in_quotes(path.string()), error.what());
   }
+}
+
+/// Fails unless `bytes` start with `magic`, and says what they are instead if that is known.
+void expect_magic(std::string_view bytes, std::string_view magic, std::string_view kind) {
+  if (bytes.starts_with(magic)) return;
+  try {
+    refuse_lookalike(bytes);
+  } catch (const Error& error) {
+    fail("it is not {}: {}", kind, error.what());
+  }
+  fail("it is not {}", kind);
 }
 
 std::string array_bytes(const Tensor& tensor) {
@@ -122,19 +137,57 @@ std::string array_bytes(const Tensor& tensor) {
 
 }  // namespace
 
+Tensor parse_npy(std::string_view bytes) {
+  expect_magic(bytes, kMagic, "a NumPy array");
+  const int version = take(bytes, kMagic.size() + 2)[kMagic.size()];
+  require(version >= 1 && version <= 3, "it has format version {}, and Offramp reads 1 to 3",
+          version);
+  std::uint32_t length = 0;
+  std::ranges::copy(take(bytes, version == 1 ? 2 : 4), reinterpret_cast<char*>(&length));
+  Header header = parse_header(std::string(take(bytes, length)));
+  const DType dtype = to_dtype(header.type);
+
+  if (header.fortran_order) std::ranges::reverse(header.shape);
+  const std::string_view data = take(bytes, byte_count(dtype, header.shape));
+  Tensor tensor(dtype, header.shape);
+  if (dtype == DType::Bool) {
+    // NumPy takes any byte but 0 for true, and kernels take only 1.
+    std::ranges::transform(data, tensor.data<bool>(), [](char byte) { return byte != 0; });
+  } else {
+    std::ranges::copy(data, tensor.data<char>());
+  }
+  if (header.type.starts_with('>')) swap_bytes(tensor);
+  if (!header.fortran_order) return tensor;
+  const Axes axes = axes_between(0, std::ssize(header.shape));
+  return reference::evaluate(make_op(ops::Transpose{{axes.rbegin(), axes.rend()}}), {tensor}).at(0);
+}
+
+NamedTensors parse_npz(const Bytes& bytes) {
+  expect_magic(bytes.view(), "PK", "an .npz archive");
+  const ZipReader archive(bytes, kAlwaysUnpacked);
+  NamedTensors tensors;
+  for (std::string name : archive.names()) {
+    require(!name.ends_with("/data.pkl"),
+            "it is what torch.save writes, which is a pickle\n  hint: use numpy.savez");
+    const Bytes entry = archive.read(name);
+    try {
+      if (name.ends_with(kExtension)) name.resize(name.size() - kExtension.size());
+      tensors.emplace_back(name, parse_npy(entry.view()));
+    } catch (const Error& error) {
+      fail("its entry {}: {}", in_quotes(name), error.what());
+    }
+  }
+  return tensors;
+}
+
 Tensor read_npy(const std::filesystem::path& path) {
-  return parse_array(map_file(path).view(), in_quotes(path.string()));
+  const Bytes bytes = map_file(path);
+  return reading(path, [&] { return parse_npy(bytes.view()); });
 }
 
 NamedTensors read_npz(const std::filesystem::path& path) {
-  NamedTensors tensors;
-  for (auto& [name, contents] : read_zip(path)) {
-    Tensor tensor =
-        parse_array(contents.view(), in_quotes(name) + " in " + in_quotes(path.string()));
-    if (name.ends_with(kExtension)) name.resize(name.size() - kExtension.size());
-    tensors.emplace_back(name, std::move(tensor));
-  }
-  return tensors;
+  const Bytes bytes = map_file(path);
+  return reading(path, [&] { return parse_npz(bytes); });
 }
 
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {

@@ -1,6 +1,7 @@
 #include "ir/graph.h"
 
 #include "ir/operands.h"
+#include "support/printable.h"
 
 namespace offramp {
 namespace {
@@ -11,10 +12,18 @@ void collect_symbols(const Values& values, std::set<std::string>& names) {
   }
 }
 
+/// Much work on shapes is quadratic in their rank. NumPy has the same limit.
+Type with_modest_rank(Type type) {
+  constexpr std::int64_t kMaxRank = 64;
+  require(type.rank() <= kMaxRank, "a tensor has rank {}, and the limit is {}", type.rank(),
+          kMaxRank);
+  return type;
+}
+
 }  // namespace
 
 std::string to_text(const Source& source) {
-  std::vector<std::string> details = {source.op, source.location};
+  std::vector<std::string> details = {printable_name(source.op), printable_name(source.location)};
   std::erase(details, "");
   const std::string node = source.name.empty() ? "a node" : "node " + in_quotes(source.name);
   return details.empty() ? node : fmt::format("{} ({})", node, fmt::join(details, ", "));
@@ -50,12 +59,13 @@ Graph Graph::empty_part() const {
 }
 
 const Value* Graph::add_input(std::string name, Type type, Layout layout) {
-  values_.push_back({.type = std::move(type), .name = std::move(name), .layout = layout});
+  values_.push_back(
+      {.type = with_modest_rank(std::move(type)), .name = std::move(name), .layout = layout});
   return inputs_.emplace_back(&values_.back());
 }
 
 const Value* Graph::add_constant(Constant constant) {
-  Type type = type_of(constant.tensor);
+  Type type = with_modest_rank(type_of(constant.tensor));
   values_.push_back({.type = std::move(type), .constant = std::move(constant)});
   return &values_.back();
 }
@@ -74,7 +84,8 @@ const Node& Graph::add_node(Node node, const Types& results, std::span<const Lay
   added.outputs.clear();
   for (std::size_t index = 0; index < results.size(); ++index) {
     const Layout layout = layouts.empty() ? Layout::RowMajor : layouts[index];
-    values_.push_back({.type = results[index], .producer = &added, .layout = layout});
+    values_.push_back(
+        {.type = with_modest_rank(results[index]), .producer = &added, .layout = layout});
     added.outputs.push_back(&values_.back());
   }
   return added;

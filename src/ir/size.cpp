@@ -16,6 +16,10 @@ using Term = Size::Term;
 constexpr std::size_t kMaxTextLength = 1 << 14;
 constexpr std::size_t kMaxTerms = 1 << 10;
 constexpr std::size_t kMaxDegree = 64;
+constexpr std::size_t kMaxMultipliedTerms = 1 << 14;
+
+// Sizes are walked recursively, and the text form must read them back within nested graphs.
+constexpr int kMaxNesting = 128;
 
 constexpr auto kText = [](const auto& factor) -> const std::string& { return factor->text; };
 
@@ -48,8 +52,19 @@ bool same_terms(const Size& left, const Size& right) {
   });
 }
 
+int nesting_of(std::string_view text) {
+  int depth = 0;
+  int deepest = 0;
+  for (const char letter : text) {
+    if (letter == '(') deepest = std::max(deepest, ++depth);
+    if (letter == ')') --depth;
+  }
+  return deepest;
+}
+
 Size from_factor(Factor factor) {
-  require(factor.text.size() <= kMaxTextLength, "a size expression is too complex");
+  require(factor.text.size() <= kMaxTextLength && nesting_of(factor.text) <= kMaxNesting,
+          "a size expression is too complex");
   return {{{1, {std::make_shared<const Factor>(std::move(factor))}}}, 0};
 }
 
@@ -255,6 +270,8 @@ Size operator+(const Size& left, const Size& right) {
 Size operator*(const Size& left, const Size& right) {
   if (left.is_constant() && right.is_constant())
     return checked_product(left.offset_, right.offset_);
+  require(left.terms().size() * right.terms().size() <= kMaxMultipliedTerms,
+          "a size expression is too complex");
   std::vector<Term> terms;
   for (const Term& one : all_terms(left)) {
     for (const Term& other : all_terms(right)) {

@@ -4,13 +4,33 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "offramp/tensor.h"
 
 namespace offramp::onnx {
 
-/// Reads a tensor from the file that `fields` name, which must lie within `folder`.
-Tensor read_external_data(DType dtype, const Dims& shape, std::map<std::string, std::string> fields,
-                          const std::optional<std::filesystem::path>& folder);
+/// The files beside a model that hold its weights.
+class ExternalData {
+ public:
+  /// With no folder, every read fails.
+  explicit ExternalData(std::optional<std::filesystem::path> folder) : folder_(std::move(folder)) {}
+
+  /// A copy of what `fields` name, so that the program survives the model being exported again.
+  Tensor read(DType dtype, const Dims& shape, std::map<std::string, std::string> fields);
+
+ private:
+  struct File {
+    std::filesystem::path path;
+    std::size_t size = 0;
+    std::size_t copied = 0;
+    std::map<std::pair<std::size_t, std::size_t>, Tensor> parts = {};  ///< By offset and length.
+  };
+
+  File& find(const std::string& location);
+
+  std::optional<std::filesystem::path> folder_;
+  std::map<std::filesystem::path, File> files_;
+};
 
 }  // namespace offramp::onnx

@@ -7,6 +7,7 @@
 #include "import/onnx/dependencies.h"
 #include "import/onnx/external_data.h"
 #include "import/onnx/provenance.h"
+#include "support/lookalikes.h"
 #include "tensor/elements.h"
 
 namespace offramp::onnx {
@@ -14,7 +15,15 @@ namespace {
 
 using ::onnx::AttributeProto;
 using ::onnx::TensorProto;
-using Folder = std::optional<std::filesystem::path>;
+
+// Sparse tensors are made dense, and a few bytes can describe one of any size.
+constexpr std::size_t kMaxSparseBytes = 1'000'000'000;
+
+/// Where one model's tensors come from.
+struct Storage {
+  ExternalData external;
+  std::size_t sparse_bytes = 0;
+};
 
 template <class Entries>
 std::map<std::string, std::string> to_map(const Entries& entries) {
@@ -42,11 +51,11 @@ Tensor from_field(DType dtype, const Dims& shape, const Field& field) {
 }
 
 /// Takes the data out of `proto`, so that a model's weights are never in memory twice.
-Tensor take_tensor(TensorProto& proto, const Folder& folder) {
+Tensor take_tensor(TensorProto& proto, Storage& storage) {
   const DType dtype = to_dtype(proto.data_type());
   const Dims shape(proto.dims().begin(), proto.dims().end());
   if (proto.data_location() == TensorProto::EXTERNAL) {
-    return read_external_data(dtype, shape, to_map(proto.external_data()), folder);
+    return storage.external.read(dtype, shape, to_map(proto.external_data()));
   }
   if (proto.has_raw_data()) {
     const std::shared_ptr<std::string> raw(proto.release_raw_data());
@@ -65,14 +74,18 @@ Tensor take_tensor(TensorProto& proto, const Folder& folder) {
 }
 
 /// Its indices are either coordinates, or positions in the flattened tensor.
-Tensor take_sparse_tensor(::onnx::SparseTensorProto& proto, const Folder& folder) {
-  const Tensor values = take_tensor(*proto.mutable_values(), folder);
-  const Tensor indices = take_tensor(*proto.mutable_indices(), folder);
+Tensor take_sparse_tensor(::onnx::SparseTensorProto& proto, Storage& storage) {
+  const Tensor values = take_tensor(*proto.mutable_values(), storage);
+  const Tensor indices = take_tensor(*proto.mutable_indices(), storage);
   const Dims shape(proto.dims().begin(), proto.dims().end());
   const Dims extents = indices.shape().size() == 1 ? Dims{element_count(shape)} : shape;
   const std::int64_t width = bit_width(values.dtype()) / 8;
   require(width > 0, "a sparse tensor cannot hold {}", values.dtype());
-  require(byte_count(values.dtype(), shape) <= INT_MAX, "a sparse tensor cannot exceed 2 GB");
+  storage.sparse_bytes += byte_count(values.dtype(), shape);
+  require(storage.sparse_bytes <= kMaxSparseBytes,
+          "the model's sparse tensors come to more than {} when dense", byte_size(kMaxSparseBytes));
+  require(indices.dtype() == DType::Int64, "its indices must be int64, but are {}",
+          indices.dtype());
   require(indices.element_count() == values.element_count() * std::ssize(extents),
           "it has {}, but indices of the shape {}", counted(values.element_count(), "value"),
           indices.shape());
@@ -93,29 +106,29 @@ Tensor take_sparse_tensor(::onnx::SparseTensorProto& proto, const Folder& folder
   return dense;
 }
 
-GraphDef take_graph(::onnx::GraphProto& proto, const Folder& folder);
+GraphDef take_graph(::onnx::GraphProto& proto, Storage& storage);
 
-Attribute take_attribute(AttributeProto& proto, const Folder& folder) {
+Attribute take_attribute(AttributeProto& proto, Storage& storage) {
   if (!proto.ref_attr_name().empty()) return Reference{proto.ref_attr_name()};
   switch (proto.type()) {
     case AttributeProto::INT: return std::int64_t{proto.i()};
     case AttributeProto::FLOAT: return double{proto.f()};
     case AttributeProto::STRING: return proto.s();
-    case AttributeProto::TENSOR: return take_tensor(*proto.mutable_t(), folder);
+    case AttributeProto::TENSOR: return take_tensor(*proto.mutable_t(), storage);
     case AttributeProto::SPARSE_TENSOR:
-      return take_sparse_tensor(*proto.mutable_sparse_tensor(), folder);
+      return take_sparse_tensor(*proto.mutable_sparse_tensor(), storage);
     case AttributeProto::INTS: return Dims(proto.ints().begin(), proto.ints().end());
     case AttributeProto::FLOATS:
       return std::vector<double>(proto.floats().begin(), proto.floats().end());
     case AttributeProto::STRINGS:
       return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
     case AttributeProto::GRAPH:
-      return std::make_shared<const GraphDef>(take_graph(*proto.mutable_g(), folder));
+      return std::make_shared<const GraphDef>(take_graph(*proto.mutable_g(), storage));
     default: return Unreadable{AttributeProto::AttributeType_Name(proto.type())};
   }
 }
 
-NodeDef take_node(::onnx::NodeProto& proto, const Folder& folder) {
+NodeDef take_node(::onnx::NodeProto& proto, Storage& storage) {
   NodeDef node;
   node.domain = canonical_domain(proto.domain());
   node.op = proto.op_type();
@@ -126,7 +139,7 @@ NodeDef take_node(::onnx::NodeProto& proto, const Folder& folder) {
   for (AttributeProto& attribute : *proto.mutable_attribute()) {
     try {
       const Attribute& taken = node.attributes[attribute.name()] =
-          take_attribute(attribute, folder);
+          take_attribute(attribute, storage);
       if (const auto* graph = std::get_if<std::shared_ptr<const GraphDef>>(&taken)) {
         node.captures.merge(captures_of(**graph));
       }
@@ -138,9 +151,9 @@ NodeDef take_node(::onnx::NodeProto& proto, const Folder& folder) {
 }
 
 template <class Protos>
-std::vector<NodeDef> take_nodes(Protos& protos, const Folder& folder) {
+std::vector<NodeDef> take_nodes(Protos& protos, Storage& storage) {
   std::vector<NodeDef> nodes;
-  for (auto& proto : protos) nodes.push_back(take_node(proto, folder));
+  for (auto& proto : protos) nodes.push_back(take_node(proto, storage));
   return in_running_order(std::move(nodes));
 }
 
@@ -171,12 +184,12 @@ DeclaredInput to_input(const ::onnx::ValueInfoProto& proto) {
   return input;
 }
 
-GraphDef take_graph(::onnx::GraphProto& proto, const Folder& folder) {
+GraphDef take_graph(::onnx::GraphProto& proto, Storage& storage) {
   GraphDef graph;
   std::set<std::string> initialized;
   const auto add_weight = [&](const std::string& name, auto& weight, auto take) {
     try {
-      graph.initializers.emplace_back(name, take(weight, folder));
+      graph.initializers.emplace_back(name, take(weight, storage));
     } catch (const Error& error) {
       fail("weight {}: {}", in_quotes(name), error.what());
     }
@@ -190,20 +203,20 @@ GraphDef take_graph(::onnx::GraphProto& proto, const Folder& folder) {
     if (!initialized.contains(input.name())) graph.inputs.push_back(input.name());
   }
   for (const auto& output : proto.output()) graph.outputs.push_back(output.name());
-  graph.nodes = take_nodes(*proto.mutable_node(), folder);
+  graph.nodes = take_nodes(*proto.mutable_node(), storage);
   return graph;
 }
 
-FunctionDef take_function(::onnx::FunctionProto& proto, const Folder& folder) {
+FunctionDef take_function(::onnx::FunctionProto& proto, Storage& storage) {
   FunctionDef function;
   function.body.inputs.assign(proto.input().begin(), proto.input().end());
   function.body.outputs.assign(proto.output().begin(), proto.output().end());
-  function.body.nodes = take_nodes(*proto.mutable_node(), folder);
+  function.body.nodes = take_nodes(*proto.mutable_node(), storage);
   function.opsets = to_opsets(proto.opset_import());
   function.attributes.insert(proto.attribute().begin(), proto.attribute().end());
   for (AttributeProto& attribute : *proto.mutable_attribute_proto()) {
     function.attributes.insert(attribute.name());
-    function.defaults[attribute.name()] = take_attribute(attribute, folder);
+    function.defaults[attribute.name()] = take_attribute(attribute, storage);
   }
   return function;
 }
@@ -252,14 +265,19 @@ DType to_dtype(std::int64_t code) {
        has_name ? TensorProto::DataType_Name(static_cast<int>(code)) : std::to_string(code));
 }
 
-Model parse_model(std::string_view bytes, const Folder& folder) {
-  require(bytes.size() <= INT_MAX, "an ONNX file cannot exceed 2 GB; its weights must be external");
+Model parse_model(std::string_view bytes, const std::optional<std::filesystem::path>& folder) {
   ::onnx::ModelProto proto;
-  require(proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) && proto.has_graph(),
-          "it is not an ONNX model, or it is damaged or cut short");
+  const bool fits = bytes.size() <= INT_MAX;
+  if (!fits || !proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
+      !proto.has_graph()) {
+    refuse_lookalike(bytes);
+    require(fits, "an ONNX file cannot exceed 2 GB; its weights must be external");
+    fail("it is not an ONNX model, or it is damaged, cut short or nested too deep");
+  }
+  Storage storage = {ExternalData(folder)};
   Model model;
   model.opsets = to_opsets(proto.opset_import());
-  model.graph = take_graph(*proto.mutable_graph(), folder);
+  model.graph = take_graph(*proto.mutable_graph(), storage);
   const std::set<std::string> fed(model.graph.inputs.begin(), model.graph.inputs.end());
   for (const auto& input : proto.graph().input()) {
     try {
@@ -272,7 +290,7 @@ Model parse_model(std::string_view bytes, const Folder& folder) {
     try {
       const std::tuple key(canonical_domain(function.domain()), function.name(),
                            function.overload());
-      require(model.functions.emplace(key, take_function(function, folder)).second,
+      require(model.functions.emplace(key, take_function(function, storage)).second,
               "it is defined twice");
     } catch (const Error& error) {
       fail("function {}: {}", in_quotes(function.name()), error.what());

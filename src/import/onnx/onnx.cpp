@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "fold/meter.h"
 #include "import/onnx/importers.h"
 #include "import/onnx/scope.h"
 
@@ -84,6 +85,7 @@ Graph import_model(std::string_view bytes, const std::optional<std::filesystem::
   expect_known_opset(model.opsets, model.graph, "it");
   require(!model.graph.outputs.empty(), "it has no outputs");
   expect_known_operators(model);
+  const FoldingMeter meter(bytes.size());
   Graph graph;
   declare_inputs(graph, model.inputs, shapes);
   const Items outputs = Scope::import_main(model, graph);

@@ -2,6 +2,7 @@
 
 #include "import/folding.h"
 #include "import/onnx/importers.h"
+#include "support/interrupt.h"
 
 namespace offramp::onnx {
 namespace {
@@ -9,6 +10,12 @@ namespace {
 // A small file can nest calls without end, or double its nodes with each one.
 constexpr int kMaxDepth = 64;
 constexpr std::size_t kMaxInlinedNodes = 500'000;
+
+/// Each node keeps its own copy of its names, so long ones count as further nodes.
+std::size_t weight_of(const Source& source) {
+  constexpr std::size_t kLettersPerNode = 512;
+  return (source.name.size() + source.module.size() + source.location.size()) / kLettersPerNode;
+}
 
 }  // namespace
 
@@ -30,9 +37,7 @@ Items Scope::import_nested(Graph& target, const GraphDef& graph, const Items& ar
 
 Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments,
                     const std::string& path) {
-  if (depth_ > 0) import_.inlined_nodes += graph.nodes.size() + 1;
-  require(import_.inlined_nodes <= kMaxInlinedNodes,
-          "the model's functions and nested graphs come to more than {} nodes", kMaxInlinedNodes);
+  count_inlined(graph.nodes.size() + graph.initializers.size() + 1);
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     define(graph.inputs.at(index), arguments[index]);
   }
@@ -43,7 +48,9 @@ Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments
   Builder plain(target);
   Builder builder = folding(plain);
   for (const NodeDef& node : graph.nodes) {
+    check_interrupt();
     builder.set_source(source_of(node));
+    count_inlined(weight_of(builder.source()));
     try {
       Items inputs;
       for (const std::string& name : node.inputs) inputs.push_back(lookup(name));
@@ -63,6 +70,12 @@ Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments
   Items outputs;
   for (const std::string& name : graph.outputs) outputs.push_back(lookup(name));
   return outputs;
+}
+
+void Scope::count_inlined(std::size_t nodes) const {
+  if (depth_ > 0) import_.inlined_nodes += nodes;
+  require(import_.inlined_nodes <= kMaxInlinedNodes,
+          "the model's functions and nested graphs come to more than {} nodes", kMaxInlinedNodes);
 }
 
 Items Scope::import_node(Builder& builder, const NodeDef& node, const Items& inputs) const {

@@ -46,6 +46,7 @@ class Scope {
 
   Items import(Graph& target, const GraphDef& graph, const Items& arguments,
                const std::string& path);
+  void count_inlined(std::size_t nodes) const;
   Items import_node(Builder& builder, const NodeDef& node, const Items& inputs) const;
   Items import_call(Builder& builder, const Call& call, Items arguments) const;
   std::int64_t opset_of(const NodeDef& node) const;

@@ -1,6 +1,7 @@
 #include "import/torch/aliases.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ops/indexing.h"
 #include "ops/movement.h"
@@ -145,12 +146,27 @@ const Value* write_back(Builder& b, const Value* base, std::span<const Step> ste
   return update;
 }
 
+// One link at a time, or a long chain would overflow the stack.
+Alias::Link::~Link() {
+  while (previous.use_count() == 1) previous = std::exchange(previous->previous, nullptr);
+}
+
+Steps Alias::steps() const {
+  Steps all;
+  for (const Link* link = last_step_.get(); link != nullptr; link = link->previous.get()) {
+    all.push_back(link->step);
+  }
+  std::ranges::reverse(all);
+  return all;
+}
+
 Alias::Alias(const Value* value, const TensorDef* layout)
     : storage_(std::make_shared<Storage>(value, layout)), value_(value) {}
 
 Alias Alias::view(const Steps& steps, const Value* value) const {
   Alias result = *this;
-  result.steps_.insert(result.steps_.end(), steps.begin(), steps.end());
+  for (const Step& step : steps)
+    result.last_step_ = std::make_shared<Link>(step, result.last_step_);
   result.value_ = value;
   result.writes_seen_ = storage_->writes;
   return result;
@@ -158,7 +174,7 @@ Alias Alias::view(const Steps& steps, const Value* value) const {
 
 Alias Alias::root() const {
   Alias result = view({});
-  result.steps_.clear();
+  result.last_step_ = nullptr;
   return result;
 }
 
@@ -170,7 +186,7 @@ Alias Alias::unshared() const {
 
 const Value* Alias::read(Builder& b) {
   if (value_ == nullptr || writes_seen_ != storage_->writes) {
-    value_ = follow(b, storage_->value, steps_);
+    value_ = follow(b, storage_->value, steps());
     writes_seen_ = storage_->writes;
   }
   return value_;
@@ -183,9 +199,10 @@ void Alias::write(Builder& b, const Value* value) {
     b.symbols().unify(value->shape()[axis], type.shape[axis], "the extents of a write in place");
   }
   value = b.reshape(b.cast(value, type.dtype), type.shape);
-  storage_->value = write_back(b, storage_->value, steps_, value);
+  const Steps way = steps();
+  storage_->value = write_back(b, storage_->value, way, value);
   writes_seen_ = ++storage_->writes;
-  value_ = std::ranges::any_of(steps_, may_repeat_elements) ? nullptr : value;
+  value_ = std::ranges::any_of(way, may_repeat_elements) ? nullptr : value;
 }
 
 const Value* strided_view(Builder& b, const Value* memory, const Shape& shape, const Shape& strides,

@@ -72,8 +72,22 @@ class Alias {
     std::size_t writes = 0;
   };
 
+  /// Views share the steps before them, so that a long chain takes linear memory.
+  struct Link {
+    Step step;
+    std::shared_ptr<Link> previous;
+
+    Link(Step last, std::shared_ptr<Link> before)
+        : step(std::move(last)), previous(std::move(before)) {}
+    Link(const Link&) = delete;
+    Link& operator=(const Link&) = delete;
+    ~Link();
+  };
+
+  Steps steps() const;
+
   std::shared_ptr<Storage> storage_;
-  Steps steps_;
+  std::shared_ptr<Link> last_step_;
   const Value* value_ = nullptr;
   std::size_t writes_seen_ = 0;  ///< `value_` is stale once the storage has had more.
 };

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "support/json.h"
+#include "support/nesting.h"
 
 namespace offramp::torch {
 namespace {
@@ -22,7 +23,7 @@ Path keys_of(const Document& tree, const Program& program) {
   const auto tuple = program.named_tuples.find(text);
   if (tuple != program.named_tuples.end() && tuple->second.size() == count) return tuple->second;
 
-  const Document parsed = Document::parse(text, nullptr, false);
+  const Document parsed = Document::parse(shallow_json(text), nullptr, false);
   const Document* context = given.contains("dict_context") ? &given["dict_context"] : &parsed;
   // A dataclass lists the fields that it has, and then those that are None.
   if (context->is_array() && !context->empty() && context->front().is_array()) {
@@ -58,7 +59,7 @@ std::map<std::size_t, Path> leaves_of(const std::string& tree, const Program& pr
                                       const std::vector<Program::Port>& ports) {
   std::vector<Path> paths;
   try {
-    const Document json = Document::parse(tree);
+    const Document json = Document::parse(shallow_json(tree));
     collect_paths(json.at(1), program, {}, paths);
   } catch (const Document::exception& error) {
     fail("it is damaged: {}", error.what());

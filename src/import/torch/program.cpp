@@ -6,6 +6,7 @@
 #include "import/torch/expression.h"
 #include "import/traceback.h"
 #include "support/json.h"
+#include "support/nesting.h"
 
 namespace offramp::torch {
 namespace {
@@ -175,20 +176,23 @@ class Reader {
  private:
   /// Finds the folder that holds everything, and the name of the program in it.
   std::string find_model() {
-    std::vector<std::string> models;
-    for (const std::string& entry : archive_.names()) {
-      const std::filesystem::path path = entry;
+    std::vector<std::filesystem::path> models;
+    for (const std::filesystem::path path : archive_.names()) {
       if (path.parent_path().filename() != "models" || path.extension() != ".json") continue;
-      root_ = path.parent_path().parent_path();
-      models.push_back(path.stem());
+      models.push_back(path);
     }
     if (models.empty()) fail_without_model();
+    const auto is_other = [](const std::filesystem::path& path) { return path.stem() != "model"; };
+    if (!std::ranges::all_of(models, is_other)) std::erase_if(models, is_other);
+    if (models.size() > 1) {
+      fail("it holds several programs, such as {} and {}", in_quotes(models[0].string()),
+           in_quotes(models[1].string()));
+    }
+    root_ = models[0].parent_path().parent_path();
     const std::string order = root_ / "byteorder";
     require(!archive_.contains(order) || archive_.read(order).view() == "little",
             "its weights are not little-endian");
-    if (std::ranges::count(models, "model") > 0) return "model";
-    require(models.size() == 1, "it holds several programs: {}", fmt::join(models, ", "));
-    return models[0];
+    return models[0].stem();
   }
 
   [[noreturn]] void fail_without_model() const {
@@ -200,11 +204,13 @@ class Reader {
             "it is a TorchScript file\n"
             "  hint: give it to offramp.compile in Python, with example_inputs");
     require(!has("/data.pkl"), "it is a pickled checkpoint, which holds no graph\n{}", kExportHint);
+    require(!has(".npy"), "it is an .npz archive of arrays, not a model");
+    require(!has(".onnx"), "it is a zip archive with an ONNX model in it\n  hint: unpack it first");
     fail("it is a zip archive that holds no exported program\n{}", kExportHint);
   }
 
   Document read_document(const std::string& file) const {
-    return Document::parse(archive_.read(root_ / file).view());
+    return Document::parse(shallow_json(archive_.read(root_ / file).view()));
   }
 
   void read_weights(const std::string& model, std::string_view kind) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "import/folding.h"
+#include "support/interrupt.h"
 
 namespace offramp::torch {
 namespace {
@@ -86,6 +87,7 @@ Items Scope::run(const Items& arguments) {
   }
   const Source caller = builder_.source();
   for (const NodeDef& node : graph_.nodes) {
+    check_interrupt();
     builder_.set_source(within(caller, node.source));
     const std::string& name = node.source.name;
     const auto message = [&](const Error& error) {
@@ -196,7 +198,9 @@ void Scope::define_results(const NodeDef& node, Items results) {
     if (const auto number = graph_.numbers.find(name);
         !is_given && number != graph_.numbers.end()) {
       const std::optional<Size> size = around_.sizes.evaluate(number->second.expression);
-      items_[name] = size && number->second.dtype == DType::Int64 ? Scalar(*size) : Item();
+      Item& item = items_[name];
+      item.emplace<std::monostate>();
+      if (size && number->second.dtype == DType::Int64) item = Scalar(*size);
       continue;
     }
     const bool is_used = !name.empty() && graph_.used.contains(name);

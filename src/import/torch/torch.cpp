@@ -2,16 +2,21 @@
 
 #include <algorithm>
 
+#include "fold/meter.h"
 #include "import/inputs.h"
 #include "import/torch/convention.h"
 #include "import/torch/scope.h"
 #include "import/torch/weights.h"
 #include "support/log.h"
+#include "support/printable.h"
 
 namespace offramp::torch {
 namespace {
 
 using Files = std::set<std::string>;
+
+// PyTorch compresses nothing, but people do zip an archive again.
+constexpr std::size_t kAlwaysUnpacked = 64'000'000;
 
 Range to_range(const SymbolDef& symbol) {
   // A range that is no wider than the default guess is worth covering with the first engine.
@@ -154,14 +159,14 @@ class Attempt {
       return known.contains(keyword) ? std::optional(known.at(keyword)) : std::nullopt;
     };
     for (const std::string& guard : program_.guards) {
-      if (assume(graph_.symbols(), guard, lookup, "the guard " + guard)) continue;
+      if (assume(graph_.symbols(), guard, lookup, "the guard " + printable_name(guard))) continue;
       // Offramp's inputs are dense whatever the example's were.
       const bool is_on_layout = guard.find(".stride()") != std::string::npos ||
                                 guard.find(".storage_offset()") != std::string::npos;
       const bool is_first_attempt = state_files_.empty();
       if (is_on_layout || !is_first_attempt) continue;
       log(LogLevel::Warning, "the model was exported on a condition that is not checked: {}",
-          guard);
+          printable_name(guard));
     }
   }
 
@@ -270,16 +275,14 @@ class Attempt {
   std::map<std::string, std::pair<State, Alias>> states_;
 };
 
-}  // namespace
-
-Imported import_model(const Bytes& archive, const ShapeRanges& shapes, const Hook& hook) {
-  const ZipReader zip(archive);
+Imported import_archive(const ZipReader& zip, const ShapeRanges& shapes, const Hook& hook) {
   const Program program = read_program(zip);
   expect_known_operators(program.graph, hook);
   Weights weights(zip, program);
   // An archive does not say which weights change: only following the writes through views does.
   Files state_files;
   while (true) {
+    const FoldingMeter meter(zip.unpacked_size());
     Attempt attempt(program, weights, state_files);
     Imported imported = attempt.run(shapes, hook);
     const std::size_t known = state_files.size();
@@ -288,6 +291,17 @@ Imported import_model(const Bytes& archive, const ShapeRanges& shapes, const Hoo
     require(!imported.graph.outputs().empty(), "it has no outputs");
     return imported;
   }
+}
+
+}  // namespace
+
+Imported import_model(const Bytes& archive, const ShapeRanges& shapes, const Hook& hook) {
+  return import_archive(ZipReader(archive, kAlwaysUnpacked), shapes, hook);
+}
+
+Imported import_model(const std::filesystem::path& archive, const ShapeRanges& shapes,
+                      const Hook& hook) {
+  return import_archive(ZipReader(archive, kAlwaysUnpacked), shapes, hook);
 }
 
 }  // namespace offramp::torch

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -34,5 +35,9 @@ struct Imported {
 /// A buffer that the model changes becomes a state. An input that it changes is left alone, and its
 /// new value is a further output, named "mutated." and then as the input.
 Imported import_model(const Bytes& archive, const ShapeRanges& shapes, const Hook& hook);
+
+/// The same for a file, which is never in memory beside the weights that are read from it.
+Imported import_model(const std::filesystem::path& archive, const ShapeRanges& shapes,
+                      const Hook& hook);
 
 }  // namespace offramp::torch

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "backends/reference/reference.h"
-#include "ops/indexing.h"
+#include "backends/reference/strides.h"
 #include "tensor/elements.h"
 
 namespace offramp::torch {
 namespace {
 
-// With strides of 0, a small file could ask for any amount of memory.
+// With strides of 0, or many views of one storage, a small file could ask for any amount of memory.
+constexpr std::int64_t kFreeCopies = 4;
 constexpr std::int64_t kMaxRepeats = std::int64_t{1} << 26;
 
 std::int64_t fixed(const Extent& extent) {
@@ -26,18 +26,13 @@ bool is_row_major(const Place& place) {
   return true;
 }
 
-/// Where in the storage each element lies.
-Tensor positions_of(const Place& place) {
-  Tensor positions(DType::Int64, place.shape);
-  auto* const first = positions.data<std::int64_t>();
-  first[0] = place.offset;
-  std::int64_t filled = 1;
-  for (std::size_t axis = place.shape.size(); axis-- > 0; filled *= place.shape[axis]) {
-    for (std::int64_t index = filled; index < filled * place.shape[axis]; ++index) {
-      first[index] = first[index - filled] + place.strides[axis];
-    }
+/// The stride of an extent of 1 may be any number, and is never taken.
+Dims used_strides(const Place& place) {
+  Dims strides = place.strides;
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    if (place.shape[axis] == 1) strides[axis] = 0;
   }
-  return positions;
+  return strides;
 }
 
 }  // namespace
@@ -62,8 +57,6 @@ Place Weights::find(const std::string& name) {
     const std::int64_t held = storage(place).element_count();
     require(held > 0, "its file is empty\n  hint: export the model with real weights loaded");
     require(end.constant() <= held, "it needs {} elements, but its file holds {}", end, held);
-    require(element_count(place.shape) - held <= kMaxRepeats,
-            "it repeats the elements of its file too often\n  hint: make it contiguous");
     return place;
   } catch (const Error& error) {
     fail("the weight {}: {}", in_quotes(name), error.what());
@@ -78,10 +71,21 @@ Tensor Weights::storage(const Place& place) {
 }
 
 Tensor Weights::dense(const Place& place) {
+  if (const auto known = gathered_.find(place); known != gathered_.end()) return known->second;
   if (element_count(place.shape) == 0) return {place.dtype, place.shape};
   const Tensor whole = storage(place);
   if (!is_row_major(place)) {
-    return reference::evaluate(make_op(ops::Gather{0}), {whole, positions_of(place)}).at(0);
+    std::int64_t& copied = copied_[place.file];
+    const std::int64_t spare =
+        std::max<std::int64_t>(kFreeCopies * whole.element_count() - copied, 0);
+    copied += element_count(place.shape);
+    repeats_ += std::max<std::int64_t>(element_count(place.shape) - spare, 0);
+    require(repeats_ <= kMaxRepeats,
+            "its weights repeat the elements of {} too often\n  hint: make them contiguous",
+            in_quotes(place.file));
+    Tensor& result = gathered_[place] = Tensor(place.dtype, place.shape);
+    reference::copy_strided(whole, place.offset, used_strides(place), result);
+    return result;
   }
   return {place.dtype, place.shape, whole.data() + place.offset * (bit_width(place.dtype) / 8),
           Device::Host, files_.at(place.file).owner()};

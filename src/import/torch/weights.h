@@ -38,6 +38,9 @@ class Weights {
   const ZipReader& archive_;
   const Program& program_;
   std::map<std::string, Bytes> files_;
+  std::map<Place, Tensor> gathered_;
+  std::map<std::string, std::int64_t> copied_;  // Elements, from each file.
+  std::int64_t repeats_ = 0;
 };
 
 }  // namespace offramp::torch
