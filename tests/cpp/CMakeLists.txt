@@ -23,3 +23,8 @@ add_executable(offramp_thread_tests threads/threads_test.cpp)
 target_compile_options(offramp_thread_tests PRIVATE -O0)
 target_link_libraries(offramp_thread_tests PRIVATE offramp_internal GTest::gmock_main)
 gtest_discover_tests(offramp_thread_tests DISCOVERY_MODE PRE_TEST)
+
+add_executable(offramp_fuzz_replay
+  ../fuzz/replay.cpp ../fuzz/targets.cpp ../fuzz/sections.cpp ../fuzz/mutations.cpp)
+target_link_libraries(offramp_fuzz_replay PRIVATE offramp_internal PkgConfig::LIBZIP)
+install(TARGETS offramp_fuzz_replay DESTINATION offramp)
