@@ -90,6 +90,10 @@ struct Options {
   std::optional<ByteCount> cache_limit;
   bool no_cache = false;
   bool no_rebuild = false;
+
+  // Looking inside. These change nothing in the program.
+  std::string dump_dir;
+  std::vector<std::string> dump_after;
 };
 
 }  // namespace offramp

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -8,6 +10,21 @@ namespace offramp {
 
 /// Where each node went, and why.
 struct Report {
+  /// A tensor: an input of the model, a constant, or a result of a node.
+  struct Value {
+    std::string name;  ///< A result is named after the model's output that it is, or else its node.
+    std::string type;  ///< Such as "float32[batch, 3]".
+    bool is_constant = false;
+  };
+
+  /// Positions in `values`.
+  using Values = std::vector<std::size_t>;
+
+  struct Output {
+    std::string name;
+    std::size_t value = 0;
+  };
+
   struct Node {
     std::string name;
     std::string op;         ///< Offramp's operator.
@@ -16,12 +33,17 @@ struct Report {
     std::string source;     ///< A file and line if the model says, else the model's node.
     std::string backend;
     std::string reason;  ///< Why earlier back ends did not take it. Empty on the first.
+    Values inputs = {};
+    Values outputs = {};
+    double flops = 0;  ///< An estimate of its arithmetic, at `sizes`.
   };
 
   struct Region {
     std::string backend;
     std::vector<std::string> nodes;
     std::size_t engine_bytes = 0;  ///< 0 until an engine is built.
+    Values inputs = {};            ///< Without constants.
+    Values outputs = {};
   };
 
   struct Unavailable {
@@ -48,6 +70,11 @@ struct Report {
   std::vector<Node> nodes;
   std::vector<Region> regions;  ///< In the order they run.
 
+  std::vector<Value> values;
+  Values inputs;
+  std::vector<Output> outputs;
+  std::map<std::string, std::int64_t> sizes;  ///< The typical value of each dynamic size.
+
   /// The back ends that were timed against each other, or that would be if nothing is built yet.
   std::vector<std::string> contenders;
   std::vector<Contest> contests;
@@ -71,6 +98,9 @@ struct Report {
 
   /// A few lines for a person: each back end's share, and fallbacks grouped by reason.
   std::string summary() const;
+
+  /// One page that draws the graph, and needs no other file and no network.
+  std::string to_html(const std::string& title = "") const;
 };
 
 }  // namespace offramp
