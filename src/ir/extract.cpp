@@ -4,6 +4,7 @@ namespace offramp {
 
 std::unordered_map<const Value*, std::size_t> count_uses(const Graph& graph) {
   std::unordered_map<const Value*, std::size_t> counts;
+  counts.reserve(2 * graph.nodes().size());
   for (const Node& node : graph.nodes()) {
     for (const Value* input : node.inputs) ++counts[input];
   }

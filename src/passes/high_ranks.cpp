@@ -147,11 +147,7 @@ const Value* folded(Builder& b, const Node& node, const Shape& result) {
 }
 
 std::optional<Values> fold_rank(Builder& b, const Node& node, const Node& original) {
-  const auto is_high = [](const Value* value) { return value->rank() > kMaxRank; };
-  if (original.outputs.size() != 1 ||
-      !(is_high(original.output()) || std::ranges::any_of(node.inputs, is_high))) {
-    return std::nullopt;
-  }
+  if (original.outputs.size() != 1 || !has_high_rank(original)) return std::nullopt;
   const Shape& shape = original.output()->shape();
   const Value* result = folded(b, node, shape);
   if (result == nullptr) return std::nullopt;
@@ -159,6 +155,11 @@ std::optional<Values> fold_rank(Builder& b, const Node& node, const Node& origin
 }
 
 }  // namespace
+
+bool has_high_rank(const Node& node) {
+  const auto is_high = [](const Value* value) { return value->rank() > kMaxRank; };
+  return std::ranges::any_of(node.inputs, is_high) || std::ranges::any_of(node.outputs, is_high);
+}
 
 Graph fold_high_ranks(const Graph& graph) {
   return rewrite(graph, Rewrite{[](const Graph&) { return fold_rank; }});

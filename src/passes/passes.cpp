@@ -1,16 +1,44 @@
 #include "passes/passes.h"
 
+#include <algorithm>
 #include <array>
 
 #include "fold/constants.h"
 #include "fold/meter.h"
 #include "fold/sizes.h"
 #include "ir/verify.h"
+#include "ops/activation.h"
+#include "ops/attention.h"
+#include "ops/movement.h"
+#include "ops/normalization.h"
 #include "passes/constant_sizes.h"
+#include "passes/patterns.h"
 #include "passes/rewrite.h"
 #include "support/log.h"
 
 namespace offramp::passes {
+namespace {
+
+template <class... Ops>
+bool is_one_of(const Node& node) {
+  return (node.op.as<Ops>() || ...);
+}
+
+bool is_root(const Node& node) { return is<ops::Unary>(node, ops::UnaryKind::Sqrt); }
+
+bool is_curve(const Node& node) {
+  return is<ops::Unary>(node, ops::UnaryKind::Erf) || is<ops::Unary>(node, ops::UnaryKind::Tanh) ||
+         is_one_of<ops::Gelu>(node);
+}
+
+bool has_work(const Pass& pass, const Graph& graph) {
+  const auto has_work_in = [&](const auto& body) { return has_work(pass, *body); };
+  return pass.concerns == nullptr || std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+           return pass.concerns(node) || std::ranges::any_of(node.bodies, has_work_in);
+         });
+}
+
+}  // namespace
 
 Graph fold(const Graph& graph) {
   return rewrite(graph, [](Builder& builder, const Node& node) {
@@ -36,21 +64,21 @@ Graph decompose(const Graph& graph, const Choice& wanted) {
 std::span<const Pass> pass_list() {
   static constexpr auto kPasses = std::to_array<Pass>({
       {"unify_sizes", unify_sizes},
-      {"fold_high_ranks", fold_high_ranks},
+      {"fold_high_ranks", fold_high_ranks, has_high_rank},
       {"fold", fold},
-      {"fold_batch_norm", fold_batch_norm},
+      {"fold_batch_norm", fold_batch_norm, is_one_of<ops::BatchNorm>},
       {"simplify_arithmetic", simplify_arithmetic},
       {"simplify_movement", simplify_movement},
       {"remove_common_subexpressions", remove_common_subexpressions},
-      {"recognize_norms", recognize_norms},
-      {"absorb_into_norms", absorb_into_norms},
-      {"recognize_gelu", recognize_gelu},
-      {"recognize_attention", recognize_attention},
-      {"simplify_attention", simplify_attention},
+      {"recognize_norms", recognize_norms, is_root},
+      {"absorb_into_norms", absorb_into_norms, is_one_of<ops::LayerNorm, ops::RmsNorm>},
+      {"recognize_gelu", recognize_gelu, is_curve},
+      {"recognize_attention", recognize_attention, is_one_of<ops::Softmax>},
+      {"simplify_attention", simplify_attention, is_one_of<ops::Attention>},
       {"simplify_movement", simplify_movement},
       {"remove_common_subexpressions", remove_common_subexpressions},
-      {"merge_products", merge_products},
-      {"split_heads_together", split_heads_together},
+      {"merge_products", merge_products, is_product_by_weight},
+      {"split_heads_together", split_heads_together, is_one_of<ops::Slice>},
   });
   return kPasses;
 }
@@ -61,6 +89,7 @@ Graph optimize(Graph graph) {
   std::size_t held = constant_bytes(graph);
   FoldingMeter meter(held);
   for (const Pass& pass : pass_list()) {
+    if (!has_work(pass, graph)) continue;
     do {
       meter.start_round(held);
       const std::size_t requirements = graph.symbols().requirements().size();

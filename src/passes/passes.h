@@ -24,6 +24,7 @@ Graph simplify_movement(const Graph& graph);
 
 /// Brings nodes of more than 8 axes down to that many, where merging axes can.
 Graph fold_high_ranks(const Graph& graph);
+bool has_high_rank(const Node& node);
 
 /// Computes in `narrow` what was computed in `wide`. Inputs and outputs keep their types.
 Graph truncate(const Graph& graph, DType wide, DType narrow);
@@ -67,6 +68,9 @@ Graph decompose(const Graph& graph, const Choice& wanted);
 struct Pass {
   std::string_view name;
   Graph (*run)(const Graph&);
+
+  /// If it is given, the pass is skipped unless it holds for some node.
+  bool (*concerns)(const Node&) = nullptr;
 };
 
 /// What `optimize` runs, in order.

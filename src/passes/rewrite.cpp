@@ -1,5 +1,6 @@
 #include "passes/rewrite.h"
 
+#include <algorithm>
 #include <memory_resource>
 #include <unordered_map>
 
@@ -26,6 +27,16 @@ Symbols symbols_within(const Graph& body, const Node& node, const Symbols& aroun
     symbols.require({left.substitute(how.sizes), relation, right.substitute(how.sizes), why});
   }
   return symbols;
+}
+
+/// Whether it is made of symbols alone, so that no range can simplify it.
+bool is_polynomial(const Size& size) {
+  const auto is_symbol = [](const auto& factor) {
+    return factor->kind == Size::Factor::Kind::Symbol;
+  };
+  return std::ranges::all_of(size.terms(), [&](const Size::Term& term) {
+    return std::ranges::all_of(term.factors, is_symbol);
+  });
 }
 
 class Rewriter {
@@ -73,7 +84,8 @@ class Rewriter {
 
  private:
   void restate(Size& size) const {
-    if (!size.is_constant()) size = result_.symbols().simplify(size.substitute(how_.sizes));
+    if (size.is_constant() || (how_.sizes.empty() && is_polynomial(size))) return;
+    size = result_.symbols().simplify(size.substitute(how_.sizes));
   }
 
   /// Null if it was dropped, which only a node that is dropped too may find.
