@@ -148,7 +148,7 @@ def seconds_to_explain(family: str, count: int, options: dict[str, Any], repeats
 def check_time(count: int, repeats: int) -> bool:
     print(f"| Graph | Options | {count:,} nodes | {10 * count:,} nodes | Ratio |")
     print("| --- " * 5 + "|")
-    ratios = []
+    ratios: list[float] = []
     for family, options in RUNS:
         few, many = (
             apart(seconds_to_explain, family, count * n, options, repeats) for n in (1, 10)
@@ -201,7 +201,7 @@ def peak_to_compile(path: Path) -> int:
 
 def check_memory() -> bool:
     print("| Model | Size | Peak | Ratio |\n" + "| --- " * 4 + "|")
-    ratios = []
+    ratios: list[float] = []
     for name, write in (("model.onnx", write_onnx), ("model.pt2", write_pt2)):
         with tempfile.TemporaryDirectory() as folder:
             apart(write, path := Path(folder) / name)
