@@ -12,6 +12,7 @@
 #include "partition/report.h"
 #include "precision/convert.h"
 #include "precision/interpreter.h"
+#include "precision/mode.h"
 #include "verify/divergence.h"
 
 namespace offramp::cli {
@@ -112,7 +113,9 @@ void blame(const Request& request, CompiledModel& model, const NamedTensors& inp
   const Suspect suspect = [&](const Graph& part, const NamedTensors& given) {
     const Compilation compiled = compile_graph(
         part, options, choose_backends(options, Purpose::Build), {}, {.is_tentative = true});
-    return Executor(compiled.plan, {.threads = options.threads}).run(given);
+    return Executor(compiled.plan,
+                    {.threads = options.threads, .device = static_cast<int>(options.device)})
+        .run(given);
   };
   std::optional<TestCase> found = find_divergence(model.graph(), inputs, suspect, tolerance,
                                                   host_backends(model.graph(), {"reference"}));
@@ -122,6 +125,9 @@ void blame(const Request& request, CompiledModel& model, const NamedTensors& inp
         "reference back end.\nThat leaves its rounded weights, {}.\n",
         request.expected.empty() ? "the passes, or an engine that was built otherwise"
                                  : "the import, the passes, or the expected outputs");
+    if (!model.report().quantized.empty()) {
+      fmt::print("It is quantized, and --max-error finds the layers that suffer most from that.\n");
+    }
     return;
   }
   const NodeList& nodes = found->nodes;
@@ -133,6 +139,17 @@ void blame(const Request& request, CompiledModel& model, const NamedTensors& inp
   }
   if (request.output.empty()) return fmt::print("Give -o FOLDER to save it.\n");
   save(std::move(*found), options, tolerance, request.output);
+}
+
+/// A program's own graph has its weights rounded already, so only the model shows what that cost.
+Tolerance tolerance_for(const Request& request, const CompiledModel& model) {
+  Tolerance tolerance = default_tolerance(model.graph());
+  const precision::Mode& mode = precision::find_mode(model.options().precision);
+  if (!mode.codes || !is_program_file(request.model) || !request.expected.empty()) {
+    tolerance.relative = std::max(tolerance.relative, mode.tolerance);
+  }
+  return {request.atol.value_or(tolerance.absolute), request.rtol.value_or(tolerance.relative),
+          tolerance.has_codes};
 }
 
 void check_output_folder(const Request& request) {
@@ -163,9 +180,7 @@ void verify(const Request& request) {
             "this model may not end on made-up inputs\n  hint: give --inputs");
     inputs = seeded_inputs(graph, typical_sizes(graph));
   }
-  const Tolerance usual = default_tolerance(graph);
-  const Tolerance tolerance = {request.atol.value_or(usual.absolute),
-                               request.rtol.value_or(usual.relative)};
+  const Tolerance tolerance = tolerance_for(request, *model);
 
   const NamedTensors outputs = Program(model).run(inputs);
   fmt::print(stderr, "ran on {}\n", describe_running(*model));

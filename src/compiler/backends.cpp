@@ -38,7 +38,7 @@ bool needs_libraries(const Options& options, Purpose purpose) {
 std::shared_ptr<const Backend> cuda_backend(const Options& options, Purpose purpose,
                                             std::string& gpu_name) {
   const cuda::Settings settings = {choose_gpu(options, gpu_name), !options.reproducible,
-                                   device_of(options)};
+                                   device_of(options), options.precision == "tf32"};
   if (needs_libraries(options, purpose)) cuda::describe_nvrtc();
   return cuda::backend(settings);
 }

@@ -76,7 +76,7 @@ Report CompiledModel::explain(const ModelSource& source, const Options& options,
   Lineup lineup = choose_backends(options, Purpose::Explain);
   lineup.functions = std::move(functions);
   auto [graph, notes] = prepare(std::move(imported), options, lineup);
-  Report report = explain_graph(graph, options, lineup);
+  Report report = explain_graph(graph, options, untimed_lineup(graph, options, lineup));
   expect_tensorrt_for(options, report);
   notes.add_to(report, options);
   if (!report.regions.empty()) report.contenders = contenders_in(lineup, options);

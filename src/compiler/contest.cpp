@@ -9,6 +9,7 @@
 #include "compiler/seeded_inputs.h"
 #include "compiler/tensorrt_settings.h"
 #include "compiler/verdict.h"
+#include "partition/quantized.h"
 #include "partition/report.h"
 #include "partition/yielding.h"
 #include "support/interrupt.h"
@@ -91,7 +92,7 @@ class Contest {
     // Engines that were built with no contest were built so that loading need build nothing.
     const auto is_verdict = [](const auto& entry) { return entry.first.starts_with(kVerdictKey); };
     if (!saved_.empty() && std::ranges::none_of(saved_, is_verdict)) {
-      return compile_graph(graph_, options_, lineup_, saved_);
+      return compile_graph(graph_, options_, untimed_lineup(graph_, options_, lineup_), saved_);
     }
     if (Loading::is_under_way() && !graph_.nodes().empty()) {
       announce_rebuild(fmt::format("compiling for {}", lineup_.gpu),
@@ -296,11 +297,18 @@ std::vector<std::string> contenders_in(const Lineup& lineup, const Options& opti
           std::string(lineup.backends[*holder + 1]->name())};
 }
 
+Lineup untimed_lineup(const Graph& graph, const Options& options, Lineup lineup) {
+  if (options.backends.empty() && !options.require_full) {
+    lineup.backends = favouring_quantized(graph, std::move(lineup.backends));
+  }
+  return lineup;
+}
+
 Compilation compile_fastest(const Graph& graph, const Options& options, const Lineup& lineup,
                             const Artifacts& saved) {
   const std::optional<std::size_t> holder = find_holder(lineup, options);
   const Lineup profiled = with_profiles(lineup, graph, options);
-  if (!holder) return compile_graph(graph, options, profiled, saved);
+  if (!holder) return compile_graph(graph, options, untimed_lineup(graph, options, profiled), saved);
   return Contest(graph, options, profiled, saved, *holder).run();
 }
 

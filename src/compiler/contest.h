@@ -15,4 +15,7 @@ std::vector<std::string> contenders_in(const Lineup& lineup, const Options& opti
 Compilation compile_fastest(const Graph& graph, const Options& options, const Lineup& lineup,
                             const Artifacts& saved = {});
 
+/// The line-up as it is, unless it is known beforehand who would win and the user named nobody.
+Lineup untimed_lineup(const Graph& graph, const Options& options, Lineup lineup);
+
 }  // namespace offramp

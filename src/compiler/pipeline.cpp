@@ -9,6 +9,7 @@
 #include "partition/forced.h"
 #include "partition/layouts.h"
 #include "partition/lower.h"
+#include "partition/quantized.h"
 #include "partition/report.h"
 #include "passes/passes.h"
 #include "support/json.h"
@@ -34,11 +35,13 @@ Backends candidates_in(const Lineup& lineup) {
 }
 
 /// The report, once it is known to satisfy `require_full`.
-Report checked_report(const Placement& placement, const std::vector<Region>& regions,
-                      const Options& options, const Lineup& lineup) {
+Report checked_report(const Graph& whole, const Placement& placement,
+                      const std::vector<Region>& regions, const Options& options,
+                      const Lineup& lineup) {
   Report report = make_report(placement, regions);
   report.device = lineup.has_gpu_backend() ? lineup.gpu : "the CPU";
   report.unavailable = lineup.unavailable;
+  report.quantized = list_quantized(whole, placement);
   // Functions of one kind are two back ends if they run on both devices.
   report.backends.erase(std::ranges::unique(report.backends).begin(), report.backends.end());
   for (std::size_t index = 0; index < report.nodes.size(); ++index) {
@@ -87,7 +90,8 @@ class Attempt {
 
   Attempt(const Graph& graph, const Options& options, const Lineup& lineup, const Artifacts& saved,
           const Guidance& guidance)
-      : options_(options),
+      : whole_(graph),
+        options_(options),
         lineup_(lineup),
         candidates_(candidates_in(lineup)),
         saved_(saved),
@@ -105,7 +109,7 @@ class Attempt {
     while (true) {
       const std::vector<Region> regions = placement_->form_regions();
       Compilation result;
-      result.placement = checked_report(*placement_, regions, options_, lineup_);
+      result.placement = checked_report(whole_, *placement_, regions, options_, lineup_);
       const Extractor extractor(*graph_, choose_layouts(*placement_));
       std::vector<Culprit> culprits;
       for (const Region& region : regions) {
@@ -276,6 +280,7 @@ class Attempt {
     }
   }
 
+  const Graph& whole_;
   const Options& options_;
   const Lineup& lineup_;
   const Backends candidates_;
@@ -322,7 +327,7 @@ Report explain_graph(const Graph& graph, const Options& options, Lineup lineup) 
   const Graph lowered = lower_for(graph, lineup.backends, options);
   warn_of_unmatched_fallbacks(graph, lowered, options);
   Placement placement(lowered, candidates, options);
-  return checked_report(placement, placement.form_regions(), options, lineup);
+  return checked_report(graph, placement, placement.form_regions(), options, lineup);
 }
 
 Compilation compile_graph(const Graph& graph, const Options& options, Lineup lineup,

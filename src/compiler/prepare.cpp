@@ -1,10 +1,16 @@
 #include "compiler/prepare.h"
 
-#include "compiler/host_backends.h"
+#include <algorithm>
+
+#include "compiler/pipeline.h"
 #include "partition/report.h"
 #include "passes/check_indices.h"
 #include "passes/passes.h"
+#include "precision/mode.h"
 #include "precision/precision.h"
+#include "precision/survey.h"
+#include "runtime/executor.h"
+#include "support/parallel.h"
 
 namespace offramp {
 namespace {
@@ -19,6 +25,28 @@ std::vector<Report::Node> nodes_in(const Artifacts& saved, const char* key) {
   } catch (const std::exception& error) {
     fail("the list {} cannot be read: {}", key, error.what());
   }
+}
+
+/// Trials are many and short, so they go to the back ends that compile soonest, with no timing.
+precision::Evaluator evaluator_for(const Options& given, const functions::Functions& functions) {
+  Options options;
+  options.backends = {"cuda", "onednn"};
+  if (!given.backends.empty() && std::ranges::none_of(given.backends, is_gpu_backend)) {
+    options.backends = {"onednn"};
+  }
+  options.reproducible = true;
+  options.device = given.device;
+  options.threads = given.threads;
+  return [options, functions](const Graph& graph) {
+    Lineup lineup = choose_backends(options, Purpose::Build);
+    lineup.functions = functions;
+    const Compilation compiled = compile_graph(graph, options, lineup, {}, {.is_tentative = true});
+    const auto executor = std::make_shared<Executor>(
+        compiled.plan, Executor::Settings{.threads = options.threads,
+                                          .freezes_state = true,
+                                          .device = static_cast<int>(options.device)});
+    return [executor](const NamedTensors& inputs) { return executor->run(inputs); };
+  };
 }
 
 }  // namespace
@@ -39,12 +67,30 @@ void PrecisionNotes::add_to(Report& report, const Options& options) const {
 }
 
 Prepared prepare(Graph imported, const Options& options, const Lineup& lineup) {
-  Graph graph = passes::optimize(std::move(imported), options);
-  Backends host;
-  if (!options.samples.empty()) host = host_backends(graph, {"onednn"}, lineup.functions);
-  auto [lowered, kept] = precision::lower(std::move(graph), options, host);
-  if (options.checked) lowered = passes::check_indices(std::move(lowered));
-  return {std::move(lowered), {std::move(kept)}};
+  auto [graph, in_fp32, in_float] =
+      precision::lower(passes::optimize(std::move(imported), options), options,
+                       evaluator_for(options, lineup.functions));
+  if (options.checked) graph = passes::check_indices(std::move(graph));
+  return {std::move(graph), {std::move(in_fp32), std::move(in_float)}};
+}
+
+Options for_calibrating(Options options) {
+  if (options.precision == Options().precision) options.precision = "int8";
+  if (!precision::find_mode(options.precision).quantizes_activations()) {
+    fail<OptionError>("{} needs no calibration; int8 and fp8 do", options.precision);
+  }
+  if (options.samples.empty()) fail<OptionError>("calibrating needs samples");
+  if (options.max_error != 0 || !options.calibration.empty()) {
+    fail<OptionError>("max_error and calibration are for compiling, and not for calibrating");
+  }
+  return options;
+}
+
+precision::Calibration calibrate(Graph imported, const Options& options,
+                                 const functions::Functions& functions) {
+  const ThreadLimit threads(options.threads);
+  return precision::survey(passes::optimize(std::move(imported), options), options,
+                           evaluator_for(options, functions));
 }
 
 }  // namespace offramp

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/backends.h"
+#include "precision/calibration.h"
 #include "runtime/file_format.h"
 
 namespace offramp {
@@ -21,7 +22,14 @@ struct Prepared {
   PrecisionNotes notes;
 };
 
-/// Runs the passes, and lowers the precision. Samples run on the GPU of `lineup`, if it is here.
+/// Runs the passes, and lowers the precision. Samples run on the GPU, if there is one and the
+/// options allow it.
 Prepared prepare(Graph imported, const Options& options, const Lineup& lineup);
+
+/// The options that `calibrate` takes. Throws OptionError if they do not suit it.
+Options for_calibrating(Options options);
+
+precision::Calibration calibrate(Graph imported, const Options& options,
+                                 const functions::Functions& functions = {});
 
 }  // namespace offramp

@@ -38,6 +38,12 @@ constexpr Selectors kPins = {{
     {"fp32_modules", &Options::fp32_modules, is_in_module},
 }};
 
+constexpr Selectors kFloats = {{
+    {"float_ops", &Options::float_ops, has_op},
+    {"float_nodes", &Options::float_nodes, has_name},
+    {"float_modules", &Options::float_modules, is_in_module},
+}};
+
 /// A node goes where its bodies go, so it matches if any node in them does.
 bool selects(const Selector& selector, const Node& node, const std::string& entry) {
   const auto selects_inner = [&](const Node& inner) { return selects(selector, inner, entry); };
@@ -87,7 +93,12 @@ Support check_not_pinned(const Node& node, const Options& options) {
   return check_not_selected(kPins, "it is pinned", node, options);
 }
 
+Support check_not_floating(const Node& node, const Options& options) {
+  return check_not_selected(kFloats, "it is pinned", node, options);
+}
+
 void warn_of_unmatched_pins(const Graph& graph, const Options& options) {
+  warn_of_unmatched(kFloats, graph, graph, options);
   warn_of_unmatched(kPins, graph, graph, options);
 }
 

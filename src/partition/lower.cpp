@@ -4,6 +4,7 @@
 #include "ops/attention.h"
 #include "ops/linear.h"
 #include "ops/parts.h"
+#include "ops/quantization.h"
 #include "partition/forced.h"
 #include "passes/passes.h"
 
@@ -22,6 +23,12 @@ bool takes_products(const Backend& backend, const Node& composite, const Symbols
 }  // namespace
 
 Support supports_parts(const Backend& backend, const Node& composite, const Symbols& symbols) {
+  // Weights fold away, so they are dequantized for whoever takes floats of their type.
+  if (composite.op.as<ops::Dequantize>() &&
+      std::ranges::all_of(composite.inputs,
+                          [](const Value* x) { return x->constant.has_value(); })) {
+    return backend.supports(parts_of(composite, symbols).nodes().back());
+  }
   const Graph parts = passes::remove_dead_code(passes::fold(parts_of(composite, symbols)));
   for (const Node& part : parts.nodes()) {
     Support support = backend.supports(part);

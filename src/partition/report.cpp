@@ -212,6 +212,8 @@ std::string Report::to_json() const {
                {"contests", contests_to_json(contests)},
                {"precision", precision},
                {"kept_in_fp32", nodes_to_json(kept_in_fp32)},
+               {"kept_in_float", nodes_to_json(kept_in_float)},
+               {"quantized", nodes_to_json(quantized)},
                {"from_cache", from_cache}};
   for (const auto& [backend, reason] : unavailable) {
     json["unavailable"].push_back({{"backend", backend}, {"reason", reason}});
@@ -234,6 +236,10 @@ std::string Report::summary() const {
   text += reason_lines(nodes, "fell back");
   if (precision != "fp32") text += fmt::format("The precision is {}.\n", precision);
   text += reason_lines(kept_in_fp32, "stayed in fp32");
+  if (!quantized.empty())
+    text += fmt::format("Weights are quantized in {}.\n", counted(quantized.size(), "node"));
+  text += reason_lines(quantized, "got dequantized weights");
+  text += reason_lines(kept_in_float, "stayed in floats");
   if (from_cache) text += "It came from the cache.\n";
   return printable(text);
 }

@@ -25,6 +25,9 @@ class Yielding final : public Backend {
   Device device() const override { return backend_->device(); }
   bool waits(const Node& node) const override { return backend_->waits(node); }
   bool builds_engines() const override { return backend_->builds_engines(); }
+  Support keeps_quantized(const Node& node) const override {
+    return backend_->keeps_quantized(node);
+  }
   LayoutRule layout_rule(const Node& node) const override { return backend_->layout_rule(node); }
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {

@@ -1,40 +1,83 @@
 #include "precision/error_budget.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
 #include "precision/convert.h"
 #include "precision/difference.h"
-#include "precision/interpreter.h"
 #include "support/log.h"
+#include "support/progress.h"
 
 namespace offramp::precision {
 namespace {
 
-// Each trial runs the model on the samples. What has not been tried by then stays in float32.
+// Each trial compiles the model and runs it on samples.
 constexpr int kMaxTrials = 128;
+constexpr std::size_t kMaxRankedParts = 64;
 
-/// The largest relative error, or the first that exceeds `enough`.
-double error_of(const Graph& graph, const std::vector<Example>& examples, const Backends& backends,
-                double enough) {
-  Interpreter interpreter(graph, backends);
-  double error = 0;
+/// Shows `visit` how each output differs, for as long as it asks for more.
+void compare(const Graph& graph, std::span<const Example> examples, const Evaluator& evaluator,
+             const std::function<bool(const Difference&)>& visit) {
+  const Runnable run = evaluator(graph);
   for (const auto& [inputs, expected] : examples) {
-    const NamedTensors actual = interpreter.run(inputs);
+    const NamedTensors actual = run(inputs);
     for (std::size_t index = 0; index < actual.size(); ++index) {
-      error = std::max(error, difference(actual[index].second, expected[index].second).relative());
+      if (!visit(difference(actual[index].second, expected[index].second))) return;
     }
-    if (error > enough) break;
   }
+}
+
+/// The largest relative error, or the first that breaks the budget.
+double error_of(const Graph& graph, const ErrorBudget& budget) {
+  double error = 0;
+  compare(graph, budget.examples, budget.evaluator, [&](const Difference& found) {
+    error = std::max(error, found.relative());
+    return error <= budget.max_error;
+  });
   return error;
+}
+
+/// Unlike the largest error, this adds up over layers, and a few samples show it well.
+double noise_of(const Graph& graph, const ErrorBudget& budget) {
+  double noise = 0;
+  const auto few = budget.examples.first((budget.examples.size() + 3) / 4);
+  compare(graph, few, budget.evaluator, [&](const Difference& found) {
+    if (found.largest > 0) noise += std::pow(found.typical / found.magnitude, 2);
+    return true;
+  });
+  return noise;
+}
+
+/// From the least sensitive. Where there are very many, neighbours are judged together.
+std::vector<std::string> ranked(const Graph& graph, const Recipes& recipes,
+                                const ErrorBudget& budget, const LayerKeys& chosen) {
+  const std::size_t together = (chosen.size() + kMaxRankedParts - 1) / kMaxRankedParts;
+  std::vector<LayerKeys> parts;
+  for (const Layer& layer : find_layers(graph)) {
+    if (!chosen.contains(layer.key)) continue;
+    if (parts.empty() || parts.back().size() == together) parts.emplace_back();
+    parts.back().insert(layer.key);
+  }
+  std::multimap<double, std::string> by_noise;
+  for (const LayerKeys& part : parts) {
+    const double noise = noise_of(quantize(graph, recipes, part), budget);
+    log(LogLevel::Info, "quantizing {} alone gives a typical error of {:.2g}",
+        fmt::join(part, ", "), std::sqrt(noise));
+    for (const std::string& key : part) by_noise.emplace(noise, key);
+  }
+  std::vector<std::string> keys;
+  for (const auto& [noise, key] : by_noise) keys.push_back(key);
+  return keys;
 }
 
 }  // namespace
 
 // With every node pinned there is no error. Runs of nodes are then set free, the longest first, and
 // one that breaks the bound is tried again in halves. So what is returned has been seen to hold.
-void pin_sensitive_nodes(const Graph& graph, DType dtype, const std::vector<Example>& examples,
-                         double max_error, const Backends& backends, Evidence& evidence) {
+void pin_sensitive_nodes(const Graph& graph, DType dtype, const ErrorBudget& budget,
+                         Evidence& evidence) {
+  const Progress progress("looking for the nodes that max_error needs in fp32");
   const Policy unbounded = choose_policy(graph, dtype, evidence);
   std::vector<const Node*> candidates;
   for (const Node& node : graph.nodes()) {
@@ -50,10 +93,10 @@ void pin_sensitive_nodes(const Graph& graph, DType dtype, const std::vector<Exam
     Evidence trial = evidence;
     for (const Node* node : run) trial.pins.erase(node);
     const Graph narrowed = narrow(graph, choose_policy(graph, dtype, trial));
-    const double error = error_of(narrowed, examples, backends, max_error);
+    const double error = error_of(narrowed, budget);
     log(LogLevel::Info, "with {} more in {}, the error is {:.2g}", counted(run.size(), "node"),
         dtype, error);
-    if (error <= max_error) {
+    if (error <= budget.max_error) {
       evidence = std::move(trial);
     } else if (run.size() == 1) {
       evidence.pins[run[0]] = fmt::format("in {} it would break max_error", dtype);
@@ -62,6 +105,26 @@ void pin_sensitive_nodes(const Graph& graph, DType dtype, const std::vector<Exam
       runs.push_back(run.subspan(run.size() / 2));
     }
   }
+}
+
+void spare_sensitive_layers(const Graph& graph, const Graph& narrowed, const Recipes& recipes,
+                            const ErrorBudget& budget, LayerKeys& chosen) {
+  const Progress progress("looking for the layers that max_error needs in floats");
+  const auto fits = [&](const LayerKeys& keys) {
+    const double error = error_of(quantize(narrowed, recipes, keys), budget);
+    log(LogLevel::Info, "with {} quantized, the error is {:.2g}", counted(keys.size(), "layer"),
+        error);
+    return error <= budget.max_error;
+  };
+  if (chosen.empty() || fits(chosen)) return;
+  const std::vector<std::string> order = ranked(graph, recipes, budget, chosen);
+  // The layers before `fitting` have been seen to fit, and those before `breaking` not to.
+  auto fitting = order.begin();
+  for (auto breaking = order.end(); breaking - fitting > 1;) {
+    const auto middle = fitting + (breaking - fitting) / 2;
+    (fits({order.begin(), middle}) ? fitting : breaking) = middle;
+  }
+  chosen = LayerKeys(order.begin(), fitting);
 }
 
 }  // namespace offramp::precision

@@ -1,20 +1,27 @@
 #pragma once
 
-#include <vector>
+#include <span>
 
-#include "backends/backend.h"
+#include "precision/evaluation.h"
 #include "precision/policy.h"
+#include "precision/quantize.h"
 
 namespace offramp::precision {
 
-/// A sample, and what the model makes of it in its own types.
-struct Example {
-  NamedTensors inputs;
-  NamedTensors outputs;
+/// The bound of the option `max_error`, and the means to hold a graph against it.
+struct ErrorBudget {
+  double max_error = 0;
+  std::span<const Example> examples;
+  const Evaluator& evaluator;
 };
 
-/// Pins more nodes, until the relative error of every output is at most `max_error` on `backends`.
-void pin_sensitive_nodes(const Graph& graph, DType dtype, const std::vector<Example>& examples,
-                         double max_error, const Backends& backends, Evidence& evidence);
+/// Pins more nodes, until the graph is within the budget when it is narrowed to `dtype`.
+void pin_sensitive_nodes(const Graph& graph, DType dtype, const ErrorBudget& budget,
+                         Evidence& evidence);
+
+/// Takes the most sensitive layers out of `chosen`, until `narrowed` is within the budget with the
+/// rest quantized. It must be so with none. `graph` is what was narrowed.
+void spare_sensitive_layers(const Graph& graph, const Graph& narrowed, const Recipes& recipes,
+                            const ErrorBudget& budget, LayerKeys& chosen);
 
 }  // namespace offramp::precision

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "precision/clipping.h"
 #include "support/error.h"
 
 namespace offramp::precision {
@@ -62,6 +63,7 @@ void validate(const Options& options) {
   needs(has_method, "calibration_method", mode.quantizes_activations(),
         "the precision int8 or fp8");
   needs(has_method, "calibration_method", has_samples && !has_table, "samples, and no table");
+  [[maybe_unused]] const Clipping checked(options.calibration_method);
   needs(options.refittable, "refittable", !mode.codes,
         "a precision of 16 bits or more, since scales depend on the weights");
 }

@@ -4,41 +4,57 @@
 #include "partition/report.h"
 #include "precision/convert.h"
 #include "precision/error_budget.h"
-#include "precision/overflow.h"
-#include "precision/samples.h"
-#include "tensor/elements.h"
+#include "precision/survey.h"
+#include "support/files.h"
+#include "support/log.h"
 
 namespace offramp::precision {
 namespace {
 
-void study_samples(const Graph& graph, DType dtype, const Options& options, const Backends& host,
-                   Evidence& evidence) {
-  std::vector<Example> examples;
-  Interpreter interpreter(graph, host,
-                          [&](const auto& step) { note_overflows(step, dtype, evidence); });
-  for_each_sample(options.samples, graph, [&](const NamedTensors& batch) {
-    NamedTensors outputs = interpreter.run(batch);
-    if (options.max_error == 0) return;
-    examples.push_back({batch, std::move(outputs)});
-    for (auto& [name, tensor] : examples.back().inputs) tensor = copy_of(tensor);
-  });
-  if (options.max_error > 0) {
-    pin_sensitive_nodes(graph, dtype, examples, options.max_error, host, evidence);
+Calibration read_calibration(const std::string& path, const Graph& graph) {
+  const Bytes text = map_file(path);
+  Calibration calibration;
+  try {
+    calibration = parse_calibration(text.view());
+  } catch (const Error& error) {
+    fail("cannot use the calibration {}: {}", in_quotes(path), error.what());
   }
+  if (!calibration.weights.empty() &&
+      calibration.weights != digest_of_weights(find_layers(graph))) {
+    log(LogLevel::Warning, "{} was made with other weights, so its ranges may not fit",
+        in_quotes(path));
+  }
+  return calibration;
+}
+
+Report::Node entry_for(const Node& node, std::string reason) {
+  Report::Node entry = report_entry(node);
+  entry.reason = std::move(reason);
+  return entry;
+}
+
+void quantize_layers(const Graph& graph, const Policy& policy, Recipes recipes,
+                     const ErrorBudget& budget, Lowered& result) {
+  const std::vector<Layer> layers = find_layers(graph);
+  LayerKeys chosen;
+  for (const Layer& layer : layers) {
+    if (policy.kept.contains(layer.node)) recipes.refusals.emplace(layer.key, "it stays in fp32");
+    if (!recipes.refusals.contains(layer.key)) chosen.insert(layer.key);
+  }
+  if (budget.max_error > 0) spare_sensitive_layers(graph, result.graph, recipes, budget, chosen);
+  for (const Layer& layer : layers) {
+    if (chosen.contains(layer.key)) continue;
+    recipes.refusals.emplace(layer.key, "it is among the most sensitive, and max_error needs it");
+    result.kept_in_float.push_back(entry_for(*layer.node, recipes.refusals.at(layer.key)));
+  }
+  result.graph = quantize(result.graph, recipes, chosen);
 }
 
 }  // namespace
 
-DType dtype_of_precision(std::string_view name) {
-  if (name == "fp32") return DType::Float32;
-  if (name == "fp16") return DType::Float16;
-  if (name == "bf16") return DType::BFloat16;
-  fail<OptionError>("precision is {}, but must be fp32, fp16 or bf16", in_quotes(name));
-}
-
-Lowered lower(Graph graph, const Options& options, const Backends& host) {
-  const DType dtype = dtype_of_precision(options.precision);
-  if (dtype == DType::Float32) return {std::move(graph)};
+Lowered lower(Graph graph, const Options& options, const Evaluator& evaluator) {
+  const Mode& mode = find_mode(options.precision);
+  if (mode.floats == DType::Float32) return {std::move(graph)};
 
   Evidence evidence;
   warn_of_unmatched_pins(graph, options);
@@ -47,14 +63,31 @@ Lowered lower(Graph graph, const Options& options, const Backends& host) {
       evidence.pins[&node] = free.reason;
     }
   }
-  if (!options.samples.empty()) study_samples(graph, dtype, options, host, evidence);
+  std::optional<Calibration> calibration;
+  if (!options.calibration.empty()) {
+    add_overflows(graph, calibration.emplace(read_calibration(options.calibration, graph)),
+                  evidence);
+  }
+  std::vector<Example> examples;
+  if (!options.samples.empty()) {
+    Calibration seen =
+        survey(graph, options, evaluator, options.max_error > 0 ? &examples : nullptr);
+    add_overflows(graph, seen, evidence);
+    if (!calibration) calibration = std::move(seen);
+  }
+  const ErrorBudget budget = {options.max_error, examples, evaluator};
+  if (budget.max_error > 0) pin_sensitive_nodes(graph, mode.floats, budget, evidence);
 
-  const Policy policy = choose_policy(graph, dtype, evidence);
+  const Policy policy = choose_policy(graph, mode.floats, evidence);
   Lowered result = {narrow(graph, policy)};
   for (const Node& node : graph.nodes()) {
-    if (!policy.kept.contains(&node)) continue;
-    result.kept_in_fp32.push_back(report_entry(node));
-    result.kept_in_fp32.back().reason = policy.kept.at(&node);
+    if (policy.kept.contains(&node))
+      result.kept_in_fp32.push_back(entry_for(node, policy.kept.at(&node)));
+  }
+  if (mode.codes) {
+    quantize_layers(graph, policy,
+                    make_recipes(graph, options, calibration ? &*calibration : nullptr), budget,
+                    result);
   }
   return result;
 }

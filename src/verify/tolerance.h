@@ -6,10 +6,11 @@
 namespace offramp {
 
 /// A float tensor matches if its largest difference is at most `absolute`, plus `relative` times
-/// the largest magnitude expected. Only `absolute` applies to integers.
+/// the largest magnitude expected. Only `absolute` applies to integers, unless they are codes.
 struct Tolerance {
   double absolute = 0;
   double relative = 0;
+  bool has_codes = false;  ///< Whether integers of 8 bits or fewer stand for floats.
 
   bool allows(const precision::Difference& difference, DType dtype) const;
 };

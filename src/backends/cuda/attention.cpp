@@ -45,8 +45,9 @@ std::string multiply_add(DType dtype) {
       dtype == DType::Float16 ? "f16" : "bf16");
 }
 
-std::string mask_function(Emitter& out, const Node& node, const FusedAttention& op) {
+void define_mask(Emitter& out, const Node& node, const FusedAttention& op) {
   Code& code = out.code();
+  code.open("const auto mask = [&](Index batch, Index head, Index query, Index key)");
   std::string number = "0.0F";
   if (node.inputs.size() == 4) {
     const Value* mask = node.input(3);
@@ -55,14 +56,35 @@ std::string mask_function(Emitter& out, const Node& node, const FusedAttention& 
     number = out.element(mask, stretched(position, mask->shape()));
     if (mask->dtype() == DType::Bool) number += " ? 0.0F : -infinity()";
   }
-  return fmt::format("[&](Index batch, Index head, Index query, Index key) {{\n{}  return {};\n}}",
-                     code.body(), number);
+  code.line(fmt::format("return {};", number));
+  code.close();
+  code.line(";");
+}
+
+void define_finish(Emitter& out, const Node& node) {
+  Code& code = out.code();
+  code.open("const auto finish = [&](Index chunk, Chunk<uint32, 4> words)");
+  const Values& stored = out.group().stored;
+  const Index chunk({"chunk", floor_div(product(stored[0]->shape()), kChunk)});
+  std::map<const Value*, std::vector<Emitter::Element>> elements;
+  for (std::int64_t place = 0; place < kChunk; ++place) {
+    out.give(node.output(),
+             code.number("float", fmt::format("element<Element, {}>(words)", place)));
+    const Index address = chunk * kChunk + place;
+    const Position position = code.unflatten(address, stored[0]->shape());
+    for (const Value* value : stored) {
+      elements[value].push_back({address, out.element(value, position)});
+    }
+  }
+  for (const Value* value : stored) out.store(value, elements[value]);
+  code.close();
+  code.line(";");
 }
 
 Method generate(const Group& group, const Workshop& workshop, const Blocking& blocking) {
   const Node& node = *group.anchor;
   const auto& op = *node.op.as<FusedAttention>();
-  Emitter out(group, workshop, 1);
+  Emitter out(group, workshop, kChunk);
   const auto text = [&](const Size& size) { return out.code().text(size); };
   std::string fields;
   for (std::size_t operand = 0; operand < 3; ++operand) {
@@ -71,14 +93,15 @@ Method generate(const Group& group, const Workshop& workshop, const Blocking& bl
       fields += ", " + text(op.strides[4 * operand + axis]);
     fields += "}, ";
   }
-  fields += out.pointer(node.output());
   for (const Size& size : {op.shape[2], op.key_heads, op.shape[1], op.keys, op.offset,
                            Size(op.look_back), Size(op.look_ahead)}) {
-    fields += fmt::format(", int({})", text(size));
+    fields += fmt::format("int({}), ", text(size));
   }
+  define_mask(out, node, op);
+  define_finish(out, node);
   const std::string body =
-      fmt::format("  attend({{{}, float({:a}), float({:a})}},\n         {});\n", fields, op.scale,
-                  op.softcap, mask_function(out, node, op));
+      fmt::format("{}  attend({{{}float({:a}), float({:a})}}, mask, finish);\n", out.code().body(),
+                  fields, op.scale, op.softcap);
   const DType dtype = node.output()->dtype();
   const std::string before = fmt::format(
       "using Element = {};\nconstexpr int kWarps = {}, kParts = {}, kStages = {}, kDepth = {};\n"

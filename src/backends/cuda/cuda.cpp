@@ -5,9 +5,11 @@
 #include "backends/cuda/formulas.h"
 #include "backends/cuda/libraries/libraries.h"
 #include "backends/cuda/nvrtc.h"
+#include "backends/cuda/quantized.h"
 #include "backends/cuda/routines/routines.h"
 #include "backends/cuda/tuner.h"
 #include "backends/rebuilding.h"
+#include "ops/quantized_layers.h"
 #include "support/json.h"
 #include "support/log.h"
 #include "support/nesting.h"
@@ -161,11 +163,15 @@ class CudaExecutable final : public Executable {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const Settings& settings)
-      : target_{settings.capability, kUsualMultiprocessors}, gpu_(find_gpu(settings.device)) {
+      : target_{settings.capability, kUsualMultiprocessors, settings.capability == 90,
+                settings.tf32},
+        gpu_(find_gpu(settings.device)) {
     if (gpu_ == nullptr || gpu_->properties().capability != settings.capability) return;
     target_.multiprocessors = gpu_->properties().multiprocessors;
-    // A GPU with no driver is emulated, and its times mean nothing.
-    timing_ = settings.timing && gpu_->properties().cuda_version > 0;
+    // A GPU with no driver is emulated. Its times mean nothing, and all its products are loops.
+    const bool is_emulated = gpu_->properties().cuda_version == 0;
+    timing_ = settings.timing && !is_emulated;
+    if (is_emulated) target_.multiplies_bytes = true;
   }
 
   std::string_view name() const override { return kName; }
@@ -175,6 +181,14 @@ class CudaBackend final : public Backend {
     if (has_routine(node.op)) return routine_supports(node, *this);
     if (has_formula(node.op) || node.op.is_composite()) return accepted();
     return declined("it has no kernel for {}", node.op.label());
+  }
+
+  Support keeps_quantized(const Node& node) const override {
+    return check_quantized(node, target_);
+  }
+
+  bool excels_at(const Node& node) const override {
+    return keeps_quantized(node) && ops::find_dequantized(node.input(0));
   }
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {

@@ -13,6 +13,7 @@ struct Settings {
   int capability = 0;
   bool timing = true;  ///< Whether to choose among kernels by timing them, or else by estimate.
   int device = 0;
+  bool tf32 = false;
 };
 
 /// Placing nodes needs nothing installed. Compiling needs NVRTC.

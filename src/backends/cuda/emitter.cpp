@@ -5,6 +5,7 @@
 
 #include "backends/cuda/elements.h"
 #include "backends/cuda/formulas.h"
+#include "backends/cuda/operators.h"
 #include "backends/cuda/views.h"
 #include "ops/indexing.h"
 #include "tensor/elements.h"
@@ -56,13 +57,21 @@ std::string Emitter::load(const Value* value, const Index& address, const std::s
   const std::string_view type = element_type(value->dtype());
   const std::string_view number = number_type(value->dtype());
   const std::string condition = guard.empty() ? "true" : guard;
-  if (const int width = bit_width(value->dtype()); width < 8) {
+  const int width = bit_width(value->dtype());
+  const std::int64_t count = chunk_for(value, address);
+  if (width * count < 8) {
     return code_.number(number, fmt::format("load_packed<{}, {}>({}, {}, {})", type, width,
                                             pointer(value), code_.text(address), condition));
   }
   // Neighbours name the same chunk, which is therefore loaded once.
-  const std::int64_t count = chunk_for(value, address);
   const std::int64_t place = address.offset().offset() & (count - 1);
+  if (width < 8) {
+    const std::string bytes = code_.place(
+        "auto", fmt::format("load<{}>({} + quotient({}, {}), {})", count * width / 8,
+                            pointer(value), code_.text(address + -place), 8 / width, condition));
+    return code_.number(number,
+                        fmt::format("packed_element<{}, {}, {}>({})", type, width, place, bytes));
+  }
   const std::string chunk =
       code_.place("auto", fmt::format("load<{}>({} + ({}), {})", count, pointer(value),
                                       code_.text(address + -place), condition));
@@ -74,11 +83,11 @@ std::string Emitter::element(const Value* value, const Position& position,
   const Value* home = home_of(value);
   if (const auto given = given_.find(home); given != given_.end()) return given->second;
   if (product(value->shape()) == 0) return code_.number(number_type(value->dtype()), "0");
-  if (home->constant && home->constant->tensor.element_count() == 1) {
-    return code_.number(number_type(value->dtype()), literal(home->constant->tensor));
-  }
   if (holders_.contains(home)) {
     return load(holders_[home], flatten(position, value->shape()), guard);
+  }
+  if (home->constant && home->constant->tensor.element_count() == 1) {
+    return code_.number(number_type(value->dtype()), literal(home->constant->tensor));
   }
   if (!nodes_.contains(home->producer)) return load(home, flatten(position, value->shape()), guard);
 
@@ -112,12 +121,26 @@ void Emitter::store(const Value* value, std::span<const Element> elements) {
     while (count > run) count /= 2;
     std::vector<std::string> numbers;
     std::ranges::transform(elements.first(count), std::back_inserter(numbers), &Element::number);
-    const std::string function = width < 8 ? fmt::format("store_packed<{}, {}>", type, width)
-                                           : fmt::format("store<{}>", type);
+    const std::string function =
+        width < 8 ? fmt::format("store_packed<{}, {}>", type, width)
+                  : fmt::format("store{}<{}>", is_encoded(value) ? "_saturated" : "", type);
     code_.line(fmt::format("{}{}({}, {}, {});",
                            first.guard.empty() ? "" : "if (" + first.guard + ") ", function,
                            pointer(value), code_.text(first.address), fmt::join(numbers, ", ")));
     elements = elements.subspan(count);
+  }
+}
+
+void Emitter::store_all(std::span<const Position> positions) {
+  std::vector<std::vector<Element>> results(group_.stored.size());
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    const Value* value = group_.stored[index];
+    for (const Position& position : positions) {
+      results[index].push_back({flatten(position, value->shape()), element(value, position)});
+    }
+  }
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    store(group_.stored[index], results[index]);
   }
 }
 

@@ -59,6 +59,9 @@ class Emitter {
   /// Neighbours with one guard are stored together.
   void store(const Value* value, std::span<const Element> elements);
 
+  /// Stores those elements of all that a group with no reductions stores.
+  void store_all(std::span<const Position> positions);
+
   std::string pointer(const Value* value);
 
   /// A statement that starts to fetch the constants that the kernel reads all of.

@@ -3,6 +3,7 @@
 
 #include "backends/cuda/attention.h"
 #include "backends/cuda/lower.h"
+#include "backends/cuda/quantized.h"
 #include "ops/activation.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
@@ -145,7 +146,8 @@ Graph expand(const Graph& region, const Target& target) {
     Node node = {original.op, {}, original.bodies, original.source};
     std::ranges::transform(original.inputs, std::back_inserter(node.inputs), copy_of);
     builder.set_source(node.source);
-    std::optional<Values> results = expander(builder, node);
+    const Value* quantized = expand_quantized(builder, original, copy_of, target);
+    std::optional<Values> results = quantized ? Values{quantized} : expander(builder, node);
     if (!results) results = graph.add_node(std::move(node), types_of(original.outputs)).outputs;
     for (std::size_t index = 0; index < results->size(); ++index) {
       copies[original.output(index)] = (*results)[index];

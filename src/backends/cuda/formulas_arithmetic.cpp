@@ -15,7 +15,7 @@ using Numbers = std::vector<std::string>;
 /// Whether all that the kernel stores keeps so few digits that quicker functions will do.
 bool is_rough(const Group& group) {
   return std::ranges::all_of(group.stored, [](const Value* value) {
-    return is_float(value->dtype()) && bit_width(value->dtype()) < 32;
+    return is_encoded(value) || (is_float(value->dtype()) && bit_width(value->dtype()) < 32);
   });
 }
 
@@ -124,6 +124,24 @@ std::string expression(const Node& node, const Numbers& in, const Group& group) 
   return in[0];
 }
 
+std::string scaled(Emitter& out, const Node& node, const Position& position,
+                   const std::string& guard) {
+  // Layers that differ only in their scales share a kernel, if those are not written into it.
+  const Value* factor = node.input(1);
+  if (home_of(factor)->constant) out.find_in(home_of(factor), home_of(factor));
+  const std::string x = out.element(node.input(0), position, guard);
+  const std::string product = fmt::format(
+      "float({}) * {}", x, out.element(factor, stretched(position, factor->shape()), guard));
+  const Value* result = node.output();
+  // Storing rounds by itself, and faster.
+  if (!is_encoded(result) || result == out.group().stored[0]) {
+    return out.code().number("float", product);
+  }
+  return out.code().number(
+      number_type(result->dtype()),
+      fmt::format("saturated<{}>({})", element_type(result->dtype()), product));
+}
+
 }  // namespace
 
 std::string wrapped(Code& code, DType dtype, const std::string& expression) {
@@ -147,6 +165,7 @@ std::string lowest(DType dtype) {
 
 std::string arithmetic_formula(Emitter& out, const Node& node, const Position& position,
                                const std::string& guard) {
+  if (node.op.as<Scale>()) return scaled(out, node, position, guard);
   Numbers in;
   for (const Value* input : node.inputs) {
     const Position where = stretched(position, input->shape());

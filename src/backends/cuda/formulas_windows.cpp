@@ -152,7 +152,8 @@ class Summation {
 
   void add_product(const std::string& left, const Position& right) {
     const std::string weight = out_.element(node_.input(1), right, guard_);
-    code_.line(fmt::format("{0} = plus({0}, times({1}, {2}));", total_, left, weight));
+    code_.line(fmt::format("{0} = plus({0}, times<{3}>({1}, {2}));", total_, left, weight,
+                           number_type(dtype_)));
   }
 
   Emitter& out_;

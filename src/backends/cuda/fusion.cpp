@@ -12,7 +12,6 @@
 #include "backends/cuda/routines/routines.h"
 #include "backends/cuda/views.h"
 #include "ir/extract.h"
-#include "ops/activation.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 
@@ -55,10 +54,6 @@ struct Facts {
   std::vector<Demand> demands = {};
 };
 
-bool is_pointwise(const Op& op) {
-  return ops::is_elementwise(op) || op.as<ops::Gelu>() || op.as<ops::BitCast>() || op.as<Copy>();
-}
-
 bool stands_alone(const Op& op) { return op.as<FusedAttention>() || has_routine(op); }
 
 /// An anchor's kernel computes the others itself: a mask, or indices and updates.
@@ -91,6 +86,7 @@ bool is_cheap(const Node& node) {
     using enum ops::UnaryKind;
     return op->kind == Abs || op->kind == Neg || op->kind == Relu || op->kind == Not;
   }
+  if (node.op.as<Scale>()) return !is_encoded(node.output());
   return ops::is_elementwise(node.op) && !is_binary(node.op, {Div, FloorDiv, Rem, Mod, Pow});
 }
 
@@ -128,7 +124,7 @@ class Fuser {
     Facts& facts = facts_[result];
     const auto is_constant = [&](const Value* input) { return constants_.contains(input); };
     if (!node.inputs.empty() && std::ranges::all_of(node.inputs, is_constant) && !facts.in_memory &&
-        !node.op.as<ops::Broadcast>() && node.used_symbols().empty()) {
+        !node.op.as<ops::Broadcast>() && !node.op.as<Scale>() && node.used_symbols().empty()) {
       constants_.insert(result);
     }
     if (node.op.as<ops::Reduce>()) facts.statistic = &node;
@@ -212,6 +208,24 @@ class Fuser {
     return is_in_step && node.output()->shape() == rows ? std::optional(first) : std::nullopt;
   }
 
+  /// Whether the demand is of a kernel that so far only quantizes.
+  bool only_encodes(const Demand& demand) const {
+    const Draft& group = drafts_[demand.group];
+    return is_encoded(group.stored[0]) && demand.flat && demand.reuse == Reuse::Once &&
+           !group.anchor && group.reductions.empty() && !group.has_window;
+  }
+
+  /// Such a kernel can also compute a value that others read in floats, and store both.
+  std::optional<Demand> encoder_for(const Node& node, const Facts& facts) {
+    if (facts.demands.empty()) return std::nullopt;
+    const Demand first = std::ranges::max(facts.demands, {}, &Demand::group);
+    const bool suits = only_encodes(first) && first.aligned && first.group >= facts.first_reader &&
+                       drafts_[first.group].stored[0]->shape() == node.output()->shape() &&
+                       std::ranges::count(facts.demands, first.group, &Demand::group) == 1;
+    return suits && !is_trivial(node) && can_join(node, first) ? std::optional(first)
+                                                               : std::nullopt;
+  }
+
   void join(const Node& node, const Demand& demand) {
     Draft& group = drafts_[demand.group];
     group.nodes.push_back(&node);
@@ -267,9 +281,16 @@ class Fuser {
         for (const Demand& demand : facts.demands) join(node, demand);
         return;
       }
-      if (const std::optional<Demand> host = host_for(node, facts)) {
+      std::optional<Demand> host = encoder_for(node, facts);
+      if (!host) host = host_for(node, facts);
+      if (host) {
         drafts_[host->group].stored.push_back(node.output());
         return join(node, *host);
+      }
+    } else if (node.op.as<FusedAttention>()) {
+      const Facts& facts = facts_[node.output()];
+      if (!facts.in_memory && facts.demands.size() == 1 && only_encodes(facts.demands[0])) {
+        return join(node, Demand(facts.demands[0]));
       }
     }
     Draft& group = drafts_.emplace_back();

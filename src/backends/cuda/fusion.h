@@ -10,7 +10,7 @@ namespace offramp::cuda {
 /// Nodes that one kernel computes. Only `stored` reaches memory.
 struct Group {
   std::vector<const Node*> nodes;  ///< In the graph's order. Views may be in other groups too.
-  Values stored;                   ///< The last node's results first.
+  Values stored;  ///< The last node's results first. Without reductions, others have its shape.
 
   /// A product, attention or a routine. Nodes after it follow its elements one to one.
   const Node* anchor = nullptr;

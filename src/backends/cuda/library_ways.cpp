@@ -50,6 +50,7 @@ Prefix find_prefix(const Group& group) {
     const auto* gelu = node->op.as<ops::Gelu>();
     const Value* other = addend(group, *node, prefix.done);
     if (prefix.epilogue.activation != Activation::None) break;
+    if (std::ranges::count(group.stored, prefix.done) > 0) break;
     if (other && prefix.epilogue == Epilogue() && other->rank() > 0 &&
         other->shape().back() == shape.back() && product(other->shape()) == shape.back()) {
       prefix.bias = other;
@@ -113,9 +114,10 @@ void run_algorithm(const Find& find, Algorithm::Addresses addresses, Call& call)
 Method product_method(const Group& group, const Workshop& workshop, const Prefix& prefix,
                       int rank) {
   const Node& node = *group.anchor;
-  const Find find = [&node, epilogue = prefix.epilogue, rank](const Bindings& sizes) {
+  const Find find = [&node, &workshop, epilogue = prefix.epilogue, rank](const Bindings& sizes) {
     const auto with_epilogue = [&](auto problem) {
       problem.epilogue = epilogue;
+      problem.allows_tf32 = workshop.target.allows_tf32;
       return libraries().find(problem, rank);
     };
     return node.op.as<ImageConvolution>() ? with_epilogue(convolution_problem(node, sizes))
@@ -163,10 +165,12 @@ Size multiplications(const Node& node) {
 
 std::vector<Way> library_product_ways(const Group& group, const Workshop& workshop) {
   const Node& node = *group.anchor;
-  const DType dtype = node.output()->dtype();
+  const DType dtype = node.input(0)->dtype();
   const auto* window = node.op.as<ImageConvolution>();
   if (!is_float(dtype) || bit_width(dtype) < 16 || (window && window->kernel.size() > 3)) return {};
-  const double rate = workshop.target.multiprocessors * (is_half(dtype) ? 2.4e6 : 1.7e5);
+  const double rate = workshop.target.multiprocessors * (is_half(dtype)                ? 2.4e6
+                                                         : workshop.target.allows_tf32 ? 1e6
+                                                                                       : 1.7e5);
   std::vector<Way> ways;
   const auto add = [&](const Prefix& prefix, int rank, std::string_view note) {
     const auto estimate = [=, &node, &group](const Bindings& sizes) -> std::optional<double> {
@@ -214,7 +218,16 @@ std::vector<Way> library_attention_ways(const Group& group, const Workshop& work
     return 6 + static_cast<double>(work.constant()) / (workshop.target.multiprocessors * 8e5);
   };
   const auto prepare = [find](const Bindings& sizes) { return find(sizes) != nullptr; };
-  return {{"cuDNN", [=] { return Method{{}, run, prepare}; }, estimate, /*is_library=*/true}};
+  const auto make = [=, &group, &workshop, &node] {
+    if (group.stored[0] == node.output()) return Method{{}, run, prepare};
+    const Method rest = finish_from(group, workshop, node.output(), node.output());
+    const auto run_both = [=](Call& call) {
+      run(call);
+      rest.run(call);
+    };
+    return Method{rest.kernels, run_both, prepare};
+  };
+  return {{"cuDNN", make, estimate, /*is_library=*/true}};
 }
 
 }  // namespace offramp::cuda

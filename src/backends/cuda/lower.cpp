@@ -5,7 +5,6 @@
 
 #include "backends/cuda/lowering.h"
 #include "backends/cuda/views.h"
-#include "ops/activation.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 
@@ -15,7 +14,7 @@ namespace {
 /// The order of the first operand of the result's size that has left row-major order.
 Axes leading_order(Lowering& to, const Node& node) {
   for (const Value* input : node.inputs) {
-    const bool leads = !ops::is_elementwise(node.op) || input->shape() == node.output()->shape();
+    const bool leads = !is_pointwise(node.op) || input->shape() == node.output()->shape();
     const Axes& order = to.laid(input).order;
     if (leads && !std::ranges::is_sorted(order)) return order;
   }
@@ -24,7 +23,7 @@ Axes leading_order(Lowering& to, const Node& node) {
 
 /// The same operator for operands whose axes are in `order`, if it works in any.
 std::optional<Op> reordered(const Op& op, const Axes& order) {
-  if (ops::is_elementwise(op) || op.as<ops::Gelu>() || op.as<ops::BitCast>()) return op;
+  if (is_pointwise(op)) return op;
   if (const auto* reduce = op.as<ops::Reduce>()) {
     Axes axes = permuted(inverse_order(order), reduce->axes);
     std::ranges::sort(axes);

@@ -28,7 +28,7 @@ const Value* with_zeros_up_to(Lowering& to, const Value* x, std::int64_t axis, c
 
 const Value* in_column_groups(Lowering& to, const Value* weights) {
   const Size& columns = weights->shape()[0];
-  if (!is_half(weights->dtype()) || !columns.is_constant()) return weights;
+  if (bit_width(weights->dtype()) > 16 || !columns.is_constant()) return weights;
   return with_zeros_up_to(to, weights, 0, round_up(columns, kColumnGroup));
 }
 
@@ -42,12 +42,14 @@ bool is_thin(const Value* x, const Value* weights) {
   return rows == 1 || (rows.constant() <= kFewRows && work.constant() <= kLittleWork);
 }
 
-/// x [..., depth] times the transpose of weights [columns, depth].
-const Value* multiply(Lowering& to, const Value* x, const Value* weights) {
+/// x [..., depth] times the transpose of weights [columns, depth]. `dtype` is the result's.
+const Value* multiply(Lowering& to, const Value* x, const Value* weights, DType dtype) {
   const Size& columns = weights->shape()[0];
   const Size& depth = weights->shape()[1];
   const Shape shape = with_last(x->shape(), columns);
-  if (!is_thin(x, weights)) return to.add(Product{{shape}}, {x, in_column_groups(to, weights)});
+  if (dtype != x->dtype() || !is_thin(x, weights)) {
+    return to.add(private_op(Product{{shape}}), {x, in_column_groups(to, weights)}, {dtype, shape});
+  }
   const Size rows = product(all_but_last(shape));
   const Value* terms =
       to.add(make_op(ops::Binary{ops::BinaryKind::Mul}),
@@ -71,13 +73,17 @@ const Value* as_batch(Lowering& to, const Value* x, const Shape& result) {
 }
 
 const Value* convolve(Lowering& to, const Value* x, const Value* weights, const Window& window,
-                      const Shape& shape) {
+                      const Type& result) {
   const Shape none(window.kernel.size(), 0);
-  const bool is_pointwise = product(window.kernel) == 1 && window.pads_before == none &&
-                            window.pads_after == none &&
-                            window.strides == Dims(window.strides.size(), 1);
-  if (is_pointwise) return multiply(to, x, to.reshape(weights, {shape.back(), x->shape().back()}));
-  return to.add(ImageConvolution{{shape}, window}, {x, in_column_groups(to, weights)});
+  const bool is_product = product(window.kernel) == 1 && window.pads_before == none &&
+                          window.pads_after == none &&
+                          window.strides == Dims(window.strides.size(), 1);
+  if (is_product) {
+    const Shape matrix = {result.shape.back(), x->shape().back()};
+    return multiply(to, x, to.reshape(weights, matrix), result.dtype);
+  }
+  return to.add(private_op(ImageConvolution{{result.shape}, window}),
+                {x, in_column_groups(to, weights)}, result);
 }
 
 /// Gives an image of few channels enough for the matrix units, by gathering its windows: whole if
@@ -105,7 +111,7 @@ const Value* convolve_patches(Lowering& to, const Value* x, const Value* weights
   filters.push_back(product(first.kernel) * x->shape().back());
   patches.back() = round_up(filters.back(), kChunk);
   weights = with_zeros_up_to(to, to.reshape(weights, filters), x->rank() - 1, patches.back());
-  return convolve(to, to.add(Patches{{patches}, first}, {x}), weights, second, shape);
+  return convolve(to, to.add(Patches{{patches}, first}, {x}), weights, second, {x->dtype(), shape});
 }
 
 bool is_read_in_chunks(const StridedView& view) {
@@ -118,6 +124,7 @@ bool is_read_in_chunks(const StridedView& view) {
 
 Laid lower_matmul(Lowering& to, const Node& node) {
   const Shape& shape = node.output()->shape();
+  const DType dtype = node.output()->dtype();
   const Value* left = to.plain(node.input(0));
   const Value* right = node.input(1);
   const Axes plain = axes_between(0, right->rank());
@@ -126,9 +133,9 @@ Laid lower_matmul(Lowering& to, const Node& node) {
   const bool transposed = to.laid(right).order == swapped;
 
   if (product(std::span(right->shape()).first(plain.size() - 2)) == 1 &&
-      (right->constant || transposed)) {
+      (right->constant || transposed || dtype != left->dtype())) {
     const Shape weights = {shape.back(), left->shape().back()};
-    return {multiply(to, left, to.reshape(to.in_order(right, swapped), weights)), plain};
+    return {multiply(to, left, to.reshape(to.in_order(right, swapped), weights), dtype), plain};
   }
   const Value* second = to.in_order(right, transposed ? swapped : plain);
   const Shape batched = {product(std::span(shape).first(plain.size() - 2)), shape.end()[-2],
@@ -165,7 +172,7 @@ Laid lower_convolution(Lowering& to, const Node& node, const ops::Convolution& o
              product(window.kernel) != 1) {
     result = convolve_patches(to, x, weights, window, shape);
   } else {
-    result = convolve(to, x, weights, window, shape);
+    result = convolve(to, x, weights, window, {node.output()->dtype(), shape});
   }
   if (node.inputs.size() == 3) {
     const Value* bias = to.reshape(to.plain(node.input(2)), with_last(Shape(rank, 1), filters[0]));

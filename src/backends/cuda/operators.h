@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/define_op.h"
+#include "ir/graph.h"
 #include "ir/operands.h"
 #include "ops/attention.h"
 #include "ops/window.h"
@@ -43,6 +44,18 @@ struct Window {
   Dims dilations;
   Shape pads_before;
   Shape pads_after;
+
+  /// The copy engine of sm90 keeps a window's corners in 8 bits, and its strides in 3.
+  bool suits_the_copy_engine() const {
+    const auto is_small = [](const Size& size) {
+      return size.is_constant() && size.constant() >= 0 && size.constant() < 128;
+    };
+    const auto fits = [&](std::size_t axis) {
+      return strides[axis] <= 8 && is_small(pads_before[axis]) && is_small(pads_after[axis]) &&
+             is_small(ops::window_span(kernel[axis], dilations[axis]));
+    };
+    return kernel.size() == 2 && fits(0) && fits(1);
+  }
 };
 
 /// (image, weights [out channels, kernel..., channels / groups])
@@ -87,6 +100,20 @@ struct FusedAttention : Shaped {
   OFFRAMP_FIELDS(shape, key_heads, keys, starts, strides, scale, softcap, offset, look_back,
                  look_ahead);
 };
+
+/// (x, factor), multiplied in float32. A result of 8 bits is rounded, and saturates.
+struct Scale {
+  static constexpr std::string_view name = "scale";
+  DType to = DType::Float16;
+  OFFRAMP_FIELDS(to);
+
+  Types infer(Operands& in) const { return {{to, in[0].shape}}; }
+};
+
+/// Whether a `Scale` quantized it.
+inline bool is_encoded(const Value* x) {
+  return produced_by<Scale>(x) && bit_width(x->dtype()) == 8;
+}
 
 /// Gives an output memory of its own.
 struct Copy : Shaped {

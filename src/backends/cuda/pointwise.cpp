@@ -17,8 +17,7 @@ struct Tile {
 
 Method generate(const Group& group, const Workshop& workshop, const Tile& tile,
                 const Value* done = nullptr, const Value* holder = nullptr) {
-  const Value* result = group.stored[0];
-  const Shape& shape = result->shape();
+  const Shape& shape = group.stored[0]->shape();
   const Size count = floor_div(product(shape), tile.chunk * tile.pixels);
   if (count == 0) return {{}, [](Call&) {}};
   Emitter out(group, workshop, tile.chunk);
@@ -43,11 +42,7 @@ Method generate(const Group& group, const Workshop& workshop, const Tile& tile,
     position.back() = position.back() * tile.chunk + place % tile.chunk;
     position.end()[-2] = position.end()[-2] * tile.pixels + place / tile.chunk;
   }
-  std::vector<Emitter::Element> elements;
-  for (const Position& position : positions) {
-    elements.push_back({flatten(position, shape), out.element(result, position)});
-  }
-  out.store(result, elements);
+  out.store_all(positions);
   return one_launch(out.finish({"pointwise", awaiting_body(out), kThreads}),
                     ceil_div(count, kThreads), kThreads);
 }

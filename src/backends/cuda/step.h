@@ -19,6 +19,8 @@ inline std::int64_t divided_up(std::int64_t count, std::int64_t unit) {
 struct Target {
   int capability = 0;
   int multiprocessors = 0;
+  bool multiplies_bytes = false;  ///< Whether that is no slower than to multiply floats.
+  bool allows_tf32 = false;
 };
 
 /// What a step sees of one run of its region.

@@ -55,7 +55,11 @@ int Tiling::shared_bytes(std::int64_t steps) const {
   return stages(steps) * stage_bytes(*this) + exchange_bytes(*this) + kOtherBytes;
 }
 
-int Tiling::units_ahead() const { return residents * groups > 2 || sums() > 128 ? 2 : 4; }
+int Tiling::units_ahead(bool has_scales) const {
+  if (const char* e = std::getenv("AHEAD"); e && has_scales) return std::atoi(e);
+  if (has_scales) return residents * groups > 2 ? 1 : 2;
+  return residents * groups > 2 || sums() > 128 ? 2 : 4;
+}
 
 Grid Tiling::grid(const Extents& extents, const Target& target) const {
   std::int64_t clusters = tiles(*this, extents);

@@ -35,7 +35,7 @@ struct Tiling {
   int shared_bytes(std::int64_t steps) const;
 
   /// How many units of the epilogue have room in a thread's registers.
-  int units_ahead() const;
+  int units_ahead(bool has_scales) const;
 
   Grid grid(const Extents& extents, const Target& target) const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/operators.h"
+#include "ops/activation.h"
 #include "ops/movement.h"
 
 namespace offramp::cuda {
@@ -28,6 +29,11 @@ std::optional<StridedView> as_view(const Value* base, const Position& position, 
 }
 
 }  // namespace
+
+bool is_pointwise(const Op& op) {
+  return ops::is_elementwise(op) || op.as<ops::Gelu>() || op.as<ops::BitCast>() || op.as<Scale>() ||
+         op.as<Copy>();
+}
 
 bool is_view(const Op& op) {
   return op.as<ops::Reshape>() || op.as<ops::Transpose>() || op.as<ops::Slice>() ||

@@ -7,6 +7,9 @@
 
 namespace offramp::cuda {
 
+/// Whether each element of the result comes from those at its own position.
+bool is_pointwise(const Op& op);
+
 /// Whether each element of the result is one of the only operand, wherever it lies.
 bool is_view(const Op& op);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/elements.h"
 #include "backends/cuda/operators.h"
 #include "backends/cuda/tiling.h"
 #include "backends/cuda/views.h"
@@ -26,7 +27,10 @@ struct Operands {
 
   Size rows() const { return product(std::span(result->shape()).first(result->rank() - 1)); }
   std::int64_t columns() const { return result->shape().back().constant(); }
-  std::int64_t channels() const { return left->shape().back().constant(); }
+  bool are_bytes() const { return bit_width(left->dtype()) == 8; }
+
+  /// In units of 16 bits. Only the instruction that multiplies them knows if they are two bytes.
+  std::int64_t channels() const { return left->shape().back().constant() / (are_bytes() ? 2 : 1); }
   std::int64_t taps() const { return window != nullptr ? product(window->kernel).constant() : 1; }
   std::int64_t steps() const { return taps() * ceil_div(channels(), kStepDepth).constant(); }
   Extents extents(const Bindings& sizes) const {
@@ -36,40 +40,30 @@ struct Operands {
   }
 };
 
-/// The copy engine keeps a window's corners in 8 bits, and its strides in 3.
-bool fits_the_copy_engine(const ImageConvolution& op) {
-  if (op.groups != 1 || op.kernel.size() != 2) return false;
-  return std::ranges::all_of(Axes{0, 1}, [&](std::int64_t axis) {
-    const auto is_small = [](const Size& size) {
-      return size.is_constant() && size.constant() < 128;
-    };
-    return op.strides[axis] <= 8 && is_small(op.pads_before[axis]) &&
-           is_small(op.pads_after[axis]) &&
-           is_small(ops::window_span(op.kernel[axis], op.dilations[axis]));
-  });
-}
-
 bool is_suitable(const Node& node) {
   const Operands operands(node);
   const DType dtype = operands.result->dtype();
-  if (node.op.as<BatchedProduct>() || !is_half(dtype)) return false;
+  const bool sums_codes = operands.are_bytes() && bit_width(dtype) == 32;
+  if (node.op.as<BatchedProduct>() || !(is_half(dtype) || sums_codes)) return false;
   if (!is_static(operands.right->shape()) || product(operands.right->shape()) == 0 ||
       !operands.left->shape().back().is_constant()) {
     return false;
   }
   return operands.channels() % kChunk == 0 &&
-         (operands.window == nullptr || fits_the_copy_engine(*operands.window));
+         (operands.window == nullptr ||
+          (operands.window->groups == 1 && operands.window->suits_the_copy_engine()));
 }
 
 TileLayout left_tiles(const Operands& operands, const Tiling& tiling, Call& call) {
   const Tensor left = call.tensor(operands.left);
   const std::uint64_t channels = operands.channels();
   TileLayout layout = {left.data(),
-                       {channels, left.element_count() / channels},
+                       {channels, left.byte_count() / 2 / channels},
                        {2 * channels},
                        {kStepDepth, static_cast<std::uint32_t>(tiling.tile_rows())}};
   if (const ImageConvolution* op = operands.window) {
     layout.extents.assign(left.shape().rbegin(), left.shape().rend());
+    layout.extents[0] = channels;
     for (const std::size_t axis : {1, 0}) {
       layout.strides.push_back(layout.strides.back() * left.shape()[axis + 1]);
       const Size reach = (op->kernel[axis] - 1) * op->dilations[axis];
@@ -93,22 +87,38 @@ TileLayout right_tiles(const Operands& operands, const Tiling& tiling, Call& cal
           {kStepDepth, 2, 4, 4, groups_at_once}};
 }
 
-std::string multiply_add(DType dtype, int columns) {
+/// The depth and types of the instruction, and its last operands, which change nothing.
+std::pair<std::string_view, std::string_view> instruction_for(DType left) {
+  switch (left) {
+    case DType::Float16: return {"k16.f32.f16.f16", ", 1, 1, 0, 0"};
+    case DType::BFloat16: return {"k16.f32.bf16.bf16", ", 1, 1, 0, 0"};
+    case DType::Int8: return {"k32.s32.s8.s8", ""};
+    case DType::UInt8: return {"k32.s32.u8.s8", ""};
+    default: return {"k32.f32.e4m3.e4m3", ", 1, 1"};
+  }
+}
+
+std::string multiply_add(const Operands& operands, int columns) {
+  const DType dtype = operands.result->dtype();
+  const char constraint = is_float(dtype) ? 'f' : 'r';
   std::vector<std::string> places;
   std::vector<std::string> sums;
   for (int index = 0; index < columns / 2; ++index) {
     places.push_back(fmt::format("%{}", index));
-    sums.push_back(fmt::format("\"+f\"(sums[{}])", index));
+    sums.push_back(fmt::format("\"+{}\"(sums[{}])", constraint, index));
   }
+  const auto [types, options] = instruction_for(operands.left->dtype());
   return fmt::format(
-      R"(INLINE void multiply_add(float (&sums)[{2}], uint64 left, uint64 right, int adds) {{
+      R"(using Sum = {8};
+INLINE void pin(Sum& sum) {{ asm volatile("" : "+{9}"(sum)::"memory"); }}
+INLINE void multiply_add(Sum (&sums)[{2}], uint64 left, uint64 right, int adds) {{
   asm volatile("{{ .reg .pred adds; setp.ne.b32 adds, %{4}, 0;"
-      "wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{0}.{0} {{{5}}}, %{2}, %{3}, adds, 1, 1, 0, 0; }}"
+      "wgmma.mma_async.sync.aligned.m64n{1}{0} {{{5}}}, %{2}, %{3}, adds{7}; }}"
       : {6} : "l"(left), "l"(right), "r"(adds));
 }}
 )",
-      dtype == DType::Float16 ? "f16" : "bf16", columns, columns / 2, columns / 2 + 1,
-      columns / 2 + 2, fmt::join(places, ", "), fmt::join(sums, ", "));
+      types, columns, columns / 2, columns / 2 + 1, columns / 2 + 2, fmt::join(places, ", "),
+      fmt::join(sums, ", "), options, number_type(dtype), constraint);
 }
 
 std::string settings(const Operands& operands, const Tiling& tiling, const Workshop& workshop) {
@@ -117,9 +127,9 @@ std::string settings(const Operands& operands, const Tiling& tiling, const Works
       "constexpr int kSplit = {}, kAhead = {};\n"
       "constexpr bool kTakeTurns = {}, kPaired = {}, kConvolves = {}, kConstantWeights = {};\n",
       tiling.rows, tiling.columns, tiling.groups, tiling.stages(operands.steps()),
-      min(ceil_div(operands.channels(), 16), 4), tiling.split, tiling.units_ahead(),
-      tiling.take_turns, tiling.paired, operands.window != nullptr,
-      workshop.constants.contains(home_of(operands.right)));
+      min(ceil_div(operands.channels(), 16), 4), tiling.split,
+      tiling.units_ahead(operands.are_bytes()), tiling.take_turns, tiling.paired,
+      operands.window != nullptr, workshop.constants.contains(home_of(operands.right)));
 }
 
 std::string problem(const Operands& operands, Code& code) {
@@ -142,14 +152,13 @@ std::string problem(const Operands& operands, Code& code) {
 std::string epilogue(const Group& group, const Operands& operands, Emitter& out) {
   Code& code = out.code();
   code.hoist_places();
-  const Value* result = group.stored[0];
   const std::int64_t columns = operands.columns();
   const std::int64_t run = power_of_two_in(columns, kChunk);
   const auto clamped = [&](const std::string& index, const Size& extent) {
     return code.variable(fmt::format("smaller<Index>({}, {} - 1)", index, code.text(extent)),
                          extent);
   };
-  std::vector<Emitter::Element> elements;
+  std::vector<std::vector<Emitter::Element>> elements(group.stored.size());
   for (std::int64_t place = 0; place < 2 * kChunk; ++place) {
     const std::int64_t half = place / kChunk;
     const std::int64_t column = place % kChunk;
@@ -158,14 +167,19 @@ std::string epilogue(const Group& group, const Operands& operands, Emitter& out)
     const Index address =
         clamped(row, operands.rows()) * columns + clamped(part, columns / run) * run + column % run;
     out.give(operands.result,
-             code.number("float", fmt::format("sums[{}]", column / 2 * 4 + half * 2 + column % 2)));
-    elements.push_back(
-        {address, out.element(result, code.unflatten(address, result->shape())),
-         fmt::format("{} < {} && {} < {}", row, code.text(operands.rows()), part, columns / run)});
+             code.number("Sum", fmt::format("sums[{}]", column / 2 * 4 + half * 2 + column % 2)));
+    const Position position = code.unflatten(address, group.stored[0]->shape());
+    const std::string guard =
+        fmt::format("{} < {} && {} < {}", row, code.text(operands.rows()), part, columns / run);
+    for (std::size_t index = 0; index < elements.size(); ++index) {
+      elements[index].push_back({address, out.element(group.stored[index], position), guard});
+    }
   }
-  out.store(result, elements);
+  for (std::size_t index = 0; index < elements.size(); ++index) {
+    out.store(group.stored[index], elements[index]);
+  }
   return fmt::format(
-      "[&](int row, int chunk) {{\n{}  return [=](const float* sums) {{\n{}  }};\n  }}",
+      "[&](int row, int chunk) {{\n{}  return [=](const Sum* sums) {{\n{}  }};\n  }}",
       code.hoisted(), code.body());
 }
 
@@ -179,8 +193,7 @@ Method generate(const Group& group, const Workshop& workshop, const Tiling& tili
        fmt::format("{}  multiply(left, right, {}, {});\n", out.prefetches(),
                    problem(operands, out.code()), finish),
        tiling.threads(),
-       settings(operands, tiling, workshop) +
-           multiply_add(operands.result->dtype(), tiling.columns) +
+       settings(operands, tiling, workshop) + multiply_add(operands, tiling.columns) +
            std::string(kernel_file("product.cuh")),
        "const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right, ",
        static_cast<unsigned>(tiling.shared_bytes(operands.steps())), tiling.residents});

@@ -8,6 +8,7 @@
 #include "backends/kernel_sequence.h"
 #include "ops/linear.h"
 #include "ops/window.h"
+#include "tensor/elements.h"
 
 // Primitives are described anew on each call, since shapes vary; oneDNN caches their code.
 
@@ -172,7 +173,7 @@ void run_matmul(Frame& frame) {
           {{DNNL_ARG_SRC, wrap(left)}, {DNNL_ARG_WEIGHTS, wrap(right)}, {DNNL_ARG_DST, wrap(out)}});
 }
 
-Kernel make_kernel(const Node& node) {
+Kernel make_float32_kernel(const Node& node) {
   return [&node, packed = std::make_shared<PackedWeights>()](Frame& frame) {
     if (frame.output(0).element_count() == 0) return;
     try {
@@ -187,6 +188,20 @@ Kernel make_kernel(const Node& node) {
     } catch (const dnnl::error& error) {
       fail("oneDNN failed: {}", error.what());
     }
+  };
+}
+
+/// Like the reference, it computes 16-bit floats in float32, and rounds the result.
+Kernel make_kernel(const Node& node) {
+  Kernel kernel = make_float32_kernel(node);
+  if (node.output()->dtype() == DType::Float32) return kernel;
+  return [kernel = std::move(kernel)](Frame& frame) {
+    std::vector<Tensor> inputs;
+    for (const Tensor& input : frame.inputs) inputs.push_back(converted(input, DType::Float32));
+    const Tensor result(DType::Float32, frame.output(0).shape());
+    Frame wide = {inputs, [&](std::size_t) { return result; }, frame.sizes, frame.scratch};
+    kernel(wide);
+    convert_elements(result, frame.output(0));
   };
 }
 
@@ -222,7 +237,9 @@ class OneDnnBackend final : public Backend {
       return declined("it takes only convolutions, matrix products and pooling");
     }
     const Type& type = node.input(0)->type;
-    if (type.dtype != DType::Float32) return declined("it takes float32, not {}", type.dtype);
+    if (!is_float(type.dtype) || (bit_width(type.dtype) != 16 && type.dtype != DType::Float32)) {
+      return declined("it takes floats of 16 or 32 bits, not {}", type.dtype);
+    }
     const std::int64_t most = slides ? 5 : DNNL_MAX_NDIMS;
     if (type.rank() > most) return declined("the rank is {}, and it takes {}", type.rank(), most);
     if (std::ranges::count(type.shape, Size(0)) > 0) return declined("the input is empty");

@@ -6,6 +6,7 @@
 #include "backends/tensorrt/engine_set.h"
 #include "backends/tensorrt/plugins.h"
 #include "backends/tensorrt/strict_fp32.h"
+#include "ops/quantized_layers.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -20,10 +21,19 @@ class TensorRtBackend final : public Backend, public Profiled {
   bool builds_engines() const override { return true; }
 
   Support supports(const Node& node) const override {
-    // With no driver there is a target, which only RTX can build for.
-    const bool is_rtx = settings_.driver == nullptr || settings_.driver->info().is_rtx;
     const Support support = converters().check(node);
-    return support && is_rtx ? check_for_rtx(node) : support;
+    return support && is_rtx() ? check_for_rtx(node) : support;
+  }
+
+  Support keeps_quantized(const Node& node) const override {
+    return supports(*ops::find_quantized_weights(node).value().node);
+  }
+
+  // On Hopper, TensorRT for RTX takes as long over float8 as over float16.
+  bool excels_at(const Node& node) const override {
+    const std::optional<ops::Dequantized> weights = ops::find_quantized_weights(node);
+    return weights && keeps_quantized(node) &&
+           !(is_rtx() && settings_.capability == 90 && is_float(weights->codes()->dtype()));
   }
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
@@ -49,6 +59,9 @@ class TensorRtBackend final : public Backend, public Profiled {
   }
 
  private:
+  // With no driver there is a target, which only RTX can build for.
+  bool is_rtx() const { return settings_.driver == nullptr || settings_.driver->info().is_rtx; }
+
   Settings settings_;
 };
 

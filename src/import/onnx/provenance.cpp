@@ -44,6 +44,9 @@ Source source_of(const std::string& name, const NodeDef& node,
             .location = metadata["offramp.location"]};
   }
   Source source = {.name = name, .op = node.op};
+  if ((node.op == "Conv" || node.op == "Gemm" || node.op == "MatMul") && !node.inputs.empty()) {
+    source.operand = node.inputs[0];
+  }
   // An unnamed node goes by its first result, which is how viewers show it.
   const auto first = std::ranges::find_if_not(node.outputs, &std::string::empty);
   if (name.empty() && first != node.outputs.end()) source.name = *first;

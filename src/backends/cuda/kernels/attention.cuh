@@ -12,7 +12,6 @@ struct Operand {
 
 struct Problem {
   Operand query, key, value;
-  uint16* result;
   int heads, key_heads, queries, keys;
   int offset, look_back, look_ahead;  // A negative reach has no bound.
   float scale, softcap;
@@ -162,7 +161,8 @@ struct Queries {
   }
 
   /// Through the warp's own rows of shared memory, so that each store is of 16 bytes.
-  INLINE void write(uint8* staging, uint16* to, Index stride, int rows) {
+  template <class Finish>
+  INLINE void write(uint8* staging, Index first, Index stride, int rows, Finish finish) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
@@ -182,15 +182,16 @@ struct Queries {
       const int row = (start + lane) / (kDepth / 8);
       const int chunk = (start + lane) % (kDepth / 8);
       if (row >= smaller(rows, 16)) break;
-      reinterpret_cast<Chunk<uint32, 4>*>(to + row * stride)[chunk] =
-          reinterpret_cast<const Chunk<uint32, 4>*>(staging + row * kRowBytes)[chunk];
+      finish(first + row * stride + chunk,
+             reinterpret_cast<const Chunk<uint32, 4>*>(staging + row * kRowBytes)[chunk]);
     }
   }
 };
 
-/// `mask(batch, head, query, key)` is added to the scores.
-template <class Mask>
-INLINE void attend(const Problem& p, Mask mask) {
+/// `mask(batch, head, query, key)` is added to the scores. `finish(chunk, words)` takes eight
+/// elements of the result.
+template <class Mask, class Finish>
+INLINE void attend(const Problem& p, Mask mask, Finish finish) {
   extern __shared__ __align__(16) uint8 memory[];
   const uint32 shared = __cvta_generic_to_shared(memory);
   const auto stage_at = [&](uint32 turn) {
@@ -289,8 +290,8 @@ INLINE void attend(const Problem& p, Mask mask) {
     for (int other = 1; other < kParts; ++other) queries.merge(column_of(other), factor);
   }
   __syncwarp();
-  const Index stride = p.heads * kDepth;
+  const Index stride = p.heads * (kDepth / 8);
   queries.write(memory + 16 * warp * kRowBytes,
-                p.result + (batch * p.queries + own_query) * stride + head * kDepth, stride,
-                p.queries - own_query);
+                (batch * p.queries + own_query) * stride + head * (kDepth / 8), stride,
+                p.queries - own_query, finish);
 }

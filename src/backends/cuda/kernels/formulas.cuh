@@ -57,6 +57,59 @@ INLINE void store(typename Type::Bits* tensor, Index address, Numbers... given) 
   }
 }
 
+/// The nearest int8 or float8.
+template <class Type>
+INLINE typename Type::Number saturated(float x) {
+  if constexpr (typename Type::Number(0.5) != 0) {
+    return rounded<Type>(smaller(larger(x, -448.0F), 448.0F));
+  } else {
+    return int32(to_integer(rint(smaller(larger(x, -128.0F), 127.0F))));
+  }
+}
+
+/// Four of them in a word, which a GPU converts two at a time.
+template <class Type>
+INLINE uint32 encode_saturated(const float* x) {
+  uint32 word = 0;
+#if __CUDA_ARCH__ >= 890
+  if constexpr (typename Type::Number(0.5) != 0) {
+    asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
+        "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
+        : "=r"(word)
+        : "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]));
+  } else {
+    asm("{ .reg .s32 a, b, c, d, high; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2;"
+        "cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, %4;"
+        "cvt.pack.sat.s8.s32.b32 high, d, c, 0; cvt.pack.sat.s8.s32.b32 %0, b, a, high; }"
+        : "=r"(word)
+        : "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]));
+  }
+#else
+  for (int i = 0; i < 4; ++i) word |= uint32(Type::encode(saturated<Type>(x[i]))) << 8 * i;
+#endif
+  return word;
+}
+
+template <class Type, class... Numbers>
+INLINE void store_saturated(uint8* tensor, Index address, Numbers... given) {
+  constexpr int kWords = sizeof...(given) / 4;
+  if constexpr (kWords == 0) {
+    store<Type>(tensor, address, saturated<Type>(given)...);
+  } else {
+    const float numbers[] = {float(given)...};
+    Chunk<uint32, kWords> words;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) words.at[i] = encode_saturated<Type>(numbers + 4 * i);
+    *reinterpret_cast<decltype(words)*>(tensor + address) = words;
+  }
+}
+
+template <class Type, int kWidth, int kPlace, class Loaded>
+INLINE typename Type::Number packed_element(const Loaded& words) {
+  return Type::decode(words.at[kPlace * kWidth / 32] >> kPlace * kWidth % 32 &
+                      ((1U << kWidth) - 1));
+}
+
 template <class Type, int kWidth>
 INLINE typename Type::Number load_packed(const uint8* tensor, int64 address, bool guard) {
   const uint32 byte = guard ? tensor[address * kWidth / 8] : 0;

@@ -127,7 +127,13 @@ struct Minifloat {
   }
 };
 
-using Float4E2M1 = Minifloat<uint8, 2, 1, 1, Specials::None>;
+struct Float4E2M1 : Minifloat<uint8, 2, 1, 1, Specials::None> {
+  /// Its bits lie in a float as those of a far smaller number, subnormal ones too.
+  static INLINE Number decode(Bits bits) {
+    return bit_cast<float>((bits & 8U) << 28 | (bits & 7U) << 22) * 0x1p126F;
+  }
+};
+
 using Float8E4M3 = Minifloat<uint8, 4, 3, 7, Specials::AllOnesIsNan>;
 using Float8E4M3Fnuz = Minifloat<uint8, 4, 3, 8, Specials::NegativeZeroIsNan>;
 using Float8E5M2 = Minifloat<uint8, 5, 2, 15, Specials::Ieee>;

@@ -1,15 +1,15 @@
-// Matrix products and convolutions of 16-bit floats on sm90.
+// Matrix products and convolutions of 16-bit floats or of bytes on sm90.
 //
-// One thread has the copy engine fill a ring of stages, each with 64 steps of depth of both
+// One thread has the copy engine fill a ring of stages, each with 128 bytes of depth of both
 // operands. Groups of four warps multiply what arrives, and finish the sums in their registers.
 //
-// The generator defines `multiply_add`, and these:
+// The generator defines `Sum`, `multiply_add`, `pin`, which keeps a sum in its register, and these:
 //   kRows, kColumns  what one group computes at a time
 //   kGroups          1 or 2
 //   kTakeTurns       whether two groups work on tiles of their own, so that one multiplies while
 //                    the other finishes, rather than on the halves of one tile
 //   kStages
-//   kSlices          how many sixteens of a stage's depth can be other than zero
+//   kSlices          how many times 32 bytes of a stage's depth can be other than zero
 //   kSplit           blocks of a cluster that share a tile's depth
 //   kPaired          whether two blocks of a cluster share their loads of weights
 //   kAhead           how many units of the epilogue have their loads under way
@@ -20,8 +20,8 @@ struct alignas(64) TensorMap {
 };
 
 struct Problem {
-  int rows, columns, channels;
-  int height, width;  // Of the result. This and the rest are for convolutions.
+  int rows, columns, channels;  // A channel is 16 bits.
+  int height, width;            // Of the result. This and the rest are for convolutions.
   int kernel[2], strides[2], dilations[2], pads[2];
 };
 
@@ -179,7 +179,7 @@ struct Loader {
   }
 };
 
-using Sums = float[kRows / 64][kSums];
+using Sums = Sum[kRows / 64][kSums];
 
 /// Describes rows of 128 swizzled bytes to the matrix unit.
 INLINE uint64 operand_at(uint32 address) {
@@ -223,24 +223,25 @@ INLINE void accumulate(Sums& sums, Shared shared, int first_row, uint32 turn, in
 #pragma unroll
   for (auto& band : sums) {
 #pragma unroll
-    for (float& sum : band) asm volatile("" : "+f"(sum)::"memory");
+    for (Sum& sum : band) pin(sum);
   }
 }
 
 /// Each warp's rows belong to one block of the cluster, to which the others send their sums.
-INLINE void exchange(float (&sums)[kSums], Shared shared, int rank, int warp) {
+INLINE void exchange(Sum (&sums)[kSums], Shared shared, int rank, int warp) {
   const auto place = [&](int sender, int index) {
     return shared.exchange() + ((sender * kOwnedWarps + warp / kSplit) * kSums + index) * 128 +
            threadIdx.x % 32 * 16;
   };
+  const auto bits = [&](int index) { return bit_cast<uint32>(sums[index]); };
   if (const int owner = warp % kSplit; owner != rank) {
 #pragma unroll
     for (int i = 0; i < kSums; i += 4) {
       asm volatile(
-          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
           " [%0], {%2, %3, %4, %5}, [%1];" ::"r"(in_block(place(rank, i), owner)),
-          "r"(in_block(shared.exchanged(), owner)), "f"(sums[i]), "f"(sums[i + 1]),
-          "f"(sums[i + 2]), "f"(sums[i + 3])
+          "r"(in_block(shared.exchanged(), owner)), "r"(bits(i)), "r"(bits(i + 1)),
+          "r"(bits(i + 2)), "r"(bits(i + 3))
           : "memory");
     }
     return;
@@ -250,7 +251,7 @@ INLINE void exchange(float (&sums)[kSums], Shared shared, int rank, int warp) {
   for (int other = 1; other < kSplit; ++other) {
 #pragma unroll
     for (int i = 0; i < kSums; i += 4) {
-      const auto part = *static_cast<const Chunk<float, 4>*>(
+      const auto part = *static_cast<const Chunk<Sum, 4>*>(
           __cvta_shared_to_generic(place((rank + other) % kSplit, i)));
 #pragma unroll
       for (int j = 0; j < 4; ++j) sums[i + j] += part.at[j];
@@ -264,7 +265,7 @@ INLINE void exchange(float (&sums)[kSums], Shared shared, int rank, int warp) {
 template <int kNext, class Begin, class First, class... Rest>
 INLINE void finish_units(const Sums& sums, Begin begin, First first, Rest... rest) {
   constexpr int kUnit = kNext - 1 - sizeof...(rest);
-  const float* own = sums[kUnit / (kColumns / 32)] + kUnit % (kColumns / 32) * 16;
+  const Sum* own = sums[kUnit / (kColumns / 32)] + kUnit % (kColumns / 32) * 16;
   if constexpr (kNext < kUnits) {
     const auto next = begin(kNext);
     first(own);

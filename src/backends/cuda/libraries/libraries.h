@@ -7,7 +7,7 @@
 
 #include "device/gpu.h"
 
-// What cuBLASLt and cuDNN do for us. Sums are kept in float32 at least, and TF32 is never used.
+// What cuBLASLt and cuDNN do for us. Sums are kept in float32 at least.
 
 namespace offramp::cuda {
 
@@ -42,6 +42,7 @@ struct MatrixProblem {
   MatrixStrides right = {};
   int alignment = 256;  ///< In bytes, of the two operands' addresses. All others have 256.
   Epilogue epilogue = {};
+  bool allows_tf32 = false;
 
   auto operator<=>(const MatrixProblem&) const = default;
 };
@@ -57,6 +58,7 @@ struct ConvolutionProblem {
   Dims pads_before = {};
   Dims pads_after = {};
   Epilogue epilogue = {};
+  bool allows_tf32 = false;
 
   auto operator<=>(const ConvolutionProblem&) const = default;
 };

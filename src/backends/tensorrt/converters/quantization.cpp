@@ -5,17 +5,13 @@
 
 #include "backends/tensorrt/converters.h"
 #include "ops/quantization.h"
+#include "ops/quantized_layers.h"
 #include "tensor/elements.h"
 
 // What is declined here is decomposed, and its parts mostly stay on TensorRT as float arithmetic.
 
 namespace offramp::tensorrt {
 namespace {
-
-/// A constant, or one that the model quantizes itself, as after quantization-aware training.
-bool is_weight(const Value* x) {
-  return x->constant || (produced_by<ops::Quantize>(x) && x->producer->input(0)->constant);
-}
 
 bool is_constant_and_all(const Value* x, bool (*test)(float)) {
   return x->constant && std::ranges::all_of(elements<float>(x->constant->tensor), test);
@@ -48,7 +44,8 @@ Support check_scheme(const Node& node, DType dtype, std::int64_t axis, std::int6
   }
   if (dtype != DType::Int4 && scale->rank() == 0) return accepted();
 
-  if (!is_weight(x)) return declined("TensorRT takes int4 or several scales only for weights");
+  if (!ops::are_weights(x))
+    return declined("TensorRT takes int4 or several scales only for weights");
   if (dtype == DType::Int4 && product(x->shape()).constant() % 2 != 0) {
     return declined("TensorRT needs an even number of int4 elements");
   }
@@ -81,7 +78,8 @@ Support check_for_rtx(const Node& node) {
   const bool quantizes = node.op.as<ops::Quantize>() != nullptr;
   if (!quantizes && !node.op.as<ops::Dequantize>()) return accepted();
   const Value* codes = quantizes ? node.output() : node.input(0);
-  const bool are_filters = codes->dtype() == DType::Int8 && codes->rank() > 2 && is_weight(codes);
+  const bool are_filters =
+      codes->dtype() == DType::Int8 && codes->rank() > 2 && ops::are_weights(codes);
   return are_filters ? declined("TensorRT for RTX has no int8 convolution") : accepted();
 }
 

@@ -196,8 +196,11 @@ class Product {
  private:
   /// It holds the bias's address, so each run has its own.
   Operation operation(const void* bias) const {
-    Operation result = problem_.dtype == DType::Float64 ? Operation(CUBLAS_COMPUTE_64F, CUDA_R_64F)
-                                                        : Operation(CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    const bool is_tf32 = problem_.allows_tf32 && problem_.dtype == DType::Float32;
+    Operation result =
+        problem_.dtype == DType::Float64
+            ? Operation(CUBLAS_COMPUTE_64F, CUDA_R_64F)
+            : Operation(is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
     result.set<std::int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, a_.transform);
     result.set<std::int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, b_.transform);
     result.set<std::uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(problem_.epilogue));

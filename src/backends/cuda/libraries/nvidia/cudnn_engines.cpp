@@ -75,13 +75,13 @@ class Engine final : public Algorithm {
   mutable std::mutex mutex_;
 };
 
-bool loses_precision(cudnnBackendNumericalNote_t note, cudnnDataType_t stored) {
+bool loses_precision(cudnnBackendNumericalNote_t note, bool needs_all_of_fp32) {
   switch (note) {
     case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
     case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
     case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: return true;
     // For float32, tensor cores mean TF32.
-    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return stored == CUDNN_DATA_FLOAT;
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return needs_all_of_fp32;
     // These round their transforms to the stored type, and spread one NaN over a whole tile.
     case CUDNN_NUMERICAL_NOTE_FFT:
     case CUDNN_NUMERICAL_NOTE_WINOGRAD: return true;
@@ -89,12 +89,13 @@ bool loses_precision(cudnnBackendNumericalNote_t note, cudnnDataType_t stored) {
   }
 }
 
-bool keeps_precision(const Descriptor& configuration, cudnnDataType_t stored) {
+bool keeps_precision(const Descriptor& configuration, bool needs_all_of_fp32) {
   const Descriptor engine =
       configuration.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
   const auto notes = engine.get<cudnnBackendNumericalNote_t>(
       CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  return std::ranges::none_of(notes, [&](auto note) { return loses_precision(note, stored); });
+  return std::ranges::none_of(notes,
+                              [&](auto note) { return loses_precision(note, needs_all_of_fp32); });
 }
 
 std::vector<Descriptor> configurations(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
@@ -114,11 +115,11 @@ std::vector<Descriptor> configurations(const Descriptor& graph, cudnnBackendHeur
 }  // namespace
 
 std::vector<Candidate> engines_for(const Descriptor& graph, const Bindings& bindings,
-                                   cudnnDataType_t stored) {
+                                   bool needs_all_of_fp32) {
   std::vector<Candidate> result;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& configuration : configurations(graph, mode)) {
-      if (!keeps_precision(configuration, stored)) continue;
+      if (!keeps_precision(configuration, needs_all_of_fp32)) continue;
       result.emplace_back([=] { return std::make_shared<Engine>(configuration, bindings); });
     }
   }

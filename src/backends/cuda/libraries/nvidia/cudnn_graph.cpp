@@ -34,9 +34,10 @@ cudnnDataType_t data_type(DType dtype) {
   }
 }
 
-OperationGraph::OperationGraph(DType dtype)
+OperationGraph::OperationGraph(DType dtype, bool allows_tf32)
     : stored_(data_type(dtype)),
-      computed_(dtype == DType::Float64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT) {}
+      computed_(dtype == DType::Float64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT),
+      needs_all_of_fp32_(dtype == DType::Float32 && !allows_tf32) {}
 
 Descriptor OperationGraph::in_memory(Role role, const Placement& placement) {
   bindings_.roles.push_back(role);
@@ -124,7 +125,7 @@ std::vector<Candidate> OperationGraph::candidates() const {
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_);
   Handle::of_this_thread().finalize(graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
-  return engines_for(graph, bindings_, stored_);
+  return engines_for(graph, bindings_, needs_all_of_fp32_);
 }
 
 void OperationGraph::add_pointwise(Descriptor& function, const std::vector<Value>& operands,

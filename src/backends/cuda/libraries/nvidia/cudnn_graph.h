@@ -29,7 +29,7 @@ class OperationGraph {
   using Value = Descriptor;
 
   /// `dtype` is that of the tensors in memory.
-  explicit OperationGraph(DType dtype);
+  explicit OperationGraph(DType dtype, bool allows_tf32 = false);
 
   Value in_memory(Role role, const Placement& placement);
   Value scalar(float value);
@@ -54,13 +54,14 @@ class OperationGraph {
 
   cudnnDataType_t stored_;
   cudnnDataType_t computed_;
+  bool needs_all_of_fp32_;
   std::vector<Descriptor> operations_;
   Bindings bindings_;
   std::int64_t last_id_ = static_cast<std::int64_t>(Role::Result);
 };
 
-/// The engines for a finalized graph that keep the precision of `stored`.
+/// The engines for a finalized graph that keep the precision of its tensors.
 std::vector<Candidate> engines_for(const Descriptor& graph, const Bindings& bindings,
-                                   cudnnDataType_t stored);
+                                   bool needs_all_of_fp32);
 
 }  // namespace offramp::cuda::cudnn

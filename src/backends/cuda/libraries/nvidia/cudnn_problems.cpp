@@ -86,7 +86,7 @@ void softmax(OperationGraph& graph, const Value& x, const Placement& square, con
 }  // namespace
 
 std::vector<Candidate> candidates(const ConvolutionProblem& problem) {
-  OperationGraph graph(problem.dtype);
+  OperationGraph graph(problem.dtype, problem.allows_tf32);
   const Epilogue& epilogue = problem.epilogue;
   const Placement result = channels_last(problem.result);
   const bool activates = epilogue.activation != Activation::None;

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ops/builder.h"
+
+// How a graph says that a product or a convolution is quantized.
+
+namespace offramp::ops {
+
+/// A value that is dequantized, and then only reshaped and transposed.
+struct Dequantized {
+  const Node* node = nullptr;
+  std::vector<const Node*> moves = {};  ///< In the order in which they run.
+
+  const Value* codes() const { return node->input(0); }
+  const Value* scale() const { return node->input(1); }
+
+  /// Nothing unless it is one constant for the whole tensor.
+  std::optional<double> zero_point() const;
+
+  /// Where the axis of the scales is after the moves, if it is still there.
+  std::optional<std::int64_t> axis() const;
+
+  /// Moves codes as the graph moves the floats.
+  const Value* moved(Builder& b, const Value* given) const;
+};
+
+std::optional<Dequantized> find_dequantized(const Value* x);
+
+/// A constant, or one that the model quantizes itself, as after quantization-aware training.
+bool are_weights(const Value* codes);
+
+/// The second operand of a product or a convolution, if it is made from quantized weights.
+std::optional<Dequantized> find_quantized_weights(const Node& layer);
+
+}  // namespace offramp::ops

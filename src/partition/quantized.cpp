@@ -1,0 +1,66 @@
+#include "partition/quantized.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "ops/quantized_layers.h"
+#include "partition/report.h"
+#include "partition/yielding.h"
+
+namespace offramp {
+namespace {
+
+/// Lowering keeps all of this.
+std::string identity_of(const Node& node) {
+  return fmt::format("{} {} {}", node.op.label(), node.source.name, types_of(node.inputs));
+}
+
+Support check_kept(const Node& layer, const Node& placed, const Placement& placement) {
+  const std::size_t seat = placement.backend_of(placed);
+  const Backend& backend = *placement.backends()[seat];
+  if (Support able = backend.keeps_quantized(layer); !able) return able;
+  const std::optional<ops::Dequantized> weights = ops::find_quantized_weights(placed);
+  if (!weights || placement.backend_of(*weights->node) != seat) {
+    return declined("it was not given the quantized weights");
+  }
+  return backend.keeps_quantized(placed);
+}
+
+}  // namespace
+
+std::vector<Report::Node> list_quantized(const Graph& whole, const Placement& placement) {
+  std::map<std::string, std::deque<const Node*>> waiting;
+  std::set<std::string_view> operators;
+  for (const Node& node : whole.nodes()) {
+    if (!ops::find_quantized_weights(node)) continue;
+    waiting[identity_of(node)].push_back(&node);
+    operators.insert(node.op.name());
+  }
+  std::vector<Report::Node> entries;
+  for (const Node& placed : placement.graph().nodes()) {
+    if (!operators.contains(placed.op.name())) continue;
+    std::deque<const Node*>& layers = waiting[identity_of(placed)];
+    if (layers.empty()) continue;
+    Report::Node& entry = entries.emplace_back(report_entry(placed));
+    entry.backend = placement.backends()[placement.backend_of(placed)]->name();
+    if (const Support kept = check_kept(*layers.front(), placed, placement); !kept) {
+      entry.reason = fmt::format("{}: {}", entry.backend, kept.reason);
+    }
+    layers.pop_front();
+  }
+  return entries;
+}
+
+Backends favouring_quantized(const Graph& graph, Backends backends) {
+  const auto decides = [&](const Node& node) {
+    return backends[1]->excels_at(node) && !backends[0]->excels_at(node);
+  };
+  if (backends.size() > 1 && std::ranges::any_of(graph.nodes(), decides)) {
+    backends[0] =
+        yielding(backends[0], backends[1], graph.symbols(),
+                 fmt::format("{} is faster at this model's 8-bit layers", backends[1]->name()));
+  }
+  return backends;
+}
+
+}  // namespace offramp

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// What samples show of a model, and the table that keeps it. docs/precision.md has the format.
+
+namespace offramp::precision {
+
+/// The input of one layer. The vectors have an entry for each channel, or none at all.
+struct Activation {
+  float range = 0;                  ///< Larger magnitudes are clipped.
+  std::vector<float> largest = {};  ///< Magnitudes.
+  std::vector<float> mean = {};
+  std::vector<float> rms = {};
+};
+
+struct Calibration {
+  std::string method;
+  std::int64_t batches = 0;
+  std::string weights = {};                       ///< Their digest, if it is known.
+  std::map<std::string, Activation> layers = {};  ///< By the layer's key.
+
+  /// From a cache of TensorRT's, which goes by the names of an ONNX model's tensors.
+  std::map<std::string, Activation> tensors = {};
+
+  /// The nodes and inputs that come too close to the end of the 16-bit range.
+  std::set<std::string> overflows = {};
+};
+
+std::string to_table(const Calibration& calibration);
+
+/// Takes such a table, or a calibration cache of TensorRT's.
+Calibration parse_calibration(std::string_view text);
+
+}  // namespace offramp::precision

@@ -1,0 +1,66 @@
+#include "precision/layers.h"
+
+#include <map>
+
+#include "ops/linear.h"
+#include "ops/quantized_layers.h"
+#include "ops/window.h"
+#include "partition/report.h"
+#include "passes/patterns.h"
+#include "tensor/elements.h"
+
+namespace offramp::precision {
+
+bool Layer::is_product() const { return node->op.as<ops::MatMul>() != nullptr; }
+
+std::vector<Layer> find_layers(const Graph& graph) {
+  std::vector<Layer> layers;
+  std::map<std::string, int> counts;
+  for (const Node& node : graph.nodes()) {
+    const bool multiplies = node.op.as<ops::MatMul>() || node.op.as<ops::Convolution>() ||
+                            node.op.as<ops::Deconvolution>();
+    if (!multiplies || !is_float(node.output()->dtype()) || ops::find_quantized_weights(node)) {
+      continue;
+    }
+    const std::string name = report_entry(node).name;
+    std::string key = name;
+    while (counts[key]++ > 0) key = fmt::format("{}#{}", name, counts[name]);
+    layers.push_back({&node, key});
+  }
+  return layers;
+}
+
+Support check_quantizable(const Layer& layer, const Mode& mode) {
+  constexpr std::int64_t kColours = 4;
+  const Node& node = *layer.node;
+  if (node.op.as<ops::Deconvolution>()) return declined("it is a transposed convolution");
+  if (!node.input(1)->constant) return declined("its second operand is not a weight");
+  if (node.output()->dtype() == DType::Float64) return declined("it computes in float64");
+  if (layer.weights().element_count() == 0 ||
+      !layer.input()->shape()[layer.channel_axis()].is_constant()) {
+    return declined("it has no weights, or no fixed number of channels");
+  }
+  if (layer.is_product()) {
+    return passes::is_product_by_weight(node) ? accepted()
+                                              : declined("its weights are several matrices");
+  }
+  if (!mode.quantizes_activations()) return declined("{} is for products alone", mode.name);
+  if (node.op.as<ops::Convolution>()->groups > 1) {
+    return declined("a convolution in groups gains no speed from 8 bits");
+  }
+  if (layer.weights().shape()[1] <= kColours) {
+    return declined("a convolution of {} channels or fewer gains no speed from 8 bits", kColours);
+  }
+  return accepted();
+}
+
+std::string digest_of_weights(const std::vector<Layer>& layers) {
+  std::string hashes;
+  for (const Layer& layer : layers) {
+    if (!layer.node->input(1)->constant) continue;
+    hashes += fmt::format("{:x} ", hash_bytes(bytes_of(layer.weights())));
+  }
+  return fmt::format("{:016x}", hash_bytes(hashes));
+}
+
+}  // namespace offramp::precision

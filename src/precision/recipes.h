@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "precision/calibration.h"
+#include "precision/layers.h"
+
+namespace offramp::precision {
+
+/// How an input is quantized. Layers that read the same one share this.
+struct InputRecipe {
+  float scale = 1;
+  std::vector<float> smoothing = {};  ///< What multiplies each channel before that, if anything.
+};
+
+/// How one layer is quantized. Its scales are exact in the 16-bit type that the layer will have.
+struct Recipe {
+  std::shared_ptr<const InputRecipe> input;  ///< Null if only the weights are.
+  Tensor codes;                              ///< For a product, one matrix.
+  Tensor scales;
+  std::int64_t axis = 0;
+  std::int64_t block_size = 0;
+
+  /// What a convolution's bias must gain, for the mean of each channel to stay where it was.
+  std::vector<float> drift = {};
+};
+
+struct Recipes {
+  std::map<std::string, Recipe> by_layer;
+  std::map<std::string, std::string> refusals;  ///< Why each other layer has none.
+};
+
+/// `calibration` is needed if the precision of `options` quantizes activations.
+Recipes make_recipes(const Graph& graph, const Options& options, const Calibration* calibration);
+
+}  // namespace offramp::precision

@@ -1,0 +1,259 @@
+// The measuring is done by nodes that are added to the graph, so it runs wherever the model does,
+// and only a few numbers for each channel come back.
+
+#include "precision/survey.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/activation.h"
+#include "ops/attention.h"
+#include "ops/indexing.h"
+#include "partition/report.h"
+#include "passes/patterns.h"
+#include "precision/clipping.h"
+#include "precision/layers.h"
+#include "precision/roles.h"
+#include "precision/samples.h"
+#include "support/progress.h"
+#include "tensor/elements.h"
+#include "tensor/minifloat.h"
+
+namespace offramp::precision {
+namespace {
+
+using ops::ReduceKind;
+using ops::UnaryKind;
+
+// Other inputs will go further than the samples did.
+constexpr double kHeadroom = 2;
+
+constexpr std::string_view kScores = "scores of ";
+
+std::string key_of_input(const Value* input) { return "input " + input->name; }
+
+/// Such as "add /layer1/Add".
+std::unordered_map<const Node*, std::string> keys_of(const Graph& graph) {
+  std::unordered_map<const Node*, std::string> keys;
+  std::map<std::string, int> counts;
+  for (const Node& node : graph.nodes()) {
+    const std::string stem = fmt::format("{} {}", node.op.label(), report_entry(node).name);
+    const int count = ++counts[stem];
+    keys[&node] = count == 1 ? stem : fmt::format("{}#{}", stem, count);
+  }
+  return keys;
+}
+
+bool never_grows(const Node& node) {
+  return only_moves(node.op) || is_clamp(node) || passes::is<ops::Unary>(node, UnaryKind::Relu) ||
+         node.op.as<ops::Gelu>() || node.op.as<ops::Softmax>();
+}
+
+const Value* over_all(Builder& b, const Value* x) {
+  return b.reshape(b.reduce(ReduceKind::Max, x, axes_between(0, x->rank())), {});
+}
+
+/// Minus infinity is a mask, and fits any type.
+const Value* largest_finite(Builder& b, const Value* x) {
+  const Value* size = b.unary(UnaryKind::Abs, x);
+  return over_all(b, b.select(b.less(size, INFINITY), size, 0));
+}
+
+/// The scores are no value of the graph, but a back end may hold them in the operands' type.
+const Value* bound_of_scores(Builder& b, const Node& node, double scale) {
+  const auto longest_row = [&](const Value* x) {
+    return b.unary(UnaryKind::Sqrt, over_all(b, b.reduce(ReduceKind::Sum, b.mul(x, x), {3})));
+  };
+  return b.mul(b.mul(longest_row(node.input(0)), longest_row(node.input(1))), std::abs(scale));
+}
+
+const Value* histogram_of(Builder& b, const Value* sizes) {
+  const Value* halves = b.cast(b.reshape(sizes, {product(sizes->shape())}), DType::Float16);
+  const Value* bins = b.cast(b.call(ops::BitCast{DType::Int16}, {halves}), DType::Int64);
+  return b.call(
+      ops::ScatterElements{0, ops::ScatterKind::Add},
+      {b.full({kHistogramBins}, 0, DType::Int32), bins, b.full(bins->shape(), 1, DType::Int32)});
+}
+
+/// Four digits are more than a scale can use, and keep the table readable.
+float shortened(double x) { return std::strtof(fmt::format("{:.4g}", x).c_str(), nullptr); }
+
+/// What has been seen of one layer's input.
+struct Totals {
+  std::size_t first_probe = 0;
+  std::vector<double> largest = {};
+  std::vector<double> sums = {};
+  std::vector<double> squares = {};
+  std::vector<double> count = {};
+  std::vector<std::int64_t> histogram = {};
+
+  static Values probes(Builder& b, const Value* x, std::int64_t axis, const Clipping& clipping) {
+    Axes others = axes_between(0, x->rank());
+    std::erase(others, axis);
+    x = b.widen(x);
+    const Value* sizes = b.unary(UnaryKind::Abs, x);
+    Values probes = {b.reduce(ReduceKind::Max, sizes, others), b.reduce(ReduceKind::Sum, x, others),
+                     b.reduce(ReduceKind::Sum, b.mul(x, x), others),
+                     b.size(product(permuted(x->shape(), others)))};
+    if (clipping.needs_histogram()) probes.push_back(histogram_of(b, sizes));
+    return probes;
+  }
+
+  void add(std::span<const NamedTensors::value_type> all, const Clipping& clipping) {
+    const auto merge = [&]<Number T>(std::vector<T>& total, std::size_t probe, auto combine) {
+      const std::vector<T> seen = elements<T>(all[first_probe + probe].second);
+      total.resize(seen.size());
+      std::ranges::transform(total, seen, total.begin(), combine);
+    };
+    merge(largest, 0, [](double x, double y) { return std::max(x, y); });
+    merge(sums, 1, std::plus());
+    merge(squares, 2, std::plus());
+    merge(count, 3, std::plus());
+    if (clipping.needs_histogram()) merge(histogram, 4, std::plus());
+  }
+
+  Activation summary(const Clipping& clipping) const {
+    Activation seen = {shortened(clipping.range(histogram, std::ranges::max(largest)))};
+    const double rows = std::max(count[0], 1.0);
+    for (std::size_t channel = 0; channel < largest.size(); ++channel) {
+      seen.largest.push_back(shortened(largest[channel]));
+      seen.mean.push_back(shortened(sums[channel] / rows));
+      seen.rms.push_back(shortened(std::sqrt(squares[channel] / rows)));
+    }
+    return seen;
+  }
+};
+
+class Survey {
+ public:
+  Survey(const Graph& graph, const Options& options)
+      : graph_(graph),
+        mode_(find_mode(options.precision)),
+        clipping_(options.calibration_method),
+        keys_(keys_of(graph)),
+        found_{options.calibration_method.empty() ? "minmax" : options.calibration_method} {
+    if (!mode_.quantizes_activations() || !options.calibration.empty()) return;
+    const std::vector<Layer> layers = find_layers(graph);
+    found_.weights = digest_of_weights(layers);
+    for (const Layer& layer : layers) {
+      if (check_quantizable(layer, mode_)) layers_[layer.node] = layer;
+    }
+  }
+
+  /// The graph, with the probes after its outputs.
+  Graph instrumented() {
+    const Rule watch = std::bind_front(&Survey::watch, this);
+    const Rule keep = [](Builder&, const Node&, const Node&) { return std::nullopt; };
+    Graph graph =
+        rewrite(graph_, Rewrite{[&](const Graph& met) { return &met == &graph_ ? watch : keep; }});
+    Builder b(graph);
+    for (const Value* input : graph.inputs()) {
+      if (input->dtype() == DType::Float32)
+        add_bound(key_of_input(input), largest_finite(b, input));
+    }
+    for (const Value* probe : probes_) {
+      graph.add_output(fmt::format("offramp probe {}", graph.outputs().size()), probe);
+    }
+    return graph;
+  }
+
+  /// Takes the probes off the outputs.
+  void take(NamedTensors& outputs) {
+    const auto probes = std::span(outputs).last(probes_.size());
+    for (const auto& [key, probe] : bounds_) {
+      const double bound = elements<double>(probes[probe].second)[0];
+      if (bound > largest_float(mode_.floats) / kHeadroom) found_.overflows.insert(key);
+    }
+    for (auto& [site, totals] : totals_) totals.add(probes, clipping_);
+    for (const Node& node : graph_.nodes()) {
+      if (!layers_.contains(&node)) continue;
+      const auto is_finite = [](double x) { return std::isfinite(x); };
+      require(std::ranges::all_of(totals_.at(site_of(layers_.at(&node))).squares, is_finite),
+              "it makes the input of {} infinite or NaN", node.source);
+    }
+    ++found_.batches;
+    outputs.resize(outputs.size() - probes_.size());
+  }
+
+  Calibration finish() && {
+    for (const auto& [node, layer] : layers_) {
+      found_.layers[layer.key] = totals_.at(site_of(layer)).summary(clipping_);
+    }
+    return std::move(found_);
+  }
+
+ private:
+  using Site = std::pair<const Value*, std::int64_t>;
+
+  static Site site_of(const Layer& layer) { return {layer.input(), layer.channel_axis()}; }
+
+  void add_bound(const std::string& key, const Value* probe) {
+    bounds_.emplace_back(key, probes_.size());
+    probes_.push_back(probe);
+  }
+
+  Values watch(Builder& b, const Node& node, const Node& original) {
+    const auto layer = layers_.find(&original);
+    if (layer != layers_.end() &&
+        totals_.try_emplace(site_of(layer->second), probes_.size()).second) {
+      std::ranges::copy(Totals::probes(b, node.input(0), layer->second.channel_axis(), clipping_),
+                        std::back_inserter(probes_));
+    }
+    const std::string& key = keys_.at(&original);
+    const auto* attention = node.op.as<ops::Attention>();
+    if (attention != nullptr && node.input(0)->dtype() == DType::Float32) {
+      add_bound(std::string(kScores) + key, bound_of_scores(b, node, attention->scale));
+    }
+    Values results = b.graph().add_node(node).outputs;
+    for (const Value* result : results) {
+      if (result->dtype() == DType::Float32 && !never_grows(node))
+        add_bound(key, largest_finite(b, result));
+    }
+    return results;
+  }
+
+  const Graph& graph_;
+  const Mode& mode_;
+  const Clipping clipping_;
+  const std::unordered_map<const Node*, std::string> keys_;
+  std::unordered_map<const Node*, Layer> layers_;
+  Values probes_;
+  std::vector<std::pair<std::string, std::size_t>> bounds_;
+  std::map<Site, Totals> totals_;
+  Calibration found_;
+};
+
+}  // namespace
+
+Calibration survey(const Graph& graph, const Options& options, const Evaluator& evaluator,
+                   std::vector<Example>* examples) {
+  const Progress progress("running the samples");
+  Survey survey(graph, options);
+  const Runnable run = evaluator(survey.instrumented());
+  for_each_sample(options.samples, graph, [&](const NamedTensors& batch) {
+    NamedTensors outputs = run(batch);
+    survey.take(outputs);
+    if (examples == nullptr) return;
+    examples->push_back({batch, std::move(outputs)});
+    for (auto& [name, tensor] : examples->back().inputs) tensor = copy_of(tensor);
+  });
+  return std::move(survey).finish();
+}
+
+void add_overflows(const Graph& graph, const Calibration& calibration, Evidence& evidence) {
+  const std::set<std::string>& overflows = calibration.overflows;
+  for (const Value* input : graph.inputs()) {
+    if (overflows.contains(key_of_input(input))) evidence.overflowing.insert(input);
+  }
+  for (const auto& [node, key] : keys_of(graph)) {
+    if (overflows.contains(std::string(kScores) + key)) {
+      evidence.pins.emplace(node, "its scores may overflow on the samples");
+    }
+    if (!overflows.contains(key)) continue;
+    for (const Value* output : node->outputs) {
+      if (output->dtype() == DType::Float32) evidence.overflowing.insert(output);
+    }
+  }
+}
+
+}  // namespace offramp::precision

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "offramp/options.h"
+#include "precision/calibration.h"
+#include "precision/evaluation.h"
+#include "precision/policy.h"
+
+namespace offramp::precision {
+
+/// Runs the samples of `options` once, and measures what its precision needs to know. Only totals
+/// are kept, unless there is a list of `examples` to add to.
+Calibration survey(const Graph& graph, const Options& options, const Evaluator& evaluator,
+                   std::vector<Example>* examples = nullptr);
+
+/// Adds the overflows of a survey of the same graph.
+void add_overflows(const Graph& graph, const Calibration& calibration, Evidence& evidence);
+
+}  // namespace offramp::precision
