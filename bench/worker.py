@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from contenders import CONTENDERS
+from contenders import CONTENDERS, Call
 from jobs import Job
 
 PROCESSES = multiprocessing.get_context("spawn")
@@ -20,6 +20,20 @@ WARM_UP_CALLS = 10
 TIMED_CALLS = 40
 PATIENCE_SECONDS = 300
 CACHES = ["OFFRAMP_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"]
+
+
+def time_calls(call: Call) -> tuple[list[float], list[float]]:
+    """Gives the GPU's milliseconds for each of some calls, and the host's microseconds."""
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(WARM_UP_CALLS + TIMED_CALLS)]
+    host = []
+    for event in events:
+        start = time.perf_counter()
+        call()
+        host.append((time.perf_counter() - start) * 1e6)
+        event.record()
+    torch.cuda.synchronize()
+    spans = itertools.pairwise(events[WARM_UP_CALLS - 1 :])
+    return [first.elapsed_time(last) for first, last in spans], host[WARM_UP_CALLS:]
 
 
 class Worker:
@@ -83,17 +97,7 @@ class _Session:
         return float((y.cpu() - expected).abs().max() / expected.abs().max())
 
     def time(self) -> tuple[list[float], list[float]]:
-        """Gives the GPU's milliseconds for each of some calls, and the host's microseconds."""
-        events = [torch.cuda.Event(enable_timing=True) for _ in range(WARM_UP_CALLS + TIMED_CALLS)]
-        host = []
-        for event in events:
-            start = time.perf_counter()
-            self._call()
-            host.append((time.perf_counter() - start) * 1e6)
-            event.record()
-        torch.cuda.synchronize()
-        spans = itertools.pairwise(events[WARM_UP_CALLS - 1 :])
-        return [first.elapsed_time(last) for first, last in spans], host[WARM_UP_CALLS:]
+        return time_calls(self._call)
 
 
 def _serve(job: Job, contender: str, caches: Path, pipe: Connection) -> None:

@@ -5,20 +5,19 @@
 #include "backends/tensorrt/tensorrt.h"
 #include "bindings/bindings.h"
 #include "compiler/options.h"
+#include "compiler/prepare.h"
 #include "import/onnx/importers.h"
 #include "import/torch/importers.h"
 #include "ir/text/text.h"
 #include "partition/lower.h"
 #include "passes/passes.h"
-#include "precision/precision.h"
 
 namespace offramp::python {
 namespace {
 
 std::string optimized_text(nb::handle model, const std::string& json) {
   const Options options = parse_options(json);
-  Graph graph = passes::optimize(import_model(to_model_source(model), options));
-  return print_graph(precision::lower(std::move(graph), options, {reference::backend()}).graph,
+  return print_graph(prepare(import_model(to_model_source(model), options), options, {}).graph,
                      operators());
 }
 

@@ -2,6 +2,7 @@
 
 #include "bindings/python_lock.h"
 #include "compiler/compiled_model.h"
+#include "compiler/extensions.h"
 #include "compiler/options.h"
 
 namespace offramp::python {
@@ -57,6 +58,15 @@ Report explain_placement(nb::handle model, const std::string& json, const GivenF
   const Options options = to_options(json, batches);
   const Interruptible unlocked;
   return CompiledModel::explain(source, options, shared(functions));
+}
+
+void write_calibration(const std::filesystem::path& table, nb::handle model,
+                       const std::string& json, const GivenFunctions& functions,
+                       nb::handle batches) {
+  const ModelSource source = to_model_source(model);
+  const Options options = for_calibrating(to_options(json, batches));
+  const Interruptible unlocked;
+  save(calibrate(import_model(source, options, find_extension), options, shared(functions)), table);
 }
 
 /// `allocate`, unless it is None, gives the address of each output on the GPU, and keeps it alive.
@@ -127,6 +137,8 @@ void bind_programs(nb::module_& module) {
   module.def("compile", compile_model, nb::arg("model"), nb::arg("options"), functions, batches);
   module.def("explain", explain_placement, nb::arg("model"), nb::arg("options"), functions,
              batches);
+  module.def("calibrate", write_calibration, nb::arg("table"), nb::arg("model"), nb::arg("options"),
+             functions, batches);
   module.def(
       "check_options",
       [](const std::string& json, nb::handle given) { validate(to_options(json, given)); },

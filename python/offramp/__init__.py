@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from offramp._api import compile, explain, load, set_log_level
+from offramp._api import calibrate, compile, explain, load, set_log_level
 from offramp._core import Error, OptionError
 from offramp._core import version as __version__
 from offramp._operators import register_kernel, register_lowering
@@ -18,6 +18,7 @@ __all__ = [
     "Program",
     "Report",
     "__version__",
+    "calibrate",
     "compile",
     "explain",
     "load",

@@ -4,6 +4,7 @@ import json
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, TypeVar
 
 from offramp import _core, _relax, _samples, _torch
@@ -35,6 +36,11 @@ def explain(model: Model, **options: Any) -> Report:
     """Says where each node would go and why, and builds nothing. It takes what `compile` does."""
     report, _ = _import(model, options, _core.explain)
     return Report(report)
+
+
+def calibrate(model: Model, table: str | os.PathLike[str], **options: Any) -> None:
+    """Measures a model on `samples`, and writes the table that the option `calibration` takes."""
+    _import(model, {"precision": "int8", **options}, partial(_core.calibrate, table))
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Program:

@@ -4,7 +4,6 @@
 #include "compiler/extensions.h"
 #include "compiler/model_source.h"
 #include "compiler/prepare.h"
-#include "support/files.h"
 
 namespace offramp::cli {
 
@@ -13,8 +12,7 @@ void calibrate(const Request& request) {
   const Options options = for_calibrating(request.options);
   const precision::Calibration calibration =
       offramp::calibrate(import_model(request.model, options, find_extension), options);
-  const std::string table = to_table(calibration);
-  write_file(request.output, std::vector<std::string_view>{table});
+  save(calibration, request.output);
   fmt::print("{} calibrated by {}, on {} {}\n", counted(calibration.layers.size(), "layer"),
              calibration.method, calibration.batches,
              calibration.batches == 1 ? "batch" : "batches");

@@ -37,7 +37,8 @@ void check_output_path(const Request& request) {
   const fs::path folder = fs::absolute(request.output).parent_path();
   const std::string name = in_quotes(request.output);
   require(fs::is_directory(folder, ignored), "cannot write {}: its folder does not exist", name);
-  std::vector<std::string> sources = {request.model, request.input_archive};
+  std::vector<std::string> sources = {request.model, request.input_archive,
+                                      request.options.samples.path, request.options.calibration};
   for (const std::string& entry : request.input_files)
     sources.push_back(entry.substr(entry.find('=') + 1));
   for (const std::string& source : sources) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/tensorrt/tensorrt.h"
 #include "compiler/pipeline.h"
 #include "partition/report.h"
 #include "passes/check_indices.h"
@@ -49,6 +50,16 @@ precision::Evaluator evaluator_for(const Options& given, const functions::Functi
   };
 }
 
+bool has_ordinary_tensorrt(const Options& options, const Lineup& lineup) {
+  const auto is_tensorrt = [](const auto& backend) { return backend->name() == tensorrt::kName; };
+  if (lineup.here == nullptr || std::ranges::none_of(lineup.backends, is_tensorrt)) return false;
+  try {
+    return !tensorrt::find_driver(options.tensorrt_driver)->info().is_rtx;
+  } catch (const Unavailable&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 PrecisionNotes PrecisionNotes::read(const Artifacts& saved) {
@@ -67,9 +78,9 @@ void PrecisionNotes::add_to(Report& report, const Options& options) const {
 }
 
 Prepared prepare(Graph imported, const Options& options, const Lineup& lineup) {
-  auto [graph, in_fp32, in_float] =
-      precision::lower(passes::optimize(std::move(imported), options), options,
-                       evaluator_for(options, lineup.functions));
+  auto [graph, in_fp32, in_float] = precision::lower(
+      passes::optimize(std::move(imported), options), options,
+      {evaluator_for(options, lineup.functions), !has_ordinary_tensorrt(options, lineup)});
   if (options.checked) graph = passes::check_indices(std::move(graph));
   return {std::move(graph), {std::move(in_fp32), std::move(in_float)}};
 }

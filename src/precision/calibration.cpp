@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "support/error.h"
+#include "support/files.h"
 #include "support/json.h"
 #include "support/nesting.h"
 
@@ -79,6 +80,11 @@ std::string to_table(const Calibration& calibration) {
       "  \"overflows\": {},\n  \"layers\": {{{}\n  }}\n}}\n",
       kVersionKey, kVersion, dump(calibration.method), calibration.batches,
       dump(calibration.weights), dump(calibration.overflows), fmt::join(entries, ","));
+}
+
+void save(const Calibration& calibration, const std::filesystem::path& path) {
+  const std::string table = to_table(calibration);
+  write_file(path, std::vector<std::string_view>{table});
 }
 
 Calibration parse_calibration(std::string_view text) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <set>
 #include <string>
@@ -33,6 +34,7 @@ struct Calibration {
 };
 
 std::string to_table(const Calibration& calibration);
+void save(const Calibration& calibration, const std::filesystem::path& path);
 
 /// Takes such a table, or a calibration cache of TensorRT's.
 Calibration parse_calibration(std::string_view text);

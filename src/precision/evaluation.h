@@ -12,6 +12,14 @@ using Runnable = std::function<NamedTensors(const NamedTensors&)>;
 /// Makes a graph runnable, wherever that is quickest.
 using Evaluator = std::function<Runnable(const Graph&)>;
 
+/// What lowering a precision needs of the compiler.
+struct Workbench {
+  Evaluator evaluator;
+
+  /// Whether a convolution may read unsigned codes, which TensorRT 10 and 11 would dequantize.
+  bool allows_unsigned = true;
+};
+
 /// A sample, and what the model makes of it in its own types.
 struct Example {
   NamedTensors inputs;

@@ -52,7 +52,7 @@ void quantize_layers(const Graph& graph, const Policy& policy, Recipes recipes,
 
 }  // namespace
 
-Lowered lower(Graph graph, const Options& options, const Evaluator& evaluator) {
+Lowered lower(Graph graph, const Options& options, const Workbench& workbench) {
   const Mode& mode = find_mode(options.precision);
   if (mode.floats == DType::Float32) return {std::move(graph)};
 
@@ -71,11 +71,11 @@ Lowered lower(Graph graph, const Options& options, const Evaluator& evaluator) {
   std::vector<Example> examples;
   if (!options.samples.empty()) {
     Calibration seen =
-        survey(graph, options, evaluator, options.max_error > 0 ? &examples : nullptr);
+        survey(graph, options, workbench.evaluator, options.max_error > 0 ? &examples : nullptr);
     add_overflows(graph, seen, evidence);
     if (!calibration) calibration = std::move(seen);
   }
-  const ErrorBudget budget = {options.max_error, examples, evaluator};
+  const ErrorBudget budget = {options.max_error, examples, workbench.evaluator};
   if (budget.max_error > 0) pin_sensitive_nodes(graph, mode.floats, budget, evidence);
 
   const Policy policy = choose_policy(graph, mode.floats, evidence);
@@ -86,8 +86,8 @@ Lowered lower(Graph graph, const Options& options, const Evaluator& evaluator) {
   }
   if (mode.codes) {
     quantize_layers(graph, policy,
-                    make_recipes(graph, options, calibration ? &*calibration : nullptr), budget,
-                    result);
+                    make_recipes(graph, options, calibration ? &*calibration : nullptr, workbench),
+                    budget, result);
   }
   return result;
 }

@@ -13,6 +13,6 @@ struct Lowered {
 };
 
 /// Brings an optimized graph to the precision of `options`.
-Lowered lower(Graph graph, const Options& options, const Evaluator& evaluator);
+Lowered lower(Graph graph, const Options& options, const Workbench& workbench);
 
 }  // namespace offramp::precision

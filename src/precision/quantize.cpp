@@ -80,7 +80,7 @@ class Quantizer {
     const Value* scale = b.scalar(recipe.scale, x->dtype());
     if (codes == nullptr) {
       if (!recipe.smoothing.empty()) x = b.mul(x, vector_of(b, recipe.smoothing, x->dtype()));
-      codes = b.call(ops::Quantize{recipes_.begin()->second->codes.dtype()}, {x, scale});
+      codes = b.call(ops::Quantize{recipe.codes}, {x, scale});
     }
     // Each reader has its own, so that it can fuse with it.
     return b.call(ops::Dequantize(), {codes, scale});

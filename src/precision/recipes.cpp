@@ -5,6 +5,7 @@
 
 #include "ops/quantized_layers.h"
 #include "partition/forced.h"
+#include "precision/roles.h"
 #include "precision/rounding.h"
 #include "precision/smoothing.h"
 #include "support/interrupt.h"
@@ -67,8 +68,12 @@ std::vector<float> drift_of(std::span<const float> weights, const Rounded& round
 
 class Cook {
  public:
-  Cook(const Mode& mode, const Calibration* calibration, Recipes& recipes)
-      : mode_(mode), codes_(mode.codes.value()), calibration_(calibration), recipes_(recipes) {}
+  Cook(const Mode& mode, const Calibration* calibration, bool allows_unsigned, Recipes& recipes)
+      : mode_(mode),
+        codes_(mode.codes.value()),
+        calibration_(calibration),
+        allows_unsigned_(allows_unsigned),
+        recipes_(recipes) {}
 
   /// Takes all the layers of one kind that read one input.
   void prepare(std::vector<Layer> layers) {
@@ -102,7 +107,9 @@ class Cook {
   std::shared_ptr<const InputRecipe> input_recipe(
       const Layer& layer, const Activation& seen,
       std::span<const std::vector<float>> weights) const {
-    InputRecipe recipe;
+    const bool needs_no_sign = allows_unsigned_ && codes_ == DType::Int8 && !layer.is_product() &&
+                               is_never_negative(layer.input());
+    InputRecipe recipe = {needs_no_sign ? DType::UInt8 : codes_};
     if (layer.is_product() && is_integer(codes_))
       recipe.smoothing = choose_smoothing(seen, weights);
     float range = recipe.smoothing.empty() ? seen.range : 0;
@@ -113,8 +120,8 @@ class Cook {
     }
     if (range < kLeastRange)
       std::tie(recipe.smoothing, range) = std::pair(std::vector<float>(), seen.range);
-    recipe.scale =
-        representable_scale(std::max(range / largest_code(codes_), kLeastInputScale), scale_type_);
+    recipe.scale = representable_scale(
+        std::max(range / largest_code(recipe.codes), kLeastInputScale), scale_type_);
     return std::make_shared<const InputRecipe>(std::move(recipe));
   }
 
@@ -151,13 +158,15 @@ class Cook {
   const Mode& mode_;
   const DType codes_;
   const Calibration* calibration_;
+  const bool allows_unsigned_;
   Recipes& recipes_;
   DType scale_type_ = DType::Float16;
 };
 
 }  // namespace
 
-Recipes make_recipes(const Graph& graph, const Options& options, const Calibration* calibration) {
+Recipes make_recipes(const Graph& graph, const Options& options, const Calibration* calibration,
+                     const Workbench& workbench) {
   const Mode& mode = find_mode(options.precision);
   Recipes recipes;
   const auto keep_if = [&](std::vector<Layer>& layers, const auto& check) {
@@ -187,7 +196,7 @@ Recipes make_recipes(const Graph& graph, const Options& options, const Calibrati
 
   std::map<std::pair<const Value*, bool>, std::vector<Layer>> readers;
   for (const Layer& layer : layers) readers[{layer.input(), layer.is_product()}].push_back(layer);
-  Cook cook(mode, calibration, recipes);
+  Cook cook(mode, calibration, workbench.allows_unsigned, recipes);
   for (auto& [input, its_layers] : readers) cook.prepare(std::move(its_layers));
   return recipes;
 }

@@ -5,12 +5,14 @@
 #include <optional>
 
 #include "precision/calibration.h"
+#include "precision/evaluation.h"
 #include "precision/layers.h"
 
 namespace offramp::precision {
 
 /// How an input is quantized. Layers that read the same one share this.
 struct InputRecipe {
+  DType codes = DType::Int8;
   float scale = 1;
   std::vector<float> smoothing = {};  ///< What multiplies each channel before that, if anything.
 };
@@ -33,6 +35,7 @@ struct Recipes {
 };
 
 /// `calibration` is needed if the precision of `options` quantizes activations.
-Recipes make_recipes(const Graph& graph, const Options& options, const Calibration* calibration);
+Recipes make_recipes(const Graph& graph, const Options& options, const Calibration* calibration,
+                     const Workbench& workbench);
 
 }  // namespace offramp::precision

@@ -29,7 +29,24 @@ bool replaces(const Op& op) {
   return op.as<Scatter>() && op.as<Scatter>()->kind == ScatterKind::Replace;
 }
 
+bool is_never_negative(const Value* x, int reach) {
+  if (x->constant) return passes::number(x).value_or(-1) >= 0;
+  if (x->producer == nullptr || reach == 0) return false;
+  const Node& node = *x->producer;
+  const auto holds = [&](const Value* input) { return is_never_negative(input, reach - 1); };
+  if (passes::is<Unary>(node, UnaryKind::Relu)) return true;
+  if (passes::is<Binary>(node, BinaryKind::Max)) return std::ranges::any_of(node.inputs, holds);
+  const bool keeps_signs =
+      is_clamp(node) || is_any_of<Reshape, Transpose, Slice, Concat, Pad, Pool>(node.op);
+  return keeps_signs && std::ranges::all_of(node.inputs, holds);
+}
+
 }  // namespace
+
+bool is_never_negative(const Value* x) {
+  constexpr int kReach = 4;
+  return is_never_negative(x, kReach);
+}
 
 bool can_narrow(const Op& op) {
   return is_elementwise(op) || only_moves(op) || is_layer(op) ||

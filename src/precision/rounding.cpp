@@ -48,7 +48,7 @@ std::span<const float> shares_to_try(DType codes) {
 
 float largest_code(DType codes) {
   if (is_float(codes)) return static_cast<float>(largest_float(codes));
-  return std::ldexp(1.0F, bit_width(codes) - 1) - 1;
+  return std::ldexp(1.0F, bit_width(codes) - (is_signed_integer(codes) ? 1 : 0)) - 1;
 }
 
 float representable_scale(float scale, DType dtype) {

@@ -9,7 +9,7 @@
 
 namespace offramp::precision {
 
-/// The largest magnitude that both signs have.
+/// The largest positive value.
 float largest_code(DType codes);
 
 /// The least value of `dtype` that is positive, and no less than `scale`.

@@ -1,5 +1,8 @@
 import re
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
 import pytest
 
 import offramp
@@ -148,14 +151,20 @@ def test_a_wrong_setting_is_wrong_usage(tmp_path):
 
 
 @on_rtx
-def test_the_python_driver_reads_back_what_only_other_tensorrts_are_given():
+def read_back():
     from offramp._tensorrt import builder, library
 
     nvidia = library.trt.Builder(library.LOGGER)
     wanted = {"BuilderFlag.TF32": 1, "engine_capability": 2, "DLA_core": 0}
     settings = [{"name": name, "value": value} for name, value in wanted.items()]
-    # RTX has no DLA, which only reading back reveals.
-    assert builder._configure(nvidia.create_builder_config(), settings) == [1, 2, -1]
+    return builder._configure(nvidia.create_builder_config(), settings)
+
+
+def test_the_python_driver_reads_back_what_only_other_tensorrts_are_given():
+    # A builder in this process would switch TF32 on for every later test.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+        # RTX has no DLA, which only reading back reveals.
+        assert apart.submit(read_back).result() == [1, 2, -1]
 
 
 @needs_gpu

@@ -162,6 +162,7 @@ def test_threads_on_cuda_with_their_own_shapes_and_streams(fallback_ops):
         list(pool.map(work, range(8)))
 
 
+@pytest.mark.skipif(checks.HAS_GPU, reason="beside a real GPU, PyTorch fakes no others")
 def test_a_pytorch_models_own_gpu_is_the_default():
     torch = pytest.importorskip("torch")
     from offramp._torch.tensors import default_to_own_gpu

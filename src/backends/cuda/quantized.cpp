@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/index.h"
 #include "backends/cuda/operators.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
@@ -125,7 +126,7 @@ const Value* multiply_bytes(Builder& b, const Node& layer, const Dequantized& we
     const Shape before = {0, 0, window->pads_before[0], window->pads_before[1]};
     const Shape after = {0, 0, window->pads_after[0], window->pads_after[1]};
     if (before != Shape(4, 0) || after != before) {
-      x = ops::pad(b, x, before, after, b.scalar(zero, x->dtype()));
+      x = ops::pad(b, x, before, after, ops::PadMode::Constant, b.scalar(zero, x->dtype()));
     }
     unpadded.pads_before = unpadded.pads_after = {0, 0};
     op = make_op(unpadded);
@@ -148,9 +149,9 @@ const Value* multiply_bytes(Builder& b, const Node& layer, const Dequantized& we
 
 /// A product by the reciprocal is far closer to the quotient than 16 bits can show.
 bool is_plain_scaling(const Node& node, DType codes) {
-  return (codes == DType::Int8 || codes == DType::Float8E4M3) && node.inputs.size() == 2 &&
-         is_half(node.input(1)->dtype()) && is_one_number(node.input(1)) &&
-         number_in(node.input(1)) > 0 && !node.input(0)->constant;
+  return (codes == DType::Int8 || codes == DType::UInt8 || codes == DType::Float8E4M3) &&
+         node.inputs.size() == 2 && is_half(node.input(1)->dtype()) &&
+         is_one_number(node.input(1)) && number_in(node.input(1)) > 0 && !node.input(0)->constant;
 }
 
 /// A vector that the input was multiplied by, to smooth it, joins the scale.

@@ -17,10 +17,11 @@ constexpr int kWarning = 2;
 constexpr std::size_t kMaxErrors = 3;
 constexpr std::size_t kMaxLength = 400;
 
-// Warnings about what we do on purpose: an input that only carries a size, and two drivers in one
-// process, whose loggers both lead here.
+// Warnings about what we do on purpose: an input that only carries a size, two drivers in one
+// process, whose loggers both lead here, and running on whichever stream the caller is on.
 constexpr std::array kExpectedWarnings = {"is unused or used only at compile-time",
-                                          "differs from one already registered"};
+                                          "differs from one already registered",
+                                          "Using default stream"};
 
 bool is_expected(std::string_view warning) {
   return std::ranges::any_of(kExpectedWarnings, [&](const char* part) {

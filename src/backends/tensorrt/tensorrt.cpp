@@ -21,8 +21,11 @@ class TensorRtBackend final : public Backend, public Profiled {
   bool builds_engines() const override { return true; }
 
   Support supports(const Node& node) const override {
-    const Support support = converters().check(node);
-    return support && is_rtx() ? check_for_rtx(node) : support;
+    Support support = converters().check(node);
+    if (support && is_rtx()) support = check_for_rtx(node);
+    if (!support) return support;
+    return check_float4(node, settings_.capability,
+                        is_rtx() ? "" : settings_.driver->info().version);
   }
 
   Support keeps_quantized(const Node& node) const override {

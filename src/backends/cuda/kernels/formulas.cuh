@@ -57,13 +57,14 @@ INLINE void store(typename Type::Bits* tensor, Index address, Numbers... given) 
   }
 }
 
-/// The nearest int8 or float8.
+/// The nearest int8, uint8 or float8.
 template <class Type>
 INLINE typename Type::Number saturated(float x) {
   if constexpr (typename Type::Number(0.5) != 0) {
     return rounded<Type>(smaller(larger(x, -448.0F), 448.0F));
   } else {
-    return int32(to_integer(rint(smaller(larger(x, -128.0F), 127.0F))));
+    constexpr float kLowest = typename Type::Number(-1) < 0 ? -128 : 0;
+    return to_integer(rint(smaller(larger(x, kLowest), kLowest + 255)));
   }
 }
 
@@ -78,11 +79,19 @@ INLINE uint32 encode_saturated(const float* x) {
         : "=r"(word)
         : "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]));
   } else {
-    asm("{ .reg .s32 a, b, c, d, high; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2;"
-        "cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, %4;"
-        "cvt.pack.sat.s8.s32.b32 high, d, c, 0; cvt.pack.sat.s8.s32.b32 %0, b, a, high; }"
-        : "=r"(word)
-        : "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]));
+    const auto pack = [&](float low, float high) {
+      if constexpr (typename Type::Number(-1) < 0) {
+        asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+            : "+r"(word)
+            : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+      } else {
+        asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+            : "+r"(word)
+            : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+      }
+    };
+    pack(x[2], x[3]);
+    pack(x[0], x[1]);
   }
 #else
   for (int i = 0; i < 4; ++i) word |= uint32(Type::encode(saturated<Type>(x[i]))) << 8 * i;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "backends/tensorrt/converters.h"
 #include "ops/quantization.h"
@@ -18,11 +19,13 @@ bool is_constant_and_all(const Value* x, bool (*test)(float)) {
 }
 
 Support check_blocks(const Value* x, DType dtype, std::int64_t axis, std::int64_t block_size) {
-  if (dtype != DType::Int4 || x->rank() != 2) {
-    return declined("TensorRT takes blocks only in a matrix of int4");
+  if (bit_width(dtype) != 4 || x->rank() != 2) {
+    return declined("TensorRT takes blocks only in a matrix of int4 or float4");
   }
-  if (block_size != 32 && block_size != 64 && block_size != 128) {
-    return declined("the block size is {}, and not 32, 64 or 128", block_size);
+  if (is_float(dtype) ? block_size != 16
+                      : block_size != 32 && block_size != 64 && block_size != 128) {
+    return declined("the block size is {}, and not {}", block_size,
+                    is_float(dtype) ? "16" : "32, 64 or 128");
   }
   if (x->shape()[axis].constant() % block_size != 0) return declined("the last block is short");
   return accepted();
@@ -31,7 +34,11 @@ Support check_blocks(const Value* x, DType dtype, std::int64_t axis, std::int64_
 Support check_scheme(const Node& node, DType dtype, std::int64_t axis, std::int64_t block_size) {
   const Value* x = node.input(0);
   const Value* scale = node.input(1);
-  if (dtype != DType::Int8 && dtype != DType::Float8E4M3 && dtype != DType::Int4) {
+  if (dtype == DType::Float4E2M1) {
+    if (!x->constant || scale->rank() == 0 || block_size == 0) {
+      return declined("TensorRT takes float4 only as weights in blocks");
+    }
+  } else if (dtype != DType::Int8 && dtype != DType::Float8E4M3 && dtype != DType::Int4) {
     return declined("TensorRT quantizes to int8, int4 and float8_e4m3fn, not to {}", dtype);
   }
   if (x->rank() == 0) return declined("TensorRT does not quantize a scalar");
@@ -81,6 +88,16 @@ Support check_for_rtx(const Node& node) {
   const bool are_filters =
       codes->dtype() == DType::Int8 && codes->rank() > 2 && ops::are_weights(codes);
   return are_filters ? declined("TensorRT for RTX has no int8 convolution") : accepted();
+}
+
+Support check_float4(const Node& node, int capability, std::string_view version) {
+  if (!node.op.as<ops::Dequantize>() || node.input(0)->dtype() != DType::Float4E2M1)
+    return accepted();
+  if (capability < 100) return declined("float4 needs a GPU of sm100 or later");
+  const auto is_at = [&](int minor) { return version.starts_with(fmt::format("10.{}.", minor)); };
+  return std::ranges::any_of(std::views::iota(0, 8), is_at)
+             ? declined("float4 needs TensorRT 10.8, and this is {}", version)
+             : accepted();
 }
 
 void add_quantization(Converters& table) {

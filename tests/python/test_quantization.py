@@ -1,0 +1,246 @@
+"""The precisions that quantize, on each back end, against PyTorch in float32."""
+
+import re
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization
+
+import offramp
+from support import checks, command, emulator, models
+from support.quantizable import Encoder, Residual, case
+
+BOUNDS = {"int8": 0.025, "fp8": 0.08, "int4": 0.2, "fp4": 0.2}
+KINDS = pytest.mark.parametrize("kind", [Encoder, Residual], ids=lambda kind: kind.__name__)
+
+
+def options_for(kind, precision):
+    return {"precision": precision} | ({"samples": case(kind).samples} if "8" in precision else {})
+
+
+def run(model, inputs, options):
+    program = offramp.compile(model, **options)
+    return program(**inputs), program.report.to_dict()
+
+
+def modules(entries):
+    return {entry["module"]: entry["reason"] for entry in entries}
+
+
+@pytest.mark.parametrize("backend", ["reference", "onednn"])
+@pytest.mark.parametrize("precision", BOUNDS)
+def test_a_transformer_stays_close_on_the_cpu(precision, backend):
+    given = case(Encoder)
+    options = options_for(Encoder, precision) | {"backends": [backend]}
+    y, report = run(given.path, given.inputs, options)
+    assert y.dtype == np.float32
+    assert BOUNDS[precision] / 20 < checks.relative_error(y, given.expected) < BOUNDS[precision]
+    assert modules(report["quantized"]) == dict.fromkeys(
+        ["qkv", "out", "up", "down"], f"{backend}: it multiplies only floats"
+    )
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_the_report_says_which_convolutions_stay_in_floats(precision):
+    given = case(Residual)
+    options = options_for(Residual, precision) | checks.CPU | {"float_modules": ["head"]}
+    y, report = run(given.path, given.inputs, options)
+    assert checks.relative_error(y, given.expected) < BOUNDS[precision]
+    assert list(modules(report["quantized"])) == ["narrow", "wide"]
+    assert modules(report["kept_in_float"]) == {
+        "stem": "a convolution of 4 channels or fewer gains no speed from 8 bits",
+        "depthwise": "a convolution in groups gains no speed from 8 bits",
+        "head": 'it is pinned by float_modules "head"',
+    }
+
+
+@KINDS
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_cuda_multiplies_the_codes(kind, precision, tmp_path):
+    given = case(kind)
+    offramp.calibrate(given.path, tmp_path / "t.json", samples=given.samples, **checks.CPU)
+    options = checks.CUDA | {"precision": precision, "calibration": tmp_path / "t.json"}
+    y, report = emulator.on_a_gpu(run, given.path, given.inputs, options | {"require_full": True})
+    assert checks.relative_error(y, given.expected) < BOUNDS[precision]
+    assert {(entry["backend"], entry["reason"]) for entry in report["quantized"]} == {("cuda", "")}
+
+
+def steps_on_sm90(kind, precision, capfd):
+    offramp.compile(case(kind).path, **checks.CUDA, **options_for(kind, precision), target="sm90")
+    steps = re.findall(r"a step does (.*) by one of", capfd.readouterr().err)
+    return [step.replace(", cast", "") for step in steps]
+
+
+def test_quantizing_adds_no_kernel_to_a_transformer(debug_log, capfd):
+    steps = steps_on_sm90(Encoder, "int8", capfd)[-7:]
+    assert [steps[index].count("reduce_mean") for index in (0, 4)] == [2, 2]
+    assert all(steps[index].endswith("scale") for index in (0, 2, 4, 5))
+    assert steps[2] == "fused_attention, scale"
+    assert all(steps[index].startswith("product, scale") for index in (1, 3, 5, 6))
+
+
+@pytest.mark.parametrize(("precision", "shortcut"), [("int8", "scale, "), ("fp8", "")])
+def test_quantizing_adds_no_kernel_between_convolutions(precision, shortcut, debug_log, capfd):
+    assert steps_on_sm90(Residual, precision, capfd)[-6:-2] == [
+        "product, add, relu, scale",
+        "product, scale, add, relu, scale",
+        f"image_convolution, scale, add, {shortcut}add, relu",
+        "depthwise, add, scale",
+    ]
+
+
+@pytest.mark.parametrize("driver", checks.drivers())
+@pytest.mark.parametrize("precision", BOUNDS)
+def test_tensorrt_takes_a_quantized_transformer(precision, driver):
+    given = case(Encoder)
+    options = options_for(Encoder, precision) | checks.TENSORRT | {"tensorrt_driver": driver}
+    program = offramp.compile(given.path, **options)
+    checks.assert_one_engine(program)
+    reasons = set(modules(program.report.to_dict()["quantized"]).values())
+    lacking = "tensorrt: float4 needs a GPU of sm100 or later"
+    assert reasons == {lacking if precision == "fp4" else ""}
+    assert checks.relative_error(program(**given.inputs), given.expected) < BOUNDS[precision]
+
+
+@pytest.mark.parametrize("driver", checks.drivers())
+def test_tensorrt_keeps_float4_for_a_gpu_that_has_it(driver):
+    options = {"backends": ["tensorrt"], "target": "sm120", "tensorrt_driver": driver}
+    program = offramp.compile(case(Encoder).path, precision="fp4", **options)
+    checks.assert_one_engine(program)
+    assert set(modules(program.report.to_dict()["quantized"]).values()) == {""}
+
+
+def test_tensorrt_for_rtx_convolves_in_floats_and_says_so(capfd):
+    given = case(Residual)
+    program = offramp.compile(given.path, **options_for(Residual, "int8"), **checks.TENSORRT)
+    checks.assert_one_engine(program)
+    assert "got dequantized weights, because tensorrt: TensorRT for RTX has no" in str(
+        program.report
+    )
+    assert checks.relative_error(program(**given.inputs), given.expected) < BOUNDS["int8"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "precision", "target", "backend"),
+    [
+        (Residual, "int8", "sm90", "cuda"),
+        (Encoder, "fp8", "sm90", "cuda"),
+        (Encoder, "int8", "sm90", "tensorrt"),
+        (Encoder, "fp8", "sm89", "tensorrt"),
+    ],
+)
+def test_with_no_timing_the_back_end_that_is_known_to_win_goes_first(
+    kind, precision, target, backend
+):
+    report = offramp.explain(case(kind).path, **options_for(kind, precision), target=target)
+    assert checks.backends_of(report) == [backend]
+    assert set(modules(report.to_dict()["quantized"]).values()) == {""}
+
+
+def sensitive():
+    """The second product reads a value with one huge element, which no smoothing can move."""
+    text = """(float[4,32,1,1] x) => (float[4,32,1,1] y) {
+        [first] a = Conv(x, w)  b = Mul(a, spike)  [second] c = Conv(b, calm)  [third] y = Conv(c, w)
+    }"""
+    spike, w = np.ones((32, 1, 1), np.float32), models.floats(32, 32, 1, 1) / 6
+    spike[0] = 300
+    model = models.model(text, w=w, spike=spike, calm=w / spike)
+    return model, [{"x": models.floats(4, 32, 1, 1, seed=seed)} for seed in range(4)]
+
+
+def test_max_error_spares_the_layer_that_needs_it():
+    model, samples = sensitive()
+    (expected,) = checks.onnx_runtime(model, samples[0])
+    options = checks.CPU | {"precision": "int8", "samples": samples}
+    assert checks.relative_error(run(model, samples[0], options)[0], expected) > 0.2
+    y, report = run(model, samples[0], options | {"max_error": 0.05})
+    assert checks.relative_error(y, expected) <= 0.05
+    (kept,) = report["kept_in_float"]
+    assert kept["name"] == "second"
+    assert "max_error" in kept["reason"]
+    assert [entry["name"] for entry in report["quantized"]] == ["first", "third"]
+
+
+def test_max_error_goes_up_to_float32_if_it_must():
+    model, samples = sensitive()
+    options = checks.CPU | {"precision": "int8", "samples": samples, "max_error": 1e-5}
+    y, report = run(model, samples[0], options)
+    assert checks.relative_error(y, checks.onnx_runtime(model, samples[0])[0]) <= 1e-5
+    assert report["quantized"] == []
+
+
+def test_a_saved_program_keeps_its_codes_and_its_report(tmp_path):
+    given = case(Encoder)
+    sizes = {}
+    for precision in ("fp16", "int8", "int4"):
+        program = offramp.compile(given.path, **options_for(Encoder, precision), **checks.CPU)
+        program.save(path := tmp_path / f"{precision}.ofr")
+        loaded = offramp.load(path)
+        assert loaded.report.to_dict() == program.report.to_dict()
+        assert np.array_equal(loaded(**given.inputs), program(**given.inputs))
+        sizes[precision] = path.stat().st_size
+    assert sizes["int4"] < sizes["int8"] < 0.75 * sizes["fp16"]
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, samples):
+        self.samples = iter(samples)
+
+    def get_next(self):
+        return next(self.samples, None)
+
+
+@pytest.mark.parametrize("form", list(quantization.QuantFormat), ids=str)
+def test_a_model_that_comes_quantized_keeps_its_scales(form, tmp_path):
+    text = """(float[2,16,6,6] x) => (float[2,16,6,8] y) {
+        a = Conv<pads=[1,1,1,1]>(x, filters, bias)  b = Relu(a)  y = MatMul(b, matrix)
+    }"""
+    weights = {"filters": models.floats(16, 16, 3, 3), "matrix": models.floats(6, 8)}
+    onnx.save(models.model(text, bias=models.floats(16), **weights), tmp_path / "plain.onnx")
+    inputs = {"x": models.floats(2, 16, 6, 6)}
+    path = tmp_path / "quantized.onnx"
+    quantization.quantize_static(
+        tmp_path / "plain.onnx", path, Reader([inputs]), form, per_channel=True
+    )
+    (expected,) = checks.onnx_runtime(path, inputs)
+    # Samples that are far too large would ruin any scale that was taken from them.
+    for more in ({}, {"samples": {"x": inputs["x"] * 30}}):
+        y, _ = run(path, inputs, checks.CPU | {"precision": "int8"} | more)
+        assert checks.relative_error(y, expected) < 0.01
+        assert np.mean(y == expected) > 0.95
+    y, report = emulator.on_a_gpu(run, path, inputs, checks.CUDA)
+    assert checks.relative_error(y, expected) < 0.01
+    if form == quantization.QuantFormat.QDQ:
+        assert [entry["reason"] for entry in report["quantized"]] == ["", ""]
+
+
+def test_verify_allows_for_the_precision_and_says_what_to_try(tmp_path):
+    np.savez(tmp_path / "x.npz", **case(Encoder).inputs)
+    flags = ["--precision", "int8", "--samples", tmp_path / "x.npz", "--inputs", tmp_path / "x.npz"]
+    assert "matches" in command.succeeds("verify", case(Encoder).path, *flags).stdout
+
+    model, samples = sensitive()
+    onnx.save(model, tmp_path / "m.onnx")
+    np.savez(tmp_path / "x.npz", **samples[0])
+    result = command.run("verify", tmp_path / "m.onnx", *flags)
+    assert result.returncode == 1
+    assert "--max-error finds the layers" in result.stdout
+
+
+@checks.needs_gpu
+@pytest.mark.parametrize("kind", ["MatMul", "Conv"])
+def test_tf32_is_used_only_when_asked_for(kind):
+    shapes = {"MatMul": [(512, 512), (512, 512)], "Conv": [(8, 64, 32, 32), (64, 64, 3, 3)]}[kind]
+    free = ",".join("?" * len(shapes[0]))
+    text = f"(float[{','.join(map(str, shapes[0]))}] x) => (float[{free}] y) {{ y = {kind}(x, w) }}"
+    model, inputs = (
+        models.model(text, w=models.floats(*shapes[1])),
+        {"x": models.floats(*shapes[0])},
+    )
+    (expected,) = checks.onnx_runtime(model, inputs)
+    loose, strict = (
+        checks.relative_error(run(model, inputs, checks.CUDA | {"precision": name})[0], expected)
+        for name in ("tf32", "fp32")
+    )
+    assert strict < 1e-5 < loose < 2e-3
