@@ -10,9 +10,9 @@
 
 namespace offramp::ops {
 
-std::optional<double> Dequantized::zero_point() const {
-  if (node->inputs.size() == 2) return 0;
-  const std::optional<Constant>& constant = node->input(2)->constant;
+std::optional<double> zero_point_of(const Node& node) {
+  if (node.inputs.size() == 2) return 0;
+  const std::optional<Constant>& constant = node.input(2)->constant;
   if (!constant) return std::nullopt;
   const std::vector<double> points = elements<double>(constant->tensor);
   const bool is_one = !points.empty() && std::ranges::min(points) == std::ranges::max(points);

@@ -9,6 +9,9 @@
 
 namespace offramp::ops {
 
+/// That of a Quantize or a Dequantize, if it is one constant for the whole tensor.
+std::optional<double> zero_point_of(const Node& node);
+
 /// A value that is dequantized, and then only reshaped and transposed.
 struct Dequantized {
   const Node* node = nullptr;
@@ -16,9 +19,6 @@ struct Dequantized {
 
   const Value* codes() const { return node->input(0); }
   const Value* scale() const { return node->input(1); }
-
-  /// Nothing unless it is one constant for the whole tensor.
-  std::optional<double> zero_point() const;
 
   /// Where the axis of the scales is after the moves, if it is still there.
   std::optional<std::int64_t> axis() const;

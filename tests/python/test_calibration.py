@@ -11,7 +11,9 @@ import offramp
 from support import checks, command, emulator, models
 from support.quantizable import Encoder, case
 
-TEXT = "(float[N,32] x) => (float[N,8] y) { [up] h = MatMul(x, a)  r = Relu(h)  [down] y = MatMul(r, b) }"
+TEXT = """(float[N,32] x) => (float[N,8] y) {
+    [up] h = MatMul(x, a)  r = Relu(h)  [down] y = MatMul(r, b)
+}"""
 A, B = models.floats(32, 16), models.floats(16, 8)
 MODEL = models.model(TEXT, a=A, b=B)
 SAMPLES = [{"x": models.floats(rows, 32)} for rows in (700, 1, 1300)]

@@ -134,14 +134,14 @@ def steps_for_sm90(model, capfd, way=""):
 
 @pytest.mark.parametrize("name", ["deep", "tall", "float8", "convolution"])
 def test_every_way(name, full, debug_log, capfd):
-    ((_, ways),) = steps_for_sm90(prepared(name)[0], capfd)
+    steps = steps_for_sm90(prepared(name)[0], capfd)
+    (ways,) = (ways for _, ways in steps if "wgmma" in ways)
     offramp.set_log_level("warning")
     for way in ways.split(", ")[:: 1 if full else 29]:
         if checks.HAS_GPU:
             assert_right(name, way)
         else:
             steps_for_sm90(prepared(name)[0], capfd, way)
-    assert "wgmma" in ways
 
 
 def blocks(dtype, rows):

@@ -185,6 +185,11 @@ class Fuser {
     if (is_product(node.op)) {
       return demand.flat && !group.anchor && group.reductions.empty() && !group.has_window;
     }
+    // Sums of codes take 32 bits until they are scaled.
+    if (const Node* source = node.op.as<Scale>() ? home_of(node.input(0))->producer : nullptr;
+        source != nullptr && is_product(source->op) && !can_join(*source, demand)) {
+      return false;
+    }
     if (is_window(node.op)) return demand.flat && !group.anchor && group.reductions.empty();
     const Facts& facts = facts_[node.output()];
     // A norm's last steps stay with its statistics, rather than follow a reader that cannot.

@@ -38,8 +38,8 @@ Support check_blocks(const Node& layer, const Dequantized& weights) {
   const Shape& matrix = weights.codes()->shape();
   const bool is_one_row = layer.op.as<ops::MatMul>() && product(left) == left.back();
   if (!is_one_row) return declined("it reads blocks of weights only in a product of one row");
-  if (matrix.size() != 2 || weights.axis() != std::ssize(left) - 2 || weights.zero_point() != 0 ||
-      !exact_quotient(matrix[op.axis], op.block_size)) {
+  if (matrix.size() != 2 || weights.axis() != std::ssize(left) - 2 ||
+      ops::zero_point_of(*weights.node) != 0 || !exact_quotient(matrix[op.axis], op.block_size)) {
     return declined("it reads only whole, symmetric blocks along a product's depth");
   }
   return accepted();
@@ -70,14 +70,14 @@ Support check_bytes(const Node& layer, const Dequantized& weights) {
   if (!are_integers && (left != DType::Float8E4M3 || right != left)) {
     return declined("it does not multiply {} by {}", left, right);
   }
-  const std::optional<double> zero = input->zero_point();
+  const std::optional<double> zero = ops::zero_point_of(*input->node);
   if (!is_one_number(input->scale()) || !zero || (!are_integers && zero != 0)) {
     return declined("its input has no one scale and zero point");
   }
   const auto* window = layer.op.as<ops::Convolution>();
   const Shape& shape = layer.input(1)->shape();
   const std::int64_t columns = window != nullptr ? 0 : std::ssize(shape) - 1;
-  if (weights.zero_point() != 0 || !weights.scale()->constant ||
+  if (ops::zero_point_of(*weights.node) != 0 || !weights.scale()->constant ||
       (weights.scale()->rank() > 0 && weights.axis() != columns)) {
     return declined("its weights are not symmetric, with a scale for each result or for all");
   }
@@ -114,7 +114,7 @@ const Value* multiply_bytes(Builder& b, const Node& layer, const Dequantized& we
   const Dequantized input = ops::find_dequantized(layer.input(0)).value();
   const Value* x = input.moved(b, copy_of(input.codes()));
   const Value* w = weights.moved(b, copy_of(weights.codes()));
-  const double zero = input.zero_point().value();
+  const double zero = ops::zero_point_of(*input.node).value();
   const std::int64_t axis = channel_axis(layer);
   const auto* window = layer.op.as<ops::Convolution>();
   const Axes depth = window != nullptr ? Axes{1, 2, 3} : Axes{axis - 1};
@@ -150,7 +150,7 @@ const Value* multiply_bytes(Builder& b, const Node& layer, const Dequantized& we
 /// A product by the reciprocal is far closer to the quotient than 16 bits can show.
 bool is_plain_scaling(const Node& node, DType codes) {
   return (codes == DType::Int8 || codes == DType::UInt8 || codes == DType::Float8E4M3) &&
-         node.inputs.size() == 2 && is_half(node.input(1)->dtype()) &&
+         ops::zero_point_of(node) == 0 && is_half(node.input(1)->dtype()) &&
          is_one_number(node.input(1)) && number_in(node.input(1)) > 0 && !node.input(0)->constant;
 }
 

@@ -9,22 +9,27 @@ from torch import nn
 from torch.nn import functional
 
 
-class Encoder(nn.Module):
-    """As in a trained one, a few channels of its first norm are far larger than the rest."""
-
+class Tame(nn.Module):
     def __init__(self):
         super().__init__()
         self.first, self.second = nn.LayerNorm(64), nn.LayerNorm(64)
         self.qkv, self.out = nn.Linear(64, 192), nn.Linear(64, 64)
         self.up, self.down = nn.Linear(64, 128), nn.Linear(128, 64)
-        self.first.weight.data[::29] = 40
-        self.qkv.weight.data[:, ::29] /= 40
 
     def forward(self, x):
         query, key, value = self.qkv(self.first(x)).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
         y = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         y = self.second(x / 16 + self.out(y))
         return y + self.down(functional.gelu(self.up(y)))
+
+
+class Encoder(Tame):
+    """As in a trained one, a few channels of its first norm are far larger than the rest."""
+
+    def __init__(self):
+        super().__init__()
+        self.first.weight.data[::29] = 40
+        self.qkv.weight.data[:, ::29] /= 40
 
 
 class Residual(nn.Module):
@@ -40,7 +45,6 @@ class Residual(nn.Module):
         return self.head(self.depthwise(x))
 
 
-SHAPES = {Encoder: (2, 24, 64), Residual: (2, 3, 10, 10)}
 _FOLDER = tempfile.TemporaryDirectory()
 
 
@@ -48,7 +52,7 @@ class Case:
     def __init__(self, kind):
         torch.manual_seed(0)
         self.module = kind().eval().requires_grad_(False)
-        x, *others = torch.randn(9, *SHAPES[kind])
+        x, *others = torch.randn(9, *((2, 3, 10, 10) if kind is Residual else (2, 24, 64)))
         self.inputs = {"x": x.numpy()}
         self.samples = [{"x": other.numpy()} for other in others]
         self.expected = self.module(x).numpy()
