@@ -298,7 +298,7 @@ std::vector<std::string> contenders_in(const Lineup& lineup, const Options& opti
 }
 
 Lineup untimed_lineup(const Graph& graph, const Options& options, Lineup lineup) {
-  if (options.backends.empty() && !options.require_full) {
+  if (options.backends.empty() && !options.require_full && builder_settings_in(options).empty()) {
     lineup.backends = favouring_quantized(graph, std::move(lineup.backends));
   }
   return lineup;
@@ -308,7 +308,8 @@ Compilation compile_fastest(const Graph& graph, const Options& options, const Li
                             const Artifacts& saved) {
   const std::optional<std::size_t> holder = find_holder(lineup, options);
   const Lineup profiled = with_profiles(lineup, graph, options);
-  if (!holder) return compile_graph(graph, options, untimed_lineup(graph, options, profiled), saved);
+  if (!holder)
+    return compile_graph(graph, options, untimed_lineup(graph, options, profiled), saved);
   return Contest(graph, options, profiled, saved, *holder).run();
 }
 

@@ -1,4 +1,4 @@
-"""The cuda back end's products of codes, against ONNX Runtime on the same quantized models."""
+"""Products of codes on the GPU, against ONNX Runtime on the same quantized models."""
 
 import functools
 import os
@@ -124,6 +124,14 @@ def assert_right(name, way=""):
 @pytest.mark.parametrize("name", CASES)
 def test_layers_match_onnx_runtime(name):
     assert_right(name)
+
+
+@pytest.mark.parametrize("name", ["deep", "float8", "transposed", "float8 convolution"])
+def test_tensorrt_does_not_overflow_on_sums_of_codes(name):
+    model, inputs, expected = prepared(name)
+    program = offramp.compile(model, **checks.TENSORRT, require_full=True)
+    checks.assert_one_engine(program)
+    assert checks.relative_error(program.run(inputs)["y"], expected) < 4e-3
 
 
 def steps_for_sm90(model, capfd, way=""):

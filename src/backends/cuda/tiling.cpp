@@ -56,7 +56,6 @@ int Tiling::shared_bytes(std::int64_t steps) const {
 }
 
 int Tiling::units_ahead(bool has_scales) const {
-  if (const char* e = std::getenv("AHEAD"); e && has_scales) return std::atoi(e);
   if (has_scales) return residents * groups > 2 ? 1 : 2;
   return residents * groups > 2 || sums() > 128 ? 2 : 4;
 }

@@ -1,6 +1,7 @@
 #include "ops/linear.h"
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/quantization.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -33,7 +34,11 @@ NetTensor with_axis_at(Net& net, const NetTensor& x, std::int64_t axis) {
   return reshape(net, x, shape);
 }
 
-NetTensors convert(const ops::MatMul& /*op*/, const Node& /*node*/, Net& net) {
+NetTensors convert(const ops::MatMul& /*op*/, const Node& node, Net& net) {
+  if (const std::optional<NetTensors> wide = widened_operands(node, net)) {
+    const Type sums = {DType::Float32, net.result().shape};
+    return {cast(net, net.add(layers::MatrixMultiply(), *wide, sums), net.result().dtype)};
+  }
   const NetTensors in = {net.input(0), net.input(1)};
   if (is_float(in[0].dtype())) return {net.add(layers::MatrixMultiply(), in, net.result())};
 

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "backends/tensorrt/converters.h"
+#include "ops/movement.h"
 #include "ops/quantization.h"
 #include "ops/quantized_layers.h"
 #include "tensor/elements.h"
@@ -85,9 +86,12 @@ Support check_for_rtx(const Node& node) {
   const bool quantizes = node.op.as<ops::Quantize>() != nullptr;
   if (!quantizes && !node.op.as<ops::Dequantize>()) return accepted();
   const Value* codes = quantizes ? node.output() : node.input(0);
-  const bool are_filters =
-      codes->dtype() == DType::Int8 && codes->rank() > 2 && ops::are_weights(codes);
-  return are_filters ? declined("TensorRT for RTX has no int8 convolution") : accepted();
+  if (codes->rank() <= 2 || !ops::are_weights(codes)) return accepted();
+  if (codes->dtype() == DType::Int8) return declined("TensorRT for RTX has no int8 convolution");
+  if (codes->dtype() == DType::Float8E4M3 && node.input(1)->dtype() == DType::Float16) {
+    return declined("TensorRT for RTX might hold the unscaled sums of a convolution in float16");
+  }
+  return accepted();
 }
 
 Support check_float4(const Node& node, int capability, std::string_view version) {
@@ -98,6 +102,28 @@ Support check_float4(const Node& node, int capability, std::string_view version)
   return std::ranges::any_of(std::views::iota(0, 8), is_at)
              ? declined("float4 needs TensorRT 10.8, and this is {}", version)
              : accepted();
+}
+
+std::optional<NetTensors> widened_operands(const Node& product, Net& net) {
+  const auto is_dequantized = [](const Value* x) { return ops::find_dequantized(x).has_value(); };
+  if (product.output()->dtype() != DType::Float16 ||
+      !std::ranges::all_of(product.inputs, is_dequantized)) {
+    return std::nullopt;
+  }
+  NetTensors operands;
+  for (const Value* input : product.inputs) {
+    const ops::Dequantized source = ops::find_dequantized(input).value();
+    const Tensor scale = converted(source.scale()->constant.value().tensor, DType::Float32);
+    const layers::Dequantize layer = {DType::Float32, source.node->op.as<ops::Dequantize>()->axis};
+    NetTensor x = net.add(layer, {net.tensor(source.codes()), net.constant(scale)},
+                          Type{DType::Float32, source.codes()->shape()});
+    for (const Node* move : source.moves) {
+      const auto* op = move->op.as<ops::Transpose>();
+      x = op != nullptr ? transpose(net, x, op->order) : reshape(net, x, move->output()->shape());
+    }
+    operands.push_back(x);
+  }
+  return operands;
 }
 
 void add_quantization(Converters& table) {
