@@ -86,6 +86,8 @@ Options options_for_parts(CompiledModel& model) {
   }
   options.target.clear();
   options.shapes.clear();
+  options.profiles.clear();
+  options.grow_profiles = false;
   options.require_full = false;
   options.min_block_size = 1;
   return options;

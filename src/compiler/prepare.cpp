@@ -11,6 +11,7 @@
 #include "precision/precision.h"
 #include "precision/survey.h"
 #include "runtime/executor.h"
+#include "support/nesting.h"
 #include "support/parallel.h"
 
 namespace offramp {
@@ -22,7 +23,7 @@ constexpr const char* kInFloat = "kept_in_float";
 std::vector<Report::Node> nodes_in(const Artifacts& saved, const char* key) {
   if (!saved.contains(key)) return {};
   try {
-    return nodes_from_json(Json::parse(saved.at(key).at(0).view()));
+    return nodes_from_json(Json::parse(shallow_json(saved.at(key).at(0).view())));
   } catch (const std::exception& error) {
     fail("the list {} cannot be read: {}", key, error.what());
   }
