@@ -1,6 +1,5 @@
-import re
-
 import multiprocessing
+import re
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest

@@ -116,7 +116,9 @@ def assert_right(name, way=""):
     (entry,), (y, q) = emulator.on_a_gpu(run, model, inputs, way)
     assert (entry["backend"], entry["reason"]) == ("cuda", ""), "it needs sm90, or the emulator"
     assert checks.relative_error(y, expected) < (4e-3 if q.dtype == FP8 else 2e-3), way
-    exact = (y.astype(float) / float(y.dtype.type(0.02))).clip(max=448 if q.dtype == FP8 else np.iinfo(q.dtype).max)
+    exact = (y.astype(float) / float(y.dtype.type(0.02))).clip(
+        max=448 if q.dtype == FP8 else np.iinfo(q.dtype).max
+    )
     half_a_step = np.maximum(exact / 16, 2**-10) if q.dtype == FP8 else 0.5
     assert (np.abs(q.astype(float) - exact) <= half_a_step + exact / 1000).all(), way
 
