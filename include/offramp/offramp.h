@@ -72,6 +72,13 @@ class Program {
   /// stay on the GPU return once the work is queued on it.
   Context context(std::optional<Stream> stream = std::nullopt) const;
 
+  /// Replaces some or all of the weights of a program that was compiled as `refittable`. They are
+  /// copied. Calls under way finish on the old ones, and if this fails, nothing has changed.
+  void refit(const NamedTensors& weights);
+
+  /// Takes them from safetensors or their sharded index, an `.npz`, or a model of this structure.
+  void refit(const std::filesystem::path& path);
+
   /// Writes an `.ofr` file. An existing file is replaced only once the new one is whole.
   void save(const std::filesystem::path& path) const;
 

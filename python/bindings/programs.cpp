@@ -69,6 +69,12 @@ void write_calibration(const std::filesystem::path& table, nb::handle model,
   save(calibrate(import_model(source, options, find_extension), options, shared(functions)), table);
 }
 
+void refit_from(CompiledModel& self, nb::handle model) {
+  const ModelSource source = to_model_source(model);
+  const Interruptible unlocked;
+  self.refit(source);
+}
+
 /// `allocate`, unless it is None, gives the address of each output on the GPU, and keeps it alive.
 NamedTensors run(Executor& executor, const NamedTensors& inputs, nb::handle allocate) {
   Executor::Allocator allocator;
@@ -112,11 +118,13 @@ void bind_programs(nb::module_& module) {
       .def("stream", [](Executor& self) { return address(self.stream()); });
 
   nb::class_<CompiledModel>(module, "Model")
-      .def("inputs", [](const CompiledModel& self) { return Signature(self.graph()).inputs(); })
-      .def("outputs", [](const CompiledModel& self) { return Signature(self.graph()).outputs(); })
+      .def("inputs", &CompiledModel::inputs, Unlocked())
+      .def("outputs", &CompiledModel::outputs, Unlocked())
       .def("convention", &CompiledModel::convention)
       .def("report", &CompiledModel::report, Unlocked())
       .def("running_report", &CompiledModel::running_report, Long())
+      .def("refit", nb::overload_cast<const NamedTensors&>(&CompiledModel::refit), Long())
+      .def("refit_from", refit_from)
       .def("save", &CompiledModel::save, Unlocked())
       .def("export_plan", &CompiledModel::export_plan, Unlocked())
       .def(

@@ -120,7 +120,7 @@ class PythonDriver final : public Driver {
       return std::make_unique<PythonEngine>(module_->attr("Engine")(
           view_of(request.plan), view_of(request.kernel_cache), request.names.inputs,
           request.names.outputs, request.specializes, settings.dla_core, settings.weight_budget,
-          settings.allows_host_code));
+          settings.allows_host_code, request.weights, request.needs_all_weights));
     });
   }
 
@@ -144,6 +144,7 @@ std::shared_ptr<Driver> create_driver() {
 void bind_tensorrt(nb::module_& module) {
   tensorrt::register_python_driver(create_driver);
   module.attr("NETWORK_NAME") = tensorrt::kNetworkName;
+  module.def("name_of_weights", tensorrt::name_of_weights);
   module.def("receive_tensorrt_message", tensorrt::receive_message);
   module.def("take_tensorrt_errors", tensorrt::take_errors);
   module.def(

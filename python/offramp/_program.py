@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from offramp import _arrays, _core
+from offramp import _arrays, _core, _refit
 from offramp._calling import FlatConvention, NestedConvention, Rebuild
 from offramp._report import Report
 
@@ -72,6 +72,19 @@ class Program:
         results stay on the GPU return once the work is queued. Without, once it is done.
         """
         return Context(self._model.create_executor(_stream_handle(stream)), self._dtypes)
+
+    def refit(self, weights: Any) -> None:
+        """Replaces weights of a program that was compiled with `refittable=True`.
+
+        It takes some or all of them by name, as in a state dict; the path of safetensors, their
+        sharded index or an `.npz`; or a model of the same structure. Calls under way finish on the
+        old weights, and if this fails, nothing has changed.
+        """
+        named = _refit.named_weights(weights)
+        if named is None:
+            _refit.read_model(weights, self._model.refit_from)
+        else:
+            self._model.refit(_convert("weight", named, lambda _, x: _refit.to_tensor(x)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an `.ofr` file. An existing file is replaced only once the new one is whole."""

@@ -104,6 +104,15 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   command->add_flag("--profile", request.profile, "Also time each layer, by the model's own names");
   command->add_flag("--json", request.json, "Print the figures as JSON");
 
+  command = add("refit", "Give other weights to a program that is refittable", refit);
+  command
+      ->add_option("WEIGHTS", request.weights,
+                   "A .safetensors file or its sharded index, an .npz, or a model")
+      ->required();
+  command->add_option("-o,--output", request.output, "Where to save the program")
+      ->type_name("FILE.ofr")
+      ->required();
+
   command = add("inspect", "Say what an .ofr file holds, and load none of it", inspect);
   command->add_option("FILE", request.model, "An .ofr program")->required();
   command->add_flag("--json", request.json, "Print it as JSON");

@@ -18,6 +18,7 @@ struct Request {
   std::string input_archive;
   std::string output;
   std::string expected;
+  std::string weights;
   std::optional<double> atol;
   std::optional<double> rtol;
   bool json = false;
@@ -32,6 +33,7 @@ void explain(const Request& request);
 void calibrate(const Request& request);
 void verify(const Request& request);
 void bench(const Request& request);
+void refit(const Request& request);
 void inspect(const Request& request);
 void cache(const Request& request);
 void doctor(const Request& request);

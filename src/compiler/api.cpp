@@ -22,8 +22,8 @@ Stream Context::stream() { return executor_->stream(); }
 
 Program::Program(std::shared_ptr<CompiledModel> model) : model_(std::move(model)) {}
 
-std::vector<Port> Program::inputs() const { return Signature(model_->graph()).inputs(); }
-std::vector<Port> Program::outputs() const { return Signature(model_->graph()).outputs(); }
+std::vector<Port> Program::inputs() const { return model_->inputs(); }
+std::vector<Port> Program::outputs() const { return model_->outputs(); }
 Report Program::report() const { return model_->report(); }
 
 NamedTensors Program::run(const NamedTensors& inputs) const {
@@ -33,6 +33,9 @@ NamedTensors Program::run(const NamedTensors& inputs) const {
 Context Program::context(std::optional<Stream> stream) const {
   return Context(model_->create_executor(stream));
 }
+
+void Program::refit(const NamedTensors& weights) { model_->refit(weights); }
+void Program::refit(const std::filesystem::path& path) { model_->refit(path); }
 
 void Program::save(const std::filesystem::path& path) const { model_->save(path); }
 

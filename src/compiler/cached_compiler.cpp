@@ -3,6 +3,7 @@
 #include "compiler/extensions.h"
 #include "ir/text/text.h"
 #include "ops/operators.h"
+#include "support/digest.h"
 #include "support/log.h"
 
 namespace offramp {
@@ -13,24 +14,31 @@ std::string name_of(const ModelSource& source) {
   return path != nullptr ? path->filename().string() : "a model in memory";
 }
 
+/// It also knows of weights that left no trace in the graph.
+std::string digest_of(const std::optional<Blueprint>& blueprint) {
+  return blueprint ? Digest().add_joined(views_of(blueprint->to_blobs())).text() : "";
+}
+
 }  // namespace
 
 CachedCompiler::CachedCompiler(const Options& options, const Lineup& lineup)
     : options_(options), lineup_(lineup), cache_(options, lineup) {}
 
 std::shared_ptr<CompiledModel> CachedCompiler::restore(const std::string& key) const {
-  const std::optional<ProgramFile> file = cache_.find(key);
+  std::optional<ProgramFile> file = cache_.find(key);
   if (!file) return nullptr;
   Graph graph;
+  std::optional<Blueprint> blueprint;
   try {
+    blueprint = Blueprint::take_from(file->artifacts);
     graph = parse_graph(file->graph.view(), operators(), file->constants);
   } catch (const Error& error) {
     log(LogLevel::Info, "its graph cannot be read, so it is compiled again: {}", error.what());
     return nullptr;
   }
-  auto model =
-      std::make_shared<CompiledModel>(std::move(graph), options_, lineup_, file->artifacts,
-                                      file->convention, PrecisionNotes::read(file->artifacts));
+  auto model = std::make_shared<CompiledModel>(
+      std::move(graph), options_, lineup_, file->artifacts, file->convention,
+      PrecisionNotes::read(file->artifacts), std::move(blueprint));
   model->is_from_cache_ = true;
   return model;
 }
@@ -40,10 +48,13 @@ std::shared_ptr<CompiledModel> CachedCompiler::compile(const ModelSource& source
   if (auto model = restore(key)) return model;
 
   std::string convention;
-  Graph imported = import_model(source, options_, find_extension, &convention);
+  std::optional<Blueprint> blueprint;
+  if (options_.refittable) blueprint = Blueprint::of(source, options_, &convention);
+  Graph imported =
+      blueprint ? blueprint->graph() : import_model(source, options_, find_extension, &convention);
   // The file may have been replaced since its key was made.
   if (key.empty() || !is_whole_model(source) || cache_.key_of_file(source) != key) {
-    key = cache_.key_of_imported(imported, convention);
+    key = cache_.key_of_imported(imported, convention + digest_of(blueprint));
     if (auto model = restore(key)) return model;
   }
 
@@ -51,12 +62,12 @@ std::shared_ptr<CompiledModel> CachedCompiler::compile(const ModelSource& source
   auto [graph, notes] = prepare(std::move(imported), options_, lineup_);
   if (!keeps_graph) key = cache_.key_of_prepared(graph);
   const std::optional<ProgramFile> built = keeps_graph ? std::nullopt : cache_.find(key);
-  auto model = std::make_shared<CompiledModel>(std::move(graph), options_, lineup_,
-                                               built ? built->artifacts : Artifacts(),
-                                               std::move(convention), std::move(notes));
+  auto model = std::make_shared<CompiledModel>(
+      std::move(graph), options_, lineup_, built ? built->artifacts : Artifacts(),
+      std::move(convention), std::move(notes), std::move(blueprint));
   model->is_from_cache_ = built.has_value();
   if (!built) {
-    cache_.keep(key, name_of(source), *model->compiled_,
+    cache_.keep(key, name_of(source), *model->generation()->compiled,
                 [&] { return model->to_file(keeps_graph); });
   }
   return model;

@@ -21,26 +21,40 @@
 namespace offramp {
 
 CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lineup,
-                             const Artifacts& saved, std::string convention, PrecisionNotes notes)
-    : graph_(std::move(optimized)),
-      options_(std::move(options)),
-      convention_(std::move(convention)),
-      notes_(std::move(notes)),
-      compiled_(
-          std::make_shared<const Compilation>(compile_fastest(graph_, options_, lineup, saved))) {
-  if (targets_this_machine(options_) || !compiled_->plan->uses_gpu()) runnable_ = compiled_;
+                             const Artifacts& saved, std::string convention, PrecisionNotes notes,
+                             std::optional<Blueprint> blueprint)
+    : options_(std::move(options)), lineup_(lineup), convention_(std::move(convention)) {
+  const auto first = std::make_shared<Generation>(
+      Generation{std::move(optimized), std::move(notes), std::move(blueprint)});
+  first->compiled =
+      std::make_shared<const Compilation>(compile_fastest(first->graph, options_, lineup, saved));
+  generation_ = first;
+  if (targets_this_machine(options_) || !first->compiled->plan->uses_gpu()) {
+    runnable_ = first->compiled;
+    latest_->exchange(runnable_->plan);
+  }
   options_.samples = {};
 }
 
 CompiledModel::CompiledModel(Compilation wrapped, Options options)
-    : graph_(parse_graph(print_graph(*wrapped.plan->graph, operators()), operators())),
-      options_(std::move(options)),
-      compiled_(std::make_shared<const Compilation>(std::move(wrapped))),
-      runnable_(compiled_) {}
+    : options_(std::move(options)),
+      runnable_(std::make_shared<const Compilation>(std::move(wrapped))) {
+  Graph copy = parse_graph(print_graph(*runnable_->plan->graph, operators()), operators());
+  generation_ =
+      std::make_shared<Generation>(Generation{.graph = std::move(copy), .compiled = runnable_});
+  latest_->exchange(runnable_->plan);
+}
+
+std::shared_ptr<const CompiledModel::Generation> CompiledModel::generation() const {
+  const std::scoped_lock lock(mutex_);
+  return generation_;
+}
+
+Report CompiledModel::report() const { return report_of(*generation()->compiled); }
 
 Report CompiledModel::report_of(const Compilation& compiled) const {
   Report report = compiled.report();
-  notes_.add_to(report, options_);
+  generation()->notes.add_to(report, options_);
   report.from_cache = is_from_cache_;
   return report;
 }
@@ -93,6 +107,7 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   ProgramFile file;
   Graph graph;
   Options options;
+  std::optional<Blueprint> blueprint;
   try {
     if (is_plan(path, contents.view())) {
       return std::make_shared<CompiledModel>(wrap_plan(contents, {}, given), given);
@@ -102,6 +117,7 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
       return std::make_shared<CompiledModel>(wrap_plan(blobs->at(1), blobs->at(2), given), given);
     }
     graph = parse_graph(file.graph.view(), operators(), file.constants);
+    blueprint = Blueprint::take_from(file.artifacts);
     options = for_loading(parse_options(file.options), given);
     validate(options);
   } catch (const Error& error) {
@@ -109,20 +125,25 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   }
   const Lineup lineup = lineup_for_loading(options, file.artifacts, path);
   return std::make_shared<CompiledModel>(std::move(graph), options, lineup, file.artifacts,
-                                         file.convention, PrecisionNotes::read(file.artifacts));
+                                         file.convention, PrecisionNotes::read(file.artifacts),
+                                         std::move(blueprint));
 }
 
 ProgramFile CompiledModel::to_file(bool with_graph) const {
+  const std::shared_ptr<const Generation> now = generation();
   ProgramFile file = {.options = saved_options(options_),
-                      .artifacts = compiled_->artifacts(),
+                      .artifacts = now->compiled->artifacts(),
                       .convention = convention_};
-  notes_.write(file.artifacts);
-  if (with_graph) file.graph = Bytes(print_graph(graph_, operators(), {.blobs = &file.constants}));
+  now->notes.write(file.artifacts);
+  if (!with_graph) return file;
+  file.graph = Bytes(print_graph(now->graph, operators(), {.blobs = &file.constants}));
+  if (now->blueprint) now->blueprint->add_to(file.artifacts);
   return file;
 }
 
 void CompiledModel::save(const std::filesystem::path& path) const {
-  for (const auto& [name, function] : compiled_->functions) {
+  const std::shared_ptr<const Generation> now = generation();
+  for (const auto& [name, function] : now->compiled->functions) {
     require(function->backend != functions::kPyTorch,
             "the program cannot be saved, since {} runs in PyTorch\n"
             "  hint: give it a lowering or a kernel, with register_lowering or register_kernel",
@@ -134,7 +155,7 @@ void CompiledModel::save(const std::filesystem::path& path) const {
 void CompiledModel::export_plan(const std::filesystem::path& path) const {
   Bytes plan;
   try {
-    plan = plan_of(*compiled_, options_);
+    plan = plan_of(*generation()->compiled, options_);
   } catch (const Error& error) {
     fail("the program is no single TensorRT plan: {}", error.what());
   }
@@ -144,33 +165,39 @@ void CompiledModel::export_plan(const std::filesystem::path& path) const {
   }
 }
 
-std::shared_ptr<const Compilation> CompiledModel::runnable() {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (runnable_) return runnable_;
-  }
-  // Threads that get here together each compile, since a driver must not be called under a lock.
-  const Options here = for_this_machine(options_);
-  Lineup lineup = choose_backends(here, Purpose::Build);
+Lineup CompiledModel::local_lineup(const Compilation& compiled) const {
+  Lineup lineup = choose_backends(for_this_machine(options_), Purpose::Build);
   // Kernels are looked up again, since the one for the other device may suit this machine.
-  lineup.functions = compiled_->functions;
+  lineup.functions = compiled.functions;
   std::erase_if(lineup.functions,
                 [](const auto& entry) { return entry.second->backend == functions::kCustom; });
-  const auto compiled = std::make_shared<const Compilation>(compile_fastest(graph_, here, lineup));
-  const std::scoped_lock lock(mutex_);
-  if (!runnable_) {
+  return lineup;
+}
+
+std::shared_ptr<const Compilation> CompiledModel::runnable() {
+  // Threads that get here together each compile, since a driver must not be called under a lock.
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (runnable_) return runnable_;
+    const std::shared_ptr<const Generation> base = generation_;
+    lock.unlock();
+    const auto compiled = std::make_shared<const Compilation>(
+        compile_fastest(base->graph, for_this_machine(options_), local_lineup(*base->compiled)));
+    const std::scoped_lock again(mutex_);
+    if (runnable_ || generation_ != base) continue;
     runnable_ = compiled;
+    latest_->exchange(compiled->plan);
     log(LogLevel::Warning, "this program was built for {}, which is not here, so it runs on {}",
         options_.target, compiled->placement.device);
   }
-  return runnable_;
 }
 
 Executor::Settings CompiledModel::executor_settings(std::optional<Stream> stream) const {
   return {.stream = stream,
           .threads = options_.threads,
           .device = static_cast<int>(options_.device),
-          .profiles = allowed_profiles(options_)};
+          .profiles = allowed_profiles(options_),
+          .latest = latest_};
 }
 
 std::unique_ptr<Executor> CompiledModel::create_executor(std::optional<Stream> stream) {
@@ -178,9 +205,9 @@ std::unique_ptr<Executor> CompiledModel::create_executor(std::optional<Stream> s
 }
 
 std::shared_ptr<Executor> CompiledModel::borrow_executor(std::optional<Stream> stream) {
-  const std::shared_ptr<const Plan> plan = runnable()->plan;
+  runnable();
   std::unique_lock lock(mutex_);
-  if (!pool_) pool_ = std::make_shared<ExecutorPool>(plan, executor_settings());
+  if (!pool_) pool_ = std::make_shared<ExecutorPool>(runnable_->plan, executor_settings());
   const std::shared_ptr<ExecutorPool> pool = pool_;
   lock.unlock();
   return pool->borrow(stream);

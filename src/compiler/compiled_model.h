@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "compiler/blueprint.h"
 #include "compiler/model_source.h"
 #include "compiler/pipeline.h"
 #include "compiler/prepare.h"
@@ -27,14 +28,18 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
                                              const Options& given);
 
   CompiledModel(Graph optimized, Options options, const Lineup& lineup, const Artifacts& saved,
-                std::string convention, PrecisionNotes notes = {});
+                std::string convention, PrecisionNotes notes = {},
+                std::optional<Blueprint> blueprint = std::nullopt);
 
   /// Takes what `wrap_plan` gave.
   CompiledModel(Compilation wrapped, Options options);
 
-  const Graph& graph() const { return graph_; }
+  /// It lasts until the next refit.
+  const Graph& graph() const { return generation()->graph; }
+  std::vector<Port> inputs() const { return Signature(generation()->graph).inputs(); }
+  std::vector<Port> outputs() const { return Signature(generation()->graph).outputs(); }
   const Options& options() const { return options_; }
-  Report report() const { return report_of(*compiled_); }
+  Report report() const;
 
   /// How a PyTorch model is called, as JSON. Empty for any other.
   const std::string& convention() const { return convention_; }
@@ -42,6 +47,11 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   /// The report of what a call really runs, which differs if the target is not here.
   Report running_report() { return report_of(*runnable()); }
   std::shared_ptr<const Plan> running_plan() { return runnable()->plan; }
+
+  void refit(const NamedTensors& weights);
+
+  /// From a checkpoint or a model.
+  void refit(const ModelSource& source);
 
   void save(const std::filesystem::path& path) const;
   void export_plan(const std::filesystem::path& path) const;
@@ -54,6 +64,18 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
  private:
   friend class CachedCompiler;
 
+  /// All that a refit replaces.
+  struct Generation {
+    Graph graph;
+    PrecisionNotes notes = {};
+    std::optional<Blueprint> blueprint = std::nullopt;
+    std::shared_ptr<const Compilation> compiled = nullptr;
+  };
+
+  std::shared_ptr<const Generation> generation() const;
+  void replace_blueprint(const std::function<Blueprint(const Blueprint&)>& change);
+  Lineup local_lineup(const Compilation& compiled) const;
+
   /// What `save` writes. Without the graph, it is of use only to one who has that.
   ProgramFile to_file(bool with_graph) const;
 
@@ -61,14 +83,14 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   Executor::Settings executor_settings(std::optional<Stream> stream = std::nullopt) const;
   Report report_of(const Compilation& compiled) const;
 
-  Graph graph_;
   Options options_;
+  Lineup lineup_;
   std::string convention_;
-  PrecisionNotes notes_;
   bool is_from_cache_ = false;
-  std::shared_ptr<const Compilation> compiled_;
+  std::shared_ptr<LatestPlan> latest_ = std::make_shared<LatestPlan>();  // That of `runnable_`.
 
-  std::mutex mutex_;  // Guards what follows. Never held while a driver is called.
+  mutable std::mutex mutex_;  // Guards what follows. Never held while a driver is called.
+  std::shared_ptr<const Generation> generation_;
   std::shared_ptr<const Compilation> runnable_;
   std::shared_ptr<ExecutorPool> pool_;
 };

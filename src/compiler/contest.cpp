@@ -65,12 +65,14 @@ struct Candidate {
   std::optional<Compilation> compiled = std::nullopt;
   std::string failure = {};
   std::exception_ptr thrown = nullptr;
+  std::string setbacks = {};
 
   Entrant entrant() const { return {name, compiled ? compiled->plan : nullptr, failure}; }
 
   void drop(const std::string& reason) {
     compiled.reset();
     failure = reason;
+    setbacks += reason;
   }
 };
 
@@ -99,7 +101,9 @@ class Contest {
                        saved_.empty() ? "the file holds no code for a GPU"
                                       : "the file was made for another GPU or other back ends");
     }
-    return with_verdict(hold());
+    Compilation winner = with_verdict(hold());
+    winner.setbacks = setbacks_ + first_.setbacks + second_.setbacks + mixed_.setbacks;
+    return winner;
   }
 
  private:
@@ -134,6 +138,7 @@ class Contest {
   void build(Candidate& candidate, const Lineup& lineup, const Guidance& guidance) const {
     try {
       candidate.compiled = compile_graph(graph_, options_, lineup, saved_, guidance);
+      candidate.setbacks += troubles_of(*candidate.compiled, lineup);
     } catch (const std::exception& error) {
       candidate.drop(error.what());
       candidate.thrown = std::current_exception();
@@ -187,11 +192,12 @@ class Contest {
     }
   }
 
-  Report::Contest race_on(const std::vector<Entrant>& entrants, const Graph& graph) const {
+  Report::Contest race_on(const std::vector<Entrant>& entrants, const Graph& graph) {
     Bindings sizes = typical_sizes(graph);
     for (const auto& [name, value] : sizes_) sizes[name] = value;
     Report::Contest contest = race(entrants, sizes, *lineup_.here);
     log(LogLevel::Info, "timed {}", describe_times(contest));
+    for (const Report::Contest::Entry& entry : contest.entries) setbacks_ += entry.failure;
     return contest;
   }
 
@@ -234,7 +240,7 @@ class Contest {
     drop_if_crippled(mixed_);
   }
 
-  Report::Contest race_whole() const {
+  Report::Contest race_whole() {
     std::vector<Entrant> entrants = {first_.entrant(), second_.entrant()};
     if (mixed_.compiled) entrants.insert(entrants.begin() + 1, mixed_.entrant());
     return race_on(entrants, graph_);
@@ -286,6 +292,7 @@ class Contest {
   Candidate second_ = {std::string(challenger_->name())};
   Candidate mixed_ = {kMixed};
   Verdict verdict_;
+  std::string setbacks_;
 };
 
 }  // namespace

@@ -32,6 +32,10 @@ void validate(const Options& options) {
   if (!options.target.empty()) parse_target(options.target);
   validate_profiles(options);
   precision::validate(options);
+  if (options.refittable && !options.samples.empty()) {
+    fail<OptionError>(
+        "refittable cannot go with samples, since what they show depends on the weights");
+  }
   validate_builder_settings(options);
   validate("min_block_size", options.min_block_size, 1, kMaxExtent);
   validate("threads", options.threads, 0, 1024);

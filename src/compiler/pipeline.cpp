@@ -315,6 +315,21 @@ Artifacts Compilation::artifacts() const {
   return artifacts;
 }
 
+std::string troubles_of(const Compilation& compiled, const Lineup& lineup) {
+  std::string troubles;
+  for (const auto& [key, blobs] : compiled.decisions) {
+    if (key.starts_with("failures/")) troubles += blobs.at(0).view();
+  }
+  const Report& report = compiled.placement;
+  for (std::size_t index = lineup.unavailable.size(); index < report.unavailable.size(); ++index) {
+    troubles += report.unavailable[index].reason;
+  }
+  for (const Report::Contest& contest : report.contests) {
+    for (const Report::Contest::Entry& entry : contest.entries) troubles += entry.failure;
+  }
+  return troubles;
+}
+
 bool has_regions_of(const Artifacts& saved, std::string_view backend) {
   const std::string prefix = fmt::format("region/{}/", backend);
   return std::ranges::any_of(saved,

@@ -16,6 +16,7 @@ struct Compilation {
   std::vector<std::string> keys;  ///< The key of each region's artifact.
   Artifacts decisions;  ///< Which builds failed and who won, so that a load need not find out.
   functions::Functions functions;
+  std::string setbacks = {};  ///< All that went wrong for any candidate of its contest.
 
   Report report() const;
   Artifacts artifacts() const;
@@ -35,6 +36,9 @@ struct Guidance {
   /// Whether it may well be thrown away, so that its troubles are not worth a warning.
   bool is_tentative = false;
 };
+
+/// The messages of all that failed while it was compiled.
+std::string troubles_of(const Compilation& compiled, const Lineup& lineup);
 
 /// Whether `saved` holds anything that the back end of that name built.
 bool has_regions_of(const Artifacts& saved, std::string_view backend);

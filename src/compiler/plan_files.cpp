@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/engine_set.h"
 #include "backends/tensorrt/plugins.h"
 #include "backends/tensorrt/wrapped_plan.h"
 #include "compiler/tensorrt_settings.h"
@@ -69,9 +70,8 @@ Bytes plan_of(const Compilation& compiled, const Options& options) {
     expect_same_tensors(*compiled.plan->graph, *region.part.graph);
   require(options.profiles.size() < 2, "it has an engine for each of {}",
           counted(options.profiles.size(), "profile"));
-  const std::vector<Bytes> blobs = region.executable->save();
-  require(blobs.size() > 1, "no engine is built yet\n  hint: compile with shapes");
-  return blobs[1];
+  const auto* engines = dynamic_cast<const tensorrt::EngineSet*>(region.executable.get());
+  return engines != nullptr ? engines->whole_plan() : region.executable->save().at(1);
 }
 
 const std::vector<Bytes>* find_wrapped_plan(const Artifacts& saved) {

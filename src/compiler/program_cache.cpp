@@ -87,22 +87,6 @@ bool has_opaque_node(const Graph& graph) {
                              [](const Node& node) { return node.op.as<ops::Opaque>() != nullptr; });
 }
 
-/// The messages of all that failed while it was compiled.
-std::string troubles_of(const Compilation& compiled, const Lineup& lineup) {
-  std::string troubles;
-  for (const auto& [key, blobs] : compiled.decisions) {
-    if (key.starts_with("failures/")) troubles += blobs.at(0).view();
-  }
-  const Report& report = compiled.placement;
-  for (std::size_t index = lineup.unavailable.size(); index < report.unavailable.size(); ++index) {
-    troubles += report.unavailable[index].reason;
-  }
-  for (const Report::Contest& contest : report.contests) {
-    for (const Report::Contest::Entry& entry : contest.entries) troubles += entry.failure;
-  }
-  return troubles;
-}
-
 /// Libraries give their causes only in words. One that is missed here is outlived by the expiry.
 bool may_pass(std::string_view troubles) {
   constexpr auto kSigns = std::to_array<std::string_view>(
@@ -206,7 +190,7 @@ void ProgramCache::keep(const std::string& key, std::string_view name, const Com
   if (!store_ || key.empty()) return;
   try {
     const std::string troubles = troubles_of(compiled, lineup_);
-    require(!may_pass(troubles), "something failed that may work next time");
+    require(!may_pass(troubles + compiled.setbacks), "something failed that may work next time");
     require(describe_circumstances() == circumstances_, "a file changed while it was compiled");
     Terms terms = {.expiry = troubles.empty() ? 0 : now() + kSecondsUntilRetry};
     if (lineup_.has_gpu_backend()) terms.libraries = stamp_loaded_libraries();

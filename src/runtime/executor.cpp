@@ -26,15 +26,54 @@ bool is_usable_in_place(const Tensor& tensor, Device device, bool is_bound) {
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Plan> plan, Settings settings)
-    : plan_(std::move(plan)),
-      settings_(std::move(settings)),
-      signature_(*plan_->graph, settings_.profiles) {
+    : settings_(std::move(settings)) {
+  adopt(std::move(plan));
+}
+
+void Executor::adopt(std::shared_ptr<const Plan> plan) {
+  signature_ = std::make_unique<Signature>(*plan->graph, settings_.profiles);
+  plan_ = std::move(plan);
   // A trial's made-up indices may well be out of range.
   if (!settings_.freezes_state) verdict_ = passes::find_verdict(*plan_->graph);
 }
 
 // Freeing GPU memory waits for the work that uses it, and the runners must outlast that work.
 Executor::~Executor() { gpu_memory_.reset(); }
+
+// By name, since a plan has a state of its own only if it has indices to check.
+States Executor::carried_over_to(const Plan& plan) {
+  std::map<std::string, Tensor> present;
+  const Graph& old = *plan_->graph;
+  for (std::size_t index = 0; index < old.states().size(); ++index) {
+    present[old.inputs()[old.states()[index].input]->name] = states_.present(index);
+  }
+  States states(*plan.graph, plan.uses_gpu() ? &gpu() : nullptr);
+  for (std::size_t index = 0; index < plan.graph->states().size(); ++index) {
+    const State& state = plan.graph->states()[index];
+    const auto kept = present.find(plan.graph->inputs()[state.input]->name);
+    const bool is_kept = kept != present.end() && kept->second.shape() == state.initial.shape();
+    copy(is_kept ? kept->second : state.initial, states.present(index));
+  }
+  return states;
+}
+
+void Executor::catch_up() {
+  if (settings_.latest == nullptr || settings_.latest->is(plan_.get())) return;
+  std::shared_ptr<const Plan> plan = settings_.latest->get();
+  script_.reset();
+  States states = states_are_set_ ? carried_over_to(*plan) : States();
+  // Work that is still queued reads the old weights, which may go with the old plan.
+  if (has_left_work_ || has_queued_work_) gpu().synchronize(stream());
+  has_left_work_ = has_queued_work_ = host_awaits_copy_ = false;
+  states_ = std::move(states);
+  scripts_ = {};
+  bound_.reset();
+  for (auto& graphs : graphs_) graphs.clear();
+  direct_runners_.clear();
+  profiling_runners_.clear();
+  uploaded_outputs_.clear();
+  adopt(std::move(plan));
+}
 
 Gpu& Executor::gpu() {
   if (settings_.gpu == nullptr) settings_.gpu = find_gpu(settings_.device);
@@ -73,9 +112,10 @@ void Executor::expect_our_gpu(std::string_view role, const NamedTensors& tensors
 }
 
 NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocator) {
+  catch_up();
   expect_our_gpu("input", inputs);
   const std::vector<Output>& outputs = plan_->graph->outputs();
-  Call call = {signature_.check_inputs(inputs, settings_.sizes),
+  Call call = {signature_->check_inputs(inputs, settings_.sizes),
                std::vector<std::optional<Tensor>>(outputs.size())};
   if (std::ranges::count(call.arguments.inputs, Device::Gpu, &Tensor::device) > 0) {
     call.fresh_device = Device::Gpu;
@@ -83,23 +123,31 @@ NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocato
   }
   execute(call);
   NamedTensors results;
-  for (const std::size_t index : signature_.output_positions()) {
+  for (const std::size_t index : signature_->output_positions()) {
     results.emplace_back(outputs[index].name, destination(index, call));
   }
   return results;
 }
 
+Executor::Call Executor::bound_call(const NamedTensors& inputs, const NamedTensors& outputs) const {
+  Call call = {.arguments = signature_->check_inputs(inputs, settings_.sizes), .is_bound = true};
+  call.outputs = signature_->check_outputs(outputs, call.arguments);
+  return call;
+}
+
 void Executor::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
   expect_our_gpu("input", inputs);
   expect_our_gpu("output", outputs);
-  Call call = {.arguments = signature_.check_inputs(inputs, settings_.sizes), .is_bound = true};
-  call.outputs = signature_.check_outputs(outputs, call.arguments);
-  bound_ = std::move(call);
+  catch_up();
+  bound_ = bound_call(inputs, outputs);
+  bound_tensors_ = {inputs, outputs};
   scripts_ = {};
 }
 
 void Executor::run_bound() {
-  if (!bound_) fail("no buffers are bound: call bind first, or pass the inputs");
+  if (!bound_tensors_) fail("no buffers are bound: call bind first, or pass the inputs");
+  catch_up();
+  if (!bound_) bound_ = bound_call(bound_tensors_->first, bound_tensors_->second);
   const Script& script = scripts_[states_.side()];
   if (!script) return execute(*bound_);
   const TraceRange range(kCallName);
@@ -114,8 +162,9 @@ void Executor::reset() {
 }
 
 std::vector<std::vector<LayerTime>> Executor::profile(const NamedTensors& inputs) {
+  catch_up();
   std::vector<std::vector<LayerTime>> times;
-  Call call = {.arguments = signature_.check_inputs(inputs, settings_.sizes), .times = &times};
+  Call call = {.arguments = signature_->check_inputs(inputs, settings_.sizes), .times = &times};
   call.outputs.resize(plan_->graph->outputs().size());
   execute(call);
   return times;
@@ -261,7 +310,7 @@ void Executor::deliver(Call& call) {
     const Tensor& source = source_of(output, call, target.device());
     if (target.data() != source.data()) copy(source, target);
   };
-  for (const std::size_t output : signature_.output_positions()) {
+  for (const std::size_t output : signature_->output_positions()) {
     write(output, destination(output, call));
   }
   const std::vector<State>& states = plan_->graph->states();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/graph_cache.h"
+#include "runtime/latest_plan.h"
 #include "runtime/plan.h"
 #include "runtime/signature.h"
 #include "runtime/states.h"
@@ -23,6 +24,9 @@ class Executor {
     Bindings sizes = {};         ///< For a part of a model, whose inputs need not carry its sizes.
     int device = 0;
     std::vector<ShapeRanges> profiles = {};  ///< If there are any, a call must fit one.
+
+    /// If it is set, each call runs the plan that is there when it starts.
+    std::shared_ptr<const LatestPlan> latest = nullptr;
   };
 
   /// Gives GPU memory for a fresh output, which must be safe to write on the executor's stream.
@@ -65,6 +69,10 @@ class Executor {
     Slots scratch;
   };
 
+  void adopt(std::shared_ptr<const Plan> plan);
+  void catch_up();
+  States carried_over_to(const Plan& plan);
+  Call bound_call(const NamedTensors& inputs, const NamedTensors& outputs) const;
   Gpu& gpu();
   Memory& memory_on(Device device);
   void expect_our_gpu(std::string_view role, const NamedTensors& tensors);
@@ -89,7 +97,7 @@ class Executor {
 
   std::shared_ptr<const Plan> plan_;
   Settings settings_;
-  Signature signature_;
+  std::unique_ptr<const Signature> signature_;
   std::shared_ptr<void> own_stream_;
   Memory host_memory_;
   std::optional<Memory> gpu_memory_;
@@ -100,7 +108,8 @@ class Executor {
   States states_;
   std::optional<std::size_t> verdict_;  // The state that tells of an index out of range.
   bool states_are_set_ = false;
-  std::optional<Call> bound_;
+  std::optional<std::pair<NamedTensors, NamedTensors>> bound_tensors_;  // Inputs and outputs.
+  std::optional<Call> bound_;      // Those as a call of the present plan.
   std::array<Script, 2> scripts_;  // For each side of the states.
 
   std::vector<Tensor> buffers_;  // Where each of the plan's buffers is in this run.

@@ -1,6 +1,7 @@
 #include "runtime/executor_pool.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace offramp {
 
@@ -26,8 +27,16 @@ void ExecutorPool::give_back(Idle idle) {
   if (idle_.size() > capacity_) surplus.splice(surplus.end(), idle_, std::prev(idle_.end()));
 }
 
+void ExecutorPool::catch_up() {
+  std::shared_ptr<const Plan> old;  // These are destroyed once the lock is released.
+  std::list<Idle> surplus;
+  const std::scoped_lock lock(mutex_);
+  old = std::exchange(plan_, settings_.latest->get());
+  if (!has_state_) surplus.swap(idle_);
+}
+
 std::shared_ptr<Executor> ExecutorPool::borrow(std::optional<Stream> stream) {
-  const std::optional<Stream> home = plan_->graph->states().empty() ? stream : std::nullopt;
+  const std::optional<Stream> home = has_state_ ? std::nullopt : stream;
   const std::shared_ptr<Executor> executor(
       take(home).release(), [self = shared_from_this(), home](Executor* returned) {
         self->give_back({home, std::unique_ptr<Executor>(returned)});

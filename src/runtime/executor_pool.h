@@ -19,7 +19,12 @@ class ExecutorPool : public std::enable_shared_from_this<ExecutorPool> {
   static constexpr std::size_t kMaxIdle = 32;
 
   ExecutorPool(std::shared_ptr<const Plan> plan, Executor::Settings settings)
-      : plan_(std::move(plan)), settings_(std::move(settings)) {}
+      : settings_(std::move(settings)),
+        has_state_(!plan->graph->states().empty()),
+        plan_(std::move(plan)) {}
+
+  /// Lets go of an older plan's memory, but for executors that hold state.
+  void catch_up();
 
   /// Lends an executor that no other thread is using. Its return is the release of the result.
   std::shared_ptr<Executor> borrow(std::optional<Stream> stream = std::nullopt);
@@ -33,10 +38,11 @@ class ExecutorPool : public std::enable_shared_from_this<ExecutorPool> {
   std::unique_ptr<Executor> take(std::optional<Stream> home);
   void give_back(Idle idle);
 
-  std::shared_ptr<const Plan> plan_;
   Executor::Settings settings_;
+  bool has_state_;
 
-  std::mutex mutex_;      // Guards what follows. Never held while a driver is called.
+  std::mutex mutex_;  // Guards what follows. Never held while a driver is called.
+  std::shared_ptr<const Plan> plan_;
   std::list<Idle> idle_;  // The most recently used first.
   std::size_t lent_ = 0;
   std::size_t capacity_ = kMaxIdle;

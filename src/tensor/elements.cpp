@@ -6,10 +6,13 @@
 #include <limits>
 
 #include "support/error.h"
+#include "support/parallel.h"
 #include "tensor/minifloat.h"
 
 namespace offramp {
 namespace {
+
+constexpr std::int64_t kWorthSharing = 1 << 17;  // Elements, among threads.
 
 template <class To, class From>
 To convert(From value) {
@@ -50,7 +53,11 @@ bool with_native_type(DType dtype, const Function& function) {
 template <class From, class To, class Function>
 void transform(const Tensor& from, const Tensor& to, const Function& function) {
   const From* source = from.data<From>();
-  std::transform(source, source + from.element_count(), to.data<To>(), function);
+  const auto convert_part = [&](std::int64_t begin, std::int64_t end) {
+    std::transform(source + begin, source + end, to.data<To>() + begin, function);
+  };
+  if (from.element_count() < kWorthSharing) return convert_part(0, from.element_count());
+  parallel_for(from.element_count(), 1, convert_part);
 }
 
 template <Number T>

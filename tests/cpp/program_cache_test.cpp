@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "backends/reference/reference.h"
+#include "compiler/contest.h"
 #include "compiler/toolchain.h"
 #include "fakes.h"
 #include "helpers.h"
@@ -39,6 +40,30 @@ TEST_F(ProgramCacheTest, AFailureThatMayPassIsNotRemembered) {
   EXPECT_FALSE(is_kept_after("the builder was killed by signal 9 (Killed)"));
   EXPECT_FALSE(is_kept_after("Error Code 2: OutOfMemory"));
   EXPECT_TRUE(is_kept_after("no tactic fits"));
+}
+
+TEST_F(ProgramCacheTest, AContestInWhichMemoryRanOutIsNotRemembered) {
+  FakeGpu gpu;
+  const auto first = std::make_shared<FakeBackend>();
+  const auto second = std::make_shared<FakeBackend>();
+  second->title = "second";
+  const Lineup lineup = {.backends = {first, second, reference::backend()}, .here = &gpu};
+  const Graph graph = parse(R"(%x = input "x" : float32[2]  %y = unary{kind=abs}(%x)
+                               output "y" = %y)");
+  const ProgramCache cache(options_, lineup);
+  const std::string key = cache.key_of_prepared(graph);
+  const auto is_kept = [&] {
+    cache.keep(key, "", compile_fastest(graph, options_, lineup),
+               [] { return ProgramFile{.options = "{}"}; });
+    return cache.find(key).has_value();
+  };
+  // With no winner, the report has no trace of the race.
+  first->after_running = second->after_running = [](const auto&) { fail("out of GPU memory"); };
+  EXPECT_FALSE(is_kept());
+  first->after_running = [](const auto&) {};
+  EXPECT_FALSE(is_kept());
+  second->after_running = first->after_running;
+  EXPECT_TRUE(is_kept());
 }
 
 TEST_F(ProgramCacheTest, ALibraryThatWasReplacedIsNoLongerCurrent) {

@@ -96,6 +96,15 @@ def pt2_seeds(full):
     yield from (sections(_archive_sections(archive)) for archive in archives)
 
 
+def safetensors_seeds(_):
+    for dtype, shape, size in [("F32", [2, 3], 24), ("BF16", [], 2), ("I64", [0, 5], 0)]:
+        first = {"dtype": dtype, "shape": shape, "data_offsets": [0, size]}
+        second = {"dtype": "BOOL", "shape": [7], "data_offsets": [size, size + 7]}
+        header = {"__metadata__": {"format": "pt"}, "layer.weight": first, "mask": second}
+        yield (text := json.dumps(header).encode())
+        yield struct.pack("<Q", len(text)) + text + bytes(size + 7)
+
+
 def _program_sections(program):
     version, size = struct.unpack_from("<QQ", program, 8)
     data, blobs = program[-(-(32 + size) // 64) * 64 :], {}
@@ -120,7 +129,13 @@ def ofr_seeds(full):
             yield sections(_program_sections(path.read_bytes()))
 
 
-SEEDS = {"onnx": onnx_seeds, "pt2": pt2_seeds, "numpy": numpy_seeds, "ofr": ofr_seeds}
+SEEDS = {
+    "onnx": onnx_seeds,
+    "pt2": pt2_seeds,
+    "numpy": numpy_seeds,
+    "safetensors": safetensors_seeds,
+    "ofr": ofr_seeds,
+}
 
 
 def write(target, folder, full=True):

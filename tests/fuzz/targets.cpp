@@ -6,6 +6,7 @@
 
 #include "import/numpy_files.h"
 #include "import/onnx/onnx.h"
+#include "import/safetensors.h"
 #include "import/torch/torch.h"
 #include "ir/text/text.h"
 #include "ir/verify.h"
@@ -14,6 +15,7 @@
 #include "runtime/file_format.h"
 #include "sections.h"
 #include "support/log.h"
+#include "tensor/elements.h"
 
 namespace offramp::fuzz {
 namespace {
@@ -53,6 +55,19 @@ void numpy_file(const Bytes& input) {
   }
 }
 
+/// Text alone is a header, so that a mutation need not get its length right too.
+void safetensors_file(const Bytes& input) {
+  constexpr std::size_t kDataBytes = 256;
+  Bytes file = input;
+  if (input.view().starts_with('{')) {
+    const std::uint64_t length = input.size();
+    file = Bytes(std::string(reinterpret_cast<const char*>(&length), sizeof length)
+                     .append(input.view())
+                     .append(kDataBytes, '\1'));
+  }
+  for (const auto& [name, tensor] : parse_safetensors(file)) copy_of(tensor);
+}
+
 void program_file(const Bytes& input) {
   const ProgramFile file = parse_program_file(has_sections(input) ? as_program(input) : input);
   expect_sound(parse_graph(file.graph.view(), operators(), file.constants));
@@ -62,6 +77,7 @@ constexpr auto kTargets = std::to_array<Target>({
     {"onnx", onnx_model, mutate_protobuf},
     {"pt2", torch_archive, mutate_text},
     {"numpy", numpy_file, mutate_text},
+    {"safetensors", safetensors_file, mutate_text},
     {"ofr", program_file, mutate_text},
 });
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from offramp import _core
 from offramp._tensorrt.layers import OUR_TYPES, Adder, Dims, data_type
 from offramp._tensorrt.library import IS_RTX, LOGGER, checked, to_list, trt
+from offramp._tensorrt.stripping import strip
 
 
 class Built(NamedTuple):
@@ -32,6 +33,7 @@ def build(text: str, weights: Sequence[_core.Tensor], timing_cache: memoryview) 
     if target:
         config.num_compute_capabilities = 1
         checked(config.set_compute_capability(target, 0), "build for this target")
+    strip(request, weights, network, config)
     held = _configure(config, request.get("settings", []))
     timings = None if IS_RTX else _use_timing_cache(config, bytes(timing_cache))
     if request["profile"]:

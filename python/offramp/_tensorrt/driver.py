@@ -11,6 +11,7 @@ from offramp import _core
 from offramp._tensorrt.builder import build
 from offramp._tensorrt.layers import OUR_TYPES, Dims
 from offramp._tensorrt.library import IS_RTX, LOGGER, VERSION, checked, to_list, trt
+from offramp._tensorrt.stripping import supply_weights
 
 __all__ = ["IS_RTX", "VERSION", "Engine", "build", "builder_command", "register_plugins"]
 
@@ -47,6 +48,8 @@ class Engine:
         dla_core: int | None,
         weight_budget: int | None,
         allows_host_code: bool,
+        weights: Sequence[tuple[str, _core.Tensor]],
+        needs_all_weights: bool,
     ) -> None:
         self.inputs = inputs
         self.outputs = outputs
@@ -57,6 +60,8 @@ class Engine:
         self._engine: Any = None
         self._runtime = _create_runtime(dla_core, allows_host_code)
         self._engine = checked(self._runtime.deserialize_cuda_engine(plan), "load an engine")
+        if weights and (needs_all_weights or self._engine.refittable):
+            supply_weights(self._engine, weights, needs_all_weights)
         self.streams_weights = weight_budget is not None and self._keep_to(weight_budget)
         if not IS_RTX:
             return

@@ -33,6 +33,13 @@ def _member(enum: Any, name: str) -> Any:
     return getattr(enum, name.upper())
 
 
+def to_weights(tensor: _core.Tensor) -> Any:
+    count = math.prod(tensor.shape)
+    if count == 0:
+        return trt.Weights(data_type(tensor.dtype))
+    return trt.Weights(data_type(tensor.dtype), tensor.address, count)
+
+
 class Adder:
     """Adds one layer, whose input tensors it is given."""
 
@@ -260,8 +267,4 @@ class Adder:
     def _find_weights(self, index: int) -> Any:
         if index < 0:
             return trt.Weights(self._in[0].dtype)
-        tensor = self._weights[index]
-        count = math.prod(tensor.shape)
-        if count == 0:
-            return trt.Weights(data_type(tensor.dtype))
-        return trt.Weights(data_type(tensor.dtype), tensor.address, count)
+        return to_weights(self._weights[index])

@@ -98,9 +98,10 @@ class CudaExecutable final : public Executable {
       is_complete = is_complete && binary != saved.binaries.end();
     }
     if (saved.exists && !is_complete) {
-      announce_rebuild(kRemedy,
-                       "those in the file were not timed on such a GPU, or come from "
-                       "another Offramp");
+      announce_rebuild(
+          kRemedy,
+          "those that were kept come from another Offramp, were not timed on such a GPU, "
+          "or hold a scalar that has changed");
     }
     const Progress progress(fmt::format("generating {}", counted(kernels.size(), "kernel")));
     compile_all(kernels);

@@ -78,8 +78,8 @@ void Converters::convert_nodes(const Graph& graph, bool is_body, Net& net) const
   }
 }
 
-Conversion Converters::convert(const Graph& region) const {
-  Net net(region);
+Conversion Converters::convert(const Graph& region, bool is_refittable) const {
+  Net net(region, is_refittable);
   convert_nodes(region, /*is_body=*/false, net);
   return std::move(net).finish();
 }

@@ -37,7 +37,7 @@ class Converters {
   Support check(const Node& node) const;
 
   /// Every node of the region must have passed `check`.
-  Conversion convert(const Graph& region) const;
+  Conversion convert(const Graph& region, bool is_refittable = false) const;
 
   /// Adds the layers of a body, whose inputs are `arguments`, and returns its outputs.
   NetTensors convert(const Graph& body, const NetTensors& arguments, Net& net) const;

@@ -24,6 +24,9 @@ class EngineSet final : public Executable {
   std::vector<Bytes> save() const override;
   std::size_t engine_bytes() const override;
 
+  /// A plan for the first profile that holds its own weights.
+  Bytes whole_plan() const;
+
   /// The index of the first engine that serves these sizes, which is built if there is none.
   std::size_t engine_for(const Bindings& sizes);
 
@@ -54,6 +57,8 @@ class EngineSet final : public Executable {
   std::string kernels_key(const Entry& entry) const;
   std::vector<Entry> entries() const;
   std::string fingerprint() const;
+  std::string digest_of_held() const;
+  NamedTensors stripped_weights() const;
 
   std::shared_ptr<const Graph> region_;
   Settings settings_;

@@ -30,6 +30,37 @@ std::string printable(std::string text) {
   return text;
 }
 
+/// Whether training may change it. Exporters store a model's literals as weights of rank 0, and
+/// TensorRT fuses less around a number that it may not read.
+bool is_learnt(const Constant& array) {
+  using enum DType;
+  const DType dtype = array.tensor.dtype();
+  if (dtype != Float32 && dtype != Float16 && dtype != BFloat16) return false;
+  if (!array.origin || array.tensor.element_count() == 0) return false;
+  std::set<const Origin*> seen;
+  std::vector<const Origin*> steps;
+  collect_origins(*array.origin, seen, steps);
+  return std::ranges::any_of(steps, [](const Origin* step) {
+    return step->weight && is_float(step->type.dtype) && step->type.rank() > 0;
+  });
+}
+
+/// TensorRT drops a constant that nothing reads, and its refitter would then not know it.
+void unmark_unread(Network& network) {
+  std::set<TensorId> read;
+  for (const Binding& output : network.outputs) read.insert(output.tensor);
+  for (const Layer& layer : network.layers) read.insert(layer.inputs.begin(), layer.inputs.end());
+  std::set<layers::WeightsId> used;
+  for (const Layer& layer : network.layers) {
+    if (const auto* constant = std::get_if<layers::Constant>(&layer.settings)) {
+      if (read.contains(layer.outputs[0])) used.insert(constant->weights);
+    } else if (const auto* convolution = std::get_if<layers::Convolution>(&layer.settings)) {
+      used.insert({convolution->kernel, convolution->bias});
+    }
+  }
+  std::erase_if(network.refittable, [&](layers::WeightsId id) { return !used.contains(id); });
+}
+
 }  // namespace
 
 Type held_type(Type type) {
@@ -37,7 +68,7 @@ Type held_type(Type type) {
   return type;
 }
 
-Net::Net(const Graph& region) : region_(region) {
+Net::Net(const Graph& region, bool is_refittable) : region_(region), is_refittable_(is_refittable) {
   for (const Value* input : region.inputs()) values_[input] = add_input(input->name, input->type);
   for (const std::string& symbol : region.free_symbols()) {
     if (symbol_sources_.contains(symbol)) continue;
@@ -92,7 +123,7 @@ void Net::define(const Value* value, const NetTensor& tensor) {
 
 NetTensor Net::tensor(const Value* value) {
   const DType dtype = held_type(value->type).dtype;
-  if (value->constant && value->dtype() == dtype) return constant(value->constant->tensor);
+  if (value->constant && value->dtype() == dtype) return constant_layer(*value->constant);
   if (value->constant && !values_.contains(value)) {
     values_[value] = constant(converted(value->constant->tensor, dtype));
   }
@@ -119,6 +150,7 @@ Conversion Net::finish() && {
     }
     conversion_.network.outputs.push_back(binding_of(tensor_names_.at(result.id), result));
   }
+  if (is_refittable_) unmark_unread(conversion_.network);
   return std::move(conversion_);
 }
 
@@ -142,9 +174,14 @@ NetTensor Net::add(layers::Settings settings, const NetTensors& inputs, const Ty
   return add(std::move(settings), inputs, Types{result}).front();
 }
 
-layers::WeightsId Net::weights(const Tensor& data) {
+layers::WeightsId Net::weights(const Constant& array) {
+  const Tensor& data = array.tensor;
+  const bool is_refittable = is_refittable_ && is_learnt(array);
   std::string key = fmt::format("{} {} ", data.dtype(), data.element_count());
-  if (data.byte_count() <= kMaxComparedBytes) {
+  if (is_refittable) key.insert(0, "refittable ");
+  if (data.byte_count() <= kMaxComparedBytes && is_refittable) {
+    key += fmt::to_string(fmt::ptr(refittable_.emplace_back(array).origin.get()));
+  } else if (data.byte_count() <= kMaxComparedBytes) {
     key += bytes_of(data);
   } else {
     key += fmt::to_string(fmt::ptr(data.data()));
@@ -152,11 +189,15 @@ layers::WeightsId Net::weights(const Tensor& data) {
   std::vector<Tensor>& stored = conversion_.network.weights;
   const auto [entry, is_new] = weights_.try_emplace(key, std::ssize(stored));
   if (is_new) stored.push_back(data);
+  if (is_new && is_refittable) conversion_.network.refittable.push_back(entry->second);
   return entry->second;
 }
 
-NetTensor Net::constant(const Tensor& data) {
-  const layers::Constant layer = {data.shape(), weights(data)};
+NetTensor Net::constant(const Tensor& data) { return constant_layer({data}); }
+
+NetTensor Net::constant_layer(const Constant& array) {
+  const Tensor& data = array.tensor;
+  const layers::Constant layer = {data.shape(), weights(array)};
   NetTensor& tensor = reusable_[fmt::format("constant {} {}", layer.weights, layer.shape)];
   if (tensor.id == kNoTensor) tensor = add(layer, {}, type_of(data));
   return tensor;

@@ -38,7 +38,7 @@ struct Conversion {
 /// Constants and sizes stay compile-time values until a converter asks for them as tensors.
 class Net {
  public:
-  explicit Net(const Graph& region);
+  explicit Net(const Graph& region, bool is_refittable = false);
 
   /// The layers added from now on are named after `node` and describe it in their metadata.
   void enter(const Node& node);
@@ -60,7 +60,7 @@ class Net {
   layers::LayerId next_layer() const { return std::ssize(conversion_.network.layers); }
 
   /// Each array is stored once, however often it is used, and lives until the build ends.
-  layers::WeightsId weights(const Tensor& data);
+  layers::WeightsId weights(const Constant& array);
   NetTensor constant(const Tensor& data);
 
   /// A shape tensor: int64, with one element for each size.
@@ -71,12 +71,15 @@ class Net {
 
  private:
   NetTensor add_input(const std::string& name, const Type& type);
+  NetTensor constant_layer(const Constant& array);
   NetTensor through_float(const NetTensor& x, DType dtype);
   NetTensor size(const Size& value);
   NetTensor factor(const Size::Factor& factor);
   NetTensor combine(layers::ElementWiseOperation operation, const NetTensor& x, const NetTensor& y);
 
   const Graph& region_;
+  bool is_refittable_;
+  std::vector<Constant> refittable_;  // Kept, since their addresses are keys.
   Conversion conversion_;
   const Node* node_ = nullptr;
   std::string layer_name_;

@@ -54,6 +54,8 @@ Layer parse_layer(const Json& json) {
 
 }  // namespace
 
+std::string name_of_weights(layers::WeightsId id) { return fmt::format("weights {}", id); }
+
 std::string to_json(const BuildRequest& request, int indent) {
   const Network& network = request.network;
   Json json = {{"inputs", network.inputs},   {"layers", Json::array()},
@@ -67,6 +69,8 @@ std::string to_json(const BuildRequest& request, int indent) {
   if (request.device != 0) json["device"] = request.device;
   if (!request.settings.empty()) json["settings"] = request.settings;
   if (!request.plugins.empty()) json["plugins"] = request.plugins;
+  if (!network.refittable.empty()) json["refittable"] = network.refittable;
+  if (request.strips) json["strips"] = true;
   return dump(json, indent);
 }
 
@@ -76,6 +80,8 @@ BuildRequest parse_build_request(std::string_view text) {
       {json.at("inputs"), {}, json.at("outputs"), {}}, json.at("profile"), json.at("capability")};
   request.device = json.value("device", 0);
   request.settings = json.value("settings", BuilderSettings());
+  request.network.refittable = json.value("refittable", request.network.refittable);
+  request.strips = json.value("strips", false);
   request.plugins = json.value("plugins", request.plugins);
   for (const Json& layer : json.at("layers")) request.network.layers.push_back(parse_layer(layer));
   for (const Json& weights : json.at("weights")) {

@@ -40,7 +40,13 @@ struct Network {
   std::vector<Layer> layers;
   std::vector<Binding> outputs;
   std::vector<Tensor> weights;
+
+  /// Those that are left out of the plan, and may have any values when it is loaded.
+  std::vector<layers::WeightsId> refittable = {};
 };
+
+/// By which TensorRT's refitter knows an array.
+std::string name_of_weights(layers::WeightsId id);
 
 /// One input's part of an optimization profile.
 struct ProfileShapes {
@@ -59,6 +65,9 @@ struct BuildRequest {
   BuilderSettings settings = {};
   std::vector<std::string> plugins = {};
   Bytes timing_cache = {};  ///< From earlier builds. One that does not fit is ignored.
+
+  /// Lets TensorRT leave out any weights, since the same ones will be given when it is loaded.
+  bool strips = false;
 };
 
 /// The JSON gives the weights' types and shapes, but not their data, nor the timing cache.

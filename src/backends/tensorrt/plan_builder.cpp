@@ -80,7 +80,8 @@ ProfiledPlan build_widest(const Graph& region, const Conversion& conversion,
                             .capability = settings.capability,
                             .device = settings.device,
                             .settings = settings.builder,
-                            .plugins = settings.plugins};
+                            .plugins = settings.plugins,
+                            .strips = settings.weights == Weights::Stripped};
     for (const Shape& shape : conversion.input_shapes) {
       if (!profile.opt.empty()) request.profile.push_back(shapes_in(profile, shape));
     }

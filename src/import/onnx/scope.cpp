@@ -2,6 +2,7 @@
 
 #include "import/folding.h"
 #include "import/onnx/importers.h"
+#include "import/weight_ledger.h"
 #include "support/interrupt.h"
 
 namespace offramp::onnx {
@@ -42,7 +43,7 @@ Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments
     define(graph.inputs.at(index), arguments[index]);
   }
   for (const auto& [name, tensor] : graph.initializers) {
-    define(name, target.add_constant(Constant::weight(path + name, tensor)));
+    define(name, import_weight(target, path + name, tensor));
   }
 
   Builder plain(target);

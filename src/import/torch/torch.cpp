@@ -7,6 +7,7 @@
 #include "import/torch/convention.h"
 #include "import/torch/scope.h"
 #include "import/torch/weights.h"
+#include "import/weight_ledger.h"
 #include "support/log.h"
 #include "support/printable.h"
 
@@ -192,12 +193,34 @@ class Attempt {
       }
       arguments_[input] = placed_.at(place);
     }
+    if (WeightLedger* ledger = WeightLedger::current()) list_other_names(places, ledger->table);
+  }
+
+  /// A checkpoint also has the states, the weights that nothing reads, and all names of tied ones.
+  void list_other_names(const std::map<std::size_t, Place>& places, WeightTable& table) {
+    std::map<Place, std::string> names;
+    Files files;
+    for (const auto& [input, place] : places) {
+      const auto [entry, is_new] = names.try_emplace(place, program_.inputs[input].target);
+      if (is_new) table.values.try_emplace(entry->second, weights_.dense(place));
+      files.insert(place.file);
+    }
+    for (const auto& [name, weight] : program_.weights) {
+      if (table.values.contains(name)) continue;
+      const bool may_be_tied = weight.tensor && files.contains(weight.file);
+      const auto first = may_be_tied ? names.find(weights_.find(name)) : names.end();
+      if (first != names.end()) {
+        table.ties[name] = first->second;
+      } else {
+        table.unused.insert(name);
+      }
+    }
   }
 
   Alias add_weight(const std::string& name, const Place& place, bool shares_file) {
     const TensorDef* layout = &*program_.weights.at(name).tensor;
     if (!state_files_.contains(place.file)) {
-      return Alias(graph_.add_constant(Constant::weight(name, weights_.dense(place))), layout);
+      return Alias(import_weight(graph_, name, weights_.dense(place)), layout);
     }
     if (!shares_file) return add_state(name, place.file, weights_.dense(place), layout);
 

@@ -63,7 +63,7 @@ NetTensor convolve(Net& net, layers::Convolution layer, const NetTensor& x,
   NetTensors inputs = {at_least_2d(net, x), {}, {}};
   for (std::size_t index = 0; index < parameters.size(); ++index) {
     if (const auto& constant = parameters[index]->constant) {
-      (index == 0 ? layer.kernel : layer.bias) = net.weights(constant->tensor);
+      (index == 0 ? layer.kernel : layer.bias) = net.weights(*constant);
     } else {
       inputs[index + 1] = at_least_2d(net, net.tensor(parameters[index]));
     }

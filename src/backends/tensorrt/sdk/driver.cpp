@@ -90,6 +90,7 @@ class SdkDriver final : public Driver {
   explicit SdkDriver(const Library& library) : library_(library) {
     library.find(create_builder_, "createInferBuilder_INTERNAL");
     library.find(create_runtime_, "createInferRuntime_INTERNAL");
+    library.find(create_refitter_, "createInferRefitter_INTERNAL");
     std::vector<int> version;
     for (const char* part : {"Major", "Minor", "Patch", "Build"}) {
       std::int32_t (*get)() = nullptr;
@@ -131,6 +132,7 @@ class SdkDriver final : public Driver {
     config->clearFlag(nv::BuilderFlag::kTF32);
     config->setProfilingVerbosity(nv::ProfilingVerbosity::kDETAILED);  // It keeps the metadata.
     set_target(*config, request);
+    strip(request, *definition, *config);
     result.settings = configure(*config, request.settings);
     if (!request.profile.empty()) add_profile(*builder, *config, request);
 #ifndef TRT_MAJOR_RTX
@@ -145,7 +147,9 @@ class SdkDriver final : public Driver {
 
   std::unique_ptr<Engine> load(const LoadRequest& request) override {
     auto* runtime = static_cast<nv::IRuntime*>(create_runtime_(logger(), NV_TENSORRT_VERSION));
-    return load_engine(owned(runtime, "create a runtime"), request);
+    return load_engine(owned(runtime, "create a runtime"), request, [&](nv::ICudaEngine& engine) {
+      return static_cast<nv::IRefitter*>(create_refitter_(&engine, logger(), NV_TENSORRT_VERSION));
+    });
   }
 
   bool register_plugins(const std::string& path) override {
@@ -158,6 +162,7 @@ class SdkDriver final : public Driver {
   Library library_;
   void* (*create_builder_)(void* logger, std::int32_t version) = nullptr;
   void* (*create_runtime_)(void* logger, std::int32_t version) = nullptr;
+  void* (*create_refitter_)(void* engine, void* logger, std::int32_t version) = nullptr;
   Info info_;
 };
 

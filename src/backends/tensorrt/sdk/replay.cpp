@@ -315,9 +315,7 @@ class Adder {
 
   nv::Weights weights(layers::WeightsId id) const {
     if (id == layers::kNoWeights) return {in(0).getType(), nullptr, 0};
-    const Tensor& tensor = network_.weights.at(id);
-    const std::int64_t count = tensor.element_count();
-    return {to_native(tensor.dtype()), count > 0 ? tensor.data() : nullptr, count};
+    return to_native(network_.weights.at(id));
   }
 
   nv::ILayer* with_inputs_from(std::int32_t first, nv::ILayer* layer) const {

@@ -47,13 +47,28 @@ inline Bytes to_bytes(nv::IHostMemory* memory, std::string_view what) {
 nv::DataType to_native(DType dtype);
 DType from_native(nv::DataType type);
 
+inline nv::Weights to_native(const Tensor& tensor) {
+  const std::int64_t count = tensor.element_count();
+  return {to_native(tensor.dtype()), count > 0 ? tensor.data() : nullptr, count};
+}
+
 /// Adds the network's inputs, layers and outputs, and returns the outputs.
 std::vector<nv::ITensor*> replay(const Network& network, nv::INetworkDefinition& definition);
 
 /// Writes the settings, and returns what the configuration then holds for each.
 std::vector<std::int64_t> configure(nv::IBuilderConfig& config, const BuilderSettings& settings);
 
+/// Has the builder leave out of the plan what the request says.
+void strip(const BuildRequest& request, nv::INetworkDefinition& definition,
+           nv::IBuilderConfig& config);
+
+/// Gives the engine of a stripped plan its weights.
+void supply_weights(nv::IRefitter& refitter, const LoadRequest& request);
+
+using CreateRefitter = std::function<nv::IRefitter*(nv::ICudaEngine&)>;
+
 std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime,
-                                    const LoadRequest& request);
+                                    const LoadRequest& request,
+                                    const CreateRefitter& create_refitter);
 
 }  // namespace offramp::tensorrt::sdk
