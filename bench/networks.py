@@ -148,6 +148,21 @@ def _bert_base() -> Any:
     return _Encoder(_stirred(model))
 
 
+def _mobilenet_v3() -> Any:
+    module = _from_timm("mobilenetv3_large_100")
+    ends = [part.bn3 for part in module.modules() if hasattr(part, "bn3") and part.has_skip]
+    return _calibrated(module, ends)
+
+
+def _minilm() -> Any:
+    import transformers
+
+    config = transformers.BertConfig(
+        hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
+    )
+    return _Encoder(_stirred(transformers.BertModel(config, add_pooling_layer=False)))
+
+
 def _gpt2() -> Any:
     import transformers
 
@@ -207,6 +222,12 @@ NETWORKS = STANDARD | {
         _whisper_small_encoder, lambda batch: torch.randn(batch, 80, 3000), batches=(1,)
     ),
     "llama": LanguageModel(_smollm2_135m, partial(_text, length=TOKENS + 1), batches=(1,)),
+}
+
+# Networks that are made for CPUs.
+SMALL = {
+    "mobilenet-v3": Network(_mobilenet_v3, _images),
+    "minilm": Network(_minilm, _text),
 }
 
 

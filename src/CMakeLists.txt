@@ -16,7 +16,10 @@ add_custom_command(
   DEPENDS ${kernel_files})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/onednn/onednn.cpp|backends/tensorrt/sdk/)")
+list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/tensorrt/sdk/)")
+file(GLOB onednn_sources CONFIGURE_DEPENDS backends/onednn/*.cpp)
+list(FILTER onednn_sources EXCLUDE REGEX "/loader.cpp")
+list(REMOVE_ITEM sources ${onednn_sources})
 list(FILTER sources EXCLUDE REGEX "/src/backends/cuda/libraries/nvidia/")
 file(GLOB kernels backends/reference/*.cpp tensor/*.cpp support/bytes.cpp support/digest.cpp)
 set_source_files_properties(${kernels} PROPERTIES
@@ -62,9 +65,12 @@ target_link_libraries(offramp_cli PRIVATE offramp_internal)
 install(TARGETS offramp_cli DESTINATION offramp)
 
 if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
-  add_library(offramp_onednn MODULE backends/onednn/onednn.cpp)
+  add_library(offramp_onednn MODULE ${onednn_sources})
+  # Neither errno nor the processor's exception flags are read, and they keep loops scalar.
+  target_compile_options(offramp_onednn PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>
+    -fno-math-errno -fno-trapping-math -fno-semantic-interposition -fvisibility-inlines-hidden)
   target_include_directories(offramp_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
-  target_link_libraries(offramp_onednn PRIVATE offramp_internal ${ONEDNN_LIBRARY})
+  target_link_libraries(offramp_onednn PRIVATE offramp_internal ${ONEDNN_LIBRARY} OpenMP::OpenMP_CXX)
   # Intel's wheel puts the library in lib/, two folders above site-packages.
   set_target_properties(offramp_onednn PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../..")
   install(TARGETS offramp_onednn DESTINATION offramp)

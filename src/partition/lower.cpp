@@ -1,26 +1,12 @@
 #include "partition/lower.h"
 
 #include "backends/reference/reference.h"
-#include "ops/attention.h"
-#include "ops/linear.h"
 #include "ops/parts.h"
 #include "ops/quantization.h"
 #include "partition/forced.h"
 #include "passes/passes.h"
 
 namespace offramp {
-namespace {
-
-/// On the CPU, attention is faster in parts if a library takes its products.
-bool takes_products(const Backend& backend, const Node& composite, const Symbols& symbols) {
-  if (backend.device() != Device::Host || !composite.op.as<ops::Attention>()) return false;
-  const Graph parts = parts_of(composite, symbols);
-  return std::ranges::any_of(parts.nodes(), [&](const Node& part) {
-    return part.op.as<ops::MatMul>() && bool(backend.supports(part));
-  });
-}
-
-}  // namespace
 
 Support supports_parts(const Backend& backend, const Node& composite, const Symbols& symbols) {
   // Weights fold away, so they are dequantized for whoever takes floats of their type.
@@ -45,7 +31,6 @@ Graph lower_for(const Graph& graph, const Backends& backends, const Options& opt
     for (std::size_t index = first; index + 1 < backends.size(); ++index) {
       if (backends[index]->supports(node)) return false;
       if (supports_parts(*backends[index], node, symbols)) return true;
-      if (takes_products(*backends[index], node, symbols)) return true;
     }
     return !reference::has_kernel(node.op);
   });

@@ -1,6 +1,7 @@
 #include "tensor/elements.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -50,6 +51,51 @@ bool with_native_type(DType dtype, const Function& function) {
   }
 }
 
+// Between float32 and the 16-bit floats, these give what Minifloat does, in loops that vectorise.
+
+constexpr std::uint32_t kInfinity = 0x7f800000;
+constexpr std::uint32_t kQuietNan = 0x7fc00000;
+constexpr std::uint32_t kSign = 0x80000000;
+constexpr std::uint32_t kFloat16Rebias = (127 - 15) << 23;
+
+/// A choice that the compiler cannot turn into a branch.
+std::uint32_t choose(bool condition, std::uint32_t if_true, std::uint32_t if_false) {
+  const std::uint32_t mask = condition ? ~0U : 0;
+  return (if_true & mask) | (if_false & ~mask);
+}
+
+std::uint32_t without_lowest_bits(std::uint32_t bits, int count) {
+  return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1U)) >> count;
+}
+
+constexpr auto kFromFloat16 = [](std::uint32_t code) {
+  const std::uint32_t size = code & 0x7fffU;
+  const float tiny = static_cast<float>(static_cast<std::int32_t>(size)) * 0x1p-24F;
+  const std::uint32_t finite =
+      choose(size < 0x400, std::bit_cast<std::uint32_t>(tiny), (size << 13) + kFloat16Rebias);
+  const std::uint32_t special = choose(size == 0x7c00, kInfinity, kQuietNan);
+  return (code << 16 & kSign) | choose(size < 0x7c00, finite, special);
+};
+
+constexpr auto kToFloat16 = [](std::uint32_t bits) {
+  const std::uint32_t size = bits & ~kSign;
+  // The last place of a half is that of the smallest float16.
+  const std::uint32_t tiny = std::bit_cast<std::uint32_t>(std::bit_cast<float>(size) + 0.5F) -
+                             std::bit_cast<std::uint32_t>(0.5F);
+  const std::uint32_t normal = std::min(without_lowest_bits(size - kFloat16Rebias, 13), 0x7c00U);
+  const std::uint32_t number = choose(size < std::bit_cast<std::uint32_t>(0x1p-14F), tiny, normal);
+  return (bits & kSign) >> 16 | choose(size > kInfinity, 0x7e00, number);
+};
+
+std::uint32_t with_plain_nan(std::uint32_t bits) {
+  return choose((bits & ~kSign) > kInfinity, (bits & kSign) | kQuietNan, bits);
+}
+
+constexpr auto kFromBFloat16 = [](std::uint32_t code) { return with_plain_nan(code << 16); };
+constexpr auto kToBFloat16 = [](std::uint32_t bits) {
+  return without_lowest_bits(with_plain_nan(bits), 16);
+};
+
 template <class From, class To, class Function>
 void transform(const Tensor& from, const Tensor& to, const Function& function) {
   const From* source = from.data<From>();
@@ -58,6 +104,28 @@ void transform(const Tensor& from, const Tensor& to, const Function& function) {
   };
   if (from.element_count() < kWorthSharing) return convert_part(0, from.element_count());
   parallel_for(from.element_count(), 1, convert_part);
+}
+
+/// Returns whether one is float32 and the other a float of 16 bits.
+bool convert_halves(const Tensor& from, const Tensor& to) {
+  const auto decode = [&](auto function) {
+    transform<std::uint16_t, float>(
+        from, to, [=](std::uint16_t code) { return std::bit_cast<float>(function(code)); });
+    return true;
+  };
+  const auto encode = [&](auto function) {
+    transform<float, std::uint16_t>(
+        from, to, [=](float value) { return function(std::bit_cast<std::uint32_t>(value)); });
+    return true;
+  };
+  if (to.dtype() == DType::Float32) {
+    if (from.dtype() == DType::Float16) return decode(kFromFloat16);
+    if (from.dtype() == DType::BFloat16) return decode(kFromBFloat16);
+  } else if (from.dtype() == DType::Float32) {
+    if (to.dtype() == DType::Float16) return encode(kToFloat16);
+    if (to.dtype() == DType::BFloat16) return encode(kToBFloat16);
+  }
+  return false;
 }
 
 template <Number T>
@@ -118,6 +186,7 @@ void convert_elements(const Tensor& from, const Tensor& to) {
     std::copy_n(from.data(), from.byte_count(), to.data());
     return;
   }
+  if (convert_halves(from, to)) return;
   with_number_type(from.dtype(), [&]<Number T>() {
     if (from.dtype() == dtype_of<T>()) return narrow<T>(from, to);
     if (to.dtype() == dtype_of<T>()) return widen<T>(from, to);

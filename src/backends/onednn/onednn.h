@@ -8,7 +8,7 @@ namespace offramp::onednn {
 
 inline constexpr std::string_view kName = "onednn";
 
-/// Convolution, matrix products and pooling on the CPU. It lives in a library of its own, so that
+/// The float nodes of ordinary networks, on the CPU. It lives in a library of its own, so that
 /// Offramp loads without oneDNN. Throws Unavailable.
 std::shared_ptr<const Backend> backend();
 

@@ -93,7 +93,12 @@ void copy_strided(const Tensor& from, std::int64_t offset, const Dims& strides, 
     for_each_run(to.shape(), {strides}, [&](const Run& run) {
       const T* source = from.data<T>() + offset + run.offset[0];
       T* target = to.data<T>() + run.position;
-      for (std::int64_t i = 0; i < run.count; ++i) target[i] = source[i * run.step[0]];
+      const std::int64_t step = run.step[0];
+      if (step == 1) {
+        std::copy_n(source, run.count, target);
+      } else {
+        for (std::int64_t i = 0, n = run.count; i < n; ++i) target[i] = source[i * step];
+      }
     });
   });
 }

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "backends/onednn/formula.h"
+
+namespace offramp::onednn {
+
+class Constants;
+
+/// Turns a region into a plan for one set of sizes, node by node. Within a plan every value is
+/// float32, rounded to what its own type can hold.
+class Planner {
+ public:
+  static Plan plan_for(const Graph& region, const Bindings& sizes, Constants& constants);
+
+  Plan& plan() { return plan_; }
+  Constants& constants() { return constants_; }
+  const Bindings& sizes() const { return sizes_; }
+  Dims evaluate(const Shape& shape) const { return offramp::evaluate(shape, sizes_); }
+  Dims shape(const Value* value) const { return evaluate(value->shape()); }
+
+  View view(const Value* value);
+
+  /// The node of each use, in order. None for an output of the region, which has other uses too.
+  std::span<const Node* const> readers(const Value* value) const;
+
+  /// The node that reads the value, if that is its one use.
+  const Node* only_reader(const Value* value) const;
+
+  /// A node whose result is defined before its turn is passed over.
+  void define(const Value* value, const View& view) { views_[value] = view; }
+
+  /// For a result that was computed in float32, whatever its type.
+  void define_rounded(const Value* value, const View& view);
+
+  /// An operand of an elementwise node.
+  Formula formula(const Value* value);
+
+  /// Leaves the formula to be part of its reader's if it can be, and else computes it.
+  void define(const Value* value, Formula formula);
+
+ private:
+  Planner(const Graph& region, const Bindings& sizes, Constants& constants);
+
+  void add_input(std::size_t index, const Value* value);
+  void add_node(const Node& node);
+  void add_output(std::size_t index, const Value* value);
+
+  const Bindings& sizes_;
+  Constants& constants_;
+  Plan plan_;
+  std::unordered_map<const Value*, std::vector<const Node*>> readers_;
+  std::unordered_map<const Value*, View> views_;
+  std::unordered_map<const Value*, Formula> formulas_;
+};
+
+}  // namespace offramp::onednn

@@ -1,0 +1,152 @@
+#include "backends/onednn/copy.h"
+#include "backends/onednn/epilogue.h"
+#include "backends/onednn/operators.h"
+#include "ops/linear.h"
+#include "ops/window.h"
+
+namespace offramp::onednn {
+namespace {
+
+Support check_operands(const Node& node, std::int64_t highest_rank) {
+  const Type& type = node.input(0)->type;
+  if (type.rank() > highest_rank) {
+    return declined("the rank is {}, and it takes {}", type.rank(), highest_rank);
+  }
+  if (std::ranges::count(type.shape, Size(0)) > 0) return declined("the input is empty");
+  return check_float(type.dtype);
+}
+
+Support check(const ops::MatMul& /*op*/, const Node& node) {
+  return check_operands(node, DNNL_MAX_NDIMS);
+}
+
+Support check(const ops::Convolution& /*op*/, const Node& node) { return check_operands(node, 5); }
+
+Support check(const ops::Deconvolution& op, const Node& node) {
+  for (const Shape* pads : {&op.pads_before, &op.pads_after}) {
+    const auto only_cuts = [](const Size& pad) { return pad.is_constant() && pad.constant() >= 0; };
+    if (!std::ranges::all_of(*pads, only_cuts)) return declined("the padding might be negative");
+  }
+  return check_operands(node, 5);
+}
+
+/// `plain` describes the weights as they are in row-major order. Constants are packed only once.
+View packed(Planner& planner, const Value* weights, const Description& plain,
+            const Description& wanted) {
+  Plan& plan = planner.plan();
+  if (weights->constant) return plan.constant(planner.constants().packed(weights, plain, wanted));
+  View given = arranged(plan, planner.view(weights));
+  if (plain == wanted) return given;
+  View result = allocate(plan, wanted);
+  add_reorder(plan, given, plain, result, wanted);
+  return result;
+}
+
+/// oneDNN counts the gaps between a window's elements.
+Dims gaps(Dims dilations) {
+  for (std::int64_t& dilation : dilations) --dilation;
+  return dilations;
+}
+
+/// The weights with the axes that oneDNN expects: the groups if any, the filters, the channels.
+Description grouped_weights(Dims shape, std::int64_t groups, bool transposed) {
+  if (groups > 1) {
+    shape[0] /= groups;
+    shape.insert(shape.begin(), groups);
+  }
+  Axes order = row_major(std::ssize(shape));
+  const std::size_t filters = groups > 1 ? 1 : 0;
+  if (transposed) std::swap(order[filters], order[filters + 1]);
+  return describe(permuted(shape, order), order);
+}
+
+/// What a convolution makes of an input with no elements.
+View bias_alone(const Node& node, Planner& planner) {
+  const Dims shape = planner.shape(node.output());
+  if (node.inputs.size() < 3) return zeros(planner.plan(), shape);
+  Dims channels(shape.size(), 1);
+  channels[1] = shape[1];
+  return reshaped(planner.plan(), planner.view(node.input(2)), channels).stretched(shape);
+}
+
+template <class Op>
+void add_convolution(const Op& op, const Node& node, Planner& planner) {
+  constexpr bool kTransposed = std::same_as<Op, ops::Deconvolution>;
+  using Primitive =
+      std::conditional_t<kTransposed, dnnl::deconvolution_forward, dnnl::convolution_forward>;
+  Plan& plan = planner.plan();
+  const Axes order = channels_last(node.output()->rank());
+  const View x = arranged(plan, planner.view(node.input(0)), order);
+  if (x.count() == 0) return planner.define(node.output(), bias_alone(node, planner));
+  const View y = plan.allocate(planner.shape(node.output()), order);
+  std::map<int, View> arguments = {{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, y}};
+  Description bias;
+  if (node.inputs.size() == 3) {
+    arguments[DNNL_ARG_BIAS] = arranged(plan, planner.view(node.input(2)));
+    bias = describe({y.shape[1]});
+  }
+  const Description plain = grouped_weights(planner.shape(node.input(1)), op.groups, kTransposed);
+  Epilogue epilogue(node, planner);
+  const typename Primitive::primitive_desc convolution(
+      cpu(), dnnl::prop_kind::forward_inference,
+      kTransposed ? dnnl::algorithm::deconvolution_direct : dnnl::algorithm::convolution_direct,
+      describe(x.shape, order), any_arrangement(plain.get_dims()), bias, describe(y.shape, order),
+      op.strides, gaps(op.dilations), planner.evaluate(op.pads_before),
+      planner.evaluate(op.pads_after), kTransposed ? attributes() : epilogue.take_activation());
+  arguments[DNNL_ARG_WEIGHTS] = packed(planner, node.input(1), plain, convolution.weights_desc());
+  epilogue.finish(convolution, arguments);
+}
+
+/// One matrix of weights for the whole batch makes one large product.
+void add_linear(const Node& node, Planner& planner) {
+  Plan& plan = planner.plan();
+  const View x = arranged(plan, planner.view(node.input(0)));
+  const View y = plan.allocate(planner.shape(node.output()));
+  const std::int64_t depth = x.shape.back();
+  const std::int64_t columns = y.shape.back();
+  const std::int64_t rows = y.count() / columns;
+  std::map<int, View> arguments = {{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, y}};
+  Description bias;
+  Epilogue epilogue(node, planner);
+  if (const Value* row = epilogue.take_bias()) {
+    arguments[DNNL_ARG_BIAS] = planner.view(row);
+    bias = describe({1, columns});
+  }
+  const dnnl::matmul::primitive_desc matmul(cpu(), describe({rows, depth}),
+                                            any_arrangement({depth, columns}), bias,
+                                            describe({rows, columns}), epilogue.take_activation());
+  arguments[DNNL_ARG_WEIGHTS] =
+      packed(planner, node.input(1), describe({depth, columns}), matmul.weights_desc());
+  epilogue.finish(matmul, arguments);
+}
+
+void add_matmul(const ops::MatMul& /*op*/, const Node& node, Planner& planner) {
+  Plan& plan = planner.plan();
+  const Dims shape = planner.shape(node.output());
+  const std::int64_t depth = planner.shape(node.input(0)).back();
+  if (depth == 0) return planner.define(node.output(), zeros(plan, shape));
+  const bool is_one_matrix = element_count(planner.shape(node.input(1))) == depth * shape.back();
+  if (is_one_matrix && node.input(1)->constant) return add_linear(node, planner);
+
+  const View left = arranged(plan, planner.view(node.input(0)));
+  const View right = arranged(plan, planner.view(node.input(1)));
+  const View y = plan.allocate(shape);
+  const auto matrices = [&](const View& view) {
+    const std::int64_t columns = view.shape.back();
+    return describe(is_one_matrix ? Dims{view.count() / columns, columns} : view.shape);
+  };
+  const dnnl::matmul::primitive_desc matmul(cpu(), matrices(left), matrices(right), matrices(y),
+                                            attributes());
+  add_primitive(plan, matmul, {{DNNL_ARG_SRC, left}, {DNNL_ARG_WEIGHTS, right}, {DNNL_ARG_DST, y}});
+  planner.define_rounded(node.output(), y);
+}
+
+}  // namespace
+
+void define_products(Operators& table) {
+  table.define<ops::Convolution>(check, add_convolution);
+  table.define<ops::Deconvolution>(check, add_convolution);
+  table.define<ops::MatMul>(check, add_matmul);
+}
+
+}  // namespace offramp::onednn
