@@ -7,8 +7,12 @@ install_system_packages() {
     echo "This is not Debian or Ubuntu: install what scripts/debian-packages.txt lists yourself." >&2
     return
   fi
+  apt_install $(grep '^[a-z]' scripts/debian-packages.txt)
+}
+
+apt_install() {
   local package missing=() sudo=()
-  for package in $(grep '^[a-z]' scripts/debian-packages.txt); do
+  for package in "$@"; do
     [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
       missing+=("$package")
   done

@@ -6,14 +6,22 @@ add_custom_command(
   COMMAND protobuf::protoc --cpp_out=lite:generated -I ${onnx_folder} ${ONNX_SCHEMA}
   DEPENDS ${ONNX_SCHEMA})
 
-set(kernel_folder ${CMAKE_CURRENT_SOURCE_DIR}/backends/cuda/kernels)
-set(kernel_texts ${CMAKE_CURRENT_BINARY_DIR}/generated/kernel_files.inc)
-file(GLOB kernel_files CONFIGURE_DEPENDS ${kernel_folder}/*.cuh)
-add_custom_command(
-  OUTPUT ${kernel_texts}
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${kernel_folder} -DOUTPUT=${kernel_texts}
-          -P ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
-  DEPENDS ${kernel_files})
+# Makes generated/NAME, which holds the texts of the files in a folder, and adds it to `embedded`.
+function(embed_files name folder pattern)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/generated/${name})
+  set(folder ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/${pattern})
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DFOLDER=${folder} -DPATTERN=${pattern} -DOUTPUT=${output}
+            -P ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
+    DEPENDS ${files}
+    VERBATIM)
+  set(embedded ${embedded} ${output} PARENT_SCOPE)
+endfunction()
+
+embed_files(kernel_files.inc backends/cuda/kernels *.cuh)
+embed_files(page_files.inc partition/page *)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/tensorrt/sdk/)")
@@ -33,7 +41,7 @@ else()
   message(NOTICE "Offramp: ranges for Nsight are left out: NVTX's headers were not found.")
 endif()
 
-add_library(offramp SHARED ${sources} ${onnx_source} ${kernel_texts})
+add_library(offramp SHARED ${sources} ${onnx_source} ${embedded})
 target_include_directories(offramp PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(offramp SYSTEM PRIVATE
   ${CMAKE_CURRENT_BINARY_DIR}/generated ${XXHASH_INCLUDE_DIR})

@@ -108,6 +108,7 @@ void bind_programs(nb::module_& module) {
 
   nb::class_<Report>(module, "Report")
       .def("to_json", &Report::to_json)
+      .def("to_html", &Report::to_html)
       .def("summary", &Report::summary);
 
   nb::class_<Executor>(module, "Executor")

@@ -122,6 +122,7 @@ void print(const Speed& speed, const Memory& memory, bool is_on_gpu) {
 }  // namespace
 
 void bench(const Request& request) {
+  check_output_path(request);
   // For a program that is already compiled, --shape only picks the shapes to time.
   Request opening = request;
   if (is_program_file(request.model)) opening.options.shapes.clear();
@@ -141,6 +142,7 @@ void bench(const Request& request) {
   memory.host_peak = peak_resident_bytes();
   std::vector<LayerRow> layers;
   if (request.profile) layers = profile_layers(trial, model->running_report());
+  write_page(request, model->running_report(), layers);
 
   const std::string device = describe_running(*model);
   if (request.json) {

@@ -44,6 +44,11 @@ void add_input_options(CLI::App& command, Request& request) {
       ->type_name("FILE.npz");
 }
 
+void add_page_option(CLI::App& command, Request& request) {
+  command.add_option("--html", request.page, "Also write a page that draws the graph")
+      ->type_name("FILE.html");
+}
+
 void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Request&)) {
   const auto add = [&](const char* name, const char* help, void (*command)(const Request&)) {
     CLI::App* added =
@@ -71,6 +76,7 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
 
   command = add("explain", "Say where each node would go and why, and build nothing", explain);
   command->add_flag("--json", request.json, "Print the whole report as JSON");
+  add_page_option(*command, request);
 
   command = add("calibrate", "Measure a model on samples, for int8 and fp8", calibrate);
   command->add_option("-o,--output", request.output, "Where to save the table")
@@ -103,6 +109,7 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
       ->check(CLI::PositiveNumber);
   command->add_flag("--profile", request.profile, "Also time each layer, by the model's own names");
   command->add_flag("--json", request.json, "Print the figures as JSON");
+  add_page_option(*command, request);
 
   command = add("refit", "Give other weights to a program that is refittable", refit);
   command

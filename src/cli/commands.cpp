@@ -1,11 +1,14 @@
 #include "cli/commands.h"
 
 #include <algorithm>
+#include <array>
 
+#include "cli/layer_table.h"
 #include "compiler/compiled_model.h"
 #include "compiler/model_source.h"
 #include "compiler/plan_files.h"
 #include "import/numpy_files.h"
+#include "partition/page.h"
 #include "support/files.h"
 #include "support/log.h"
 #include "tensor/elements.h"
@@ -29,23 +32,35 @@ std::string first_elements(const Tensor& tensor) {
   return count < tensor.element_count() ? text + ", ..." : text;
 }
 
-}  // namespace
-
-void check_output_path(const Request& request) {
-  if (request.output.empty()) return;
+void check_writable(const std::string& path, const Request& request) {
+  if (path.empty()) return;
   std::error_code ignored;
-  const fs::path folder = fs::absolute(request.output).parent_path();
-  const std::string name = in_quotes(request.output);
+  const fs::path folder = fs::absolute(path).parent_path();
+  const std::string name = in_quotes(path);
   require(fs::is_directory(folder, ignored), "cannot write {}: its folder does not exist", name);
   std::vector<std::string> sources = {request.model, request.input_archive,
                                       request.options.samples.path, request.options.calibration};
   for (const std::string& entry : request.input_files)
     sources.push_back(entry.substr(entry.find('=') + 1));
   for (const std::string& source : sources) {
-    if (fs::equivalent(source, request.output, ignored)) {
+    if (fs::equivalent(source, path, ignored)) {
       fail<OptionError>("the output {} would replace a file that is being read", name);
     }
   }
+}
+
+}  // namespace
+
+void check_output_path(const Request& request) {
+  check_writable(request.output, request);
+  check_writable(request.page, request);
+}
+
+void write_page(const Request& request, const Report& report, const std::vector<LayerRow>& layers) {
+  if (request.page.empty()) return;
+  const std::string title = fs::path(request.model).filename().string();
+  const std::string page = report_page(report, title, layers_to_json(layers));
+  write_file(request.page, std::array{std::string_view(page)});
 }
 
 std::shared_ptr<CompiledModel> open_model(const Request& request) {
@@ -105,10 +120,12 @@ void compile(const Request& request) {
 }
 
 void explain(const Request& request) {
-  const bool is_program = is_program_file(request.model);
-  print_report(is_program ? open_model(request)->report()
-                          : CompiledModel::explain(request.model, request.options),
-               request.json);
+  check_output_path(request);
+  const Report report = is_program_file(request.model)
+                            ? open_model(request)->report()
+                            : CompiledModel::explain(request.model, request.options);
+  write_page(request, report, {});
+  print_report(report, request.json);
 }
 
 }  // namespace offramp::cli

@@ -9,6 +9,8 @@
 
 namespace offramp::cli {
 
+struct LayerRow;
+
 /// A parsed command line.
 struct Request {
   std::string model;
@@ -17,6 +19,7 @@ struct Request {
   std::vector<std::string> input_files;  ///< Each NAME=FILE.
   std::string input_archive;
   std::string output;
+  std::string page;
   std::string expected;
   std::string weights;
   std::optional<double> atol;
@@ -43,6 +46,9 @@ std::shared_ptr<CompiledModel> open_model(const Request& request);
 
 /// Fails before a long job, not after it.
 void check_output_path(const Request& request);
+
+/// Writes the page that `--html` asks for, if it does.
+void write_page(const Request& request, const Report& report, const std::vector<LayerRow>& layers);
 
 NamedTensors read_inputs(const Request& request);
 

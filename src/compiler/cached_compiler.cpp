@@ -24,7 +24,8 @@ std::string digest_of(const std::optional<Blueprint>& blueprint) {
 CachedCompiler::CachedCompiler(const Options& options, const Lineup& lineup)
     : options_(options), lineup_(lineup), cache_(options, lineup) {}
 
-std::shared_ptr<CompiledModel> CachedCompiler::restore(const std::string& key) const {
+std::shared_ptr<CompiledModel> CachedCompiler::restore(const std::string& key,
+                                                       const ModelSource& source) const {
   std::optional<ProgramFile> file = cache_.find(key);
   if (!file) return nullptr;
   Graph graph;
@@ -36,6 +37,10 @@ std::shared_ptr<CompiledModel> CachedCompiler::restore(const std::string& key) c
     log(LogLevel::Info, "its graph cannot be read, so it is compiled again: {}", error.what());
     return nullptr;
   }
+  // The stages that a hit skips are run for their dumps alone.
+  if (!options_.dump_after.empty()) {
+    prepare(import_model(source, options_, find_extension), options_, lineup_);
+  }
   auto model = std::make_shared<CompiledModel>(
       std::move(graph), options_, lineup_, file->artifacts, file->convention,
       PrecisionNotes::read(file->artifacts), std::move(blueprint));
@@ -45,7 +50,7 @@ std::shared_ptr<CompiledModel> CachedCompiler::restore(const std::string& key) c
 
 std::shared_ptr<CompiledModel> CachedCompiler::compile(const ModelSource& source) const {
   std::string key = cache_.key_of_file(source);
-  if (auto model = restore(key)) return model;
+  if (auto model = restore(key, source)) return model;
 
   std::string convention;
   std::optional<Blueprint> blueprint;
@@ -55,7 +60,7 @@ std::shared_ptr<CompiledModel> CachedCompiler::compile(const ModelSource& source
   // The file may have been replaced since its key was made.
   if (key.empty() || !is_whole_model(source) || cache_.key_of_file(source) != key) {
     key = cache_.key_of_imported(imported, convention + digest_of(blueprint));
-    if (auto model = restore(key)) return model;
+    if (auto model = restore(key, source)) return model;
   }
 
   const bool keeps_graph = !key.empty();

@@ -15,7 +15,7 @@ class CachedCompiler {
   std::shared_ptr<CompiledModel> compile(const ModelSource& source) const;
 
  private:
-  std::shared_ptr<CompiledModel> restore(const std::string& key) const;
+  std::shared_ptr<CompiledModel> restore(const std::string& key, const ModelSource& source) const;
 
   const Options& options_;
   const Lineup& lineup_;

@@ -5,6 +5,7 @@
 #include "backends/rebuilding.h"
 #include "compiler/cached_compiler.h"
 #include "compiler/contest.h"
+#include "compiler/dumps.h"
 #include "compiler/extensions.h"
 #include "compiler/lineups.h"
 #include "compiler/options.h"
@@ -34,6 +35,7 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
     latest_->exchange(runnable_->plan);
   }
   options_.samples = {};
+  dump_compilation(*compiled_, options_);
 }
 
 CompiledModel::CompiledModel(Compilation wrapped, Options options)

@@ -1,4 +1,5 @@
 #include "compiler/backends.h"
+#include "compiler/dumps.h"
 #include "compiler/options.h"
 #include "compiler/profiles.h"
 #include "compiler/tensorrt_settings.h"
@@ -37,6 +38,7 @@ void validate(const Options& options) {
         "refittable cannot go with samples, since what they show depends on the weights");
   }
   validate_builder_settings(options);
+  validate_dumps(options);
   validate("min_block_size", options.min_block_size, 1, kMaxExtent);
   validate("threads", options.threads, 0, 1024);
   validate("build_timeout", options.build_timeout, 1, kMaxExtent);

@@ -129,6 +129,10 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
      "Neither read nor write the cache."},
     {"no_rebuild", "--no-rebuild", "", &Options::no_rebuild, Scope::Machine,
      "When loading, fail rather than build again or fall back."},
+    {"dump_dir", "--dump-dir", "PATH", &Options::dump_dir, Scope::Machine,
+     "A folder in which to write the graph as it is placed, and TensorRT's layers."},
+    {"dump_after", "--dump-after", "STAGE,...", &Options::dump_after, Scope::Build,
+     "Also write the graph after these stages: import, a pass's name, precision, or all."},
 });
 
 }  // namespace

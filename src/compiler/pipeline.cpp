@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/rebuilding.h"
+#include "compiler/dumps.h"
 #include "compiler/extensions.h"
 #include "ops/control.h"
 #include "partition/bisect.h"
@@ -342,7 +343,9 @@ Report explain_graph(const Graph& graph, const Options& options, Lineup lineup) 
   const Graph lowered = lower_for(graph, lineup.backends, options);
   warn_of_unmatched_fallbacks(graph, lowered, options);
   Placement placement(lowered, candidates, options);
-  return checked_report(graph, placement, placement.form_regions(), options, lineup);
+  const std::vector<Region> regions = placement.form_regions();
+  dump_placement(placement, regions, options);
+  return checked_report(graph, placement, regions, options, lineup);
 }
 
 Compilation compile_graph(const Graph& graph, const Options& options, Lineup lineup,

@@ -7,6 +7,7 @@
 #include "backends/tensorrt/plugins.h"
 #include "backends/tensorrt/wrapped_plan.h"
 #include "compiler/tensorrt_settings.h"
+#include "partition/dataflow.h"
 #include "partition/report.h"
 #include "support/files.h"
 #include "support/lookalikes.h"
@@ -110,6 +111,7 @@ Compilation wrap_plan(const Bytes& plan, const Bytes& kernel_cache,
                       .backends = {backend},
                       .nodes = {entry},
                       .regions = {{backend, {entry.name}}}};
+  add_dataflow(result.placement, *graph, std::vector<Region>{{.nodes = {&node}}});
   return result;
 }
 

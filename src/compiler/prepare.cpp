@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/tensorrt/tensorrt.h"
+#include "compiler/dumps.h"
 #include "compiler/pipeline.h"
 #include "partition/report.h"
 #include "passes/check_indices.h"
@@ -61,6 +62,11 @@ bool has_ordinary_tensorrt(const Options& options, const Lineup& lineup) {
   }
 }
 
+Graph optimize(Graph imported, const Options& options, StageDumper& dump_after) {
+  dump_after("import", imported);
+  return passes::optimize(std::move(imported), options, std::ref(dump_after));
+}
+
 }  // namespace
 
 PrecisionNotes PrecisionNotes::read(const Artifacts& saved) {
@@ -79,9 +85,11 @@ void PrecisionNotes::add_to(Report& report, const Options& options) const {
 }
 
 Prepared prepare(Graph imported, const Options& options, const Lineup& lineup) {
+  StageDumper dump_after(options);
   auto [graph, in_fp32, in_float] = precision::lower(
-      passes::optimize(std::move(imported), options), options,
+      optimize(std::move(imported), options, dump_after), options,
       {evaluator_for(options, lineup.functions), !has_ordinary_tensorrt(options, lineup)});
+  dump_after("precision", graph);
   if (options.checked) graph = passes::check_indices(std::move(graph));
   return {std::move(graph), {std::move(in_fp32), std::move(in_float)}};
 }
@@ -101,7 +109,8 @@ Options for_calibrating(Options options) {
 precision::Calibration calibrate(Graph imported, const Options& options,
                                  const functions::Functions& functions) {
   const ThreadLimit threads(options.threads);
-  return precision::survey(passes::optimize(std::move(imported), options), options,
+  StageDumper dump_after(options);
+  return precision::survey(optimize(std::move(imported), options, dump_after), options,
                            evaluator_for(options, functions));
 }
 

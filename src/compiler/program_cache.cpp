@@ -32,7 +32,8 @@ constexpr std::int64_t kSecondsUntilRetry = std::int64_t{24} * 60 * 60;
 
 /// Every other option is part of the key. The GPU is, in place of its index.
 constexpr auto kNeutralOptions = std::to_array<std::string_view>(
-    {"device", "threads", "build_timeout", "cache_dir", "cache_limit", "no_cache", "no_rebuild"});
+    {"device", "threads", "build_timeout", "cache_dir", "cache_limit", "no_cache", "no_rebuild",
+     "dump_dir", "dump_after"});
 
 /// Under which an entry may be used.
 struct Terms {

@@ -3,87 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "partition/dataflow.h"
 #include "support/printable.h"
 
 namespace offramp {
-namespace {
-
-constexpr std::size_t kMaxReasonsShown = 12;
-constexpr std::size_t kMaxExamples = 3;
-
-/// Nodes that fell back for one reason.
-struct Group {
-  std::string reason;
-  std::vector<const Report::Node*> nodes;
-};
-
-std::vector<Group> group_by_reason(const std::vector<Report::Node>& nodes) {
-  std::vector<Group> groups;
-  std::map<std::string_view, std::size_t> positions;
-  for (const Report::Node& node : nodes) {
-    if (node.reason.empty()) continue;
-    const auto [entry, is_new] = positions.try_emplace(node.reason, groups.size());
-    if (is_new) groups.push_back({node.reason, {}});
-    groups[entry->second].nodes.push_back(&node);
-  }
-  std::ranges::stable_sort(groups, std::greater(), [](const Group& g) { return g.nodes.size(); });
-  return groups;
-}
-
-std::string share_line(const Report& report, const std::string& backend) {
-  const std::size_t nodes = std::ranges::count(report.nodes, backend, &Report::Node::backend);
-  if (nodes == 0) return "";
-  std::size_t regions = 0;
-  std::size_t bytes = 0;
-  for (const Report::Region& region : report.regions) {
-    if (region.backend != backend) continue;
-    ++regions;
-    bytes += region.engine_bytes;
-  }
-  // Rounded down, so that 100% means all.
-  return fmt::format("  {:<10} {:>3}%  {} in {}{}\n", backend, 100 * nodes / report.nodes.size(),
-                     counted(nodes, "node"), counted(regions, "region"),
-                     bytes > 0 ? fmt::format(", {} built", byte_size(bytes)) : "");
-}
-
-std::string contest_lines(const Report& report) {
-  if (report.contenders.empty()) return "";
-  const std::string names = fmt::to_string(fmt::join(report.contenders, " against "));
-  if (report.contests.empty()) {
-    return fmt::format("This is by priority. Compiling would time {}, and keep the faster.\n",
-                       names);
-  }
-  std::string text = fmt::format("Timed {}:\n", names);
-  for (const Report::Contest& contest : report.contests) {
-    const std::string subject =
-        contest.nodes.empty() ? "the whole model"
-                              : fmt::format("{} from {}", counted(contest.nodes.size(), "node"),
-                                            in_quotes(contest.nodes[0]));
-    text += fmt::format("  {}: {}; {} wins\n", subject, describe_times(contest), contest.winner);
-  }
-  return text;
-}
-
-std::string reason_lines(const std::vector<Report::Node>& nodes, std::string_view fate) {
-  std::string text;
-  const std::vector<Group> groups = group_by_reason(nodes);
-  for (const Group& group : std::span(groups).first(std::min(groups.size(), kMaxReasonsShown))) {
-    text +=
-        fmt::format("{} {}, because {}\n", counted(group.nodes.size(), "node"), fate, group.reason);
-    const std::size_t shown = std::min(group.nodes.size(), kMaxExamples);
-    for (const Report::Node* node : std::span(group.nodes).first(shown))
-      text += "  " + describe(*node) + '\n';
-    if (shown < group.nodes.size())
-      text += fmt::format("  and {} more\n", group.nodes.size() - shown);
-  }
-  if (groups.size() > kMaxReasonsShown) {
-    text += fmt::format("The JSON report has {}.\n",
-                        counted(groups.size() - kMaxReasonsShown, "more reason"));
-  }
-  return text;
-}
-
-}  // namespace
 
 Report::Node report_entry(const Node& node) {
   const Source& source = node.source;
@@ -185,6 +108,7 @@ Report make_report(const Placement& placement, const std::vector<Region>& region
     entry.backend = report.backends[region.backend];
     for (const Node* node : region.nodes) entry.nodes.push_back(names.at(node));
   }
+  add_dataflow(report, placement.graph(), regions);
   return report;
 }
 
@@ -202,46 +126,47 @@ void expect_all_on_first(const Report& report) {
        fmt::join(lines, "\n  "));
 }
 
-std::string Report::to_json() const {
-  Json json = {{"device", device},
-               {"backends", backends},
+Json report_to_json(const Report& report) {
+  Json json = {{"device", report.device},
+               {"backends", report.backends},
                {"unavailable", Json::array()},
-               {"nodes", nodes_to_json(nodes)},
+               {"nodes", nodes_to_json(report.nodes)},
                {"regions", Json::array()},
-               {"contenders", contenders},
-               {"contests", contests_to_json(contests)},
-               {"precision", precision},
-               {"kept_in_fp32", nodes_to_json(kept_in_fp32)},
-               {"kept_in_float", nodes_to_json(kept_in_float)},
-               {"quantized", nodes_to_json(quantized)},
-               {"from_cache", from_cache}};
-  for (const auto& [backend, reason] : unavailable) {
+               {"values", Json::array()},
+               {"inputs", report.inputs},
+               {"outputs", Json::array()},
+               {"sizes", report.sizes},
+               {"contenders", report.contenders},
+               {"contests", contests_to_json(report.contests)},
+               {"precision", report.precision},
+               {"kept_in_fp32", nodes_to_json(report.kept_in_fp32)},
+               {"kept_in_float", nodes_to_json(report.kept_in_float)},
+               {"quantized", nodes_to_json(report.quantized)},
+               {"from_cache", report.from_cache}};
+  for (const auto& [backend, reason] : report.unavailable) {
     json["unavailable"].push_back({{"backend", backend}, {"reason", reason}});
   }
-  for (const Region& region : regions) {
+  for (std::size_t index = 0; index < report.nodes.size(); ++index) {
+    const Report::Node& node = report.nodes[index];
+    json["nodes"][index].update(
+        {{"inputs", node.inputs}, {"outputs", node.outputs}, {"flops", node.flops}});
+  }
+  for (const Report::Region& region : report.regions) {
     json["regions"].push_back({{"backend", region.backend},
                                {"nodes", region.nodes},
-                               {"engine_bytes", region.engine_bytes}});
+                               {"engine_bytes", region.engine_bytes},
+                               {"inputs", region.inputs},
+                               {"outputs", region.outputs}});
   }
-  return printable(dump(json, 2));
+  for (const auto& [name, type, is_constant] : report.values) {
+    json["values"].push_back({{"name", name}, {"type", type}, {"is_constant", is_constant}});
+  }
+  for (const auto& [name, value] : report.outputs) {
+    json["outputs"].push_back({{"name", name}, {"value", value}});
+  }
+  return json;
 }
 
-std::string Report::summary() const {
-  std::string text = fmt::format("{}, placed for {}\n", counted(nodes.size(), "node"), device);
-  for (const std::string& backend : backends) text += share_line(*this, backend);
-  for (const auto& [backend, reason] : unavailable) {
-    text += fmt::format("{} is unavailable: {}\n", backend, reason);
-  }
-  text += contest_lines(*this);
-  text += reason_lines(nodes, "fell back");
-  if (precision != "fp32") text += fmt::format("The precision is {}.\n", precision);
-  text += reason_lines(kept_in_fp32, "stayed in fp32");
-  if (!quantized.empty())
-    text += fmt::format("Weights are quantized in {}.\n", counted(quantized.size(), "node"));
-  text += reason_lines(quantized, "got dequantized weights");
-  text += reason_lines(kept_in_float, "stayed in floats");
-  if (from_cache) text += "It came from the cache.\n";
-  return printable(text);
-}
+std::string Report::to_json() const { return printable(dump(report_to_json(*this), 2)); }
 
 }  // namespace offramp

@@ -38,6 +38,39 @@ bool has_work(const Pass& pass, const Graph& graph) {
          });
 }
 
+/// `held` is the size of the graph's constants, when they were last counted.
+Graph run_pass(const Pass& pass, Graph graph, FoldingMeter& meter, std::size_t& held) {
+  do {
+    meter.start_round(held);
+    const std::size_t requirements = graph.symbols().requirements().size();
+    graph = pass.run(graph);
+    // Rebuilding also frees the constants that were folded, and restates sizes in narrowed ranges.
+    const bool has_narrowed = graph.symbols().requirements().size() != requirements;
+    if (meter.has_folded() || has_narrowed || may_have_dead_code(graph))
+      graph = remove_dead_code(graph);
+    if (meter.has_deferred()) held = constant_bytes(graph);
+  } while (meter.has_deferred());
+  try {
+    verify(graph);
+  } catch (const Error& error) {
+    fail("internal error: the pass {} broke the graph: {}", pass.name, error.what());
+  }
+  log(LogLevel::Debug, "{} after {}", counted(graph.nodes().size(), "node"), pass.name);
+  return graph;
+}
+
+Graph run_list(Graph graph, const Observer& observe) {
+  graph = remove_dead_code(graph);
+  refuse_huge_constants(graph);
+  std::size_t held = constant_bytes(graph);
+  FoldingMeter meter(held);
+  for (const Pass& pass : pass_list()) {
+    if (has_work(pass, graph)) graph = run_pass(pass, std::move(graph), meter, held);
+    if (observe) observe(pass.name, graph);
+  }
+  return graph;
+}
+
 }  // namespace
 
 Graph fold(const Graph& graph) {
@@ -83,39 +116,15 @@ std::span<const Pass> pass_list() {
   return kPasses;
 }
 
-Graph optimize(Graph graph) {
-  graph = remove_dead_code(graph);
-  refuse_huge_constants(graph);
-  std::size_t held = constant_bytes(graph);
-  FoldingMeter meter(held);
-  for (const Pass& pass : pass_list()) {
-    if (!has_work(pass, graph)) continue;
-    do {
-      meter.start_round(held);
-      const std::size_t requirements = graph.symbols().requirements().size();
-      graph = pass.run(graph);
-      // Rebuilding also frees the constants that were folded, and restates sizes in narrowed
-      // ranges.
-      const bool has_narrowed = graph.symbols().requirements().size() != requirements;
-      if (meter.has_folded() || has_narrowed || may_have_dead_code(graph))
-        graph = remove_dead_code(graph);
-      if (meter.has_deferred()) held = constant_bytes(graph);
-    } while (meter.has_deferred());
-    try {
-      verify(graph);
-    } catch (const Error& error) {
-      fail("internal error: the pass {} broke the graph: {}", pass.name, error.what());
-    }
-    log(LogLevel::Debug, "{} after {}", counted(graph.nodes().size(), "node"), pass.name);
-  }
-  return graph;
-}
+Graph optimize(Graph graph) { return run_list(std::move(graph), nullptr); }
 
-Graph optimize(Graph graph, const Options& options) {
+Graph optimize(Graph graph, const Options& options, const Observer& observe) {
   // Constants are folded first, at their full width.
-  graph = optimize(std::move(graph));
-  if (options.truncate_double) graph = optimize(truncate(graph, DType::Float64, DType::Float32));
-  if (options.truncate_long) graph = optimize(truncate(graph, DType::Int64, DType::Int32));
+  graph = run_list(std::move(graph), observe);
+  if (options.truncate_double) {
+    graph = run_list(truncate(graph, DType::Float64, DType::Float32), observe);
+  }
+  if (options.truncate_long) graph = run_list(truncate(graph, DType::Int64, DType::Int32), observe);
   return graph;
 }
 

@@ -79,7 +79,10 @@ std::span<const Pass> pass_list();
 /// Runs the list. Dead code is removed and the graph verified after each pass.
 Graph optimize(Graph graph);
 
+/// Is shown the graph after each pass, even one that had nothing to do.
+using Observer = std::function<void(std::string_view pass, const Graph&)>;
+
 /// The same, and then the truncations that the options ask for.
-Graph optimize(Graph graph, const Options& options);
+Graph optimize(Graph graph, const Options& options, const Observer& observe = nullptr);
 
 }  // namespace offramp::passes

@@ -1,5 +1,5 @@
-# Writes the files of FOLDER to OUTPUT, as pairs of a name and a text for a C++ initialiser.
-file(GLOB names RELATIVE ${FOLDER} ${FOLDER}/*.cuh)
+# Writes the files of FOLDER that match PATTERN to OUTPUT, as C++ pairs of a name and a text.
+file(GLOB names RELATIVE ${FOLDER} ${FOLDER}/${PATTERN})
 set(pairs "")
 foreach(name IN LISTS names)
   file(READ ${FOLDER}/${name} text)

@@ -1,0 +1,91 @@
+#include "partition/dataflow.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "backends/profile.h"
+#include "partition/flops.h"
+
+namespace offramp {
+namespace {
+
+using Positions = std::unordered_map<const Value*, std::size_t>;
+
+Positions add_values(Report& report, const Graph& graph) {
+  std::unordered_map<const Value*, std::string> output_names;
+  for (const auto& [name, value] : graph.outputs()) output_names.emplace(value, name);
+
+  Positions positions;
+  const auto position_of = [&](const Value* value, const std::string& name = "") {
+    const auto [entry, is_new] = positions.try_emplace(value, report.values.size());
+    if (is_new) {
+      const bool is_output = value->name.empty() && output_names.contains(value);
+      report.values.push_back({is_output ? output_names.at(value) : name, to_text(value->type),
+                               value->constant.has_value()});
+    }
+    return entry->second;
+  };
+
+  for (const Value* input : graph.inputs())
+    report.inputs.push_back(position_of(input, input->name));
+  auto entry = report.nodes.begin();
+  for (const Node& node : graph.nodes()) {
+    for (const Value* input : node.inputs) entry->inputs.push_back(position_of(input));
+    for (const Value* output : node.outputs) {
+      const std::string suffix =
+          node.outputs.size() > 1 ? fmt::format(":{}", entry->outputs.size()) : "";
+      entry->outputs.push_back(position_of(output, entry->name + suffix));
+    }
+    ++entry;
+  }
+  for (const auto& [name, value] : graph.outputs()) {
+    report.outputs.push_back({name, position_of(value)});
+  }
+  return positions;
+}
+
+void add_boundaries(Report& report, const Graph& graph, std::span<const Region> regions,
+                    const Positions& positions) {
+  std::unordered_set<const Value*> crossing;
+  for (const Output& output : graph.outputs()) crossing.insert(output.value);
+  for (std::size_t index = 0; index < regions.size(); ++index) {
+    std::unordered_set<const Value*> known;
+    for (const Node* node : regions[index].nodes) {
+      for (const Value* input : node->inputs) {
+        if (input->constant || !known.insert(input).second) continue;
+        report.regions[index].inputs.push_back(positions.at(input));
+        crossing.insert(input);
+      }
+      known.insert(node->outputs.begin(), node->outputs.end());
+    }
+  }
+  for (std::size_t index = 0; index < regions.size(); ++index) {
+    for (const Node* node : regions[index].nodes) {
+      for (const Value* output : node->outputs) {
+        if (crossing.contains(output))
+          report.regions[index].outputs.push_back(positions.at(output));
+      }
+    }
+  }
+}
+
+void add_flops(Report& report, const Graph& graph) {
+  const std::vector<Profile> profiles = first_profiles(graph);
+  Bindings sizes = profiles.empty() ? Bindings() : profiles[0].opt;
+  for (const auto& [name, range] : graph.symbols().ranges()) {
+    sizes.try_emplace(name, std::max<std::int64_t>(range.min, 1));
+  }
+  for (const std::string& name : graph.free_symbols()) report.sizes[name] = sizes.at(name);
+  for (std::size_t index = 0; index < report.nodes.size(); ++index) {
+    report.nodes[index].flops = count_flops(graph.nodes()[index], sizes);
+  }
+}
+
+}  // namespace
+
+void add_dataflow(Report& report, const Graph& graph, std::span<const Region> regions) {
+  add_boundaries(report, graph, regions, add_values(report, graph));
+  add_flops(report, graph);
+}
+
+}  // namespace offramp
