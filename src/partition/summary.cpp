@@ -85,7 +85,7 @@ std::string share_lines(const Report& report) {
     if (!shares.contains(backend)) continue;
     const Share& share = shares.at(backend);
     text += fmt::format(
-        "  {:<10} {:>5} of nodes, {:>5} of FLOPs: {} in {}{}\n", backend,
+        "  {:<10}{:>5} of nodes, {:>5} of FLOPs: {} in {}{}\n", backend,
         percent(static_cast<double>(share.nodes), static_cast<double>(report.nodes.size())),
         percent(share.flops, flops), counted(share.nodes, "node"), counted(share.regions, "region"),
         share.bytes > 0 ? fmt::format(", {} built", byte_size(share.bytes)) : "");

@@ -91,8 +91,8 @@ def test_the_summary_gives_shares_and_borders():
     lines = repr(offramp.explain(SPLIT, shapes=SHAPES, **TARGET)).splitlines()
     assert lines[:6] == [
         "5 nodes, placed for sm89: 576 FLOP at batch=4",
-        "  tensorrt   40.0% of nodes, 94.4% of FLOPs: 2 nodes in 2 regions",
-        "  reference  60.0% of nodes,  5.6% of FLOPs: 3 nodes in 1 region",
+        "  tensorrt  40.0% of nodes, 94.4% of FLOPs: 2 nodes in 2 regions",
+        "  reference 60.0% of nodes,  5.6% of FLOPs: 3 nodes in 1 region",
         "Region 0: 1 node on tensorrt",
         '  in   "x" float32[batch, 8]',
         '  out  "h" float32[batch, 8]',

@@ -124,7 +124,7 @@ function assignColumns(cells, rows) {
 /**
  * Takes boxes {width, height}, and edges {from, to} that lead from earlier ones to later ones. The
  * first stays on top and the last at the bottom. Gives each box the `x` of its middle, its `top`,
- * and its rank's `rowTop` and `rowBottom`, and each edge a `route` of such. Returns the whole size.
+ * and its rank's `rowTop` and `rowBottom`, and each edge a `route` of such. Returns the size.
  */
 function layOut(boxes, edges) {
   const blank = () => ({ sources: [], targets: [], above: [], below: [], lane: null });

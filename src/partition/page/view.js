@@ -18,8 +18,8 @@ function backendBar(nodes) {
 function captionOf(item) {
   const time = item.ms > 0 && duration(item.ms);
   if (item.kind === "group") {
-    const { nodes, leaves } = item;
-    const size = nodes.length > 0 ? counted(nodes.length, "node") : counted(leaves.length, "tensor");
+    const nodes = item.nodes.length;
+    const size = nodes > 0 ? counted(nodes, "node") : counted(item.leaves.length, "tensor");
     return [item.label, joined(size, time || (item.flops > 0 && scaled(item.flops, "FLOP")))];
   }
   if (item.kind !== "node") return [item.name, (item.outputs[0] ?? item.inputs[0]).type];
