@@ -29,7 +29,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # Imported on first use, since it needs the onnx package.
-    if name == "onnx_backend":
-        return importlib.import_module("offramp.onnx_backend")
+    # Imported on first use, since each needs a package that Offramp does not.
+    if name in ("onnx_backend", "ray"):
+        return importlib.import_module(f"offramp.{name}")
     raise AttributeError(f"module 'offramp' has no attribute {name!r}")

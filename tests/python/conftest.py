@@ -12,6 +12,8 @@ def pytest_addoption(parser):
 def pytest_configure():
     # A folder that cannot be made keeps nothing, so no build hides behind a hit.
     os.environ["OFFRAMP_CACHE_DIR"] = "/dev/null/cache"
+    # ONNX Runtime, which judges many results, would report to its makers.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture

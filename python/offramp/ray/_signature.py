@@ -1,0 +1,82 @@
+"""What a program takes and gives, and what that says about its rows."""
+
+import dataclasses
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from offramp._core import OptionError
+from offramp._program import Port
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    inputs: list[Port]
+    outputs: list[Port]
+    sizes: Mapping[str, Sequence[int]]
+    """The least and the greatest value of each size that has a range."""
+    profiles: Sequence[Mapping[str, Sequence[Sequence[int]]]]
+    """For each input, its least, typical and greatest shape."""
+
+    @staticmethod
+    def parse(description: Mapping[str, Any]) -> "Signature":
+        """From what `offramp inspect --json` prints."""
+        inputs, outputs = (
+            [Port(x["name"], np.dtype(x["dtype"]), tuple(x["shape"])) for x in description[role]]
+            for role in ("inputs", "outputs")
+        )
+        profiles = description["options"].get("profiles", [])
+        return Signature(inputs, outputs, description["sizes"], profiles)
+
+    def with_outputs(self, names: Sequence[str]) -> "Signature":
+        ports = {port.name: port for port in self.outputs}
+        if isinstance(names, str) or not names or not set(names) <= ports.keys():
+            raise OptionError(f"outputs is {names!r}, but must list some of {list(ports)}")
+        return dataclasses.replace(self, outputs=[ports[name] for name in dict.fromkeys(names)])
+
+    def why_no_rows(self) -> str | None:
+        """None if the first axis of every tensor counts the rows, and no other axis does."""
+        if not self.inputs:
+            return "the model has no inputs"
+        batch = self.inputs[0].shape[:1]
+        given = _symbols(extent for port in self.inputs for extent in port.shape[1:])
+        given -= _symbols(batch)
+        for role, ports in (("input", self.inputs), ("output", self.outputs)):
+            for port in ports:
+                described = f'{role} "{port.name}" has shape {list(port.shape)}'
+                if batch in ((), (0,)) or port.shape[:1] != batch:
+                    return f"{described}, whose first axis is not the batch"
+                if not _symbols(port.shape[1:]) <= given:
+                    return f"{described}, so the shape of a row depends on the other rows"
+        return None
+
+    def row_counts(self, shapes: Shapes) -> list[range]:
+        """How many rows a call may have, if its inputs are otherwise shaped like these."""
+        batch = self.inputs[0].shape[0]
+        if isinstance(batch, int):
+            return [range(batch, batch + 1)]
+        least, most = self.sizes.get(batch, (0, sys.maxsize - 1))
+        fitting = [
+            range(
+                max([least, *(low[0] for low, _, _ in profile.values())]),
+                min([most, *(high[0] for _, _, high in profile.values())]) + 1,
+            )
+            for profile in self.profiles
+            if all(
+                low[axis] <= shapes[name][axis] <= high[axis]
+                for name, (low, _, high) in profile.items()
+                for axis in range(1, len(low))
+            )
+        ]
+        return [counts for counts in fitting if counts] or [range(least, most + 1)]
+
+
+def _symbols(extents: Iterable[int | str]) -> set[str]:
+    """The names in expressions such as `floor(height + 1, 2)`, but for those of functions."""
+    text = " ".join(extent for extent in extents if isinstance(extent, str))
+    return set(re.findall(r"\b[^\W\d]\w*\b(?!\()", text))

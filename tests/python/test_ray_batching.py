@@ -1,0 +1,236 @@
+"""What offramp.ray does with rows and tables, and what it refuses, with no cluster."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow
+import pytest
+import torch
+
+import offramp
+from offramp.ray import _data
+from offramp.ray._batching import Batcher, DependentRows
+from offramp.ray._shipping import Worker, compile_file
+from support.models import floats, model
+from support.ray_models import EMBEDDER, assert_right, tokens
+
+
+class Recorded:
+    def __init__(self, proto, **options):
+        file = compile_file(proto, options)
+        self.program, self.signature = Worker(None, None).load(file.contents), file.signature
+        self.shapes = []
+
+    def run(self, inputs):
+        self.shapes.append(next(iter(inputs.values())).shape)
+        return self.program.run(inputs)
+
+    def batcher(self, independent_rows=None):
+        self.shapes = []
+        return Batcher(self, self.signature, independent_rows)
+
+    def run_table(self, **columns):
+        return _data.run_table(self.batcher(), self.signature, pyarrow.table(columns))
+
+
+@pytest.fixture(scope="module")
+def embedder():
+    return Recorded(EMBEDDER)
+
+
+def answer_rightly(batcher, requests, proto=EMBEDDER, max_rows=32):
+    answers = batcher.answer(requests, max_rows)
+    for request, answer in zip(requests, answers, strict=True):
+        assert_right(answer.outputs, request, proto)
+    return [answer.merged_requests for answer in answers]
+
+
+def test_requests_merge_by_shape_up_to_the_limit(embedder):
+    shapes = [(1, 4), (2, 5), (3, 4), (1, 5), (1, 4), (9, 5), (0, 4)]
+    requests = [tokens(*shape, seed) for seed, shape in enumerate(shapes)]
+    assert answer_rightly(embedder.batcher(True), requests, max_rows=4) == [2, 2, 2, 2, 1, 1, 1]
+    assert sorted(embedder.shapes) == [(0, 4), (1, 4), (3, 5), (4, 4), (9, 5)]
+
+
+def test_independence_is_tested_once(embedder):
+    batcher, requests = embedder.batcher(), [tokens(1, 4, seed) for seed in range(3)]
+    assert answer_rightly(batcher, requests) == [3] * 3
+    embedder.shapes.clear()
+    answer_rightly(batcher, requests)
+    assert embedder.shapes == [(3, 4)]
+
+
+@pytest.mark.parametrize(
+    ("options", "calls"),
+    [
+        ({"shapes": {"ids": ((2, 1), (2, 4), (4, 8))}}, [4, 4, 2]),
+        ({"shapes": {"ids": (4, 8), "bias": (4, 3)}}, [4, 4, 4]),
+        (
+            {"profiles": [{"ids": ((1, 1), (8, 4), (32, 4))}, {"ids": ((1, 5), (2, 8), (5, 8))}]},
+            [5, 4],
+        ),
+    ],
+    ids=["range", "fixed", "profiles"],
+)
+def test_rows_are_split_and_padded_to_what_the_program_takes(options, calls):
+    program = Recorded(EMBEDDER, **options)
+    answer_rightly(program.batcher(True), [tokens(7, 8), tokens(2, 8, seed=1)])
+    assert [rows for rows, _ in program.shapes] == calls
+    answer_rightly(program.batcher(), [tokens(9, 8)])
+    answer_rightly(program.batcher(), [tokens(1, 8)])
+
+
+def test_a_bad_request_fails_alone(embedder):
+    good = [tokens(1, 4), tokens(2, 4, seed=1)]
+    bad = {
+        "50": tokens(1, 4) | {"ids": np.full((1, 4), 50)},
+        "is missing": {"ids": good[0]["ids"]},
+        r"\[2, 3\]": good[0] | {"bias": floats(2, 3)},
+        r"\[1, 5\]": good[0] | {"bias": floats(1, 5)},
+    }
+    batcher = embedder.batcher()
+    first, *errors, last = batcher.answer([good[0], *bad.values(), good[1]], 32)
+    assert_right(first.outputs, good[0])
+    assert_right(last.outputs, good[1])
+    for message, error in zip(bad, errors, strict=True):
+        with pytest.raises(offramp.Error, match=message):
+            raise error
+    batcher.check_health()
+
+
+def test_a_program_that_fails_on_what_it_once_ran_is_unhealthy(embedder, monkeypatch):
+    def fail(_):
+        raise offramp.Error("the GPU is lost")
+
+    batcher = embedder.batcher()
+    answer_rightly(batcher, [tokens(1, 4)])
+    monkeypatch.setattr(embedder, "run", fail)
+    batcher.answer([tokens(1, 4)], 32)
+    with pytest.raises(offramp.Error, match="lost"):
+        batcher.check_health()
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Softmax<axis = 0>(x)",
+        "y = CumSum(x, zero)",
+        "n = Size(x) count = Cast<to = 1>(n) y = Div(x, count)",
+    ],
+)
+def test_rows_that_depend_on_each_other_are_not_merged(nodes):
+    proto = model(f"(float[batch, 3] x) => (float[batch, 3] y) {{ {nodes} }}", zero=0)
+    program = Recorded(proto)
+    requests = [{"x": floats(2, 3, seed=seed)} for seed in range(3)]
+    assert answer_rightly(program.batcher(), requests, proto) == [1] * 3
+    with pytest.raises(DependentRows, match='output "y" depends on the other rows'):
+        program.batcher().run_rows(requests, 32)
+    assert_right(program.batcher(False).run_rows(requests, 32)[1], requests[1], proto)
+
+
+@pytest.mark.parametrize(
+    ("output", "nodes", "reason"),
+    [
+        ("float z", "z = ReduceSum<keepdims = 0>(x)", "first axis is not the batch"),
+        ("float[batch, batch] z", "t = Transpose(x) z = MatMul(x, t)", "depends on the other"),
+    ],
+)
+def test_an_output_that_has_no_rows(output, nodes, reason):
+    proto = model(f"(float[batch, 3] x) => (float[batch, 3] y, {output}) {{ y = Neg(x) {nodes} }}")
+    program = Recorded(proto)
+    requests = [{"x": floats(2, 3, seed=seed)} for seed in range(2)]
+    assert answer_rightly(program.batcher(True), requests, proto) == [1, 1]
+    with pytest.raises(offramp.Error, match=f'output "z" .*{reason}'):
+        _data.expect_columns(program.signature)
+    program.signature = program.signature.with_outputs(["y"])
+    assert program.run_table(x=list(floats(2, 3))).column_names == ["y"]
+
+
+def test_a_table_with_rows_of_different_lengths(embedder):
+    rows = [tokens(1, length, seed) for seed, length in enumerate([3, 5, 3, 1])]
+    notes = pyarrow.array([{"a": 1}, None, {"a": None}, {"a": 2**60 + 1}])
+    table = embedder.run_table(note=notes, **{name: [x[name][0] for x in rows] for name in rows[0]})
+    assert table.column_names == ["note", "states", "pooled"]
+    assert table["note"].combine_chunks().equals(notes)
+    outputs = _data.BlockAccessor.for_block(table).to_numpy(["states", "pooled"])
+    for index, inputs in enumerate(rows):
+        assert_right({name: x[index][np.newaxis] for name, x in outputs.items()}, inputs)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"words": [[1]]}, 'input "ids" is not among the columns'),
+        ({"ids": [[1, None]]}, 'column "ids" has missing values'),
+        ({"ids": [[1.0]]}, 'input "ids" holds float64'),
+        ({"ids": [[[1], [1, 2]]]}, "different lengths"),
+        ({"ids": [[1]], "pooled": [0]}, 'output "pooled" would replace a column'),
+    ],
+)
+def test_a_table_that_does_not_fit(embedder, columns, message):
+    with pytest.raises(offramp.Error, match=message):
+        embedder.run_table(bias=list(floats(1, 3)), **columns)
+
+
+@torch.library.custom_op("tests::stays_in_pytorch", mutates_args=())
+def stays_in_pytorch(x: torch.Tensor) -> torch.Tensor:
+    return x + 1
+
+
+stays_in_pytorch.register_fake(torch.empty_like)
+
+
+class Counting(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(2))
+
+    def forward(self, x):
+        return self.total.add_(x) * 2
+
+
+class FallingBack(torch.nn.Module):
+    def forward(self, x):
+        return stays_in_pytorch(x)
+
+
+@pytest.mark.parametrize(
+    ("module", "message"), [(Counting, "has state"), (FallingBack, "workers: .* runs in PyTorch")]
+)
+def test_programs_that_cannot_travel(module, message):
+    with pytest.raises(offramp.Error, match=message):
+        compile_file(module(), {"example_inputs": torch.ones(2)})
+
+
+def test_a_saved_program_travels_as_it_is(embedder, tmp_path):
+    path = tmp_path / "model.ofr"
+    embedder.program.save(path)
+    assert compile_file(path, {}).contents.tobytes() == path.read_bytes()
+    with pytest.raises(offramp.OptionError, match="takes no precision"):
+        compile_file(path, {"precision": "fp16"})
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(offramp.Error, match=r"model\.ofr"):
+        compile_file(path, {})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, r"call ray\.init\(\) first"),
+        ({"name": "a/b"}, "name is 'a/b'"),
+        ({"workers": (2, 1)}, "workers is"),
+        ({"max_batch_size": 0}, "max_batch_size is 0"),
+        ({"batch_wait": -1}, "batch_wait is -1"),
+    ],
+)
+def test_a_deployment_that_cannot_be_made(arguments, message):
+    with pytest.raises(offramp.Error, match=message):
+        offramp.ray.deployment(EMBEDDER, **arguments)
+
+
+def test_without_ray_the_error_names_the_extra():
+    code = "import sys; sys.modules['ray'] = None; import offramp; print('imported'); offramp.ray"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout == "imported\n"
+    assert "pip install 'offramp[ray]'" in result.stderr
