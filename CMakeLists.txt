@@ -1,10 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
-project(offramp VERSION 0.1.0 LANGUAGES CXX)
+project(offramp VERSION 0.1.0 LANGUAGES NONE)
 
 option(OFFRAMP_PYTHON "Build the Python module" OFF)
 option(OFFRAMP_TESTS "Build the C++ tests" OFF)
 option(OFFRAMP_WERROR "Treat warnings as errors" OFF)
 set(OFFRAMP_SANITIZE "" CACHE STRING "What -fsanitize is given: thread, or address,undefined")
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+include(cmake/system_packages.cmake)
+enable_language(CXX)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -22,6 +26,10 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/offramp)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/offramp)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN")
+if(NOT SKBUILD)
+  # Nothing installs oneDNN beside such a build, so it is used where it was found.
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 
 include(cmake/dependencies.cmake)
 
@@ -35,6 +43,7 @@ target_compile_options(offramp_warnings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${OFFRAMP_WERROR}>:-Werror>)
 
 add_subdirectory(src)
+include(cmake/package.cmake)
 if(OFFRAMP_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()

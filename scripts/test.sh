@@ -7,7 +7,7 @@ source "$(dirname "$0")/setup.sh"
 # For the report's page. Ubuntu has Chromium only as a snap, so there those tests are skipped.
 if grep -qsx ID=debian /etc/os-release; then apt_install chromium fonts-dejavu-core; fi
 
-# First, since the build takes NVIDIA's headers from these wheels where there is no toolkit.
+# First, so that the build takes NVIDIA's headers from the wheels that PyTorch pins.
 pip_install --group test
 install_offramp OFFRAMP_TESTS=ON
 ctest --test-dir build/cmake --parallel "$(nproc)" --output-on-failure --progress

@@ -42,7 +42,9 @@ else()
 endif()
 
 add_library(offramp SHARED ${sources} ${onnx_source} ${embedded})
-target_include_directories(offramp PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(offramp INTERFACE cxx_std_20)
+target_include_directories(offramp PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:offramp/include>)
 target_include_directories(offramp SYSTEM PRIVATE
   ${CMAKE_CURRENT_BINARY_DIR}/generated ${XXHASH_INCLUDE_DIR})
 target_include_directories(offramp PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -59,7 +61,7 @@ target_link_options(offramp PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--no-undefined)
 # The cache tells one build of Offramp from another by this.
 target_link_options(offramp PRIVATE LINKER:--build-id)
-install(TARGETS offramp DESTINATION offramp)
+install(TARGETS offramp EXPORT offramp DESTINATION offramp)
 
 # For the project's own parts, which see more than the public headers.
 add_library(offramp_internal INTERFACE)
@@ -93,9 +95,10 @@ if(NVIDIA_INCLUDE_DIRS)
   target_link_libraries(offramp_cuda_libraries PRIVATE offramp_internal)
   target_link_options(offramp_cuda_libraries PRIVATE LINKER:--no-undefined)
   install(TARGETS offramp_cuda_libraries DESTINATION offramp)
+  message(STATUS "Offramp: cuBLASLt and cuDNN are built on ${NVIDIA_INCLUDE_DIRS}")
 else()
   message(NOTICE "Offramp: the cuda back end will use neither cuBLASLt nor cuDNN: their headers "
-                 "were not found. Set CUDA_HOME, or install the dependency group cuda-headers.")
+                 "were not found. Set CUDA_HOME, or build with pip, which fetches them.")
 endif()
 
 if(TENSORRT_INCLUDE_DIR AND CUDA_INCLUDE_DIR)
