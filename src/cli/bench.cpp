@@ -1,10 +1,11 @@
+#include "cli/bench.h"
+
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 
-#include "cli/commands.h"
 #include "cli/layer_table.h"
 #include "compiler/compiled_model.h"
 #include "compiler/model_source.h"
@@ -17,31 +18,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kDefaultIterations = 200;
-constexpr std::chrono::seconds kDefaultDuration(5);
+constexpr double kDefaultSeconds = 5;
 constexpr double kThroughputMilliseconds = 1000;
-
-/// At the shapes that are asked for, or else those that the program is tuned for.
-NamedTensors inputs_for(const Graph& graph, const ShapeRanges& shapes) {
-  Bindings sizes = typical_sizes(graph);
-  for (const auto& [name, range] : shapes) {
-    const auto input = std::ranges::find(graph.inputs(), name, &Value::name);
-    if (input == graph.inputs().end()) {
-      fail<OptionError>("a shape is given for {}, which is not an input", in_quotes(name));
-    }
-    const Shape& shape = (*input)->shape();
-    for (std::size_t axis = 0; axis < std::min(range.opt.size(), shape.size()); ++axis) {
-      if (const auto symbol = shape[axis].as_symbol()) sizes[*symbol] = range.opt[axis];
-    }
-  }
-  NamedTensors inputs = seeded_inputs(graph, sizes);
-  for (auto& [name, tensor] : inputs) {
-    // The call then says what is wrong with that shape.
-    if (shapes.contains(name) && shapes.at(name).opt != tensor.shape()) {
-      tensor = {tensor.dtype(), shapes.at(name).opt};
-    }
-  }
-  return inputs;
-}
 
 struct Speed {
   std::vector<double> times;  // Milliseconds for each call that was waited for, sorted.
@@ -50,13 +28,22 @@ struct Speed {
   double percentile(std::size_t rank) const { return times[(times.size() * rank + 99) / 100 - 1]; }
 };
 
-Speed measure(Trial& trial, std::size_t iterations) {
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+Speed measure(Trial& trial, const std::optional<Schedule>& schedule) {
+  Clock::time_point start = Clock::now();
+  while (schedule && seconds_since(start) * 1000 < schedule->warm_up_milliseconds) trial.time();
+  start = Clock::now();
+  const auto is_done = [&](std::size_t calls) {
+    if (schedule) return calls >= schedule->calls && seconds_since(start) >= schedule->seconds;
+    return calls >= kDefaultIterations || seconds_since(start) >= kDefaultSeconds;
+  };
   Speed speed;
-  const auto deadline = iterations > 0 ? Clock::time_point::max() : Clock::now() + kDefaultDuration;
   do {
     speed.times.push_back(trial.time());
-  } while (speed.times.size() < (iterations > 0 ? iterations : kDefaultIterations) &&
-           Clock::now() < deadline);
+  } while (!is_done(speed.times.size()));
   std::ranges::sort(speed.times);
   // With no waiting between calls, a GPU's launches hide behind its work.
   const double calls = std::clamp(kThroughputMilliseconds / speed.percentile(50), 1.0,
@@ -121,24 +108,40 @@ void print(const Speed& speed, const Memory& memory, bool is_on_gpu) {
 
 }  // namespace
 
-void bench(const Request& request) {
-  check_output_path(request);
-  // For a program that is already compiled, --shape only picks the shapes to time.
-  Request opening = request;
-  if (is_program_file(request.model)) opening.options.shapes.clear();
-  NamedTensors inputs = read_inputs(request);
+NamedTensors inputs_for(const Graph& graph, const ShapeRanges& shapes) {
+  Bindings sizes = typical_sizes(graph);
+  for (const auto& [name, range] : shapes) {
+    const auto input = std::ranges::find(graph.inputs(), name, &Value::name);
+    if (input == graph.inputs().end()) {
+      fail<OptionError>("a shape is given for {}, which is not an input", in_quotes(name));
+    }
+    const Shape& shape = (*input)->shape();
+    for (std::size_t axis = 0; axis < std::min(range.opt.size(), shape.size()); ++axis) {
+      if (const auto symbol = shape[axis].as_symbol()) sizes[*symbol] = range.opt[axis];
+    }
+  }
+  NamedTensors inputs = seeded_inputs(graph, sizes);
+  for (auto& [name, tensor] : inputs) {
+    // The call then says what is wrong with that shape.
+    if (shapes.contains(name) && shapes.at(name).opt != tensor.shape()) {
+      tensor = {tensor.dtype(), shapes.at(name).opt};
+    }
+  }
+  return inputs;
+}
 
+void bench_workload(const Request& request, const std::function<Workload()>& open,
+                    const std::optional<Schedule>& schedule) {
   const auto gpu_index = static_cast<int>(request.options.device);
   MemoryGauge gauge(may_use_gpu(request.options) ? find_gpu(gpu_index) : nullptr);
-  const std::shared_ptr<CompiledModel> model = open_model(opening);
+  const auto [model, inputs] = open();
   const std::shared_ptr<const Plan> plan = model->running_plan();
   Gpu* gpu = plan->uses_gpu() ? find_gpu(gpu_index) : nullptr;
   Memory memory = {.gpu_program = gpu != nullptr ? gauge.taken() : 0};
-  if (inputs.empty()) inputs = inputs_for(model->graph(), request.options.shapes);
   Trial trial(plan, inputs, {.threads = request.options.threads, .gpu = gpu});
   trial.warm_up();
   if (gpu != nullptr) memory.gpu_context = gauge.taken();
-  const Speed speed = measure(trial, request.iterations);
+  const Speed speed = measure(trial, schedule);
   memory.host_peak = peak_resident_bytes();
   std::vector<LayerRow> layers;
   if (request.profile) layers = profile_layers(trial, model->running_report());
@@ -158,6 +161,22 @@ void bench(const Request& request) {
   fmt::print("{} on {}\n", counted(speed.times.size(), "call"), device);
   print(speed, memory, gpu != nullptr);
   if (request.profile) fmt::print("\n{}", layer_table(layers));
+}
+
+void bench(const Request& request) {
+  check_output_path(request);
+  const auto open = [&] {
+    // For a program that is already compiled, --shape only picks the shapes to time.
+    Request opening = request;
+    if (is_program_file(request.model)) opening.options.shapes.clear();
+    NamedTensors inputs = read_inputs(request);
+    const std::shared_ptr<CompiledModel> model = open_model(opening);
+    if (inputs.empty()) inputs = inputs_for(model->graph(), request.options.shapes);
+    return Workload{model, inputs};
+  };
+  std::optional<Schedule> schedule;
+  if (request.iterations > 0) schedule = {.calls = request.iterations};
+  bench_workload(request, open, schedule);
 }
 
 }  // namespace offramp::cli

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "cli/commands.h"
+#include "cli/trtexec.h"
 #include "compiler/options.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -131,9 +132,24 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   add_options(*command, request.options, "cache_");
 
   add("doctor", "Say what was found here, and how to get what is missing", doctor);
+
+  // Only for the help: these read their arguments themselves.
+  app.add_subcommand("trtexec", "Compile and time a model, with the flags of NVIDIA's trtexec");
+  app.add_subcommand("torchtrtc", "Compile TorchScript, with the arguments of torchtrtc");
 }
 
 int parse_and_run(const std::vector<std::string>& arguments) {
+  const std::string first = arguments.empty() ? "" : arguments[0];
+  if (first == "trtexec") {
+    trtexec({arguments.begin() + 1, arguments.end()});
+    return 0;
+  }
+  if (first == "torchtrtc") {
+    fail(
+        "only PyTorch reads TorchScript, and this is the native command\n"
+        "  hint: install Offramp's Python package with its torch extra, and run "
+        "python -m offramp torchtrtc");
+  }
   CLI::App app(
       "Offramp runs a model on TensorRT or on its own kernels, and says where each node went.",
       "offramp");
@@ -156,7 +172,6 @@ int parse_and_run(const std::vector<std::string>& arguments) {
   if (request.verbosity > 0)
     set_log_level(request.verbosity > 1 ? LogLevel::Debug : LogLevel::Info);
   command(request);
-  if (std::fflush(stdout) != 0) fail("cannot write the result: {}", last_system_error());
   return 0;
 }
 
@@ -164,7 +179,9 @@ int parse_and_run(const std::vector<std::string>& arguments) {
 
 int main(const std::vector<std::string>& arguments) {
   try {
-    return parse_and_run(arguments);
+    const int status = parse_and_run(arguments);
+    if (std::fflush(stdout) != 0) fail("cannot write the result: {}", last_system_error());
+    return status;
   } catch (const OptionError& error) {
     write_log(LogLevel::Error, error.what());
     return kWrongUsage;

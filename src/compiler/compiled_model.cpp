@@ -35,7 +35,7 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
     latest_->exchange(runnable_->plan);
   }
   options_.samples = {};
-  dump_compilation(*compiled_, options_);
+  dump_compilation(*first->compiled, options_);
 }
 
 CompiledModel::CompiledModel(Compilation wrapped, Options options)

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ops/control.h"
+#include "ops/operators.h"
 #include "tensor/elements.h"
 
 namespace offramp {
@@ -29,7 +29,8 @@ const Value* WeightLedger::add(Graph& graph, const std::string& name, const Tens
               (known.data() == tensor.data() || bytes_of(known) == bytes_of(tensor)),
           "refit could not tell apart the two weights that are named {}", in_quotes(name));
   if (!withheld_.contains(name)) return graph.add_constant(Constant::weight(name, known));
-  return graph.add_node({ops::Opaque{kPlaceholder, {type_of(tensor)}, name}, {}}).output();
+  const ops::Opaque placeholder = {kPlaceholder, {type_of(tensor)}, name};
+  return graph.add_node(Node{.op = placeholder}).output();
 }
 
 const Value* import_weight(Graph& graph, const std::string& name, const Tensor& tensor) {

@@ -31,7 +31,7 @@ def capture(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
             # Newer versions of PyTorch still read these files, but have no `torch.jit.load`.
             model = torch.jit._serialization.load(model)
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-            model = _from_torchscript(model, example_inputs)
+            model = from_torchscript(model, example_inputs)
         call = _bind(inspect.signature(model.forward), example_inputs)
         with torch.no_grad():
             return torch.export.export(model, call.args, call.kwargs, dynamic_shapes=dynamic_shapes)
@@ -62,7 +62,7 @@ def _has_unit_extent(example_inputs: Any) -> bool:
     return any(extent < 2 for leaf in leaves for extent in getattr(leaf, "shape", ()))
 
 
-def _from_torchscript(script: Any, example_inputs: Any) -> Any:
+def from_torchscript(script: Any, example_inputs: Any) -> Any:
     """A module with the script's signature. PyTorch's converter renames the arguments and makes
     every extent dynamic, so its result is not the export that was asked for."""
     from torch._export.converter import TS2EPConverter
