@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ops/operators.h"
+#include "ops/control.h"
 #include "tensor/elements.h"
 
 namespace offramp {
@@ -29,8 +29,7 @@ const Value* WeightLedger::add(Graph& graph, const std::string& name, const Tens
               (known.data() == tensor.data() || bytes_of(known) == bytes_of(tensor)),
           "refit could not tell apart the two weights that are named {}", in_quotes(name));
   if (!withheld_.contains(name)) return graph.add_constant(Constant::weight(name, known));
-  const ops::Opaque placeholder = {kPlaceholder, {type_of(tensor)}, name};
-  return graph.add_node(Node{.op = placeholder}).output();
+  return graph.add_node({make_op(ops::Opaque{kPlaceholder, {type_of(tensor)}, name}), {}}).output();
 }
 
 const Value* import_weight(Graph& graph, const std::string& name, const Tensor& tensor) {
