@@ -24,7 +24,7 @@ cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
 set(patterns import/*.cpp ir/*.cpp ops/*.cpp fold/*.cpp tensor/*.cpp support/*.cpp
   backends/reference/*.cpp)
 set(files backends/control_flow.cpp backends/kernel_sequence.cpp device/slots.cpp
-  runtime/file_format.cpp)
+  precision/calibration.cpp runtime/file_format.cpp)
 list(TRANSFORM patterns PREPEND ${root}src/)
 list(TRANSFORM files PREPEND ${root}src/)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})

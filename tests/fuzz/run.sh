@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes one parser: run.sh onnx|pt2|numpy|safetensors|ofr [SECONDS] [libFuzzer's flags]
+# Fuzzes one parser: run.sh onnx|pt2|numpy|safetensors|calibration|ofr [SECONDS] [libFuzzer's flags]
 # It needs Clang 16 or later, with its runtime libraries, and what scripts/test.sh installed.
 set -euo pipefail
 cd "$(dirname "$0")/../.."

@@ -13,6 +13,7 @@ import numpy as np
 import offramp
 from operator_cases import CASES
 
+STORED = Path(__file__).parents[1] / "python" / "stored"
 MAX_BYTES = 50_000
 
 
@@ -120,8 +121,7 @@ def _program_sections(program):
 
 
 def ofr_seeds(full):
-    stored = Path(__file__).parents[1] / "python" / "stored"
-    yield from (path.read_bytes() for path in sorted(stored.glob("*.ofr")))
+    yield from (path.read_bytes() for path in sorted(STORED.glob("*.ofr")))
     with tempfile.TemporaryDirectory() as folder:
         for case in CASES if full else CASES[::8]:
             path = Path(folder) / "model.ofr"
@@ -129,11 +129,17 @@ def ofr_seeds(full):
             yield sections(_program_sections(path.read_bytes()))
 
 
+def calibration_seeds(full):
+    yield from (path.read_bytes() for path in sorted(STORED.glob("calibration*.json")))
+    yield b"TRT-8601-EntropyCalibration2\ninput: 3c010a14\n/fc/Relu:0: 3d4c9f1e\nmask: 7f800000\n"
+
+
 SEEDS = {
     "onnx": onnx_seeds,
     "pt2": pt2_seeds,
     "numpy": numpy_seeds,
     "safetensors": safetensors_seeds,
+    "calibration": calibration_seeds,
     "ofr": ofr_seeds,
 }
 

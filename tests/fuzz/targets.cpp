@@ -12,6 +12,7 @@
 #include "ir/verify.h"
 #include "mutations.h"
 #include "ops/operators.h"
+#include "precision/calibration.h"
 #include "runtime/file_format.h"
 #include "sections.h"
 #include "support/log.h"
@@ -68,6 +69,16 @@ void safetensors_file(const Bytes& input) {
   for (const auto& [name, tensor] : parse_safetensors(file)) copy_of(tensor);
 }
 
+/// What is accepted can be written, and read again.
+void calibration_table(const Bytes& input) {
+  const std::string table = to_table(precision::parse_calibration(input.view()));
+  try {
+    precision::parse_calibration(table);
+  } catch (const Error& error) {
+    throw std::logic_error(fmt::format("{}\n{}", error.what(), table));
+  }
+}
+
 void program_file(const Bytes& input) {
   const ProgramFile file = parse_program_file(has_sections(input) ? as_program(input) : input);
   expect_sound(parse_graph(file.graph.view(), operators(), file.constants));
@@ -78,6 +89,7 @@ constexpr auto kTargets = std::to_array<Target>({
     {"pt2", torch_archive, mutate_text},
     {"numpy", numpy_file, mutate_text},
     {"safetensors", safetensors_file, mutate_text},
+    {"calibration", calibration_table, mutate_text},
     {"ofr", program_file, mutate_text},
 });
 
