@@ -63,9 +63,6 @@ class Gpu {
 /// The visible NVIDIA GPU of that index, or null.
 Gpu* find_gpu(int index = 0);
 
-/// Makes `find_gpu` give a stand-in, for tests. It must live for ever, and come before any use.
-void substitute_gpu(Gpu* gpu);
-
 /// Why `find_gpu` gave null.
 std::string why_no_gpu();
 

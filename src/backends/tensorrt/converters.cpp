@@ -8,8 +8,6 @@
 namespace offramp::tensorrt {
 namespace {
 
-constexpr std::int64_t kMaxRank = 8;
-
 constexpr std::array kArithmeticTypes = {DType::Float32, DType::Float16, DType::BFloat16,
                                          DType::Int32,   DType::Int64,   DType::Bool};
 constexpr std::array kStorageTypes = {DType::Int8, DType::UInt8, DType::Float8E4M3, DType::Int4,

@@ -8,6 +8,9 @@
 
 namespace offramp::tensorrt {
 
+/// The most axes that a TensorRT tensor has.
+inline constexpr std::int64_t kMaxRank = 8;
+
 /// The converter of each operator, with the check that says which nodes it takes.
 class Converters {
  public:

@@ -67,7 +67,6 @@ NetTensors convert(const ops::Unary& op, const Node& node, Net& net) {
 
 Support check(const ops::Binary& op, const Node& node) {
   using enum ops::BinaryKind;
-  constexpr std::int64_t kMaxRank = 8;
   const Value* x = node.input(0);
   if (op.is_logical() && is_integer(x->dtype()) && x->rank() == kMaxRank) {
     return declined("a bitwise operation needs one more axis than TensorRT has");

@@ -12,8 +12,6 @@ constexpr std::int64_t kMaxIntegerDepth = 64;
 // Beyond this, expansion by cofactors loses too many digits to cancellation.
 constexpr std::int64_t kMaxOrder = 3;
 
-constexpr std::int64_t kMaxRank = 8;
-
 bool is_constant_within(const Size& size, std::int64_t most) {
   return size.is_constant() && size.constant() >= 1 && size.constant() <= most;
 }
