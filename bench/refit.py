@@ -2,8 +2,7 @@
 
     python bench/refit.py [--networks resnet50 bert-base] [--backends default tensorrt cuda]
 
-Each compile is in a new process with an empty cache, and starts from a `.pt2` file. With
-`--stripping`, it compares TensorRT plans that hold their weights with those that do not.
+Each compile is in a new process with an empty cache, and starts from a `.pt2` file.
 """
 
 import argparse
@@ -53,16 +52,13 @@ def measure(model: Path, options: dict[str, Any]) -> dict[str, Any]:
         return next(iter(program.run({program.inputs[0].name: x}).values()))
 
     start = time.perf_counter()
-    is_saved = model.suffix == ".ofr"
-    program = offramp.load(model) if is_saved else offramp.compile(model, **options)
+    program = offramp.compile(model, **options)
     first = call()
     figures: dict[str, Any] = {"open": time.perf_counter() - start}
     if options.get("refittable"):
         weights = model.with_name("new.safetensors")
         times = [seconds_for(lambda: (program.refit(weights), call())) for _ in range(3)]
         figures |= {"refit": times[0], "again": min(times[1:])}
-    if not is_saved:
-        program.save(model.with_suffix(".ofr"))
     regions = program.report.to_dict()["regions"]
     calls = min(int(2 / seconds_for(call)) + 1, 500)
     return figures | {
@@ -70,14 +66,13 @@ def measure(model: Path, options: dict[str, Any]) -> dict[str, Any]:
         "before": first.astype(float).ravel().tolist(),
         "after": call().astype(float).ravel().tolist(),
         "backends": "+".join(sorted({region["backend"] for region in regions})),
-        "bytes": model.with_suffix(".ofr").stat().st_size,
     }
 
 
-def in_new_process(model: Path, options: dict[str, Any], **variables: str) -> dict[str, Any]:
+def in_new_process(model: Path, options: dict[str, Any]) -> dict[str, Any]:
     line = [sys.executable, __file__, "--measure", str(model), "--options", json.dumps(options)]
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"OFFRAMP_CACHE_DIR": cache} | variables
+        environment = os.environ | {"OFFRAMP_CACHE_DIR": cache}
         result = subprocess.run(line, stdout=subprocess.PIPE, env=environment, check=True)
     figures: dict[str, Any] = json.loads(result.stdout)
     return figures
@@ -87,7 +82,7 @@ def difference(ours: list[float], theirs: list[float]) -> str:
     return f"{np.abs(np.subtract(ours, theirs)).max() / np.abs(theirs).max():.0e}"
 
 
-def compare_refit(folder: Path, options: dict[str, Any]) -> dict[str, str]:
+def compare(folder: Path, options: dict[str, Any]) -> dict[str, str]:
     fresh = in_new_process(folder / "new.pt2", options)
     ours = in_new_process(folder / "old.pt2", options | {"refittable": True})
     return {
@@ -104,25 +99,12 @@ def compare_refit(folder: Path, options: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def compare_stripping(folder: Path, options: dict[str, Any]) -> dict[str, str]:
-    row, loads = {}, []
-    for way, flag in [("whole", "0"), ("stripped", "1")]:
-        in_new_process(folder / "old.pt2", options, OFFRAMP_STRIP_PLANS=flag)
-        loads.append(loaded := in_new_process(folder / "old.ofr", {}))
-        row[f"{way} file, MB"] = f"{loaded['bytes'] / 1e6:.0f}"
-        row[f"{way} load, s"] = f"{loaded['open']:.2f}"
-        row[f"{way} call, ms"] = f"{loaded['call'] * 1e3:.3f}"
-    backends = "; ".join(load["backends"] for load in loads)
-    return row | {"back ends": backends, "difference": difference(*(x["after"] for x in loads))}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", nargs="+", default=["resnet50", "bert-base"])
     parser.add_argument("--backends", nargs="+", default=["default", "tensorrt", "cuda"])
     parser.add_argument("--dtype", default="float16", help="of the model")
     parser.add_argument("--options", default="{}", help="of offramp.compile, as JSON")
-    parser.add_argument("--stripping", action="store_true")
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     options = json.loads(arguments.options)
@@ -130,12 +112,11 @@ def main() -> None:
         print(json.dumps(measure(arguments.measure, options)))
         return
 
-    compare = compare_stripping if arguments.stripping else compare_refit
     has_titles = False
     for name in arguments.networks:
         with tempfile.TemporaryDirectory() as folder:
             write_models(name, arguments.dtype, Path(folder))
-            for backend in ["tensorrt"] if arguments.stripping else arguments.backends:
+            for backend in arguments.backends:
                 chosen = {} if backend == "default" else {"backends": [backend]}
                 row = {"network": name, "asked for": backend}
                 row |= compare(Path(folder), options | chosen)

@@ -120,7 +120,7 @@ class PythonDriver final : public Driver {
       return std::make_unique<PythonEngine>(module_->attr("Engine")(
           view_of(request.plan), view_of(request.kernel_cache), request.names.inputs,
           request.names.outputs, request.specializes, settings.dla_core, settings.weight_budget,
-          settings.allows_host_code, request.weights, request.needs_all_weights));
+          settings.allows_host_code, request.weights));
     });
   }
 

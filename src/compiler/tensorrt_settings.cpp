@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstdlib>
 #include <filesystem>
 #include <limits>
 
@@ -217,12 +216,7 @@ tensorrt::Settings tensorrt_settings(const Options& options,
       .runtime = {options.dla_core, options.weight_streaming, options.version_compatible},
       .runs_on_later_gpus = options.hardware_compatibility == "ampere_plus",
       .is_capturable = !options.debuggable && !options.weight_streaming && !options.dla_core};
-  const char* strips = std::getenv("OFFRAMP_STRIP_PLANS");
-  if (options.refittable) {
-    settings.weights = tensorrt::Weights::Refittable;
-  } else if (strips != nullptr && strips == std::string_view("1")) {
-    settings.weights = tensorrt::Weights::Stripped;
-  }
+  settings.is_refittable = options.refittable;
   for (const Wish& wish : wishes_in(options)) {
     for (const auto& [name, value] : wish.writes) {
       settings.builder.push_back({wish.text(), name, value});

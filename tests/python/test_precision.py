@@ -178,7 +178,8 @@ def test_a_bad_sample_is_named(batch, message, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precision": "int8"}, "must be fp32, fp16 or bf16"),
+        ({"precision": "int7"}, "must be one of fp32, tf32"),
+        ({"precision": "int8"}, "how large the activations are"),
         ({"fp32_ops": ["Relu"]}, "fp32_ops needs a lower precision"),
         ({"samples": {"x": X}}, "samples needs a lower precision"),
         ({"precision": "fp16", "max_error": 0.1}, "max_error needs samples"),

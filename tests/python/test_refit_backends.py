@@ -84,7 +84,8 @@ def check_random_graph(seed, backend):
     plain.CopyFrom(graph.model)
     new = {}
     for node in graph.model.graph.node:
-        if node.op_type in ("Resize", "Upsample"):
+        ignores_its_value = node.op_type == "Pad" and node.attribute[0].s != b"constant"
+        if ignores_its_value or node.op_type in ("Resize", "Upsample"):
             new |= dict.fromkeys(node.input)
     for tensor in plain.graph.initializer:
         array = numpy_helper.to_array(tensor)
@@ -141,6 +142,7 @@ def assert_is(program, source):
     assert relative_error(program(X), onnx_runtime(source, {"x": X})[0]) < 1e-4
 
 
+@needs_gpu
 @pytest.mark.parametrize("driver", drivers())
 def test_an_engine_is_built_again_only_for_a_scalar(driver, tmp_path, capfd):
     options = TENSORRT | {"tensorrt_driver": driver, "require_full": True}
@@ -161,25 +163,26 @@ def test_an_engine_is_built_again_only_for_a_scalar(driver, tmp_path, capfd):
     assert backends_of(loaded.report) == ["tensorrt"]
 
 
+@needs_gpu
 @pytest.mark.parametrize("driver", drivers())
-@pytest.mark.parametrize("refittable", [True, False])
-def test_a_stripped_plan_holds_no_weights(driver, refittable, tmp_path, monkeypatch):
-    monkeypatch.setenv("OFFRAMP_STRIP_PLANS", "1")
+def test_a_stripped_plan_holds_no_weights(driver, tmp_path):
     w, x = floats(512, 512), floats(8, 512)
     source = model("(float[8, 512] x) => (float[8, 512] y) { y = MatMul(x, w) }", w=w)
     options = TENSORRT | {"tensorrt_driver": driver, "require_full": True}
-    program = offramp.compile(source, refittable=refittable, **options)
+    program = offramp.compile(source, refittable=True, **options)
     program.save(tmp_path / "model.ofr")
-    monkeypatch.delenv("OFFRAMP_STRIP_PLANS")
     assert 0 < program.report.to_dict()["regions"][0]["engine_bytes"] < w.nbytes / 4
     loaded = offramp.load(tmp_path / "model.ofr", tensorrt_driver=driver)
     assert relative_error(loaded(x), x @ w) < 1e-4
     loaded.export_plan(tmp_path / "model.plan")
     assert (tmp_path / "model.plan").stat().st_size > w.nbytes
-    if HAS_GPU:
-        assert relative_error(offramp.load(tmp_path / "model.plan")(x), x @ w) < 1e-4
-    else:
-        assert (tmp_path / "model.ofr").stat().st_size < 1.25 * w.nbytes
+    assert relative_error(offramp.load(tmp_path / "model.plan")(x), x @ w) < 1e-4
+
+
+@pytest.mark.skipif(HAS_GPU, reason="there is a GPU here")
+def test_a_refittable_engine_needs_a_gpu_to_build():
+    with pytest.raises(offramp.OptionError, match="needs a GPU to build a refittable engine"):
+        offramp.compile(convolutions(0), refittable=True, **TENSORRT)
 
 
 class Accumulator(nn.Module):

@@ -258,6 +258,8 @@ def test_mask_rcnn_runs_with_its_backbone_on_tensorrt(full):
     with torch.backends.cudnn.flags(enabled=False):
         expected, actual = model(images), fast(images)
     assert len(expected[0]["masks"]) == 4
+    # A mask is sampled in its box, so it is as exact as that is in pixels: 1e-4 of 128 on TensorRT.
+    assert_close(actual[0].pop("masks"), expected[0].pop("masks"), rtol=0, atol=1e-2)
     assert_close(actual, expected, rtol=1e-3, atol=1e-3)
     convolutions = max(
         ([x for x in report.to_dict()["nodes"] if x["op"] == "convolution"] for report in reports),

@@ -91,7 +91,7 @@ def test_what_is_saved_loads_under_any_name(name):
 )
 def test_the_narrowest_precision_that_can_be_right_is_taken(flags, precision, warns):
     result = trtexec(f"--onnx=model.onnx --saveEngine=m.ofr {flags} --skipInference")
-    assert options_of("m.ofr")["precision"] == precision
+    assert options_of("m.ofr").get("precision", "fp32") == precision
     assert ("no ranges to quantize by" in result.stderr) == warns
     assert error_of("m.ofr") < 0.02
 

@@ -49,7 +49,6 @@ class Engine:
         weight_budget: int | None,
         allows_host_code: bool,
         weights: Sequence[tuple[str, _core.Tensor]],
-        needs_all_weights: bool,
     ) -> None:
         self.inputs = inputs
         self.outputs = outputs
@@ -60,8 +59,8 @@ class Engine:
         self._engine: Any = None
         self._runtime = _create_runtime(dla_core, allows_host_code)
         self._engine = checked(self._runtime.deserialize_cuda_engine(plan), "load an engine")
-        if weights and (needs_all_weights or self._engine.refittable):
-            supply_weights(self._engine, weights, needs_all_weights)
+        if weights:
+            supply_weights(self._engine, weights)
         self.streams_weights = weight_budget is not None and self._keep_to(weight_budget)
         if not IS_RTX:
             return

@@ -83,9 +83,7 @@ struct LoadRequest {
   bool specializes = true;  ///< Lets TensorRT for RTX compile kernels for each shape that it meets.
   RuntimeSettings settings = {};
 
-  /// For a stripped plan, by `name_of_weights`. The engine takes those that it lacks.
-  NamedTensors weights = {};
-  bool needs_all_weights = false;  ///< Whether it is an error if it does not take one.
+  NamedTensors weights = {};  ///< All that a stripped plan lacks, by `name_of_weights`.
 };
 
 class Driver {

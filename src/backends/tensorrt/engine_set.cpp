@@ -22,7 +22,7 @@ constexpr std::string_view kKernels = "kernels";
 EngineSet::EngineSet(std::shared_ptr<const Graph> region, Settings settings)
     : region_(std::move(region)),
       settings_(std::move(settings)),
-      conversion_(converters().convert(*region_, settings_.weights == Weights::Refittable)) {
+      conversion_(converters().convert(*region_, settings_.is_refittable)) {
   invariant(settings_.driver != nullptr, "a back end that builds has a driver");
 }
 
@@ -78,10 +78,8 @@ std::unique_ptr<Execution> EngineSet::create_execution(Engine& engine) const {
 
 NamedTensors EngineSet::stripped_weights() const {
   const Network& network = conversion_.network;
-  const bool gives_all = settings_.weights == Weights::Stripped;
   NamedTensors weights;
-  for (const auto id :
-       gives_all ? axes_between(0, std::ssize(network.weights)) : network.refittable) {
+  for (const auto id : network.refittable) {
     weights.emplace_back(name_of_weights(id), network.weights[id]);
   }
   return weights;
@@ -92,7 +90,7 @@ Bytes EngineSet::whole_plan() const {
   require(!built.empty(), "no engine is built yet\n  hint: compile with shapes");
   if (stripped_weights().empty()) return built[0].plan;
   Settings settings = settings_;
-  settings.weights = Weights::InPlan;
+  settings.is_refittable = false;
   return EngineSet(region_, settings).build({built[0].profile}).plan;
 }
 
@@ -106,8 +104,7 @@ std::shared_ptr<Engine> EngineSet::load(const Entry& entry) const {
   }
   const StrictFp32 strict(settings_.driver->info());
   return settings_.driver->load({entry.plan, entry.kernel_cache, names, may_specialize(*region_),
-                                 settings_.runtime, stripped_weights(),
-                                 settings_.weights == Weights::Refittable});
+                                 settings_.runtime, stripped_weights()});
 }
 
 void EngineSet::try_out_engine(Engine& engine, const Profile& profile) const {
@@ -197,8 +194,9 @@ std::string EngineSet::digest_of_held() const {
   const Network& network = conversion_.network;
   Digest digest;
   for (layers::WeightsId id = 0; id < std::ssize(network.weights); ++id) {
-    if (!std::ranges::binary_search(network.refittable, id))
+    if (!std::ranges::binary_search(network.refittable, id)) {
       digest.add(bytes_of(network.weights[id]));
+    }
   }
   return digest.text();
 }
@@ -207,8 +205,7 @@ std::string EngineSet::digest_of_held() const {
 std::vector<Bytes> EngineSet::save() const {
   Json header = describe_origin(settings_);
   header["layers"] = fingerprint();
-  if (settings_.weights == Weights::Stripped) header["stripped"] = true;
-  if (settings_.weights == Weights::Refittable) header["held"] = digest_of_held();
+  if (settings_.is_refittable) header["held"] = digest_of_held();
   header["profiles"] = Json::array();
   std::vector<Bytes> blobs(1);
   for (const Entry& entry : entries()) {
@@ -227,16 +224,12 @@ Support EngineSet::restore(std::span<const Bytes> saved) {
     require(!saved.empty(), "the saved engine is missing");
     const Json header = Json::parse(shallow_json(saved[0].view()));
     if (Support fits = fits_here(header, settings_); !fits) return fits;
-    const bool is_refittable = settings_.weights == Weights::Refittable;
     if (header.at("layers") != fingerprint()) {
       return declined("{}another Offramp converted it",
-                      is_refittable ? "the new weights change its layers, or " : "");
+                      settings_.is_refittable ? "the new weights change its layers, or " : "");
     }
-    if (is_refittable && header.value("held", "") != digest_of_held()) {
+    if (settings_.is_refittable && header.value("held", "") != digest_of_held()) {
       return declined("a scalar or an integer that is built into it has changed");
-    }
-    if (!is_refittable) {
-      settings_.weights = header.value("stripped", false) ? Weights::Stripped : Weights::InPlan;
     }
     const auto profiles = header.at("profiles").get<std::vector<Profile>>();
     require(saved.size() == 1 + 2 * profiles.size(), "the saved engine is incomplete");

@@ -70,7 +70,6 @@ std::string to_json(const BuildRequest& request, int indent) {
   if (!request.settings.empty()) json["settings"] = request.settings;
   if (!request.plugins.empty()) json["plugins"] = request.plugins;
   if (!network.refittable.empty()) json["refittable"] = network.refittable;
-  if (request.strips) json["strips"] = true;
   return dump(json, indent);
 }
 
@@ -81,7 +80,6 @@ BuildRequest parse_build_request(std::string_view text) {
   request.device = json.value("device", 0);
   request.settings = json.value("settings", BuilderSettings());
   request.network.refittable = json.value("refittable", request.network.refittable);
-  request.strips = json.value("strips", false);
   request.plugins = json.value("plugins", request.plugins);
   for (const Json& layer : json.at("layers")) request.network.layers.push_back(parse_layer(layer));
   for (const Json& weights : json.at("weights")) {

@@ -65,9 +65,6 @@ struct BuildRequest {
   BuilderSettings settings = {};
   std::vector<std::string> plugins = {};
   Bytes timing_cache = {};  ///< From earlier builds. One that does not fit is ignored.
-
-  /// Lets TensorRT leave out any weights, since the same ones will be given when it is loaded.
-  bool strips = false;
 };
 
 /// The JSON gives the weights' types and shapes, but not their data, nor the timing cache.

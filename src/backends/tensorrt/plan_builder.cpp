@@ -73,6 +73,9 @@ ProfileShapes shapes_in(const Profile& profile, const Shape& shape) {
 
 ProfiledPlan build_widest(const Graph& region, const Conversion& conversion,
                           const std::vector<Profile>& candidates, const Settings& settings) {
+  if (!conversion.network.refittable.empty() && find_gpu(settings.device) == nullptr) {
+    fail<OptionError>("TensorRT needs a GPU to build a refittable engine: {}", why_no_gpu());
+  }
   const std::string task =
       fmt::format("building an engine of {}", counted(region.nodes().size(), "node"));
   for (const Profile& profile : candidates) {
@@ -80,8 +83,7 @@ ProfiledPlan build_widest(const Graph& region, const Conversion& conversion,
                             .capability = settings.capability,
                             .device = settings.device,
                             .settings = settings.builder,
-                            .plugins = settings.plugins,
-                            .strips = settings.weights == Weights::Stripped};
+                            .plugins = settings.plugins};
     for (const Shape& shape : conversion.input_shapes) {
       if (!profile.opt.empty()) request.profile.push_back(shapes_in(profile, shape));
     }

@@ -13,13 +13,6 @@ namespace offramp::tensorrt {
 
 inline constexpr std::string_view kName = "tensorrt";
 
-/// Where an engine's weights come from.
-enum class Weights {
-  InPlan,
-  Stripped,    ///< From the graph, which has those that it was built with.
-  Refittable,  ///< From the graph, whichever it has.
-};
-
 struct Settings {
   std::shared_ptr<Driver> driver;  ///< Null for a back end that only answers about nodes.
   int capability = 0;              ///< Of the GPU to build for.
@@ -37,7 +30,7 @@ struct Settings {
 
   std::vector<Profile> profiles = {};  ///< The user's.
   std::optional<Store> store = std::nullopt;
-  Weights weights = Weights::InPlan;
+  bool is_refittable = false;  ///< Its plans then lack the weights, which come from the graph.
 };
 
 std::shared_ptr<const Backend> backend(Settings settings);

@@ -132,7 +132,7 @@ class SdkDriver final : public Driver {
     config->clearFlag(nv::BuilderFlag::kTF32);
     config->setProfilingVerbosity(nv::ProfilingVerbosity::kDETAILED);  // It keeps the metadata.
     set_target(*config, request);
-    strip(request, *definition, *config);
+    strip(request.network, *definition, *config);
     result.settings = configure(*config, request.settings);
     if (!request.profile.empty()) add_profile(*builder, *config, request);
 #ifndef TRT_MAJOR_RTX

@@ -173,7 +173,7 @@ class SdkEngine final : public Engine {
 std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime,
                                     const LoadRequest& request,
                                     const CreateRefitter& create_refitter) {
-  const auto& [plan, kernel_cache, names, specializes, settings, weights, needs_all] = request;
+  const auto& [plan, kernel_cache, names, specializes, settings, weights] = request;
   if (settings.allows_host_code) runtime->setEngineHostCodeAllowed(true);
   if (settings.dla_core) {
     require(*settings.dla_core < runtime->getNbDLACores(),
@@ -186,8 +186,8 @@ std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime,
   loaded->names = names;
   loaded->engine =
       owned(loaded->runtime->deserializeCudaEngine(plan.data(), plan.size()), "load an engine");
-  if (!weights.empty() && (needs_all || loaded->engine->isRefittable())) {
-    supply_weights(*owned(create_refitter(*loaded->engine), "create a refitter"), request);
+  if (!weights.empty()) {
+    supply_weights(*owned(create_refitter(*loaded->engine), "create a refitter"), weights);
   }
   if (settings.weight_budget) {
     const std::int64_t streamable = loaded->engine->getStreamableWeightsSize();

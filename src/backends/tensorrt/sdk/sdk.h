@@ -58,12 +58,11 @@ std::vector<nv::ITensor*> replay(const Network& network, nv::INetworkDefinition&
 /// Writes the settings, and returns what the configuration then holds for each.
 std::vector<std::int64_t> configure(nv::IBuilderConfig& config, const BuilderSettings& settings);
 
-/// Has the builder leave out of the plan what the request says.
-void strip(const BuildRequest& request, nv::INetworkDefinition& definition,
-           nv::IBuilderConfig& config);
+/// Has the builder leave out of the plan the network's refittable weights.
+void strip(const Network& network, nv::INetworkDefinition& definition, nv::IBuilderConfig& config);
 
 /// Gives the engine of a stripped plan its weights.
-void supply_weights(nv::IRefitter& refitter, const LoadRequest& request);
+void supply_weights(nv::IRefitter& refitter, const NamedTensors& weights);
 
 using CreateRefitter = std::function<nv::IRefitter*(nv::ICudaEngine&)>;
 
