@@ -19,7 +19,7 @@ ROUNDS = 5
 EXPORT = "fp16 export"
 
 # What max_error leaves in floats in the pretrained model. Seeded weights would not need it.
-FLOAT_MODULES = {"resnet50": ["layer1", "layer2.0.downsample"]}
+FLOAT_MODULES = {"resnet50": ["conv1", "layer1.0"]}
 
 
 class Entrant:
