@@ -41,7 +41,7 @@ def write_models(name: str, dtype: str, folder: Path) -> None:
     for parameter in module.parameters():
         parameter *= 0.75 + torch.rand(parameter.shape) / 2
     torch.export.save(network.exported(module, 1), folder / "new.pt2")
-    safetensors.torch.save_model(module, folder / "new.safetensors")
+    safetensors.torch.save_model(module, str(folder / "new.safetensors"))
 
 
 def measure(model: Path, options: dict[str, Any]) -> dict[str, Any]:
@@ -51,13 +51,16 @@ def measure(model: Path, options: dict[str, Any]) -> dict[str, Any]:
     def call() -> Any:
         return next(iter(program.run({program.inputs[0].name: x}).values()))
 
+    def refit() -> None:
+        program.refit(model.with_name("new.safetensors"))
+        call()
+
     start = time.perf_counter()
     program = offramp.compile(model, **options)
     first = call()
     figures: dict[str, Any] = {"open": time.perf_counter() - start}
     if options.get("refittable"):
-        weights = model.with_name("new.safetensors")
-        times = [seconds_for(lambda: (program.refit(weights), call())) for _ in range(3)]
+        times = [seconds_for(refit) for _ in range(3)]
         figures |= {"refit": times[0], "again": min(times[1:])}
     regions = program.report.to_dict()["regions"]
     calls = min(int(2 / seconds_for(call)) + 1, 500)

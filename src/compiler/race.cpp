@@ -5,6 +5,7 @@
 
 #include "compiler/seeded_inputs.h"
 #include "compiler/trial.h"
+#include "ops/quantization.h"
 #include "support/interrupt.h"
 #include "support/log.h"
 #include "support/progress.h"
@@ -27,6 +28,9 @@ constexpr double kShareOfRounds = 0.75;
 
 constexpr std::int64_t kComparedElements = 1 << 20;
 constexpr double kGrossError = 0.1;
+
+// Where activations are quantized, two right results differ by as much as the codes are coarse.
+constexpr double kGrossQuantizedError = 0.5;
 
 /// An entrant while it is being timed.
 struct Lane {
@@ -89,15 +93,20 @@ double disagreement(const Tensor& one, const Tensor& other) {
   return difference > 0 ? difference / magnitude : 0;
 }
 
+double gross_error_in(const Graph& graph) {
+  const auto quantizes = [](const Node& node) { return node.op.as<ops::Quantize>() != nullptr; };
+  return std::ranges::any_of(graph.nodes(), quantizes) ? kGrossQuantizedError : kGrossError;
+}
+
 /// Rounding may change an index or a count altogether, so only floats of one shape are compared.
-void warn_of_disagreement(const Lane& lane, const Lane& other) {
+void warn_of_disagreement(const Lane& lane, const Lane& other, double gross_error) {
   const NamedTensors ours = lane.trial->outputs(kComparedElements);
   const NamedTensors theirs = other.trial->outputs(kComparedElements);
   for (std::size_t index = 0; index < ours.size(); ++index) {
     const auto& [name, tensor] = ours[index];
     if (!is_float(tensor.dtype()) || tensor.shape() != theirs[index].second.shape()) continue;
     const double error = disagreement(tensor, theirs[index].second);
-    if (error < kGrossError) continue;
+    if (error < gross_error) continue;
     log(LogLevel::Warning,
         "{} and {} disagree on {} for made-up inputs, with a relative error of {:.2g}\n"
         "  hint: on real inputs, compare the results with those of the back end reference",
@@ -111,11 +120,13 @@ void warn_of_disagreement(const Lane& lane, const Lane& other) {
 Report::Contest race(const std::vector<Entrant>& entrants, const Bindings& sizes, Gpu& gpu) {
   const Progress progress("timing the back ends");
   std::optional<NamedTensors> inputs;
+  double gross_error = kGrossError;
   std::vector<Lane> lanes;
   for (const Entrant& entrant : entrants) {
     Lane& lane = lanes.emplace_back(Lane{{.candidate = entrant.name, .failure = entrant.failure}});
     lane.attempt([&] {
       if (!inputs) inputs = seeded_inputs(*entrant.plan->graph, sizes);
+      gross_error = std::max(gross_error, gross_error_in(*entrant.plan->graph));
       lane.trial = std::make_unique<Trial>(entrant.plan, *inputs,
                                            Executor::Settings{.gpu = &gpu, .sizes = sizes});
       lane.trial->warm_up();
@@ -130,7 +141,7 @@ Report::Contest race(const std::vector<Entrant>& entrants, const Bindings& sizes
   for (Lane& lane : lanes) {
     if (lane.trial) {
       lane.entry.milliseconds = median(lane.samples);
-      if (best != nullptr) warn_of_disagreement(lane, *best);
+      if (best != nullptr) warn_of_disagreement(lane, *best, gross_error);
       if (best == nullptr || beats(lane, *best)) best = &lane;
     }
     contest.entries.push_back(lane.entry);

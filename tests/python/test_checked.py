@@ -43,7 +43,7 @@ WEIGHTS = {
 
 
 def model_of(case):
-    shape = "N,1,4,4" if case == "roi" else "N,4"
+    shape = {"roi": "N,1,4,4", "while": "3,4"}.get(case, "N,4")
     text = f"(float[{shape}] x, int64[1] i) => (y) {{ {CASES[case]} }}"
     return models.model(text, opset=24 if case == "cache" else 20, **WEIGHTS)
 

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import offramp
@@ -87,3 +88,38 @@ def test_depthwise_convolutions_that_differ_only_in_their_windows(driver):
     feeds = [models.seeded_inputs(model, N=batch) for batch in (1, 3, 2)]
     expected = [checks.onnx_runtime(model, inputs) for inputs in feeds]
     checks.check_on_tensorrt(model, feeds, expected, driver, atol=1e-4)
+
+
+CONDITIONS = {
+    "counted": "go = Less(n, two)",
+    "limited": "go = Less(n, limit)",
+    "measured": "top = ReduceMax<keepdims=0>(t) go = Less(top, five)",
+}
+LOOP_BODIES = {
+    "state": ("x", "N,4", "t = Add(s, one)"),
+    "gather": ("first", "1,4", "at = Mul(i, n) r = Gather(x, at) u = Exp(r) t = Add(s, u)"),
+}
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize("body", LOOP_BODIES)
+def test_a_while_loop_over_varying_sizes_runs_as_often_as_it_should(body, condition):
+    start, shape, step = LOOP_BODIES[body]
+    model = models.model(
+        f"""(float[N,4] x, int64[1] i, int64 limit, float[1,4] first) => (y) {{
+            y = Loop(, yes, {start}) <body = body (int64 n, bool c, float[{shape}] s)
+                => (bool go, float[{shape}] t) {{ {step} {CONDITIONS[condition]} }}> }}""",
+        two=2,
+        yes=True,
+        one=np.float32(1),
+        five=np.float32(5),
+    )
+    program = offramp.compile(model, **checks.TENSORRT)
+    if condition != "counted":
+        checks.assert_one_engine(program)
+    else:
+        assert "miscounts such loops" in str(program.report)
+    fixed = {"i": np.int64([0]), "first": models.floats(1, 4)}
+    for size in (3, 2):
+        inputs = fixed | {"x": models.floats(size, 4), "limit": np.array(size)}
+        checks.assert_same(program.run(inputs), checks.onnx_runtime(model, inputs))

@@ -3,7 +3,7 @@
 import argparse
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -133,7 +133,7 @@ def _parser() -> _Parser:
     return parser
 
 
-def _canonical(word: str, spellings: dict[str, tuple[str, ...]], kind: str) -> str:
+def _canonical(word: str, spellings: Mapping[str, Sequence[str]], kind: str) -> str:
     for name, words in spellings.items():
         if word.lower() in words:
             return name

@@ -62,7 +62,8 @@ struct Heads {
   bool adjust(float* scores, const float* masks, std::int64_t count) const {
     if (const auto cap = static_cast<float>(op.softcap); cap > 0) {
 #pragma omp simd
-      for (std::int64_t i = 0; i < count; ++i) scores[i] = hyperbolic_tangent(scores[i] / cap) * cap;
+      for (std::int64_t i = 0; i < count; ++i)
+        scores[i] = hyperbolic_tangent(scores[i] / cap) * cap;
     }
     if (masks == nullptr) return count > 0;
     const float hidden = mask_is_bool ? 0 : -kInfinity;

@@ -11,7 +11,8 @@ class Operators {
  public:
   /// `add` sees only nodes whose results have elements.
   template <class T>
-  void define(Support (*check)(const T&, const Node&), void (*add)(const T&, const Node&, Planner&)) {
+  void define(Support (*check)(const T&, const Node&),
+              void (*add)(const T&, const Node&, Planner&)) {
     entries_[T::name] = {
         [check](const Node& node) { return check(*node.op.as<T>(), node); },
         [add](const Node& node, Planner& planner) { add(*node.op.as<T>(), node, planner); }};

@@ -13,7 +13,7 @@ constexpr std::int64_t kSpatialAxes = 3;
 
 /// One window on one axis.
 struct Reach {
-  std::int64_t offset = 0;   ///< Of its first element within the input.
+  std::int64_t offset = 0;  ///< Of its first element within the input.
   std::int64_t step = 0;
   std::int64_t inside = 1;   ///< How many of its elements lie within the input.
   std::int64_t counted = 1;  ///< And how many an average divides by.
@@ -50,7 +50,8 @@ void fold_window(const float* x, const std::array<Reach, kSpatialAxes>& window, 
   for (std::int64_t layer = 0; layer < depth.inside; ++layer) {
     for (std::int64_t row = 0; row < height.inside; ++row) {
       for (std::int64_t column = 0; column < width.inside; ++column) {
-        const float* tap = x + corner + layer * depth.step + row * height.step + column * width.step;
+        const float* tap =
+            x + corner + layer * depth.step + row * height.step + column * width.step;
 #pragma omp simd
         for (std::int64_t i = 0; i < channels; ++i) y[i] = combine(y[i], tap[i]);
       }

@@ -63,7 +63,8 @@ inline float exponential(float x) {
   const float sum = x * std::numbers::log2e_v<float> + kRounder;
   const float twos = sum - kRounder;
   constexpr float kShortLn2 = 0x1.62ep-1F;
-  const float rest = x - twos * kShortLn2 - twos * static_cast<float>(std::numbers::ln2 - kShortLn2);
+  const float rest =
+      x - twos * kShortLn2 - twos * static_cast<float>(std::numbers::ln2 - kShortLn2);
   const float series =
       polynomial(rest, 1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040);
 
@@ -89,7 +90,9 @@ inline float hyperbolic_tangent(float x) {
 
 /// 1 - erf(x) for x >= 0, to within 1e-7. The polynomial is a least-squares fit to its logarithm.
 inline float error_complement(float x) {
-  const float logarithm = x * polynomial(x, -1.12837982, -0.636607349, -0.102855012, 0.0193827692, -0.000202650757, -0.00134541048, 0.000473600812, -7.67492747e-05, 5.04004174e-06);
+  const float logarithm =
+      x * polynomial(x, -1.12837982, -0.636607349, -0.102855012, 0.0193827692, -0.000202650757,
+                     -0.00134541048, 0.000473600812, -7.67492747e-05, 5.04004174e-06);
   return exponential(x > 4 ? -kInfinity : logarithm);
 }
 

@@ -25,7 +25,8 @@ Dims dense_strides(const Dims& shape, const Axes& order) {
 Axes View::order() const {
   Axes axes = row_major(rank());
   if (repeats()) return axes;
-  std::ranges::stable_sort(axes, std::greater(), [&](auto axis) { return std::abs(strides[axis]); });
+  std::ranges::stable_sort(axes, std::greater(),
+                           [&](auto axis) { return std::abs(strides[axis]); });
   return axes;
 }
 

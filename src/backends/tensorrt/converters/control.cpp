@@ -1,18 +1,68 @@
 #include "ops/control.h"
 
 #include <algorithm>
+#include <set>
 
 #include "backends/tensorrt/converters.h"
 
 namespace offramp::tensorrt {
 namespace {
 
+/// Whether `test` holds for the node, or for any within its bodies.
+bool holds_within(const Node& node, bool (*test)(const Node&)) {
+  return test(node) || std::ranges::any_of(node.bodies, [&](const auto& body) {
+           return std::ranges::any_of(body->nodes(),
+                                      [&](const Node& inner) { return holds_within(inner, test); });
+         });
+}
+
+bool varies(const Value* value) { return !is_static(value->shape()); }
+
+/// Whether a loop's condition reads, in any iteration, what only the device can hold: a tensor
+/// whose size varies, or an input of the model. The inputs of a body around the loop might be
+/// neither.
+bool condition_is_on_device(const Node& loop, bool is_nested) {
+  const Graph& body = *loop.bodies[0];
+  const std::int64_t states = loop.op.as<ops::While>()->states;
+  std::set<const Value*> seen;
+  for (Values pending = {body.outputs()[0].value}; !pending.empty();) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (varies(value)) return true;
+    if (value->constant || !seen.insert(value).second) continue;
+    if (value->producer != nullptr) {
+      std::ranges::copy(value->producer->inputs, std::back_inserter(pending));
+    } else if (const auto found = std::ranges::find(body.inputs(), value);
+               found == body.inputs().end()) {
+      if (!is_nested) return true;
+    } else if (const std::int64_t operand = found - body.inputs().begin() - 1; operand >= 0) {
+      pending.push_back(loop.input(operand));
+      if (operand < states) pending.push_back(body.outputs()[operand].value);
+    }
+  }
+  return false;
+}
+
+/// Where a body's sizes vary, TensorRT for RTX gets a condition wrong that it can work out on the
+/// host: the loop ends too soon, or never.
+Support check_count(const Node& node, bool is_nested) {
+  const auto has_varying = [](const Node& inner) {
+    return std::ranges::any_of(inner.inputs, varies) || std::ranges::any_of(inner.outputs, varies);
+  };
+  if (!node.op.as<ops::While>() || !holds_within(node, has_varying) ||
+      condition_is_on_device(node, is_nested)) {
+    return accepted();
+  }
+  return declined(
+      "its sizes vary and its condition reads no data, and TensorRT miscounts such loops");
+}
+
 Support check_bodies(const Node& node) {
   for (const auto& body : node.bodies) {
     for (const Node& inner : body->nodes()) {
-      if (const Support support = converters().check(inner); !support) {
-        return declined("it holds {}, and {}", inner.source, support.reason);
-      }
+      Support support = converters().check(inner);
+      if (support) support = check_count(inner, /*is_nested=*/true);
+      if (!support) return declined("it holds {}, and {}", inner.source, support.reason);
     }
   }
   return accepted();
@@ -31,21 +81,11 @@ Support check_conditional(const Op& /*op*/, const Node& node) {
   return accepted();
 }
 
-/// Whether `test` holds for the node, or for any within its bodies.
-bool holds_within(const Node& node, bool (*test)(const Node&)) {
-  return test(node) || std::ranges::any_of(node.bodies, [&](const auto& body) {
-           return std::ranges::any_of(body->nodes(),
-                                      [&](const Node& inner) { return holds_within(inner, test); });
-         });
-}
-
 /// TensorRT's conditional reads the sizes of the branch that it did not take, which it has never
 /// set. So where sizes vary, both branches are computed and one's results are selected.
 bool computes_both_branches(const Node& node) {
-  return holds_within(node, [](const Node& inner) {
-    return !std::ranges::all_of(inner.outputs,
-                                [](const Value* y) { return is_static(y->shape()); });
-  });
+  return holds_within(node,
+                      [](const Node& inner) { return std::ranges::any_of(inner.outputs, varies); });
 }
 
 Support check(const ops::If& op, const Node& node) {
@@ -57,6 +97,11 @@ Support check(const ops::If& op, const Node& node) {
 }
 
 Support check(const ops::Loop& /*op*/, const Node& node) { return check_bodies(node); }
+
+Support check(const ops::While& op, const Node& node) {
+  if (Support support = check_count(node, /*is_nested=*/false); !support) return support;
+  return check_conditional(op, node);
+}
 
 NetTensors inputs_of(const Node& node, Net& net) {
   NetTensors inputs;
@@ -128,7 +173,7 @@ NetTensors convert(const ops::While& op, const Node& node, Net& net) {
 void add_control(Converters& table) {
   table.add<ops::If>(check, convert);
   table.add<ops::Loop>(check, convert);
-  table.add<ops::While>(check_conditional, convert);
+  table.add<ops::While>(check, convert);
 }
 
 }  // namespace offramp::tensorrt
