@@ -136,3 +136,19 @@ def test_a_plan_from_elsewhere_runs_saves_and_loads(tmp_path, driver, is_dynamic
 
     (tmp_path / "cut.trt").write_bytes((tmp_path / "m.trt").read_bytes()[:1000])
     assert 'cannot load "cut.trt"' in command.run("run", "cut.trt", *options).stderr
+
+
+@checks.needs_gpu
+@pytest.mark.parametrize("driver", checks.drivers())
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_values_stay_right_when_a_context_is_replaced(is_wrapped, driver, debug_log, capfd):
+    shapes = {"x": ((1, 3), (2, 3), (64, 3))}
+    program = offramp.compile(MODEL, **checks.TENSORRT, shapes=shapes, tensorrt_driver=driver)
+    checks.assert_one_engine(program)
+    if is_wrapped:
+        program.export_plan("m.plan")
+        program = offramp.load("m.plan", tensorrt_driver=driver)
+    for call in range(100):
+        x = models.floats(1 + call % 40, 3, seed=call)
+        checks.assert_same(program(x), [np.tanh(x @ W), np.maximum(x @ W, 0)])
+    assert "replaced an execution context" in capfd.readouterr().err

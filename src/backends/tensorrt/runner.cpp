@@ -26,6 +26,10 @@ bool EngineRunner::enqueue_engine(Frame& frame, bool is_profiled) {
   if (has_new_sizes) {
     prepared_for_.reset();
     engine_ = engines_.engine_for(frame.sizes);
+    renewal_.before_new_shapes(engines_.settings(), frame.stream, [&] {
+      executions_.clear();
+      executions_[engine_] = engines_.take_execution(engine_);
+    });
     if (!executions_[engine_]) executions_[engine_] = engines_.take_execution(engine_);
   }
   const auto start = std::chrono::steady_clock::now();

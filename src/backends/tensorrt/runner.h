@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/tensorrt/engine_set.h"
+#include "backends/tensorrt/renewal.h"
 
 namespace offramp::tensorrt {
 
@@ -21,6 +22,7 @@ class EngineRunner final : public Runner {
 
   EngineSet& engines_;
   std::map<std::size_t, std::unique_ptr<Execution>> executions_;  // By engine.
+  Renewal renewal_;
   std::size_t engine_ = 0;
   std::optional<Bindings> prepared_for_;
   std::int64_t scratch_bytes_ = 0;

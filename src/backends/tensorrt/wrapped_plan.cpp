@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/tensorrt/plan_origin.h"
+#include "backends/tensorrt/renewal.h"
 #include "backends/tensorrt/strict_fp32.h"
 #include "ops/control.h"
 #include "support/json.h"
@@ -60,8 +61,8 @@ std::shared_ptr<const Graph> graph_of(const Json& tensors) {
 
 class PlanRunner final : public Runner {
  public:
-  PlanRunner(const Graph& graph, std::unique_ptr<Execution> execution)
-      : graph_(graph), execution_(std::move(execution)) {}
+  PlanRunner(WrappedPlan& plan, std::unique_ptr<Execution> execution)
+      : plan_(plan), graph_(*plan.graph()), execution_(std::move(execution)) {}
 
   void run(Frame& frame) override {
     std::vector<Dims> shapes;
@@ -72,6 +73,8 @@ class PlanRunner final : public Runner {
     }
     if (prepared_for_ != shapes) {
       prepared_for_.reset();
+      renewal_.before_new_shapes(plan_.settings(), frame.stream,
+                                 [&] { execution_ = plan_.create_execution(); });
       // The figure for given shapes is garbage if the engine has a conditional, which this may.
       needs_ = execution_->set_shapes(shapes, /*for_any_shape=*/true);
       prepared_for_ = std::move(shapes);
@@ -103,8 +106,10 @@ class PlanRunner final : public Runner {
     invariant(evaluate(shape, sizes) == given, "an engine keeps to the shapes that it declares");
   }
 
+  WrappedPlan& plan_;
   const Graph& graph_;
   std::unique_ptr<Execution> execution_;
+  Renewal renewal_;
   std::optional<std::vector<Dims>> prepared_for_;
   Execution::Needs needs_;
 };
@@ -160,8 +165,7 @@ std::unique_ptr<Runner> WrappedPlan::create_runner() {
     execution = std::move(spare_);
   }
   const auto current = gpu_.make_current();
-  return std::make_unique<PlanRunner>(*graph_,
-                                      execution ? std::move(execution) : create_execution());
+  return std::make_unique<PlanRunner>(*this, execution ? std::move(execution) : create_execution());
 }
 
 std::vector<Bytes> WrappedPlan::save() const {

@@ -22,6 +22,9 @@ class WrappedPlan final : public Executable {
   /// Whether the shapes of its outputs are known beforehand, and a CUDA graph may hold it.
   bool is_capturable() const;
 
+  const Settings& settings() const { return settings_; }
+
+  std::unique_ptr<Execution> create_execution();
   std::unique_ptr<Runner> create_runner() override;
 
   /// A header, the plan and its kernel cache.
@@ -31,7 +34,6 @@ class WrappedPlan final : public Executable {
 
  private:
   void load(const Bytes& kernel_cache);
-  std::unique_ptr<Execution> create_execution();
 
   Bytes plan_;
   Settings settings_;

@@ -2,11 +2,13 @@
 // GPU, or a TensorRT that cannot be installed with pip.
 
 #include <cstdlib>
+#include <numeric>
 
 #include "../helpers.h"
 #include "backends/reference/reference.h"
 #include "backends/tensorrt/builder_process.h"
 #include "backends/tensorrt/plan_origin.h"
+#include "backends/tensorrt/renewal.h"
 #include "compiler/contest.h"
 #include "compiler/options.h"
 #include "compiler/profiles.h"
@@ -95,6 +97,16 @@ TEST_F(Engines, KernelsComeFromTheCacheAndSpareTheTrial) {
   compile("{}");
   EXPECT_EQ(driver_->loads.at(0).kernel_cache.view(), "");
   EXPECT_EQ(driver_->loads.at(1).kernel_cache.view(), "compiled kernels");
+  EXPECT_EQ(PretendEngine::executions, executions + 1);
+}
+
+TEST_F(Engines, AContextOfRtxIsReplacedAfterManyChangesOfShape) {
+  driver_ = std::make_shared<PretendDriver>("1.6.1", /*is_rtx=*/true);
+  const Compilation compiled = compile("{}");
+  const int executions = PretendEngine::executions;
+  std::vector<int> lengths(Renewal::kMinChanges + 1);
+  std::iota(lengths.begin(), lengths.end(), 1);
+  EXPECT_THAT(engines_used(compiled, lengths), testing::Each(1024));
   EXPECT_EQ(PretendEngine::executions, executions + 1);
 }
 
