@@ -152,10 +152,17 @@ Rule drop_dead_nodes(const Graph& graph) {
 
 }  // namespace
 
+// The last dead node has no readers, so this needs none of Live's work on symbols.
 bool may_have_dead_code(const Graph& graph) {
-  const Live live(graph);
-  return std::ranges::any_of(
-      graph.nodes(), [&](const Node& node) { return !live.has(node) || !node.bodies.empty(); });
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_set<const Node*> unread(&arena);
+  for (const Node& node : graph.nodes()) {
+    if (!node.bodies.empty()) return true;
+    for (const Value* input : node.inputs) unread.erase(input->producer);
+    unread.insert(&node);
+  }
+  for (const Output& output : graph.outputs()) unread.erase(output.value->producer);
+  return !unread.empty();
 }
 
 Graph remove_dead_code(const Graph& graph) { return rewrite(graph, Rewrite{drop_dead_nodes}); }

@@ -57,7 +57,7 @@ Graph fold_batch_norm(const Graph& graph);
 Graph remove_common_subexpressions(const Graph& graph);
 Graph remove_dead_code(const Graph& graph);
 
-/// False if every node is needed, and none has a body.
+/// False if every node has a result that is read, and none has a body.
 bool may_have_dead_code(const Graph& graph);
 
 using Choice = std::function<bool(const Node& composite, const Symbols& symbols)>;
