@@ -13,6 +13,7 @@
 #include "precision/convert.h"
 #include "precision/interpreter.h"
 #include "precision/mode.h"
+#include "support/files.h"
 #include "verify/divergence.h"
 
 namespace offramp::cli {
@@ -30,6 +31,13 @@ NamedTensors run_reference(const Graph& graph, const NamedTensors& inputs) {
 /// A model is run as it was imported, so that a fault of a pass shows too.
 NamedTensors expected_outputs(const Request& request, const CompiledModel& model,
                               const NamedTensors& inputs) {
+  if (extension_of(request.expected) == ".npy") {
+    const std::vector<Port> ports = model.outputs();
+    require(ports.size() == 1,
+            "the model has {}, so --expected needs an .npz archive that names them",
+            counted(ports.size(), "output"));
+    return {{ports[0].name, read_npy(request.expected)}};
+  }
   if (!request.expected.empty()) return read_npz(request.expected);
   if (is_program_file(request.model)) return run_reference(model.graph(), inputs);
   return run_reference(import_model(request.model, request.options, find_extension), inputs);

@@ -193,11 +193,20 @@ std::string precision_lines(const Report& report, const Detail& detail) {
   return text + reason_lines(report.kept_in_float, "stayed in floats", detail);
 }
 
+std::string unavailable_lines(const Report& report) {
+  std::map<std::string, std::vector<std::string>> by_reason;
+  for (const auto& [backend, reason] : report.unavailable) by_reason[reason].push_back(backend);
+  std::string text;
+  for (const auto& [reason, backends] : by_reason) {
+    text += fmt::format("{} {} unavailable: {}\n", fmt::join(backends, " and "),
+                        backends.size() == 1 ? "is" : "are", reason);
+  }
+  return text;
+}
+
 std::string summarize(const Report& report, const Detail& detail) {
   std::string text = share_lines(report);
-  for (const auto& [backend, reason] : report.unavailable) {
-    text += fmt::format("{} is unavailable: {}\n", backend, reason);
-  }
+  text += unavailable_lines(report);
   text += region_lines(report, detail);
   text += contest_lines(report, detail);
   text += reason_lines(report.nodes, "fell back", detail);

@@ -221,6 +221,28 @@ def test_a_model_that_comes_quantized_keeps_its_scales(form, tmp_path):
         assert [entry["reason"] for entry in report["quantized"]] == ["", ""]
 
 
+@pytest.mark.parametrize("codes", [quantization.QuantType.QUInt8, quantization.QuantType.QInt8])
+def test_the_operators_that_onnx_runtimes_quantizer_writes(codes, tmp_path):
+    text = """(float[8,4,6,6] x, bool[8,4,6,6] mask) => (float[8,5] z, float[8,5] y) {
+        a = Conv<pads=[1,1,1,1]>(x, filters)  b = LeakyRelu<alpha=0.2>(a)  c = Add(b, x)
+        d = Sigmoid(c)  e = Mul(c, d)  w = Where(mask, e, b)  f = Concat<axis=1>(w, c)
+        g = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(f)  h = GlobalAveragePool(g)
+        i = Flatten(h)  z = Gemm<transB=1, alpha=0.5>(i, matrix, bias)  y = Softmax(z)
+    }"""
+    weights = {"filters": models.floats(4, 4, 3, 3) / 6, "matrix": models.floats(5, 8)}
+    onnx.save(models.model(text, bias=models.floats(5), **weights), plain := tmp_path / "m.onnx")
+    inputs = models.seeded_inputs(onnx.load(plain))
+    form, path = quantization.QuantFormat.QOperator, tmp_path / "quantized.onnx"
+    settings = {"activation_type": codes, "extra_options": {"ForceQuantizeNoInputCheck": True}}
+    quantization.quantize_static(plain, path, Reader([inputs]), form, per_channel=True, **settings)
+    written = {node.op_type for node in onnx.load(path).graph.node if node.domain}
+    assert len(written) == 10
+    found = offramp.compile(path, **checks.CPU).run(inputs).values()
+    for ours, theirs in zip(found, checks.onnx_runtime(path, inputs), strict=True):
+        assert checks.relative_error(ours, theirs) < 0.02
+    checks.assert_one_engine(offramp.compile(path, **checks.TENSORRT))
+
+
 def test_verify_allows_for_the_precision_and_says_what_to_try(tmp_path):
     np.savez(tmp_path / "x.npz", **case(Encoder).inputs)
     flags = ["--precision", "int8", "--samples", tmp_path / "x.npz", "--inputs", tmp_path / "x.npz"]

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from offramp import _core
@@ -108,6 +109,13 @@ def test_outputs_that_the_user_saved():
     assert "No node is to blame" in result.stdout
     assert 'no output "logits"' in verify("m.onnx --inputs x.npz --expected other.npz").stderr
     assert verify("m.onnx --expected right.npz").returncode == 2
+
+
+def test_one_saved_array_stands_for_the_only_output():
+    np.save("y.npy", np.abs(X))
+    onnx.save(models.model(f"(float{list(X.shape)} x) => (y) {{ y = Abs(x) }}"), "abs.onnx")
+    assert '"y" matches' in verify("abs.onnx --inputs x.npz --expected y.npy").stdout
+    assert "has 2 outputs" in verify("m.onnx --inputs x.npz --expected y.npy").stderr
 
 
 def test_it_overwrites_nothing_that_it_reads():

@@ -1,9 +1,11 @@
 #include "import/onnx/site.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "fold/sizes.h"
 #include "import/onnx/dependencies.h"
+#include "import/onnx/importers.h"
 #include "import/onnx/scope.h"
 #include "tensor/elements.h"
 
@@ -50,6 +52,13 @@ const Value* Site::input_or_attribute(std::size_t index, const std::string& name
 Values Site::give(Items results) {
   given_ = std::move(results);
   return {};
+}
+
+const Value* Site::apply_as(const std::string& op, const Values& operands) {
+  Items own = std::exchange(inputs_, Items(operands.begin(), operands.end()));
+  const Value* result = importers().all().at(op)(builder_, *this).at(0);
+  inputs_ = std::move(own);
+  return result;
 }
 
 Values Site::inline_graph(Builder& b, const std::string& name, const Values& arguments) {

@@ -58,6 +58,9 @@ class Site {
   Values give(Items results);
   const Items& given() const { return given_; }
 
+  /// What ONNX's operator `op` gives for these operands, with this node's attributes.
+  const Value* apply_as(const std::string& op, const Values& operands);
+
   /// Adds the nodes of the graph in the attribute `name` where `b` adds its own, and returns the
   /// graph's outputs. It may be called many times, and with the builder of a loop's body.
   Values inline_graph(Builder& b, const std::string& name, const Values& arguments);

@@ -1,5 +1,6 @@
 import numpy as np
 
+from support.cases import Case
 from support.models import floats
 from support.variants import by_onnx_reference, variants
 
@@ -73,3 +74,10 @@ CASES = [
         ),
     ]
 ]
+CASES.append(
+    Case(
+        "stft_of_a_signal_with_no_last_axis",
+        "(float[N,H] x) => (y) { y = STFT(x, three, window) }",
+        weights=NUMBERS | {"window": floats(6)},
+    )
+)

@@ -2,6 +2,7 @@
 
 #include "import/onnx/importers.h"
 #include "import/onnx/operators/window.h"
+#include "ops/activation.h"
 #include "ops/casts.h"
 #include "ops/linear.h"
 
@@ -118,23 +119,25 @@ const Value* conv_integer(Builder& b, Site& node) {
 const Value* dequantized(Builder& b, const Site& node, std::size_t first, std::int64_t axis) {
   const Value* x = node.input(first);
   const Values in =
-      with_parameters(b, x, node.input(first + 1), node.input(first + 2), DType::Float32);
+      with_parameters(b, x, node.input(first + 1), node.optional_input(first + 2), DType::Float32);
   if (in[1]->rank() <= 1) {
     return b.call(ops::Dequantize{.axis = in[1]->rank() == 1 ? to_axis(axis, x->rank()) : 0}, in);
   }
   const Value* real = b.cast(x, DType::Float32);
-  return b.mul(b.sub(real, b.cast(in[2], DType::Float32)), in[1]);
+  return b.mul(in.size() > 2 ? b.sub(real, b.cast(in[2], DType::Float32)) : real, in[1]);
 }
 
-const Value* requantized(Builder& b, const Site& node, const Value* y) {
-  const Values in = with_parameters(b, y, node.input(6), node.input(7), DType::Float32);
+/// By the scale at `first` and the zero point after it. With none, the codes are like input 0's.
+const Value* requantized(Builder& b, const Site& node, const Value* y, std::size_t first) {
+  const Value* zero = node.optional_input(first + 1);
+  const Values in = with_parameters(b, y, node.input(first), zero, DType::Float32);
   require(in[1]->rank() == 0, "the result must have one scale, but has {}", in[1]->type);
-  return b.call(ops::Quantize{.to = in[2]->dtype()}, in);
+  return b.call(ops::Quantize{.to = (zero != nullptr ? zero : node.input(0))->dtype()}, in);
 }
 
 const Value* qlinear_matmul(Builder& b, Site& node) {
   const Value* left = dequantized(b, node, 0, -2);
-  return requantized(b, node, b.matmul(left, dequantized(b, node, 3, -1)));
+  return requantized(b, node, b.matmul(left, dequantized(b, node, 3, -1)), 6);
 }
 
 const Value* qlinear_conv(Builder& b, Site& node) {
@@ -143,7 +146,59 @@ const Value* qlinear_conv(Builder& b, Site& node) {
     const Value* scale = b.mul(node.input(1), node.input(4));
     in.push_back(b.mul(b.cast(bias, DType::Float32), scale));
   }
-  return requantized(b, node, b.call(read_convolution(b, node, in[0], in[1]), in));
+  return requantized(b, node, b.call(read_convolution(b, node, in[0], in[1]), in), 6);
+}
+
+// ONNX Runtime's quantizer also writes these operators of its own.
+
+/// ONNX's `op`, on `count` operands that each come with their scale and zero point.
+auto qlinear(std::string op, std::size_t count) {
+  return [op = std::move(op), count](Builder& b, Site& node) {
+    Values operands;
+    while (operands.size() < count)
+      operands.push_back(dequantized(b, node, 3 * operands.size(), 1));
+    return requantized(b, node, node.apply_as(op, operands), 3 * count);
+  };
+}
+
+auto qlinear_pool(std::string op) {
+  return [pool = qlinear(std::move(op), 1)](Builder& b, Site& node) {
+    require(!node.flag("channels_last"), "channels_last is not supported");
+    return pool(b, node);
+  };
+}
+
+const Value* qlinear_softmax(Builder& b, Site& node) {
+  const Value* x = dequantized(b, node, 0, 1);
+  const std::int64_t axis = to_axis(node.integer("axis", -1), x->rank());
+  require(node.get<std::int64_t>("opset") >= 13 || axis == x->rank() - 1,
+          "before opset 13, only the last axis is supported");
+  return requantized(b, node, b.call(ops::Softmax{axis}, {x}), 3);
+}
+
+const Value* qlinear_concat(Builder& b, Site& node) {
+  Values parts;
+  for (std::size_t first = 2; first < node.input_count(); first += 3) {
+    parts.push_back(dequantized(b, node, first, 1));
+  }
+  require(node.optional_input(1) != nullptr, "the result's zero point is missing");
+  return requantized(b, node, node.apply_as("Concat", parts), 0);
+}
+
+const Value* qlinear_where(Builder& b, Site& node) {
+  const Values operands = {node.input(0), dequantized(b, node, 1, 1), dequantized(b, node, 4, 1)};
+  require(node.optional_input(8) != nullptr, "the result's zero point is missing");
+  return requantized(b, node, node.apply_as("Where", operands), 7);
+}
+
+const Value* quantized_gemm(Builder& b, Site& node) {
+  Values in = {dequantized(b, node, 0, 0), dequantized(b, node, 3, node.flag("transB") ? 0 : 1)};
+  if (const Value* bias = node.optional_input(6)) {
+    const Value* scale = b.mul(b.mul(node.input(1), node.input(4)), node.real("alpha", 1));
+    in.push_back(b.mul(b.cast(bias, DType::Float32), scale));
+  }
+  const Value* y = node.apply_as("Gemm", in);
+  return node.optional_input(7) != nullptr ? requantized(b, node, y, 7) : y;
 }
 
 }  // namespace
@@ -156,6 +211,16 @@ void add_quantization(Importers& table) {
   table.add("QLinearConv", qlinear_conv);
   table.add("QLinearMatMul", qlinear_matmul);
   table.add("QuantizeLinear", quantize_linear);
+  table.add("com.microsoft.QGemm", quantized_gemm);
+  table.add("com.microsoft.QLinearAdd", qlinear("Add", 2));
+  table.add("com.microsoft.QLinearAveragePool", qlinear_pool("AveragePool"));
+  table.add("com.microsoft.QLinearConcat", qlinear_concat);
+  table.add("com.microsoft.QLinearGlobalAveragePool", qlinear_pool("GlobalAveragePool"));
+  table.add("com.microsoft.QLinearLeakyRelu", qlinear("LeakyRelu", 1));
+  table.add("com.microsoft.QLinearMul", qlinear("Mul", 2));
+  table.add("com.microsoft.QLinearSigmoid", qlinear("Sigmoid", 1));
+  table.add("com.microsoft.QLinearSoftmax", qlinear_softmax);
+  table.add("com.microsoft.QLinearWhere", qlinear_where);
 }
 
 }  // namespace offramp::onnx

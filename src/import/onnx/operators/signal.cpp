@@ -48,7 +48,9 @@ const Value* dft(Builder& b, Site& node) {
 }
 
 const Value* stft(Builder& b, Site& node) {
-  const Value* signal = node.input(0);
+  // PyTorch's exporter leaves out the last axis of a real signal, and ONNX Runtime allows that.
+  const Value* signal =
+      node.input(0)->rank() == 2 ? b.unsqueeze(node.input(0), {2}) : node.input(0);
   const Value* window = node.optional_input(2);
   const Value* stated = node.optional_input(3);
   require(signal->rank() == 3, "the signal must have rank 3, but is {}", signal->type);
