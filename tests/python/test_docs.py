@@ -16,5 +16,13 @@ def test_generated_tables_are_current(page):
 
 @every_page
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w./-]+\.md)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    targets = re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text())
+    for name, anchor in targets:
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_in(target), name
+
+
+def anchors_in(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]

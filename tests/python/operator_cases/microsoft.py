@@ -51,6 +51,19 @@ CASES = [
         weights={"bias": AFFINE["bias"]},
     ),
     Case(
+        "microsoft_fused_conv",
+        """(float[N,8,H,W] x) => (summed, clipped, leaky, hard) {
+            summed = com.microsoft.FusedConv <activation = "Relu"> (x, w, bias, x)
+            clipped = com.microsoft.FusedConv
+                <activation = "Clip", activation_params = [0.0, 6.0], strides = [2, 1]> (x, w)
+            leaky = com.microsoft.FusedConv
+                <activation = "LeakyRelu", activation_params = [0.1]> (x, w)
+            hard = com.microsoft.FusedConv
+                <activation = "HardSigmoid", activation_params = [0.2, 0.5]> (x, w)
+        }""",
+        weights={"w": floats(8, 8, 1, 1), "bias": AFFINE["bias"]},
+    ),
+    Case(
         "microsoft_gemm_fast_gelu",
         "(float[N,T,4] x) => (y) { y = com.microsoft.GemmFastGelu(x, w, bias) }",
         weights={"w": floats(4, 8), "bias": AFFINE["bias"]},

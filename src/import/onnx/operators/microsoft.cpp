@@ -54,6 +54,28 @@ const Value* channels_last_convolution(Builder& b, Site& node) {
   return b.transpose(y, {0, 2, 3, 1});
 }
 
+const Value* activated(Builder& b, Site& node, const Value* x) {
+  const std::string kind = node.text("activation", "");
+  const auto given = node.find<std::vector<double>>("activation_params");
+  const auto parameter = [&](std::size_t index) {
+    require(given && index < given->size(), "activation_params is too short for {}", kind);
+    return (*given)[index];
+  };
+  if (kind == "LeakyRelu") return ops::leaky_relu(b, x, parameter(0));
+  if (kind == "HardSigmoid") return ops::hard_sigmoid(b, x, parameter(0), parameter(1));
+  if (kind == "Clip") return b.min(b.max(x, parameter(0)), parameter(1));
+  if (kind == "Relu" || kind == "Sigmoid" || kind == "Tanh") return node.apply_as(kind, {x});
+  require(kind.empty(), "the activation {} is not supported", in_quotes(kind));
+  return x;
+}
+
+const Value* fused_convolution(Builder& b, Site& node) {
+  Values operands = {node.input(0), node.input(1)};
+  if (const Value* bias = node.optional_input(2)) operands.push_back(bias);
+  const Value* y = plus_optional(b, node.apply_as("Conv", operands), node.optional_input(3));
+  return activated(b, node, y);
+}
+
 }  // namespace
 
 void add_microsoft(Importers& table) {
@@ -65,6 +87,7 @@ void add_microsoft(Importers& table) {
   table.add("com.microsoft.FastGelu", [](Builder& b, Site& node) {
     return fast_gelu(b, node.input(0), node.optional_input(1));
   });
+  table.add("com.microsoft.FusedConv", fused_convolution);
   table.add("com.microsoft.FusedMatMul", fused_matmul);
   table.add("com.microsoft.Gelu", exact_gelu);
   table.add("com.microsoft.GemmFastGelu", [](Builder& b, Site& node) {
