@@ -31,12 +31,13 @@ std::vector<Report::Node> nodes_in(const Artifacts& saved, const char* key) {
 }
 
 /// Trials are many and short, so they go to the back ends that compile soonest, with no timing.
-precision::Evaluator evaluator_for(const Options& given, const functions::Functions& functions) {
+precision::Evaluator evaluator_for(const Options& given, const functions::Functions& functions,
+                                   Device preferred = Device::Gpu) {
+  const bool allows_gpu =
+      given.backends.empty() || std::ranges::any_of(given.backends, is_gpu_backend);
   Options options;
-  options.backends = {"cuda", "onednn"};
-  if (!given.backends.empty() && std::ranges::none_of(given.backends, is_gpu_backend)) {
-    options.backends = {"onednn"};
-  }
+  if (preferred == Device::Gpu && allows_gpu) options.backends = {"cuda"};
+  options.backends.emplace_back("onednn");
   options.reproducible = true;
   options.device = given.device;
   options.threads = given.threads;
@@ -86,9 +87,11 @@ void PrecisionNotes::add_to(Report& report, const Options& options) const {
 
 Prepared prepare(Graph imported, const Options& options, const Lineup& lineup) {
   StageDumper dump_after(options);
-  auto [graph, in_fp32, in_float] = precision::lower(
-      optimize(std::move(imported), options, dump_after), options,
-      {evaluator_for(options, lineup.functions), !has_ordinary_tensorrt(options, lineup)});
+  auto [graph, in_fp32, in_float] =
+      precision::lower(optimize(std::move(imported), options, dump_after), options,
+                       {evaluator_for(options, lineup.functions),
+                        evaluator_for(options, lineup.functions, Device::Host),
+                        !has_ordinary_tensorrt(options, lineup)});
   dump_after("precision", graph);
   if (options.checked) graph = passes::check_indices(std::move(graph));
   return {std::move(graph), {std::move(in_fp32), std::move(in_float)}};

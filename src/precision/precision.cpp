@@ -75,8 +75,10 @@ Lowered lower(Graph graph, const Options& options, const Workbench& workbench) {
     add_overflows(graph, seen, evidence);
     if (!calibration) calibration = std::move(seen);
   }
-  const ErrorBudget budget = {options.max_error, examples, workbench.evaluator};
-  if (budget.max_error > 0) pin_sensitive_nodes(graph, mode.floats, budget, evidence);
+  if (options.max_error > 0) {
+    pin_sensitive_nodes(graph, mode.floats,
+                        {options.max_error, examples, workbench.strict_evaluator}, evidence);
+  }
 
   const Policy policy = choose_policy(graph, mode.floats, evidence);
   Lowered result = {narrow(graph, policy)};
@@ -87,7 +89,7 @@ Lowered lower(Graph graph, const Options& options, const Workbench& workbench) {
   if (mode.codes) {
     quantize_layers(graph, policy,
                     make_recipes(graph, options, calibration ? &*calibration : nullptr, workbench),
-                    budget, result);
+                    {options.max_error, examples, workbench.evaluator}, result);
   }
   return result;
 }

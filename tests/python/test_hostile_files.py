@@ -210,6 +210,9 @@ DEEP_SIZE = b'{"as_expr": {"expr_str": "%s"}}' % (b"(" * 100_000)
         ("model.json", rb'(?<="in_spec": ")', DEEP, "JSON nests more than 256"),
         ("weights_config.json", rb'{"as_int": 4}', DEEP_SIZE, "must be natural numbers"),
         ("weights_config.json", rb'"as_int": 4', b'"as_int": %d' % 2**62, "too many elements"),
+        ("model.json", rb'"as_int": 4', b'"as_int": 2e44', "not an integer of 64 bits"),
+        ("model.json", rb'"as_int": 4', b'"as_int": 4.5', "not an integer of 64 bits"),
+        ("model.json", rb'"as_int": 4', b'"as_int": %d' % 2**63, "out of range"),
         (
             "weights_config.json",
             rb'(?<="sizes": \[{"as_int": )2(.*?"strides": \[{"as_int": )4',
@@ -217,7 +220,16 @@ DEEP_SIZE = b'{"as_expr": {"expr_str": "%s"}}' % (b"(" * 100_000)
             "repeat the elements",
         ),
     ],
-    ids=["json", "json-in-json", "expression", "overflow", "repeats"],
+    ids=[
+        "json",
+        "json-in-json",
+        "expression",
+        "overflow",
+        "huge",
+        "fraction",
+        "unsigned",
+        "repeats",
+    ],
 )
 def test_an_archive_that_asks_too_much_is_refused(tmp_path, entries, entry, old, new, message):
     with zipfile.ZipFile(path := tmp_path / "m.pt2", "w") as archive:
