@@ -20,7 +20,14 @@ bool has_op(const Node& node, const std::string& op) {
   return node.source.op == op || node.op.label() == op;
 }
 
-bool has_name(const Node& node, const std::string& name) { return node.source.name == name; }
+/// A report tells the parts of a model's node apart as "name#2". Any of them stands for the whole.
+bool has_name(const Node& node, const std::string& name) {
+  const std::size_t mark = name.find_last_not_of("0123456789");
+  const bool names_a_part =
+      mark != std::string::npos && name[mark] == '#' && mark + 1 < name.size();
+  return node.source.name == name ||
+         (names_a_part && node.source.name == std::string_view(name).substr(0, mark));
+}
 
 bool is_in_module(const Node& node, const std::string& module) {
   return node.source.module == module || node.source.module.starts_with(module + '.');

@@ -97,3 +97,15 @@ def test_a_size_crosses_regions_and_a_saved_file(tmp_path):
     for size in (5, 1, 8):
         x = np.arange(size, dtype=np.float32)
         checks.assert_same(program(x), checks.onnx_runtime(model, {"x": x}))
+
+
+def test_a_part_that_the_report_names_can_be_forced_to_fall_back():
+    model = models.model(
+        """(float[N,2,T,8] x) => (y) { t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(x, t)
+            p = Softmax(s)  [mix] z = MatMul(p, x)  y = Relu(z) }"""
+    )
+    nodes = offramp.explain(model, **checks.TENSORRT).to_dict()["nodes"]
+    (part,) = [node["name"] for node in nodes if node["op"] == "softmax"]
+    assert part.startswith("mix#")
+    report = offramp.explain(model, **checks.TENSORRT, fallback_nodes=[part])
+    assert checks.backends_of(report) == ["reference", "tensorrt"]
