@@ -86,7 +86,6 @@ void read(bool& value, const Json& json) {
 
 void read(std::int64_t& value, const Json& json) {
   expect(json.is_number_integer(), "a whole number", json);
-  expect(!json.is_number_unsigned() || json.get<std::int64_t>() >= 0, "below 2^63", json);
   value = json;
 }
 

@@ -89,7 +89,7 @@ def test_only_a_guessed_range_is_narrowed_to_suit_a_setting():
         ({"workspace_limit": -1}, "workspace_limit: it must be a size"),
         ({"workspace_limit": 2**63}, "workspace_limit is 9223372036854775808"),
         ({"optimization_level": 6}, "optimization_level is 6, but must lie in 0..5"),
-        ({"optimization_level": 2**64 - 1}, "optimization_level: it must be below"),
+        ({"optimization_level": 2**64 - 1}, "optimization_level: the number 18446"),
         ({"timing_iterations": 0}, "timing_iterations is 0"),
         ({"auxiliary_streams": -1}, "auxiliary_streams is -1"),
         ({"auxiliary_streams": 2**32}, "auxiliary_streams is 4294967296"),
