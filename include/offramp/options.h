@@ -58,7 +58,7 @@ struct Options {
   Samples samples;
   std::string calibration;
   std::string calibration_method;
-  double max_error = 0;
+  std::optional<double> max_error;
   bool truncate_double = false;
   bool truncate_long = false;
   bool refittable = false;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,9 @@ struct Report {
     Values inputs = {};
     Values outputs = {};
     double flops = 0;  ///< An estimate of its arithmetic, at `sizes`.
+
+    /// False if its sizes depend on data, or its work cannot be seen.
+    bool flops_are_known = true;
   };
 
   struct Region {
@@ -57,6 +61,9 @@ struct Report {
       std::string candidate;  ///< A back end, or "mixed" for the winner of each region.
       double milliseconds = 0;
       std::string failure;  ///< Why it dropped out. It then has no time.
+
+      /// How far its results were from those of a more exact run, relative to their magnitude.
+      std::optional<double> error = std::nullopt;
     };
 
     std::vector<std::string> nodes;  ///< Those of the region. Empty for the whole model.

@@ -103,7 +103,7 @@ Options for_calibrating(Options options) {
     fail<OptionError>("{} needs no calibration; int8 and fp8 do", options.precision);
   }
   if (options.samples.empty()) fail<OptionError>("calibrating needs samples");
-  if (options.max_error != 0 || !options.calibration.empty()) {
+  if (options.max_error.value_or(0) != 0 || !options.calibration.empty()) {
     fail<OptionError>("max_error and calibration are for compiling, and not for calibrating");
   }
   return options;

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "device/cuda_launcher.h"
+#include "device/cuda_settlement.h"
 #include "device/driver_entry.h"
 #include "device/machine.h"
 
@@ -22,6 +24,13 @@ constexpr int kDeviceOrdinal = 9;
 constexpr unsigned kOrderedWithDefaultStream = 0;
 constexpr unsigned kNonBlockingStream = 1;
 constexpr int kThreadLocalCapture = 1;
+constexpr int kRelaxedCapture = 2;
+constexpr int kMemoryType = 2;
+constexpr unsigned kHostMemory = 1;
+constexpr unsigned kPortableAndMapped = 3;
+constexpr unsigned kUntimedEvent = 2;
+constexpr int kNotReady = 600;
+constexpr std::size_t kWordsInAPage = 1024;
 
 struct Driver {
   Entry<unsigned> init{"cuInit"};
@@ -38,6 +47,7 @@ struct Driver {
   Entry<Handle> push_context{"cuCtxPushCurrent_v2"};
   Entry<Handle*> pop_context{"cuCtxPopCurrent_v2"};
   Entry<void**, std::size_t> allocate{"cuMemAlloc_v2"};
+  Entry<void**, std::size_t, unsigned> allocate_pinned{"cuMemHostAlloc"};
   Entry<void*> free{"cuMemFree_v2"};
   Entry<void*, const void*, std::size_t, Stream> copy{"cuMemcpyAsync"};
   Entry<Stream*, unsigned> create_stream{"cuStreamCreate"};
@@ -45,6 +55,8 @@ struct Driver {
   Entry<Stream> synchronize{"cuStreamSynchronize"};
   Entry<Stream, int> begin_capture{"cuStreamBeginCapture_v2"};
   Entry<Stream, Handle*> end_capture{"cuStreamEndCapture"};
+  Entry<Stream, int*> is_capturing{"cuStreamIsCapturing"};
+  Entry<int*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
   Entry<Handle> destroy_graph{"cuGraphDestroy"};
   Entry<Handle*, Handle, std::uint64_t> instantiate{"cuGraphInstantiateWithFlags"};
   Entry<Handle, Stream> launch{"cuGraphLaunch"};
@@ -52,6 +64,7 @@ struct Driver {
   Entry<Handle*, unsigned> create_event{"cuEventCreate"};
   Entry<Handle, Stream> record_event{"cuEventRecord"};
   Entry<Handle> wait_for_event{"cuEventSynchronize"};
+  Entry<Handle> query_event{"cuEventQuery"};
   Entry<float*, Handle, Handle> elapsed{"cuEventElapsedTime"};
   Entry<Handle> destroy_event{"cuEventDestroy_v2"};
 };
@@ -92,6 +105,26 @@ class CudaGpu final : public Gpu {
     return owned(memory, cuda_.free);
   }
 
+  // Pinned memory is slow to get, and freeing it waits for the GPU, so words are used again.
+  std::shared_ptr<std::int32_t> allocate_mapped_word() override {
+    const std::scoped_lock lock(words_mutex_);
+    if (spare_words_.empty()) {
+      const Current current(*this);
+      void* page = nullptr;
+      cuda_.allocate_pinned(&page, kWordsInAPage * sizeof(std::int32_t), kPortableAndMapped);
+      for (std::int32_t& word : std::span(static_cast<std::int32_t*>(page), kWordsInAPage)) {
+        spare_words_.push_back(&word);
+      }
+    }
+    std::int32_t* word = spare_words_.back();
+    spare_words_.pop_back();
+    *word = 0;
+    return {word, [this](std::int32_t* released) {
+              const std::scoped_lock returning(words_mutex_);
+              spare_words_.push_back(released);
+            }};
+  }
+
   std::shared_ptr<void> create_stream() override { return new_stream(kOrderedWithDefaultStream); }
 
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
@@ -99,9 +132,41 @@ class CudaGpu final : public Gpu {
     if (bytes > 0) cuda_.copy(to, from, bytes, stream);
   }
 
+  bool is_pinned(const void* address) override {
+    const Current current(*this);
+    unsigned type = 0;
+    return cuda_.locate.unchecked(&type, kMemoryType, address) == 0 && type == kHostMemory;
+  }
+
+  void settle(const Settlement& settlement, Stream stream) override {
+    const Current current(*this);
+    std::call_once(loading_settlement_, [&] { settlement_.emplace(); });
+    settlement_.value().launch(settlement, stream);
+  }
+
   void synchronize(Stream stream) override {
     const Current current(*this);
     cuda_.synchronize(stream);
+  }
+
+  std::function<bool()> mark(Stream stream) override {
+    const Current current(*this);
+    const std::shared_ptr<void> event = new_event(kUntimedEvent);
+    cuda_.record_event(event.get(), stream);
+    return [this, event] {
+      const Current asking(*this);
+      return cuda_.query_event.unchecked(event.get()) != kNotReady;
+    };
+  }
+
+  std::shared_ptr<void> join_capture(Stream stream) override {
+    const Current current(*this);
+    int status = 0;
+    cuda_.is_capturing(stream, &status);
+    if (status == 0) return nullptr;
+    int outer = kRelaxedCapture;
+    cuda_.exchange_capture_mode(&outer);
+    return {this, [this, outer](void*) mutable { cuda_.exchange_capture_mode.unchecked(&outer); }};
   }
 
   Replay capture(const std::function<void(Stream)>& enqueue) override {
@@ -129,12 +194,7 @@ class CudaGpu final : public Gpu {
 
   double time(Stream stream, const std::function<void()>& enqueue) override {
     const Current current(*this);
-    std::array<std::shared_ptr<void>, 2> events;
-    for (std::shared_ptr<void>& event : events) {
-      Handle handle = nullptr;
-      cuda_.create_event(&handle, 0);
-      event = owned(handle, cuda_.destroy_event);
-    }
+    const std::array events = {new_event(0), new_event(0)};
     cuda_.record_event(events[0].get(), stream);
     enqueue();
     cuda_.record_event(events[1].get(), stream);
@@ -196,6 +256,12 @@ class CudaGpu final : public Gpu {
     return owned(stream, cuda_.destroy_stream);
   }
 
+  std::shared_ptr<void> new_event(unsigned flags) {
+    Handle event = nullptr;
+    cuda_.create_event(&event, flags);
+    return owned(event, cuda_.destroy_event);
+  }
+
   std::shared_ptr<void> owned(Handle handle, const Entry<Handle>& destroy) {
     return {handle, [this, &destroy](Handle released) {
               const Current current(*this);
@@ -209,6 +275,10 @@ class CudaGpu final : public Gpu {
   Properties properties_;
   std::once_flag creating_launcher_;
   std::unique_ptr<Launcher> launcher_;
+  std::once_flag loading_settlement_;
+  std::optional<SettlementKernel> settlement_;
+  std::mutex words_mutex_;
+  std::vector<std::int32_t*> spare_words_;
 };
 
 class CudaMachine final : public Machine {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -10,6 +11,7 @@
 namespace offramp {
 
 class Launcher;
+struct Settlement;
 using Stream = void*;
 
 /// What Offramp needs of a GPU. Every method may be called from any thread.
@@ -42,13 +44,29 @@ class Gpu {
   /// Never null, even for no bytes. Releasing it waits for the work that uses it.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
 
+  /// A word of the host's, at first 0, that kernels can write and the host can read with no wait.
+  /// Releasing it waits for nothing, so no queued work may still write it.
+  virtual std::shared_ptr<std::int32_t> allocate_mapped_word() = 0;
+
   /// Its work waits for what is already queued on the default stream.
   virtual std::shared_ptr<void> create_stream() = 0;
 
   /// Queues a copy between any two memories.
   virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
 
+  /// Whether a copy from this memory of the host's reads it only when its turn on the stream comes.
+  virtual bool is_pinned(const void* address) = 0;
+
+  virtual void settle(const Settlement& settlement, Stream stream) = 0;
+
   virtual void synchronize(Stream stream) = 0;
+
+  /// The result tells, with no wait, whether all that the stream holds now has been done.
+  virtual std::function<bool()> mark(Stream stream) = 0;
+
+  /// Null, unless the caller is recording the stream into a CUDA graph. For as long as the result
+  /// then lives, this thread may allocate and use other streams without spoiling that graph.
+  virtual std::shared_ptr<void> join_capture(Stream stream) = 0;
 
   /// Records what `enqueue` queues on the stream it is given. Nothing runs.
   virtual Replay capture(const std::function<void(Stream)>& enqueue) = 0;

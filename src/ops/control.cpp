@@ -96,6 +96,12 @@ Types While::infer(Operands& in) const {
   return results;
 }
 
+Types Expect::infer(Operands& in) const {
+  in.expect_count(2);
+  in.expect_type(1, {DType::Bool, in[1].shape});
+  return {in[0]};
+}
+
 std::size_t capture_count(const Node& node) {
   if (const auto* op = node.op.as<Loop>()) return node.inputs.size() - op->states;
   if (const auto* op = node.op.as<While>()) return node.inputs.size() - op->states;

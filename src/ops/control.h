@@ -63,7 +63,16 @@ struct Opaque {
   Types infer(Operands& /*in*/) const { return results; }
 };
 
-using ControlOps = OpList<If, Loop, While, Opaque>;
+/// (x, condition): x, but an error unless the condition, of any shape, is true throughout.
+struct Expect {
+  static constexpr std::string_view name = "expect";
+  std::string complaint;
+  OFFRAMP_FIELDS(complaint);
+
+  Types infer(Operands& in) const;
+};
+
+using ControlOps = OpList<If, Loop, While, Opaque, Expect>;
 
 /// How many of a node's operands are captures.
 std::size_t capture_count(const Node& node);

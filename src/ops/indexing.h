@@ -3,7 +3,8 @@
 #include "ir/operands.h"
 #include "ops/operators.h"
 
-// A negative index counts from the end. One out of range is an error on the CPU.
+// An index out of range is an error. A negative one counts from the end if the node `wraps`, and is
+// otherwise out of range.
 
 namespace offramp::ops {
 
@@ -11,7 +12,8 @@ namespace offramp::ops {
 struct Gather {
   static constexpr std::string_view name = "gather";
   std::int64_t axis = 0;
-  OFFRAMP_FIELDS(axis);
+  bool wraps = true;
+  OFFRAMP_FIELDS(axis, wraps);
 
   Types infer(Operands& in) const {
     in.expect_count(2);
@@ -30,7 +32,8 @@ void expect_element_indices(Operands& in, std::int64_t axis);
 struct GatherElements {
   static constexpr std::string_view name = "gather_elements";
   std::int64_t axis = 0;
-  OFFRAMP_FIELDS(axis);
+  bool wraps = true;
+  OFFRAMP_FIELDS(axis, wraps);
 
   Types infer(Operands& in) const {
     in.expect_count(2);
@@ -47,7 +50,8 @@ Shape picked_shape(Operands& in, std::int64_t batch_axes);
 struct GatherNd {
   static constexpr std::string_view name = "gather_nd";
   std::int64_t batch_axes = 0;
-  OFFRAMP_FIELDS(batch_axes);
+  bool wraps = true;
+  OFFRAMP_FIELDS(batch_axes, wraps);
 
   Types infer(Operands& in) const {
     in.expect_count(2);
@@ -63,7 +67,8 @@ struct ScatterElements {
   static constexpr std::string_view name = "scatter_elements";
   std::int64_t axis = 0;
   ScatterKind kind = ScatterKind::Replace;
-  OFFRAMP_FIELDS(axis, kind);
+  bool wraps = true;
+  OFFRAMP_FIELDS(axis, kind, wraps);
 
   Types infer(Operands& in) const {
     in.expect_count(3);
@@ -77,7 +82,8 @@ struct ScatterElements {
 struct ScatterNd {
   static constexpr std::string_view name = "scatter_nd";
   ScatterKind kind = ScatterKind::Replace;
-  OFFRAMP_FIELDS(kind);
+  bool wraps = true;
+  OFFRAMP_FIELDS(kind, wraps);
 
   Types infer(Operands& in) const {
     in.expect_count(3);

@@ -52,7 +52,7 @@ std::vector<Report::Node> nodes_from_json(const Json& json) {
 
 std::string describe_times(const Report::Contest& contest) {
   std::vector<std::string> parts;
-  for (const auto& [candidate, milliseconds, failure] : contest.entries) {
+  for (const auto& [candidate, milliseconds, failure, error] : contest.entries) {
     parts.push_back(failure.empty() ? fmt::format("{} {:.3g} ms", candidate, milliseconds)
                                     : fmt::format("{} dropped out ({})", candidate, failure));
   }
@@ -63,7 +63,7 @@ Json contests_to_json(const std::vector<Report::Contest>& contests) {
   Json json = Json::array();
   for (const Report::Contest& contest : contests) {
     Json entries = Json::array();
-    for (const auto& [candidate, milliseconds, failure] : contest.entries) {
+    for (const auto& [candidate, milliseconds, failure, error] : contest.entries) {
       entries.push_back({{"candidate", candidate},
                          {"ms", failure.empty() ? Json(milliseconds) : Json()},
                          {"failure", failure}});

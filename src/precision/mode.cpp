@@ -39,11 +39,11 @@ void validate(const Options& options) {
                         std::string_view what) {
     if (is_given && !is_met) fail<OptionError>("{} needs {}", option, what);
   };
-  if (!std::isfinite(options.max_error) || options.max_error < 0) {
-    fail<OptionError>("max_error is {}, but must be finite and not negative", options.max_error);
+  if (!std::isfinite(options.max_error.value_or(0)) || options.max_error.value_or(0) < 0) {
+    fail<OptionError>("max_error is {}, but must be finite and not negative", options.max_error.value_or(0));
   }
   const bool has_samples = !options.samples.empty();
-  needs(options.max_error > 0, "max_error", has_samples, "samples to measure the error on");
+  needs(options.max_error.value_or(0) > 0, "max_error", has_samples, "samples to measure the error on");
 
   const Mode& mode = find_mode(options.precision);
   for (const auto& [option, is_given] : {std::pair("fp32_ops", !options.fp32_ops.empty()),

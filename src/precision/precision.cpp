@@ -85,9 +85,9 @@ Lowered lower(Graph graph, const Options& options, const Workbench& workbench) {
     add_overflows(graph, seen, evidence);
     if (!calibration) calibration = std::move(seen);
   }
-  if (options.max_error > 0) {
+  if (options.max_error.value_or(0) > 0) {
     pin_sensitive_nodes(graph, mode.floats,
-                        {options.max_error, examples, workbench.strict_evaluator}, evidence);
+                        {options.max_error.value_or(0), examples, workbench.strict_evaluator}, evidence);
   }
 
   const Policy policy = choose_policy(graph, mode.floats, evidence);
@@ -99,8 +99,8 @@ Lowered lower(Graph graph, const Options& options, const Workbench& workbench) {
   if (mode.codes) {
     quantize_layers(graph, policy,
                     make_recipes(graph, options, calibration ? &*calibration : nullptr, workbench),
-                    {options.max_error, examples, workbench.evaluator}, result);
-    if (options.max_error == 0) warn_of_large_error(result.graph, mode, examples, workbench);
+                    {options.max_error.value_or(0), examples, workbench.evaluator}, result);
+    if (options.max_error.value_or(0) == 0) warn_of_large_error(result.graph, mode, examples, workbench);
   }
   return result;
 }

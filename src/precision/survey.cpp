@@ -236,7 +236,7 @@ Calibration survey(const Graph& graph, const Options& options, const Evaluator& 
   for_each_sample(options.samples, graph, [&](const NamedTensors& batch) {
     NamedTensors outputs = run(batch);
     survey.take(outputs);
-    if (examples == nullptr || (options.max_error == 0 && !examples->empty())) return;
+    if (examples == nullptr || (options.max_error.value_or(0) == 0 && !examples->empty())) return;
     examples->push_back({batch, std::move(outputs)});
     for (auto& [name, tensor] : examples->back().inputs) tensor = copy_of(tensor);
   });

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "../emulator/settle.h"
 #include "backends/reference/kernels.h"
 #include "tensor/elements.h"
 
@@ -102,9 +103,28 @@ void FakeGpu::copy(void* to, const void* from, std::size_t bytes, Stream stream)
   enqueue(stream, [=] { std::memcpy(to, from, bytes); });
 }
 
+std::shared_ptr<std::int32_t> FakeGpu::allocate_mapped_word() {
+  return std::make_shared<std::int32_t>();
+}
+
+void FakeGpu::settle(const Settlement& settlement, Stream stream) {
+  enqueue(stream, [settlement] { emulator::settle(settlement); });
+}
+
 void FakeGpu::synchronize(Stream stream) {
+  require(stream != callers_capture, "a stream was waited for during its capture");
   ++waits;
   drain(stream);
+}
+
+std::function<bool()> FakeGpu::mark(Stream stream) {
+  const auto is_done = std::make_shared<bool>(false);
+  enqueue(stream, [is_done] { *is_done = true; });
+  return [is_done] { return *is_done; };
+}
+
+std::shared_ptr<void> FakeGpu::join_capture(Stream stream) {
+  return stream == callers_capture ? std::make_shared<char>() : nullptr;
 }
 
 Gpu::Replay FakeGpu::capture(const std::function<void(Stream)>& enqueue) {

@@ -24,7 +24,12 @@ class FakeGpu final : public Gpu {
   std::shared_ptr<void> allocate(std::size_t bytes) override;
   std::shared_ptr<void> create_stream() override;
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override;
+  std::shared_ptr<std::int32_t> allocate_mapped_word() override;
+  bool is_pinned(const void* /*address*/) override { return true; }
+  void settle(const Settlement& settlement, Stream stream) override;
   void synchronize(Stream stream) override;
+  std::function<bool()> mark(Stream stream) override;
+  std::shared_ptr<void> join_capture(Stream stream) override;
   Replay capture(const std::function<void(Stream)>& enqueue) override;
   double time(Stream stream, const std::function<void()>& enqueue) override;
   std::size_t free_memory() override { return 0; }
@@ -32,6 +37,8 @@ class FakeGpu final : public Gpu {
 
   /// Milliseconds, which only the work of a FakeBackend adds to.
   static inline double clock = 0;
+
+  Stream callers_capture = nullptr;  ///< A stream whose work a test keeps, to run it many times.
 
   int allocations = 0;
   int waits = 0;

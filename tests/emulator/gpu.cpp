@@ -11,6 +11,7 @@
 #include "device/machine.h"
 #include "memory.h"
 #include "module.h"
+#include "settle.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "threads.h"
@@ -56,6 +57,23 @@ class EmulatedGpu final : public Gpu, Launcher {
   void synchronize(Stream /*stream*/) override { forbid_in_capture("a wait"); }
   std::size_t free_memory() override { return limit_ - std::min<std::size_t>(limit_, used_); }
   Launcher& launcher() override { return *this; }
+  bool is_pinned(const void* /*address*/) override { return false; }
+  std::shared_ptr<void> join_capture(Stream /*stream*/) override { return nullptr; }
+
+  std::shared_ptr<std::int32_t> allocate_mapped_word() override {
+    return std::make_shared<std::int32_t>();
+  }
+
+  std::function<bool()> mark(Stream /*stream*/) override {
+    return [] { return true; };
+  }
+
+  void settle(const Settlement& settlement, Stream stream) override {
+    for (const Settlement::Repair& repair : settlement.repairs) {
+      if (!memory_.holds(repair.to, repair.bytes)) refuse("a repair is not in the GPU's memory");
+    }
+    enqueue(stream, [settlement] { emulator::settle(settlement); });
+  }
 
   bool holds(const void* address) { return memory_.holds(address); }
   std::size_t used() const { return used_; }

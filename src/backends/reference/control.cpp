@@ -1,5 +1,7 @@
 #include "ops/control.h"
 
+#include <algorithm>
+
 #include "backends/control_flow.h"
 #include "backends/reference/kernels.h"
 
@@ -54,9 +56,15 @@ auto prepare(const Op& /*op*/, const Node& node) {
   return [bodies](Call& call) { HostFlow(bodies, call).run(call.inputs()); };
 }
 
+void run(const ops::Expect& op, Call& call) {
+  require(std::ranges::count(elements<std::int64_t>(call.input(1)), 0) == 0, "{}", op.complaint);
+  convert_elements(call.input(0), call.output());
+}
+
 }  // namespace
 
 void add_control(Kernels& kernels) {
+  kernels.add<ops::Expect>(run);
   kernels.add_factory<ops::If>(prepare<ops::If>);
   kernels.add_factory<ops::Loop>(prepare<ops::Loop>);
   kernels.add_factory<ops::While>(prepare<ops::While>);

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace offramp {
+
+/// The last work of a call that has checks. If they found no fault, it writes nothing.
+struct Settlement {
+  /// Overwrites memory on the GPU, with a copy of other memory there or with one byte throughout.
+  struct Repair {
+    void* to = nullptr;
+    const void* from = nullptr;
+    std::uint64_t bytes = 0;
+    std::uint64_t fill = 0;
+  };
+
+  /// On the GPU: the positive code of this call's fault, or 0.
+  const std::int32_t* verdict = nullptr;
+
+  /// In mapped memory. It gets the code, unless it holds one already.
+  std::int32_t* status = nullptr;
+
+  /// For calls that build on each other, and else null. The first is on the GPU, and the second is
+  /// its copy in mapped memory. A fault leaves its code in both. Until the first is cleared, every
+  /// later call counts as a fault too, whose status is minus that code.
+  std::int32_t* stop = nullptr;
+  std::int32_t* stop_for_host = nullptr;
+
+  std::vector<Repair> repairs = {};
+};
+
+}  // namespace offramp
