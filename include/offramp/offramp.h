@@ -45,6 +45,10 @@ class Context {
   /// Runs on the bound buffers.
   void run();
 
+  /// Waits for the calls that returned before their work was done. If the data of one had a fault,
+  /// such as an index out of range, this fails, as the next call otherwise would.
+  void wait();
+
   /// Returns the model's state to its initial values.
   void reset();
 

@@ -132,6 +132,8 @@ void bind_programs(nb::module_& module) {
           "run_bound", [](HeldExecutor& self) { self->run_bound(); }, Unlocked())
       .def(
           "reset", [](HeldExecutor& self) { self->reset(); }, Unlocked())
+      .def(
+          "wait", [](HeldExecutor& self) { self->wait(); }, Unlocked())
       .def("stream", [](HeldExecutor& self) { return address(self->stream()); })
       .def("release", [](HeldExecutor& self) { self.executor.reset(); });
 

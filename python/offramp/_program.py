@@ -69,6 +69,15 @@ class Program:
         inputs = self._convention.inputs(args, kwargs)
         return self._convention.result(inputs, self.run(inputs))
 
+    def wait(self) -> None:
+        """Waits for this thread's calls on GPU tensors. If the data of one had a fault, such as an
+        index out of range, this raises, as the thread's next call otherwise would."""
+        executor = self._model.borrow_executor(None)
+        try:
+            executor.wait()
+        finally:
+            executor.release()
+
     def context(self, stream: Any = None) -> "Context":
         """A context for one thread.
 
@@ -130,6 +139,11 @@ class Context:
                 _convert("output", outputs, lambda _, x: _arrays.share(x, stream, writes=True)),
             )
             self._bound_outputs = dict(outputs)
+
+    def wait(self) -> None:
+        """As `Program.wait`, for this context's calls."""
+        with self._exclusive():
+            self._executor.wait()
 
     def reset(self) -> None:
         """Returns the model's state to its initial values."""

@@ -8,6 +8,7 @@
 #include "compiler/contest/seeded_inputs.h"
 #include "compiler/extensions.h"
 #include "compiler/host_backends.h"
+#include "compiler/options/profiles.h"
 #include "import/numpy_files.h"
 #include "partition/report.h"
 #include "precision/convert.h"
@@ -118,15 +119,23 @@ void save(TestCase test, const Options& options, Tolerance tolerance, const fs::
       program.string(), inputs.string(), expected.string(), tolerance.absolute, tolerance.relative);
 }
 
+/// An overflow is no error here, since the point is to find where it begins.
+NamedTensors run_to_the_end(const std::shared_ptr<const Plan>& plan, const Options& options,
+                            const NamedTensors& inputs) {
+  return Executor(plan, {.threads = options.threads,
+                         .device = static_cast<int>(options.device),
+                         .profiles = allowed_profiles(options),
+                         .is_finite_in_fp32 = [](const auto&, const auto&) { return false; }})
+      .run(inputs);
+}
+
 void blame(const Request& request, CompiledModel& model, const NamedTensors& inputs,
            Tolerance tolerance) {
   const Options options = options_for_parts(model);
   const Suspect suspect = [&](const Graph& part, const NamedTensors& given) {
     const Compilation compiled = compile_graph(
         part, options, choose_backends(options, Purpose::Build), {}, {.is_tentative = true});
-    return Executor(compiled.plan,
-                    {.threads = options.threads, .device = static_cast<int>(options.device)})
-        .run(given);
+    return run_to_the_end(compiled.plan, options, given);
   };
   std::optional<TestCase> found = find_divergence(model.graph(), inputs, suspect, tolerance,
                                                   host_backends(model.graph(), {"reference"}));
@@ -193,7 +202,7 @@ void verify(const Request& request) {
   }
   const Tolerance tolerance = tolerance_for(request, *model);
 
-  const NamedTensors outputs = model->program().run(inputs);
+  const NamedTensors outputs = run_to_the_end(model->running_plan(), model->options(), inputs);
   fmt::print(stderr, "ran on {}\n", describe_running(*model));
   const NamedTensors expected = expected_outputs(request, *model, inputs);
   require(!expected.empty(), "there is no output to compare");

@@ -17,6 +17,7 @@ void Context::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
 }
 
 void Context::run() { executor_->run_bound(); }
+void Context::wait() { executor_->wait(); }
 void Context::reset() { executor_->reset(); }
 Stream Context::stream() { return executor_->stream(); }
 

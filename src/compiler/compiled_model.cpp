@@ -7,6 +7,7 @@
 #include "compiler/contest/contest.h"
 #include "compiler/dumps.h"
 #include "compiler/extensions.h"
+#include "compiler/fp32_twin.h"
 #include "compiler/lineups.h"
 #include "compiler/options/options.h"
 #include "compiler/options/profiles.h"
@@ -118,7 +119,8 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
     if (const std::vector<Bytes>* blobs = find_wrapped_plan(file.artifacts)) {
       return std::make_shared<CompiledModel>(wrap_plan(blobs->at(1), blobs->at(2), given), given);
     }
-    graph = parse_graph(file.graph.view(), operators(), file.constants);
+    graph =
+        passes::without_stored_verdict(parse_graph(file.graph.view(), operators(), file.constants));
     blueprint = Blueprint::take_from(file.artifacts);
     options = for_loading(parse_options(file.options), given);
     validate(options);
@@ -159,7 +161,13 @@ void CompiledModel::save(const std::filesystem::path& path) const {
 void CompiledModel::export_plan(const std::filesystem::path& path) const {
   Bytes plan;
   try {
-    plan = plan_of(*generation()->compiled, options_);
+    const std::shared_ptr<const Generation> now = generation();
+    expect_all_on_tensorrt(now->compiled->placement);
+    // The verdict of the checks would be one more output.
+    plan = plan_of(now->compiled->plan->faults->empty()
+                       ? *now->compiled
+                       : compile_graph(now->graph, options_, lineup_, {}, {.is_unchecked = true}),
+                   options_);
   } catch (const Error& error) {
     fail("the program is no single TensorRT plan: {}", error.what());
   }
@@ -199,9 +207,12 @@ std::shared_ptr<const Compilation> CompiledModel::runnable() {
 Executor::Settings CompiledModel::executor_settings(std::optional<Stream> stream) const {
   return {.stream = stream,
           .threads = options_.threads,
+          .waits_for_verdict = options_.checked,
           .device = static_cast<int>(options_.device),
           .profiles = allowed_profiles(options_),
-          .latest = latest_};
+          .latest = latest_,
+          .is_finite_in_fp32 = Fp32Twin(options_, lineup_.functions),
+          .kept_for_graphs = kept_for_graphs_};
 }
 
 std::unique_ptr<Executor> CompiledModel::create_executor(std::optional<Stream> stream) {

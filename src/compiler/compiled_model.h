@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <memory>
-#include <mutex>
 
 #include "compiler/model_source.h"
 #include "compiler/pipeline.h"
@@ -90,8 +89,9 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   std::string convention_;
   bool is_from_cache_ = false;
   std::shared_ptr<LatestPlan> latest_ = std::make_shared<LatestPlan>();  // That of `runnable_`.
+  std::shared_ptr<KeptForGraphs> kept_for_graphs_ = std::make_shared<KeptForGraphs>();
 
-  mutable std::mutex mutex_;  // Guards what follows. Never held while a driver is called.
+  mutable ForkSafeMutex mutex_;  // Guards what follows. Never held while a driver is called.
   std::shared_ptr<const Generation> generation_;
   std::shared_ptr<const Compilation> runnable_;
   std::shared_ptr<ExecutorPool> pool_;

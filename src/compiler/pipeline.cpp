@@ -8,11 +8,14 @@
 #include "ops/control.h"
 #include "partition/bisect.h"
 #include "partition/forced.h"
+#include "partition/hide_checks.h"
 #include "partition/layouts.h"
 #include "partition/lower.h"
 #include "partition/quantized.h"
 #include "partition/report.h"
+#include "passes/checks.h"
 #include "passes/passes.h"
+#include "precision/mode.h"
 #include "support/json.h"
 #include "support/log.h"
 #include "support/nesting.h"
@@ -35,6 +38,12 @@ Backends candidates_in(const Lineup& lineup) {
   return all;
 }
 
+std::optional<passes::CheckedGraph> with_checks(const Graph& graph, const Options& options,
+                                                const Lineup& lineup) {
+  const bool is_lowered = precision::find_mode(options.precision).floats != DType::Float32;
+  return passes::add_checks(graph, {lineup.has_gpu_backend(), is_lowered ? options.precision : ""});
+}
+
 /// The report, once it is known to satisfy `require_full`.
 Report checked_report(const Graph& whole, const Placement& placement,
                       const std::vector<Region>& regions, const Options& options,
@@ -50,6 +59,8 @@ Report checked_report(const Graph& whole, const Placement& placement,
       report.nodes[index].reason = lineup.functions.at(op->function)->reason;
     }
   }
+
+  hide_checks(report, placement);
 
   // A back end that the user named is the first one, whether or not it works here.
   std::string skipped;
@@ -97,7 +108,10 @@ class Attempt {
         candidates_(candidates_in(lineup)),
         saved_(saved),
         guidance_(guidance) {
-    place(lower_for(graph, lineup.backends, options));
+    std::optional<passes::CheckedGraph> checked =
+        guidance.is_unchecked ? std::nullopt : with_checks(graph, options, lineup);
+    if (checked) faults_ = std::move(checked->faults);
+    place(lower_for(checked ? checked->graph : graph, lineup.backends, options));
     if (!guidance.is_tentative) warn_of_unmatched_fallbacks(graph, *graph_, options);
     failures_key_ =
         fmt::format("failures/{}/{}/{}", lineup.backends[0]->name(), lineup.gpu, graph_key_);
@@ -124,7 +138,7 @@ class Attempt {
       }
 
       result.functions = lineup_.functions;
-      result.plan = std::make_shared<const Plan>(graph_, result.regions);
+      result.plan = std::make_shared<const Plan>(graph_, result.regions, faults_);
       if (!failures_.empty()) result.decisions[failures_key_] = {Bytes(dump(failures_))};
       return result;
     }
@@ -288,6 +302,7 @@ class Attempt {
   const Artifacts& saved_;
   const Guidance& guidance_;
   std::shared_ptr<const Graph> graph_;
+  Plan::Faults faults_;
   std::unique_ptr<Placement> placement_;
   std::unordered_map<const Node*, std::size_t> positions_;
   std::string graph_key_;
@@ -340,7 +355,8 @@ bool has_regions_of(const Artifacts& saved, std::string_view backend) {
 Report explain_graph(const Graph& graph, const Options& options, Lineup lineup) {
   lineup = with_functions_of(graph, std::move(lineup));
   const Backends candidates = candidates_in(lineup);
-  const Graph lowered = lower_for(graph, lineup.backends, options);
+  const std::optional<passes::CheckedGraph> checked = with_checks(graph, options, lineup);
+  const Graph lowered = lower_for(checked ? checked->graph : graph, lineup.backends, options);
   warn_of_unmatched_fallbacks(graph, lowered, options);
   Placement placement(lowered, candidates, options);
   const std::vector<Region> regions = placement.form_regions();

@@ -35,6 +35,9 @@ struct Guidance {
 
   /// Whether it may well be thrown away, so that its troubles are not worth a warning.
   bool is_tentative = false;
+
+  /// Whether to add no checks, so that its regions have the model's own inputs and outputs.
+  bool is_unchecked = false;
 };
 
 /// The messages of all that failed while it was compiled.

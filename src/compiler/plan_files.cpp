@@ -17,19 +17,6 @@ namespace {
 
 constexpr const char* kWrappedKey = "region/tensorrt/wrapped";
 
-void expect_one_engine(const Report& report) {
-  const auto stray = std::ranges::find_if(
-      report.nodes, [](const Report::Node& node) { return node.backend != tensorrt::kName; });
-  if (stray != report.nodes.end()) {
-    fail(
-        "{} runs on {}, not on tensorrt\n  hint: compile with require_full, and with a target if "
-        "there is no GPU",
-        describe(*stray), stray->backend);
-  }
-  require(report.regions.size() == 1, "it has {}, not one",
-          counted(report.regions.size(), "engine"));
-}
-
 /// Whoever runs the plan must find the model's inputs and outputs in it, and no others.
 void expect_same_tensors(const Graph& model, const Graph& region) {
   require(model.states().empty(), "it has state, which a plan cannot keep");
@@ -64,8 +51,21 @@ bool needs_strict_fp32(const Bytes& plan) {
   return plan.view().starts_with("vtrt") && tensorrt::is_our_plan(plan);
 }
 
+void expect_all_on_tensorrt(const Report& report) {
+  const auto stray = std::ranges::find_if(
+      report.nodes, [](const Report::Node& node) { return node.backend != tensorrt::kName; });
+  if (stray != report.nodes.end()) {
+    fail(
+        "{} runs on {}, not on tensorrt\n  hint: compile with require_full, and with a target if "
+        "there is no GPU",
+        describe(*stray), stray->backend);
+  }
+}
+
 Bytes plan_of(const Compilation& compiled, const Options& options) {
-  expect_one_engine(compiled.placement);
+  expect_all_on_tensorrt(compiled.placement);
+  require(compiled.regions.size() == 1, "it has {}, not one",
+          counted(compiled.regions.size(), "engine"));
   const CompiledRegion& region = compiled.regions[0];
   if (compiled.keys[0] != kWrappedKey)
     expect_same_tensors(*compiled.plan->graph, *region.part.graph);

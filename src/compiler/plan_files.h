@@ -19,6 +19,9 @@ bool is_plan(const std::filesystem::path& path, std::string_view contents);
 /// Whether we built it on TensorRT for RTX, which then wants NVIDIA_TF32_OVERRIDE=0 to run it.
 bool needs_strict_fp32(const Bytes& plan);
 
+/// Fails, naming the first node that is not.
+void expect_all_on_tensorrt(const Report& report);
+
 /// The plan of a program that is one engine and nothing else. For any other, fails with the reason.
 Bytes plan_of(const Compilation& compiled, const Options& options);
 

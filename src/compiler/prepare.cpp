@@ -6,7 +6,6 @@
 #include "compiler/dumps.h"
 #include "compiler/pipeline.h"
 #include "partition/report.h"
-#include "passes/check_indices.h"
 #include "passes/passes.h"
 #include "precision/mode.h"
 #include "precision/precision.h"
@@ -93,7 +92,6 @@ Prepared prepare(Graph imported, const Options& options, const Lineup& lineup) {
                         evaluator_for(options, lineup.functions, Device::Host),
                         !has_ordinary_tensorrt(options, lineup)});
   dump_after("precision", graph);
-  if (options.checked) graph = passes::check_indices(std::move(graph));
   return {std::move(graph), {std::move(in_fp32), std::move(in_float)}};
 }
 

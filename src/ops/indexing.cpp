@@ -84,7 +84,8 @@ const Value* write_at(Builder& b, const Value* cache, const Value* update, const
   const Value* first = per_item(b, starts, update, 0);
   const Value* places = b.add(first, positions_along(b, update, axis));
   if (wraps) places = b.binary(BinaryKind::Mod, places, b.size(room));
-  return b.call(ScatterElements{axis}, {cache, b.broadcast(places, update->shape()), update});
+  return b.call(ScatterElements{.axis = axis, .wraps = false},
+                {cache, b.broadcast(places, update->shape()), update});
 }
 
 const Value* reverse_prefixes(Builder& b, const Value* x, const Value* lengths,

@@ -25,7 +25,8 @@ const Value* negative_log_likelihood(Builder& b, const Value* scores, const Valu
   };
   targets = unless_ignored(targets);
 
-  const Value* picked = b.call(GatherElements{1}, {scores, b.unsqueeze(targets, {1})});
+  const Value* picked =
+      b.call(GatherElements{.axis = 1, .wraps = false}, {scores, b.unsqueeze(targets, {1})});
   const Value* loss = b.unary(UnaryKind::Neg, b.widen(b.squeeze(picked, {1})));
   const Value* weights = b.full(targets->shape(), 1, loss->dtype());
   if (const Value* table = settings.class_weights) {

@@ -132,7 +132,8 @@ const Value* max_pool_indices(Builder& b, const Pool& op, const Value* x) {
 const Value* max_unpool(Builder& b, const Value* x, const Value* indices, const Shape& shape) {
   const Shape flat = {product(x->shape())};
   const Value* zeros = b.full({product(shape)}, 0, x->dtype());
-  return b.reshape(b.call(ScatterElements{}, {zeros, b.reshape(indices, flat), b.reshape(x, flat)}),
+  return b.reshape(b.call(ScatterElements{.wraps = false},
+                          {zeros, b.reshape(indices, flat), b.reshape(x, flat)}),
                    shape);
 }
 

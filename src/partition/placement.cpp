@@ -7,6 +7,7 @@
 #include "partition/forced.h"
 #include "partition/lower.h"
 #include "partition/schedule.h"
+#include "passes/checks.h"
 
 namespace offramp {
 namespace {
@@ -18,7 +19,7 @@ bool only_handles_shapes(const Node* node) {
 }  // namespace
 
 Placement::Placement(const Graph& graph, const Backends& backends, const Options& options)
-    : graph_(graph), backends_(backends), options_(options) {
+    : graph_(graph), backends_(backends), options_(options), checks_(passes::find_checks(graph)) {
   for (const Node& node : graph.nodes()) {
     for (const Value* input : node.inputs) {
       const Node* source = input->producer;
@@ -82,7 +83,12 @@ bool Placement::is_among_host_nodes(const Region& region) const {
 Support Placement::is_worthwhile(const Region& region) const {
   const Backend& backend = *backends_[region.backend];
   if (backend.device() == Device::Host || options_.require_full) return accepted();
-  if (std::ranges::all_of(region.nodes, only_handles_shapes)) {
+  std::vector<const Node*> own = region.nodes;
+  std::erase_if(own, [&](const Node* node) { return is_check(*node); });
+  if (own.empty() && backend.builds_engines()) {
+    return declined("its region only checks for faults, which is not worth an engine");
+  }
+  if (!own.empty() && std::ranges::all_of(own, only_handles_shapes)) {
     if (backend.builds_engines()) {
       return declined("its region only handles shapes, which is not worth an engine");
     }
@@ -90,9 +96,9 @@ Support Placement::is_worthwhile(const Region& region) const {
       return declined("its region only handles shapes, which is not worth a copy to the GPU");
     }
   }
-  if (backend.builds_engines() && std::ssize(region.nodes) < options_.min_block_size) {
-    return declined("its region has {}, and min_block_size is {}",
-                    counted(region.nodes.size(), "node"), options_.min_block_size);
+  if (backend.builds_engines() && std::ssize(own) < options_.min_block_size) {
+    return declined("its region has {}, and min_block_size is {}", counted(own.size(), "node"),
+                    options_.min_block_size);
   }
   return accepted();
 }

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "backends/backend.h"
@@ -26,6 +27,9 @@ class Placement {
   const Backends& backends() const { return backends_; }
   std::size_t backend_of(const Node& node) const { return seats_.at(&node).backend; }
 
+  /// Whether the node serves only the graph's verdict, and so is none of the model's.
+  bool is_check(const Node& node) const { return checks_.contains(&node); }
+
   /// Such as "tensorrt: TensorRT has no float64". Empty on the first back end.
   std::string reason_for(const Node& node) const;
 
@@ -49,6 +53,7 @@ class Placement {
   const Graph& graph_;
   const Backends& backends_;
   const Options& options_;
+  std::unordered_set<const Node*> checks_;
   std::unordered_map<const Node*, Seat> seats_;
   std::unordered_multimap<const Node*, const Node*> neighbours_;  // Of nodes that handle shapes.
 };

@@ -78,7 +78,7 @@ const Value* gathered(Builder& b, const ops::Gather& op, const Values& in) {
   const Shape around = {product(shape.first(op.axis)), shape[op.axis],
                         product(shape.subspan(op.axis + 1))};
   const Value* indices = b.reshape(in[1], {product(in[1]->shape())});
-  return b.call(ops::Gather{1}, {b.reshape(in[0], around), indices});
+  return b.call(ops::Gather{1, op.wraps}, {b.reshape(in[0], around), indices});
 }
 
 const Value* sliced(Builder& b, const ops::Slice& op, const Value* x) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "device/machine.h"
-#include "passes/check_indices.h"
 #include "support/parallel.h"
 #include "support/stopwatch.h"
 #include "support/trace.h"
@@ -15,10 +14,10 @@ namespace {
 constexpr const char* kCallName = "offramp: call";
 
 /// Whether a region on `device` can use the caller's tensor where it lies.
-bool is_usable_in_place(const Tensor& tensor, Device device, bool is_bound) {
+bool is_usable_in_place(const Tensor& tensor, Device device, bool stays_put) {
   const std::size_t alignment =
       device == Device::Gpu ? Gpu::kAlignment : std::max(bit_width(tensor.dtype()) / 8, 1);
-  return tensor.device() == device && (device == Device::Host || is_bound) &&
+  return tensor.device() == device && (device == Device::Host || stays_put) &&
          tensor.data() != nullptr &&
          reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0;
 }
@@ -33,26 +32,23 @@ Executor::Executor(std::shared_ptr<const Plan> plan, Settings settings)
 void Executor::adopt(std::shared_ptr<const Plan> plan) {
   signature_ = std::make_unique<Signature>(*plan->graph, settings_.profiles);
   plan_ = std::move(plan);
-  // A trial's made-up indices may well be out of range.
-  if (!settings_.freezes_state) verdict_ = passes::find_verdict(*plan_->graph);
+  verdict_ = passes::find_verdict(*plan_->graph);
+  histories_.assign(plan_->buffers.size(), {});
 }
 
 // Freeing GPU memory waits for the work that uses it, and the runners must outlast that work.
 Executor::~Executor() { gpu_memory_.reset(); }
 
-// By name, since a plan has a state of its own only if it has indices to check.
+void Executor::inherit_state(const Executor& other) {
+  if (!other.states_are_set_) return;
+  states_ = other.states_;
+  states_are_set_ = true;
+}
+
 States Executor::carried_over_to(const Plan& plan) {
-  std::map<std::string, Tensor> present;
-  const Graph& old = *plan_->graph;
-  for (std::size_t index = 0; index < old.states().size(); ++index) {
-    present[old.inputs()[old.states()[index].input]->name] = states_.present(index);
-  }
   States states(*plan.graph, plan.uses_gpu() ? &gpu() : nullptr);
   for (std::size_t index = 0; index < plan.graph->states().size(); ++index) {
-    const State& state = plan.graph->states()[index];
-    const auto kept = present.find(plan.graph->inputs()[state.input]->name);
-    const bool is_kept = kept != present.end() && kept->second.shape() == state.initial.shape();
-    copy(is_kept ? kept->second : state.initial, states.present(index));
+    copy(states_.present(index), states.present(index));
   }
   return states;
 }
@@ -61,7 +57,8 @@ void Executor::catch_up() {
   if (settings_.latest == nullptr || settings_.latest->is(plan_.get())) return;
   std::shared_ptr<const Plan> plan = settings_.latest->get();
   script_.reset();
-  States states = states_are_set_ ? carried_over_to(*plan) : States();
+  const bool moves_state = !states_.empty() && plan->uses_gpu() != plan_->uses_gpu();
+  States states = moves_state ? carried_over_to(*plan) : states_;
   // Work that is still queued reads the old weights, which may go with the old plan.
   if (has_left_work_ || has_queued_work_) gpu().synchronize(stream());
   has_left_work_ = has_queued_work_ = host_awaits_copy_ = false;
@@ -88,10 +85,11 @@ Stream Executor::stream() {
 }
 
 void Executor::switch_stream(std::optional<Stream> stream) {
-  if (settings_.stream != stream && std::exchange(has_left_work_, false)) {
-    gpu().synchronize(this->stream());
-  }
-  settings_.stream = stream;
+  const bool must_wait = settings_.stream != stream && std::exchange(has_left_work_, false);
+  const std::optional<Stream> earlier = std::exchange(settings_.stream, stream);
+  if (!must_wait) return;
+  const std::shared_ptr<void> capture = join_capture();
+  gpu().synchronize(earlier.value_or(own_stream_.get()));
 }
 
 Executor::Memory& Executor::memory_on(Device device) {
@@ -112,6 +110,7 @@ void Executor::expect_our_gpu(std::string_view role, const NamedTensors& tensors
 }
 
 NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocator) {
+  const std::shared_ptr<void> capture = join_capture();
   catch_up();
   expect_our_gpu("input", inputs);
   const std::vector<Output>& outputs = plan_->graph->outputs();
@@ -121,7 +120,11 @@ NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocato
     call.fresh_device = Device::Gpu;
     call.allocator = allocator;
   }
-  execute(call);
+  call.returns_early = can_return_early(call);
+  capture ? record(call) : execute(call);
+  if (call.returns_early && !allocator && !capture) {
+    kept_.add(std::make_shared<std::vector<Tensor>>(call.arguments.inputs), stream(), gpu());
+  }
   NamedTensors results;
   for (const std::size_t index : signature_->output_positions()) {
     results.emplace_back(outputs[index].name, destination(index, call));
@@ -132,7 +135,18 @@ NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocato
 Executor::Call Executor::bound_call(const NamedTensors& inputs, const NamedTensors& outputs) const {
   Call call = {.arguments = signature_->check_inputs(inputs, settings_.sizes), .is_bound = true};
   call.outputs = signature_->check_outputs(outputs, call.arguments);
+  call.returns_early = can_return_early(call);
   return call;
+}
+
+bool Executor::can_return_early(const Call& call) const {
+  const auto is_on_gpu = [&](std::size_t output) {
+    const std::optional<Tensor>& given = call.outputs[output];
+    return (given ? given->device() : call.fresh_device) == Device::Gpu;
+  };
+  const std::vector<std::size_t>& outputs = signature_->output_positions();
+  return settings_.stream && !(settings_.waits_for_verdict && verdict_) &&
+         (outputs.empty() ? plan_->uses_gpu() : std::ranges::all_of(outputs, is_on_gpu));
 }
 
 void Executor::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
@@ -146,19 +160,24 @@ void Executor::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
 
 void Executor::run_bound() {
   if (!bound_tensors_) fail("no buffers are bound: call bind first, or pass the inputs");
+  const std::shared_ptr<void> capture = join_capture();
   catch_up();
   if (!bound_) bound_ = bound_call(bound_tensors_->first, bound_tensors_->second);
+  if (capture) return record(*bound_);
   const Script& script = scripts_[states_.side()];
   if (!script) return execute(*bound_);
   const TraceRange range(kCallName);
+  raise_earlier_fault();
   for (const Gpu::Replay& work : *script) work(stream());
   has_queued_work_ = !script->empty();
-  finish_call();
+  finish_call(*bound_);
 }
 
 void Executor::reset() {
   states_are_set_ = false;
   scripts_ = {};
+  // A caller's CUDA graph makes no call that would see to it.
+  if (states_.is_pinned()) set_states();
 }
 
 std::vector<std::vector<LayerTime>> Executor::profile(const NamedTensors& inputs) {
@@ -174,14 +193,26 @@ void Executor::copy(const Tensor& from, const Tensor& to) {
   if (from.device() == Device::Host || to.device() == Device::Host) script_.reset();
   if (from.device() == Device::Host && to.device() == Device::Host)
     return convert_elements(from, to);
-  if (script_) {
-    script_->emplace_back([&gpu = gpu(), from, to](Stream stream) {
-      gpu.copy(to.data(), from.data(), from.byte_count(), stream);
-    });
-  }
-  gpu().copy(to.data(), from.data(), from.byte_count(), stream());
-  has_queued_work_ = true;
+  queue([&gpu = gpu(), from, to](Stream stream) {
+    gpu.copy(to.data(), from.data(), from.byte_count(), stream);
+  });
   host_awaits_copy_ = host_awaits_copy_ || to.device() == Device::Host;
+}
+
+// Pinned memory is read only when the copy runs, by when the caller may have written it again.
+void Executor::copy_from_caller(const Tensor& from, const Tensor& to, const Call& call) {
+  const bool is_upload = from.device() == Device::Host && to.device() == Device::Gpu;
+  if (!call.returns_early || !is_upload || !gpu().is_pinned(from.data())) return copy(from, to);
+  const auto staged = std::make_shared<Tensor>(from.dtype(), from.shape());
+  convert_elements(from, *staged);
+  copy(*staged, to);
+  kept_.add(staged, stream(), gpu());
+}
+
+void Executor::queue(Gpu::Replay work) {
+  work(stream());
+  has_queued_work_ = true;
+  if (script_) script_->push_back(std::move(work));
 }
 
 void Executor::finish_copies() {
@@ -221,13 +252,15 @@ void Executor::fetch(std::size_t index, const Call& call) {
   const Plan::Buffer& buffer = plan_->buffers[index];
   const Tensor& source = buffer.copy_of ? buffers_[*buffer.copy_of]
                                         : call.arguments.inputs[buffer.model_input.value()];
-  if (is_usable_in_place(source, buffer.device, call.is_bound || buffer.is_present_state)) {
+  const bool stays_put = call.is_bound || call.is_recorded || buffer.is_present_state ||
+                         (buffer.model_input && histories_[index].is_steady_at(source.data()));
+  if (is_usable_in_place(source, buffer.device, stays_put)) {
     buffers_[index] = source;
     return;
   }
   buffers_[index] =
       memory_on(buffer.device).values.tensor(buffer.slot, source.dtype(), source.shape());
-  copy(source, buffers_[index]);
+  buffer.copy_of ? copy(source, buffers_[index]) : copy_from_caller(source, buffers_[index], call);
 }
 
 void Executor::run_step(const Plan::Step& step, Runner& runner, Call& call, Bindings& sizes,
@@ -290,10 +323,8 @@ void Executor::run_captured(const Plan::Stage& stage, Call& call) {
 
 const Tensor& Executor::source_of(std::size_t output, const Call& call, Device wanted) {
   if (const auto& buffer = plan_->outputs[output]) return buffers_[*buffer];
-  const Values& inputs = plan_->graph->inputs();
   const Value* value = plan_->graph->outputs()[output].value;
-  if (!value->constant)
-    return call.arguments.inputs[std::ranges::find(inputs, value) - inputs.begin()];
+  if (!value->constant) return call.arguments.inputs[plan_->passed_inputs.at(output)];
   const Tensor& constant = value->constant->tensor;
   if (wanted == Device::Host) return constant;
   // A copy from the host may wait for the stream, so it is made once.
@@ -308,7 +339,8 @@ const Tensor& Executor::source_of(std::size_t output, const Call& call, Device w
 void Executor::deliver(Call& call) {
   const auto write = [&](std::size_t output, const Tensor& target) {
     const Tensor& source = source_of(output, call, target.device());
-    if (target.data() != source.data()) copy(source, target);
+    if (target.data() == source.data()) return;
+    plan_->outputs[output] ? copy(source, target) : copy_from_caller(source, target, call);
   };
   for (const std::size_t output : signature_->output_positions()) {
     write(output, destination(output, call));
@@ -317,33 +349,45 @@ void Executor::deliver(Call& call) {
   for (std::size_t index = 0; index < states.size(); ++index) {
     write(states[index].output, states_.next(index));
   }
+  if (verdict_) queue_verdict(call);
+  buffers_.clear();
+}
+
+void Executor::set_states() {
+  const std::vector<State>& states = plan_->graph->states();
+  if (states_.empty()) states_ = States(*plan_->graph, plan_->uses_gpu() ? &gpu() : nullptr);
+  for (std::size_t index = 0; index < states.size(); ++index) {
+    copy(states[index].initial, states_.present(index));
+  }
+  states_are_set_ = true;
 }
 
 void Executor::provide_states(Call& call) {
   const std::vector<State>& states = plan_->graph->states();
   if (states.empty()) return;
-  if (states_.empty()) states_ = States(*plan_->graph, plan_->uses_gpu() ? &gpu() : nullptr);
+  prepare_stop();
+  if (!states_are_set_) set_states();
   for (std::size_t index = 0; index < states.size(); ++index) {
-    if (!states_are_set_) copy(states[index].initial, states_.present(index));
     call.arguments.inputs[states[index].input] = states_.present(index);
   }
-  states_are_set_ = true;
 }
 
-void Executor::check_verdict() {
-  const Tensor verdict(DType::Int32, {1});
-  copy(states_.next(verdict_.value()), verdict);
-  finish_copies();
-  passes::expect_valid_indices(*plan_->graph, *verdict.data<std::int32_t>());
+void Executor::commit_state() {
+  if (settings_.freezes_state) return;
+  if (!states_.is_pinned()) return states_.advance();
+  for (const auto& [present, next] : states_.changing()) copy(next, present);
 }
 
-void Executor::finish_call() {
-  if (verdict_) check_verdict();
-  if (std::exchange(has_queued_work_, false)) {
-    has_left_work_ = settings_.stream.has_value();
-    if (!has_left_work_) gpu().synchronize(stream());
-  }
-  if (!settings_.freezes_state) states_.advance();
+void Executor::finish_call(Call& call) {
+  const auto finish_work = [&] {
+    if (!std::exchange(has_queued_work_, false)) return;
+    has_left_work_ = call.returns_early;
+    has_left_work_ ? status_->note_work_on(stream(), gpu()) : gpu().synchronize(stream());
+  };
+  finish_work();
+  if (verdict_) raise_present_fault(call);
+  commit_state();
+  finish_work();
 }
 
 void Executor::run_stages(Call& call) {
@@ -353,15 +397,12 @@ void Executor::run_stages(Call& call) {
 
   for (const Plan::Stage& stage : plan_->stages) {
     for (const std::size_t buffer : stage.fetched) fetch(buffer, call);
-    if (stage.is_captured && call.times == nullptr) {
+    if (stage.is_captured && call.times == nullptr && !call.is_recorded) {
       run_captured(stage, call);
     } else {
       run_directly(stage, call);
     }
   }
-  deliver(call);
-  buffers_.clear();
-  finish_copies();
 }
 
 // The caller may release its tensors as soon as the error reaches it.
@@ -373,11 +414,15 @@ void Executor::abandon_call() {
 
 void Executor::execute(Call& call) {
   const TraceRange range(kCallName);
+  kept_.release_done();
+  raise_earlier_fault();
   // Whatever is not a mere repetition may move the memory that the scripts rely on.
   std::array<Script, 2> scripts = std::exchange(scripts_, {});
   script_ = call.is_bound ? Script(std::in_place) : std::nullopt;
   try {
     run_stages(call);
+    deliver(call);
+    finish_copies();
   } catch (...) {
     abandon_call();
     throw;
@@ -386,7 +431,7 @@ void Executor::execute(Call& call) {
     scripts[states_.side()] = std::exchange(script_, std::nullopt);
     scripts_ = std::move(scripts);
   }
-  finish_call();
+  finish_call(call);
 }
 
 }  // namespace offramp

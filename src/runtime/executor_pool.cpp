@@ -3,19 +3,30 @@
 #include <algorithm>
 #include <utility>
 
-#include "passes/check_indices.h"
-
 namespace offramp {
 
-// The verdict on indices is a state in form only: no call learns anything of the one before.
 ExecutorPool::ExecutorPool(std::shared_ptr<const Plan> plan, Executor::Settings settings)
     : settings_(std::move(settings)),
-      has_state_(plan->graph->states().size() > (passes::find_verdict(*plan->graph) ? 1 : 0)),
+      has_state_(!plan->graph->states().empty()),
       plan_(std::move(plan)) {}
+
+// What was lent when the process forked never comes back. Its state is that of the last whole call.
+void ExecutorPool::forget_other_threads() {
+  forks_ = fork_count();
+  if (std::exchange(lent_, 0) == 0 || !has_state_) return;
+  idle_.push_front({std::nullopt, std::make_unique<Executor>(plan_, settings_)});
+  idle_.front().executor->inherit_state(*last_lent_);
+}
 
 std::unique_ptr<Executor> ExecutorPool::take(std::optional<Stream> home) {
   std::unique_lock lock(mutex_);
-  returned_.wait(lock, [&] { return !has_state_ || lent_ == 0; });
+  if (forks_ != fork_count()) forget_other_threads();
+  while (has_state_ && lent_ > 0) {
+    const unsigned seen = returns_;
+    lock.unlock();
+    returns_.wait(seen);
+    lock.lock();
+  }
   const auto found = std::ranges::find(idle_, home, &Idle::home);
   std::unique_ptr<Executor> executor;
   if (found == idle_.end()) {
@@ -25,16 +36,27 @@ std::unique_ptr<Executor> ExecutorPool::take(std::optional<Stream> home) {
     idle_.erase(found);
   }
   capacity_ = std::max(capacity_, ++lent_);
+  last_lent_ = executor.get();
   return executor;
 }
 
-void ExecutorPool::give_back(Idle idle) {
+void ExecutorPool::give_back(Idle idle, std::uint64_t forks) {
   std::list<Idle> surplus;  // Destroyed once the lock is released.
   const std::scoped_lock lock(mutex_);
+  if (forks != forks_) return;
   --lent_;
   idle_.push_front(std::move(idle));
-  returned_.notify_one();
+  ++returns_;
+  if (has_state_) returns_.notify_all();
   if (idle_.size() > capacity_) surplus.splice(surplus.end(), idle_, std::prev(idle_.end()));
+}
+
+std::shared_ptr<Status> ExecutorPool::status_of_this_thread() {
+  thread_local const std::shared_ptr<void> life = std::make_shared<char>();
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = statuses_.find(life); found != statuses_.end()) return found->second;
+  std::erase_if(statuses_, [](const auto& entry) { return entry.first.expired(); });
+  return statuses_[life] = std::make_shared<Status>();
 }
 
 void ExecutorPool::catch_up() {
@@ -48,9 +70,11 @@ void ExecutorPool::catch_up() {
 std::shared_ptr<Executor> ExecutorPool::borrow(std::optional<Stream> stream) {
   const std::optional<Stream> home = has_state_ ? std::nullopt : stream;
   const std::shared_ptr<Executor> executor(
-      take(home).release(), [self = shared_from_this(), home](Executor* returned) {
-        self->give_back({home, std::unique_ptr<Executor>(returned)});
+      take(home).release(),
+      [self = shared_from_this(), home, forks = fork_count()](Executor* lent) {
+        self->give_back({home, std::unique_ptr<Executor>(lent)}, forks);
       });
+  executor->switch_caller(status_of_this_thread());
   executor->switch_stream(stream);
   return executor;
 }

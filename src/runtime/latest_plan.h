@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "runtime/plan.h"
+#include "support/fork.h"
 
 namespace offramp {
 
@@ -28,7 +28,7 @@ class LatestPlan {
   }
 
  private:
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   std::shared_ptr<const Plan> plan_;
   std::atomic<const Plan*> address_ = nullptr;
 };

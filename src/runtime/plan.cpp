@@ -7,7 +7,9 @@ namespace {
 
 class Planner {
  public:
-  explicit Planner(Plan& plan) : plan_(plan) {}
+  explicit Planner(Plan& plan) : plan_(plan) {
+    for (const Value* input : plan.graph->inputs()) inputs_.emplace(input, inputs_.size());
+  }
 
   void add(const CompiledRegion& region) {
     const bool is_captured = region.device == Device::Gpu && !region.is_direct;
@@ -30,15 +32,18 @@ class Planner {
   void finish() {
     ++now_;
     const std::vector<State>& states = plan_.graph->states();
+    const std::optional<std::size_t> verdict = passes::find_verdict(*plan_.graph);
     for (const Output& output : plan_.graph->outputs()) {
       const std::size_t position = plan_.outputs.size();
       plan_.outputs.emplace_back();
+      if (inputs_.contains(output.value)) plan_.passed_inputs[position] = inputs_[output.value];
       if (!homes_.contains(output.value)) continue;
       const std::size_t buffer = plan_.outputs.back().emplace(homes_[output.value]);
       lifetimes_[buffer].last = now_;
       Plan::Buffer& written = plan_.buffers[buffer];
       const auto state = std::ranges::find(states, position, &State::output);
-      if (state == states.end() && !written.model_output) written.model_output = position;
+      const bool is_for_caller = state == states.end() && position != verdict;
+      if (is_for_caller && !written.model_output) written.model_output = position;
       if (state != states.end() && !written.state) written.state = state - states.begin();
     }
     assign_slots_on(Device::Host);
@@ -59,8 +64,7 @@ class Planner {
         const std::size_t home = buffer.copy_of.emplace(homes_[value]);
         lifetimes_[home].last = std::max(lifetimes_[home].last, stage_start_);
       } else {
-        const Values& inputs = plan_.graph->inputs();
-        buffer.model_input = std::ranges::find(inputs, value) - inputs.begin();
+        buffer.model_input = inputs_.at(value);
         buffer.is_present_state =
             std::ranges::count(plan_.graph->states(), *buffer.model_input, &State::input) > 0;
       }
@@ -85,6 +89,7 @@ class Planner {
   }
 
   Plan& plan_;
+  std::unordered_map<const Value*, std::size_t> inputs_;  // Their positions.
   // A GPU stage is one moment, since all its memory must be in place before any of it is queued.
   std::size_t now_ = 0;
   std::size_t stage_start_ = 0;
@@ -95,8 +100,9 @@ class Planner {
 
 }  // namespace
 
-Plan::Plan(std::shared_ptr<const Graph> whole, const std::vector<CompiledRegion>& regions)
-    : graph(std::move(whole)) {
+Plan::Plan(std::shared_ptr<const Graph> whole, const std::vector<CompiledRegion>& regions,
+           Faults checked)
+    : graph(std::move(whole)), faults(std::make_shared<Faults>(std::move(checked))) {
   Planner planner(*this);
   for (const CompiledRegion& region : regions) planner.add(region);
   planner.finish();

@@ -4,10 +4,12 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "backends/backend.h"
 #include "ir/extract.h"
+#include "passes/checks.h"
 
 namespace offramp {
 
@@ -57,17 +59,24 @@ struct Plan {
     std::vector<Step> steps = {};
   };
 
-  /// `regions` are parts of `whole`, in the order they run.
-  Plan(std::shared_ptr<const Graph> whole, const std::vector<CompiledRegion>& regions);
+  using Faults = std::vector<passes::Fault>;
+
+  /// `regions` are parts of `whole`, in the order they run. `checked` are those of its verdict.
+  Plan(std::shared_ptr<const Graph> whole, const std::vector<CompiledRegion>& regions,
+       Faults checked = {});
 
   bool uses_gpu() const;
 
   std::shared_ptr<const Graph> graph;
+  std::shared_ptr<const Faults> faults;
   std::vector<Buffer> buffers;
   std::vector<Stage> stages;
 
   /// The buffer behind each of the graph's outputs. Nothing for a constant or an input.
   std::vector<std::optional<std::size_t>> outputs;
+
+  /// The position of the input that an output is, by the position of each such output.
+  std::unordered_map<std::size_t, std::size_t> passed_inputs;
 };
 
 }  // namespace offramp

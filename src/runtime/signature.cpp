@@ -1,7 +1,9 @@
 #include "runtime/signature.h"
 
 #include <algorithm>
+#include <unordered_map>
 
+#include "passes/checks.h"
 #include "support/error.h"
 
 namespace offramp {
@@ -18,33 +20,59 @@ std::vector<Tensor> in_order(const NamedTensors& given, const std::vector<std::s
     std::ranges::transform(names, std::back_inserter(quoted), in_quotes);
     return names.empty() ? "none" : fmt::to_string(fmt::join(quoted, ", "));
   };
-  const auto name_of = [](const auto& entry) -> std::string_view { return entry.first; };
+  struct Wanted {
+    std::size_t count = 0;  // Two outputs may share a name.
+    const Tensor* tensor = nullptr;
+  };
+  std::unordered_map<std::string_view, Wanted> wanted(names.size());
+  for (const std::string_view name : names) ++wanted[name].count;
   for (const auto& [name, tensor] : given) {
-    if (std::ranges::count(names, name) == 0) {
+    const auto found = wanted.find(name);
+    if (found == wanted.end()) {
       fail("the model has no {0} {1}; its {0}s are {2}", role, in_quotes(name), listed());
     }
-    if (std::ranges::count(given, name, name_of) > std::ranges::count(names, name)) {
-      fail("{} {} is given twice", role, in_quotes(name));
-    }
+    if (found->second.count-- == 0) fail("{} {} is given twice", role, in_quotes(name));
     if (tensor.data() == nullptr && tensor.element_count() > 0) {
       fail("{} {} has no memory", role, in_quotes(name));
     }
+    if (found->second.tensor == nullptr) found->second.tensor = &tensor;
   }
   std::vector<Tensor> ordered;
+  ordered.reserve(names.size());
   for (const std::string_view name : names) {
-    const auto found = std::ranges::find(given, name, name_of);
-    if (found == given.end()) {
+    const Tensor* tensor = wanted[name].tensor;
+    if (tensor == nullptr) {
       fail("{0} {1} is missing; the model's {0}s are {2}", role, in_quotes(name), listed());
     }
-    ordered.push_back(found->second);
+    ordered.push_back(*tensor);
   }
   return ordered;
 }
 
-bool overlap(const Tensor& one, const Tensor& other) {
-  const std::less<const std::byte*> before;
-  return before(one.data(), other.data() + other.byte_count()) &&
-         before(other.data(), one.data() + one.byte_count());
+/// The position of an output that shares memory with an input or with another output.
+std::optional<std::size_t> find_overlap(const std::vector<Tensor>& inputs,
+                                        const std::vector<Tensor>& outputs) {
+  struct Span {
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    std::optional<std::size_t> output = std::nullopt;
+  };
+  std::vector<Span> spans;
+  const auto add = [&](const Tensor& tensor, std::optional<std::size_t> output) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data());
+    if (tensor.byte_count() > 0) spans.push_back({begin, begin + tensor.byte_count(), output});
+  };
+  for (const Tensor& input : inputs) add(input, std::nullopt);
+  for (std::size_t index = 0; index < outputs.size(); ++index) add(outputs[index], index);
+  std::ranges::stable_sort(spans, {}, &Span::begin);
+  Span furthest;
+  for (const Span& span : spans) {
+    if (span.begin < furthest.end && (furthest.output || span.output)) {
+      return furthest.output ? furthest.output : span.output;
+    }
+    if (span.end > furthest.end) furthest = span;
+  }
+  return std::nullopt;
 }
 
 [[noreturn]] void fail_outside_range(const Value& input, const Dims& shape, std::size_t axis,
@@ -106,7 +134,8 @@ Signature::Signature(const Graph& graph, std::vector<ShapeRanges> profiles)
   for (std::size_t index = 0; index < graph.inputs().size(); ++index) {
     if (std::ranges::count(graph.states(), index, &State::input) == 0) inputs_.push_back(index);
   }
-  for (std::size_t index = 0; index < graph.outputs().size(); ++index) {
+  const std::size_t outputs = passes::find_verdict(graph).value_or(graph.outputs().size());
+  for (std::size_t index = 0; index < outputs; ++index) {
     if (std::ranges::count(graph.states(), index, &State::output) == 0) outputs_.push_back(index);
   }
 }
@@ -221,13 +250,10 @@ std::vector<std::optional<Tensor>> Signature::check_outputs(const NamedTensors& 
     const Type expected = {type.dtype, to_shape(evaluate(type.shape, arguments.sizes))};
     require(type_of(tensor) == expected, "the buffer for output {} is {}, but must be {}", name,
             type_of(tensor), expected);
-    const auto shares_memory = [&](const Tensor& other) {
-      return &other != &tensor && overlap(tensor, other);
-    };
-    require(std::ranges::none_of(arguments.inputs, shares_memory) &&
-                std::ranges::none_of(ordered, shares_memory),
-            "the buffer for output {} overlaps another buffer", name);
     targets[outputs_[index]] = tensor;
+  }
+  if (const std::optional<std::size_t> index = find_overlap(arguments.inputs, ordered)) {
+    fail("the buffer for output {} overlaps another buffer", in_quotes(names[*index]));
   }
   return targets;
 }

@@ -9,7 +9,7 @@ namespace offramp {
 
 Port port_of(const std::string& name, const Type& type);
 
-/// The inputs and outputs that a caller sees: the graph's, without its state.
+/// The inputs and outputs that a caller sees: the graph's, without its state and its verdict.
 class Signature {
  public:
   /// A call that has passed every check.

@@ -13,4 +13,13 @@ States::States(const Graph& graph, Gpu* gpu) {
   }
 }
 
+std::vector<std::pair<Tensor, Tensor>> States::changing() const {
+  std::vector<std::pair<Tensor, Tensor>> pairs;
+  for (std::size_t state = 0; state < tensors_.size(); ++state) {
+    if (present(state).data() != next(state).data())
+      pairs.emplace_back(present(state), next(state));
+  }
+  return pairs;
+}
+
 }  // namespace offramp

@@ -27,6 +27,14 @@ class States {
 
   bool empty() const { return tensors_.empty(); }
 
+  /// The present and the next tensor of each state that the model changes.
+  std::vector<std::pair<Tensor, Tensor>> changing() const;
+
+  /// Keeps the sets in their places from now on, as a caller's CUDA graph needs. The next set must
+  /// then be copied to the present one after each call.
+  void pin() { is_pinned_ = true; }
+  bool is_pinned() const { return is_pinned_; }
+
   void advance() {
     if (!empty()) side_ = 1 - side_;
   }
@@ -34,6 +42,7 @@ class States {
  private:
   std::vector<std::array<Tensor, 2>> tensors_;
   std::size_t side_ = 0;
+  bool is_pinned_ = false;
 };
 
 }  // namespace offramp

@@ -5,9 +5,9 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <mutex>
 
 #include "support/error.h"
+#include "support/fork.h"
 #include "support/printable.h"
 
 namespace offramp {
@@ -17,7 +17,7 @@ constexpr std::array<std::string_view, 4> kLevelNames = {"debug", "info", "warni
 
 struct Log {
   std::atomic<LogLevel> level = LogLevel::Warning;
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   LogSink sink;
 
   Log() {

@@ -7,6 +7,7 @@
 #include "backends/onednn/operators.h"
 #include "backends/onednn/primitives.h"
 #include "ops/window.h"
+#include "support/fork.h"
 
 namespace offramp::onednn {
 namespace {
@@ -56,6 +57,7 @@ class PlanRunner final : public Runner {
     if (found != plans_.end()) {
       plans_.splice(plans_.begin(), plans_, found);
     } else {
+      const ForkGuard guard;  // Our constants and oneDNN's cache of primitives have locks.
       plans_.emplace_front(key, Planner::plan_for(region_, sizes, constants_));
       if (plans_.size() > kMaxPlans) plans_.pop_back();
     }

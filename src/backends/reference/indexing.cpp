@@ -13,18 +13,18 @@ struct Picks {
   std::int64_t length = 1;
 };
 
-Picks pick_elements(Call& call, std::int64_t axis) {
+Picks pick_elements(Call& call, std::int64_t axis, bool wraps) {
   const auto* indices = call.read<std::int64_t>(1);
   Dims strides = strides_of(call.shape());
   const std::int64_t stride = std::exchange(strides[axis], 0);
   Picks picks = {offsets_of(call.shape(1), strides)};
   for (std::int64_t& offset : picks.offsets) {
-    offset += checked_index(*indices++, call.shape()[axis]) * stride;
+    offset += checked_index(*indices++, call.shape()[axis], wraps) * stride;
   }
   return picks;
 }
 
-Picks pick_slices(Call& call, std::int64_t batch_axes) {
+Picks pick_slices(Call& call, std::int64_t batch_axes, bool wraps) {
   const auto* indices = call.read<std::int64_t>(1);
   const std::span<const std::int64_t> shape = call.shape();
   const std::int64_t depth = call.shape(1).back();
@@ -34,7 +34,7 @@ Picks pick_slices(Call& call, std::int64_t batch_axes) {
   for (std::int64_t pick = 0; pick < count; ++pick) {
     std::int64_t slice = pick / (count / batch);
     for (const std::int64_t extent : shape.subspan(batch_axes, depth)) {
-      slice = slice * extent + checked_index(*indices++, extent);
+      slice = slice * extent + checked_index(*indices++, extent, wraps);
     }
     picks.offsets[pick] = slice * picks.length;
   }
@@ -98,21 +98,27 @@ void run(const ops::Gather& op, Call& call) {
   std::byte* out = call.write_bytes().data();
   for (std::int64_t row = 0; row < rows; ++row) {
     for (std::int64_t i = 0; i < call.input(1).element_count(); ++i) {
-      const std::int64_t block = row * extent + checked_index(indices[i], extent);
+      const std::int64_t block = row * extent + checked_index(indices[i], extent, op.wraps);
       out = std::copy_n(data.data() + block * bytes, bytes, out);
     }
   }
 }
 
-void run(const ops::GatherElements& op, Call& call) { gather(pick_elements(call, op.axis), call); }
-
-void run(const ops::GatherNd& op, Call& call) { gather(pick_slices(call, op.batch_axes), call); }
-
-void run(const ops::ScatterElements& op, Call& call) {
-  scatter(pick_elements(call, op.axis), op.kind, call);
+void run(const ops::GatherElements& op, Call& call) {
+  gather(pick_elements(call, op.axis, op.wraps), call);
 }
 
-void run(const ops::ScatterNd& op, Call& call) { scatter(pick_slices(call, 0), op.kind, call); }
+void run(const ops::GatherNd& op, Call& call) {
+  gather(pick_slices(call, op.batch_axes, op.wraps), call);
+}
+
+void run(const ops::ScatterElements& op, Call& call) {
+  scatter(pick_elements(call, op.axis, op.wraps), op.kind, call);
+}
+
+void run(const ops::ScatterNd& op, Call& call) {
+  scatter(pick_slices(call, 0, op.wraps), op.kind, call);
+}
 
 }  // namespace
 

@@ -62,6 +62,6 @@ void with_element_width(const Tensor& tensor, const Function& function) {
 void copy_strided(const Tensor& from, std::int64_t offset, const Dims& strides, const Tensor& to);
 
 /// `index` counted from the start. Fails if it is out of range.
-std::int64_t checked_index(std::int64_t index, std::int64_t extent);
+std::int64_t checked_index(std::int64_t index, std::int64_t extent, bool wraps);
 
 }  // namespace offramp::reference

@@ -13,6 +13,7 @@ constexpr int kWarmUpCalls = 3;
 Executor::Settings for_trial(Executor::Settings settings, Stream stream) {
   if (stream != nullptr) settings.stream = stream;
   settings.freezes_state = true;
+  settings.ignores_faults = true;
   return settings;
 }
 

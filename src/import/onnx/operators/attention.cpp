@@ -150,7 +150,7 @@ const Value* rotary_embedding(Builder& b, Site& node) {
 
   const Value* positions = node.optional_input(3);
   const auto per_token = [&](const Value* table) {
-    if (positions != nullptr) table = b.call(ops::Gather{0}, {table, positions});
+    if (positions != nullptr) table = b.call(ops::Gather{.wraps = false}, {table, positions});
     require(table->rank() == 3, "the angles must be [batch, tokens, pairs], but are {}",
             table->type);
     b.symbols().unify(table->shape()[2] * 2, width, "two for each angle and the features to turn");

@@ -158,7 +158,8 @@ const Value* rotary_embedding(Builder& b, Site& node) {
     positions = b.add(b.reshape(positions, {1, 1}), b.iota(x->shape()[heads_first ? 2 : 1]));
   }
   const auto per_token = [&](const Value* table) {
-    return b.unsqueeze(b.call(ops::Gather{0}, {table, positions}), {heads_first ? 1 : 2});
+    return b.unsqueeze(b.call(ops::Gather{.wraps = false}, {table, positions}),
+                       {heads_first ? 1 : 2});
   };
   const Values operands = {unfolded, per_token(cosines), per_token(node.input(3))};
   return b.reshape(b.call(ops::RotaryEmbedding{node.flag("interleaved")}, operands), x->shape());

@@ -19,7 +19,7 @@ Values embed_layer_norm(Builder& b, Site& node) {
   const Value* words = node.input(0);
   require(words->rank() == 2, "the ids must be [batch, tokens], but are {}", words->type);
   const auto look_up = [&](std::size_t table, const Value* ids) {
-    return b.call(ops::Gather{0}, {node.input(table), ids});
+    return b.call(ops::Gather{.wraps = false}, {node.input(table), ids});
   };
   const Value* positions = node.optional_input(8);
   const Value* places = positions != nullptr ? look_up(3, positions)

@@ -16,7 +16,7 @@ const Value* index(Builder& b, Call& call) {
 
 const Value* index_select(Builder& b, Call& call) {
   const Value* x = call.self();
-  const ops::Gather op = {call.axis("dim", x->rank())};
+  const ops::Gather op = {.axis = call.axis("dim", x->rank()), .wraps = false};
   const Value* picked = b.call(op, {at_least_1d(b, x), flattened(b, call.tensor("index"))});
   return x->rank() == 0 ? b.reshape(picked, {}) : picked;
 }
@@ -25,7 +25,7 @@ const Value* gather(Builder& b, Call& call) {
   call.ignore("sparse_grad");
   const Value* x = call.self();
   const Value* indices = call.tensor("index");
-  const ops::GatherElements op = {call.axis("dim", x->rank())};
+  const ops::GatherElements op = {.axis = call.axis("dim", x->rank()), .wraps = false};
   // Empty indices may have any rank.
   if (product(indices->shape()) == 0) return b.full(indices->shape(), 0, x->dtype());
   return b.reshape(b.call(op, {at_least_1d(b, x), at_least_1d(b, indices)}), indices->shape());
@@ -38,7 +38,8 @@ const Value* take(Builder& b, Call& call) {
 const Value* take_along_dim(Builder& b, Call& call) {
   const Value* x = call.self();
   const Value* indices = call.tensor("indices");
-  if (!call.has("dim")) return b.call(ops::Gather(), {flattened(b, x), flattened(b, indices)});
+  if (!call.has("dim"))
+    return b.call(ops::Gather{.wraps = false}, {flattened(b, x), flattened(b, indices)});
   const std::int64_t axis = call.axis("dim", x->rank());
   const Shape shape = indices->shape();
   Values operands = {at_least_1d(b, x), at_least_1d(b, of_rank(indices, x->rank(), "the index"))};
@@ -55,7 +56,7 @@ const Value* take_along_dim(Builder& b, Call& call) {
 
 const Value* embedding(Builder& b, Call& call) {
   for (const char* name : {"padding_idx", "scale_grad_by_freq", "sparse"}) call.ignore(name);
-  return b.call(ops::Gather(), {call.tensor("weight"), call.tensor("indices")});
+  return b.call(ops::Gather{.wraps = false}, {call.tensor("weight"), call.tensor("indices")});
 }
 
 /// The table, with each row that is looked up scaled down to at most `max_norm`.
@@ -91,7 +92,7 @@ Values embedding_bag(Builder& b, Call& call) {
                    count);
   };
 
-  const Value* rows = b.widen(b.call(ops::Gather(), {table, indices}));
+  const Value* rows = b.widen(b.call(ops::Gather{.wraps = false}, {table, indices}));
   if (const Value* weights = call.optional_tensor("per_sample_weights")) {
     rows = b.mul(rows, b.along_axis(b.widen(weights), 0, 2));
   }
@@ -111,6 +112,8 @@ const Value* one_hot(Builder& b, Call& call) {
     classes =
         as_count(b, b.add(b.reduce(ops::ReduceKind::Max, flattened(b, x), {0}), 1), "classes");
   }
+  // Looking each class up among all of them fails for one that is not there.
+  x = b.call(ops::Gather{.wraps = false}, {b.iota(classes), x});
   return b.cast(ops::one_hot(b, x, classes, x->rank()), DType::Int64);
 }
 

@@ -62,12 +62,12 @@ const Value* put(Builder& b, Call& call) {
 }
 
 /// Writes the slices along `dim` that `index` names.
-Writer slice_writer(Builder& b, Call& call) {
+Writer slice_writer(Builder& b, Call& call, bool wraps = false) {
   const Value* x = at_least_1d(b, call.self());
   Values indices(call.axis("dim", x->rank()) + 1);
   indices.back() = flattened(b, call.tensor("index"));
-  return [&b, places = Subscript(b, x, indices)](const Value* target, const Value* updates,
-                                                 ScatterKind kind) {
+  return [&b, places = Subscript(b, x, indices, wraps)](const Value* target, const Value* updates,
+                                                        ScatterKind kind) {
     return b.reshape(places.write(at_least_1d(b, target), updates, kind), target->shape());
   };
 }
@@ -85,7 +85,8 @@ Writer element_writer(Builder& b, Call& call) {
       updates = b.slice(updates, other, 0, indices->shape()[other]);
     }
     const Values operands = {at_least_1d(b, target), indices, updates};
-    return b.reshape(b.call(ops::ScatterElements{axis, kind}, operands), target->shape());
+    return b.reshape(b.call(ops::ScatterElements{axis, kind, /*wraps=*/false}, operands),
+                     target->shape());
   };
 }
 
@@ -99,7 +100,8 @@ const Value* index_copy(Builder& b, Call& call) {
 }
 
 const Value* index_fill(Builder& b, Call& call) {
-  return slice_writer(b, call)(call.self(), written(b, call, "value"), ScatterKind::Replace);
+  return slice_writer(b, call, /*wraps=*/true)(call.self(), written(b, call, "value"),
+                                               ScatterKind::Replace);
 }
 
 const Value* index_add(Builder& b, Call& call) {

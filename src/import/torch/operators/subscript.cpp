@@ -41,7 +41,8 @@ Values nonzero_positions(Builder& b, const Value* x) {
   return columns;
 }
 
-Subscript::Subscript(Builder& b, const Value* data, const Values& indices) : b_(b), data_(data) {
+Subscript::Subscript(Builder& b, const Value* data, const Values& indices, bool wraps)
+    : b_(b), data_(data), wraps_(wraps) {
   std::int64_t axis = 0;
   std::vector<Shape> shapes;
   for (const Value* index : indices) {
@@ -64,10 +65,10 @@ Subscript::Subscript(Builder& b, const Value* data, const Values& indices) : b_(
 }
 
 const Value* Subscript::read() const {
-  if (axes_.size() == 1) return b_.call(ops::Gather{place_}, {data_, positions_[0]});
+  if (axes_.size() == 1) return b_.call(ops::Gather{place_, wraps_}, {data_, positions_[0]});
   const Value* front = b_.transpose(data_, indexed_axes_first());
   const Value* picked =
-      b_.call(ops::GatherNd(), {front, coordinates(b_, positions_, index_shape_)});
+      b_.call(ops::GatherNd{.wraps = wraps_}, {front, coordinates(b_, positions_, index_shape_)});
   return b_.transpose(picked, inverse_order(index_shape_first()));
 }
 
@@ -86,12 +87,13 @@ const Value* Subscript::write(const Value* target, const Value* updates,
       const Value* all = b_.along_axis(b_.iota(places[axis]), axis, std::ssize(places));
       positions.insert(positions.begin() + axis, all);
     }
-    return b_.call(ops::ScatterNd(), {target, coordinates(b_, positions, places), updates});
+    return b_.call(ops::ScatterNd{kind, wraps_},
+                   {target, coordinates(b_, positions, places), updates});
   }
   const Axes order = indexed_axes_first();
   const Values operands = {b_.transpose(target, order), coordinates(b_, positions_, index_shape_),
                            b_.transpose(updates, index_shape_first())};
-  return b_.transpose(b_.call(ops::ScatterNd{kind}, operands), inverse_order(order));
+  return b_.transpose(b_.call(ops::ScatterNd{kind, wraps_}, operands), inverse_order(order));
 }
 
 Shape Subscript::picked_shape() const {

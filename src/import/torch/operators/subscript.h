@@ -11,10 +11,10 @@ bool is_mask(const Value* index);
 /// `data[indices]`, where each index is a tensor of positions, a mask, or null for a whole axis.
 ///
 /// The indices stretch to one shape. That takes the place of their axes if those are neighbours,
-/// and else comes first.
+/// and else comes first. A negative position counts from the end if it `wraps`.
 class Subscript {
  public:
-  Subscript(Builder& b, const Value* data, const Values& indices);
+  Subscript(Builder& b, const Value* data, const Values& indices, bool wraps = true);
 
   const Value* read() const;
 
@@ -28,6 +28,7 @@ class Subscript {
 
   Builder& b_;
   const Value* data_;
+  bool wraps_;
   Axes axes_;
   Values positions_;  ///< For each of `axes_`.
   Shape index_shape_;

@@ -1,0 +1,120 @@
+#include "passes/hazards.h"
+
+#include <algorithm>
+
+#include "ops/control.h"
+#include "ops/elementwise.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+#include "ops/sampling.h"
+#include "passes/patterns.h"
+#include "tensor/elements.h"
+
+namespace offramp::passes {
+namespace {
+
+using Hazards = std::vector<Hazard>;
+
+/// A tensor with the same numbers in it.
+const Value* origin_of(const Value* x) {
+  while (x->producer != nullptr &&
+         is_one_of<ops::Reshape, ops::Transpose, ops::Broadcast>(*x->producer)) {
+    x = x->producer->input(0);
+  }
+  return x;
+}
+
+Hazard index_hazard(const Value* indices, const Shape& extents, bool wraps) {
+  std::string complaint =
+      fmt::format("an index is out of range for {} of {}",
+                  extents.size() == 1 ? "an extent" : "extents", fmt::join(extents, ", "));
+  if (!wraps) complaint += ", where none may be negative";
+  return {.value = extents.size() == 1 ? origin_of(indices) : indices,
+          .complaint = std::move(complaint),
+          .uses = product(indices->shape()),
+          .extents = extents,
+          .wraps = wraps};
+}
+
+Hazards along(const Value* indices, const Size& extent, bool wraps, IntegerRanges& ranges) {
+  if (ranges.is_at_least(indices, wraps ? -extent : 0) && ranges.is_at_most(indices, extent - 1)) {
+    return {};
+  }
+  return {index_hazard(indices, {extent}, wraps)};
+}
+
+bool are_valid_coordinates(const Tensor& indices, const Shape& extents, bool wraps) {
+  std::size_t position = 0;
+  return std::ranges::all_of(elements<std::int64_t>(indices), [&](std::int64_t index) {
+    const Size& extent = extents[position++ % extents.size()];
+    return extent.is_constant() && index < extent.constant() &&
+           index >= (wraps ? -extent.constant() : 0);
+  });
+}
+
+Hazards coordinates(const Node& node, std::int64_t first_axis, bool wraps, IntegerRanges& ranges) {
+  const Value* indices = node.input(1);
+  const auto first = node.input(0)->shape().begin() + first_axis;
+  const Shape extents(first, first + indices->shape().back().constant());
+  if (extents.size() == 1) return along(indices, extents[0], wraps, ranges);
+
+  const auto* joined = produced_by<ops::Concat>(indices);
+  const auto is_column = [](const Value* part) { return part->shape().back() == 1; };
+  if (joined != nullptr && joined->axis == indices->rank() - 1 &&
+      std::ranges::all_of(indices->producer->inputs, is_column)) {
+    Hazards all;
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+      std::ranges::move(along(indices->producer->input(axis), extents[axis], wraps, ranges),
+                        std::back_inserter(all));
+    }
+    return all;
+  }
+  if (indices->constant && are_valid_coordinates(indices->constant->tensor, extents, wraps)) {
+    return {};
+  }
+  return {index_hazard(indices, extents, wraps)};
+}
+
+Hazards division(const Node& node, ops::BinaryKind kind, IntegerRanges& ranges) {
+  using enum ops::BinaryKind;
+  const Value* divisor = node.input(1);
+  const bool divides = kind == Div || kind == FloorDiv || kind == Rem || kind == Mod;
+  if (!divides || !is_integer(divisor->dtype())) return {};
+  const bool is_safe = divisor->constant
+                           ? std::ranges::count(elements<double>(divisor->constant->tensor), 0) == 0
+                           : ranges.is_at_least(divisor, 1) || ranges.is_at_most(divisor, -1);
+  if (is_safe) return {};
+  return {{Hazard::Kind::Divisor, origin_of(divisor), "an integer is divided by zero",
+           product(node.output()->shape())}};
+}
+
+Hazards all_hazards_of(const Node& node, IntegerRanges& ranges) {
+  const auto on_axis = [&](const auto& op) {
+    return along(node.input(1), node.input(0)->shape()[op.axis], op.wraps, ranges);
+  };
+  if (const auto* op = node.op.as<ops::Gather>()) return on_axis(*op);
+  if (const auto* op = node.op.as<ops::GatherElements>()) return on_axis(*op);
+  if (const auto* op = node.op.as<ops::ScatterElements>()) return on_axis(*op);
+  if (const auto* op = node.op.as<ops::GatherNd>()) {
+    return coordinates(node, op->batch_axes, op->wraps, ranges);
+  }
+  if (const auto* op = node.op.as<ops::ScatterNd>()) return coordinates(node, 0, op->wraps, ranges);
+  if (is_one_of<ops::RoiAlign, ops::RoiPool>(node)) {
+    return along(node.input(2), node.input(0)->shape()[0], /*wraps=*/false, ranges);
+  }
+  if (const auto* op = node.op.as<ops::Binary>()) return division(node, op->kind, ranges);
+  if (const auto* op = node.op.as<ops::Expect>()) {
+    return {{Hazard::Kind::Truth, node.input(1), op->complaint, product(node.input(1)->shape())}};
+  }
+  return {};
+}
+
+}  // namespace
+
+std::vector<Hazard> hazards_of(const Node& node, IntegerRanges& ranges) {
+  Hazards hazards = all_hazards_of(node, ranges);
+  std::erase_if(hazards, [](const Hazard& hazard) { return hazard.uses == 0; });
+  return hazards;
+}
+
+}  // namespace offramp::passes
