@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import offramp
@@ -101,3 +102,24 @@ def test_sparse_weights(indices, is_valid):
     else:
         with pytest.raises(offramp.Error, match="outside the shape"):
             offramp.compile(model, **checks.CPU)
+
+
+@pytest.mark.parametrize("rank", ["", "[1]"])
+@pytest.mark.parametrize("goes_on", ["Identity(go)", "Less(n, two)"])
+def test_a_loops_counter_and_condition_have_the_rank_that_its_body_declares(rank, goes_on):
+    model = models.model(
+        f"""(float[4, 2] x) => (rows, flags) {{
+            rows, flags = Loop<body = step (int64{rank} n, bool{rank} go) => (on, row, flag) {{
+                on = {goes_on}
+                row = Gather(x, n)
+                flag = Identity(go)
+            }}>(four, yes)
+        }}""",
+        two=2,
+        four=4,
+        yes=[True] if rank else True,
+    )
+    inputs = models.seeded_inputs(model)
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    for ours, theirs in zip(offramp.compile(model).run(inputs).values(), expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -68,3 +68,20 @@ def test_bad_operands(nodes, operands, message, at_run_time):
     model = models.model(f"(float[2,3] x{declared}) => (y) {{ {nodes} }}", 24, **weights)
     with pytest.raises(offramp.Error, match=message):
         offramp.compile(model, **checks.CPU).run({"x": models.floats(2, 3)} | inputs)
+
+
+@pytest.mark.parametrize("target", ["count, open", "count, count, three"])
+def test_an_extent_that_comes_to_zero_is_refused_where_onnx_would_copy_another(target):
+    model = models.model(
+        f"""(float[3, n, n] x) => (y) {{
+            count = Shape<start = 2>(x)
+            target = Concat<axis = 0>({target})
+            y = Reshape(x, target)
+        }}""",
+        open=[-1],
+        three=[3],
+    )
+    program = offramp.compile(model, backends=["reference"])
+    assert len(program(models.floats(3, 2, 2))) == 2
+    with pytest.raises(offramp.Error, match=r"at least 1|must not come to 0"):
+        program(models.floats(3, 0, 0))

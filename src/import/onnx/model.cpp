@@ -201,6 +201,9 @@ GraphDef take_graph(::onnx::GraphProto& proto, Storage& storage) {
   }
   for (const auto& input : proto.input()) {
     if (!initialized.contains(input.name())) graph.inputs.push_back(input.name());
+    if (input.type().tensor_type().shape().dim_size() > 0) {
+      graph.inputs_with_axes.insert(input.name());
+    }
   }
   for (const auto& output : proto.output()) graph.outputs.push_back(output.name());
   graph.nodes = take_nodes(*proto.mutable_node(), storage);

@@ -52,7 +52,8 @@ struct GraphDef {
   std::vector<std::string> inputs;  ///< Without those that have initializers.
   std::vector<std::string> outputs;
   NamedTensors initializers;
-  std::vector<NodeDef> nodes;  ///< In an order in which they can run.
+  std::vector<NodeDef> nodes;              ///< In an order in which they can run.
+  std::set<std::string> inputs_with_axes;  ///< Those that are declared with a rank above 0.
 };
 
 struct FunctionDef {

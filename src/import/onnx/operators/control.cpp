@@ -122,10 +122,19 @@ class LoopImporter {
     Values rows;
   };
 
+  /// A body may declare its counter and its condition as vectors of one element.
+  const Value* as_declared(Builder& b, std::size_t position, const Value* number) {
+    const auto body = node_.get<std::shared_ptr<const GraphDef>>("body");
+    const bool is_vector =
+        position < body->inputs.size() && body->inputs_with_axes.contains(body->inputs[position]);
+    return is_vector ? folding(b).reshape(number, {1}) : number;
+  }
+
   Iteration iterate(Builder& b, const Value* index, const Items& states) {
     // An iteration only runs if the condition held.
     const Value* yes = b.scalar(1, DType::Bool);
-    const Items given = node_.inline_graph_items(b, "body", joined({index, yes}, states));
+    const Items own = {as_declared(b, 0, index), as_declared(b, 1, yes)};
+    const Items given = node_.inline_graph_items(b, "body", joined(own, states));
     require(given.size() > states.size(), "its body has {}, but needs at least {}",
             counted(given.size(), "output"), states.size() + 1);
     const auto rows = given.begin() + 1 + std::ssize(states);

@@ -24,6 +24,24 @@ Shape computed_target(Builder& b, Site& node, const Value* target, bool zero_cop
   return node.sizes(b.select(open, b.div(b.size(product(from)), b.max(given, 1)), target));
 }
 
+/// An extent that comes to 0 only in a call should copy the input's too, but saying so would hide
+/// from every pass which sizes are equal. So the calls in which it would matter are refused.
+void require_no_late_copies(Symbols& symbols, const Shape& from, const Shape& target) {
+  const std::size_t count = std::min(from.size(), target.size());
+  const bool has_open_extent = std::ranges::count(target, Size(-1)) > 0;
+  for (std::size_t axis = 0; axis < count; ++axis) {
+    if (target[axis].is_constant() || target[axis] == from[axis]) continue;
+    // The input is then empty, so a copy fits it only beside another extent that is 0.
+    Size least_other = has_open_extent ? 0 : 1;
+    for (std::size_t other = 0; other < count && !has_open_extent; ++other) {
+      if (other != axis) least_other = min(least_other, target[other] + from[other]);
+    }
+    symbols.require({symbols.simplify(min(from[axis], 1)), Requirement::Relation::AtMost,
+                     target[axis] + symbols.simplify(least_other),
+                     "an extent of a Reshape without allowzero, which must not come to 0"});
+  }
+}
+
 const Value* reshape(Builder& b, Site& node) {
   const Value* x = node.input(0);
   const bool zero_copies = !node.flag("allowzero");
@@ -37,6 +55,7 @@ const Value* reshape(Builder& b, Site& node) {
     require(axis < x->shape().size(), "{} has no axis {} to copy", x->type, axis);
     shape[axis] = x->shape()[axis];
   }
+  if (zero_copies) require_no_late_copies(b.symbols(), x->shape(), shape);
   if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
     require(std::count(open, shape.end(), Size(-1)) == 1, "the shape {} has more than one -1",
             shape);
