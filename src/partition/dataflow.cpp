@@ -72,12 +72,14 @@ void add_boundaries(Report& report, const Graph& graph, std::span<const Region> 
 void add_flops(Report& report, const Graph& graph) {
   const std::vector<Profile> profiles = first_profiles(graph);
   Bindings sizes = profiles.empty() ? Bindings() : profiles[0].opt;
-  for (const auto& [name, range] : graph.symbols().ranges()) {
-    sizes.try_emplace(name, std::max<std::int64_t>(range.min, 1));
+  for (const std::string& name : graph.free_symbols()) {
+    sizes.try_emplace(name, std::max<std::int64_t>(graph.symbols().ranges().at(name).min, 1));
   }
-  for (const std::string& name : graph.free_symbols()) report.sizes[name] = sizes.at(name);
+  report.sizes = sizes;
   for (std::size_t index = 0; index < report.nodes.size(); ++index) {
-    report.nodes[index].flops = count_flops(graph.nodes()[index], sizes);
+    const std::optional<double> flops = count_flops(graph.nodes()[index], sizes);
+    report.nodes[index].flops = flops.value_or(0);
+    report.nodes[index].flops_are_known = flops.has_value();
   }
 }
 

@@ -146,8 +146,10 @@ Json report_to_json(const Report& report) {
   }
   for (std::size_t index = 0; index < report.nodes.size(); ++index) {
     const Report::Node& node = report.nodes[index];
-    json["nodes"][index].update(
-        {{"inputs", node.inputs}, {"outputs", node.outputs}, {"flops", node.flops}});
+    json["nodes"][index].update({{"inputs", node.inputs},
+                                 {"outputs", node.outputs},
+                                 {"flops", node.flops},
+                                 {"flops_are_known", node.flops_are_known}});
   }
   for (const Report::Region& region : report.regions) {
     json["regions"].push_back({{"backend", region.backend},

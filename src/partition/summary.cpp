@@ -57,19 +57,43 @@ std::string flop_count(double flops) {
   return fmt::format("{:.3g} {}FLOP", flops, kPrefixes[prefix]);
 }
 
+/// The arithmetic of some nodes.
+struct Work {
+  double flops = 0;
+  std::size_t unknown_nodes = 0;
+
+  void add(const Report::Node& node) {
+    flops += node.flops;
+    unknown_nodes += node.flops_are_known ? 0 : 1;
+  }
+
+  bool operator==(const Work&) const = default;
+};
+
+std::string percent(const Work& part, const Work& whole) {
+  if (whole.unknown_nodes == 0 || part == Work()) return percent(part.flops, whole.flops);
+  return part == whole ? "100%" : "an unknown share";
+}
+
+std::string flop_count(const Work& work) {
+  if (work.unknown_nodes == 0) return flop_count(work.flops);
+  const std::string unknown = "the unknown work of " + counted(work.unknown_nodes, "node");
+  return work.flops == 0 ? unknown : fmt::format("{} and {}", flop_count(work.flops), unknown);
+}
+
 std::string share_lines(const Report& report) {
   struct Share {
     std::size_t nodes = 0;
-    double flops = 0;
+    Work work;
     std::size_t regions = 0;
     std::size_t bytes = 0;
   };
   std::map<std::string, Share> shares;
-  double flops = 0;
+  Work whole;
   for (const Report::Node& node : report.nodes) {
     ++shares[node.backend].nodes;
-    shares[node.backend].flops += node.flops;
-    flops += node.flops;
+    shares[node.backend].work.add(node);
+    whole.add(node);
   }
   for (const Report::Region& region : report.regions) {
     ++shares[region.backend].regions;
@@ -80,14 +104,14 @@ std::string share_lines(const Report& report) {
   for (const auto& [name, value] : report.sizes) sizes.push_back(fmt::format("{}={}", name, value));
   std::string text = fmt::format(
       "{}, placed for {}: {}{}{}\n", counted(report.nodes.size(), "node"), report.device,
-      flop_count(flops), sizes.empty() ? "" : " at ", fmt::join(sizes, ", "));
+      flop_count(whole), sizes.empty() ? "" : " at ", fmt::join(sizes, ", "));
   for (const std::string& backend : report.backends) {
     if (!shares.contains(backend)) continue;
     const Share& share = shares.at(backend);
     text += fmt::format(
         "  {:<10}{:>5} of nodes, {:>5} of FLOPs: {} in {}{}\n", backend,
         percent(static_cast<double>(share.nodes), static_cast<double>(report.nodes.size())),
-        percent(share.flops, flops), counted(share.nodes, "node"), counted(share.regions, "region"),
+        percent(share.work, whole), counted(share.nodes, "node"), counted(share.regions, "region"),
         share.bytes > 0 ? fmt::format(", {} built", byte_size(share.bytes)) : "");
   }
   return text;

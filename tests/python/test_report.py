@@ -66,6 +66,35 @@ def test_a_loop_counts_its_body_each_time():
     assert sum(node["flops"] for node in nodes) == 5 * 2 * 4**3
 
 
+@torch.library.custom_op("tests::heavy", mutates_args=())
+def heavy(x: torch.Tensor) -> torch.Tensor:
+    return x @ x.T @ x
+
+
+heavy.register_fake(torch.empty_like)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        heavy,
+        lambda x: x[x[:, 0] > 0].double() @ x.double(),
+        lambda x: torch.cond(x.sum() > 0, lambda y: y @ y, torch.neg, (x.double(),)),
+    ],
+    ids=["in PyTorch", "sizes from data", "branch"],
+)
+def test_no_share_is_claimed_of_work_that_is_unknown(rest):
+    module = torch.nn.Module()
+    module.forward = lambda x: rest(x @ x)
+    report = offramp.explain(module, example_inputs=torch.randn(8, 8), **TARGET)
+    first, *shares = repr(report).splitlines()[:3]
+    assert "FLOP and the unknown work of" in first
+    assert all("an unknown share of FLOPs" in line for line in shares)
+    nodes = report.to_dict()["nodes"]
+    assert (nodes[0]["flops"], nodes[0]["flops_are_known"]) == (2 * 8**3, True)
+    assert not all(node["flops_are_known"] for node in nodes)
+
+
 def test_regions_name_what_crosses_their_borders():
     report = offramp.explain(SPLIT, shapes=SHAPES, **TARGET).to_dict()
     values = report["values"]

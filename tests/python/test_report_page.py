@@ -122,6 +122,18 @@ def test_a_reason_leads_to_its_node_inside_a_folded_module(page, show):
     assert page.locator(".open path.crossing").last.get_attribute("d").count("M") == 2
 
 
+def test_no_share_is_shown_of_work_that_depends_on_data(page, show):
+    proto = models.model(
+        """(float[4, 4] x, bool[4] keep) => (y) {
+            h = MatMul(x, x) kept = Compress<axis = 0>(h, keep) y = MatMul(kept, x)
+        }"""
+    )
+    show(offramp.explain(proto, target="sm89"))
+    assert "FLOP + unknown" in page.locator("#subtitle").text_content()
+    shares = page.locator("#overview .share", has_text="FLOPs").all_text_contents()
+    assert shares == ["FLOPsunknown"] * 2
+
+
 def test_the_keyboard_searches_moves_and_folds(page, show):
     show(explain_layered())
     keys = page.keyboard

@@ -54,7 +54,7 @@ function makeGroup(label, path, children) {
   const group = { kind: "group", label, children, leaves, nodes, isOpen: false };
   group.module = path.join(".");
   group.depth = path.length;
-  group.flops = sum(nodes, (node) => node.flops);
+  group.work = workOf(nodes);
   group.ms = sum(nodes, (node) => node.ms);
   for (const child of children) child.parent = group;
   return group;

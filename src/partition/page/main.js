@@ -170,7 +170,7 @@ function writeHeading() {
   const subtitle = joined(
     `${counted(model.nodes.length, "node")} for ${model.device}`,
     model.precision,
-    scaled(model.flops, "FLOP") + (sizes.length > 0 ? ` at ${sizes.join(", ")}` : ""),
+    flopCount(model.work) + (sizes.length > 0 ? ` at ${sizes.join(", ")}` : ""),
     model.ms > 0 && `${duration(model.ms)} in all layers`,
   );
   byId("subtitle").textContent = byId("subtitle").title = visible(subtitle);

@@ -11,7 +11,7 @@ const PRECISION_LISTS = [
 ];
 
 function makeLeaf(kind, fields) {
-  const blank = { module: "", inputs: [], outputs: [], flops: 0, ms: 0, layers: [], notes: [] };
+  const blank = { module: "", inputs: [], outputs: [], ms: 0, layers: [], notes: [] };
   const leaf = { ...blank, ...fields, kind, sources: [], targets: [] };
   leaf.path ??= leaf.module.split(".", MAX_MODULE_DEPTH).filter(Boolean);
   leaf.leaves = [leaf];
@@ -105,6 +105,6 @@ function readModel(report) {
   addTimes(report.layers, find);
   addPrecisions(report, find);
   for (const leaf of leaves) leaf.text = searchText(leaf);
-  const flops = sum(nodes, (node) => node.flops);
-  return { ...report, nodes, leaves, regions, flops, ms: sum(report.layers, (layer) => layer.ms) };
+  const work = workOf(nodes);
+  return { ...report, nodes, leaves, regions, work, ms: sum(report.layers, (layer) => layer.ms) };
 }

@@ -34,11 +34,17 @@ function section(title, items, rowOf) {
   return made;
 }
 
-function shareBar(name, part, whole) {
+function shareBar(name, part, whole, text = percent(part, whole)) {
   const filled = element("span");
   filled.style.width = part > 0 ? `max(2px, ${(100 * part) / whole}%)` : 0;
   const bar = element("span.bar", filled);
-  return element("span.share.note", element("span", name), bar, figure(percent(part, whole)));
+  return element("span.share.note", element("span", name), bar, figure(text));
+}
+
+function workBar(part, whole) {
+  const text = workShare(part, whole);
+  if (whole.unknown === 0) return shareBar("FLOPs", part.flops, whole.flops, text);
+  return shareBar("FLOPs", text === "100%" ? 1 : 0, 1, text);
 }
 
 /** `show(leaves)` gives the action that highlights those. */
@@ -50,7 +56,7 @@ function backendSection(model, nodes, show) {
     const share = (name, amountOf) => shareBar(name, sum(own, amountOf), sum(nodes, amountOf));
     return row(show(own), backend, line(element("b", backend), counted(own.length, "node")), [
       share("nodes", () => 1),
-      share("FLOPs", (node) => node.flops),
+      workBar(workOf(own), workOf(nodes)),
       model.ms > 0 && share("time", (node) => node.ms),
     ]);
   });
@@ -124,9 +130,11 @@ function facts(pairs) {
   return element("dl", pairs.flatMap(entryOf));
 }
 
-function costsOf({ flops, ms }, model) {
+function costsOf({ leaves, ms }, model) {
+  const work = workOf(leaves.filter((leaf) => leaf.kind === "node"));
+  const share = model.work.unknown === 0 && workShare(work, model.work);
   return [
-    ["FLOPs", flops > 0 && joined(scaled(flops, "FLOP"), percent(flops, model.flops))],
+    ["FLOPs", !isIdle(work) && joined(flopCount(work), share)],
     ["Time", ms > 0 && joined(duration(ms), percent(ms, model.ms))],
   ];
 }

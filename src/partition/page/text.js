@@ -45,6 +45,24 @@ function percent(part, whole) {
   return share < 0.1 ? "<0.1%" : `${Math.min(share, 99.9).toFixed(1)}%`;
 }
 
+/** The arithmetic of some nodes: the FLOPs that are known, and how many nodes have others. */
+function workOf(nodes) {
+  const unknown = nodes.filter((node) => !node.flops_are_known).length;
+  return { flops: sum(nodes, (node) => node.flops), unknown };
+}
+
+const isIdle = (work) => work.flops === 0 && work.unknown === 0;
+
+function flopCount({ flops, unknown }) {
+  if (unknown === 0) return scaled(flops, "FLOP");
+  return flops === 0 ? "unknown FLOPs" : `${scaled(flops, "FLOP")} + unknown`;
+}
+
+function workShare(part, whole) {
+  if (whole.unknown === 0 || isIdle(part)) return percent(part.flops, whole.flops);
+  return part.flops === whole.flops && part.unknown === whole.unknown ? "100%" : "unknown";
+}
+
 /** A map from each key to the items that have it. */
 function grouped(items, keyOf) {
   const groups = new Map();

@@ -20,7 +20,7 @@ function captionOf(item) {
   if (item.kind === "group") {
     const nodes = item.nodes.length;
     const size = nodes > 0 ? counted(nodes, "node") : counted(item.leaves.length, "tensor");
-    return [item.label, joined(size, time || (item.flops > 0 && scaled(item.flops, "FLOP")))];
+    return [item.label, joined(size, time || (!isIdle(item.work) && flopCount(item.work)))];
   }
   if (item.kind !== "node") return [item.name, (item.outputs[0] ?? item.inputs[0]).type];
   const within = labelOf(item.path, item.parent.depth, item.path.length);
