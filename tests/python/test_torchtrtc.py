@@ -93,9 +93,9 @@ def test_several_inputs_of_other_types(torchtrtc):
     torch.testing.assert_close(offramp.load("m.ts")(ids, scale), lookup(ids, scale))
 
 
-def test_the_check_warns_beyond_its_thresholds(torchtrtc):
+def test_the_check_fails_beyond_its_thresholds(torchtrtc):
     line = 'ssd_traced.jit.pt m.ts "(1,3,32,32)" -p fp16 --atol=1e-8 --rtol=1e-5'
-    assert "the check failed: output 0 at 1x3x32x32 is off by" in torchtrtc(line).err
+    assert "the check failed: output 0 at 1x3x32x32 is off by" in torchtrtc(line, 1).err
     assert "check" not in "".join(torchtrtc(f"{line} --no-threshold-check"))
 
 

@@ -168,6 +168,7 @@ def _tuning(given: Namespace, exported: Any, options: dict[str, Any]) -> dict[st
 def _check(given: Namespace, program: offramp.Program, script: _Script, precision: str) -> None:
     """Also at the smallest shapes, where a size that tracing made a constant would show."""
     specs = script.specs.values()
+    failures = []
     for shapes in dict.fromkeys([tuple(x.opt for x in specs), tuple(x.min for x in specs)]):
         inputs = script.inputs(shapes)
         place = ", ".join("x".join(map(str, shape)) or "a scalar" for shape in shapes)
@@ -190,7 +191,12 @@ def _check(given: Namespace, program: offramp.Program, script: _Script, precisio
             if difference <= allowed:
                 print(f"checked: {verdict}, within {allowed:.3g}")
             else:
-                _warn(given, f"the check failed: {verdict}, beyond {allowed:.3g}")
+                failures.append(f"{verdict}, beyond {allowed:.3g}")
+    if failures:
+        raise offramp.Error(
+            f"the check failed: {'; '.join(failures)}\n"
+            f'  hint: "{given.output}" is kept; use a higher precision, or a larger --rtol'
+        )
 
 
 def _compare(ours: Any, theirs: Any, atol: float, rtol: float) -> tuple[float, float]:
