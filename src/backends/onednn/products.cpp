@@ -129,13 +129,20 @@ void add_matmul(const ops::MatMul& /*op*/, const Node& node, Planner& planner) {
   if (is_one_matrix && node.input(1)->constant) return add_linear(node, planner);
 
   const View left = arranged(plan, planner.view(node.input(0)));
-  const View right = arranged(plan, planner.view(node.input(1)));
+  // A linear layer's weights lie transposed, and a copy would cost as much as the product.
+  const View given = planner.view(node.input(1));
+  Axes swapped = row_major(given.rank());
+  std::swap(swapped.end()[-1], swapped.end()[-2]);
+  const bool is_transposed = is_one_matrix && given.is_dense(swapped);
+  const View right = is_transposed ? given : arranged(plan, given);
   const View y = plan.allocate(shape);
   const auto matrices = [&](const View& view) {
     const std::int64_t columns = view.shape.back();
     return describe(is_one_matrix ? Dims{view.count() / columns, columns} : view.shape);
   };
-  const dnnl::matmul::primitive_desc matmul(cpu(), matrices(left), matrices(right), matrices(y),
+  const Description second =
+      is_transposed ? describe({depth, shape.back()}, {1, 0}) : matrices(right);
+  const dnnl::matmul::primitive_desc matmul(cpu(), matrices(left), second, matrices(y),
                                             attributes());
   add_primitive(plan, matmul, {{DNNL_ARG_SRC, left}, {DNNL_ARG_WEIGHTS, right}, {DNNL_ARG_DST, y}});
   planner.define_rounded(node.output(), y);
