@@ -1,9 +1,12 @@
-// Views of the compiler's inside, for the tests and the generated parts of the docs.
+// Views of the compiler's inside, for the front ends, the tests and the generated docs.
+
+#include <nanobind/stl/map.h>
 
 #include "backends/reference/reference.h"
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/tensorrt.h"
 #include "bindings/bindings.h"
+#include "compiler/extensions.h"
 #include "compiler/options/options.h"
 #include "compiler/prepare.h"
 #include "import/onnx/importers.h"
@@ -11,6 +14,11 @@
 #include "ir/text/text.h"
 #include "partition/lower.h"
 #include "passes/passes.h"
+#include "passes/rows/independence.h"
+#include "precision/mode.h"
+#include "runtime/file_format.h"
+#include "support/files.h"
+#include "support/printable.h"
 
 namespace offramp::python {
 namespace {
@@ -40,6 +48,23 @@ std::size_t build_text(const std::string& text, const std::string& driver) {
   return backend->compile(std::make_shared<Graph>(parse_graph(text, operators())))->engine_bytes();
 }
 
+std::map<std::string, std::string> dependent_rows(const Graph& graph) {
+  auto reasons = passes::find_dependent_rows(graph);
+  for (auto& [output, reason] : reasons) reason = printable(reason);
+  return reasons;
+}
+
+/// The program need not be one that loads here.
+auto dependent_rows_in_file(const std::filesystem::path& path) {
+  const ProgramFile file = parse_program_file(map_file(path));
+  return dependent_rows(parse_graph(file.graph.view(), operators(), file.constants));
+}
+
+auto dependent_rows_in_model(nb::handle model, const std::string& json) {
+  Graph imported = import_model(to_model_source(model), parse_options(json), find_extension);
+  return dependent_rows(passes::optimize(std::move(imported)));
+}
+
 template <class Table>
 std::vector<std::string> names_in(const Table& table) {
   std::vector<std::string> names;
@@ -53,6 +78,10 @@ void bind_inspection(nb::module_& module) {
   module.def("optimized_text", optimized_text);
   module.def("build_text", build_text, nb::call_guard<nb::gil_scoped_release>());
   module.def("layer_list", layer_list);
+  module.def("dependent_rows_in_file", dependent_rows_in_file);
+  module.def("dependent_rows_in_model", dependent_rows_in_model);
+  module.def("is_quantized",
+             [](std::string_view name) { return precision::find_mode(name).codes.has_value(); });
   module.def("layer_schema", tensorrt::layer_schema);
   module.def("onnx_operators", [] { return names_in(onnx::importers()); });
   module.def("aten_operators", [] { return names_in(torch::importers()); });

@@ -10,7 +10,7 @@ import torch
 
 import offramp
 from offramp.ray import _data
-from offramp.ray._batching import Batcher, DependentRows
+from offramp.ray._batching import Batcher
 from offramp.ray._shipping import Worker, compile_file
 from support.models import floats, model
 from support.ray_models import EMBEDDER, assert_right, tokens
@@ -53,11 +53,9 @@ def test_requests_merge_by_shape_up_to_the_limit(embedder):
     assert sorted(embedder.shapes) == [(0, 4), (1, 4), (3, 5), (4, 4), (9, 5)]
 
 
-def test_independence_is_tested_once(embedder):
-    batcher, requests = embedder.batcher(), [tokens(1, 4, seed) for seed in range(3)]
-    assert answer_rightly(batcher, requests) == [3] * 3
-    embedder.shapes.clear()
-    answer_rightly(batcher, requests)
+def test_rows_that_are_proved_independent_merge_in_one_call(embedder):
+    requests = [tokens(1, 4, seed) for seed in range(3)]
+    assert answer_rightly(embedder.batcher(), requests) == [3] * 3
     assert embedder.shapes == [(3, 4)]
 
 
@@ -99,6 +97,18 @@ def test_a_bad_request_fails_alone(embedder):
     batcher.check_health()
 
 
+def test_a_fault_in_data_goes_to_its_own_request_and_no_later_one(embedder):
+    batcher, bad = embedder.batcher(), tokens(1, 4) | {"ids": np.full((1, 4), 5000)}
+    for requests in ([bad], [tokens(1, 4), bad], [bad, tokens(2, 4), bad], [tokens(1, 4)]):
+        for request, answer in zip(requests, batcher.answer(requests, 32), strict=True):
+            if request is bad:
+                assert isinstance(answer, offramp.Error)
+                assert "out of range" in str(answer)
+            else:
+                assert_right(answer.outputs, request)
+    batcher.check_health()
+
+
 def test_a_program_that_fails_on_what_it_once_ran_is_unhealthy(embedder, monkeypatch):
     def fail(_):
         raise offramp.Error("the GPU is lost")
@@ -123,16 +133,38 @@ def test_a_program_that_fails_on_what_it_once_ran_is_unhealthy(embedder, monkeyp
         "y = Softmax<axis = 0>(x)",
         "y = CumSum(x, zero)",
         "n = Size(x) count = Cast<to = 1>(n) y = Div(x, count)",
+        "m = ReduceMean(x, first) s = Mul(m, slight) y = Add(x, s)",
     ],
 )
 def test_rows_that_depend_on_each_other_are_not_merged(nodes):
-    proto = model(f"(float[batch, 3] x) => (float[batch, 3] y) {{ {nodes} }}", zero=0)
+    proto = model(
+        f"(float[batch, 3] x) => (float[batch, 3] y) {{ {nodes} }}",
+        zero=0,
+        first=[0],
+        slight=np.float32(1e-4),
+    )
     program = Recorded(proto)
     requests = [{"x": floats(2, 3, seed=seed)} for seed in range(3)]
     assert answer_rightly(program.batcher(), requests, proto) == [1] * 3
-    with pytest.raises(DependentRows, match='output "y" depends on the other rows'):
-        program.batcher().run_rows(requests, 32)
+    with pytest.raises(offramp.Error, match='rows of output "y" are not proved independent'):
+        _data.expect_columns(program.signature, None)
     assert_right(program.batcher(False).run_rows(requests, 32)[1], requests[1], proto)
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_batch_size_that_an_option_fixes_hides_no_dependence(rows):
+    nodes = "n = Size(x) count = Cast<to = 1>(n) y = Div(x, count)"
+    proto = model(f"(float[batch, 3] x) => (float[batch, 3] y) {{ {nodes} }}")
+    (error,) = Recorded(proto, shapes={"x": (rows, 3)}).batcher().answer([{"x": floats(2, 3)}], 32)
+    assert isinstance(error, offramp.Error)
+
+
+def test_each_input_may_have_its_own_name_for_the_batch_size():
+    proto = model(
+        "(float[a, 3] x, float[b, 3] w) => (float[a, 3] y, float[b, 3] z) { y = Neg(x) z = Abs(w) }"
+    )
+    requests = [{"x": floats(rows, 3), "w": floats(2, 3, seed=rows)} for rows in (2, 1, 2)]
+    assert answer_rightly(Recorded(proto).batcher(), requests, proto) == [2, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -148,7 +180,7 @@ def test_an_output_that_has_no_rows(output, nodes, reason):
     requests = [{"x": floats(2, 3, seed=seed)} for seed in range(2)]
     assert answer_rightly(program.batcher(True), requests, proto) == [1, 1]
     with pytest.raises(offramp.Error, match=f'output "z" .*{reason}'):
-        _data.expect_columns(program.signature)
+        _data.expect_columns(program.signature, True)
     program.signature = program.signature.with_outputs(["y"])
     assert program.run_table(x=list(floats(2, 3))).column_names == ["y"]
 

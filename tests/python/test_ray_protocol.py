@@ -23,7 +23,7 @@ INTEGERS = [f"{kind}{bits}" for kind in ("INT", "UINT") for bits in (8, 16, 32, 
 
 def signature_of(dtype):
     ports = [offramp.Port(name, np.dtype(dtype), ("rows", "columns")) for name in "xy"]
-    return Signature(ports, ports, {}, [])
+    return Signature(ports, ports, {}, [], {})
 
 
 def send(body=b"", headers=(), dtype="float32", method="POST", path=INFER, error=None):

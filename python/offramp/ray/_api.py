@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,7 @@ def infer(
     _expect_cluster()
     file = _shipping.compile_file(model, options)
     signature = file.signature if outputs is None else file.signature.with_outputs(outputs)
-    _data.expect_columns(signature)
+    _data.expect_columns(signature, independent_rows)
     return dataset.map_batches(
         _data.Stage,
         fn_constructor_args=(worker.ship(file), worker, signature, independent_rows),
@@ -86,6 +87,9 @@ def deployment(
     _expect_cluster()
     file = _shipping.compile_file(model, options)
     _protocol.expect_datatypes(file.signature)
+    reason = None if file.signature.why_no_rows() else file.signature.why_rows_depend()
+    if independent_rows is None and reason:
+        warnings.warn(f"each request will run alone, since {reason}", stacklevel=2)
     settings = _serve.Settings(
         name, max_batch_size, batch_wait, max_request_bytes, independent_rows
     )

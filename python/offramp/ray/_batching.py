@@ -1,6 +1,5 @@
 """Fits requests of any number of rows into the calls that a program takes."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -8,20 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from offramp._core import Error
 from offramp._program import Program
 from offramp.ray._signature import Signature
 
 Tensors: TypeAlias = dict[str, NDArray[Any]]
-
-# Calls of one shape run the same kernels, so only the order of atomic sums tells them apart.
-_SAME_SHAPE_ERROR = 1e-3
-# Calls of two shapes may round differently in every layer, at any precision.
-_OTHER_SHAPE_ERROR = 0.1
-
-
-class DependentRows(Error):
-    pass
 
 
 @dataclass(frozen=True)
@@ -38,13 +27,11 @@ class Batcher:
     ) -> None:
         self._program = program
         self._signature = signature
-        self._independent = False if signature.why_no_rows() else independent_rows
+        if independent_rows is None:
+            independent_rows = not signature.why_rows_depend()
+        self.merges = independent_rows and not signature.why_no_rows()
         self._last_good: Tensors | None = None
         self._fault: Exception | None = None
-
-    @property
-    def merges(self) -> bool:
-        return self._independent is not False
 
     def answer(self, requests: Sequence[Tensors], max_rows: int) -> list[Answer | Exception]:
         """Gives each request what it would get alone, be that an error."""
@@ -96,11 +83,7 @@ class Batcher:
         try:
             if len(requests) == 1 and self._fits(requests[0]):
                 return [Answer(self._call(requests[0]), 1)]
-            if len(requests) == 1 or self.merges:
-                return [Answer(x, len(requests)) for x in self._run_together(requests)]
-        except DependentRows as error:
-            logging.getLogger("ray.serve").warning("each request will run alone: %s", error)
-            self._independent = False
+            return [Answer(x, len(requests)) for x in self._run_together(requests)]
         except Exception as error:
             if len(requests) == 1:
                 return [self._blamed(error)]
@@ -127,29 +110,12 @@ class Batcher:
         inputs = _concatenate(requests)
         step = max(counts[-1] for counts in self._row_counts(inputs))
         pieces = [_take(inputs, slice(at, at + step)) for at in range(0, _count(inputs), step)]
-        outputs = _concatenate([self._run_checked(piece) for piece in pieces])
+        outputs = _concatenate([self._run_padded(piece) for piece in pieces])
         ends = np.cumsum([_count(request) for request in requests])
         return [
             _take(outputs, slice(end - _count(request), end))
             for request, end in zip(requests, ends, strict=True)
         ]
-
-    def _run_checked(self, inputs: Tensors) -> Tensors:
-        """Shapes cannot show that rows are independent, so the first mixed batch is put to test."""
-        outputs = self._run_padded(inputs)
-        rows = _count(inputs)
-        if self._independent or rows == 1:
-            return outputs
-        for row in (0, rows - 1):
-            among_copies = self._run_padded(_take(inputs, [row] * rows))
-            _expect_row(outputs, row, _take(among_copies, row), _SAME_SHAPE_ERROR)
-        # Rounding may flip an integer, such as the index of a maximum.
-        alone = self._run_padded(_take(inputs, [-1]))
-        floats = {name: x[0] for name, x in alone.items() if _is_float(x)}
-        _expect_row(outputs, -1, floats, _OTHER_SHAPE_ERROR)
-        if any(x[0].tobytes() != x[-1].tobytes() for x in inputs.values()):
-            self._independent = True
-        return outputs
 
     def _run_padded(self, inputs: Tensors) -> Tensors:
         rows = _count(inputs)
@@ -180,20 +146,3 @@ def _concatenate(parts: Sequence[Tensors]) -> Tensors:
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _is_float(array: NDArray[Any]) -> bool:
-    return "float" in array.dtype.name
-
-
-def _expect_row(outputs: Tensors, row: int, expected: Tensors, relative_error: float) -> None:
-    for name, wanted in expected.items():
-        batch = outputs[name].astype(np.float64)
-        scale = np.abs(batch[np.isfinite(batch)]).max(initial=0) if _is_float(wanted) else 0
-        limit = relative_error * scale
-        if not np.allclose(batch[row], wanted.astype(np.float64), 0, limit, equal_nan=True):
-            raise DependentRows(
-                f'a row of output "{name}" depends on the other rows of its batch\n'
-                "  hint: give independent_rows=False to run each batch as it is, "
-                "or True if the model is only random"
-            )

@@ -14,11 +14,16 @@ from offramp.ray._shipping import Shipped, Worker
 from offramp.ray._signature import Signature
 
 
-def expect_columns(signature: Signature) -> None:
+def expect_columns(signature: Signature, independent_rows: bool | None) -> None:
     if reason := signature.why_no_rows():
         raise Error(
             f"the model cannot run over rows, since {reason}\n"
             "  hint: every input needs a batch axis, and outputs=[...] leaves out other outputs"
+        )
+    if independent_rows is None and (reason := signature.why_rows_depend()):
+        raise Error(
+            f"{reason}\n  hint: give batch_size=1 and independent_rows=False to run each row "
+            "alone, or independent_rows=True if you know that no row affects another"
         )
     for port in signature.inputs + signature.outputs:
         if port.dtype.kind not in "biuf" or port.dtype.type.__module__ != "numpy":

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -35,6 +35,7 @@ _WORKER_OPTIONS = (
     "resources",
     "runtime_env",
 )
+_IMPORT_OPTIONS = ("dynamic_shapes", "example_inputs", "params", "profiles", "shapes")
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,20 @@ def compile_file(model: "_api.Model | Program", options: Mapping[str, Any]) -> P
             program.save(path)
         except _core.Error as error:
             raise _core.Error(f"cannot send the model to the workers: {error}") from None
-        return _read(path)
+        file = _read(path)
+    if isinstance(model, Program) or not file.signature.has_fixed_batch():
+        return file
+    dependent_rows = {**file.signature.dependent_rows, **_dependent_rows_unfixed(model, options)}
+    return replace(file, signature=replace(file.signature, dependent_rows=dependent_rows))
+
+
+def _dependent_rows_unfixed(model: _api.Model, options: Mapping[str, Any]) -> dict[str, str]:
+    """Where an option has fixed the batch size, a program no longer shows what depends on it."""
+    kept = {name: options[name] for name in options.keys() & _IMPORT_OPTIONS}
+    if not (kept.get("shapes") or kept.get("profiles")):
+        return {}
+    kept["grow_profiles"] = True
+    return _api._import(model, kept, lambda x, text, *_: _core.dependent_rows_in_model(x, text))[0]
 
 
 def _read(path: Path) -> ProgramFile:
@@ -77,7 +91,8 @@ def _read(path: Path) -> ProgramFile:
             "  hint: make the state an input and an output"
         )
     contents = np.fromfile(path, np.uint8)
-    return ProgramFile(contents, Signature.parse(description), bool(description["regions"]))
+    signature = Signature.parse(description, _core.dependent_rows_in_file(path))
+    return ProgramFile(contents, signature, bool(description["regions"]))
 
 
 class Worker:
