@@ -73,6 +73,13 @@ Tensor from_array(const Array& array, const std::optional<std::string>& dtype) {
   return packed;
 }
 
+/// The caller keeps the memory alive.
+Tensor at_address(std::uintptr_t address, const std::string& dtype, const Dims& shape,
+                  bool on_gpu) {
+  void* data = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+  return {parse_dtype(dtype), shape, data, on_gpu ? Device::Gpu : Device::Host};
+}
+
 template <class Framework>
 nb::ndarray<Framework> to_array(const Tensor& tensor) {
   const nb::capsule owner(new Tensor(tensor),
@@ -100,6 +107,7 @@ void bind_tensors(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def_static("from_array", from_array, nb::arg("array").noconvert(),
                   nb::arg("dtype") = nb::none())
+      .def_static("at", at_address)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return to_text(tensor.dtype()); })
       .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro(

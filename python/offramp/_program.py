@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -56,10 +56,16 @@ class Program:
         NumPy arrays give NumPy arrays. Tensors of another DLPack library give that library's, on
         the GPU if any input is. PyTorch's GPU tensors are computed on its current stream.
         """
+        return self._run(inputs, [])
+
+    def _run(
+        self, inputs: Mapping[str, Any], shared: list[tuple[str, _core.Tensor]]
+    ) -> dict[str, Any]:
+        """`shared` are further inputs, which are ready whenever `inputs` are."""
         stream = _torch_stream(inputs)
         executor = self._model.borrow_executor(stream)
         try:
-            return _run(executor, inputs, self._dtypes, stream)
+            return _run(executor, inputs, self._dtypes, stream, shared)
         finally:
             executor.release()
 
@@ -175,10 +181,12 @@ def _run(
     inputs: Mapping[str, Any],
     dtypes: Mapping[str, str],
     torch_stream: int | None,
+    shared: Iterable[tuple[str, _core.Tensor]] = (),
 ) -> dict[str, Any]:
     tensors = _convert(
         "input", inputs, lambda name, x: _arrays.to_tensor(x, dtypes.get(name), executor.stream)
     )
+    tensors += shared
     if torch_stream is not None and torch_stream == executor.stream():
         from offramp._torch.tensors import Outputs
 

@@ -2,7 +2,6 @@
 
 import gc
 import importlib.metadata
-import io
 import subprocess
 import sys
 import weakref
@@ -19,6 +18,7 @@ from offramp._torch.dynamo import backend
 from support import checks
 
 DEVICE = "cuda" if checks.HAS_GPU else "cpu"
+BACKENDS = ["tensorrt", "cuda"] if checks.HAS_GPU else ["onednn"]
 
 # A graph that is left to PyTorch must not pass for one that was compiled.
 pytestmark = pytest.mark.filterwarnings("error:Offramp leaves a")
@@ -106,62 +106,81 @@ def test_numbers_that_vary_need_no_compilation_each():
     assert len(reports) == 2
 
 
-def test_a_changed_weight_is_noticed_and_one_that_keeps_changing_becomes_an_input():
-    model, x = layers(), floats(2, 8)
-    fast, reports = compiled(model, **checks.TENSORRT)
-    counts = []
-    for _ in range(5):
-        assert_close(fast(x), model(x))
-        assert_close(fast(x), model(x))
-        counts.append(len(reports))
-        model[0].weight.mul_(-1.5)
-    assert counts == [1, 2, 3, 3, 3]
-    assert_each_is_one_engine(reports, 3)
-
-
 def step_fused(model):
     for parameter in model.parameters():
         parameter.grad = torch.ones_like(parameter)
     torch.optim.SGD(model.parameters(), lr=0.5, fused=True).step()
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda model: model.load_state_dict(layers().state_dict()),
-        lambda model: setattr(model[0], "weight", nn.Parameter(floats(8, 8))),
-        lambda model: setattr(model[0].weight, "data", floats(8, 8)),
-        lambda model: model.bfloat16().float(),
-        lambda model: model[0].weight.data[3, 5].add_(1),
-        step_fused,
-    ],
-    ids=["loaded", "replaced", "data replaced", "rounded", "data written", "fused optimizer"],
-)
-def test_other_ways_to_change_a_weight(change):
+@pytest.mark.parametrize("backend_name", BACKENDS)
+def test_weights_are_read_where_they_lie_however_they_change(backend_name):
     model, x = layers(), floats(2, 8)
-    fast, reports = compiled(model, backends=["reference"])
-    fast(x)
-    change(model)
-    assert_close(fast(x), model(x))
-    assert len(reports) == 2
+    # PyTorch sees no more of a write through this than of one by NumPy, CuPy or a CUDA graph.
+    view = torch.from_dlpack(model[0].weight.detach())
+    changes = [
+        lambda _: view.neg_(),
+        lambda model: torch._foreach_add_([weight.data for weight in model.parameters()], 1),
+        lambda model: model[0].weight.mul_(-1.5),
+        lambda model: model[2].weight.data[3, 5].add_(1),
+        step_fused,
+        lambda model: model.load_state_dict(layers().state_dict()),
+        lambda model: setattr(model[2], "weight", nn.Parameter(floats(4, 8))),
+        lambda model: setattr(model[2].bias, "data", floats(4)),
+        lambda model: model.bfloat16().float(),
+    ]
+    fast, reports = compiled(model, backends=[backend_name])
+    for change in [lambda _: None, *changes]:
+        change(model)
+        # On a GPU, the later calls replay a CUDA graph.
+        for _ in range(4):
+            assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
+    assert [checks.backends_of(report) for report in reports] == [[backend_name]]
 
 
-def test_an_optimizers_step_is_noticed_however_it_writes():
-    model, x = nn.Sequential(nn.Linear(2, 2)), torch.ones(1, 2)
-    view = model[0].weight.detach().numpy()
-
-    class Negating(torch.optim.Optimizer):
-        def step(self):
-            np.negative(view, out=view)
-
-    fast, reports = compiled(model, backends=["reference"])
-    fast(x)
-    Negating(model.parameters(), {}).step()
-    assert_close(fast(x), model(x))
-    assert len(reports) == 2
+SHIFT = torch.ones(2)
 
 
-def test_the_statistics_that_a_norm_gathers_in_training_are_noticed():
+def test_attributes_globals_closures_and_arrays_may_change_too():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(2))
+            self.register_buffer("buffer", torch.ones(2))
+            self.attribute = torch.ones(2)
+
+        def forward(self, x):
+            x = x * self.weight * self.buffer * self.attribute
+            return x * closed * torch.from_numpy(array) + SHIFT
+
+    model, x, closed, array = Model(), torch.ones(2), torch.ones(2), np.ones(2, np.float32)
+    tensors = (model.weight, model.buffer, model.attribute, closed, SHIFT)
+    views = [array, *(tensor.detach().numpy() for tensor in tensors)]
+    fast, reports = compiled(model)
+    for view in views:
+        fast(x)
+        view += 1
+        assert_close(fast(x), model(x))
+    assert len(reports) == 1
+
+
+@pytest.mark.parametrize("backend_name", BACKENDS)
+def test_weights_in_any_layout(backend_name):
+    convolutions = nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, groups=8)
+    model = nn.Sequential(*convolutions, nn.ConvTranspose2d(8, 4, 2), nn.Linear(5, 6))
+    model.to(DEVICE, memory_format=torch.channels_last).eval()
+    model[5].weight.data = floats(5, 6).T
+    model[5].bias.data = floats(12)[::2]
+    model[0].bias.data = floats(9)[1:]
+    x = floats(2, 4, 8, 8)
+    fast, reports = compiled(model, backends=[backend_name])
+    with torch.backends.cudnn.flags(enabled=False):
+        for _ in range(4):
+            assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
+            torch._foreach_mul_([weight.data for weight in model.parameters()], 1.1)
+    assert [checks.backends_of(report) for report in reports] == [[backend_name]]
+
+
+def test_the_statistics_that_a_norm_gathers_in_training_are_used():
     model, x = nn.Sequential(nn.BatchNorm1d(8)).to(DEVICE), floats(4, 8)
     fast, _ = compiled(lambda x: model(x), backends=["reference"])
     for _ in range(4):
@@ -170,40 +189,14 @@ def test_the_statistics_that_a_norm_gathers_in_training_are_noticed():
         model.train()(x + 3)
 
 
-def test_each_graph_notices_a_write_and_none_takes_reading_for_one():
-    model, inputs = layers(), [floats(2, 8), floats(3, 8)]
-    fast, reports = compiled(model, dynamic=False, backends=["reference"])
-    address = model[0].weight.data_ptr()
-    for change, count in (
-        (lambda: None, 2),
-        (lambda: torch.save(model.state_dict(), io.BytesIO()), 2),
-        (lambda: model[0].weight.data.neg_(), 4),
-    ):
-        change()
-        for x in inputs:
-            assert_close(fast(x), model(x))
-        assert len(reports) == count
-    assert model[0].weight.data_ptr() == address
-
-
-def test_a_weight_in_numpys_memory_may_change_there():
-    model, x = nn.Sequential(nn.Linear(2, 2)), torch.ones(1, 2)
-    array = np.ones(2, np.float32)
-    model[0].bias.data = torch.from_numpy(array)
-    fast, reports = compiled(model, backends=["reference"])
-    fast(x)
-    array += 1
-    assert_close(fast(x), model(x))
-    assert len(reports) == 1
-
-
-def test_modules_of_one_class_keep_their_own_weights_and_can_be_collected():
-    fast, reports = compiled(lambda model, x: model(x), backends=["reference"])
+@pytest.mark.parametrize(("freeze", "count"), [(False, 1), (True, 2)])
+def test_modules_of_one_class_keep_their_own_weights_and_can_be_collected(freeze, count):
+    fast, reports = compiled(lambda model, x: model(x), freeze=freeze)
     models, x = [layers(), layers()], floats(2, 8)
-    for index in (0, 1, 0, 1):
+    for index in (0, 1, 0, 1, 1, 1, 1, 0):
         assert_close(fast(models[index], x), models[index](x))
-    assert len(reports) == 2
-    weight = weakref.ref(models.pop()[0].weight)
+    assert len(reports) == count
+    weight = weakref.ref(models.pop(0)[0].weight)
     gc.collect()
     assert weight() is None
 
@@ -216,6 +209,47 @@ def test_weights_made_in_inference_mode_may_change_too():
         model[2].bias.add_(1)
         assert_close(fast(x), model(x))
     assert len(reports) == 1
+
+
+@pytest.mark.parametrize(
+    ("switch", "options", "inputs"),
+    [(False, {}, 5), (False, {"freeze": True}, 1), (True, {}, 1), (True, {"freeze": False}, 5)],
+)
+def test_weights_are_constants_only_on_request(switch, options, inputs):
+    model, x = layers(), floats(2, 8)
+    with torch._inductor.config.patch(freezing=switch):
+        fast, reports = compiled(model, backends=["reference"], **options)
+        assert_close(fast(x), model(x))
+    assert len(reports[0].to_dict()["inputs"]) == inputs
+
+
+def test_a_frozen_weight_that_changes_is_compiled_in_again_and_then_becomes_an_input():
+    model, x = layers(), floats(2, 8)
+    fast, reports = compiled(model, freeze=True, **checks.TENSORRT)
+    counts = []
+    for _ in range(5):
+        assert_close(fast(x), model(x))
+        assert_close(fast(x), model(x))
+        counts.append(len(reports))
+        model[0].weight.mul_(-1.5)
+    assert counts == [1, 2, 3, 3, 3]
+    assert_each_is_one_engine(reports, 3)
+    model[2].weight.data = floats(4, 8)
+    assert_close(fast(x), model(x))
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8", "int4", "fp4"])
+def test_a_quantized_precision_needs_freeze(precision):
+    with pytest.raises(Exception, match=f"{precision} needs freeze"):
+        compiled(layers(), precision=precision)[0](floats(2, 8))
+
+
+@pytest.mark.parametrize("options", [{"precision": "fp16"}, {"precision": "int8", "freeze": True}])
+def test_samples_hold_only_the_models_inputs(options):
+    model, x = layers(), floats(2, 8)
+    fast, reports = compiled(model, samples=[{"inputs_0": x}], **options)
+    assert_close(fast(x), model(x), rtol=0, atol=0.05)
+    assert reports[0].to_dict()["precision"] == options["precision"]
 
 
 def test_a_call_that_needs_gradients_is_left_to_pytorch():

@@ -4,6 +4,7 @@ AOTAutograd stands between Dynamo and this. It hands over graphs that mutate not
 restores the writes and the aliasing of the original.
 """
 
+import os
 import warnings
 import weakref
 from collections import Counter
@@ -12,21 +13,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.utils._python_dispatch import _disable_current_modes
 
 from offramp import _api, _core
 from offramp._report import Report
-from offramp._torch.frozen import FrozenGraph
+from offramp._torch.graph_call import GraphCall
+from offramp._torch.lifted import LiftedGraph
 from offramp._torch.split import SplitGraph
-from offramp._torch.stamps import Stamp, stamp
 from offramp._torch.tensors import default_to_own_gpu
 
-# A weight that has changed this often is passed with each call, and no longer compiled in.
+# A frozen weight that has changed this often is an input from then on.
 _MAX_CHANGES = 2
 
 Run = Callable[[Sequence[Any]], Any]
+Stamp = tuple[int, int]
 
 
 def backend(
@@ -35,14 +38,17 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """`options` are those of `offramp.compile`, and `on_report`, which gets each graph's report."""
+    """`options` are those of `offramp.compile`; `freeze`, which makes constants of the weights;
+    and `on_report`, which gets each graph's report."""
     if mode is not None:
         raise _core.OptionError(f"Offramp has no modes, such as {mode!r}; give options instead")
     settings = dict(options or {})
     on_report = settings.pop("on_report", lambda report: None)
+    freezes = settings.pop("freeze", bool(torch._inductor.config.freezing))
+    _check_freezing(freezes, settings)
 
     def for_inference(module: Any, _: Any) -> Any:
-        return make_boxed_func(_Graph(module, _weight_positions(), settings, on_report))
+        return make_boxed_func(_Graph(module, freezes, settings, on_report))
 
     def for_training(module: Any, _: Any) -> Any:
         warnings.warn(
@@ -59,20 +65,29 @@ def backend(
     )(graph, example_inputs)
 
 
-def _weight_positions() -> list[int]:
-    """Those of the parameters and buffers that the graph being compiled does not write."""
-    metadata = torch._guards.TracingContext.get().fw_metadata
-    return [i for i in metadata.static_input_indices if not metadata.input_info[i].mutates_data]
+def _check_freezing(freezes: object, options: Mapping[str, Any]) -> None:
+    if not isinstance(freezes, bool):
+        raise _core.OptionError(f"freeze is {freezes!r}, but must be True or False")
+    if freezes:
+        return
+    hint = '\n  hint: if the weights will not change, add "freeze": True to the options'
+    precision = options.get("precision")
+    if isinstance(precision, str) and _core.is_quantized(precision):
+        raise _core.OptionError(
+            f"the precision {precision} needs freeze, since it quantizes the weights{hint}"
+        )
+    if options.get("samples") and isinstance(options["samples"], str | os.PathLike):
+        raise _core.OptionError(f"samples in files need freeze, since they lack the weights{hint}")
 
 
-def _stamps(args: Sequence[Any], positions: Iterable[int]) -> dict[int, Stamp]:
-    """Of the weights that can be watched. Only those may be compiled in."""
-    return {index: now for index in positions if (now := stamp(args[index])) is not None}
+def _stamp(weight: Any) -> Stamp:
+    """Most changes to a weight change this, and nothing else does."""
+    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
 
 
 @dataclass
 class _Instance:
-    """What is compiled for one set of weights. The modules of one class share a graph."""
+    """What is compiled for one set of frozen weights. The modules of one class share a graph."""
 
     watchers: list[weakref.ref[Any]]
     stamps: dict[int, Stamp]
@@ -81,30 +96,39 @@ class _Instance:
 
 
 class _Graph:
-    """Compiles on the first call, which is when the weights are there."""
+    """Compiles on the first call, which is when the arguments are real."""
 
     def __init__(
         self,
         module: Any,
-        weights: list[int],
+        freezes: bool,
         options: Mapping[str, Any],
         on_report: Callable[[Report], None],
     ) -> None:
         self._module = module
         self._parts = SplitGraph(module)
-        self._weights = weights
         self._options = options
         self._on_report = on_report
         self._instances: dict[tuple[int, ...], _Instance] = {}
 
+        metadata = torch._guards.TracingContext.get().fw_metadata
+        examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+        self._weights = {
+            index
+            for index in metadata.static_input_indices
+            if getattr(examples[index], "layout", None) == torch.strided
+        }
+        written = {index for index, info in enumerate(metadata.input_info) if info.mutates_data}
+        self._frozen = sorted(self._weights - written) if freezes else []
+
     def __call__(self, *args: Any) -> Any:
-        # Compiling disturbs the watch on the weights, so they are looked at again after it.
-        while (instance := self._instance_for(args)).run is None:
+        instance = self._instance_for(args)
+        if instance.run is None:
             instance.run = self._compile(args, set(instance.stamps))
         return instance.run(args)
 
     def _instance_for(self, args: Sequence[Any]) -> _Instance:
-        identity = tuple(id(args[index]) for index in self._weights)
+        identity = tuple(id(args[index]) for index in self._frozen)
         instance = self._instances.get(identity)
         if instance is None:
 
@@ -112,26 +136,31 @@ class _Graph:
                 self._instances.pop(identity, None)
 
             instance = self._instances[identity] = _Instance(
-                [weakref.ref(args[i], forget) for i in self._weights], _stamps(args, self._weights)
+                [weakref.ref(args[index], forget) for index in self._frozen],
+                {index: _stamp(args[index]) for index in self._frozen},
             )
-        changed = [index for index, old in instance.stamps.items() if stamp(args[index]) != old]
+        changed = [index for index, old in instance.stamps.items() if _stamp(args[index]) != old]
         if changed:
             changes = instance.changes + Counter(changed)
-            stamps = _stamps(args, (i for i in instance.stamps if changes[i] < _MAX_CHANGES))
+            stamps = {i: _stamp(args[i]) for i in instance.stamps if changes[i] < _MAX_CHANGES}
             instance = self._instances[identity] = _Instance(instance.watchers, stamps, changes)
         return instance
 
     def _compile(self, args: Sequence[Any], frozen: set[int]) -> Run:
-        graph = FrozenGraph(self._parts.head, args, frozen)
-        positions = graph.positions
-        if not self._parts.computes or not any(torch.is_tensor(args[i]) for i in positions):
+        graph = LiftedGraph(self._parts.head, args, self._weights, frozen)
+        if not self._parts.computes or not any(torch.is_tensor(args[i]) for i in graph.names):
             return self._in_pytorch
         options = dict(self._options)
         default_to_own_gpu(options, None, args)
         try:
             # PyTorch watches a graph's first call through a mode that tracing cannot run under.
             with _disable_current_modes():
+                weights = {
+                    x: graph.input_at(i) for i, x in graph.names.items() if i in self._weights
+                }
+                _add_to_samples(weights, options)
                 program = _api.compile(graph.export(), **options)
+                call = GraphCall(program, graph)
         except _core.Error as error:
             self._give_up("a graph", error)
             return self._in_pytorch
@@ -139,7 +168,7 @@ class _Graph:
 
         def run(given: Sequence[Any]) -> Any:
             try:
-                results = program(*[given[index] for index in positions])
+                results = call(given)
             except _core.Error as error:
                 # On the GPU, PyTorch would meet such an index by ending all use of the GPU.
                 if "an index is out of range" in str(error):
@@ -158,3 +187,10 @@ class _Graph:
 
     def _in_pytorch(self, args: Sequence[Any]) -> Any:
         return self._module(*args)
+
+
+def _add_to_samples(weights: Mapping[str, Any], options: dict[str, Any]) -> None:
+    samples = options.get("samples")
+    if weights and isinstance(samples, Iterable) and not isinstance(samples, str):
+        batches = [samples] if isinstance(samples, Mapping) else samples
+        options["samples"] = ({**x, **weights} if isinstance(x, Mapping) else x for x in batches)

@@ -11,11 +11,14 @@ from offramp._torch.capture import capture
 _ORIGIN = "offramp_origin"
 
 
-class FrozenGraph:
-    """The weights at the positions `frozen` become constants, and a size that is some tensor's
-    extent is read from that tensor. The arguments that remain are those at `positions`."""
+class LiftedGraph:
+    """Of the arguments at the positions `weights`, those in `frozen` become constants. A size that
+    is some tensor's extent is read from that tensor. The arguments that remain are the inputs of
+    the export: `names` has the name of each by its position, with the weights last."""
 
-    def __init__(self, graph_module: Any, args: Sequence[Any], frozen: Set[int]) -> None:
+    def __init__(
+        self, graph_module: Any, args: Sequence[Any], weights: Set[int], frozen: Set[int]
+    ) -> None:
         self._graph_module = graph_module
         self._args = args
         nodes = graph_module.graph.find_nodes(op="placeholder")
@@ -41,7 +44,20 @@ class FrozenGraph:
             if isinstance(examples[index], torch.SymInt) and examples[index].node.expr in carriers
         }
         needed = {*used, *(index for index, _ in self._extents.values())}
-        self.positions = sorted(needed - {*self._constants, *self._extents})
+        positions = sorted(needed - {*self._constants, *self._extents})
+        positions.sort(key=weights.__contains__)
+        self.names = {index: f"inputs_{number}" for number, index in enumerate(positions)}
+        # An input is row-major, so a weight that lies otherwise is given with its axes reordered.
+        self.orders = {
+            index: order
+            for index in positions
+            if index in weights and (order := _dense_order(examples[index])) is not None
+        }
+
+    def input_at(self, index: int) -> Any:
+        """The first call's argument, as the export takes it."""
+        value = self._args[index]
+        return value.permute(self.orders[index]) if index in self.orders else value
 
     def export(self) -> Any:
         nodes = list(self._graph_module.graph.nodes)
@@ -50,8 +66,8 @@ class FrozenGraph:
             node.meta["custom"] = {_ORIGIN: index}
         program = capture(
             self._module(),
-            [self._args[index] for index in self.positions],
-            (tuple(_dynamic_shape(self._examples[index]) for index in self.positions),),
+            [self.input_at(index) for index in self.names],
+            (tuple(_dynamic_shape(self._examples[index]) for index in self.names),),
         )
         for node in program.graph.nodes:
             origin = node.meta.pop("custom", {}).get(_ORIGIN)
@@ -67,7 +83,10 @@ class FrozenGraph:
 
         def forward(*inputs: Any) -> Any:
             args = {i: getattr(module, f"weight_{i}", self._args[i]) for i in self._constants}
-            args.update(zip(self.positions, inputs, strict=True))
+            args.update(zip(self.names, inputs, strict=True))
+            for index, order in self.orders.items():
+                if order != sorted(order):
+                    args[index] = args[index].permute([order.index(axis) for axis in sorted(order)])
             args.update(
                 {i: args[source].shape[axis] for i, (source, axis) in self._extents.items()}
             )
@@ -77,6 +96,22 @@ class FrozenGraph:
 
         module.forward = forward
         return module
+
+
+def _dense_order(example: Any) -> list[int] | None:
+    """The order of its axes in which a tensor of fixed shape is row-major, if there is one."""
+    sizes = (*example.shape, *example.stride())
+    if example.is_neg() or not all(isinstance(size, int) for size in sizes):
+        return None
+    order = list(range(example.dim()))
+    if not example.is_contiguous():
+        order.sort(key=lambda axis: -example.stride(axis))
+    expected = 1
+    for axis in reversed(order):
+        if example.shape[axis] != 1 and example.stride(axis) != expected:
+            return None
+        expected *= example.shape[axis]
+    return order
 
 
 def _dynamic_shape(example: Any) -> Any:
