@@ -105,7 +105,7 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   const Progress progress("loading");
   validate(for_loading({}, given));
   const ThreadLimit threads(given.threads);
-  const Bytes contents = map_file(path);
+  const Bytes contents = read_file(path);
   const Loading loading(!given.no_rebuild);
   ProgramFile file;
   Graph graph;

@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "support/error.h"
+#include "support/parallel.h"
 
 namespace offramp {
 namespace {
@@ -30,6 +31,25 @@ bool write_all(const Descriptor& file, std::span<const std::string_view> parts) 
 [[noreturn]] void cannot(std::string_view verb, const std::filesystem::path& path,
                          const std::string& cause) {
   fail("cannot {} {}: {}", verb, in_quotes(path.string()), cause);
+}
+
+/// With its size.
+std::pair<Descriptor, std::size_t> open_to_read(const std::filesystem::path& path) {
+  // O_NONBLOCK keeps a named pipe from holding up the open.
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status = {};
+  if (file.get() < 0 || fstat(file.get(), &status) != 0) cannot("read", path, last_system_error());
+  if (S_ISDIR(status.st_mode)) cannot("read", path, "it is a folder");
+  if (!S_ISREG(status.st_mode)) cannot("read", path, "it is not a regular file");
+  return {std::move(file), status.st_size};
+}
+
+Bytes map(const std::filesystem::path& path, std::size_t size, int protection, int flags,
+          int file) {
+  void* address = mmap(nullptr, size, protection, flags, file, 0);
+  if (address == MAP_FAILED) cannot("read", path, last_system_error());
+  return {{static_cast<const char*>(address), size},
+          std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};
 }
 
 /// A file with no name, of which a killed writer leaves nothing. Not every file system has them,
@@ -61,18 +81,33 @@ std::string extension_of(const std::filesystem::path& path) {
 }
 
 Bytes map_file(const std::filesystem::path& path) {
-  // O_NONBLOCK keeps a named pipe from holding up the open.
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status = {};
-  if (file.get() < 0 || fstat(file.get(), &status) != 0) cannot("read", path, last_system_error());
-  if (S_ISDIR(status.st_mode)) cannot("read", path, "it is a folder");
-  if (!S_ISREG(status.st_mode)) cannot("read", path, "it is not a regular file");
-  const auto size = static_cast<std::size_t>(status.st_size);
+  const auto [file, size] = open_to_read(path);
+  return size == 0 ? Bytes() : map(path, size, PROT_READ, MAP_PRIVATE, file.get());
+}
+
+Bytes read_file(const std::filesystem::path& path) {
+  constexpr std::int64_t kHugePage = 2 << 20;
+  const auto [file, size] = open_to_read(path);
   if (size == 0) return {};
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (address == MAP_FAILED) cannot("read", path, last_system_error());
-  return {{static_cast<const char*>(address), size},
-          std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};
+  const Bytes room =
+      map(path, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+  const Bytes contents =
+      room.slice(-reinterpret_cast<std::uintptr_t>(room.data()) % kHugePage, size);
+  char* const start = const_cast<char*>(contents.data());
+  // With small pages, most of the time would go to their faults.
+  madvise(start, size, MADV_HUGEPAGE);
+  const auto total = static_cast<std::int64_t>(size);
+  parallel_for((total + kHugePage - 1) / kHugePage, kHugePage,
+               [&, descriptor = file.get()](std::int64_t first, std::int64_t last) {
+                 const std::int64_t end = std::min(last * kHugePage, total);
+                 for (std::int64_t at = first * kHugePage; at < end;) {
+                   const ssize_t count = pread(descriptor, start + at, end - at, at);
+                   if (count == 0) cannot("read", path, "it was cut short while it was being read");
+                   if (count < 0 && errno != EINTR) cannot("read", path, last_system_error());
+                   at += std::max<ssize_t>(count, 0);
+                 }
+               });
+  return contents;
 }
 
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> parts) {

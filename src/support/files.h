@@ -33,7 +33,12 @@ std::string last_system_error();
 /// The lower-cased extension with its dot, such as ".onnx".
 std::string extension_of(const std::filesystem::path& path);
 
+/// For a look that is soon over: what is written to the file shows in the result, and to read
+/// beyond a file that has since been cut short ends the process.
 Bytes map_file(const std::filesystem::path& path);
+
+/// A copy, which nothing that happens to the file can change.
+Bytes read_file(const std::filesystem::path& path);
 
 /// Writes `parts` end to end. The file appears whole or not at all.
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> parts);

@@ -110,7 +110,7 @@ std::optional<Bytes> Store::get(std::string_view kind, std::string_view key) con
   const fs::path path = path_of(kind, key);
   if (std::error_code ignored; !fs::exists(path, ignored)) return std::nullopt;
   try {
-    const Bytes contents = map_file(path);
+    const Bytes contents = read_file(path);
     const std::size_t offset = value_offset(read_header(contents).label_size);
     require(contents.view().starts_with(checksum(path, {contents.view()})), "it is damaged");
     mark_used(path);

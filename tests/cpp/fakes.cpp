@@ -7,6 +7,7 @@
 
 #include "../emulator/settle.h"
 #include "backends/reference/kernels.h"
+#include "passes/rewrite.h"
 #include "tensor/elements.h"
 
 namespace offramp {
@@ -18,11 +19,24 @@ void drain(Stream stream) {
   for (const auto& work : std::exchange(*static_cast<FakeGpu::Work*>(stream), {})) work();
 }
 
+/// As on a real GPU, an integer divided by zero is some number, and no error.
+std::shared_ptr<const Graph> forgiving(const std::shared_ptr<const Graph>& region) {
+  const auto divides = [](const Node& node) {
+    return node.op.label() == "div" && is_integer(node.input(1)->dtype());
+  };
+  if (std::ranges::none_of(region->nodes(), divides)) return region;
+  return std::make_shared<Graph>(rewrite(*region, [&](Builder& b, const Node& node) {
+    if (!divides(node)) return std::optional<Values>();
+    const Value* divisor = b.select(b.equal(node.input(1), 0), 1, node.input(1));
+    return std::optional(Values{b.div(node.input(0), divisor)});
+  }));
+}
+
 class FakeExecutable final : public Executable {
  public:
   FakeExecutable(const std::shared_ptr<const Graph>& region, const FakeBackend& backend)
       : backend_(backend),
-        kernels_(reference::compile_graph(region)),
+        kernels_(reference::compile_graph(forgiving(region))),
         outputs_(region->outputs().size()),
         waits_(backend.waits(region->nodes().front())),
         cost_(backend.region_cost) {

@@ -16,11 +16,7 @@ def default_to_own_gpu(options: dict[str, Any], model: Any, examples: Any) -> No
         return
 
 
-def current_stream(inputs: Collection[Any]) -> int | None:
-    """The stream on which a call may be queued, or None if it must finish before it returns."""
-    # Pinned memory is read when the copy runs, by when its owner may have written it again.
-    if any(isinstance(x, torch.Tensor) and x.is_cpu and x.is_pinned() for x in inputs):
-        return None
+def current_stream(inputs: Collection[Any]) -> int:
     return int(torch.cuda.current_stream(next(_gpus_of(inputs))).cuda_stream)
 
 
@@ -36,13 +32,12 @@ def to_dlpack(tensor: Any, stream: int) -> Any:
 
 
 def dense(tensor: Any, stream: Callable[[], int]) -> Any:
-    """The tensor's own memory if that is row-major, and else a copy that `stream` may read."""
+    """The tensor's own memory if that is row-major, and else a copy, for `stream` to read."""
     result = tensor.detach().resolve_neg().contiguous()
-    if result.is_cuda and result.data_ptr() != tensor.data_ptr():
-        handle = stream()
-        # The copy is released when the call returns, which may be before it is read.
-        if handle != torch.cuda.current_stream(result.device).cuda_stream:
-            result.record_stream(_stream(handle, result.device))
+    if result.is_cuda:
+        # It may be released when the call returns, and be given out again on the stream that it
+        # was made on, before this one has read it.
+        result.record_stream(_stream(stream(), result.device))
     return result
 
 

@@ -7,6 +7,7 @@
 #include "backends/cuda/nvrtc.h"
 #include "backends/cuda/quantized.h"
 #include "backends/cuda/routines/routines.h"
+#include "backends/cuda/spares.h"
 #include "backends/cuda/tuner.h"
 #include "backends/rebuilding.h"
 #include "ops/quantized_layers.h"
@@ -25,9 +26,10 @@ constexpr std::string_view kRemedy = "compiling kernels again";
 /// What an earlier compilation left: who won each timing, and machine code by its kernel's key.
 struct Saved {
   Winners winners = {};
-  std::map<std::string, Bytes> binaries = {};
+  std::shared_ptr<Binaries> binaries = std::make_shared<Binaries>();
   std::optional<int> multiprocessors = std::nullopt;  ///< What its estimates were made for.
   bool exists = false;
+  bool may_compile = true;
 };
 
 // The first blob describes the rest, which are one kernel each.
@@ -52,7 +54,7 @@ Saved read_saved(std::span<const Bytes> blobs, const Target& target) {
     }
     const auto keys = header.at("kernels").get<std::vector<std::string>>();
     for (std::size_t index = 1; index < std::min(keys.size() + 1, blobs.size()); ++index) {
-      saved.binaries[keys[index - 1]] = blobs[index];
+      (*saved.binaries)[keys[index - 1]] = blobs[index];
     }
   } catch (const Json::exception& error) {
     announce_rebuild(kRemedy, fmt::format("their list cannot be read: {}", error.what()));
@@ -95,19 +97,19 @@ class CudaExecutable final : public Executable {
                       std::make_unique<CudaExecutable>(body, target, gpu, timing, backend, saved);
                   // A body is timed only when it first runs, so all that may win is kept.
                   std::ranges::copy(nested->tuner_.kernels(), std::back_inserter(nested_kernels_));
+                  std::ranges::copy(nested->spare_kernels(), std::back_inserter(nested_kernels_));
                   std::ranges::copy(nested->nested_kernels_, std::back_inserter(nested_kernels_));
                   return nested;
                 }),
         schedule_(region, target, bodies_),
         tuner_(schedule_, region, timing, saved.winners),
         gpu_(gpu) {
-    const Kernels kernels = tuner_.kernels();
-    bool is_complete = true;
-    for (const auto& kernel : kernels) {
-      const auto binary = saved.binaries.find(kernel->key());
-      if (binary != saved.binaries.end()) kernel->restore(binary->second);
-      is_complete = is_complete && binary != saved.binaries.end();
+    for (auto* tasks : {&schedule_.setup, &schedule_.tasks}) {
+      for (Task& task : *tasks) task.restore(saved.binaries, saved.may_compile);
     }
+    const Kernels kernels = tuner_.kernels();
+    const bool is_complete = std::ranges::all_of(
+        kernels, [&](const auto& kernel) { return saved.binaries->contains(kernel->key()); });
     if (saved.exists && !is_complete) {
       announce_rebuild(
           kRemedy,
@@ -146,9 +148,11 @@ class CudaExecutable final : public Executable {
   }
 
   std::vector<Bytes> save() const override {
-    std::map<std::string, Bytes> binaries;
-    for (const auto& kernel : tuner_.leading_kernels()) binaries[kernel->key()] = kernel->binary();
-    for (const auto& kernel : nested_kernels_) binaries[kernel->key()] = kernel->binary();
+    Binaries binaries;
+    for (const Kernels& kernels : {tuner_.leading_kernels(), spare_kernels(), nested_kernels_}) {
+      compile_all(kernels);
+      for (const auto& kernel : kernels) binaries[kernel->key()] = kernel->binary();
+    }
     Json header = {{"capability", target_.capability},
                    {"cuda", nvrtc_major_version()},
                    {"multiprocessors", target_.multiprocessors},
@@ -164,6 +168,8 @@ class CudaExecutable final : public Executable {
   }
 
  private:
+  Kernels spare_kernels() const { return cuda::spare_kernels(schedule_, tuner_.leading_kernels()); }
+
   Target target_;
   Kernels nested_kernels_;
   BodyCompiler bodies_;
@@ -211,8 +217,9 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Executable> load(std::shared_ptr<const Graph> region,
                                    std::span<const Bytes> blobs) const override {
-    const Saved saved = read_saved(blobs, target_);
-    const bool timing = timing_ && !Loading::forbids_rebuilding();
+    Saved saved = read_saved(blobs, target_);
+    saved.may_compile = !Loading::forbids_rebuilding();
+    const bool timing = timing_ && saved.may_compile;
     // If nothing is timed, the estimates must come out as they did, to name the kept kernels.
     Target target = target_;
     if (!timing) target.multiprocessors = saved.multiprocessors.value_or(target.multiprocessors);

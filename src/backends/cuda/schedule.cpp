@@ -59,8 +59,27 @@ std::string Task::label() const {
 
 const Method& Task::method(std::size_t way) const {
   const std::scoped_lock lock(mutex_);
-  if (!methods_.contains(way)) methods_.emplace(way, step_.ways.at(way).make());
-  return methods_.at(way);
+  if (const auto found = methods_.find(way); found != methods_.end()) return found->second;
+  const Method& made = methods_.emplace(way, step_.ways.at(way).make()).first->second;
+  for (const auto& kernel : made.kernels) {
+    if (saved_->contains(kernel->key())) kernel->restore(saved_->at(kernel->key()));
+  }
+  return made;
+}
+
+bool Task::is_made(std::size_t way) const {
+  const std::scoped_lock lock(mutex_);
+  return methods_.contains(way);
+}
+
+void Task::restore(std::shared_ptr<const Binaries> saved, bool may_compile) {
+  saved_ = std::move(saved);
+  may_compile_ = may_compile;
+}
+
+bool Task::has_code(const Method& method) const {
+  return std::ranges::all_of(method.kernels,
+                             [&](const auto& kernel) { return saved_->contains(kernel->key()); });
 }
 
 std::vector<std::pair<double, std::size_t>> Task::ranking(const Bindings& sizes) const {
@@ -91,8 +110,9 @@ std::size_t Task::choose(const Bindings& sizes) const {
   std::ranges::sort(order);
   std::ranges::copy(ranking(sizes), std::back_inserter(order));
   for (const auto& [unused, way] : order) {
-    if (method(way).suits(sizes)) return way;
+    if ((may_compile_ || has_code(method(way))) && method(way).suits(sizes)) return way;
   }
+  require(may_compile_, "no_rebuild forbids compiling a kernel for {} at {}", label(), sizes);
   fail("no kernel can run {} at {}", label(), sizes);
 }
 

@@ -10,6 +10,9 @@
 
 namespace offramp::cuda {
 
+/// Machine code, by its kernel's key.
+using Binaries = std::map<std::string, Bytes>;
+
 /// A step, with the code of the ways that have been needed so far.
 class Task {
  public:
@@ -27,7 +30,9 @@ class Task {
   /// Its operators, such as "product, add, gelu".
   std::string label() const;
 
+  /// Its source is written when it is first asked for.
   const Method& method(std::size_t way) const;
+  bool is_made(std::size_t way) const;
 
   /// The ways that apply, the likeliest first, with their estimates.
   std::vector<std::pair<double, std::size_t>> ranking(const Bindings& sizes) const;
@@ -35,11 +40,18 @@ class Task {
   /// Notes which way won a timing. Only before any run.
   void prefer(const Bindings& sizes, std::size_t way) { winners_.emplace_back(sizes, way); }
 
+  /// Gives it code that was saved. Unless it `may_compile`, only ways that have theirs are chosen.
+  void restore(std::shared_ptr<const Binaries> saved, bool may_compile);
+
   /// The winner at the sizes most like these, or else the likeliest way that works.
   std::size_t choose(const Bindings& sizes) const;
 
  private:
+  bool has_code(const Method& method) const;
+
   Step step_;
+  std::shared_ptr<const Binaries> saved_ = std::make_shared<Binaries>();
+  bool may_compile_ = true;
   std::string forced_;  // The name of the only way to use, wherever it applies.
   std::string signature_;
   std::vector<std::string> node_names_;

@@ -63,8 +63,10 @@ class Body {
     for (std::size_t index = 0; index < std::min(arguments.size(), graph_.inputs.size()); ++index) {
       describe(b, sizes, graph_.inputs[index], arguments[index]);
     }
-    Scope scope(b, graph_, {around_.hook, sizes, around_.autocasts});
+    Assertions assertions;
+    Scope scope(b, graph_, {around_.hook, sizes, assertions, around_.autocasts});
     Values results = to_values(b, scope.run(arguments));
+    if (!results.empty()) results[0] = assertions.guard(b, results[0]);
     for (const Item& item : arguments) {
       const auto* tensor = std::get_if<Alias>(&item);
       require(tensor == nullptr || !tensor->was_written(), "its graph {} changes an operand",

@@ -29,6 +29,18 @@ void collect_unknown(const GraphDef& graph, const Hook& hook, const std::string&
   }
 }
 
+bool reads_data(const Value* x) {
+  std::set<const Value*> seen;
+  for (Values pending = {x}; !pending.empty();) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (value->constant || !seen.insert(value).second) continue;
+    if (value->producer == nullptr) return true;
+    std::ranges::copy(value->producer->inputs, std::back_inserter(pending));
+  }
+  return false;
+}
+
 /// A branch or a loop's body is traced from code that PyTorch generates, which has no file.
 Source within(const Source& caller, Source source) {
   if (source.module.empty()) source.module = caller.module;
@@ -181,12 +193,28 @@ void Scope::import_node(const NodeDef& node) {
         is_strided ? import_strided(node, variant, *builtin) : import_call(node, variant, *builtin);
   }
   define_results(node, std::move(results));
+  if (node.name == "_assert_async" ||
+      (node.name == "_assert_scalar" && !only_checks_layout(node))) {
+    note_assertion(node);
+  }
 
   if (node.name == "_assert_scalar" && !node.inputs.empty() && node.inputs[0].argument.name()) {
     const auto condition = graph_.numbers.find(*node.inputs[0].argument.name());
     if (condition == graph_.numbers.end()) return;
     assume(builder_.symbols(), condition->second.expression, around_.sizes.lookup(),
            fmt::format("the assertion in {}", node.source));
+  }
+}
+
+void Scope::note_assertion(const NodeDef& node) {
+  require(!node.inputs.empty(), "it has no condition");
+  const Argument said = node.inputs.size() > 1 ? resolve(node.inputs[1].argument) : Argument();
+  const auto* message = std::get_if<std::string>(&said.value);
+  for (Item& item : items_of(node.inputs[0].argument)) {
+    const Value* condition = to_value(builder_, item);
+    // One about sizes becomes a requirement.
+    if (node.name == "_assert_scalar" && !reads_data(condition)) continue;
+    around_.assertions.add(builder_, condition, message != nullptr ? *message : "");
   }
 }
 

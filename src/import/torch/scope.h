@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "import/torch/aliases.h"
+#include "import/torch/assertions.h"
 #include "import/torch/size_table.h"
 #include "import/torch/torch.h"
 #include "import/torch/variants.h"
@@ -27,6 +28,7 @@ Scalar bind_integer(Builder& b, SizeTable& sizes, const Value* value,
 struct Surroundings {
   const Hook& hook;
   SizeTable& sizes;
+  Assertions& assertions;
   bool autocasts = false;
 };
 
@@ -50,6 +52,7 @@ class Scope {
   Item& lookup(const std::string& name);
   bool only_checks_layout(const NodeDef& node);
   void import_node(const NodeDef& node);
+  void note_assertion(const NodeDef& node);
   Items import_call(const NodeDef& node, const Variant& variant,
                     const Importers::Importer& importer);
   Items import_strided(const NodeDef& node, const Variant& variant,

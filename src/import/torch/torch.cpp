@@ -50,7 +50,7 @@ class Attempt {
     add_inputs(shapes);
     assume_guards();
     add_weights();
-    Items results = Scope(builder_, program_.graph, {hook, sizes_}).run(arguments_);
+    Items results = Scope(builder_, program_.graph, {hook, sizes_, assertions_}).run(arguments_);
     add_outputs(results);
     return {std::move(graph_), convention_.describe()};
   }
@@ -268,7 +268,8 @@ class Attempt {
                                                                     : to_value(builder_, item));
     }
     for (const auto& [place, name] : convention_.outputs()) {
-      if (values[place] != nullptr) graph_.add_output(name, values[place]);
+      if (values[place] != nullptr)
+        graph_.add_output(name, assertions_.guard(builder_, values[place]));
     }
     for (std::size_t place = 0; place < values.size(); ++place) {
       const Program::Port& port = program_.outputs[place];
@@ -277,7 +278,8 @@ class Attempt {
     for (const auto& [place, name] : convention_.inputs()) {
       auto* tensor = std::get_if<Alias>(&arguments_[place]);
       if (tensor == nullptr || !tensor->was_written()) continue;
-      graph_.add_output(convention_.add_mutation(name), tensor->read(builder_));
+      graph_.add_output(convention_.add_mutation(name),
+                        assertions_.guard(builder_, tensor->read(builder_)));
     }
     for (auto& [file, entry] : states_) {
       auto& [state, tensor] = entry;
@@ -292,6 +294,7 @@ class Attempt {
   const Files& state_files_;
   Convention convention_;
   SizeTable sizes_;
+  Assertions assertions_;
   Graph graph_;
   Builder builder_{graph_};
   Items arguments_;

@@ -19,6 +19,19 @@ TENSORRT = {"backends": ["tensorrt"]} | ({} if HAS_GPU else {"target": "sm89"})
 CUDA = {"backends": ["cuda"]}
 CPU = {"backends": ["onednn"]}
 
+# For tests that go through `call_on`.
+_GPU_BACKENDS = ["CUDA", pytest.param("TENSORRT", marks=needs_gpu)]
+on_gpu_backends = pytest.mark.parametrize("backend", _GPU_BACKENDS)
+on_each_backend = pytest.mark.parametrize("backend", ["CPU", *_GPU_BACKENDS])
+
+
+def call_on(backend, function, *arguments):
+    """Calls a module's function with the options for a back end, on an emulated GPU if need be."""
+    options = {"CPU": CPU, "CUDA": CUDA, "TENSORRT": TENSORRT}[backend]
+    if backend == "CUDA":
+        return emulator.on_a_gpu(function, options, *arguments)
+    return function(options, *arguments)
+
 
 @functools.cache
 def why_unavailable(driver):

@@ -43,6 +43,8 @@ const Value* take_along_dim(Builder& b, Call& call) {
   const std::int64_t axis = call.axis("dim", x->rank());
   const Shape shape = indices->shape();
   Values operands = {at_least_1d(b, x), at_least_1d(b, of_rank(indices, x->rank(), "the index"))};
+  // PyTorch takes any index here, modulo the extent.
+  operands[1] = b.binary(ops::BinaryKind::Mod, operands[1], b.size(operands[0]->shape()[axis]));
   std::vector<Shape> others = {operands[0]->shape(), operands[1]->shape()};
   for (Shape& other : others) other[axis] = 1;
   Shape common = common_shape(b, others);

@@ -145,8 +145,7 @@ void add_numbers(Importers& table) {
             [](Builder& b, Call& call) { return constrain_range(b, call, std::nullopt); });
   table.add("sym_constrain_range_for_size",
             [](Builder& b, Call& call) { return constrain_range(b, call, 0); });
-  // Those about sizes become requirements, from the expression that the archive records. Those
-  // about elements are dropped, since each would make the GPU wait for the host.
+  // The scope notes them: those about sizes as requirements, and those about data as checks.
   for (const char* name : {"_assert_scalar", "_assert_async", "_assert_tensor_metadata"}) {
     table.add(name, compute_nothing);
   }
