@@ -137,6 +137,14 @@ void bind_programs(nb::module_& module) {
       .def("stream", [](HeldExecutor& self) { return address(self->stream()); })
       .def("release", [](HeldExecutor& self) { self.executor.reset(); });
 
+  nb::class_<ExecutorPool>(module, "ExecutorPool")
+      .def(
+          "borrow_executor",
+          [](ExecutorPool& self, Handle stream) {
+            return HeldExecutor{self.borrow(to_stream(stream))};
+          },
+          nb::arg("stream").none(), Unlocked());
+
   nb::class_<CompiledModel>(module, "Model")
       .def("inputs", &CompiledModel::inputs, Unlocked())
       .def("outputs", &CompiledModel::outputs, Unlocked())
@@ -147,6 +155,7 @@ void bind_programs(nb::module_& module) {
       .def("refit_from", refit_from)
       .def("save", &CompiledModel::save, Unlocked())
       .def("export_plan", &CompiledModel::export_plan, Unlocked())
+      .def("create_pool", &CompiledModel::create_pool, Long())
       .def(
           "create_executor",
           [](CompiledModel& self, Handle stream) {

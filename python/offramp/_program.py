@@ -56,14 +56,17 @@ class Program:
         NumPy arrays give NumPy arrays. Tensors of another DLPack library give that library's, on
         the GPU if any input is. PyTorch's GPU tensors are computed on its current stream.
         """
-        return self._run(inputs, [])
+        return self._run(self._model, inputs, [])
 
     def _run(
-        self, inputs: Mapping[str, Any], shared: list[tuple[str, _core.Tensor]]
+        self,
+        lender: _core.Model | _core.ExecutorPool,
+        inputs: Mapping[str, Any],
+        shared: list[tuple[str, _core.Tensor]],
     ) -> dict[str, Any]:
         """`shared` are further inputs, which are ready whenever `inputs` are."""
         stream = _torch_stream(inputs)
-        executor = self._model.borrow_executor(stream)
+        executor = lender.borrow_executor(stream)
         try:
             return _run(executor, inputs, self._dtypes, stream, shared)
         finally:

@@ -6,6 +6,7 @@
 #include "compiler/options/options.h"
 #include "ir/text/text.h"
 #include "ops/operators.h"
+#include "passes/checks.h"
 #include "runtime/file_format.h"
 #include "runtime/signature.h"
 #include "support/files.h"
@@ -77,7 +78,8 @@ Json describe_regions(const Artifacts& artifacts) {
 
 Json describe_file(const Bytes& contents) {
   const ProgramFile file = parse_program_file(contents);
-  const Graph graph = parse_graph(file.graph.view(), operators(), file.constants);
+  const Graph graph =
+      passes::without_stored_verdict(parse_graph(file.graph.view(), operators(), file.constants));
   const Signature signature(graph);
   return {{"format", kFormatVersion},
           {"producer", file.producer},

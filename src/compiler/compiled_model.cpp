@@ -219,6 +219,10 @@ std::unique_ptr<Executor> CompiledModel::create_executor(std::optional<Stream> s
   return std::make_unique<Executor>(runnable()->plan, executor_settings(stream));
 }
 
+std::shared_ptr<ExecutorPool> CompiledModel::create_pool() {
+  return std::make_shared<ExecutorPool>(runnable()->plan, executor_settings());
+}
+
 std::shared_ptr<Executor> CompiledModel::borrow_executor(std::optional<Stream> stream) {
   runnable();
   std::unique_lock lock(mutex_);

@@ -62,6 +62,9 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   /// Lends an executor that no other thread is using. Its return is the release of the result.
   std::shared_ptr<Executor> borrow_executor(std::optional<Stream> stream = std::nullopt);
 
+  /// Executors apart from those, for calls that keep their inputs in other places.
+  std::shared_ptr<ExecutorPool> create_pool();
+
  private:
   friend class CachedCompiler;
 

@@ -109,6 +109,15 @@ def test_a_fault_in_data_goes_to_its_own_request_and_no_later_one(embedder):
     batcher.check_health()
 
 
+def test_a_requests_nan_does_not_hide_anothers_overflow():
+    proto = model("(float[batch, 3] x) => (float[batch, 3] y) { y = MatMul(x, w) }", w=floats(3, 3))
+    requests = [{"x": np.full((1, 3), value, np.float32)} for value in (np.nan, 1e6, 1)]
+    first, second, third = Recorded(proto, precision="fp16").batcher().answer(requests, 32)
+    assert np.isnan(first.outputs["y"]).all()
+    assert isinstance(second, offramp.Error)
+    assert np.isfinite(third.outputs["y"]).all()
+
+
 def test_a_program_that_fails_on_what_it_once_ran_is_unhealthy(embedder, monkeypatch):
     def fail(_):
         raise offramp.Error("the GPU is lost")

@@ -14,6 +14,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
+import offramp
 from offramp._torch.dynamo import backend
 from support import checks
 
@@ -362,6 +363,35 @@ def test_a_graph_that_cannot_be_imported_is_left_to_pytorch_unless_that_is_forbi
         assert_close(compiled(model)[0](x), model(x))
     with pytest.raises(Exception, match="cannot import"):
         compiled(model, require_full=True)[0](x)
+
+
+def test_sizes_that_the_program_refuses_are_left_to_pytorch():
+    fast, _ = compiled(torch.sin, dynamic=True, shapes={"inputs_0": ((2,), (3,), (4,))})
+    fast(floats(3))
+    x = floats(5)
+    with pytest.warns(UserWarning, match="leaves a call to PyTorch"):
+        assert_close(fast(x), x.sin())
+
+
+@pytest.mark.parametrize("backend_name", BACKENDS)
+@pytest.mark.parametrize(
+    ("bad", "message"), [(9, "out of range"), (-1, "out of range"), (0, "zero")]
+)
+def test_a_fault_in_data_is_an_error_by_the_next_call(backend_name, bad, message):
+    table = nn.Embedding(9, 4).to(DEVICE)
+    fast, _ = compiled(lambda ids: table(ids) * (7 // ids)[..., None], backends=[backend_name])
+
+    def call(*ids):
+        return fast(torch.tensor(ids, device=DEVICE)[:, None]).cpu()
+
+    def fail_and_go_on():
+        assert call(1, bad).isnan().all()
+        call(1, 2)
+
+    expected = call(1, 2)
+    with pytest.raises(offramp.Error, match=message):
+        fail_and_go_on()
+    assert_close(call(1, 2), expected)
 
 
 def test_mask_rcnn_runs_with_its_backbone_on_tensorrt(full):

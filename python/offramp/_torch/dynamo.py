@@ -4,6 +4,7 @@ AOTAutograd stands between Dynamo and this. It hands over graphs that mutate not
 restores the writes and the aliasing of the original.
 """
 
+import functools
 import os
 import warnings
 import weakref
@@ -20,13 +21,15 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from offramp import _api, _core
 from offramp._report import Report
-from offramp._torch.graph_call import GraphCall
+from offramp._torch.graph_call import GraphCall, GraphInputs
 from offramp._torch.lifted import LiftedGraph
 from offramp._torch.split import SplitGraph
 from offramp._torch.tensors import default_to_own_gpu
 
 # A frozen weight that has changed this often is an input from then on.
 _MAX_CHANGES = 2
+# How these errors begin. Any other is a fault in data, perhaps an earlier call's, and is raised.
+_REFUSALS_OF_SIZES = ('input "', "the model needs ", "the size ")
 
 Run = Callable[[Sequence[Any]], Any]
 Stamp = tuple[int, int]
@@ -87,10 +90,11 @@ def _stamp(weight: Any) -> Stamp:
 
 @dataclass
 class _Instance:
-    """What is compiled for one set of frozen weights. The modules of one class share a graph."""
+    """The modules of one class share a graph. This is what belongs to the weights of one."""
 
     watchers: list[weakref.ref[Any]]
     stamps: dict[int, Stamp]
+    """Of those that are frozen."""
     changes: Counter[int] = field(default_factory=Counter)
     run: Run | None = None
 
@@ -107,9 +111,11 @@ class _Graph:
     ) -> None:
         self._module = module
         self._parts = SplitGraph(module)
+        self._freezes = freezes
         self._options = options
         self._on_report = on_report
         self._instances: dict[tuple[int, ...], _Instance] = {}
+        self._unfrozen: Callable[[], Run] | None = None
 
         metadata = torch._guards.TracingContext.get().fw_metadata
         examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
@@ -119,16 +125,20 @@ class _Graph:
             if getattr(examples[index], "layout", None) == torch.strided
         }
         written = {index for index, info in enumerate(metadata.input_info) if info.mutates_data}
-        self._frozen = sorted(self._weights - written) if freezes else []
+        self._read_only = sorted(self._weights - written)
 
     def __call__(self, *args: Any) -> Any:
         instance = self._instance_for(args)
         if instance.run is None:
-            instance.run = self._compile(args, set(instance.stamps))
+            if instance.stamps:
+                instance.run = self._compile(args, set(instance.stamps))()
+            else:
+                self._unfrozen = self._unfrozen or self._compile(args, set())
+                instance.run = self._unfrozen()
         return instance.run(args)
 
     def _instance_for(self, args: Sequence[Any]) -> _Instance:
-        identity = tuple(id(args[index]) for index in self._frozen)
+        identity = tuple(map(id, map(args.__getitem__, self._read_only)))
         instance = self._instances.get(identity)
         if instance is None:
 
@@ -136,8 +146,8 @@ class _Graph:
                 self._instances.pop(identity, None)
 
             instance = self._instances[identity] = _Instance(
-                [weakref.ref(args[index], forget) for index in self._frozen],
-                {index: _stamp(args[index]) for index in self._frozen},
+                [weakref.ref(args[index], forget) for index in self._read_only],
+                {index: _stamp(args[index]) for index in self._read_only if self._freezes},
             )
         changed = [index for index, old in instance.stamps.items() if _stamp(args[index]) != old]
         if changed:
@@ -146,39 +156,38 @@ class _Graph:
             instance = self._instances[identity] = _Instance(instance.watchers, stamps, changes)
         return instance
 
-    def _compile(self, args: Sequence[Any], frozen: set[int]) -> Run:
+    def _compile(self, args: Sequence[Any], frozen: set[int]) -> Callable[[], Run]:
+        """Gives what makes each instance's way to run the program."""
         graph = LiftedGraph(self._parts.head, args, self._weights, frozen)
         if not self._parts.computes or not any(torch.is_tensor(args[i]) for i in graph.names):
-            return self._in_pytorch
+            return lambda: self._in_pytorch
         options = dict(self._options)
         default_to_own_gpu(options, None, args)
         try:
             # PyTorch watches a graph's first call through a mode that tracing cannot run under.
             with _disable_current_modes():
-                weights = {
-                    x: graph.input_at(i) for i, x in graph.names.items() if i in self._weights
-                }
-                _add_to_samples(weights, options)
+                names = graph.names.items()
+                _add_to_samples(
+                    {x: graph.input_at(i) for i, x in names if i in self._weights}, options
+                )
                 program = _api.compile(graph.export(), **options)
-                call = GraphCall(program, graph)
+                inputs = GraphInputs(program, graph)
         except _core.Error as error:
             self._give_up("a graph", error)
-            return self._in_pytorch
+            return lambda: self._in_pytorch
         self._on_report(program.report)
+        return lambda: functools.partial(self._run, GraphCall(program, inputs))
 
-        def run(given: Sequence[Any]) -> Any:
-            try:
-                results = call(given)
-            except _core.Error as error:
-                # On the GPU, PyTorch would meet such an index by ending all use of the GPU.
-                if "an index is out of range" in str(error):
-                    raise
-                # The export may have assumed more of the sizes than Dynamo guards.
-                self._give_up("a call", error)
-                return self._in_pytorch(given)
-            return self._parts.finish(given, results)
-
-        return run
+    def _run(self, call: GraphCall, args: Sequence[Any]) -> Any:
+        try:
+            results = call(args)
+        except _core.Error as error:
+            # The export may have assumed more of the sizes than Dynamo guards.
+            if not str(error).startswith(_REFUSALS_OF_SIZES):
+                raise
+            self._give_up("a call", error)
+            return self._in_pytorch(args)
+        return self._parts.finish(args, results)
 
     def _give_up(self, what: str, error: _core.Error) -> None:
         if self._options.get("require_full") or isinstance(error, _core.OptionError):
