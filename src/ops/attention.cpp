@@ -5,6 +5,7 @@
 
 #include "ops/activation.h"
 #include "tensor/elements.h"
+#include "tensor/minifloat.h"
 
 namespace offramp::ops {
 namespace {
@@ -27,8 +28,24 @@ const Value* scaled_scores(Builder& b, const Value* query, const Value* key, dou
   return b.matmul(b.mul(query, factor), key);
 }
 
+/// The mask of bools, or of floats, among the operands. Null if there is none.
+const Value* find_mask(const Values& in, bool of_bools) {
+  const auto found = std::ranges::find(in.begin() + 3, in.end(), of_bools, is_bool);
+  return found != in.end() ? *found : nullptr;
+}
+
+const Value* hide(Builder& b, const Value* scores, const Value* shown, Hiding hiding, double low) {
+  if (shown == nullptr) return scores;
+  const DType dtype = scores->dtype();
+  if (hiding == Hiding::Add) return b.add(scores, b.select(shown, b.scalar(0, dtype), low));
+  // In a narrower type than the model's, a query that sees no key must still weigh them alike.
+  return b.select(shown, scores, std::isinf(low) ? low : std::max(low, -largest_float(dtype)));
+}
+
 bool may_blind_a_query(const Attention& op, const Values& in, const Symbols& symbols) {
-  if (in.size() == 4 && (is_bool(in[3]) || !op.finite_mask)) return true;
+  if (find_mask(in, /*of_bools=*/false) != nullptr && !op.finite_mask) return true;
+  if (std::isfinite(op.hidden_score)) return false;
+  if (find_mask(in, /*of_bools=*/true) != nullptr) return true;
   const Size first_reach = op.offset + op.look_ahead;
   const Size last_reach = op.offset + in[0]->shape()[2] - op.look_back;
   return (op.look_ahead != Attention::kUnbounded && !symbols.known_at_most(0, first_reach)) ||
@@ -39,7 +56,7 @@ bool may_blind_a_query(const Attention& op, const Values& in, const Symbols& sym
 }  // namespace
 
 Types Attention::infer(Operands& in) const {
-  in.expect_count(3, 4);
+  in.expect_count(3, 5);
   for (std::size_t index = 0; index < in.size(); ++index) in.expect_rank(index, 4);
   in.expect_float(0);
   const DType dtype = in[0].dtype;
@@ -61,12 +78,31 @@ Types Attention::infer(Operands& in) const {
     in.at_most(1, key[1], "the number of key heads");
     in.equal(floor_div(query[1], key[1]) * key[1], query[1], "whole groups and the query heads");
   }
-  if (in.size() == 4) {
-    require(in[3].dtype == DType::Bool || in[3].dtype == dtype,
-            "the mask must hold bool or {}, but is {}", dtype, in[3]);
-    in.expect_stretches_to(3, {query[0], query[1], query[2], key[2]});
+  for (std::size_t index = 3; index < in.size(); ++index) {
+    require(in[index].dtype == DType::Bool || in[index].dtype == dtype,
+            "the mask must hold bool or {}, but is {}", dtype, in[index]);
+    in.expect_stretches_to(index, {query[0], query[1], query[2], key[2]});
   }
+  require(in.size() < 5 || (in[3].dtype == DType::Bool && in[4].dtype == dtype),
+          "of two masks, the first must hold bool and the second {}", dtype);
+  require(hidden_score == kHidden || (hiding != Hiding::Skip && hidden_score < 0),
+          "a hidden key cannot score {}", hidden_score);
+  if (hiding != Hiding::Skip) in.at_most(0, offset, "the position of the first query");
   return {{dtype, {query[0], query[1], query[2], value[3]}}};
+}
+
+std::optional<float> Attention::skipping_limit(std::int64_t depth, bool has_choice,
+                                               bool has_bias) const {
+  // A weight underflows in float32 if its score lies this far below another.
+  constexpr double kUnderflow = 110;
+  constexpr double kLargestScore = 1e30;
+  // The argument needs each query to see its own key as it is, or else hiding to be final.
+  const bool is_final = hidden_score == kHidden;
+  if (has_bias || look_back != kUnbounded || (has_choice && !is_final)) return std::nullopt;
+  const double largest = std::min((-hidden_score - kUnderflow) / 2, kLargestScore);
+  if (largest <= 0) return std::nullopt;
+  const double terms = static_cast<double>(std::max<std::int64_t>(depth, 1));
+  return static_cast<float>(std::sqrt(largest / terms / std::max(std::abs(scale), 0x1p-14)));
 }
 
 const Value* Attention::window_mask(Builder& b, const Value* positions, const Size& keys) const {
@@ -89,18 +125,29 @@ Attention::Scores Attention::scores(Builder& b, const Values& in) const {
   const Value* rows = b.along_axis(b.iota(in[0]->shape()[2]), 2, 4);
   const Value* positions = offset == 0 ? rows : b.add(rows, b.size(offset));
   const Value* window = window_mask(b, positions, in[1]->shape()[2]);
-  const Value* mask = restrict_mask(b, in.size() == 4 ? in[3] : nullptr, window);
-  if (mask == nullptr) return {scaled, capped, capped, nullptr};
-  const Value* bias = is_bool(mask) ? b.select(mask, b.scalar(0, capped->dtype()), kHidden) : mask;
-  return {scaled, capped, b.add(capped, bias), mask};
+  const Value* choice = find_mask(in, /*of_bools=*/true);
+  const Value* bias = find_mask(in, /*of_bools=*/false);
+  const Value* shown = restrict_mask(b, choice, window);
+  const bool skips = hiding == Hiding::Skip;
+  const Value* masked = skips ? hide(b, capped, choice, Hiding::Add, kHidden)
+                              : hide(b, capped, shown, hiding, hidden_score);
+  if (bias != nullptr) masked = b.add(masked, bias);
+  if (skips) masked = hide(b, masked, window, Hiding::Replace, kHidden);
+  return {scaled, capped, masked, std::isinf(hidden_score) ? restrict_mask(b, bias, shown) : bias};
 }
 
 Values Attention::decompose(Builder& b, const Values& in) const {
   const Scores steps = scores(b, in);
   const Value* weights = b.call(Softmax{3}, {steps.masked});
+  const bool is_narrow = bit_width(weights->dtype()) < 32;
+  if (guard == Guard::NanRows) weights = b.select(b.unary(UnaryKind::IsNan, weights), 0, weights);
+  if (guard == Guard::BlindRows && !is_narrow) {
+    weights = b.select(b.equal(b.reduce(ReduceKind::Max, steps.masked, {3}), kHidden), 0, weights);
+  }
   const Value* result = b.matmul(weights, repeat_heads(b, in[2], in[0]->shape()[1]));
   // This comes last because TensorRT fuses only if nothing else lies between the two products.
-  const bool guarded = may_blind_a_query(*this, in, b.symbols());
+  const bool guarded =
+      guard == Guard::BlindRows && is_narrow && may_blind_a_query(*this, in, b.symbols());
   return {guarded ? zero_blind_rows(b, result, steps.mask) : result};
 }
 

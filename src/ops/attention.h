@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "ops/builder.h"
 
 // A mask is either bool, and true where a query sees a key, or a float that is added to the
@@ -7,11 +9,21 @@
 
 namespace offramp::ops {
 
+/// What becomes of a key that a window or a bool mask hides. The three agree while all is finite
+/// and small. With `Add` and `Replace` the key's score is raised by, or becomes, `hidden_score`,
+/// and its value is weighed like any other. `Skip` is `Add`, but leaves out the keys beyond the
+/// window.
+OFFRAMP_ENUM(Hiding, Skip, Add, Replace);
+
+/// The queries whose weights are zeros in place of NaN. A blind one's scores are all minus
+/// infinity.
+OFFRAMP_ENUM(Guard, BlindRows, NanRows, None);
+
 /// Scaled dot-product attention: (query [batch, heads, queries, depth], key [batch, key heads,
-/// keys, depth], value [batch, key heads, keys, value depth], optional mask that stretches to
-/// [batch, heads, queries, keys]).
+/// keys, depth], value [batch, key heads, keys, value depth], optional masks that stretch to
+/// [batch, heads, queries, keys]). If there are two masks, the bool one comes and applies first.
 ///
-/// Each key head serves a run of neighbouring query heads. A query that sees no key gives zeros.
+/// Each key head serves a run of neighbouring query heads.
 struct Attention {
   static constexpr std::string_view name = "attention";
   static constexpr std::int64_t kUnbounded = -1;
@@ -23,9 +35,25 @@ struct Attention {
   std::int64_t look_back = kUnbounded;
   std::int64_t look_ahead = kUnbounded;
   bool finite_mask = false;  ///< A promise that a float mask holds no minus infinity.
-  OFFRAMP_FIELDS(scale, softcap, offset, look_back, look_ahead, finite_mask);
+  Hiding hiding = Hiding::Skip;
+  double hidden_score = -std::numeric_limits<double>::infinity();
+  Guard guard = Guard::BlindRows;
+  OFFRAMP_FIELDS(scale, softcap, offset, look_back, look_ahead, finite_mask, hiding, hidden_score,
+                 guard);
 
-  /// The scores after each step before the softmax, and the mask with the window in it.
+  bool has_window() const { return look_back != kUnbounded || look_ahead != kUnbounded; }
+
+  /// The score of a key that is hidden, and not skipped.
+  template <class T>
+  T hidden(T score) const {
+    return static_cast<T>(hiding == Hiding::Replace ? hidden_score : score + hidden_score);
+  }
+
+  /// While no query or key has an element larger than this, and all values are finite, the keys
+  /// beyond the window add nothing, and may be skipped. Nothing if there is no such limit.
+  std::optional<float> skipping_limit(std::int64_t depth, bool has_choice, bool has_bias) const;
+
+  /// The scores after each step before the softmax, and one mask of all that hides a key.
   struct Scores {
     const Value* scaled = nullptr;
     const Value* capped = nullptr;

@@ -62,19 +62,17 @@ MaskFacts facts_of_values(const Tensor& mask) {
     for (double& bias : biases) bias = bias != 0 ? 0 : kHidden;
   }
   const auto is_zero = [](double bias) { return bias == 0; };
-  const auto is_hiding = [](double bias) { return bias <= kHidingBias; };
-  const auto is_infinite = [](double bias) { return bias == kHidden; };
   if (std::ranges::any_of(biases, [](double bias) { return std::isnan(bias); })) return {};
 
   const std::int64_t queries = mask.shape().end()[-2];
   const std::int64_t keys = mask.shape().back();
   const std::int64_t offset = std::ranges::count_if(std::span(biases).first(keys), is_zero) - 1;
-  MaskFacts facts = {std::ranges::min(biases), std::ranges::all_of(biases, is_zero), false};
+  MaskFacts facts = {std::ranges::min(biases), std::ranges::all_of(biases, is_zero)};
+  const auto is_hiding = [&](double bias) { return bias == facts.least && bias <= kHidingBias; };
   bool is_causal = offset >= 0;
   for (std::int64_t index = 0; index * keys < std::ssize(biases); ++index) {
     const auto row = std::span(biases).subspan(index * keys, keys);
     const std::int64_t seen = std::min(index % queries + offset + 1, keys);
-    facts.may_blind = facts.may_blind || std::ranges::all_of(row, is_infinite);
     is_causal = is_causal && std::ranges::all_of(row.first(seen), is_zero) &&
                 std::ranges::all_of(row.subspan(seen), is_hiding);
   }
@@ -98,7 +96,7 @@ MaskFacts facts_of_positions(const Value* condition, bool outcome, const Symbols
   Dims diagonal(condition->rank() - 2, 0);
   diagonal.insert(diagonal.end(), {1, -1});
   if (margin->steps != diagonal) return {};
-  return {.may_blind = false, .causal_offset = margin->start};
+  return {.causal_offset = margin->start};
 }
 
 /// A choice between leaving a key as it is and hiding it.
@@ -159,6 +157,8 @@ bool absorb(ops::Attention& op, const Value* mask, const MaskFacts& facts, const
   if (*offset != 0 && *offset != keys - queries) return false;
   op.look_ahead = 0;
   op.offset = *offset;
+  if (op.hiding == ops::Hiding::Skip) op.hiding = ops::Hiding::Add;
+  if (mask->dtype() != DType::Bool) op.hidden_score = facts.least;
   return true;
 }
 
@@ -170,7 +170,6 @@ const MaskFacts& Masks::facts(const Value* mask, const Symbols& symbols) {
   MaskFacts found = depth_ <= kMaxDepth ? study(mask, symbols) : MaskFacts();
   --depth_;
   if (is_float(mask->dtype()) && found.least < -largest_float(mask->dtype())) found.least = kHidden;
-  if (found.least != kHidden) found.may_blind = false;
   return facts_[mask] = std::move(found);
 }
 
@@ -202,15 +201,30 @@ MaskFacts Masks::study(const Value* mask, const Symbols& symbols) {
   return {};
 }
 
-const Value* Masks::simplify(Builder& b, ops::Attention& op, const Value* mask,
-                             const Values& operands) {
+void Masks::simplify(Builder& b, ops::Attention& op, Values& operands) {
+  const auto is_open = [&](const Value* mask) { return facts(mask, b.symbols()).is_open; };
+  operands.erase(std::remove_if(operands.begin() + 3, operands.end(), is_open), operands.end());
+  if (operands.size() != 4) return;
+  // A bias may turn into a window or a bool mask, which then has to hide by adding.
+  if (operands[3]->dtype() != DType::Bool && op.hiding != ops::Hiding::Skip) {
+    if (op.has_window()) return;
+    op.hiding = ops::Hiding::Skip;
+    op.hidden_score = kHidden;
+  }
+  operands[3] = rest_of(b, op, operands[3], operands);
+  if (operands[3] == nullptr) operands.pop_back();
+}
+
+const Value* Masks::rest_of(Builder& b, ops::Attention& op, const Value* mask,
+                            const Values& operands) {
   const auto absorbs = [&](const Value* part) {
     return absorb(op, part, facts(part, b.symbols()), operands);
   };
   const auto is_open = [&](const Value* part) { return facts(part, b.symbols()).is_open; };
   // A finite bias does not hide a key from a query to which all the others are as low.
   const auto absorbs_part = [&](const Value* part) {
-    return part->dtype() == DType::Bool ? absorbs(part) : is_open(part);
+    const bool hides = part->dtype() == DType::Bool && op.hidden_score == kHidden;
+    return hides ? absorbs(part) : is_open(part);
   };
   for (int step = 0; step < kMaxDepth; ++step) {
     mask = before_broadcasts(mask);

@@ -5,15 +5,11 @@
 #include "passes/masks.h"
 #include "passes/passes.h"
 #include "passes/scores.h"
-#include "tensor/minifloat.h"
 
 namespace offramp::passes {
 namespace {
 
 constexpr int kMaxMoves = 8;
-
-// Added to a score, this leaves as little of it as putting it in its place does.
-constexpr double kSwallowingBias = -1e30;
 
 Shape leading(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 
@@ -28,7 +24,7 @@ class Heads {
   /// Models that merge the two do so by a reshape, which tells what they were.
   explicit Heads(const Node& scores) {
     Shape axes = leading(scores.output()->shape());
-    const Value* query = scores.input(0);
+    const Value* query = before_widening(scores.input(0));
     if (const std::optional<Scaled> scaled = as_scaled(query)) query = scaled->operand;
     if (axes.size() == 1 && produced_by<ops::Reshape>(query)) {
       const Shape& before = query->producer->input(0)->shape();
@@ -107,8 +103,14 @@ class Recognizer {
     }
 
     const Heads heads(*scores->product);
-    const Value* query = heads.stretching(b, scores->product->input(0), first_frame);
-    const Value* key = heads.stretching(b, transposed(b, scores->product->input(1)), first_frame);
+    // The operator itself takes the first product in float32.
+    const auto factor = [&](std::size_t index) {
+      const Value* x = scores->product->input(index);
+      const DType dtype = node.input(0)->dtype();
+      return x->dtype() == dtype ? x : b.cast(before_widening(x), dtype);
+    };
+    const Value* query = heads.stretching(b, factor(0), first_frame);
+    const Value* key = heads.stretching(b, transposed(b, factor(1)), first_frame);
     const Value* value = heads.stretching(b, node.input(1), last_frame);
     const Size key_heads = key->shape()[1] == 1 ? value->shape()[1] : key->shape()[1];
     const Values operands = {heads.whole(b, query, heads.count()), heads.whole(b, key, key_heads),
@@ -118,80 +120,55 @@ class Recognizer {
   }
 
  private:
-  /// One mask for all the steps, or null if that would change what they do.
-  const Value* joined_mask(Builder& b, const Scores& scores, const Heads& heads) {
-    const Value* mask = nullptr;
-    const auto as_bias = [&](const Value* x, DType dtype) {
-      if (x->dtype() == DType::Bool) return b.select(x, b.scalar(0, dtype), -INFINITY);
-      return b.cast(x, holds_all_of(dtype, x->dtype()) ? dtype : x->dtype());
-    };
+  /// All the steps as one choice and then one bias. Either may be null.
+  struct Joined {
+    const Value* shown = nullptr;
+    double fill = -INFINITY;
+    const Value* bias = nullptr;
+  };
+
+  /// Nothing if joining would change what the steps do.
+  std::optional<Joined> join_masks(Builder& b, const Scores& scores, const Heads& heads) {
+    Joined joined;
+    auto& [shown, fill, bias] = joined;
     for (const MaskStep& step : scores.masks) {
       const Value* operand = before_broadcasts(before_widening(step.operand));
       operand = heads.stretching(b, operand, step.frame);
-      if (step.hides_where_true) operand = b.unary(ops::UnaryKind::Not, operand);
-      if (step.fill && is_replaced_by_mean(scores)) {
-        const bool competes =
-            mask != nullptr && masks_.facts(mask, b.symbols()).least < *step.fill / 2;
-        if (competes) return nullptr;
-      } else if (step.fill && std::isfinite(*step.fill)) {
-        if (*step.fill > kSwallowingBias) return nullptr;
-        const DType dtype = scores.product->output()->dtype();
-        if (*step.fill < -largest_float(dtype)) return nullptr;
-        mask = b.select(operand, mask ? as_bias(mask, dtype) : b.scalar(0, dtype), *step.fill);
-        continue;
-      }
-      if (mask == nullptr) {
-        mask = operand;
-      } else if (step.fill) {
-        mask = ops::restrict_mask(b, mask, operand);
+      if (step.fill) {
+        if (shown != nullptr && fill != *step.fill) return std::nullopt;
+        if (step.hides_where_true) operand = b.unary(ops::UnaryKind::Not, operand);
+        shown = ops::restrict_mask(b, shown, operand);
+        fill = *step.fill;
+        if (bias != nullptr) bias = b.select(operand, bias, 0);
+      } else if (bias == nullptr) {
+        bias = operand;
       } else {
-        const bool joins_biases = mask->dtype() != DType::Bool;
-        mask = as_bias(mask, operand->dtype());
-        if (!holds_all_of(mask->dtype(), operand->dtype())) return nullptr;
-        mask = b.add(mask, b.cast(operand, mask->dtype()));
+        if (holds_all_of(operand->dtype(), bias->dtype())) bias = b.cast(bias, operand->dtype());
+        if (!holds_all_of(bias->dtype(), operand->dtype())) return std::nullopt;
+        bias = b.add(bias, b.cast(operand, bias->dtype()));
         // In fewer bits than the model adds them in, two low biases may make minus infinity.
-        if (joins_biases && !holds_all_of(mask->dtype(), step.operand->dtype()) &&
-            std::isinf(masks_.facts(mask, b.symbols()).least)) {
-          return nullptr;
+        if (!holds_all_of(bias->dtype(), step.operand->dtype()) &&
+            std::isinf(masks_.facts(bias, b.symbols()).least)) {
+          return std::nullopt;
         }
       }
     }
-    return mask;
-  }
-
-  /// Whether the one choice comes last and puts in a finite number. A query that it hides all keys
-  /// from then weighs them alike.
-  static bool is_replaced_by_mean(const Scores& scores) {
-    const auto chooses = [](const MaskStep& step) { return step.fill.has_value(); };
-    return std::ranges::count_if(scores.masks, chooses) == 1 &&
-           std::isfinite(scores.masks.back().fill.value_or(NAN));
+    return joined;
   }
 
   const Value* attend(Builder& b, const Scores& scores, const Heads& heads, Values in) {
-    ops::Attention op = {.scale = scores.scale, .softcap = scores.softcap};
-    if (scores.masks.empty()) return b.call(op, in);
-    const Value* given = joined_mask(b, scores, heads);
-    if (given == nullptr) return nullptr;
-    const Value* mask = masks_.simplify(b, op, given, in);
-    if (mask == nullptr) return b.call(op, in);
-    if (mask->dtype() != DType::Bool && mask->dtype() != in[0]->dtype()) return nullptr;
-    in.push_back(mask);
-    const Value* y = b.call(op, in);
-
-    // The operator gives zeros to a query that sees no key, and the model may not.
-    const bool takes_mean = is_replaced_by_mean(scores);
-    if (!masks_.facts(given, b.symbols()).may_blind || (scores.is_guarded && !takes_mean)) return y;
-    const Value* seen = given->dtype() == DType::Bool
-                            ? given
-                            : b.unary(ops::UnaryKind::Not, b.equal(given, -INFINITY));
-    const Value* otherwise =
-        takes_mean ? b.reduce(ops::ReduceKind::Mean, in[2], {2}) : b.scalar(NAN, y->dtype());
-    // With no keys at all, the model's last product sums nothing.
-    const Size& keys = in[1]->shape()[2];
-    if (!b.symbols().known_at_most(1, keys) && !b.symbols().known_at_most(y->shape()[2], keys)) {
-      otherwise = b.select(b.less(0, b.size(keys)), otherwise, 0);
+    const std::optional<Joined> joined = join_masks(b, scores, heads);
+    if (!joined) return nullptr;
+    ops::Attention op = {.scale = scores.scale, .softcap = scores.softcap, .guard = scores.guard};
+    if (joined->shown != nullptr) {
+      op.hiding = ops::Hiding::Replace;
+      op.hidden_score = joined->fill;
+      in.push_back(joined->shown);
     }
-    return b.select(b.reduce(ops::ReduceKind::Max, seen, {3}), y, otherwise);
+    if (joined->bias != nullptr) in.push_back(joined->bias);
+    masks_.simplify(b, op, in);
+    const bool fits = in.back()->dtype() == DType::Bool || in.back()->dtype() == in[0]->dtype();
+    return fits ? b.call(op, in) : nullptr;
   }
 
   Masks masks_;

@@ -39,7 +39,7 @@ class ScoreReader {
   std::optional<Scores> weights(const Value* x) {
     x = skip(x);
     if (x == nullptr) return std::nullopt;
-    bool is_guarded = false;
+    ops::Guard guard = ops::Guard::None;
     if (produced_by<ops::Select>(x)) {
       const Values& in = x->producer->inputs;
       if (number(in[1]) != 0 || !produced_by<ops::Softmax>(in[2])) return std::nullopt;
@@ -47,18 +47,19 @@ class ScoreReader {
       const Node* test = made_by<ops::Unary>(in[0], UnaryKind::IsNan);
       if (test != nullptr && test->input(0) == x) {
         read_by_guard_ = x;
+        guard = ops::Guard::NanRows;
       } else if (finds_blind_rows(in[0], x->producer->input(0))) {
         read_by_guard_ = x->producer->input(0);
+        guard = ops::Guard::BlindRows;
       } else {
         return std::nullopt;
       }
       if (!is_private(in[0]) || !is_private(x)) return std::nullopt;
-      is_guarded = true;
     }
     const auto* softmax = produced_by<ops::Softmax>(x);
     if (softmax == nullptr || softmax->axis != x->rank() - 1) return std::nullopt;
     std::optional<Scores> scores = masked(x->producer->input(0));
-    if (scores) scores->is_guarded = is_guarded;
+    if (scores) scores->guard = guard;
     return scores;
   }
 
@@ -131,7 +132,10 @@ class ScoreReader {
 std::optional<Scores> read_scores(const Value* weights, const Readers& readers) {
   const std::optional<Scores> scores = ScoreReader(readers, weights->dtype()).weights(weights);
   if (!scores || !is_usable_scale(scores->scale)) return std::nullopt;
-  return scores->product->input(0)->dtype() == weights->dtype() ? scores : std::nullopt;
+  const auto is_as_narrow = [&](const Value* x) {
+    return holds_all_of(weights->dtype(), before_widening(x)->dtype());
+  };
+  return std::ranges::all_of(scores->product->inputs, is_as_narrow) ? scores : std::nullopt;
 }
 
 }  // namespace offramp::passes

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "ops/attention.h"
 #include "passes/patterns.h"
 
 // Reads attention as a model spells it out. It builds nothing.
@@ -22,7 +23,7 @@ struct Scores {
   double scale = 1;
   double softcap = 0;
   std::vector<MaskStep> masks = {};  ///< In the order in which they apply.
-  bool is_guarded = false;           ///< A query that sees no key gets zeros, and not NaN.
+  ops::Guard guard = ops::Guard::None;
 };
 
 /// Nothing unless `weights` is a softmax of such scores, none of which is needed elsewhere.

@@ -73,15 +73,10 @@ Graph simplify_attention(const Graph& graph, const Options& options) {
     Values in = node.inputs;
     for (const std::size_t index : {0, 1}) in[index] = unscaled(b, in[index], op.scale, readers);
     share_heads(b, in[1], in[2]);
-    if (in.size() == 4) {
-      in[3] = masks.simplify(b, op, in[3], in);
-      if (in[3] == nullptr) {
-        in.pop_back();
-        op.finite_mask = false;
-      } else if (is_float(in[3]->dtype()) && std::isfinite(masks.facts(in[3], b.symbols()).least)) {
-        op.finite_mask = true;
-      }
-    }
+    masks.simplify(b, op, in);
+    const bool has_bias = in.size() > 3 && is_float(in.back()->dtype());
+    op.finite_mask =
+        has_bias && (op.finite_mask || std::isfinite(masks.facts(in.back(), b.symbols()).least));
     return b.call(op, in);
   };
   return replace_matches(graph, simplify, options);

@@ -65,7 +65,7 @@ bool is_layer(const Op& op) {
 }
 
 bool is_attention_mask(const Node& node, std::size_t operand) {
-  return node.op.as<Attention>() && operand == 3;
+  return node.op.as<Attention>() && operand >= 3;
 }
 
 bool is_clamp(const Node& node) {

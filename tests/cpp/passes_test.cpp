@@ -125,7 +125,7 @@ TEST(Attention, KeepsOfAMaskWhatIsNotCausal) {
                        op);
   };
   expect_rewrite(simplify_attention, inputs, masked("attention"),
-                 "%y = attention{look_ahead=0}(%x, %x, %x, %m)");
+                 "%y = attention{look_ahead=0, hiding=add}(%x, %x, %x, %m)");
   expect_unchanged(simplify_attention, inputs, masked("attention{look_ahead=1}"));
 }
 

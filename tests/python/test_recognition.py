@@ -142,6 +142,7 @@ MASKS = {
     "filled with a low number": "m = Where(seen, s, low)",
     "chosen twice": "a = Where(seen, s, hidden) m = Where(causal, a, hidden)",
     "the lowest, then added": "a = Where(seen, s, lowest) m = Add(a, other)",
+    "a low number, then added": "a = Where(seen, s, low) m = Add(a, other)",
     "added, then chosen": "a = Add(s, other) m = Where(seen, a, hidden)",
     "causal and padded": "a = And(causal, seen) b = Where(a, zero, hidden) m = Add(s, b)",
     "causal and padded, finite": "a = And(causal, seen) b = Where(a, zero, lowest) m = Add(s, b)",
@@ -247,7 +248,7 @@ NOT_ATTENTION = {
     "scores that are returned": ("m = Mul(s, scale)" + WEIGH, "float y, float s"),
     "a scale after the mask": ("a = Add(s, other) m = Mul(a, scale)" + WEIGH, "float y"),
     "a fill that hides nothing": ("m = Where(seen, s, one)" + WEIGH, "float y"),
-    "a low fill, then added": ("a = Where(seen, s, low) m = Add(a, other)" + WEIGH, "float y"),
+    "two fills": ("a = Where(seen, s, low) m = Where(seen, a, hidden)" + WEIGH, "float y"),
     "transposed scores": ("m = Transpose<perm=[0,1,3,2]>(s)" + WEIGH, "float y"),
     "another guard": ("m = Add(s, bias)" + GUARDED.replace("zero", "one"), "float y"),
 }

@@ -45,20 +45,32 @@ std::string multiply_add(DType dtype) {
       dtype == DType::Float16 ? "f16" : "bf16");
 }
 
-void define_mask(Emitter& out, const Node& node, const FusedAttention& op) {
+void define_masks(Emitter& out, const Node& node, const FusedAttention& op) {
   Code& code = out.code();
-  code.open("const auto mask = [&](Index batch, Index head, Index query, Index key)");
-  std::string number = "0.0F";
-  if (node.inputs.size() == 4) {
-    const Value* mask = node.input(3);
-    const Position position = {Index({"batch", op.shape[0]}), Index({"head", op.shape[2]}),
-                               Index({"query", op.shape[1]}), Index({"key", op.keys})};
-    number = out.element(mask, stretched(position, mask->shape()));
-    if (mask->dtype() == DType::Bool) number += " ? 0.0F : -infinity()";
+  code.open("const auto masks = [&](Index batch, Index head, Index query, Index key)");
+  const Position position = {Index({"batch", op.shape[0]}), Index({"head", op.shape[2]}),
+                             Index({"query", op.shape[1]}), Index({"key", op.keys})};
+  std::string shown = "true";
+  std::string bias = "0";
+  for (const Value* mask : std::span(node.inputs).subspan(3)) {
+    (mask->dtype() == DType::Bool ? shown : bias) =
+        out.element(mask, stretched(position, mask->shape()));
   }
-  code.line(fmt::format("return {};", number));
+  code.line(fmt::format("return Masks{{bool({}), float({})}};", shown, bias));
   code.close();
   code.line(";");
+}
+
+/// The constants that say how keys are hidden.
+std::string hiding_constants(const Node& node, const FusedAttention& op) {
+  const auto low = static_cast<float>(op.hidden_score);
+  return fmt::format(
+      "constexpr bool kMasked = {}, kBiased = {}, kReplaces = {}, kHidesFinitely = {};\n"
+      "constexpr bool kClearsBlindRows = {}, kClearsNanRows = {};\n"
+      "constexpr float kFiniteScore = {:a}, kSkippingLimit = {:a};\n",
+      node.inputs.size() > 3, node.inputs.size() > 3 && is_float(node.inputs.back()->dtype()),
+      op.hiding == ops::Hiding::Replace, std::isfinite(low), op.guard == ops::Guard::BlindRows,
+      op.guard == ops::Guard::NanRows, std::isfinite(low) ? low : 0.0F, op.skipping_limit);
 }
 
 void define_finish(Emitter& out, const Node& node) {
@@ -97,17 +109,17 @@ Method generate(const Group& group, const Workshop& workshop, const Blocking& bl
                            Size(op.look_back), Size(op.look_ahead)}) {
     fields += fmt::format("int({}), ", text(size));
   }
-  define_mask(out, node, op);
+  define_masks(out, node, op);
   define_finish(out, node);
   const std::string body =
-      fmt::format("{}  attend({{{}float({:a}), float({:a})}}, mask, finish);\n", out.code().body(),
+      fmt::format("{}  attend({{{}float({:a}), float({:a})}}, masks, finish);\n", out.code().body(),
                   fields, op.scale, op.softcap);
   const DType dtype = node.output()->dtype();
   const std::string before = fmt::format(
       "using Element = {};\nconstexpr int kWarps = {}, kParts = {}, kStages = {}, kDepth = {};\n"
-      "constexpr bool kMasked = {};\n{}{}",
+      "{}{}{}",
       element_type(dtype), blocking.warps, blocking.parts, blocking.stages, op.shape[3],
-      node.inputs.size() == 4, multiply_add(dtype), kernel_file("attention.cuh"));
+      hiding_constants(node, op), multiply_add(dtype), kernel_file("attention.cuh"));
   const auto threads = static_cast<unsigned>(32 * blocking.warps * blocking.parts);
   const bool is_crowded =
       blocking.parts == 1 && blocking.stages == 2 && op.shape[3].constant() <= 64;
@@ -131,6 +143,15 @@ double estimate(const FusedAttention& op, const Blocking& blocking, const Target
 
 }  // namespace
 
+std::optional<float> skipping_limit(const Node& node) {
+  const auto& op = *node.op.as<ops::Attention>();
+  if (op.hiding == ops::Hiding::Skip || !op.has_window()) return 0;
+  const std::span masks = std::span(node.inputs).subspan(3);
+  const auto choices = std::ranges::count(masks, DType::Bool, &Value::dtype);
+  return op.skipping_limit(node.input(0)->shape()[3].constant(), choices > 0,
+                           choices < std::ssize(masks));
+}
+
 bool has_attention_kernel(const Node& node, const Target& target) {
   const auto* op = node.op.as<ops::Attention>();
   if (op == nullptr || target.capability < 80) return false;
@@ -139,7 +160,7 @@ bool has_attention_kernel(const Node& node, const Target& target) {
   return is_half(dtype) && depth.is_constant() && depth != 0 && depth.constant() % kChunk == 0 &&
          depth.constant() <= kMaxDepth && node.input(2)->shape()[3] == depth &&
          std::isfinite(op->scale + op->softcap) &&
-         std::max(op->look_back, op->look_ahead) <= kMaxReach;
+         std::max(op->look_back, op->look_ahead) <= kMaxReach && skipping_limit(node);
 }
 
 std::vector<Way> attention_ways(const Group& group, const Workshop& workshop) {

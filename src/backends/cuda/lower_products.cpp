@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/attention.h"
 #include "backends/cuda/index.h"
 #include "backends/cuda/lowering.h"
 #include "backends/cuda/views.h"
@@ -202,7 +203,11 @@ Laid lower_attention(Lowering& to, const Node& node, const ops::Attention& op) {
                           op.softcap,
                           op.offset,
                           op.look_back,
-                          op.look_ahead};
+                          op.look_ahead,
+                          op.hiding,
+                          op.hidden_score,
+                          op.guard,
+                          skipping_limit(node).value()};
   Values bases;
   for (const Value* input : std::span(node.inputs).first(3)) {
     const Value* operand = to.plain(input);
@@ -212,7 +217,7 @@ Laid lower_attention(Lowering& to, const Node& node, const ops::Attention& op) {
     fused.starts.push_back(view.start);
     fused.strides.insert(fused.strides.end(), view.strides.begin(), view.strides.end());
   }
-  if (node.inputs.size() == 4) bases.push_back(to.plain(node.input(3)));
+  for (const Value* mask : std::span(node.inputs).subspan(3)) bases.push_back(to.plain(mask));
   return {to.add(fused, bases), order};
 }
 

@@ -97,8 +97,13 @@ struct FusedAttention : Shaped {
   Size offset;
   std::int64_t look_back = ops::Attention::kUnbounded;
   std::int64_t look_ahead = ops::Attention::kUnbounded;
+  ops::Hiding hiding = ops::Hiding::Skip;
+  double hidden_score = 0;
+  ops::Guard guard = ops::Guard::BlindRows;
+  double skipping_limit =
+      0;  ///< Or 0, if the keys beyond the window are skipped whatever they are.
   OFFRAMP_FIELDS(shape, key_heads, keys, starts, strides, scale, softcap, offset, look_back,
-                 look_ahead);
+                 look_ahead, hiding, hidden_score, guard, skipping_limit);
 };
 
 /// (x, factor), multiplied in float32. A result of 8 bits is rounded, and saturates.

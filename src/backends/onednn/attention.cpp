@@ -42,12 +42,18 @@ struct Heads {
   const ops::Attention& op;
   std::int64_t offset = 0;
   View query, key, value, result;
-  std::optional<View> mask = std::nullopt;
-  bool mask_is_bool = false;
+  std::optional<View> shown = std::nullopt;
+  std::optional<View> bias = std::nullopt;
 
   struct Keys {
     std::int64_t begin = 0;
     std::int64_t end = 0;
+  };
+
+  struct Place {
+    std::int64_t batch = 0;
+    std::int64_t head = 0;
+    std::int64_t row = 0;
   };
 
   Keys window(std::int64_t row) const {
@@ -58,61 +64,106 @@ struct Heads {
             op.look_ahead == kUnbounded ? key.shape[2] : within(offset + row + op.look_ahead + 1)};
   }
 
-  /// Caps and masks some scores of one query. Returns whether it sees a key.
-  bool adjust(float* scores, const float* masks, std::int64_t count) const {
+  /// The rows of one head of an operand, from `row` on.
+  Matrix rows_of(const Memory& memory, const View& view, const Place& place) const {
+    const std::int64_t own_head = place.head / (query.shape[1] / view.shape[1]);
+    const Dims& step = view.strides;
+    return {memory[view] + place.batch * step[0] + own_head * step[1] + place.row * step[2],
+            view.shape[2] > 1 ? step[2] : view.shape[3]};
+  }
+
+  /// Whether the keys beyond a causal window would all get a weight of zero, and add nothing.
+  bool can_skip(const Memory& memory, std::int64_t batch, std::int64_t head) const {
+    const bool hides = window(0).end < key.shape[2] || window(query.shape[2] - 1).begin > 0;
+    if (op.hiding == ops::Hiding::Skip || !hides) return true;
+    const std::optional<float> limit =
+        op.skipping_limit(query.shape[3], shown.has_value(), bias.has_value());
+    const auto is_within = [&](const View& view, float most) {
+      const Matrix all = rows_of(memory, view, {batch, head, 0});
+      int beyond = 0;
+      for (std::int64_t row = 0; row < view.shape[2]; ++row) {
+        const float* x = all.data + row * all.step;
+#pragma omp simd reduction(| : beyond)
+        for (std::int64_t i = 0; i < view.shape[3]; ++i) beyond |= std::abs(x[i]) <= most ? 0 : 1;
+      }
+      return beyond == 0;
+    };
+    return limit && is_within(query, *limit) && is_within(key, *limit) &&
+           is_within(value, std::numeric_limits<float>::max());
+  }
+
+  /// Caps and masks the scores of one query for `keys`.
+  void adjust(const Memory& memory, const Place& place, const Keys& keys, float* scores) const {
+    const std::int64_t count = keys.end - keys.begin;
     if (const auto cap = static_cast<float>(op.softcap); cap > 0) {
 #pragma omp simd
       for (std::int64_t i = 0; i < count; ++i)
         scores[i] = hyperbolic_tangent(scores[i] / cap) * cap;
     }
-    if (masks == nullptr) return count > 0;
-    const float hidden = mask_is_bool ? 0 : -kInfinity;
-    const float shown = mask_is_bool ? 1 : 0;
-    int sees = 0;
-#pragma omp simd reduction(| : sees)
-    for (std::int64_t i = 0; i < count; ++i) {
-      scores[i] += masks[i] == hidden ? -kInfinity : masks[i] - shown;
-      sees |= masks[i] != hidden ? 1 : 0;
+    const Keys seen = window(place.row);
+    const std::int64_t begin = seen.begin - keys.begin;
+    const std::int64_t end = seen.end - keys.begin;
+    const auto low = static_cast<float>(op.hidden_score);
+    const bool replaces = op.hiding == ops::Hiding::Replace;
+    const auto hidden = [=](float score) { return replaces ? low : score + low; };
+    std::transform(scores, scores + begin, scores, hidden);
+    std::transform(scores + end, scores + count, scores + end, hidden);
+    if (shown) {
+      const float* shows = rows_of(memory, *shown, place).data + keys.begin;
+#pragma omp simd
+      for (std::int64_t i = begin; i < end; ++i)
+        scores[i] = shows[i] != 0 ? scores[i] : hidden(scores[i]);
     }
-    return sees != 0;
+    if (bias) {
+      const float* added = rows_of(memory, *bias, place).data + keys.begin;
+#pragma omp simd
+      for (std::int64_t i = 0; i < count; ++i) scores[i] += added[i];
+    }
+    if (op.hiding != ops::Hiding::Skip) return;
+    std::fill(scores, scores + begin, -kInfinity);
+    std::fill(scores + end, scores + count, -kInfinity);
   }
 
-  void attend(const Memory& memory, std::int64_t batch, std::int64_t head, std::int64_t first,
-              std::int64_t rows, float* room) const {
-    const auto rows_of = [&](const View& view, std::int64_t row) {
-      const std::int64_t own_head = head / (query.shape[1] / view.shape[1]);
-      const Dims& step = view.strides;
-      return Matrix{memory[view] + batch * step[0] + own_head * step[1] + row * step[2],
-                    view.shape[2] > 1 ? step[2] : view.shape[3]};
-    };
-    const Keys keys = {window(first).begin, window(first + rows - 1).end};
+  void weigh(float* scores, std::int64_t count) const {
+    const auto is_hidden = [](float score) { return score == -kInfinity; };
+    const bool is_blind =
+        op.guard == ops::Guard::BlindRows && std::all_of(scores, scores + count, is_hidden);
+    softmax(scores, scores, count);
+    if (is_blind || (op.guard == ops::Guard::NanRows && std::isnan(scores[0]))) {
+      std::fill_n(scores, count, 0);
+    }
+  }
+
+  /// Takes `rows` queries from `first` on.
+  void attend(const Memory& memory, const Place& first, std::int64_t rows, bool skips,
+              float* room) const {
+    const Keys keys = skips ? Keys{window(first.row).begin, window(first.row + rows - 1).end}
+                            : Keys{0, key.shape[2]};
+    const Place first_key = {first.batch, first.head, keys.begin};
     const std::int64_t count = keys.end - keys.begin;
-    const Matrix out = rows_of(result, first);
-    std::vector<bool> sees(rows);
-    if (count > 0) {
-      const Matrix scores = {room, padded(count)};
-      if (query.shape[3] == 0) {
-        std::fill_n(room, rows * scores.step, 0);
-      } else {
-        multiply(rows_of(query, first), rows_of(key, keys.begin), true, scores, rows, count,
-                 query.shape[3], op.scale);
+    const Matrix out = rows_of(memory, result, first);
+    if (count <= 0) {
+      for (std::int64_t row = 0; row < rows; ++row) {
+        std::fill_n(out.data + row * out.step, value.shape[3], 0);
       }
-      vectorized([&] {
-        for (std::int64_t row = 0; row < rows; ++row) {
-          const auto [begin, end] = window(first + row);
-          float* line = scores.data + row * scores.step;
-          const float* masks = mask ? rows_of(*mask, first + row).data + begin : nullptr;
-          sees[row] = adjust(line + (begin - keys.begin), masks, end - begin);
-          std::fill(line, line + (begin - keys.begin), -kInfinity);
-          std::fill(line + (end - keys.begin), line + scores.step, -kInfinity);
-          softmax(line, line, scores.step);
-        }
-      });
-      multiply(scores, rows_of(value, keys.begin), false, out, rows, value.shape[3], count, 1);
+      return;
     }
-    for (std::int64_t row = 0; row < rows; ++row) {
-      if (!sees[row]) std::fill_n(out.data + row * out.step, value.shape[3], 0);
+    const Matrix scores = {room, padded(count)};
+    if (query.shape[3] == 0) {
+      std::fill_n(room, rows * scores.step, 0);
+    } else {
+      multiply(rows_of(memory, query, first), rows_of(memory, key, first_key), true, scores, rows,
+               count, query.shape[3], op.scale);
     }
+    vectorized([&] {
+      for (std::int64_t row = 0; row < rows; ++row) {
+        float* line = scores.data + row * scores.step;
+        adjust(memory, {first.batch, first.head, first.row + row}, keys, line);
+        std::fill(line + count, line + scores.step, -kInfinity);
+        weigh(line, scores.step);
+      }
+    });
+    multiply(scores, rows_of(memory, value, first_key), false, out, rows, value.shape[3], count, 1);
   }
 
   /// Rows of scores are whole vectors.
@@ -131,10 +182,11 @@ struct Heads {
     const std::int64_t cost = rows * width * (query.shape[3] + value.shape[3]);
     parallel_for(query.shape[0] * heads * parts, cost, [&](std::int64_t begin, std::int64_t end) {
       const Tensor room(DType::Float32, {rows, width});
+      bool skips = true;
       for (std::int64_t item = begin; item < end; ++item) {
-        const std::int64_t first = item % parts * rows;
-        attend(memory, item / parts / heads, item / parts % heads, first,
-               std::min(rows, queries - first), room.data<float>());
+        const Place first = {item / parts / heads, item / parts % heads, item % parts * rows};
+        if (item == begin || first.row == 0) skips = can_skip(memory, first.batch, first.head);
+        attend(memory, first, std::min(rows, queries - first.row), skips, room.data<float>());
       }
     });
   }
@@ -153,12 +205,12 @@ void add(const ops::Attention& op, const Node& node, Planner& planner) {
   Heads heads = {op,         op.offset.evaluate(planner.sizes()), operand(0), operand(1),
                  operand(2), plan.allocate(shape, by_token)};
   std::vector<View> touched = {heads.query, heads.key, heads.value, heads.result};
-  if (node.inputs.size() == 4) {
-    View mask = planner.view(node.input(3));
+  for (const Value* given : std::span(node.inputs).subspan(3)) {
+    View mask = planner.view(given);
     mask = mask.stretched({mask.shape[0], mask.shape[1], mask.shape[2], keys});
     if (mask.strides[3] != 1) mask = arranged(plan, mask);
-    heads.mask = touched.emplace_back(mask.stretched({shape[0], shape[1], shape[2], keys}));
-    heads.mask_is_bool = node.input(3)->dtype() == DType::Bool;
+    (given->dtype() == DType::Bool ? heads.shown : heads.bias) =
+        touched.emplace_back(mask.stretched({shape[0], shape[1], shape[2], keys}));
   }
   plan.add(touched, [heads](const Memory& memory) { heads.run(memory); });
   planner.define_rounded(node.output(), heads.result);

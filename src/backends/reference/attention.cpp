@@ -23,17 +23,27 @@ T dot(const T* left, const T* right, std::int64_t count) {
   return sum;
 }
 
-/// Adds the mean of the rows of `values`, weighted by the softmax of `scores`, to `result`.
 template <Number T>
-void add_weighted_mean(std::span<T> scores, const T* values, std::span<T> result) {
+void softmax(std::span<T> scores, ops::Guard guard) {
+  if (scores.empty()) return;
+  const bool is_blind = std::ranges::count(scores, kHidden<T>) == std::ssize(scores);
   const T largest = std::ranges::max(scores);
   double sum = 0;
   for (T& score : scores) sum += score = std::exp(score - largest);
-  for (const T score : scores) {
-    const T weight = score / static_cast<T>(sum);
-    for (T& element : result) element += weight * *values++;
-  }
+  const bool clears =
+      guard == ops::Guard::NanRows ? std::isnan(sum) : guard == ops::Guard::BlindRows && is_blind;
+  for (T& score : scores) score = clears ? 0 : score / static_cast<T>(sum);
 }
+
+template <Number T>
+struct Mask {
+  const T* elements = nullptr;
+  Dims strides;
+
+  T at(std::int64_t batch, std::int64_t head, std::int64_t query, std::int64_t key) const {
+    return elements[batch * strides[0] + head * strides[1] + query * strides[2] + key * strides[3]];
+  }
+};
 
 /// The operands of one call, whose rows of results can be computed in any order.
 template <Number T>
@@ -52,10 +62,10 @@ class Rows {
         key_(call.read<T>(1)),
         value_(call.read<T>(2)),
         result_(call.write<T>()) {
-    if (call.inputs().size() < 4) return;
-    mask_ = call.read<T>(3);
-    mask_is_bool_ = call.dtype(3) == DType::Bool;
-    mask_strides_ = strides_of(call.shape(3));
+    for (std::size_t index = 3; index < call.inputs().size(); ++index) {
+      Mask<T>& mask = call.dtype(index) == DType::Bool ? shown_ : bias_;
+      mask = {call.read<T>(index), strides_of(call.shape(index))};
+    }
   }
 
   /// `scores` is room to work in.
@@ -64,21 +74,25 @@ class Rows {
     const std::int64_t head = row / queries_ % heads_;
     const std::int64_t batch = row / queries_ / heads_;
     const std::int64_t first_key = (batch * key_heads_ + head / (heads_ / key_heads_)) * keys_;
-    const auto [begin, end] = window(offset_ + query);
+    const auto [first_seen, end_of_seen] = window(offset_ + query);
+    const bool skips = op_.hiding == ops::Hiding::Skip;
+    const std::int64_t begin = skips ? first_seen : 0;
 
     scores.clear();
-    bool sees_a_key = false;
-    for (std::int64_t key = begin; key < end; ++key) {
+    for (std::int64_t key = begin; key < (skips ? end_of_seen : keys_); ++key) {
       T score = dot(query_ + row * depth_, key_ + (first_key + key) * depth_, depth_) * op_.scale;
       if (op_.softcap > 0) score = std::tanh(score / op_.softcap) * op_.softcap;
-      const T added = bias(batch, head, query, key);
-      sees_a_key = sees_a_key || added != kHidden<T>;
-      scores.push_back(score + added);
+      const bool is_shown = !shown_.elements || shown_.at(batch, head, query, key) != 0;
+      if (!is_shown || key < first_seen || key >= end_of_seen) score = op_.hidden(score);
+      scores.push_back(bias_.elements ? score + bias_.at(batch, head, query, key) : score);
     }
+    softmax<T>(scores, op_.guard);
     const std::span<T> result(result_ + row * value_depth_, value_depth_);
     std::ranges::fill(result, 0);
-    if (!sees_a_key) return;
-    add_weighted_mean<T>(scores, value_ + (first_key + begin) * value_depth_, result);
+    std::int64_t at = (first_key + begin) * value_depth_;
+    for (const T weight : scores) {
+      for (T& element : result) element += weight * value_[at++];
+    }
   }
 
  private:
@@ -89,23 +103,14 @@ class Rows {
     return {std::max<std::int64_t>(begin, 0), std::min(end, keys_)};
   }
 
-  T bias(std::int64_t batch, std::int64_t head, std::int64_t query, std::int64_t key) const {
-    if (mask_ == nullptr) return 0;
-    const Dims& step = mask_strides_;
-    const T element = mask_[batch * step[0] + head * step[1] + query * step[2] + key * step[3]];
-    if (!mask_is_bool_) return element;
-    return element != 0 ? 0 : kHidden<T>;
-  }
-
   const ops::Attention& op_;
   std::int64_t heads_, key_heads_, queries_, keys_, depth_, value_depth_, offset_;
   const T* query_;
   const T* key_;
   const T* value_;
   T* result_;
-  const T* mask_ = nullptr;
-  bool mask_is_bool_ = false;
-  Dims mask_strides_;
+  Mask<T> shown_;
+  Mask<T> bias_;
 };
 
 void run(const ops::Attention& op, Call& call) {

@@ -1,7 +1,8 @@
 // Attention on 16-bit floats, from sm80 on. Each warp has 16 queries, and passes over the keys in
 // blocks of 64 with a running softmax, so the scores never leave its registers.
 //
-// The generator defines `Element`, `multiply_add`, kDepth, kMasked, kStages, and these:
+// The generator defines `Element`, `multiply_add`, kDepth, kStages, the constants that stand for the
+// operator's ways of hiding and guarding, and these:
 //   kWarps  sixteens of queries in a block
 //   kParts  warps for each of them, which take turns at the keys and merge their results
 
@@ -15,6 +16,11 @@ struct Problem {
   int heads, key_heads, queries, keys;
   int offset, look_back, look_ahead;  // A negative reach has no bound.
   float scale, softcap;
+};
+
+struct Masks {
+  bool is_shown;
+  float bias;
 };
 
 constexpr int kKeys = 64;
@@ -39,6 +45,41 @@ INLINE void fetch(uint32 to, const uint16* from, Index stride, int first, int en
         "l"(is_real ? from + Index(first + row) * stride + chunk * 8 : from), "r"(is_real ? 16 : 0)
         : "memory");
   }
+}
+
+/// Some rows of an operand.
+struct Rows {
+  const uint16* start;
+  Index stride;
+  int count;
+};
+
+/// Whether the queries and keys are within `kSkippingLimit`, and the values finite. The whole block
+/// shares the work and waits for it, so each thread has many loads under way.
+INLINE bool are_tame(const Rows& queries, const Rows& keys, const Rows& values) {
+  constexpr int kPerRow = kDepth / 8;
+  constexpr int kAtOnce = 4;
+  const auto take = [](uint32& largest, const Rows& rows, uint32 chunk) {
+    const int row = chunk / kPerRow;
+    const auto words = load<8>(rows.start + row * rows.stride + chunk % kPerRow * 8, row < rows.count);
+    // As integers, magnitudes keep their order, and NaN comes after infinity.
+#pragma unroll
+    for (const uint32 word : words.at) largest = __vmaxu2(largest, word & 0x7fff7fff);
+  };
+  uint32 factors = 0;
+  uint32 terms = 0;
+  const int chunks = larger(queries.count, keys.count) * kPerRow;
+#pragma unroll 1
+  for (int start = threadIdx.x; start < chunks; start += kAtOnce * kThreads) {
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      take(factors, queries, start + i * kThreads);
+      take(factors, keys, start + i * kThreads);
+      take(terms, values, start + i * kThreads);
+    }
+  }
+  const auto decode = [](uint32 pair) { return Element::decode(larger(pair >> 16, pair & 0xffff)); };
+  return __syncthreads_and(decode(factors) <= kSkippingLimit && decode(terms) < infinity());
 }
 
 INLINE void read_matrices(uint32 (&to)[4], uint32 address) {
@@ -160,21 +201,39 @@ struct Queries {
     }
   }
 
+  /// This thread's part of a row of the result: zeros, but NaN where a value is not finite.
+  static INLINE void weigh_by_zeros(uint32* pairs, const Rows& values) {
+#pragma unroll 1
+    for (int pair = threadIdx.x % 4; pair < kDepth / 2; pair += 4) {
+      float both[2] = {};
+#pragma unroll 1
+      for (int key = 0; key < values.count; ++key) {
+        const uint16* value = values.start + key * values.stride + 2 * pair;
+        for (int i = 0; i < 2; ++i) both[i] += 0 * Element::decode(value[i]);
+      }
+      pairs[pair] = encode_pair<Element>(both[0], both[1]);
+    }
+  }
+
   /// Through the warp's own rows of shared memory, so that each store is of 16 bytes.
   template <class Finish>
-  INLINE void write(uint8* staging, Index first, Index stride, int rows, Finish finish) {
+  INLINE void write(uint8* staging, Index first, Index stride, int rows, const Rows& values,
+                    Finish finish) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       float all = total[row] + __shfl_xor_sync(~0U, total[row], 1);
       all += __shfl_xor_sync(~0U, all, 2);
-      const float share = all == 0 ? 0 : rough_reciprocal(all);
+      // A blind query's sums are zeros, which an infinite share turns into the softmax's NaN.
+      const bool is_cleared = all == 0 && (kClearsBlindRows || kClearsNanRows || values.count == 0);
+      const float share = is_cleared ? 0 : rough_reciprocal(all);
       auto* pairs = reinterpret_cast<uint32*>(staging + (lane / 4 + 8 * row) * kRowBytes);
 #pragma unroll
       for (int part = 0; part < kDepth / 8; ++part) {
         pairs[4 * part + lane % 4] =
             encode_pair<Element>(sums[part][2 * row] * share, sums[part][2 * row + 1] * share);
       }
+      if (kClearsNanRows && all != all) weigh_by_zeros(pairs, values);
     }
     __syncwarp();
 #pragma unroll
@@ -188,10 +247,10 @@ struct Queries {
   }
 };
 
-/// `mask(batch, head, query, key)` is added to the scores. `finish(chunk, words)` takes eight
+/// `masks(batch, head, query, key)` gives a score's `Masks`. `finish(chunk, words)` takes eight
 /// elements of the result.
-template <class Mask, class Finish>
-INLINE void attend(const Problem& p, Mask mask, Finish finish) {
+template <class MasksAt, class Finish>
+INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
   extern __shared__ __align__(16) uint8 memory[];
   const uint32 shared = __cvta_generic_to_shared(memory);
   const auto stage_at = [&](uint32 turn) {
@@ -210,7 +269,7 @@ INLINE void attend(const Problem& p, Mask mask, Finish finish) {
     return p.look_ahead < 0 ? p.keys : smaller(p.keys, queries_end + p.offset + p.look_ahead);
   };
   const int first_key = p.look_back < 0 ? 0 : larger(first_query + p.offset - p.look_back, 0);
-  const int end = keys_end(first_query + 16 * kWarps);
+  int end = keys_end(first_query + 16 * kWarps);
 
   const auto rows_of = [&](const Operand& operand, int its_head) {
     return operand.start + batch * operand.batch_stride + its_head * operand.head_stride;
@@ -229,8 +288,33 @@ INLINE void attend(const Problem& p, Mask mask, Finish finish) {
   fetch<16 * kWarps>(shared, rows_of(p.query, head), p.query.token_stride, first_query, p.queries);
   for (int turn = 0; turn < kStages - 1; ++turn) fetch_block(turn);
 
+  // A model that only lowers the scores of later keys still reads them. That shows in its result
+  // if they are huge or not finite, and then so does this block.
+  const auto rows_from = [&](const Operand& operand, int its_head, int first, int count) {
+    return Rows{rows_of(operand, its_head) + first * operand.token_stride, operand.token_stride,
+                count};
+  };
+  bool skips = true;
+  if (kSkippingLimit > 0 && keys_end(first_query + 1) < p.keys) {
+    const int own_key = first_query + p.offset;
+    skips = are_tame(
+        rows_from(p.query, head, first_query, smaller(16 * kWarps, p.queries - first_query)),
+        rows_from(p.key, key_head, own_key, p.keys - own_key),
+        rows_from(p.value, key_head, own_key, p.keys - own_key));
+    if (!skips) {
+      asm volatile("cp.async.wait_all;" ::: "memory");
+      __syncthreads();
+      end = p.keys;
+      for (int turn = 0; turn < kStages - 1; ++turn) fetch_block(turn);
+    }
+  }
+
   const bool is_raw = !kMasked && p.softcap <= 0 && p.scale > 0;
   const float factor = is_raw ? p.scale * kLog2E : kLog2E;
+  constexpr float kLowest = -3.4e38F;
+  const float low = !kHidesFinitely ? -infinity()
+                    : is_raw        ? fmaxf(kFiniteScore / p.scale, kLowest)
+                                    : kFiniteScore;
   Queries queries;
 #pragma unroll 1
   for (int turn = 0; first_key + turn * kStageKeys < end; ++turn) {
@@ -246,7 +330,7 @@ INLINE void attend(const Problem& p, Mask mask, Finish finish) {
     }
     const int start = first_key + turn * kStageKeys + part * kKeys;
     const uint32 keys = stage_at(turn) + part * kKeys * kRowBytes;
-    const int sixteens = (keys_end(own_query + 16) - start + 15) / 16;
+    const int sixteens = ((skips ? keys_end(own_query + 16) : p.keys) - start + 15) / 16;
     if (own_query >= p.queries || sixteens <= 0) continue;
     const bool sees_all = start + kKeys <= keys_end(own_query + 1) &&
                           (p.look_back < 0 || start >= own_query + 15 + p.offset - p.look_back);
@@ -265,11 +349,15 @@ INLINE void attend(const Problem& p, Mask mask, Finish finish) {
       float& score = scores[i / 4][i % 4];
       if (!is_raw) score *= p.scale;
       if (p.softcap > 0) score = tanhf(score / p.softcap) * p.softcap;
-      if (kMasked) score += mask(batch, head, query, smaller(key, p.keys - 1));
+      const Masks given = masks(batch, head, query, smaller(key, p.keys - 1));
       const bool is_early = p.look_back >= 0 && key < query + p.offset - p.look_back;
-      if (is_early || key >= keys_end(query + 1)) score = -infinity();
+      const bool is_beyond = is_early || key >= keys_end(query + 1);
+      if (!given.is_shown || (kSkippingLimit > 0 && is_beyond)) score = kReplaces ? low : score + low;
+      if (kBiased) score += given.bias;
+      if (kSkippingLimit > 0 ? key >= p.keys : is_beyond) score = -infinity();
     }
-    is_raw ? queries.weigh<true>(scores, factor) : queries.weigh<false>(scores, factor);
+    is_raw && !kHidesFinitely ? queries.weigh<true>(scores, factor)
+                              : queries.weigh<false>(scores, factor);
     queries.add_values<false>(scores, keys + kBlockBytes, sixteens);
   }
   // With no keys at all, the queries could still be arriving.
@@ -293,5 +381,5 @@ INLINE void attend(const Problem& p, Mask mask, Finish finish) {
   const Index stride = p.heads * (kDepth / 8);
   queries.write(memory + 16 * warp * kRowBytes,
                 (batch * p.queries + own_query) * stride + head * (kDepth / 8), stride,
-                p.queries - own_query, finish);
+                p.queries - own_query, rows_from(p.value, key_head, 0, p.keys), finish);
 }
