@@ -11,6 +11,10 @@ DType wider_float(DType one, DType other) {
   return one == DType::Float64 || other == DType::Float64 ? DType::Float64 : DType::Float32;
 }
 
+const Value* with_room_to_scale(Builder& b, const Value* x) {
+  return x->dtype() == DType::Float16 ? b.widen(x) : x;
+}
+
 const Value* saturating_cast(Builder& b, const Value* x, DType dtype) {
   x = b.cast(x, wider_float(x->dtype(), DType::Float32));
   if (is_float(dtype)) {

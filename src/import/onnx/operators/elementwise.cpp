@@ -3,6 +3,7 @@
 #include "import/onnx/importers.h"
 #include "ops/casts.h"
 #include "ops/quantization.h"
+#include "tensor/minifloat.h"
 
 namespace offramp::onnx {
 namespace {
@@ -78,14 +79,17 @@ const Value* erf(Builder& b, Site& node) {
 
 const Value* clip(Builder& b, Site& node) {
   const Value* x = node.input(0);
-  const auto bound = [&](std::size_t index, const std::string& name) -> const Value* {
-    if (const auto fixed = node.find<double>(name)) return b.scalar(*fixed, x->dtype());
-    const Value* given = node.optional_input(index);
-    return given != nullptr ? b.reshape(given, {}) : nullptr;
+  // A bound that is left out is the end of the finite range, which before opset 11 was float32's.
+  const DType dtype = x->dtype();
+  const DType range = node.opset() < 11 ? DType::Float32 : dtype;
+  const auto bound = [&](std::size_t index, const std::string& name, int sign) -> const Value* {
+    if (const auto fixed = node.find<double>(name)) return b.scalar(*fixed, dtype);
+    if (const Value* given = node.optional_input(index)) return b.reshape(given, {});
+    return is_float(dtype) ? b.scalar(sign * largest_float(range), dtype) : nullptr;
   };
   // In this order, the upper bound wins over a lower one that exceeds it.
-  if (const Value* low = bound(1, "min")) x = b.max(x, low);
-  if (const Value* high = bound(2, "max")) x = b.min(x, high);
+  if (const Value* low = bound(1, "min", -1)) x = b.max(x, low);
+  if (const Value* high = bound(2, "max", 1)) x = b.min(x, high);
   return x;
 }
 

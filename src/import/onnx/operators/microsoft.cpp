@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ops/activation.h"
+#include "ops/casts.h"
 
 namespace offramp::onnx {
 namespace {
@@ -41,9 +42,11 @@ const Value* fused_matmul(Builder& b, Site& node) {
     return b.transpose(x, order);
   };
   const Value* left = operand(0, "A");
-  const Value* result = b.matmul(left, operand(1, "B"));
+  const Value* right = operand(1, "B");
   const double alpha = node.real("alpha", 1);
-  return alpha == 1 ? result : b.mul(result, alpha);
+  if (alpha == 1) return b.matmul(left, right);
+  const Value* wide = ops::with_room_to_scale(b, left);
+  return b.cast(b.mul(b.matmul(wide, ops::with_room_to_scale(b, right)), alpha), left->dtype());
 }
 
 const Value* channels_last_convolution(Builder& b, Site& node) {

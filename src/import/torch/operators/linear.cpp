@@ -2,6 +2,7 @@
 
 #include "import/torch/importers.h"
 #include "import/torch/operators/operands.h"
+#include "ops/casts.h"
 #include "ops/einsum.h"
 #include "ops/movement.h"
 
@@ -75,17 +76,25 @@ auto product_of(Product* multiply, const std::string& left, const std::string& r
 
 /// beta * self + alpha * product
 auto added_product(Product* multiply, const std::string& left, const std::string& right) {
-  return [product = product_of(multiply, left, right)](Builder& b, Call& call) {
+  return [=](Builder& b, Call& call) {
+    call.ignore("out_dtype");
+    const Scalar alpha = call.scalar("alpha", 1);
+    const Scalar beta = call.scalar("beta", 1);
+    // Not even NaN comes through then.
+    const bool has_bias = beta.known_real() != 0;
+    const bool is_scaled = alpha.known_real() != 1 || (has_bias && beta.known_real() != 1);
+    const auto operand = [&](const std::string& name) {
+      const Value* x = typed(b, call, name);
+      return is_scaled ? ops::with_room_to_scale(b, x) : x;
+    };
     const auto scaled = [&](const Value* x, const Scalar& factor) {
       return factor.known_real() == 1 ? x : times(b, x, factor.tensor(b, x->dtype()));
     };
-    const Value* y = scaled(product(b, call), call.scalar("alpha", 1));
-    const Value* bias = typed(b, call, "self");
-    const Scalar beta = call.scalar("beta", 1);
-    // Not even NaN comes through then.
-    if (beta.known_real() == 0) return y;
+    const Value* x = operand(left);
+    const Value* y = scaled(multiply(b, x, operand(right)), alpha);
+    const Value* bias = operand("self");
     const auto kind = y->dtype() == DType::Bool ? ops::BinaryKind::Or : ops::BinaryKind::Add;
-    return b.binary(kind, y, scaled(bias, beta));
+    return b.cast(has_bias ? b.binary(kind, y, scaled(bias, beta)) : y, call.result_dtype());
   };
 }
 
