@@ -1,6 +1,5 @@
-// RoiAlign and RoiPool, with a thread for each result. A box in no image, or one that needs too
-// many samples, gives NaN. Given: Element, the type Index, kAligns, kMaximum, kHalfPixel, kSamples
-// and kMaxSamples.
+// RoiAlign and RoiPool, with a thread for each result. A box in no image, or of no finite size,
+// gives NaN. Given: Element, the type Index, kAligns, kMaximum, kHalfPixel and kSamples.
 
 using Bits = Element::Bits;
 using Real = Element::Number;
@@ -35,8 +34,14 @@ struct Side {
     }
     const Real share = kMaximum ? 1 : 1 / samples;
     const Real last = extent - 1;
-    bool has_missed = false;
-    for (Real sample = 0; sample < samples; ++sample) {
+    // Samples that go by the width lie over half an element apart, so only so many hit the image.
+    const Real most = kSamples > 0 ? samples : Real(2 * extent + 8);
+    const Real before = (-1 - start - times(bin, width)) * samples / width - 2;
+    const Real first = samples > most ? fmax(floor(before), Real(0)) : 0;
+    bool has_missed = samples > most;
+    if (has_missed) visit(0, Real(0));
+    for (int64 step = 0; Real(step) < fmin(samples - first, most); ++step) {
+      const Real sample = first + Real(step);
       Real at = start + times(bin, width) + (sample + Real(0.5)) * width / samples;
       if (at >= -1 && at <= last + 1) {
         at = fmin(fmax(at, Real(0)), last);
@@ -72,7 +77,7 @@ KERNEL pool_regions(const Bits* x, const Bits* boxes, const Index* images, Bits*
     const Side columns(edge(0), edge(2), pooled.at[3], at % pooled.at[3], shape.at[3]);
     const int64 image = images[box];
     if (image < 0 || image >= shape.at[0] ||
-        !(larger(rows.samples, columns.samples) <= kMaxSamples)) {
+        !(larger(rows.samples, columns.samples) < infinity())) {
       out[at] = Element::encode(not_a_number());
       continue;
     }

@@ -14,7 +14,6 @@ Method pool_regions(const Node& node, const Target& target, const ops::RoiAlign&
                           .constant("kMaximum", op.maximum)
                           .constant("kHalfPixel", op.half_pixel)
                           .constant("kSamples", op.samples)
-                          .constant("kMaxSamples", ops::RoiAlign::kMaxSamples)
                           .file("regions.cuh"),
                       {"pool_regions"}, target);
   return {own.all(), [&node, own, scale = op.scale](Call& call) {
