@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "compiler/options/options.h"
+#include "device/compute_mode.h"
 
 namespace offramp {
 namespace {
@@ -73,6 +74,10 @@ Wishes wishes_in(const Options& options) {
                     "hardware_compatibility_level");
   wishes.add_choice("engine_capability", options.engine_capability, kCapabilities,
                     "engine_capability");
+  // A DLA's own runtime cannot reformat what goes in and out.
+  if (options.engine_capability == "dla_standalone") {
+    wishes.back().writes.emplace_back("BuilderFlag.DIRECT_IO", 1);
+  }
   if (options.dla_core) {
     wishes.add_number("dla_core", options.dla_core, NotRtx, "DLA_core");
     auto& writes = wishes.back().writes;
@@ -160,8 +165,10 @@ tensorrt::Portability portability_of(const Options& options, bool is_rtx) {
 void expect_rtx_has(const Options& options, const std::string& library) {
   for (const Wish& wish : wishes_in(options)) {
     if (wish.availability == On::Any) continue;
-    const std::string problem =
-        fmt::format("{} has no {}, which needs TensorRT 10 or 11", library, wish.text());
+    const bool needs_dla = wish.text().find("dla_") != std::string::npos;
+    const std::string problem = fmt::format(
+        "{} has no {}, which needs {}", library, wish.text(),
+        needs_dla ? "a DLA, and only NVIDIA's aarch64 systems have one" : "TensorRT 10 or 11");
     // What a saved program asked for must not keep it from running on another machine.
     if (find_option(wish.option).scope == OptionSpec::Scope::Machine) throw OptionError(problem);
     throw Unavailable(problem);
@@ -209,6 +216,7 @@ tensorrt::Settings tensorrt_settings(const Options& options, int capability, boo
   }
   tensorrt::Settings settings = tensorrt_settings(options, driver, capability);
   if (driver) settings.store = open_store(options);
+  settings.builds_in_process = driver && admits_one_process(settings.device);
   return settings;
 }
 
@@ -231,8 +239,17 @@ tensorrt::Settings tensorrt_settings(const Options& options,
     }
     if (wish.option == "engine_capability") settings.only_for_export = wish.text();
   }
+  // The others choose their kernels by timing them, except at this level.
+  if (options.reproducible && !is_rtx && settings.driver) {
+    if (options.optimization_level.value_or(0) != 0) {
+      fail<OptionError>("reproducible needs optimization_level=0 on {}, which else times kernels",
+                        tensorrt::library_name(settings.driver->info()));
+    }
+    settings.builder.push_back({"reproducible", "builder_optimization_level", 0});
+  }
+  settings.allows_tf32 = options.precision == "tf32";
   // On RTX only a variable decides, for the whole process, so allowing it would reach others.
-  if (options.precision == "tf32" && !is_rtx) {
+  if (settings.allows_tf32 && !is_rtx) {
     settings.builder.push_back({"precision=tf32", "BuilderFlag.TF32", 1});
   }
   // The loader would search its own folders for a bare name.

@@ -135,7 +135,7 @@ class Cook {
       for (std::size_t at = 0; at < weights.size(); ++at)
         weights[at] /= input->smoothing[at / columns];
     }
-    // TensorRT takes only whole blocks.
+    // Blocks are whole. TensorRT takes none of this size, and leaves them to the next back end.
     constexpr std::int64_t kSmallBlock = 32;
     std::int64_t block = mode_.block_size;
     if (block > kSmallBlock && depth % block != 0) block = kSmallBlock;

@@ -41,6 +41,9 @@ def _build(request: dict[str, Any], weights: Sequence[_core.Tensor], saved: byte
         checked(config.set_compute_capability(target, 0), "build for this target")
     strip(request, weights, network, config)
     held = _configure(config, request.get("settings", []))
+    # Else 0 * x, x - x and x / x are taken for constants. Sparse kernels need the first.
+    if not config.get_flag(trt.BuilderFlag.SPARSE_WEIGHTS):
+        config.set_flag(trt.BuilderFlag.STRICT_NANS)
     timings = None if IS_RTX else _use_timing_cache(config, saved)
     if request["profile"]:
         profile = builder.create_optimization_profile()

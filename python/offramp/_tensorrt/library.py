@@ -21,8 +21,8 @@ trt = _import()
 IS_RTX: bool = trt.__name__ == "tensorrt_rtx"
 VERSION: str = trt.__version__
 
-if not IS_RTX and tuple(map(int, VERSION.split(".")[:2])) < (10, 2):
-    raise _core.Error(f"TensorRT {VERSION} is too old: 10.2 or later is needed")
+if not IS_RTX and tuple(map(int, VERSION.split(".")[:2])) < (10, 8):
+    raise _core.Error(f"TensorRT {VERSION} is too old: 10.8 or later is needed")
 
 
 class _Logger(trt.ILogger):  # type: ignore[misc, name-defined]

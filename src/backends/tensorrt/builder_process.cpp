@@ -11,6 +11,7 @@
 #include "backends/tensorrt/messages.h"
 #include "backends/tensorrt/plugins.h"
 #include "backends/tensorrt/strict_fp32.h"
+#include "device/machine.h"
 #include "support/log.h"
 #include "support/process.h"
 #include "tensor/elements.h"
@@ -22,9 +23,16 @@ using Clock = Channel::Clock;
 using Command = std::vector<std::string>;
 
 // The parent sends its log level, and once the child is Ready, the request, each of its weights
-// and the timing cache. The child sends any number of Log replies, and then Failure, or Unable, or
-// Success, the plan and the timing cache.
-enum Reply : char { Ready = 'R', Log = 'L', Failure = 'F', Unable = 'U', Success = 'S' };
+// and the timing cache. The child sends any number of Log replies, and then Failure, Unable or
+// Full, or else Success with whether it lacked memory, the plan and the timing cache.
+enum Reply : char {
+  Ready = 'R',
+  Log = 'L',
+  Failure = 'F',
+  Unable = 'U',
+  Full = 'M',
+  Success = 'S'
+};
 
 // A builder holds GPU memory, so it stays only for builds that follow each other closely.
 constexpr std::chrono::seconds kIdleLimit(5);
@@ -92,17 +100,6 @@ void expect_our_types(const Network& network, const BuildResult& result) {
   }
 }
 
-BuildResult build_here(Driver& driver, const BuildRequest& request) {
-  // TensorRT for RTX builds with no GPU, and the others time kernels on the current one.
-  Gpu* gpu = driver.info().is_rtx ? nullptr : find_gpu(request.device);
-  const auto current = gpu != nullptr ? gpu->make_current() : nullptr;
-  load_plugins(driver, request.plugins);
-  BuildResult result = driver.build(request);
-  expect_held(request.settings, result.settings);
-  expect_our_types(request.network, result);
-  return result;
-}
-
 void serve_one(Driver& driver, Channel& channel) {
   BuildRequest request = parse_build_request(channel.receive());
   for (const Tensor& weights : request.network.weights) {
@@ -117,11 +114,13 @@ void serve_one(Driver& driver, Channel& channel) {
   set_log_sink([&](LogLevel level, std::string_view message) {
     send(std::string{Log, static_cast<char>(level)}.append(message));
   });
-  take_errors();
   BuildResult result;
-  std::string verdict = {Success};
+  std::string verdict;
   try {
     result = build_here(driver, request);
+    verdict = {Success, static_cast<char>(result.lacked_memory)};
+  } catch (const OutOfMemory& error) {
+    verdict = std::string{Full} + error.what();
   } catch (const Unavailable& error) {
     verdict = std::string{Unable} + error.what();
   } catch (const Error& error) {
@@ -136,6 +135,27 @@ void serve_one(Driver& driver, Channel& channel) {
 
 }  // namespace
 
+BuildResult build_here(Driver& driver, const BuildRequest& request) {
+  // TensorRT for RTX builds with no GPU, and the others time kernels on the current one.
+  Gpu* gpu = driver.info().is_rtx ? nullptr : find_gpu(request.device);
+  take_errors();
+  try {
+    const auto current = gpu != nullptr ? gpu->make_current() : nullptr;
+    load_plugins(driver, request.plugins);
+    const StrictFp32 strict(driver.info());
+    BuildResult result = driver.build(request);
+    result.lacked_memory = take_shortage();
+    expect_held(request.settings, result.settings);
+    expect_our_types(request.network, result);
+    return result;
+  } catch (const Unavailable&) {
+    throw;
+  } catch (const Error& error) {
+    if (gpu != nullptr || !request.network.refittable.empty()) throw_if_out_of_memory(error, gpu);
+    throw BuildError(error.what());
+  }
+}
+
 BuildResult build_plan(const Driver::Info& driver, const BuildRequest& request,
                        std::chrono::seconds limit) {
   std::unique_ptr<ChildProcess> child = ready_builder(driver);
@@ -149,6 +169,7 @@ BuildResult build_plan(const Driver::Info& driver, const BuildRequest& request,
     channel.send(request.timing_cache.view());
     verdict = await_verdict(channel);
     if (verdict[0] == Success) {
+      result.lacked_memory = verdict.at(1) != 0;
       result.plan = Bytes(channel.receive());
       result.timing_cache = Bytes(channel.receive());
     }
@@ -158,6 +179,7 @@ BuildResult build_plan(const Driver::Info& driver, const BuildRequest& request,
     fail<BuildError>("the builder {}", child->wait());
   }
   if (verdict[0] == Unable) throw Unavailable(verdict.substr(1));
+  if (verdict[0] == Full) throw OutOfMemory(verdict.substr(1));
   // A builder that has failed may be in no state to build again.
   if (verdict[0] != Success) throw BuildError(verdict.substr(1));
   const std::scoped_lock lock(idle_builders().mutex);

@@ -68,6 +68,7 @@ struct BuildResult {
   std::vector<std::pair<DType, Dims>> outputs;  ///< As TensorRT's builder inferred them.
   std::vector<std::int64_t> settings = {};      ///< What its configuration held for each.
   Bytes timing_cache = {};                      ///< Empty on TensorRT for RTX.
+  bool lacked_memory = false;  ///< The builder passed over kernels that the GPU had no room for.
 };
 
 struct RuntimeSettings {

@@ -8,6 +8,7 @@
 #include "backends/tensorrt/plan_origin.h"
 #include "backends/tensorrt/runner.h"
 #include "backends/tensorrt/strict_fp32.h"
+#include "backends/tensorrt/tf32_probe.h"
 #include "support/digest.h"
 #include "support/nesting.h"
 #include "tensor/elements.h"
@@ -16,6 +17,9 @@ namespace offramp::tensorrt {
 namespace {
 
 constexpr std::string_view kKernels = "kernels";
+
+// It rises whenever the drivers come to build the same layers into an engine with other results.
+constexpr int kRevision = 2;
 
 }  // namespace
 
@@ -27,8 +31,8 @@ EngineSet::EngineSet(std::shared_ptr<const Graph> region, Settings settings)
 }
 
 EngineSet::Entry EngineSet::build(const std::vector<Profile>& candidates) const {
-  auto [profile, plan] = build_widest(*region_, conversion_, candidates, settings_);
-  return {std::move(profile), std::move(plan)};
+  auto [profile, plan, lacked_memory] = build_widest(*region_, conversion_, candidates, settings_);
+  return {.profile = std::move(profile), .plan = std::move(plan), .lacked_memory = lacked_memory};
 }
 
 void EngineSet::build_first() {
@@ -73,7 +77,9 @@ std::size_t EngineSet::engine_for(const Bindings& sizes) {
 
 std::unique_ptr<Execution> EngineSet::create_execution(Engine& engine) const {
   const StrictFp32 strict(settings_.driver->info());
-  return engine.create_execution();
+  std::unique_ptr<Execution> execution = engine.create_execution();
+  strict.note_context();
+  return execution;
 }
 
 NamedTensors EngineSet::stripped_weights() const {
@@ -98,10 +104,7 @@ std::shared_ptr<Engine> EngineSet::load(const Entry& entry) const {
   BindingNames names;
   for (const Binding& input : conversion_.network.inputs) names.inputs.push_back(input.name);
   for (const Binding& output : conversion_.network.outputs) names.outputs.push_back(output.name);
-  if (std::ranges::count(conversion_.network.weights, DType::Float32, &Tensor::dtype) > 0 ||
-      std::ranges::count(conversion_.network.inputs, DType::Float32, &Binding::dtype) > 0) {
-    StrictFp32::warn_if_too_late();
-  }
+  if (conversion_.multiplies_float32 && !settings_.allows_tf32) expect_no_tf32(settings_);
   const StrictFp32 strict(settings_.driver->info());
   return settings_.driver->load({entry.plan, entry.kernel_cache, names, may_specialize(*region_),
                                  settings_.runtime, stripped_weights()});
@@ -113,7 +116,7 @@ void EngineSet::try_out_engine(Engine& engine, const Profile& profile) const {
     try_out(*create_execution(engine), conversion_, *region_, profile.opt,
             *find_gpu(settings_.device));
   } catch (const Error& error) {
-    throw_if_out_of_memory(error);
+    throw_if_out_of_memory(error, find_gpu(settings_.device));
     // An engine that loaded shows that TensorRT works here, so the fault is this region's.
     throw BuildError(error.what());
   }
@@ -121,8 +124,9 @@ void EngineSet::try_out_engine(Engine& engine, const Profile& profile) const {
 
 std::string EngineSet::kernels_key(const Entry& entry) const {
   const Gpu::Properties& gpu = find_gpu(settings_.device)->properties();
-  return fmt::format("{} on {}, CUDA {}: {}", library_name(settings_.driver->info()), gpu.name,
-                     gpu.cuda_version, Digest().add(entry.plan.view()).text());
+  return fmt::format("{} on {}, CUDA {}{}: {}", library_name(settings_.driver->info()), gpu.name,
+                     gpu.cuda_version, settings_.allows_tf32 ? ", with TF32" : "",
+                     Digest().add(entry.plan.view()).text());
 }
 
 void EngineSet::keep_kernels(std::size_t index) const {
@@ -162,6 +166,8 @@ std::unique_ptr<Execution> EngineSet::take_execution(std::size_t index) {
 }
 
 void EngineSet::activate() {
+  // Until a call shows some sizes, another library may make the process's first context.
+  if (entries_.empty()) StrictFp32::note_other_user();
   if (entries_.empty() || !settings_.only_for_export.empty()) return;
   Gpu* gpu = find_gpu(settings_.device);
   if (gpu == nullptr) throw Unavailable(why_no_gpu());
@@ -171,7 +177,7 @@ void EngineSet::activate() {
   try {
     for (std::size_t index = 0; index < count; ++index) spares_[index] = take_execution(index);
   } catch (const Error& error) {
-    throw_if_out_of_memory(error);
+    throw_if_out_of_memory(error, gpu);
     if (dynamic_cast<const BuildError*>(&error) != nullptr) throw;
     throw Unavailable(error.what());
   }
@@ -185,8 +191,12 @@ std::size_t EngineSet::engine_bytes() const {
   return bytes;
 }
 
+bool EngineSet::lacked_memory() const {
+  return std::ranges::any_of(entries(), &Entry::lacked_memory);
+}
+
 std::string EngineSet::fingerprint() const {
-  return fmt::format("{:016x}", hash_bytes(to_json({conversion_.network, {}, 0})));
+  return fmt::format("{}-{:016x}", kRevision, hash_bytes(to_json({conversion_.network, {}, 0})));
 }
 
 /// Of the arrays that a refittable plan holds itself.

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "backends/profile.h"
+#include "backends/provisional.h"
 #include "backends/tensorrt/net.h"
 #include "backends/tensorrt/tensorrt.h"
 
@@ -10,7 +11,7 @@ namespace offramp::tensorrt {
 
 /// A region on TensorRT: one engine for each profile. It starts with the user's, or with a guess,
 /// and builds another when a call falls outside them all.
-class EngineSet final : public Executable {
+class EngineSet final : public Executable, public Provisional {
  public:
   EngineSet(std::shared_ptr<const Graph> region, Settings settings);
 
@@ -23,6 +24,7 @@ class EngineSet final : public Executable {
   std::unique_ptr<Runner> create_runner() override;
   std::vector<Bytes> save() const override;
   std::size_t engine_bytes() const override;
+  bool lacked_memory() const override;
 
   /// A plan for the first profile that holds its own weights.
   Bytes whole_plan() const;
@@ -46,6 +48,7 @@ class EngineSet final : public Executable {
     Bytes plan;
     Bytes kernel_cache = {};
     std::shared_ptr<Engine> engine = nullptr;  // Loaded on first use.
+    bool lacked_memory = false;
   };
 
   Entry build(const std::vector<Profile>& candidates) const;

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "device/gpu.h"
 #include "offramp/error.h"
 
 // Both drivers' loggers end here. It lives as long as the process.
@@ -15,7 +16,11 @@ void receive_message(int severity, std::string_view message);
 /// Returns and forgets the errors that TensorRT has reported, for the call that then failed.
 std::string take_errors();
 
-/// Throws OutOfMemory if that is what `error` is, or what TensorRT's words in it say.
-void throw_if_out_of_memory(const Error& error);
+/// Returns and forgets whether TensorRT has warned that it was short of GPU memory.
+bool take_shortage();
+
+/// Throws OutOfMemory if that is what `error` is, or what TensorRT's words in it say. Some of its
+/// failures name no cause, so it is enough that `gpu`, if one is given, is full.
+void throw_if_out_of_memory(const Error& error, Gpu* gpu = nullptr);
 
 }  // namespace offramp::tensorrt

@@ -172,6 +172,9 @@ Conversion Net::finish() && {
 NetTensors Net::add(layers::Settings settings, const NetTensors& inputs, const Types& results) {
   std::vector<Layer>& layers = conversion_.network.layers;
   const auto kind = std::visit([](const auto& layer) { return layer.kind; }, settings);
+  if (kind == layers::MatrixMultiply::kind || kind == layers::Convolution::kind) {
+    conversion_.multiplies_float32 |= results[0].dtype == DType::Float32;
+  }
   // TensorRT needs every name to differ.
   const std::string name = fmt::format("{} ({} {})", layer_name_, kind, layers.size());
   Layer layer = {std::move(settings), name, fmt::format("{}: {}", name, metadata_), {}, {}};

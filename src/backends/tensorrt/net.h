@@ -35,6 +35,8 @@ struct Conversion {
   /// The symbolic shape of each of the network's inputs. The region's own come first. Each one
   /// after them is empty, and only there to carry a symbol in its shape.
   std::vector<Shape> input_shapes;
+
+  bool multiplies_float32 = false;  ///< It has a layer that TF32 would change.
 };
 
 /// The conversion context: it maps a region's values to tensors, and writes named layers.

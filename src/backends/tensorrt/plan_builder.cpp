@@ -1,6 +1,7 @@
 #include "backends/tensorrt/plan_builder.h"
 
 #include "backends/tensorrt/builder_process.h"
+#include "device/machine.h"
 #include "support/log.h"
 #include "support/progress.h"
 
@@ -26,19 +27,17 @@ std::string timing_key(const Settings& settings, const BuildRequest& request) {
                      options_behind(request.settings));
 }
 
-Bytes build_with_timings(BuildRequest request, const Settings& settings) {
-  const Driver::Info& driver = settings.driver->info();
+BuildResult build_with_timings(BuildRequest request, const Settings& settings) {
   // TensorRT for RTX times nothing while it builds.
-  if (driver.is_rtx || !settings.store)
-    return build_plan(driver, request, settings.build_limit).plan;
+  if (settings.driver->info().is_rtx || !settings.store) return run_builder(request, settings);
 
   const std::string key = timing_key(settings, request);
   request.timing_cache = settings.store->get(kTimings, key).value_or(Bytes());
-  const BuildResult built = build_plan(driver, request, settings.build_limit);
-  if (built.timing_cache.view() != request.timing_cache.view()) {
+  BuildResult built = run_builder(request, settings);
+  if (!built.lacked_memory && built.timing_cache.view() != request.timing_cache.view()) {
     settings.store->put(kTimings, key, built.timing_cache.view(), key);
   }
-  return built.plan;
+  return built;
 }
 
 bool has_given_range(const Graph& region) {
@@ -68,13 +67,18 @@ void expect_working_builder(const Settings& settings) {
       .layers = {{layers::Unary{layers::UnaryOperation::Abs}, "abs", "", {0}, {1}}},
       .outputs = {{"y", 1, DType::Float32, {1}, {"1"}}}};
   try {
-    build_plan(driver, {simplest, {}, settings.capability, settings.device}, settings.build_limit);
+    run_builder({simplest, {}, settings.capability, settings.device}, settings);
   } catch (const BuildError& error) {
     fail<Unavailable>("{} builds nothing here: {}", library_name(driver), error.what());
   }
 }
 
 }  // namespace
+
+BuildResult run_builder(const BuildRequest& request, const Settings& settings) {
+  if (settings.builds_in_process) return build_here(*settings.driver, request);
+  return build_plan(settings.driver->info(), request, settings.build_limit);
+}
 
 ProfileShapes shapes_in(const Profile& profile, const Shape& shape) {
   ProfileShapes shapes = {evaluate(shape, profile.min), evaluate(shape, profile.opt),
@@ -94,6 +98,7 @@ ProfiledPlan build_widest(const Graph& region, const Conversion& conversion,
   }
   const std::string task =
       fmt::format("building an engine of {}", counted(region.nodes().size(), "node"));
+  bool lacked_memory = false;
   for (const Profile& profile : candidates) {
     BuildRequest request = {.network = conversion.network,
                             .capability = settings.capability,
@@ -105,11 +110,16 @@ ProfiledPlan build_widest(const Graph& region, const Conversion& conversion,
     }
     log(LogLevel::Info, "{}{}", task, describe(profile));
     const Progress progress(task);
+    const bool is_last = &profile == &candidates.back();
     try {
-      return {profile, build_with_timings(request, settings)};
+      const BuildResult built = build_with_timings(request, settings);
+      return {profile, built.plan, lacked_memory || built.lacked_memory};
+    } catch (const OutOfMemory& error) {
+      if (is_last) throw;
+      lacked_memory = true;
+      log(LogLevel::Info, "a narrower range is next: {}", error.what());
     } catch (const BuildError& error) {
       // Only a range that we guessed may give way to a setting.
-      const bool is_last = &profile == &candidates.back();
       if ((is_last || has_given_range(region)) && !request.settings.empty() &&
           builds_without_settings(request, settings)) {
         fail<OptionError>("TensorRT builds this model{} only without {}: {}", describe(profile),

@@ -1,19 +1,11 @@
 #include "backends/tensorrt/plan_origin.h"
 
-#include <sstream>
+#include "backends/tensorrt/platform.h"
 
 namespace offramp::tensorrt {
 namespace {
 
 constexpr int kAmpere = 80;
-
-/// {10, 16, 0} for "10.16.0".
-std::vector<int> parse_version(const std::string& text) {
-  std::vector<int> parts;
-  std::istringstream stream(text);
-  for (int part = 0; stream >> part; stream.ignore()) parts.push_back(part);
-  return parts;
-}
 
 /// Whether `ours` runs the version-compatible plans of `theirs`.
 bool succeeds(const std::string& ours, const std::string& theirs) {

@@ -4,6 +4,7 @@
 
 #include "backends/tensorrt/invocation.h"
 #include "backends/tensorrt/layer_names.h"
+#include "backends/tensorrt/messages.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -13,7 +14,7 @@ constexpr std::chrono::milliseconds kCompilingTime(100);
 
 }  // namespace
 
-bool EngineRunner::enqueue_engine(Frame& frame, bool is_profiled) {
+bool EngineRunner::enqueue_engine(Frame& frame, bool is_profiled) try {
   std::vector<Tensor> outputs;
   while (outputs.size() < engines_.region().outputs().size()) {
     outputs.push_back(frame.output(outputs.size()));
@@ -44,6 +45,9 @@ bool EngineRunner::enqueue_engine(Frame& frame, bool is_profiled) {
     engines_.keep_kernels(engine_);
   }
   return true;
+} catch (const Error& error) {
+  throw_if_out_of_memory(error, find_gpu(engines_.settings().device));
+  throw;
 }
 
 void EngineRunner::run(Frame& frame) { enqueue_engine(frame, /*is_profiled=*/false); }

@@ -7,8 +7,6 @@
 #include <mutex>
 #include <optional>
 
-#include "support/log.h"
-
 namespace offramp::tensorrt {
 namespace {
 
@@ -20,6 +18,7 @@ struct Override {
   std::string entry = std::string(kVariable) + "=0";
   std::mutex mutex;
   int holders = 0;
+  std::atomic<bool> has_context = false;
   std::atomic<bool> may_be_late = false;
   std::optional<std::string> users_value;
 };
@@ -56,24 +55,19 @@ StrictFp32::~StrictFp32() {
   }
 }
 
+void StrictFp32::note_context() const {
+  if (active_) the_override().has_context = true;
+}
+
 void StrictFp32::look_for_other_users() {
-  static std::once_flag looked;
-  std::call_once(looked, [] {
-    const char* value = std::getenv(kVariable);
-    if (value != nullptr && std::string_view(value) == "0") return;
-    the_override().may_be_late = dlopen("libtensorrt_rtx.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
-  });
+  if (dlopen("libtensorrt_rtx.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr) note_other_user();
 }
 
-void StrictFp32::note_other_user() { the_override().may_be_late = true; }
-
-void StrictFp32::warn_if_too_late() {
-  if (!the_override().may_be_late.exchange(false)) return;
-  log(LogLevel::Warning,
-      "TensorRT was loaded before Offramp used it. If it has already run an engine, float32 "
-      "products are computed in TF32. To rule that out, start the process with {}=0",
-      kVariable);
+void StrictFp32::note_other_user() {
+  if (!the_override().has_context) the_override().may_be_late = true;
 }
+
+bool StrictFp32::may_be_too_late() { return the_override().may_be_late; }
 
 std::vector<std::string> StrictFp32::variables(const Driver::Info& driver) {
   if (!driver.is_rtx) return {};

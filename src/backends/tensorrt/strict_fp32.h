@@ -20,14 +20,18 @@ class StrictFp32 {
   StrictFp32& operator=(const StrictFp32&) = delete;
   ~StrictFp32();
 
-  /// Notes whether another library has loaded TensorRT. Call it before a driver does.
+  /// Notes that a context was made while this object lived, which settles the matter for good.
+  void note_context() const;
+
+  /// Notes whether another library could have made a context by now. Call it before a driver loads
+  /// TensorRT.
   static void look_for_other_users();
 
-  /// Notes that a context was made with no such object.
+  /// Notes that a context was, or may be, made with no such object.
   static void note_other_user();
 
-  /// Warns, once, if TensorRT may have read the variable before we could set it.
-  static void warn_if_too_late();
+  /// Whether TensorRT may have read the variable before we could set it.
+  static bool may_be_too_late();
 
   /// What a builder process needs in its environment.
   static std::vector<std::string> variables(const Driver::Info& driver);

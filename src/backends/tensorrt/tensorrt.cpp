@@ -2,8 +2,8 @@
 
 #include "backends/rebuilding.h"
 #include "backends/tensorrt/converters.h"
-#include "backends/tensorrt/converters/quantization.h"
 #include "backends/tensorrt/engine_set.h"
+#include "backends/tensorrt/platform.h"
 #include "backends/tensorrt/plugins.h"
 #include "backends/tensorrt/strict_fp32.h"
 #include "ops/quantized_layers.h"
@@ -21,11 +21,9 @@ class TensorRtBackend final : public Backend, public Profiled {
   bool builds_engines() const override { return true; }
 
   Support supports(const Node& node) const override {
-    Support support = converters().check(node);
-    if (support && is_rtx()) support = check_for_rtx(node);
-    if (!support) return support;
-    return check_float4(node, settings_.capability,
-                        is_rtx() ? "" : settings_.driver->info().version);
+    const Support support = converters().check(node);
+    const std::string version = settings_.driver ? settings_.driver->info().version : "";
+    return support ? check_on({is_rtx(), version, settings_.capability}, node) : support;
   }
 
   Support keeps_quantized(const Node& node) const override {

@@ -34,6 +34,8 @@ struct Settings {
   std::vector<Profile> profiles = {};  ///< The user's.
   std::optional<Store> store = std::nullopt;
   bool is_refittable = false;  ///< Its plans then lack the weights, which come from the graph.
+  bool allows_tf32 = false;
+  bool builds_in_process = false;  ///< For a GPU that no child process could share.
 };
 
 std::shared_ptr<const Backend> backend(Settings settings);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "backends/tensorrt/messages.h"
 #include "backends/tensorrt/plan_origin.h"
 #include "backends/tensorrt/renewal.h"
 #include "backends/tensorrt/strict_fp32.h"
+#include "backends/tensorrt/tf32_probe.h"
 #include "ops/control.h"
 #include "support/json.h"
 #include "tensor/dtype.h"
@@ -64,7 +66,7 @@ class PlanRunner final : public Runner {
   PlanRunner(WrappedPlan& plan, std::unique_ptr<Execution> execution)
       : plan_(plan), graph_(*plan.graph()), execution_(std::move(execution)) {}
 
-  void run(Frame& frame) override {
+  void run(Frame& frame) override try {
     std::vector<Dims> shapes;
     std::vector<void*> addresses;
     for (const Tensor& input : frame.inputs) {
@@ -85,6 +87,9 @@ class PlanRunner final : public Runner {
     }
     const Dims bytes = {static_cast<std::int64_t>(needs_.scratch_bytes)};
     execution_->enqueue(addresses, frame.scratch.tensor(0, DType::UInt8, bytes), frame.stream);
+  } catch (const Error& error) {
+    throw_if_out_of_memory(error, find_gpu(plan_.settings().device));
+    throw;
   }
 
   bool can_capture(Stream stream) override {
@@ -130,7 +135,7 @@ WrappedPlan::WrappedPlan(Bytes plan, const Bytes& kernel_cache, Settings setting
   spare_ = create_execution();
 }
 
-void WrappedPlan::load(const Bytes& kernel_cache) {
+void WrappedPlan::load(const Bytes& kernel_cache) try {
   Driver& driver = *settings_.driver;
   std::optional<StrictFp32> strict;
   if (is_strict_) strict.emplace(driver.info());
@@ -141,17 +146,28 @@ void WrappedPlan::load(const Bytes& kernel_cache) {
   for (const Value* input : graph_->inputs()) request.names.inputs.push_back(input->name);
   for (const Output& output : graph_->outputs()) request.names.outputs.push_back(output.name);
   engine_ = driver.load(request);
+} catch (const Error& error) {
+  throw_if_out_of_memory(error, &gpu_);
+  throw;
 }
 
-std::unique_ptr<Execution> WrappedPlan::create_execution() {
+std::unique_ptr<Execution> WrappedPlan::create_execution() try {
   std::optional<StrictFp32> strict;
-  if (is_strict_) {
-    StrictFp32::warn_if_too_late();
-    strict.emplace(settings_.driver->info());
-  } else if (settings_.driver->info().is_rtx) {
+  if (!is_strict_) {
     StrictFp32::note_other_user();
+  } else {
+    // A plan does not say what it multiplies, so its inputs and results have to.
+    const Node& whole = graph_->nodes().front();
+    if (std::ranges::count(whole.inputs, DType::Float32, &Value::dtype) > 0 ||
+        std::ranges::count(whole.outputs, DType::Float32, &Value::dtype) > 0) {
+      expect_no_tf32(settings_);
+    }
+    strict.emplace(settings_.driver->info());
   }
   return engine_->create_execution();
+} catch (const Error& error) {
+  throw_if_out_of_memory(error, &gpu_);
+  throw;
 }
 
 bool WrappedPlan::is_capturable() const {

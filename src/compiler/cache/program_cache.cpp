@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "backends/provisional.h"
 #include "compiler/cache/toolchain.h"
 #include "compiler/extensions.h"
 #include "compiler/options/options.h"
@@ -81,10 +82,16 @@ bool has_opaque_node(const Graph& graph) {
                              [](const Node& node) { return node.op.as<ops::Opaque>() != nullptr; });
 }
 
+bool lacked_memory(const CompiledRegion& region) {
+  const auto* built = dynamic_cast<const Provisional*>(region.executable.get());
+  return built != nullptr && built->lacked_memory();
+}
+
 /// Libraries give their causes only in words. One that is missed here is outlived by the expiry.
 bool may_pass(std::string_view troubles) {
-  constexpr auto kSigns = std::to_array<std::string_view>(
-      {"memory", "Memory", "MEMORY", "bad_alloc", "did not finish", "did not start", "Killed"});
+  constexpr auto kSigns =
+      std::to_array<std::string_view>({"memory", "Memory", "MEMORY", "bad_alloc", "did not finish",
+                                       "did not start", "Killed", "TF32"});
   return std::ranges::any_of(
       kSigns, [&](std::string_view sign) { return troubles.find(sign) != std::string::npos; });
 }
@@ -185,6 +192,7 @@ void ProgramCache::keep(const std::string& key, std::string_view name, const Com
   try {
     const std::string troubles = troubles_of(compiled, lineup_);
     require(!may_pass(troubles + compiled.setbacks), "something failed that may work next time");
+    require(std::ranges::none_of(compiled.regions, lacked_memory), "the GPU was short of memory");
     require(describe_circumstances() == circumstances_, "a file changed while it was compiled");
     Terms terms = {.expiry = troubles.empty() ? 0 : now() + kSecondsUntilRetry};
     if (lineup_.has_gpu_backend()) terms.libraries = stamp_loaded_libraries();

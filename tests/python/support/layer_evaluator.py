@@ -74,7 +74,9 @@ ARITHMETIC = {
     "greater": np.greater,
     "less": np.less,
 }
-REDUCTIONS = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "avg": np.mean}
+REDUCTIONS = {"sum": np.sum, "prod": np.prod, "avg": np.mean}
+# These drop NaN, as TensorRT's do.
+REDUCTIONS |= {"max": np.fmax.reduce, "min": np.fmin.reduce}
 
 
 def windows(x, window, strides, dilations, before, after, fill):
@@ -210,7 +212,7 @@ class Layers:
             return np.stack([part for _, part in taps])
 
         if type == "max":
-            return in_double(lambda x: seen(x, -np.inf).max(0), x)
+            return in_double(lambda x: np.fmax.reduce(seen(x, -np.inf)), x)
         counts = seen(np.ones(x.shape), count_padding).sum(0)
         return in_double(lambda x: seen(x, 0).sum(0) / counts, x)
 
@@ -284,6 +286,7 @@ class Layers:
         assert axis >= x.ndim - 4
         assert k <= min(3840, x.shape[axis])
         keys = x.astype(float) if is_float(x) else x
+        assert not np.isnan(keys).any(), "NaN has no place in TensorRT's order"
         descending = -keys if is_float(x) else ~keys
         # TensorRT promises no order among ties. The last comes first here, unlike in ONNX.
         backwards = np.flip(descending if largest else keys, axis)

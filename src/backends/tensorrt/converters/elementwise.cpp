@@ -1,11 +1,8 @@
 #include "ops/elementwise.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/extremes.h"
 #include "backends/tensorrt/converters/integers.h"
-#include "tensor/elements.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -77,20 +74,15 @@ Support check(const ops::Binary& op, const Node& node) {
   return check_types(op, node);
 }
 
-/// TensorRT's minimum and maximum give their first operand if either is NaN.
 NetTensor extreme(Net& net, ops::BinaryKind kind, const Node& node) {
   const Value* first = node.input(0);
   const Value* second = node.input(1);
-  const auto may_be_nan = [](const Value* x) {
-    return is_float(x->dtype()) &&
-           (!x->constant || std::ranges::any_of(elements<float>(x->constant->tensor),
-                                                [](float value) { return std::isnan(value); }));
-  };
   if (!may_be_nan(first) && may_be_nan(second)) std::swap(first, second);
+  const auto operation = parse_enum<Operation>(to_text(kind));
+  const NetTensor x = widened(net, first);
   const NetTensor y = widened(net, second);
-  NetTensor result = elementwise(net, parse_enum<Operation>(to_text(kind)), widened(net, first), y);
-  if (!may_be_nan(second)) return result;
-  return select(net, unary(net, layers::UnaryOperation::Isnan, y), y, result);
+  return may_be_nan(second) ? extreme_with_nan(net, operation, x, y)
+                            : elementwise(net, operation, x, y);
 }
 
 NetTensors convert(const ops::Binary& op, const Node& node, Net& net) {

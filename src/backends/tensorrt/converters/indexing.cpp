@@ -4,6 +4,7 @@
 
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/converters/bytes.h"
+#include "backends/tensorrt/converters/extremes.h"
 #include "backends/tensorrt/converters/indices.h"
 #include "tensor/elements.h"
 
@@ -104,12 +105,12 @@ Support check_scatter(ops::ScatterKind kind, const Node& node, const Indices& in
   return accepted();
 }
 
-Operation combination(ops::ScatterKind kind) {
-  switch (kind) {
-    case ops::ScatterKind::Add: return Operation::Sum;
-    case ops::ScatterKind::Mul: return Operation::Prod;
-    default: return parse_enum<Operation>(to_text(kind));
-  }
+NetTensor combine(Net& net, ops::ScatterKind kind, const NetTensor& old, const NetTensor& given) {
+  if (kind == ops::ScatterKind::Add) return elementwise(net, Operation::Sum, old, given);
+  if (kind == ops::ScatterKind::Mul) return elementwise(net, Operation::Prod, old, given);
+  const auto operation = parse_enum<Operation>(to_text(kind));
+  return is_float(old.dtype()) ? extreme_with_nan(net, operation, old, given)
+                               : elementwise(net, operation, old, given);
 }
 
 /// TensorRT can only replace, so each round reads what is there, combines it and writes it back.
@@ -128,7 +129,7 @@ NetTensor combine_at(Net& net, const Node& node, ops::ScatterKind kind,
     const NetTensor which = net.constant(make_tensor(DType::Int64, {count}, round.updates));
     const NetTensor old = gather_nd(net, data, at, 0, slices.shape);
     const NetTensor given = net.add(layers::Gather(), {updates, which}, slices);
-    const NetTensor combined = elementwise(net, combination(kind), old, given);
+    const NetTensor combined = combine(net, kind, old, given);
     data = net.add(layers::Scatter{ScatterMode::Nd}, {data, at, combined}, data.type);
   }
   return wrapped(net, data, net.result().dtype);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 
 #include "backends/tensorrt/converters.h"
 #include "ops/movement.h"
@@ -23,10 +22,9 @@ Support check_blocks(const Value* x, DType dtype, std::int64_t axis, std::int64_
   if (bit_width(dtype) != 4 || x->rank() != 2) {
     return declined("TensorRT takes blocks only in a matrix of int4 or float4");
   }
-  if (is_float(dtype) ? block_size != 16
-                      : block_size != 32 && block_size != 64 && block_size != 128) {
+  if (is_float(dtype) ? block_size != 16 : block_size != 64 && block_size != 128) {
     return declined("the block size is {}, and not {}", block_size,
-                    is_float(dtype) ? "16" : "32, 64 or 128");
+                    is_float(dtype) ? "16" : "64 or 128");
   }
   if (x->shape()[axis].constant() % block_size != 0) return declined("the last block is short");
   return accepted();
@@ -92,16 +90,6 @@ Support check_for_rtx(const Node& node) {
     return declined("TensorRT for RTX might hold the unscaled sums of a convolution in float16");
   }
   return accepted();
-}
-
-Support check_float4(const Node& node, int capability, std::string_view version) {
-  if (!node.op.as<ops::Dequantize>() || node.input(0)->dtype() != DType::Float4E2M1)
-    return accepted();
-  if (capability < 100) return declined("float4 needs a GPU of sm100 or later");
-  const auto is_at = [&](int minor) { return version.starts_with(fmt::format("10.{}.", minor)); };
-  return std::ranges::any_of(std::views::iota(0, 8), is_at)
-             ? declined("float4 needs TensorRT 10.8, and this is {}", version)
-             : accepted();
 }
 
 std::optional<NetTensors> widened_operands(const Node& product, Net& net) {

@@ -8,10 +8,6 @@ namespace offramp::tensorrt {
 /// Declines the quantization that TensorRT for RTX alone would accept and then fail to build.
 Support check_for_rtx(const Node& node);
 
-/// Declines float4 where the GPU lacks it, or an ordinary TensorRT of that version, if one is
-/// given.
-Support check_float4(const Node& node, int capability, std::string_view version);
-
 /// TensorRT for RTX holds the sums of codes in the result's type before it scales them, where
 /// float16 overflows. For such a product, this dequantizes both operands again, to float32.
 std::optional<NetTensors> widened_operands(const Node& product, Net& net);

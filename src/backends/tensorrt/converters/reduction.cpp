@@ -2,6 +2,7 @@
 
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/converters/bytes.h"
+#include "backends/tensorrt/converters/extremes.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -22,7 +23,13 @@ NetTensor reduce(Net& net, layers::ReduceOperation operation, const NetTensor& x
 NetTensor extreme(Net& net, const ops::Reduce& op, const Value* x) {
   const auto operation = parse_enum<layers::ReduceOperation>(to_text(op.kind));
   const DType dtype = x->dtype();
-  if (bit_width(dtype) > 8) return reduce(net, operation, net.tensor(x), op.axes);
+  if (bit_width(dtype) > 8) {
+    const NetTensor result = reduce(net, operation, net.tensor(x), op.axes);
+    const auto largest = [&](const NetTensor& marks) {
+      return reduce(net, layers::ReduceOperation::Max, marks, op.axes);
+    };
+    return may_be_nan(x) ? with_nan_from(net, net.tensor(x), result, largest) : result;
+  }
   const NetTensor wide = reduce(net, operation, cast(net, widened(net, x), DType::Int32), op.axes);
   // Over no elements, that is an end of int32's range, which a cast would not turn into this
   // type's.

@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/extremes.h"
 #include "backends/tensorrt/converters/formula.h"
 #include "ops/sampling.h"
 
@@ -93,15 +96,18 @@ Formula from_samples(const ops::RoiAlign& op, Net& net) {
       x.transposed({0, 2, 3, 1}).reshaped({shape[0] * shape[2] * shape[3], shape[1]});
   const Formula terms =
       table.rows(places.reshaped({bins, taps})).as(kReal) * weights.reshaped({bins, taps, 1});
-  const Formula y = op.maximum ? terms.reduced(layers::ReduceOperation::Max, {1})
+  const auto largest = [&](const NetTensor& each) {
+    return Formula(net, each).reduced(layers::ReduceOperation::Max, {1}).tensor();
+  };
+  const NetTensor& all = terms.tensor();
+  const Formula y = op.maximum ? Formula(net, with_nan_from(net, all, largest(all), largest))
                                : terms.reduced(layers::ReduceOperation::Sum, {1}) /
                                      static_cast<double>(op.samples * op.samples);
   return y.reshaped({boxes, op.bins[0], op.bins[1], shape[1]}).transposed({0, 3, 1, 2});
 }
 
 /// With no fixed number of samples to gather, multiplies by a matrix on each side.
-Formula from_matrices(const ops::RoiAlign& op, Net& net) {
-  const Formula x = Formula(net, net.input(0)).as(kReal);
+Formula from_matrices(const ops::RoiAlign& op, Net& net, const Formula& x) {
   const Shape& shape = x.shape();
   const Size boxes = net.result().shape[0];
   const Formula images = Formula(net, net.input(2)).as(kReal).reshaped({boxes, 1, 1, 1});
@@ -117,13 +123,39 @@ Formula from_matrices(const ops::RoiAlign& op, Net& net) {
   return y.reshaped({boxes, op.bins[0], shape[1], op.bins[1]}).transposed({0, 2, 1, 3});
 }
 
+/// The matrices' zeros would carry an infinity or a NaN to every bin. So those go through them as
+/// marks in channels of their own, where NaN counts as both infinities.
+Formula from_marked_matrices(const ops::RoiAlign& op, Net& net) {
+  const NetTensor x = cast(net, net.input(0), kReal);
+  const NetTensor zero = scalar(net, 0, kReal);
+  const NetTensor not_high = elementwise(net, Operation::Less, x, INFINITY);
+  const NetTensor not_low = elementwise(net, Operation::Greater, x, -INFINITY);
+  const NetTensors parts = {
+      select(net, elementwise(net, Operation::And, not_high, not_low), x, zero),
+      cast(net, unary(net, Not, not_high), kReal), cast(net, unary(net, Not, not_low), kReal)};
+  Type marked = x.type;
+  marked.shape[1] = x.shape()[1] * 3;
+  const NetTensor all =
+      from_matrices(op, net, {net, net.add(layers::Concatenation{1}, parts, marked)}).tensor();
+  const auto part = [&](std::int64_t index) {
+    return slice(net, all, {0, x.shape()[1] * index, 0, 0}, net.result().shape, Shape(4, 1));
+  };
+  const auto infinity_where = [&](const NetTensor& marks) {
+    const NetTensor is_marked = elementwise(net, Operation::Greater, marks, 0);
+    return Formula(net, select(net, is_marked, scalar(net, INFINITY, kReal), zero));
+  };
+  const Formula high = infinity_where(part(1));
+  const Formula low = infinity_where(part(2));
+  return Formula(net, part(0)) + high - low;
+}
+
 Support check(const ops::RoiAlign& op, const Node& /*node*/) {
   if (op.maximum && op.samples == 0) return declined("the number of samples depends on the data");
   return accepted();
 }
 
 NetTensors convert(const ops::RoiAlign& op, const Node& /*node*/, Net& net) {
-  const Formula y = op.samples > 0 ? from_samples(op, net) : from_matrices(op, net);
+  const Formula y = op.samples > 0 ? from_samples(op, net) : from_marked_matrices(op, net);
   return {y.as(net.result().dtype).tensor()};
 }
 

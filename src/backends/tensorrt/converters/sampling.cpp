@@ -33,8 +33,11 @@ layers::ResizeRoundMode to_layer(NearestMode mode) {
 /// either way at a tie.
 bool has_fragile_ties(const ops::Resize& op, const Size& from, const Size& to) {
   if (op.coordinates == CoordinateMode::AlignCorners) return true;
-  if (!from.is_constant() || !to.is_constant()) return false;
-  return to.constant() % from.constant() != 0 && from.constant() % to.constant() != 0;
+  const auto is_multiple = [](const Size& size, const Size& unit) {
+    const Size times = floor_div(size, unit);
+    return times.is_constant() && times * unit == size;
+  };
+  return !is_multiple(to, from) && !is_multiple(from, to);
 }
 
 Support check(const ops::Resize& op, const Node& node) {
@@ -60,7 +63,9 @@ Support check(const ops::Resize& op, const Node& node) {
     if (from * op.numerators[index] != to * op.denominators[index]) {
       return declined("TensorRT's resize takes its scales from the sizes");
     }
-    if (picks && has_fragile_ties(op, from, to)) return declined("TensorRT may break ties wrongly");
+    if (picks && has_fragile_ties(op, op.denominators[index], op.numerators[index])) {
+      return declined("TensorRT may break ties wrongly");
+    }
   }
   return floats_only(node);
 }

@@ -1,7 +1,10 @@
 #include "ops/sorting.h"
 
+#include <cmath>
+
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/converters/bytes.h"
+#include "backends/tensorrt/converters/extremes.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -47,24 +50,38 @@ NetTensor dense_ranks(Net& net, const NetTensor& sorted) {
 }
 
 /// TensorRT promises no order among ties, nor which of them make the cut. So the elements are
-/// chosen again by keys that all differ: the rank of the value, and then the position.
-NetTensor stable_indices(Net& net, const NetTensor& x, const NetTensor& values,
-                         const NetTensor& indices) {
+/// chosen again by keys that all differ: the rank of the value, whether it `yields` to its equals,
+/// if that is given, and then the position.
+NetTensor stable_indices(Net& net, const NetTensor& x, const Size& k, bool largest,
+                         const NetTensor& yields) {
   const Size& extent = x.shape()[1];
-  const Size& k = values.shape()[1];
+  const NetTensors found = top_k(net, x, k, largest);
+  const NetTensor& values = found[0];
   const NetTensor chosen = dense_ranks(net, values);
   const NetTensor last = last_column(net, chosen);
   const NetTensor at_the_cut = elementwise(net, Operation::Equal, x, last_column(net, values));
   const NetTensor others = select(net, at_the_cut, last, elementwise(net, Operation::Sum, last, 1));
   const layers::Scatter scatter = {layers::ScatterMode::Element, 1};
-  const NetTensor ranks = net.add(scatter, {others, indices, chosen}, others.type);
+  NetTensor ranks = net.add(scatter, {others, found[1], chosen}, others.type);
+  if (yields.id != kNoTensor) {
+    ranks = elementwise(net, Operation::Prod, ranks, 2);
+    ranks = elementwise(net, Operation::Sum, ranks, cast(net, yields, DType::Int32));
+  }
 
-  const bool fits = net.symbols().known_at_most((k + 1) * extent, kMaxExtent);
+  const bool fits = net.symbols().known_at_most((k + 1) * extent * 2, kMaxExtent);
   const DType dtype = fits ? DType::Int32 : DType::Int64;
   const NetTensor stride = cast(net, net.sizes({&extent, 1}), dtype);
   const NetTensor major = elementwise(net, Operation::Prod, cast(net, ranks, dtype), stride);
   const NetTensor keys = elementwise(net, Operation::Sum, major, iota(net, extent, dtype));
   return top_k(net, keys, k, false)[1];
+}
+
+/// NaN has no place in TensorRT's order. It is sorted as infinity, and then parted from that.
+NetTensor indices_with_nan(Net& net, const ops::TopK& op, const NetTensor& x) {
+  const NetTensor nans = is_nan(net, x);
+  const NetTensor numbers = select(net, nans, scalar(net, INFINITY, x.dtype()), x);
+  const NetTensor yields = op.largest ? unary(net, layers::UnaryOperation::Not, nans) : nans;
+  return stable_indices(net, numbers, op.k, op.largest, yields);
 }
 
 NetTensors convert(const ops::TopK& op, const Node& node, Net& net) {
@@ -76,8 +93,12 @@ NetTensors convert(const ops::TopK& op, const Node& node, Net& net) {
   const NetTensor rows = reshape(net, x, {product(shape), extent});
   shape.back() = op.k;
 
-  NetTensors results = top_k(net, rows, op.k, op.largest);
-  results[1] = cast(net, stable_indices(net, rows, results[0], results[1]), DType::Int64);
+  const NetTensor indices = may_be_nan(node.input(0))
+                                ? indices_with_nan(net, op, rows)
+                                : stable_indices(net, rows, op.k, op.largest, {});
+  const layers::Gather gather = {layers::GatherMode::Element, 1};
+  NetTensors results = {net.add(gather, {rows, indices}, Type{rows.dtype(), indices.shape()}),
+                        cast(net, indices, DType::Int64)};
   for (NetTensor& result : results) result = transpose(net, reshape(net, result, shape), order);
   return {narrowed(net, results[0], net.result().dtype), results[1]};
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/extremes.h"
 
 // TensorRT slides windows over two or three axes, so a lone axis gets a second one of extent 1.
 
@@ -176,7 +177,14 @@ NetTensors convert(const ops::Pool& op, const Node& node, Net& net) {
                                  at_least_2d(before, 0),
                                  at_least_2d(after, 0),
                                  count_padding};
-  const NetTensor pooled = net.add(layer, {at_least_2d(net, x)}, at_least_2d(result));
+  const auto pool = [&](const NetTensor& image) {
+    return net.add(layer, {image}, at_least_2d(result));
+  };
+  x = at_least_2d(net, x);
+  NetTensor pooled = pool(x);
+  if (op.kind == ops::PoolKind::Max && may_be_nan(node.input(0))) {
+    pooled = with_nan_from(net, x, pooled, pool);
+  }
   return {reshape(net, pooled, net.result().shape)};
 }
 

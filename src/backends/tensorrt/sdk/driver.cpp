@@ -138,6 +138,10 @@ class SdkDriver final : public Driver {
     set_target(*config, request);
     strip(request.network, *definition, *config);
     result.settings = configure(*config, request.settings);
+    // Else 0 * x, x - x and x / x are taken for constants. Sparse kernels need the first.
+    if (!config->getFlag(nv::BuilderFlag::kSPARSE_WEIGHTS)) {
+      config->setFlag(nv::BuilderFlag::kSTRICT_NANS);
+    }
     if (!request.profile.empty()) add_profile(*builder, *config, request);
 #ifndef TRT_MAJOR_RTX
     timings = use_timing_cache(*config, request.timing_cache);

@@ -7,6 +7,11 @@ namespace {
 
 using Config = nv::IBuilderConfig;
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // A DLA's loadable still needs it.
+constexpr auto kDirectIo = nv::BuilderFlag::kDIRECT_IO;
+#pragma GCC diagnostic pop
+
 struct Accessor {
   std::function<void(Config&, std::int64_t)> write;
   std::function<std::int64_t(Config&)> read;
@@ -34,6 +39,7 @@ std::map<std::string, Accessor> accessors() {
   using enum nv::MemoryPoolType;
   return {
       {"BuilderFlag.DEBUG", flag(kDEBUG)},
+      {"BuilderFlag.DIRECT_IO", flag(kDirectIo)},
       {"BuilderFlag.GPU_FALLBACK", flag(kGPU_FALLBACK)},
       {"BuilderFlag.SPARSE_WEIGHTS", flag(kSPARSE_WEIGHTS)},
       {"BuilderFlag.TF32", flag(kTF32)},
