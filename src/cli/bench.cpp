@@ -144,7 +144,7 @@ void bench_workload(const Request& request, const std::function<Workload()>& ope
   const Speed speed = measure(trial, schedule);
   memory.host_peak = peak_resident_bytes();
   std::vector<LayerRow> layers;
-  if (request.profile) layers = profile_layers(trial, model->running_report());
+  if (request.profile) layers = profile_layers(trial, model->running_regions());
   write_page(request, model->running_report(), layers);
 
   const std::string device = describe_running(*model);

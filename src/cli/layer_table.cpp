@@ -20,9 +20,9 @@ std::string describe(const LayerTime& time) {
 }
 
 /// The rows of one call. A region that cannot tell its parts apart is one row.
-std::vector<LayerRow> rows_of_call(Trial& trial, const Report& report) {
+std::vector<LayerRow> rows_of_call(Trial& trial, std::span<const Report::Region> regions) {
   std::vector<LayerRow> rows;
-  auto region = report.regions.begin();
+  auto region = regions.begin();
   for (std::vector<LayerTime>& times : trial.profile()) {
     for (LayerTime& time : times) {
       if (time.kernel.empty() && time.nodes.empty()) time.nodes = region->nodes;
@@ -35,12 +35,12 @@ std::vector<LayerRow> rows_of_call(Trial& trial, const Report& report) {
 
 }  // namespace
 
-std::vector<LayerRow> profile_layers(Trial& trial, const Report& report) {
+std::vector<LayerRow> profile_layers(Trial& trial, std::span<const Report::Region> regions) {
   trial.profile();  // The first call prepares its runners.
-  std::vector<LayerRow> rows = rows_of_call(trial, report);
+  std::vector<LayerRow> rows = rows_of_call(trial, regions);
   std::vector<std::vector<double>> samples(rows.size());
   for (int call = 0; call < kProfiledCalls; ++call) {
-    const std::vector<LayerRow> again = rows_of_call(trial, report);
+    const std::vector<LayerRow> again = rows_of_call(trial, regions);
     require(again.size() == rows.size(), "the layers that run differ from call to call");
     for (std::size_t row = 0; row < rows.size(); ++row) {
       samples[row].push_back(again[row].time.milliseconds);

@@ -15,7 +15,7 @@ struct LayerRow {
 };
 
 /// In the order they run. `report` is that of the plan on trial.
-std::vector<LayerRow> profile_layers(Trial& trial, const Report& report);
+std::vector<LayerRow> profile_layers(Trial& trial, std::span<const Report::Region> regions);
 
 Json layers_to_json(const std::vector<LayerRow>& rows);
 

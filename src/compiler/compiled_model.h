@@ -47,6 +47,9 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
 
   /// The report of what a call really runs, which differs if the target is not here.
   Report running_report() { return report_of(*runnable()); }
+
+  /// One for each step of that plan, even one that only checks for faults.
+  std::vector<Report::Region> running_regions() { return runnable()->placement.regions; }
   std::shared_ptr<const Plan> running_plan() { return runnable()->plan; }
 
   void refit(const NamedTensors& weights);

@@ -319,7 +319,7 @@ Report Compilation::report() const {
   for (std::size_t index = 0; index < regions.size(); ++index) {
     report.regions[index].engine_bytes = regions[index].executable->engine_bytes();
   }
-  return report;
+  return without_empty_regions(std::move(report));
 }
 
 Artifacts Compilation::artifacts() const {
@@ -361,7 +361,7 @@ Report explain_graph(const Graph& graph, const Options& options, Lineup lineup) 
   Placement placement(lowered, candidates, options);
   const std::vector<Region> regions = placement.form_regions();
   dump_placement(placement, regions, options);
-  return checked_report(graph, placement, regions, options, lineup);
+  return without_empty_regions(checked_report(graph, placement, regions, options, lineup));
 }
 
 Compilation compile_graph(const Graph& graph, const Options& options, Lineup lineup,

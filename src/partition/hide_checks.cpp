@@ -44,8 +44,11 @@ void hide_checks(Report& report, const Placement& placement) {
     }
   }
   const auto is_hidden = [&](const std::string& name) { return hidden.contains(name); };
+  const Backends& backends = placement.backends();
   for (Report::Region& region : report.regions) {
-    if (!std::ranges::all_of(region.nodes, is_hidden)) {
+    const auto backend = std::ranges::find(backends, region.backend, &Backend::name);
+    const bool costs_a_wait = (*backend)->device() != backends[0]->device();
+    if (!costs_a_wait || !std::ranges::all_of(region.nodes, is_hidden)) {
       std::erase_if(region.nodes, is_hidden);
       continue;
     }
@@ -54,6 +57,11 @@ void hide_checks(Report& report, const Placement& placement) {
   std::erase_if(report.nodes, [&](const Report::Node& node) { return is_hidden(node.name); });
   report.outputs.pop_back();
   drop_unused_values(report);
+}
+
+Report without_empty_regions(Report report) {
+  std::erase_if(report.regions, [](const Report::Region& region) { return region.nodes.empty(); });
+  return report;
 }
 
 }  // namespace offramp

@@ -43,26 +43,31 @@ const Value* meets(Builder& b, const Hazard& hazard, const Value* x) {
                   b.less(x, b.sizes(hazard.extents, shape, x->dtype())));
 }
 
-const Value* is_finite(Builder& b, const Value* x) {
-  return b.less(b.unary(ops::UnaryKind::Abs, x), INFINITY);
+/// The sum or the maximum of all of `x` and 0, as a vector of one element.
+const Value* reduce_all(Builder& b, ops::ReduceKind kind, const Value* x) {
+  // One block of threads reduces a row, so rows must be neither very long nor very short.
+  constexpr std::int64_t kLongestRow = 1 << 16;
+  constexpr std::int64_t kShortestRow = 1 << 6;
+  constexpr std::int64_t kRow = 1 << 11;
+  const Size count = product(x->shape());
+  const Bounds bounds = b.symbols().bounds(count);
+  if (bounds.max <= kLongestRow) {
+    x = b.reshape(x, {count});
+    return b.reduce(kind, bounds.min < 1 ? ops::pad(b, x, {0}, {1}) : x, {0});
+  }
+  const Size& last = x->shape().back();
+  if (last.is_constant() && last.constant() >= kShortestRow && last.constant() <= kLongestRow) {
+    return reduce_all(b, kind, b.reduce(kind, x, {x->rank() - 1}));
+  }
+  const Size rows = floor_div(count, kRow) + 1;
+  x = b.reshape(ops::pad(b, b.reshape(x, {count}), {0}, {rows * kRow - count}), {rows, kRow});
+  return b.reduce(kind, b.reshape(b.reduce(kind, x, {1}), {rows}), {0});
 }
 
-/// The largest of some codes, or 0 if there are none, as a verdict.
-const Value* largest(Builder& b, const Value* codes) {
-  constexpr std::int64_t kLongestRow = 1 << 16;
-  constexpr std::int64_t kRow = 1 << 11;
-  const Size count = product(codes->shape());
-  const Bounds bounds = b.symbols().bounds(count);
-  codes = b.reshape(codes, {count});
-  // One block of threads reduces a row, so a long line is cut into many.
-  if (bounds.max > kLongestRow) {
-    const Size rows = floor_div(count, kRow) + 1;
-    codes = b.reshape(ops::pad(b, codes, {0}, {rows * kRow - count}), {rows, kRow});
-    codes = b.reshape(b.reduce(ops::ReduceKind::Max, codes, {1}), {rows});
-  } else if (bounds.min < 1) {
-    codes = ops::pad(b, codes, {0}, {1});
-  }
-  return b.reduce(ops::ReduceKind::Max, codes, {0});
+/// A sum passes any infinity or NaN on. Its terms are made too small to overflow it by themselves.
+const Value* is_all_finite(Builder& b, const Value* x) {
+  const Value* sum = reduce_all(b, ops::ReduceKind::Sum, b.mul(b.widen(x), 0x1p-40));
+  return b.less(b.unary(ops::UnaryKind::Abs, sum), INFINITY);
 }
 
 /// Gathers the outcomes of checks. Those of one shape share a reduction.
@@ -83,7 +88,8 @@ class Tally {
   const Value* take() {
     const Value* verdict = nullptr;
     for (const auto& [type, codes] : std::exchange(by_shape_, {})) {
-      const Value* next = codes->type == verdict_type() ? codes : largest(b_, codes);
+      const Value* next =
+          codes->type == verdict_type() ? codes : reduce_all(b_, ops::ReduceKind::Max, codes);
       verdict = verdict == nullptr ? next : b_.max(verdict, next);
     }
     return verdict != nullptr ? verdict : b_.full({1}, 0, DType::Int32);
@@ -231,7 +237,7 @@ class Checker {
     builder_.set_source(watch.results[0]->producer->source);
     const auto verdict_on = [&](const Values& values) {
       Tally tally(builder_);
-      for (const Value* x : values) tally.add(is_finite(builder_, copy_of(x)), code);
+      for (const Value* x : values) tally.add(is_all_finite(builder_, copy_of(x)), code);
       return tally.take();
     };
     const Value* verdict = verdict_on(watch.results);

@@ -62,7 +62,9 @@ def test_an_overflow_is_traced_to_its_line_and_saved():
     again = offramp(*shlex.split(result.stdout.splitlines()[-1])[1:])
     assert again.returncode == 1
     assert 'diverges is matmul "product"' in again.stdout
-    assert offramp("run", "found/subgraph.ofr", "--inputs", "found/inputs.npz").returncode == 0
+    ran = offramp("run", "found/subgraph.ofr", "--inputs", "found/inputs.npz")
+    assert ran.returncode == 1
+    assert "infinite or NaN in fp16" in ran.stderr
     assert verify("m.onnx --precision fp16 --inputs x.npz --samples x.npz").returncode == 0
 
 
