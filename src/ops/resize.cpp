@@ -1,4 +1,5 @@
 #include <cmath>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -8,8 +9,11 @@
 namespace offramp::ops {
 namespace {
 
+constexpr std::int64_t kExactFloats = 1 << 24;
+
 /// The first convergent of the continued fraction that rounds to `value`.
 std::pair<std::int64_t, std::int64_t> simplest_fraction(float value) {
+  require(value >= 1.0F / kExactFloats && value <= kExactFloats, "a scale cannot be {}", value);
   std::pair<std::int64_t, std::int64_t> earlier = {0, 1};
   std::pair<std::int64_t, std::int64_t> fraction = {1, 0};
   double rest = value;
@@ -184,11 +188,36 @@ void Resize::add_axis(std::int64_t axis, const Size& from, const Size& to, const
   denominators.push_back(denominator);
 }
 
-void Resize::add_scaled_axis(std::int64_t axis, const Size& from, float scale) {
-  constexpr float kLimit = 1 << 24;
-  require(scale >= 1 / kLimit && scale <= kLimit, "a scale cannot be {}", scale);
+Size scaled_extent(Symbols& symbols, const Size& extent, double scale, DType dtype) {
+  const auto [numerator, denominator] = simplest_fraction(static_cast<float>(scale));
+  const auto in_floats = [&](std::int64_t n) {
+    const double product = dtype == DType::Float32
+                               ? static_cast<float>(n) * static_cast<float>(scale)
+                               : static_cast<double>(n) * scale;
+    require(product < 0x1p62, "{} cannot be scaled by {}", n, scale);
+    return static_cast<std::int64_t>(product);
+  };
+  if (extent.is_constant()) return in_floats(extent.constant());
+
+  // Between two powers of two, the whole results fall short from some point on.
+  const Size remainder = extent - floor_div(extent, denominator) * denominator;
+  for (std::int64_t power = 1; power < kExactFloats; power *= 2) {
+    const auto multiples = std::views::iota(power / numerator + 1, 2 * power / numerator + 1);
+    const auto first_short = std::ranges::partition_point(
+        multiples, [&](std::int64_t n) { return in_floats(n * denominator) >= n * numerator; });
+    if (first_short == multiples.end()) continue;
+    const Size distance =
+        max(max(*first_short * denominator - extent, 0), extent - multiples.back() * denominator);
+    symbols.require({1, Requirement::Relation::AtMost, remainder + distance,
+                     fmt::format("an extent that varies, whose product with the scale {:g} must "
+                                 "not round to just below a whole number",
+                                 scale)});
+  }
+  return floor_div(extent * numerator, denominator);
+}
+
+void Resize::add_scaled_axis(std::int64_t axis, const Size& from, const Size& to, float scale) {
   const auto [numerator, denominator] = simplest_fraction(scale);
-  const Size to = floor_div(from * numerator, denominator);
   // The scale then only gives the size, and more back ends take a ratio of sizes.
   if (coordinates == CoordinateMode::AlignCorners && !antialias && denominator != 1) {
     return add_axis(axis, from, to);

@@ -55,12 +55,17 @@ struct Resize {
   void add_axis(std::int64_t axis, const Size& from, const Size& to, const Size& numerator,
                 const Size& denominator);
 
-  /// Takes the scale for the simplest fraction that rounds to it, so 0.7 of 10 is 7 and not 6.
-  void add_scaled_axis(std::int64_t axis, const Size& from, float scale);
+  /// Takes the scale for the simplest fraction that rounds to it.
+  void add_scaled_axis(std::int64_t axis, const Size& from, const Size& to, float scale);
 
   Types infer(Operands& in) const;
   Values decompose(Builder& b, const Values& in) const;
 };
+
+/// `extent * scale` in floats of that type, rounded down: in float32, 0.7 of 10 is 7, but 1.3 of 90
+/// is 116. No size expression can tell the two apart, so one that varies must not be of the second
+/// kind.
+Size scaled_extent(Symbols& symbols, const Size& extent, double scale, DType dtype);
 
 /// What lies beyond the edge of the input.
 OFFRAMP_ENUM(GridPadding, Zeros, Border, Reflection);

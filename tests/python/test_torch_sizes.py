@@ -113,3 +113,15 @@ def test_a_dynamic_axis_that_squeeze_kept_cannot_be_one(tmp_path):
     )
     with pytest.raises(offramp.Error, match="at least 2"):
         run(program, numbered(1, 1))
+
+
+def test_an_extent_that_a_scale_factor_rounds_short_is_refused():
+    module = torch.nn.Upsample(scale_factor=0.7, mode="linear")
+    program = offramp.compile(
+        module, example_inputs=torch.ones(1, 1, 20), dynamic_shapes=[{2: torch.export.Dim.DYNAMIC}]
+    )
+    x = torch.linspace(0, 1, 100)[None, None]
+    torch.testing.assert_close(program(x), module(x))
+    assert module(x[..., :90]).shape[2] == 62
+    with pytest.raises(offramp.Error, match="just below a whole number"):
+        program(x[..., :90])

@@ -57,6 +57,24 @@ def test_a_scale_means_its_simplest_fraction():
     assert [len(program.run({"x": floats(n)})["y"]) for n in (9, 10, 20)] == [6, 7, 14]
 
 
+@pytest.mark.parametrize("extent", ["90", "n"])
+def test_a_scaled_extent_is_rounded_as_in_float32_or_refused(extent):
+    model = models.model(
+        f'(float[1, 1, {extent}] x) => (y) {{ y = Resize<mode = "linear">(x, , scales) }}',
+        scales=np.float32([1, 1, 1.3]),
+    )
+    program, refused = offramp.compile(model, backends=["reference"]), []
+    for length in range(4, 200) if extent == "n" else [90]:
+        x = floats(1, 1, length)
+        (expected,) = checks.onnx_runtime(model, {"x": x})
+        try:
+            np.testing.assert_allclose(program(x), expected, atol=1e-4)
+        except offramp.Error:
+            assert expected.shape[2] == length * 13 // 10 - 1
+            refused.append(length)
+    assert refused == ([90, 170, 180, 190] if extent == "n" else [])
+
+
 def test_a_pool_that_ordinary_tensorrt_fails_to_build():
     text = "(float[65536,1,1,512] x) => (y) { y = AveragePool<kernel_shape=[1,2]>(x) }"
     program = offramp.compile(models.model(text), **checks.TENSORRT)

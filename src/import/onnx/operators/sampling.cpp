@@ -74,7 +74,9 @@ const Value* set_scales(ops::Resize& op, Builder& b, Site& node, const Axes& axe
   if (scales->constant) {
     const std::vector<float> values = elements<float>(scales->constant->tensor);
     for (std::size_t index = 0; index < axes.size(); ++index) {
-      op.add_scaled_axis(axes[index], shape[axes[index]], values[index]);
+      const Size& from = shape[axes[index]];
+      const Size to = ops::scaled_extent(b.symbols(), from, values[index], DType::Float32);
+      op.add_scaled_axis(axes[index], from, to, values[index]);
     }
     return nullptr;
   }

@@ -25,15 +25,9 @@ struct Stretch {
   std::pair<Size, Size> ratio() const {
     if (!factor) return {to, from};
     ops::Resize op;
-    op.add_scaled_axis(axis, from, static_cast<float>(*factor));
+    op.add_scaled_axis(axis, from, to, static_cast<float>(*factor));
     return op.axes.empty() ? std::pair<Size, Size>(1, 1)
                            : std::pair(op.numerators[0], op.denominators[0]);
-  }
-
-  Size scaled_extent() const {
-    const auto [numerator, denominator] = ratio();
-    if (!from.is_constant()) return floor_div(from * numerator, denominator);
-    return static_cast<std::int64_t>(static_cast<double>(from.constant()) * *factor);
   }
 
   /// The distance in the input between neighbours in the result, if it is fixed.
@@ -44,7 +38,7 @@ struct Stretch {
   }
 };
 
-std::vector<Stretch> read_stretches(Call& call, const Value* x) {
+std::vector<Stretch> read_stretches(Builder& b, Call& call, const Value* x) {
   constexpr std::array kScaleNames = {"scales_d", "scales_h", "scales_w"};
   const std::size_t count = x->rank() - 2;
   const bool has_sizes = call.has("output_size");
@@ -59,7 +53,8 @@ std::vector<Stretch> read_stretches(Call& call, const Value* x) {
     const char* name = count == 1 ? "scales" : kScaleNames.at(kScaleNames.size() - count + index);
     const double factor = call.real(name, factors[index]);
     if (factor > 0 || !has_sizes) stretch.factor = factor;
-    if (!has_sizes) stretch.to = stretch.scaled_extent();
+    if (!has_sizes)
+      stretch.to = ops::scaled_extent(b.symbols(), stretch.from, factor, DType::Float64);
   }
   return stretches;
 }
@@ -76,7 +71,7 @@ auto upsample_nearest(std::int64_t count, bool from_centres) {
       op.coordinates = CoordinateMode::HalfPixel;
       op.nearest = ops::NearestMode::RoundPreferCeil;
     }
-    for (const Stretch& stretch : read_stretches(call, x)) {
+    for (const Stretch& stretch : read_stretches(b, call, x)) {
       const std::optional<float> step = stretch.step();
       int exponent = 0;
       if (!step || std::frexp(*step, &exponent) == 0.5F) {
@@ -105,7 +100,7 @@ auto upsample_blending(std::int64_t count, Interpolation interpolation, bool ant
         aligns_corners && !antialias ? CoordinateMode::AlignCorners : CoordinateMode::HalfPixel;
     if (antialias) op.cubic_coefficient = -0.5;
     op.exclude_outside = antialias;
-    for (Stretch stretch : read_stretches(call, x)) {
+    for (Stretch stretch : read_stretches(b, call, x)) {
       // These leave an axis as it is if its extent stays, whatever the factor.
       const bool keeps_axis = interpolation == Interpolation::Linear || antialias;
       if (aligns_corners || (keeps_axis && stretch.from == stretch.to)) stretch.factor.reset();
