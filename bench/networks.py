@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._sympy.value_ranges import ValueRanges
 
 TOKENS = 128
 CACHE_LENGTH = 256
@@ -60,7 +61,11 @@ class LanguageModel(Network):
     def exported(self, module: Any, batch: int) -> Any:
         length = torch.export.Dim.DYNAMIC
         prompt = self.calls(batch, torch.int64)["-prefill"]
-        return torch.export.export(module, prompt, dynamic_shapes=({1: length}, {0: length}))
+        program = torch.export.export(module, prompt, dynamic_shapes=({1: length}, {0: length}))
+        # PyTorch records a minimum of 2. Decoding is a call at 1, whose result is checked too.
+        for symbol, limits in program.range_constraints.items():
+            program.range_constraints[symbol] = ValueRanges(1, limits.upper)
+        return program
 
 
 class _WithStaticCache(torch.nn.Module):  # type: ignore[misc]

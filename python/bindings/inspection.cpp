@@ -11,6 +11,7 @@
 #include "compiler/prepare.h"
 #include "import/onnx/importers.h"
 #include "import/torch/importers.h"
+#include "import/torch/variants.h"
 #include "ir/text/text.h"
 #include "partition/lower.h"
 #include "passes/passes.h"
@@ -84,6 +85,9 @@ void bind_inspection(nb::module_& module) {
              [](std::string_view name) { return precision::find_mode(name).codes.has_value(); });
   module.def("layer_schema", tensorrt::layer_schema);
   module.def("onnx_operators", [] { return names_in(onnx::importers()); });
+  module.def("aten_views", [] {
+    return std::vector(torch::view_operators().begin(), torch::view_operators().end());
+  });
   module.def("aten_operators", [] { return names_in(torch::importers()); });
   module.def("options_table", options_table);
   module.def("has_gpu", [] { return find_gpu() != nullptr; });

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, TypeVar
 
 from offramp import _core, _relax, _samples, _torch
-from offramp._calling import Rebuild
+from offramp._calling import Origin
 from offramp._program import Program
 from offramp._report import Report
 
@@ -57,8 +57,7 @@ def _import(
     model: Model,
     options: dict[str, Any],
     consume: Callable[[Source, str, dict[str, _core.Function], _samples.Batches | None], Result],
-) -> tuple[Result, Rebuild | None]:
-    """Also gives what builds a PyTorch model's result, whose classes a file cannot hold."""
+) -> tuple[Result, Origin | None]:
     batches = _samples.take_batches(options)
     if _relax.is_module(model):
         model = _relax.translate(model, options.pop("params", None))
@@ -76,6 +75,7 @@ def _import(
             ) from None
 
     from offramp._torch.capture import capture
+    from offramp._torch.storages import weights_of
     from offramp._torch.tensors import default_to_own_gpu
     from offramp._torch.translate import translate
 
@@ -87,7 +87,7 @@ def _import(
     result = translate(
         exported, lambda archive, functions: consume(archive, encoded, functions, batches)
     )
-    return result, exported.call_spec.out_spec.unflatten
+    return result, Origin(exported.call_spec.out_spec.unflatten, weights_of(exported))
 
 
 def _source(model: Any) -> Source:

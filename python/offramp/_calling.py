@@ -7,10 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from offramp import _core
+from offramp._memory import Layout, MemoryRules, Weights
 
 _SEQUENCES = {"builtins.tuple": tuple, "builtins.list": list}
 
-Rebuild = Callable[[list[Any]], Any]
+
+@dataclass(frozen=True)
+class Origin:
+    """What a file cannot hold of a PyTorch model."""
+
+    rebuild: Callable[[list[Any]], Any]  # The result, from its leaves and in the model's classes.
+    weights: Weights
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,7 @@ class FlatConvention:
     def __init__(self, inputs: list[str], outputs: list[str]) -> None:
         self._inputs = inputs
         self._outputs = outputs
+        self.memory = MemoryRules((), {}, None)
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return _by_name(self._inputs, args, kwargs)
@@ -93,7 +101,7 @@ class FlatConvention:
 class NestedConvention:
     """For a PyTorch model. `text` is what the importer's `Convention::describe` gives."""
 
-    def __init__(self, text: str, rebuild: Rebuild | None) -> None:
+    def __init__(self, text: str, origin: Origin | None) -> None:
         try:
             fields = json.loads(text)
             positional, keyword = Tree.parse(fields["in_spec"]).children
@@ -102,7 +110,8 @@ class NestedConvention:
             self._input_leaves: list[dict[str, Any]] = fields["inputs"]
             self._output_leaves: list[dict[str, Any]] = fields["outputs"]
             self._mutated: dict[str, str] = fields["mutated"]
-        except (KeyError, RecursionError, TypeError, ValueError) as error:
+            layouts = {name: Layout(**x) for name, x in fields.get("layouts", {}).items()}
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
             raise _core.Error(f"the model's calling convention is damaged: {error!r}") from None
         self._positional = [
             names[index] if index < len(names) else f"args_{index}"
@@ -110,7 +119,8 @@ class NestedConvention:
         ]
         self._arguments = dict(zip(self._positional, positional.children, strict=True))
         self._arguments.update(zip(keyword.keys or [], keyword.children, strict=False))
-        self._rebuild = rebuild or (lambda leaves: result.build(iter(leaves)))
+        self._rebuild = origin.rebuild if origin else lambda leaves: result.build(iter(leaves))
+        self.memory = MemoryRules(self._mutated, layouts, origin.weights if origin else None)
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if len(self._positional) < len(args) <= len(self._arguments):
@@ -134,7 +144,7 @@ class NestedConvention:
             # As Python writes them, which tells 1 from 1.0 and True.
             elif repr(value) != (fixed := repr(_literal(leaf))):
                 raise _core.Error(f"{path} is {value!r}, but the export fixed it at {fixed}")
-        return inputs
+        return self.memory.copied(inputs)
 
     def result(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Any:
         """Also writes the inputs that the model changes in place."""

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from offramp import _arrays, _core, _refit
-from offramp._calling import FlatConvention, NestedConvention, Rebuild
+from offramp._calling import FlatConvention, NestedConvention, Origin
+from offramp._memory import MemoryRules
 from offramp._report import Report
 
 _IN_USE = "another thread is using this context; give each thread its own"
@@ -28,11 +29,11 @@ class Port:
 class Program:
     """A compiled model, from `compile` or `load`. Any number of threads may use it at once."""
 
-    def __init__(self, model: _core.Model, rebuild: Rebuild | None = None) -> None:
+    def __init__(self, model: _core.Model, origin: Origin | None = None) -> None:
         self._model = model
         self._dtypes = {port.name: port.dtype for port in model.inputs()}
         self._convention = (
-            NestedConvention(model.convention(), rebuild)
+            NestedConvention(model.convention(), origin)
             if model.convention()
             else FlatConvention(list(self._dtypes), [port.name for port in model.outputs()])
         )
@@ -65,6 +66,7 @@ class Program:
         shared: list[tuple[str, _core.Tensor]],
     ) -> dict[str, Any]:
         """`shared` are further inputs, which are ready whenever `inputs` are."""
+        self._convention.memory.check(inputs)
         stream = _torch_stream(inputs)
         executor = lender.borrow_executor(stream)
         try:
@@ -93,7 +95,8 @@ class Program:
         `stream` is a CUDA stream: PyTorch's, CuPy's, or its handle as an int. With one, calls whose
         results stay on the GPU return once the work is queued. Without, once it is done.
         """
-        return Context(self._model.create_executor(_stream_handle(stream)), self._dtypes)
+        executor = self._model.create_executor(_stream_handle(stream))
+        return Context(executor, self._dtypes, self._convention.memory)
 
     def refit(self, weights: Any) -> None:
         """Replaces weights of a program that was compiled with `refittable=True`.
@@ -120,7 +123,10 @@ class Program:
 class Context:
     """The memory, stream and state of one caller. `Program.context` makes one."""
 
-    def __init__(self, executor: _core.Executor, dtypes: Mapping[str, str]) -> None:
+    def __init__(
+        self, executor: _core.Executor, dtypes: Mapping[str, str], memory: MemoryRules
+    ) -> None:
+        self._memory = memory
         self._executor = executor
         self._dtypes = dtypes
         self._lock = threading.Lock()
@@ -133,6 +139,7 @@ class Context:
             raise _core.Error(_IN_USE)
         try:
             if inputs is not None:
+                self._memory.check(inputs)
                 return _run(self._executor, inputs, self._dtypes, _torch_stream(inputs))
             self._executor.run_bound()
             return self._bound_outputs.copy()
@@ -141,6 +148,7 @@ class Context:
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         """Fixes the contiguous buffers that `run()` reads and writes, so it need not copy them."""
+        self._memory.check(inputs)
         stream = self._executor.stream
         with self._exclusive():
             self._executor.bind(

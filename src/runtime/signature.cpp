@@ -12,6 +12,11 @@ namespace {
 constexpr const char* kFixedExtentHint =
     "\n  hint: an extent varies only if the export leaves it dynamic, and --shape does not fix it";
 
+constexpr const char* kSizeOfOneHint =
+    "\n  hint: include 1 in the option shapes (--shape), if the model takes the same steps there. "
+    "PyTorch exports as if a size were at least 2, so an export alone cannot prove that. Given "
+    "the module, Offramp exports it again at 1, and admits 1 only if nothing differs.";
+
 /// `given` in the order of `names`. `role` is "input" or "output".
 std::vector<Tensor> in_order(const NamedTensors& given, const std::vector<std::string_view>& names,
                              std::string_view role) {
@@ -80,6 +85,9 @@ std::optional<std::size_t> find_overlap(const std::vector<Tensor>& inputs,
   const Range& range = symbols.ranges().at(to_text(input.shape()[axis]));
   const std::string problem =
       fmt::format("input {} has shape {}, but", in_quotes(input.name), shape);
+  if (shape[axis] == 1 && range.min == 2) {
+    fail("{} the model needs at least 2 on axis {}{}", problem, axis, kSizeOfOneHint);
+  }
   if (!range.opt || range.max == kMaxExtent) {
     if (range.max == kMaxExtent)
       fail("{} the model needs at least {} on axis {}", problem, range.min, axis);

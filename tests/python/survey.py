@@ -1,4 +1,5 @@
-"""Runs ONNX's node cases, PyTorch's OpInfo samples or random graphs, and counts the outcomes."""
+"""Runs ONNX's node cases, PyTorch's OpInfo samples, or random graphs or modules, and counts the
+outcomes."""
 
 import argparse
 import collections
@@ -9,15 +10,16 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import offramp
-from support import emulator, node_cases, opinfo, opinfo_verdicts, verdicts
+from support import emulator, module_verdicts, node_cases, opinfo, opinfo_verdicts, verdicts
 
 PROCESSES = multiprocessing.get_context("spawn")
 SECONDS_FOR_A_CASE = 120
+ON_CUDA = (verdicts.node_case_on_cuda, verdicts.random_graph_on_cuda, module_verdicts.on_cuda)
 
 
 def serve(pipe, check, driver):
     offramp.set_log_level("error")
-    if check in (verdicts.node_case_on_cuda, verdicts.random_graph_on_cuda):
+    if check in ON_CUDA:
         emulator.ensure_gpu()
     for subject in iter(pipe.recv, None):
         try:
@@ -89,6 +91,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
     parser.add_argument("--random", metavar="COUNT", type=int, help="random graphs, by seed")
+    parser.add_argument("--modules", metavar="COUNT", type=int, help="random PyTorch modules")
+    parser.add_argument("--first", metavar="SEED", type=int, default=0, help="of the random ones")
     parser.add_argument("--opinfo", action="store_true", help="PyTorch's OpInfo entries")
     parser.add_argument(
         "--samples", metavar="COUNT", type=int, help="of each entry and type; by default, all"
@@ -101,7 +105,10 @@ def main():
         parser.error("--cuda goes with neither --opinfo nor --tensorrt")
     if arguments.random:
         check = verdicts.random_graph_on_cuda if arguments.cuda else verdicts.random_graph
-        subjects = range(arguments.random)
+        subjects = range(arguments.first, arguments.first + arguments.random)
+    elif arguments.modules:
+        check = module_verdicts.on_cuda if arguments.cuda else module_verdicts.judge
+        subjects = range(arguments.first, arguments.first + arguments.modules)
     elif arguments.opinfo:
         check = functools.partial(opinfo_verdicts.entry, limit=arguments.samples)
         subjects = list(opinfo.entries())

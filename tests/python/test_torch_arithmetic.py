@@ -156,10 +156,33 @@ def test_special_values_of_one_operand(tmp_path):
 
 
 def test_special_values_of_two_operands(tmp_path):
-    functions = [torch.atan2, torch.hypot, torch.logaddexp, torch.copysign, torch.xlogy]
+    functions = [torch.atan2, torch.hypot, torch.logaddexp, torch.xlogy]
     functions += [torch.fmax, torch.fmin, torch.isclose, operator.ge, operator.ne]
     inputs = [SPECIAL[:, None].clone(), SPECIAL]
     check_everywhere(tmp_path, lambda x, y: [function(x, y) for function in functions], inputs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_a_nan_has_a_sign(tmp_path, dtype):
+    def function(x, y):
+        return y.signbit(), x.copysign(y)
+
+    signed = torch.cat([SPECIAL, -SPECIAL]).to(dtype)
+    inputs = [SPECIAL[:, None].to(dtype), signed]
+    path = export(tmp_path, function, inputs)
+    for options in (checks.CPU, checks.TENSORRT, checks.CUDA) if checks.HAS_GPU else [checks.CPU]:
+        assert_matches(offramp.compile(path, **options), function, inputs)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_nearest_resizing_breaks_ties_as_pytorch_at_any_size(tmp_path, mode):
+    def function(x, like):
+        # Its kernels round "nearest-exact" differently. This is the one for small images.
+        return F.interpolate(x[None, None, None], (1, like.shape[0]), mode=mode)
+
+    sizes = (5, 7), (26, 22), (14, 46), (2, 82), (6, 74), (2, 41), (4, 94), (28, 24)
+    calls = [[torch.arange(float(before)), torch.zeros(after)] for before, after in sizes]
+    check_everywhere(tmp_path, function, *calls, dynamic=DYNAMIC * 2)
 
 
 def test_the_logarithm_of_a_power_is_whole(tmp_path):

@@ -82,7 +82,8 @@ def greedy(step):
     return tokens
 
 
-def export_with_a_static_cache(module):
+def with_a_static_cache(module):
+    """The module, an example, and its dynamic shapes."""
     import transformers
     from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
@@ -92,12 +93,9 @@ def export_with_a_static_cache(module):
         cache_config={"batch_size": 1, "max_cache_len": 64},
     )
     length = torch.export.Dim.DYNAMIC
-    return torch.export.export(
-        TorchExportableModuleWithStaticCache(module),
-        (),
-        {"input_ids": torch.tensor([PROMPT]), "cache_position": torch.arange(len(PROMPT))},
-        dynamic_shapes={"input_ids": {1: length}, "cache_position": {0: length}},
-    )
+    example = {"input_ids": torch.tensor([PROMPT]), "cache_position": torch.arange(len(PROMPT))}
+    dynamic = {"input_ids": {1: length}, "cache_position": {0: length}}
+    return TorchExportableModuleWithStaticCache(module), example, dynamic
 
 
 @pytest.mark.parametrize(
@@ -113,11 +111,22 @@ def test_generation_on_a_static_cache(llama, full, tmp_path):
     module = llama.create()
     expected = greedy(lambda tokens, _: module(torch.tensor([tokens]), use_cache=False).logits)
     assert len(set(expected[len(PROMPT) :])) > 4
-    torch.export.save(export_with_a_static_cache(module), tmp_path / "model.pt2")
-    program = offramp.compile(tmp_path / "model.pt2", **checks.TENSORRT, require_full=True)
+    decoder, example, dynamic = with_a_static_cache(module)
+    exported = torch.export.export(decoder, (), example, dynamic_shapes=dynamic)
+    torch.export.save(exported, tmp_path / "model.pt2")
+    shapes = {"input_ids": ([1, 1], [1, 5], [1, 63]), "cache_position": ([1], [5], [63])}
+    program = offramp.compile(
+        tmp_path / "model.pt2", shapes=shapes, **checks.TENSORRT, require_full=True
+    )
     checks.assert_one_engine(program)
+    proven = offramp.compile(decoder, example_inputs=example, dynamic_shapes=dynamic, **checks.CPU)
+    assert generate(proven) == expected
     if not checks.HAS_GPU:
-        program = offramp.compile(tmp_path / "model.pt2", **checks.CPU)
+        program = offramp.compile(tmp_path / "model.pt2", shapes=shapes, **checks.CPU)
+    assert generate(program) == expected
+
+
+def generate(program):
     context = program.context()
 
     def step(tokens, done):
@@ -128,4 +137,4 @@ def test_generation_on_a_static_cache(llama, full, tmp_path):
         (logits,) = context.run(fresh).values()
         return logits
 
-    assert greedy(step) == expected
+    return greedy(step)

@@ -1,14 +1,18 @@
 """Turns modules and TorchScript into exported programs."""
 
+import contextlib
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
 from offramp import _core
+from offramp._torch import scripts
+from offramp._torch.small_sizes import admit_small_sizes
+from offramp._torch.tracing import Example, export, trace
 
 
 def capture(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
@@ -24,19 +28,38 @@ def capture(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
             "a PyTorch model is traced on an example, and none is given\n"
             "  hint: pass example_inputs=(x, ...), or a dict by the names of forward's arguments"
         )
-    try:
+    with _explained(example_inputs, dynamic_shapes):
         if isinstance(model, str | os.PathLike):
             # Newer versions of PyTorch still read these files, but have no `torch.jit.load`.
             model = torch.jit._serialization.load(model)
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             model = from_torchscript(model, _detached(example_inputs))
-        call = _bind(inspect.signature(model.forward), example_inputs)
-        if isinstance(dynamic_shapes, torch.export.ShapesCollection):
-            # It knows the examples by their identity.
-            dynamic_shapes = dynamic_shapes.dynamic_shapes(model, call.args, call.kwargs)
-        args, kwargs = _detached((call.args, call.kwargs))
-        with torch.no_grad():
-            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+        scripts.expect_no_state_within(model)
+        example = _example(model, example_inputs, dynamic_shapes)
+        program = trace(model, example)
+        admit_small_sizes(program, model, example)
+        return program
+
+
+def capture_graph(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
+    """For a graph that keeps no state, and whose caller guards its sizes."""
+    with _explained(example_inputs, dynamic_shapes):
+        return export(module, _example(module, example_inputs, dynamic_shapes))
+
+
+def _example(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Example:
+    call = _bind(inspect.signature(model.forward), example_inputs)
+    if isinstance(dynamic_shapes, torch.export.ShapesCollection):
+        # It knows the examples by their identity.
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(model, call.args, call.kwargs)
+    args, kwargs = _detached((call.args, call.kwargs))
+    return Example(args, kwargs, dynamic_shapes)
+
+
+@contextlib.contextmanager
+def _explained(example_inputs: Any, dynamic_shapes: Any) -> Iterator[None]:
+    try:
+        yield
     except _core.Error:
         raise
     except Exception as error:
@@ -48,8 +71,16 @@ def capture(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
 
 
 def _detached(examples: Any) -> Any:
-    """An export would guard on what an example is a view of, and on two being one tensor."""
-    return pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, examples)
+    """An export would guard on what an example is a view of, and take two for one tensor."""
+
+    def detach(tensor: Any) -> Any:
+        if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_meta:
+            return tensor.detach()
+        # A slice of a storage has the same memory, but counts as another.
+        layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+        return tensor.new_empty(0).set_(tensor.untyped_storage()[:], *layout)
+
+    return pytree.tree_map_only(torch.Tensor, detach, examples)
 
 
 def _bind(signature: inspect.Signature, example_inputs: Any) -> inspect.BoundArguments:
@@ -72,8 +103,6 @@ def _has_unit_extent(example_inputs: Any) -> bool:
 def from_torchscript(script: Any, example_inputs: Any) -> Any:
     """A module with the script's signature. PyTorch's converter renames the arguments and makes
     every extent dynamic, so its result is not the export that was asked for."""
-    from torch._export.converter import TS2EPConverter
-
     is_module = isinstance(script, torch.jit.ScriptModule)
     arguments = script.forward.schema.arguments[1:] if is_module else script.schema.arguments
     signature = inspect.Signature(
@@ -100,7 +129,7 @@ def from_torchscript(script: Any, example_inputs: Any) -> Any:
 
     example = complete(_bind(signature, example_inputs))
     module = torch.nn.Module()
-    module.script = TS2EPConverter(script, example).convert().module()
+    module.script = scripts.convert(script, example)
     forward.__signature__ = signature  # type: ignore[attr-defined]
     module.forward = forward
     return module

@@ -8,6 +8,9 @@ import torch
 
 from offramp import _core, _operators
 from offramp._torch import fused
+from offramp._torch.forms import VIEWS, has_writes
+from offramp._torch.storages import expect_no_shared_writes
+from offramp._torch.tracing import size_guards
 
 Table = dict[Any, Callable[..., Any]]
 
@@ -59,13 +62,43 @@ def decompose(program: Any, refused: Set[Any]) -> Any:
             and (operator in refused or not is_known(operator))
         }
 
-    table = lacking(torch.export.default_decompositions()) | own
+    defaults = torch.export.default_decompositions()
+    table = lacking(defaults) | own
+    names = sorted(str(op) for op in present if op in table or op in refused or not is_known(op))
+    if has_writes(program.graph_module):
+        expect_no_shared_writes(program, names)
+        table = _undeclared_views(present, defaults) | table
     try:
-        program = program.run_decompositions(table)
+        result = program.run_decompositions(table)
     except Exception as error:
-        names = sorted(str(op) for op in present if op in table or not is_known(op))
         raise _core.Error(f"PyTorch cannot decompose {', '.join(names)}: {error}") from error
-    return _try_references(program, lacking(torch._decomp.decomposition_table) | table, refused)
+    result = _try_references(result, lacking(torch._decomp.decomposition_table) | table, refused)
+    # PyTorch finds the guards anew, which loses those that were read from a file or added since.
+    result._guards_code = list(dict.fromkeys(program._guards_code + size_guards(result)))
+    return result
+
+
+def _undeclared_views(operators: Set[Any], defaults: Table) -> Table:
+    """Those that give views though their schemas do not say so. As it takes the writes out of a
+    graph, PyTorch would lose each write through one, unless it sees what they are made of."""
+    aten = torch.ops.aten
+
+    def dropout(x: Any, p: float, train: bool) -> Any:
+        return aten.native_dropout(x, p, train)[0] if train and p > 0 else aten.alias(x)
+
+    return {
+        op: defaults[op]
+        for op in operators
+        if isinstance(op, torch._ops.OpOverload)
+        and op._opname in VIEWS
+        and not op.is_view
+        and op in defaults
+    } | {
+        aten._unsafe_view.default: aten.view.default,
+        aten.dropout.default: dropout,
+        aten.unsafe_split.Tensor: aten.split.Tensor,
+        aten.unsafe_split_with_sizes.default: aten.split_with_sizes.default,
+    }
 
 
 def _try_references(program: Any, table: Table, refused: Set[Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from offramp._torch.capture import capture
+from offramp._torch.capture import capture_graph
 
 _ORIGIN = "offramp_origin"
 
@@ -64,7 +64,7 @@ class LiftedGraph:
         # Exporting gives each node the source of this wrapper, but keeps its custom entries.
         for index, node in enumerate(nodes):
             node.meta["custom"] = {_ORIGIN: index}
-        program = capture(
+        program = capture_graph(
             self._module(),
             [self.input_at(index) for index in self.names],
             (tuple(_dynamic_shape(self._examples[index]) for index in self.names),),

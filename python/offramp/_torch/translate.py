@@ -1,17 +1,23 @@
 """Gets an exported program through the importer, whatever operators it holds."""
 
+import contextlib
 import copy
 import dataclasses
 import io
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import torch
+from torch._export.serde.serialize import serialize
 
 from offramp import _core
 from offramp._torch import trees
 from offramp._torch.decompose import decompose, is_known, operators_in, operators_of
 from offramp._torch.fallback import Fallback, name_of
+from offramp._torch.forms import has_writes
+from offramp._torch.storages import expect_sharing_is_recorded
+from offramp._torch.tracing import SHOWS_EVERY_FORK
 
 Result = TypeVar("Result")
 
@@ -24,9 +30,11 @@ def translate(
     The importer may refuse a call of an operator that it has. That operator is then decomposed
     too, and if the call is still there and still refused, it is left to PyTorch.
     """
+    expect_sharing_is_recorded(exported)
     refused: set[Any] = set()
     while True:
         program = decompose(exported, refused)
+        notes = _notes(exported, program is not exported)
         fallback = Fallback(program.graph_module)
         for node in list(program.graph.nodes):
             if unknown := _unknown_operator(node):
@@ -35,7 +43,7 @@ def translate(
                 )
         while True:
             try:
-                return consume(archive_of(program), fallback.functions())
+                return consume(archive_of(program, notes), fallback.functions())
             except _core.NodeError as error:
                 name = error.nodes[0].partition("/")[0]
                 node = next((x for x in program.graph.nodes if x.name == name), None)
@@ -49,8 +57,36 @@ def translate(
                     raise
 
 
-def archive_of(program: Any) -> bytes:
+def archive_of(program: Any, notes: str) -> bytes:
     """What `torch.export.save` writes, less what the importer does not read."""
+    bare = _without_weights(program)
+    # Only among the state dict, or among the constants, do tensors of one storage get one file.
+    tensors = {name: x for name, x in program.constants.items() if torch.is_tensor(x)}
+    bare._state_dict = _with_storages(program.state_dict | tensors)
+    bare._constants = {name: x for name, x in program.constants.items() if name not in tensors}
+    buffer = io.BytesIO()
+    with _serializing():
+        torch.export.save(bare, buffer, extra_files={"offramp.json": notes})
+    return buffer.getvalue()
+
+
+def _notes(exported: Any, is_decomposed: bool) -> str:
+    """What the importer must know besides, to tell where the strides of a call matter."""
+    module = exported.graph_module
+    notes = {"shows_every_fork": module.meta.get(SHOWS_EVERY_FORK, False)}
+    if is_decomposed and (has_writes(module) or _sets_data(module)):
+        with _serializing():
+            notes["undecomposed"] = json.loads(
+                serialize(_without_weights(exported)).exported_program
+            )
+    return json.dumps(notes)
+
+
+def _sets_data(module: Any) -> bool:
+    return torch.ops.aten._has_compatible_shallow_copy_type.default in operators_in(module)
+
+
+def _without_weights(program: Any) -> Any:
     entry = program.module_call_graph[0]
     signature = dataclasses.replace(
         entry.signature,
@@ -60,14 +96,17 @@ def archive_of(program: Any) -> bytes:
     bare = copy.copy(program)
     bare._example_inputs = None
     bare._module_call_graph = [dataclasses.replace(entry, signature=signature)]
-    bare._state_dict = _with_storages(program.state_dict)
-    bare._constants = _with_storages(program.constants)
-    buffer = io.BytesIO()
+    bare._state_dict, bare._constants = {}, {}
+    bare.validate = lambda: None  # It would look for each weight in its usual place.
+    return bare
+
+
+@contextlib.contextmanager
+def _serializing() -> Iterator[None]:
     try:
-        torch.export.save(bare, buffer)
+        yield
     except Exception as error:
         raise _core.Error(f"PyTorch cannot serialize the exported program: {error}") from error
-    return buffer.getvalue()
 
 
 def _with_storages(weights: Mapping[str, Any]) -> dict[str, Any]:

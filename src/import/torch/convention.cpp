@@ -145,6 +145,10 @@ std::string Convention::add_mutation(const std::string& input) {
   return mutations_[input] = unique_name("mutated." + input, taken);
 }
 
+void Convention::require_layout(const std::string& input, Layout layout) {
+  layouts_[input] = std::move(layout);
+}
+
 std::string Convention::describe() const {
   const GraphDef& graph = program_.graph;
   Json inputs = Json::array();
@@ -164,12 +168,20 @@ std::string Convention::describe() const {
       outputs.push_back({{"value", constant}});
     }
   }
+  Json layouts = Json::object();
+  for (const auto& [name, layout] : layouts_) {
+    layouts[name] = {{"shape", layout.shape},
+                     {"strides", layout.strides},
+                     {"offset", layout.offset ? Json(*layout.offset) : Json()},
+                     {"may_be_copied", layout.may_be_copied}};
+  }
   return dump({{"in_spec", program_.input_tree},
                {"out_spec", program_.output_tree},
                {"argument_names", program_.argument_names},
                {"inputs", inputs},
                {"outputs", outputs},
-               {"mutated", mutations_}});
+               {"mutated", mutations_},
+               {"layouts", layouts}});
 }
 
 }  // namespace offramp::torch

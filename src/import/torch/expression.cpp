@@ -47,7 +47,7 @@ class Parser {
 
   Expression parse() {
     Expression whole = expression(0);
-    require(peek() == '\0', "text is left over");
+    require(peek() == '\0' || peek() == '#', "text is left over");
     return whole;
   }
 

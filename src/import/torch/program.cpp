@@ -18,6 +18,7 @@ constexpr std::string_view kArchiveVersion = "0";
 constexpr std::int64_t kSchemaMajor = 8;
 constexpr std::int64_t kStridedLayout = 7;
 constexpr int kMaxDepth = 32;
+constexpr const char* kNotesFile = "extra/offramp.json";
 constexpr std::string_view kExportHint =
     "  hint: save the model with torch.export.save, from torch 2.9 or later";
 
@@ -27,7 +28,8 @@ std::optional<DType> to_dtype(std::int64_t scalar_type) {
       {1, UInt8},       {2, Int8},        {3, Int16},           {4, Int32},
       {5, Int64},       {6, Float16},     {7, Float32},         {8, Float64},
       {12, Bool},       {13, BFloat16},   {28, UInt16},         {29, Float8E4M3},
-      {30, Float8E5M2}, {33, Float8E8M0}, {31, Float8E4M3Fnuz}, {32, Float8E5M2Fnuz}};
+      {30, Float8E5M2}, {33, Float8E8M0}, {31, Float8E4M3Fnuz}, {32, Float8E5M2Fnuz},
+      {34, UInt32},     {35, UInt64}};
   const auto found = dtypes.find(scalar_type);
   return found == dtypes.end() ? std::nullopt : std::optional(found->second);
 }
@@ -166,6 +168,7 @@ class Reader {
     }
     read_weights(model, "weights");
     read_weights(model, "constants");
+    if (archive_.contains(root_ / kNotesFile)) read_notes(read_document(kNotesFile));
     return std::move(program_);
   }
 
@@ -224,6 +227,17 @@ class Reader {
       weight.file = root_ / "data" / kind / payload.at("path_name").get<std::string>();
       if (!payload.at("use_pickle")) weight.tensor = read_tensor(payload.at("tensor_meta"));
     }
+  }
+
+  void read_notes(const Document& json) {
+    program_.shows_shared_storage = true;
+    program_.shows_every_fork = json.at("shows_every_fork");
+    if (!json.contains("undecomposed")) return;
+    Reader other(archive_);
+    other.read_module(json["undecomposed"].at("graph_module"));
+    other.program_.weights = program_.weights;
+    other.program_.shows_every_fork = program_.shows_every_fork;
+    program_.undecomposed = std::make_shared<const Program>(std::move(other.program_));
   }
 
   void read_module(const Document& json) {

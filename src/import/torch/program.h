@@ -120,6 +120,12 @@ struct Program {
   std::string output_tree;
   std::vector<std::string> argument_names;
   std::map<std::string, std::vector<std::string>> named_tuples;
+
+  // What an archive has only if Offramp's Python package wrote it.
+
+  bool shows_shared_storage = false;  ///< Weights that share a storage share a file.
+  bool shows_every_fork = false;      ///< A `contiguous` that copies nothing is a node too.
+  std::shared_ptr<const Program> undecomposed;  ///< With its views and writes, if it has lost them.
 };
 
 /// Reads all but the weights' elements. Nothing is unpickled.

@@ -5,11 +5,12 @@
 #include "fold/meter.h"
 #include "import/inputs.h"
 #include "import/torch/convention.h"
+#include "import/torch/expression.h"
+#include "import/torch/guards.h"
 #include "import/torch/scope.h"
+#include "import/torch/sharing.h"
 #include "import/torch/weights.h"
 #include "import/weight_ledger.h"
-#include "support/log.h"
-#include "support/printable.h"
 
 namespace offramp::torch {
 namespace {
@@ -24,8 +25,6 @@ Range to_range(const SymbolDef& symbol) {
   Range range;
   range.max = std::clamp<std::int64_t>(symbol.max.value_or(kMaxExtent), 0, kMaxExtent);
   range.min = std::clamp<std::int64_t>(symbol.min.value_or(0), 0, range.max);
-  // Tracing assumes that a size is at least 2 and records so, but PyTorch lets 1 through.
-  if (range.min == 2) range.min = 1;
   // The first engine covers a range that is no wider than the default guess, and any example.
   if (symbol.example && range.max > 0 &&
       (range.max <= kGuessedMax || *symbol.example > kGuessedMax)) {
@@ -35,11 +34,31 @@ Range to_range(const SymbolDef& symbol) {
   return range;
 }
 
+/// Tracing assumes that a size is at least 2, and records so. Only the user can vouch for 1.
+void admit_ones(Program& program, const ShapeRanges& shapes) {
+  const Convention convention(program);
+  const GraphDef& graph = program.graph;
+  for (const auto& [place, port] : convention.inputs()) {
+    const std::string* name = graph.inputs[place].name();
+    if (!shapes.contains(port) || name == nullptr || !graph.tensors.contains(*name)) continue;
+    const ShapeRange& given = shapes.at(port);
+    const Dims& least = given.min.empty() ? given.opt : given.min;
+    const std::vector<Extent>& extents = graph.tensor(*name).sizes;
+    for (std::size_t axis = 0; axis < std::min(least.size(), extents.size()); ++axis) {
+      const auto* text = std::get_if<std::string>(&extents[axis]);
+      const auto symbol = text != nullptr && least[axis] == 1 ? sole_symbol(*text) : std::nullopt;
+      if (symbol && program.symbols[*symbol].min == 2) program.symbols[*symbol].min = 1;
+    }
+  }
+}
+
 /// Imports the program, given the files of the weights that it changes.
 class Attempt {
  public:
-  Attempt(const Program& program, Weights& weights, const Files& state_files)
+  Attempt(const Program& program, const Sharing& sharing, Weights& weights,
+          const Files& state_files)
       : program_(program),
+        sharing_(sharing),
         weights_(weights),
         state_files_(state_files),
         convention_(program),
@@ -49,9 +68,11 @@ class Attempt {
   Imported run(const ShapeRanges& shapes, const Hook& hook) {
     add_inputs(shapes);
     assume_guards();
+    assume_copies();
     add_weights();
     Items results = Scope(builder_, program_.graph, {hook, sizes_, assertions_}).run(arguments_);
     add_outputs(results);
+    require_layouts();
     return {std::move(graph_), convention_.describe()};
   }
 
@@ -140,35 +161,67 @@ class Attempt {
   }
 
   void assume_guards() {
-    std::map<std::string, Size> known;
+    GuardNames names;
     for (const auto& [place, port] : convention_.inputs()) {
       for (const std::string& name : convention_.guard_names(place)) {
         if (auto* tensor = std::get_if<Alias>(&arguments_[place])) {
+          const TensorDef& layout = *tensor->root_layout();
           const Shape& shape = tensor->read(builder_)->shape();
           for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-            known.emplace(fmt::format("{}.size().{}", name, axis), shape[axis]);
+            names.add_size(fmt::format("{}.size().{}", name, axis), shape[axis],
+                           sizes_.example(layout.sizes[axis]));
+            names.add_layout(fmt::format("{}.stride().{}", name, axis),
+                             sizes_.example(layout.strides[axis]), place);
           }
+          names.add_layout(name + ".storage_offset()", sizes_.example(layout.offset), place);
         } else if (const auto* number = std::get_if<Scalar>(&arguments_[place])) {
-          if (number->dtype() == DType::Int64) known.emplace(name, number->size(builder_));
+          if (number->dtype() != DType::Int64) continue;
+          const std::string& expression = program_.graph.numbers.at(*name_of(place)).expression;
+          names.add_size(name, number->size(builder_), sizes_.example(expression));
         }
       }
     }
-    const auto lookup = [&](const std::string& name) -> std::optional<Size> {
-      if (known.contains(name)) return known.at(name);
-      // A guard names one of `**options` with whatever that dict is called.
-      const std::string keyword =
-          "L.kwargs" + name.substr(std::min(name.find('.', 2), name.size()));
-      return known.contains(keyword) ? std::optional(known.at(keyword)) : std::nullopt;
-    };
     for (const std::string& guard : program_.guards) {
-      if (assume(graph_.symbols(), guard, lookup, "the guard " + printable_name(guard))) continue;
-      // Offramp's inputs are dense whatever the example's were.
-      const bool is_on_layout = guard.find(".stride()") != std::string::npos ||
-                                guard.find(".storage_offset()") != std::string::npos;
-      const bool is_first_attempt = state_files_.empty();
-      if (is_on_layout || !is_first_attempt) continue;
-      log(LogLevel::Warning, "the model was exported on a condition that is not checked: {}",
-          printable_name(guard));
+      guarded_layouts_.merge(names.enforce(graph_.symbols(), guard));
+    }
+  }
+
+  void assume_copies() {
+    for (const TensorDef* tensor : sharing_.copied) {
+      std::vector<Extent> extents = tensor->sizes;
+      extents.insert(extents.end(), tensor->strides.begin(), tensor->strides.end());
+      std::set<std::string> symbols;
+      for (const Extent& extent : extents) {
+        const std::optional<Size> size = sizes_.evaluate(extent);
+        require(size.has_value(),
+                "the model writes to what is a view or a copy as the data have it, such as the "
+                "reshape of a selection\n  hint: clone it before the write");
+        size->collect_symbols(symbols);
+      }
+      for (const std::string& name : symbols) {
+        graph_.symbols().require({2, Requirement::Relation::AtMost, Size::symbol(name),
+                                  "a write to a copy, which would else be to a view"});
+      }
+    }
+  }
+
+  void require_layouts() {
+    require(sharing_.inputs.size() == convention_.inputs().size(),
+            "it is damaged: its two graphs have different inputs");
+    auto needs = sharing_.inputs.begin();
+    for (const auto& [place, name] : convention_.inputs()) {
+      const Sharing::Input& input = *needs++;
+      const auto* tensor = std::get_if<Alias>(&arguments_[place]);
+      if (tensor == nullptr) continue;
+      const bool is_guarded = guarded_layouts_.contains(place);
+      // `x.contiguous().add_(1)` is exported as `x.add_(1)` if the example is contiguous.
+      const bool may_hide_fork = tensor->was_written() && !program_.shows_every_fork;
+      if (!input.needs_strides && !input.needs_offset && !is_guarded && !may_hide_fork) continue;
+      const TensorDef& example = program_.graph.tensor(*name_of(place));
+      Convention::Layout layout = {sizes_.examples(example.sizes), sizes_.examples(example.strides),
+                                   std::nullopt, input.may_be_copied && !is_guarded};
+      if (input.needs_offset || is_guarded) layout.offset = sizes_.example(example.offset);
+      convention_.require_layout(name, std::move(layout));
     }
   }
 
@@ -290,11 +343,13 @@ class Attempt {
   }
 
   const Program& program_;
+  const Sharing& sharing_;
   Weights& weights_;
   const Files& state_files_;
   Convention convention_;
   SizeTable sizes_;
   Assertions assertions_;
+  std::set<std::size_t> guarded_layouts_;
   Graph graph_;
   Builder builder_{graph_};
   Items arguments_;
@@ -303,19 +358,22 @@ class Attempt {
 };
 
 Imported import_archive(const ZipReader& zip, const ShapeRanges& shapes, const Hook& hook) {
-  const Program program = read_program(zip);
+  Program program = read_program(zip);
+  admit_ones(program, shapes);
+  const Sharing sharing = find_sharing(program);
   expect_known_operators(program.graph, hook);
   Weights weights(zip, program);
   // An archive does not say which weights change: only following the writes through views does.
   Files state_files;
   while (true) {
     const FoldingMeter meter(zip.unpacked_size());
-    Attempt attempt(program, weights, state_files);
+    Attempt attempt(program, sharing, weights, state_files);
     Imported imported = attempt.run(shapes, hook);
     const std::size_t known = state_files.size();
     state_files.merge(attempt.written_files());
     if (state_files.size() > known) continue;
     require(!imported.graph.outputs().empty(), "it has no outputs");
+    if (!program.shows_shared_storage) weights.expect_no_hidden_sharing(state_files);
     return imported;
   }
 }

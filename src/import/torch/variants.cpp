@@ -5,23 +5,6 @@
 namespace offramp::torch {
 namespace {
 
-bool always_makes_views(const std::string& name) {
-  static const std::set<std::string_view> names = {
-      // clang-format off
-      "_reshape_alias", "_unsafe_view", "adjoint", "alias", "alpha_dropout", "as_strided",
-      "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "broadcast_to", "chunk",
-      "conj", "conj_physical", "detach", "diagonal", "dropout", "dsplit", "einsum", "expand",
-      "expand_as", "feature_alpha_dropout", "feature_dropout", "hsplit", "linalg_diagonal", "mH",
-      "mT", "matrix_H", "meshgrid", "moveaxis", "movedim", "narrow", "numpy_T", "permute",
-      "positive", "real", "resolve_conj", "resolve_neg", "select", "slice",
-      "split", "split_with_sizes", "squeeze", "sum_to_size", "swapaxes", "swapdims", "t",
-      "tensor_split", "transpose", "unbind", "unflatten", "unfold", "unsafe_chunk", "unsafe_split",
-      "unsafe_split_with_sizes", "unsqueeze", "view", "view_as", "vsplit",
-      // clang-format on
-  };
-  return names.contains(name);
-}
-
 std::size_t count_out_arguments(const NodeDef& node) {
   const std::size_t count = node.outputs.size();
   if (count == 0 || count > node.inputs.size()) return 0;
@@ -57,6 +40,31 @@ Dims mergeable_runs(const TensorDef& tensor, const SizeTable& table) {
   return runs;
 }
 
+bool asks_for_copy(const NodeDef::Input& input) {
+  const auto* literal = std::get_if<Argument>(&input.argument.value);
+  const auto* flag = literal != nullptr ? std::get_if<Scalar>(&literal->value) : nullptr;
+  return input.name == "copy" && flag != nullptr && flag->known_integer() != 0;
+}
+
+}  // namespace
+
+const std::set<std::string>& view_operators() {
+  static const std::set<std::string> names = {
+      // clang-format off
+      "_reshape_alias", "_unsafe_view", "adjoint", "alias", "alpha_dropout", "as_strided",
+      "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "broadcast_to", "chunk",
+      "conj", "conj_physical", "detach", "diagonal", "dropout", "dsplit", "einsum", "expand",
+      "expand_as", "feature_alpha_dropout", "feature_dropout", "hsplit", "linalg_diagonal", "mH",
+      "mT", "matrix_H", "meshgrid", "moveaxis", "movedim", "narrow", "numpy_T", "permute",
+      "positive", "real", "resolve_conj", "resolve_neg", "select", "slice",
+      "split", "split_with_sizes", "squeeze", "sum_to_size", "swapaxes", "swapdims", "t",
+      "tensor_split", "transpose", "unbind", "unflatten", "unfold", "unsafe_chunk", "unsafe_split",
+      "unsafe_split_with_sizes", "unsqueeze", "view", "view_as", "vsplit",
+      // clang-format on
+  };
+  return names;
+}
+
 bool have_same_layout(const TensorDef& one, const TensorDef& other, const SizeTable& table) {
   if (one.device != other.device || one.strides.size() != other.strides.size()) return false;
   for (std::size_t axis = 0; axis < one.sizes.size(); ++axis) {
@@ -65,14 +73,6 @@ bool have_same_layout(const TensorDef& one, const TensorDef& other, const SizeTa
   }
   return true;
 }
-
-bool asks_for_copy(const NodeDef::Input& input) {
-  const auto* literal = std::get_if<Argument>(&input.argument.value);
-  const auto* flag = literal != nullptr ? std::get_if<Scalar>(&literal->value) : nullptr;
-  return input.name == "copy" && flag != nullptr && flag->known_integer() != 0;
-}
-
-}  // namespace
 
 Variant variant_of(const NodeDef& node) {
   const std::string& name = node.name;
@@ -90,7 +90,7 @@ bool makes_views(const Variant& variant, const NodeDef& node, const GraphDef& gr
                  const SizeTable& sizes) {
   const std::string& name = variant.name;
   if (variant.out_count > 0 || node.inputs.empty() || node.outputs.empty()) return false;
-  if (always_makes_views(name)) return true;
+  if (view_operators().contains(name)) return true;
   const bool reshapes = name == "reshape" || name == "reshape_as" || name == "flatten";
   const bool converts = name == "to" || name == "type_as" || name == "contiguous";
   const std::string* operand = node.inputs[0].argument.name();

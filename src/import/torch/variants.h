@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,12 @@ struct Variant {
 };
 
 Variant variant_of(const NodeDef& node);
+
+/// The operators that give views whatever the strides.
+const std::set<std::string>& view_operators();
+
+/// For tensors of one shape: whether they have one device, and in the example the same strides.
+bool have_same_layout(const TensorDef& one, const TensorDef& other, const SizeTable& table);
 
 /// Whether PyTorch shares memory between the node's results and its arguments, as long as it has
 /// only to move their elements. For `reshape` and `contiguous`, say, that depends on the strides.

@@ -26,6 +26,37 @@ bool is_row_major(const Place& place) {
   return true;
 }
 
+Place place_of(const std::string& file, const TensorDef& tensor) {
+  Place place = {file, tensor.dtype(), {}, {}, fixed(tensor.offset)};
+  std::ranges::transform(tensor.sizes, std::back_inserter(place.shape), fixed);
+  std::ranges::transform(tensor.strides, std::back_inserter(place.strides), fixed);
+  return place;
+}
+
+/// With its axes from the longest stride to the shortest.
+Place by_stride(const Place& place) {
+  Axes order = axes_between(0, std::ssize(place.shape));
+  std::ranges::sort(order, std::greater(), [&](std::int64_t axis) { return place.strides[axis]; });
+  Place sorted = place;
+  for (std::size_t index = 0; index < order.size(); ++index) {
+    sorted.shape[index] = place.shape[order[index]];
+    sorted.strides[index] = place.strides[order[index]];
+  }
+  return sorted;
+}
+
+/// Whether it stands for a `torch.tensor(...)` in the model's code.
+bool is_literal(const Program& program, const std::string& weight) {
+  const auto port = std::ranges::find(program.inputs, weight, &Program::Port::target);
+  if (port == program.inputs.end()) return false;
+  const std::string* name = program.graph.inputs[port - program.inputs.begin()].name();
+  return name != nullptr && std::ranges::any_of(program.graph.nodes, [&](const NodeDef& node) {
+           const std::string* operand =
+               node.inputs.empty() ? nullptr : node.inputs[0].argument.name();
+           return node.name == "lift_fresh_copy" && operand != nullptr && *operand == *name;
+         });
+}
+
 /// The stride of an extent of 1 may be any number, and is never taken.
 Dims used_strides(const Place& place) {
   Dims strides = place.strides;
@@ -37,6 +68,41 @@ Dims used_strides(const Place& place) {
 
 }  // namespace
 
+// Of a storage on a GPU, PyTorch saves the bytes up to the end of its contiguous weights. If there
+// are none it saves a dense copy of any one weight, and still records the strides of the original.
+void Weights::expect_saved_as_recorded(const Place& place, std::int64_t held) const {
+  bool all_fill_it = true;
+  for (const auto& [name, weight] : program_.weights) {
+    if (weight.file != place.file || !weight.tensor) continue;
+    const Place other = place_of(weight.file, *weight.tensor);
+    if (is_row_major(other)) return;
+    all_fill_it &= element_count(other.shape) == held && is_row_major(by_stride(other));
+  }
+  require(all_fill_it,
+          "it skips or repeats elements, and from a GPU torch.export.save writes such a weight "
+          "wrongly\n  hint: make it contiguous, or give Offramp the module or the ExportedProgram");
+}
+
+void Weights::expect_no_hidden_sharing(const std::set<std::string>& written) const {
+  for (const auto& [file, name] : first_names_) {
+    if (!written.contains(file)) continue;
+    const std::string_view bytes = files_.at(file).view();
+    const DType dtype = program_.weights.at(name).tensor.value().dtype();
+    const bool is_blank = bytes.find_first_not_of('\0') == std::string_view::npos;
+    for (const auto& [other_file, other] : first_names_) {
+      const DType other_dtype = program_.weights.at(other).tensor.value().dtype();
+      const bool is_same_kind = std::filesystem::path(file).parent_path() ==
+                                std::filesystem::path(other_file).parent_path();
+      const bool may_be_cast = !is_blank || bit_width(dtype) == bit_width(other_dtype);
+      if (dtype == other_dtype ? is_same_kind : !may_be_cast) continue;
+      require(files_.at(other_file).view() != bytes || is_literal(program_, other),
+              "the model writes {}, and the file does not say whether {}, which holds the same "
+              "bytes, shares its memory\n  hint: give Offramp the module or the ExportedProgram",
+              in_quotes(name), in_quotes(other));
+    }
+  }
+}
+
 Place Weights::find(const std::string& name) {
   const auto found = program_.weights.find(name);
   if (found == program_.weights.end()) fail("the weight {} is missing", in_quotes(name));
@@ -46,9 +112,7 @@ Place Weights::find(const std::string& name) {
           "  hint: export plain tensors in place of tensor subclasses and script objects",
           in_quotes(name));
   try {
-    Place place = {file, tensor->dtype(), {}, {}, fixed(tensor->offset)};
-    std::ranges::transform(tensor->sizes, std::back_inserter(place.shape), fixed);
-    std::ranges::transform(tensor->strides, std::back_inserter(place.strides), fixed);
+    Place place = place_of(file, *tensor);
     if (element_count(place.shape) == 0) return place;
     Size end = Size(place.offset) + 1;
     for (std::size_t axis = 0; axis < place.shape.size(); ++axis) {
@@ -57,6 +121,9 @@ Place Weights::find(const std::string& name) {
     const std::int64_t held = storage(place).element_count();
     require(held > 0, "its file is empty\n  hint: export the model with real weights loaded");
     require(end.constant() <= held, "it needs {} elements, but its file holds {}", end, held);
+    if (first_names_.emplace(file, name).second && tensor->device != "cpu") {
+      expect_saved_as_recorded(place, held);
+    }
     return place;
   } catch (const Error& error) {
     fail("the weight {}: {}", in_quotes(name), error.what());

@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <map>
+#include <set>
 #include <string>
 
 #include "import/torch/program.h"
@@ -34,10 +35,17 @@ class Weights {
   /// The weight in row-major order. It shares the storage's memory if it lies in that order.
   Tensor dense(const Place& place);
 
+  /// An archive has one file for a storage only among its buffers, or among its constants, and
+  /// only for one type. Fails if a file in use looks like another copy of one that is `written`.
+  void expect_no_hidden_sharing(const std::set<std::string>& written) const;
+
  private:
+  void expect_saved_as_recorded(const Place& place, std::int64_t held) const;
+
   const ZipReader& archive_;
   const Program& program_;
   std::map<std::string, Bytes> files_;
+  std::map<std::string, std::string> first_names_;  // By file.
   std::map<Place, Tensor> gathered_;
   std::map<std::string, std::int64_t> copied_;  // Elements, from each file.
   std::int64_t repeats_ = 0;

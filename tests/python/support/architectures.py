@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from torch.export import Dim
 
+from support.archive_checks import admitting_one
+
 IMAGE = 64
 VOCABULARY = 100
 WIDTHS = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4}
@@ -39,7 +41,7 @@ class Architecture:
 
         inputs = self.inputs(2, 9)
         shapes = {name: varying(x) for name, x in inputs.items()}
-        return torch.export.export(module, (), inputs, dynamic_shapes=shapes)
+        return admitting_one(torch.export.export(module, (), inputs, dynamic_shapes=shapes))
 
 
 def images(name, side=IMAGE):

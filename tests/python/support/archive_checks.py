@@ -5,10 +5,19 @@ A call is a pair: the input arrays by name, and the expected outputs in order.
 
 import torch
 from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.value_ranges import ValueRanges
 
 import offramp
 from offramp import _core
 from support import checks, layer_evaluator
+
+
+def admitting_one(program):
+    """As if each size had been exported as a `Dim(min=1)`, which many models do not allow."""
+    for symbol, limits in program.range_constraints.items():
+        if limits.lower == 2:
+            program.range_constraints[symbol] = ValueRanges(1, limits.upper)
+    return program
 
 
 def eager_call(module, inputs):

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import offramp
 from offramp import _core
 from support import checks, layer_evaluator, opinfo
+from support.archive_checks import admitting_one
 
 VARIES = {0: torch.export.Dim.DYNAMIC}
 
@@ -55,7 +56,8 @@ def save(folder, model, *example, kwargs=None, dynamic=None, functional=False):
     module = copy.deepcopy(model) if isinstance(model, torch.nn.Module) else module_of(model)
     program = torch.export.export(module, fresh(example), kwargs, dynamic_shapes=dynamic)
     path = folder / "model.pt2"
-    torch.export.save(program.run_decompositions({}) if functional else program, path)
+    program = program.run_decompositions({}) if functional else program
+    torch.export.save(admitting_one(program), path)
     return path
 
 

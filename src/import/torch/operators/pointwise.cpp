@@ -138,9 +138,17 @@ const Value* lerp(Builder& b, Call& call) {
   return in.finish(result.value());
 }
 
-Term copysign(const Term& x, const Term& y) {
+Term with_sign(const Term& x, const Term& is_negative) {
   const Term magnitude = x.abs();
-  return where(y.signbit(), -magnitude, magnitude);
+  return where(is_negative, -magnitude, magnitude);
+}
+
+// A cast need not keep the sign of a NaN, so that is read in the operand's own type.
+const Value* copysign(Builder& b, Call& call) {
+  Promotion in(b, call, {"self", "other"});
+  const Term x(b, in.to_float().wide(0));
+  const Term y(b, call.is_tensor("other") ? call.tensor("other") : in.wide(1));
+  return in.finish(with_sign(x, y.signbit()).value());
 }
 
 Term atan2(const Term& y, const Term& x) {
@@ -149,7 +157,7 @@ Term atan2(const Term& y, const Term& x) {
   // Two zeros and two infinities have no ratio.
   const Term slope = where(rise == run, (rise != 0).to(x.dtype()), rise / run);
   const Term acute = slope.apply(ops::UnaryKind::Atan);
-  return copysign(where(x.signbit(), std::numbers::pi - acute, acute), y);
+  return with_sign(where(x.is_negative(), std::numbers::pi - acute, acute), y.is_negative());
 }
 
 Term hypot(const Term& x, const Term& y) {
@@ -195,7 +203,7 @@ void add_pointwise(Importers& table) {
   add_aliases(table, {"bitwise_right_shift", "__rshift__"}, binary(BinaryKind::ShiftRight));
 
   add_aliases(table, {"atan2", "arctan2"}, real(atan2));
-  table.add("copysign", real(copysign));
+  table.add("copysign", copysign);
   table.add("hypot", real(hypot));
   table.add("ldexp", real(ldexp));
   table.add("logaddexp", real(log_add_exp));

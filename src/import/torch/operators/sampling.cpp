@@ -14,6 +14,8 @@ namespace {
 using ops::CoordinateMode;
 using ops::Interpolation;
 
+constexpr std::int64_t kMaxExactRatio = 1 << 10;
+
 /// One axis of an upsampling. A factor, if there is one, places the elements instead of the sizes.
 struct Stretch {
   std::int64_t axis = 0;
@@ -30,11 +32,20 @@ struct Stretch {
                            : std::pair(op.numerators[0], op.denominators[0]);
   }
 
-  /// The distance in the input between neighbours in the result, if it is fixed.
-  std::optional<float> step() const {
-    if (factor) return static_cast<float>(1 / *factor);
-    if (!from.is_constant() || !to.is_constant() || to == 0) return std::nullopt;
-    return static_cast<float>(from.constant()) / static_cast<float>(to.constant());
+  /// The distance in the input between neighbours in the result, in float32.
+  const Value* step(Builder& b) const {
+    if (factor) return b.full({}, static_cast<float>(1 / *factor), DType::Float32);
+    return b.div(b.cast(b.size(from), DType::Float32), b.cast(b.size(to), DType::Float32));
+  }
+
+  /// Whether that is a power of two, so that no product with it is rounded.
+  bool has_exact_step() const {
+    int exponent = 0;
+    if (factor) return std::frexp(static_cast<float>(1 / *factor), &exponent) == 0.5F;
+    for (std::int64_t times = 1; times <= kMaxExactRatio; times *= 2) {
+      if (to == from * times || from == to * times) return true;
+    }
+    return to == 0;
   }
 };
 
@@ -72,9 +83,7 @@ auto upsample_nearest(std::int64_t count, bool from_centres) {
       op.nearest = ops::NearestMode::RoundPreferCeil;
     }
     for (const Stretch& stretch : read_stretches(b, call, x)) {
-      const std::optional<float> step = stretch.step();
-      int exponent = 0;
-      if (!step || std::frexp(*step, &exponent) == 0.5F) {
+      if (stretch.has_exact_step()) {
         const auto [numerator, denominator] = stretch.ratio();
         op.add_axis(stretch.axis, stretch.from, stretch.to, numerator, denominator);
         continue;
@@ -82,7 +91,7 @@ auto upsample_nearest(std::int64_t count, bool from_centres) {
       // PyTorch finds the positions in float32, whose rounding decides which element is taken.
       const Value* at = b.add(b.cast(b.iota(stretch.to), DType::Float32), from_centres ? 0.5 : 0);
       const Value* indices =
-          b.min(b.cast(b.mul(at, *step), DType::Int64), b.size(stretch.from - 1));
+          b.min(b.cast(b.mul(at, stretch.step(b)), DType::Int64), b.size(stretch.from - 1));
       x = b.call(ops::Gather{stretch.axis}, {x, indices});
     }
     return op.axes.empty() ? x : b.call(op, {x});

@@ -48,6 +48,13 @@ Term Term::is_inf() const {
 }
 
 Term Term::signbit() const {
+  const int width = bit_width(dtype());
+  if (!is_float(dtype()) || width < 16) return is_negative();
+  const DType bits = width == 16 ? DType::Int16 : width == 32 ? DType::Int32 : DType::Int64;
+  return Term(*builder_, builder_->call(ops::BitCast{bits}, {value()})) < 0;
+}
+
+Term Term::is_negative() const {
   const Term& x = *this;
   // Only its reciprocal tells the sign of a zero.
   return is_float(dtype()) ? (x < 0) | (1 / x < 0) : x < 0;

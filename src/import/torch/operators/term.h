@@ -38,10 +38,13 @@ class Term {
   Term sqrt() const { return apply(ops::UnaryKind::Sqrt); }
   Term trunc() const;
 
-  /// These take any type. The sign of a NaN is not seen.
+  /// These take any type.
   Term is_nan() const;
   Term is_inf() const;
   Term signbit() const;
+
+  /// As `signbit`, but false for any NaN. It is arithmetic, which more back ends have.
+  Term is_negative() const;
 
   friend Term where(const Term& condition, const Term& if_true, const Term& if_false);
 

@@ -1,0 +1,226 @@
+"""Finds out whether an export also holds where a size is 1 or 0.
+
+PyTorch traces as if each size that varies were at least 2, and records no guard where the model
+asks. So the model is exported again at the small sizes, and must take the same steps there.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch.export.dynamic_shapes import _IntWrapper
+from torch.fx.experimental import _config as symbolic_config
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.solve import try_solve
+from torch.utils._sympy.value_ranges import ValueRanges
+
+from offramp._torch.forms import Forms
+from offramp._torch.tracing import Example, trace
+
+# Combinations of small sizes that would take more than these are refused.
+_MAX_EXPORTS = 32
+_MAX_CASES = 256
+# The importer admits no 0 in a range that ends at this or below.
+_FIRST_ENGINE_MAX = 1024
+
+Case = frozenset[tuple[Any, Any]]  # The symbols that are small, with their values.
+
+
+def admit_small_sizes(program: Any, model: Any, example: Example) -> None:
+    """Lowers the program's ranges to what is proven, and guards against the rest."""
+    axes = _axes_of(program)
+    ranges = program.range_constraints
+    prover = _Prover(program, model, example)
+    proven: set[Case] = {frozenset()}
+    guards = []
+    for count, case in enumerate(_cases(axes, ranges, proven)):
+        elsewhere = sorted(axes[symbol].compared("!=", value) for symbol, value in case)
+        needs = prover.prove(case) if count < _MAX_CASES else None
+        if needs is None:
+            guards.append(f"{' or '.join(elsewhere)}  # the model may take other steps there")
+            continue
+        proven.add(case)
+        elsewhere += [axis.compared("<", 2) for x, axis in axes.items() if x not in dict(case)]
+        guards += [" or ".join([*elsewhere, f"({need})"]) for need in needs]
+    for symbol in axes:
+        if frozenset({(symbol, sympy.S.One)}) in proven and ranges[symbol].lower == 2:
+            ranges[symbol] = ValueRanges(1, ranges[symbol].upper)
+    program._guards_code += guards
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """One that has a single symbol, and so can stand for that in a guard."""
+
+    source: str
+    symbol: Any
+    extent: Any
+
+    def compared(self, relation: str, value: int) -> str:
+        return f"{self.source} {relation} {self.extent.subs(self.symbol, value)}"
+
+
+class _Prover:
+    def __init__(self, program: Any, model: Any, example: Example) -> None:
+        self._program = program
+        self._model = model
+        self._example = example
+        self._extents = _extents_of(program)
+        self._forms = Forms()
+        self._exports: list[Any] = []  # None for one that failed.
+
+    def prove(self, case: Case) -> list[str] | None:
+        """The guards on the other sizes under which the program holds there, if it does."""
+        small = _implied(self._program, dict(case))
+        if small is None:
+            return []
+        for other in filter(None, self._exports):
+            if (needs := self._compare(other, small)) is not None:
+                return needs
+        for is_symbolic in (True, False):
+            if len(self._exports) == _MAX_EXPORTS:
+                break
+            self._exports.append(other := self._export(small, is_symbolic))
+            if other is not None and (needs := self._compare(other, small)) is not None:
+                return needs
+        return None
+
+    def _export(self, small: dict[Any, Any], is_symbolic: bool) -> Any:
+        """If the small sizes stay symbols, the export has a guard for each question about them,
+        and may serve for other cases too."""
+        leaves, spec = pytree.tree_flatten((self._example.args, self._example.kwargs))
+        dynamic = torch.export.ShapesCollection()
+
+        def kind(extent: Any) -> Any:
+            varies = _expression(extent).xreplace({} if is_symbolic else small).free_symbols
+            return torch.export.Dim.AUTO if varies else torch.export.Dim.STATIC
+
+        # A collection knows each argument by its identity, which an integer gets from a wrapper.
+        keys = list(leaves)
+        for index, traced in enumerate(_inputs_of(self._program)):
+            if torch.is_tensor(traced):
+                shape = [_value(extent, small) for extent in traced.shape]
+                keys[index] = leaves[index] = _resized(leaves[index], shape)
+                dynamic[keys[index]] = dict(enumerate(map(kind, traced.shape)))
+            elif isinstance(traced, torch.SymInt):
+                leaves[index] = _value(traced, small)
+                keys[index] = _IntWrapper(leaves[index])
+                dynamic[keys[index]] = kind(traced)
+        shapes = dynamic.dynamic_shapes(self._model, *pytree.tree_unflatten(keys, spec))
+        args, kwargs = pytree.tree_unflatten(leaves, spec)
+        try:
+            with symbolic_config.patch(backed_size_oblivious=is_symbolic):
+                return trace(self._model, Example(args, kwargs, shapes))
+        except Exception:
+            return None
+
+    def _compare(self, other: Any, small: dict[Any, Any]) -> list[str] | None:
+        pairs = list(zip(_extents_of(other), self._extents, strict=True))
+        sizes: dict[Any, Any] = {}
+        for theirs, ours in pairs:
+            if _expression(theirs).is_Symbol:
+                sizes.setdefault(_expression(theirs), _expression(ours).xreplace(small))
+        for theirs, ours in pairs:
+            if _expression(theirs).xreplace(sizes) != _expression(ours).xreplace(small):
+                return None
+        values = [_value(extent, small) for extent in self._extents]
+        needs = [guard for guard in other._guards_code if guard not in self._program._guards_code]
+        if not _admits(other, values):
+            return None
+        return (
+            needs if self._forms.of(other, sizes) == self._forms.of(self._program, small) else None
+        )
+
+
+def _implied(program: Any, small: dict[Any, Any]) -> dict[Any, Any] | None:
+    """With the sizes that the program's guards tie to others. None if they rule the case out."""
+    extents = [x for x in _extents_of(program) if isinstance(x, torch.SymInt)]
+    environment = extents[0].node.shape_env
+    symbols = set().union(*(x.node.expr.free_symbols for x in extents))
+    for guard in environment.guards:
+        condition = environment.replace(guard.expr)
+        if not condition.free_symbols <= symbols:
+            continue
+        condition = condition.xreplace(small)
+        if condition == sympy.false:
+            return None
+        unknowns = condition.free_symbols if isinstance(condition, sympy.Eq) else ()
+        for symbol in sorted(unknowns, key=environment.size_hint, reverse=True):
+            solution = try_solve(condition, symbol)
+            if solution is None or not solution[1].is_integer or solution[1].has(symbol):
+                continue
+            if solution[1].is_number and solution[1] < 2 and symbol in _axes_of(program):
+                return None
+            small = {x: y.xreplace({symbol: solution[1]}) for x, y in small.items()}
+            small[symbol] = solution[1]
+            break
+    return small
+
+
+def _admits(program: Any, values: list[int]) -> bool:
+    """Whether its guards hold for these extents of its inputs."""
+    pairs = zip(_extents_of(program), values, strict=True)
+    nodes = [(x.node, value) for x, value in pairs if isinstance(x, torch.SymInt)]
+    sizes = {node._expr: sympy.Integer(value) for node, value in nodes}
+    guards = nodes[0][0].shape_env.guards if nodes else ()
+    return not any(guard.expr.xreplace(sizes) == sympy.false for guard in guards)
+
+
+def _inputs_of(program: Any) -> list[Any]:
+    specs = program.graph_signature.input_specs
+    nodes = program.graph.find_nodes(op="placeholder")
+    return [x.meta.get("val") for x, spec in zip(nodes, specs, strict=True) if spec.target is None]
+
+
+def _extents_of(program: Any) -> list[Any]:
+    """Of all its inputs, of which an integer counts as one."""
+    shapes = (x.shape if torch.is_tensor(x) else [x] for x in _inputs_of(program))
+    return [x for shape in shapes for x in shape if isinstance(x, int | torch.SymInt)]
+
+
+def _axes_of(program: Any) -> dict[Any, _Axis]:
+    axes: dict[Any, _Axis] = {}
+    for index, value in enumerate(_inputs_of(program)):
+        for axis, extent in enumerate(map(_expression, getattr(value, "shape", ()))):
+            for symbol in extent.free_symbols & program.range_constraints.keys():
+                if len(extent.free_symbols) == 1:
+                    source = f"L['flat_args'][{index}].size()[{axis}]"
+                    axes.setdefault(symbol, _Axis(source, symbol, extent))
+    return axes
+
+
+def _cases(axes: dict[Any, _Axis], ranges: Any, proven: set[Case]) -> Iterator[Case]:
+    """From few small sizes to many. One comes only once all its parts are in `proven`."""
+    small = [(x, sympy.S.One) for x in axes if ranges[x].lower <= 2]
+    small += [
+        (x, sympy.S.Zero)
+        for x in axes
+        if ranges[x].lower == 0 and ranges[x].upper > _FIRST_ENGINE_MAX
+    ]
+    level: list[Case] = [frozenset()]
+    while level:
+        pairs = itertools.product(level, small)
+        wider = dict.fromkeys(case | {x} for case, x in pairs if x[0] not in dict(case))
+        level = [case for case in wider if all(case - {part} in proven for part in case)]
+        yield from level
+        level = [case for case in level if case in proven]
+
+
+def _expression(extent: Any) -> Any:
+    return extent.node.expr if isinstance(extent, torch.SymInt) else sympy.Integer(extent)
+
+
+def _value(extent: Any, small: dict[Any, Any]) -> int:
+    """With the other sizes as in the example."""
+    if not isinstance(extent, torch.SymInt):
+        return int(extent)
+    return int(extent.node.shape_env.size_hint(extent.node.expr.xreplace(small)))
+
+
+def _resized(tensor: Any, shape: list[int]) -> Any:
+    if tuple(shape) == tensor.shape:
+        return tensor
+    return torch.empty_permuted(shape, tensor.dim_order(), dtype=tensor.dtype, device=tensor.device)
