@@ -1,7 +1,12 @@
 """The guards against TensorRT's own faults. operator_cases/fusions.py checks the values."""
 
 import json
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -123,3 +128,90 @@ def test_a_while_loop_over_varying_sizes_runs_as_often_as_it_should(body, condit
     for size in (3, 2):
         inputs = fixed | {"x": models.floats(size, 4), "limit": np.array(size)}
         checks.assert_same(program.run(inputs), checks.onnx_runtime(model, inputs))
+
+
+def test_a_nearest_resize_whose_ratio_varies_breaks_ties_exactly():
+    model = models.model(
+        """(float[1,2,H,W] x, float[1,2,M,T] like) => (y) {
+            sizes = Shape(like)
+            y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(
+                x, , , sizes) }"""
+    )
+    feeds = [models.seeded_inputs(model, H=h, W=14, M=6, T=t) for h, t in ((9, 21), (4, 35))]
+    expected = [checks.onnx_runtime(model, inputs) for inputs in feeds]
+    checks.check_on_tensorrt(model, feeds, expected)
+    text, _ = _core.layer_list(_core.optimized_text(model.SerializeToString(), "{}"))
+    assert "resize" not in {layer["kind"] for layer in json.loads(text)["layers"]}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "before", "since"),
+    [
+        ("b = Cast<to=16>(x) c = Exp(b) y = Cast<to=1>(c)", "sm75", "sm80"),
+        ("q = QuantizeLinear(x, one, zero) y = DequantizeLinear(q, one, zero)", "sm86", "sm89"),
+    ],
+    ids=["bfloat16", "float8"],
+)
+def test_a_type_that_the_gpu_lacks_is_declined_with_no_build(nodes, before, since):
+    zero = np.zeros((), ml_dtypes.float8_e4m3fn)
+    model = models.model(f"(float[4,16] x) => (y) {{ {nodes} }}", one=np.float32(1), zero=zero)
+
+    def reasons(target):
+        report = offramp.explain(model, backends=["tensorrt"], target=target).to_dict()
+        return {node["reason"] for node in report["nodes"]} - {""}
+
+    assert any(f"needs a GPU of {since} or later" in reason for reason in reasons(before))
+    assert not reasons(since)
+
+
+def multiply_after_another_library(driver, runs_an_engine):
+    import tensorrt_rtx as trt
+
+    model = models.model("(float[256,256] x) => (y) { y = MatMul(x, x) }")
+    if runs_an_engine:
+        logger = trt.Logger()
+        builder = trt.Builder(logger)
+        network = builder.create_network()
+        x = network.add_input("x", trt.float32, (256, 256))
+        plain = trt.MatrixOperation.NONE
+        network.mark_output(network.add_matrix_multiply(x, plain, x, plain).get_output(0))
+        plan = builder.build_serialized_network(network, builder.create_builder_config())
+        assert trt.Runtime(logger).deserialize_cuda_engine(plan).create_execution_context()
+    program = offramp.compile(model, reproducible=True, tensorrt_driver=driver)
+    x = models.floats(256, 256)
+    return checks.backends_of(program.report), checks.relative_error(program(x), x @ x)
+
+
+@checks.needs_gpu
+@pytest.mark.parametrize("driver", checks.drivers())
+@pytest.mark.parametrize(("runs_an_engine", "backend"), [(True, "cuda"), (False, "tensorrt")])
+def test_fp32_stays_strict_after_another_library(driver, runs_an_engine, backend):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+        backends, error = apart.submit(
+            multiply_after_another_library, driver, runs_an_engine
+        ).result()
+    assert (backends, error < 1e-5) == ([backend], True)
+
+
+@pytest.mark.parametrize(("block", "is_taken"), [(32, False), (64, True), (128, True)])
+def test_int4_goes_to_tensorrt_in_the_blocks_that_it_takes(block, is_taken):
+    model = models.model(
+        f"""(float[4,128] x) => (y) {{
+            w = DequantizeLinear<axis=0, block_size={block}>(codes, scales) y = MatMul(x, w) }}""",
+        opset=21,
+        codes=(models.floats(128, 16) * 2).astype(ml_dtypes.int4),
+        scales=np.full((128 // block, 16), 0.5, np.float32),
+    )
+    text, _ = _core.layer_list(_core.optimized_text(model.SerializeToString(), "{}"))
+    assert ("dequantize" in {layer["kind"] for layer in json.loads(text)["layers"]}) == is_taken
+    inputs = models.seeded_inputs(model)
+    checks.check_on_tensorrt(model, [inputs], [checks.onnx_runtime(model, inputs)], atol=1e-4)
+
+
+def test_a_tensorrt_without_the_cumulative_layer_is_refused(tmp_path):
+    (tmp_path / "tensorrt.py").write_text('__version__ = "10.7.0"')
+    code = """import sys; sys.modules["tensorrt_rtx"] = None; import offramp._tensorrt.library"""
+    result = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    assert "10.7.0 is too old: 10.8 or later is needed" in result.stderr

@@ -151,7 +151,8 @@ BuildResult build_here(Driver& driver, const BuildRequest& request) {
   } catch (const Unavailable&) {
     throw;
   } catch (const Error& error) {
-    if (gpu != nullptr || !request.network.refittable.empty()) throw_if_out_of_memory(error, gpu);
+    const bool needs_gpu = !driver.info().is_rtx || !request.network.refittable.empty();
+    if (needs_gpu) throw_if_out_of_memory(error, gpu);
     throw BuildError(error.what());
   }
 }

@@ -9,7 +9,9 @@
 #include "backends/tensorrt/builder_process.h"
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/plan_origin.h"
+#include "backends/tensorrt/platform.h"
 #include "backends/tensorrt/renewal.h"
+#include "compiler/cache/program_cache.h"
 #include "compiler/contest/contest.h"
 #include "compiler/options/options.h"
 #include "compiler/options/profiles.h"
@@ -21,12 +23,21 @@
 namespace offramp::tensorrt {
 namespace {
 
+constexpr const char* kMagnitudes = R"(
+  size n
+  %0 = input "x" : float32[n]
+  %1 = unary{kind=abs}(%0) : float32[n]
+  output "y" = %1)";
+
 class Engines : public testing::Test {
  protected:
   Engines() : folder_(testing::TempDir() + "offramp-XXXXXX") {
     EXPECT_TRUE(mkdtemp(folder_.data()));
   }
-  ~Engines() override { std::filesystem::remove_all(folder_); }
+  ~Engines() override {
+    std::filesystem::remove_all(folder_);
+    exhausted_at.clear();
+  }
 
   Settings settings_for(std::string_view json, int capability = 89) {
     options_ = parse_options(json);
@@ -38,12 +49,7 @@ class Engines : public testing::Test {
 
   Compilation compile(std::string_view json, const Artifacts& saved = {}) {
     const Lineup lineup = {{backend(settings_for(json)), reference::backend()}};
-    const Graph graph = parse(R"(
-      size n
-      %0 = input "x" : float32[n]
-      %1 = unary{kind=abs}(%0) : float32[n]
-      output "y" = %1)");
-    return compile_fastest(graph, options_, lineup, saved);
+    return compile_fastest(parse(kMagnitudes), options_, lineup, saved);
   }
 
   /// For each length in turn, the largest one of the engine that ran.
@@ -178,6 +184,93 @@ TEST_F(Engines, ATensorRtThatBuildsNothingIsUnavailable) {
   driver_ = std::make_shared<PretendDriver>(PretendDriver::kUnsuited);
   EXPECT_THAT(compile("{}").report().unavailable.at(0).reason,
               HasSubstr("builds nothing here: CUDA did not start"));
+}
+
+TEST_F(Engines, ALackOfMemoryIsNamedAtEveryStep) {
+  const auto names_it = testing::StartsWith("out of GPU memory");
+  for (const char* step : {"load an engine", "create a context", "run an engine"}) {
+    exhausted_at.clear();
+    const Compilation compiled = compile(R"({"shapes": {"x": [[1], [2], [4]]}})");
+    exhausted_at = step;
+    EXPECT_THAT(error_of([&] { compile("{}"); }), names_it) << step;
+    if (exhausted_at == "load an engine") continue;
+    // The first caller takes the context that was made while compiling.
+    error_of([&] { engines_used(compiled, {1}); });
+    EXPECT_THAT(error_of([&] { engines_used(compiled, {1}); }), names_it) << step;
+  }
+  driver_ = std::make_shared<PretendDriver>(PretendDriver::kFull);
+  EXPECT_THAT(error_of([&] { compile("{}"); }), names_it);
+}
+
+TEST_F(Engines, WhatWasBuiltShortOfMemoryIsNotCached) {
+  const auto kept_by = [&](const char* version) {
+    driver_ = std::make_shared<PretendDriver>(version);
+    const Compilation compiled = compile("{}");
+    options_.cache_dir = folder_;
+    bool is_offered = false;
+    ProgramCache(options_, {}).keep("key", "model", compiled, [&] {
+      is_offered = true;
+      return ProgramFile();
+    });
+    compile("{}");
+    return std::pair(is_offered, driver_->plan(1).at("timings") == "t");
+  };
+  EXPECT_EQ(kept_by("10.16.0"), std::pair(true, true));
+  EXPECT_EQ(kept_by(PretendDriver::kCrowded), std::pair(false, false));
+}
+
+TEST_F(Engines, AGpuThatAdmitsOneProcessIsBuiltForInThisOne) {
+  Settings settings = settings_for("{}");
+  const auto graph = std::make_shared<Graph>(parse(kMagnitudes));
+  backend(settings)->compile(graph);
+  EXPECT_EQ(driver_->builds, 0);
+  settings.builds_in_process = true;
+  backend(settings)->compile(graph);
+  EXPECT_EQ(driver_->builds, 1);
+}
+
+TEST_F(Engines, AReproducibleBuildTimesNoTactic) {
+  compile(R"({"reproducible": true})");
+  EXPECT_EQ(driver_->plan(0).at("settings"), Json({{"builder_optimization_level", 0}}));
+  EXPECT_THAT(error_of([&] { compile(R"({"reproducible": true, "optimization_level": 3})"); }),
+              HasSubstr("reproducible needs optimization_level=0"));
+  driver_ = std::make_shared<PretendDriver>("1.6.1", /*is_rtx=*/true);
+  EXPECT_TRUE(settings_for(R"({"reproducible": true})").builder.empty());
+}
+
+TEST_F(Engines, ALoadableForTheDlaHasDirectIo) {
+  const Settings settings = settings_for(
+      R"({"precision": "fp16", "dla_core": 0, "engine_capability": "dla_standalone"})");
+  EXPECT_EQ(std::ranges::count(settings.builder, "BuilderFlag.DIRECT_IO", &BuilderSetting::name),
+            1);
+}
+
+TEST_F(Engines, VolumesAreSampledOnlyByVersionsThatCan) {
+  const Graph graph = parse(R"(
+    %x = input "x" : float32[1, 1, 2, 2, 2]
+    %grid = input "grid" : float32[1, 2, 2, 2, 3]
+    %y = grid_sample(%x, %grid)
+    output "y" = %y)");
+  const Node& node = graph.nodes().front();
+  EXPECT_THAT(check_on({false, "11.1.0"}, node).reason, HasSubstr("from 11.2 on"));
+  EXPECT_TRUE(check_on({false, "11.2.1"}, node));
+  EXPECT_TRUE(check_on({true, "1.6.1"}, node));
+}
+
+TEST_F(Engines, AnEngineOfAnEarlierRevisionIsBuiltAgain) {
+  const auto graph = std::make_shared<Graph>(parse(kMagnitudes));
+  Settings settings = settings_for("{}");
+  settings.builds_in_process = true;
+  std::vector<Bytes> saved = backend(settings)->compile(graph)->save();
+  backend(settings)->load(graph, saved);
+  EXPECT_EQ(driver_->builds, 1);
+  // Release 0.1 knew an engine by the hash of its layers alone.
+  Json header = Json::parse(saved[0].view());
+  const std::string layers = header.at("layers");
+  header["layers"] = layers.substr(layers.find('-') + 1);
+  saved[0] = Bytes(dump(header));
+  backend(settings)->load(graph, saved);
+  EXPECT_EQ(driver_->builds, 2);
 }
 
 TEST_F(Engines, WeightsThatNoOutputNeedsAreNotLeftToTheRefitter) {

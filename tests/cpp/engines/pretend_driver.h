@@ -1,9 +1,20 @@
 #pragma once
 
 #include "backends/tensorrt/driver.h"
+#include "backends/tensorrt/messages.h"
 #include "support/json.h"
 
 namespace offramp::tensorrt {
+
+/// The step at which the pretended GPU has no memory left, if any.
+inline std::string exhausted_at;
+
+inline void allocate_for(const std::string& step) {
+  if (step != exhausted_at) return;
+  receive_message(2, "Requested amount of GPU memory (1024 bytes) could not be allocated.");
+  receive_message(1, "Error Code 1: Internal Error");
+  fail("TensorRT cannot {}: {}", step, take_errors());
+}
 
 /// An engine of one input and one output. It writes the largest extent that it was built for, so a
 /// result shows which engine gave it.
@@ -12,6 +23,7 @@ class PretendEngine final : public Engine, public Execution {
   explicit PretendEngine(float largest) : largest_(largest) {}
 
   std::unique_ptr<Execution> create_execution() override {
+    allocate_for("create a context");
     ++executions;
     return std::make_unique<PretendEngine>(largest_);
   }
@@ -23,6 +35,7 @@ class PretendEngine final : public Engine, public Execution {
   }
   void enqueue(const std::vector<void*>& addresses, const Tensor& /*scratch*/,
                Stream /*stream*/) override {
+    allocate_for("run an engine");
     *static_cast<float*>(addresses.at(1)) = largest_;
   }
   bool can_capture(Stream /*stream*/) override { return false; }
@@ -40,6 +53,8 @@ class PretendEngine final : public Engine, public Execution {
 class PretendDriver final : public Driver {
  public:
   static constexpr const char* kUnsuited = "11.99.0";  ///< A version that builds nothing.
+  static constexpr const char* kCrowded = "11.98.0";   ///< One that has to pass over a tactic.
+  static constexpr const char* kFull = "11.97.0";      ///< One that finds no room for any.
 
   explicit PretendDriver(const std::string& version = "10.16.0", bool is_rtx = false)
       : info_{"pretend", is_rtx, version, {"/proc/self/exe", "--builder", version}} {}
@@ -48,11 +63,16 @@ class PretendDriver final : public Driver {
 
   BuildResult build(const BuildRequest& request) override {
     require(info_.version != kUnsuited, "CUDA did not start");
+    if (info_.version == kCrowded || info_.version == kFull) {
+      receive_message(2, "Available: 1MB. Device memory is insufficient to use tactic.");
+    }
+    if (info_.version == kFull) fail("TensorRT cannot build it: {}", take_errors());
+    ++builds;
     const std::string timings(request.timing_cache.view());
-    Json plan = {{"largest", request.profile.at(0).max.at(0)},
+    Json plan = {{"largest", request.profile.empty() ? 0 : request.profile[0].max.at(0)},
                  {"timings", timings},
                  {"settings", Json::object()}};
-    BuildResult result = {.outputs = {{DType::Float32, {-1}}},
+    BuildResult result = {.outputs = {{DType::Float32, request.network.outputs.at(0).shape}},
                           .timing_cache = Bytes(timings + "t")};
     for (const auto& [option, name, value] : request.settings) {
       plan["settings"][name] = value;
@@ -64,6 +84,7 @@ class PretendDriver final : public Driver {
   }
 
   std::unique_ptr<Engine> load(const LoadRequest& request) override {
+    allocate_for("load an engine");
     loads.push_back(request);
     return std::make_unique<PretendEngine>(plan(loads.size() - 1).at("largest"));
   }
@@ -73,6 +94,7 @@ class PretendDriver final : public Driver {
   Json plan(std::size_t load) const { return Json::parse(loads.at(load).plan.view()); }
 
   std::vector<LoadRequest> loads;
+  int builds = 0;  ///< Those in this process.
 
  private:
   Info info_;

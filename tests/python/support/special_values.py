@@ -3,6 +3,8 @@
 A family is one model with an output for each formula, since engines are costly.
 """
 
+import collections
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -10,6 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch.nn import functional
+
+import offramp
 
 NAN, INF = math.nan, math.inf
 
@@ -387,3 +391,36 @@ def differences(actual, expected):
         return (actual != expected).numpy()
     slack = max(4 * torch.finfo(expected.dtype).eps, 1e-4)
     return ~np.isclose(actual.double(), expected.double(), slack, slack, equal_nan=True)
+
+
+@functools.cache
+def prepared(name, dtype):
+    """The exported family, its inputs, and eager PyTorch's results."""
+    family = FAMILIES[name]
+    module = Formulas(family.formulas)
+    inputs = tuple(family.inputs(dtype))
+    if family.in_float32:
+        expected = {key: y.to(dtype) for key, y in module(*(x.float() for x in inputs)).items()}
+    else:
+        expected = module(*inputs)
+    return torch.export.export(module, inputs), inputs, expected
+
+
+def mismatches(results, expected):
+    """For each formula that is wrong: where first, what it gives there, and what it should."""
+    found = {}
+    for (name, theirs), result in zip(expected.items(), results, strict=True):
+        ours = torch.as_tensor(result).cpu()
+        for place in np.argwhere(differences(ours, theirs))[:1].tolist():
+            found[name] = place, ours[tuple(place)].item(), theirs[tuple(place)].item()
+    return found
+
+
+def run(name, dtype, options):
+    """The operators on each back end, and the mismatches."""
+    exported, inputs, expected = prepared(name, dtype)
+    program = offramp.compile(exported, **options)
+    placed = collections.defaultdict(list)
+    for node in program.report.to_dict()["nodes"]:
+        placed[node["backend"]].append(node["op"])
+    return placed, mismatches(program(*inputs).values(), expected)
