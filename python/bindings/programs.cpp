@@ -44,20 +44,27 @@ Options to_options(const std::string& json, nb::handle batches) {
   return options;
 }
 
+/// `example`, unless it is None, gives a list of named tensors. It must outlive the result.
+std::function<NamedTensors()> to_example(nb::handle example) {
+  if (example.is_none()) return nullptr;
+  return [example] { return in_python([&] { return nb::cast<NamedTensors>(example()); }); };
+}
+
 std::shared_ptr<CompiledModel> compile_model(nb::handle model, const std::string& json,
-                                             const GivenFunctions& functions, nb::handle batches) {
+                                             const GivenFunctions& functions, nb::handle batches,
+                                             nb::handle example) {
   const ModelSource source = to_model_source(model);
   const Options options = to_options(json, batches);
   const Interruptible unlocked;
-  return CompiledModel::compile(source, options, shared(functions));
+  return CompiledModel::compile(source, options, shared(functions), to_example(example));
 }
 
 Report explain_placement(nb::handle model, const std::string& json, const GivenFunctions& functions,
-                         nb::handle batches) {
+                         nb::handle batches, nb::handle example) {
   const ModelSource source = to_model_source(model);
   const Options options = to_options(json, batches);
   const Interruptible unlocked;
-  return CompiledModel::explain(source, options, shared(functions));
+  return CompiledModel::explain(source, options, shared(functions), to_example(example));
 }
 
 void write_calibration(const std::filesystem::path& table, nb::handle model,
@@ -171,9 +178,11 @@ void bind_programs(nb::module_& module) {
 
   const auto functions = nb::arg("functions") = nb::dict();
   const auto batches = nb::arg("batches") = nb::none();
-  module.def("compile", compile_model, nb::arg("model"), nb::arg("options"), functions, batches);
-  module.def("explain", explain_placement, nb::arg("model"), nb::arg("options"), functions,
-             batches);
+  const auto example = nb::arg("example") = nb::none();
+  module.def("compile", compile_model, nb::arg("model"), nb::arg("options"), functions, batches,
+             example);
+  module.def("explain", explain_placement, nb::arg("model"), nb::arg("options"), functions, batches,
+             example);
   module.def("calibrate", write_calibration, nb::arg("table"), nb::arg("model"), nb::arg("options"),
              functions, batches);
   module.def(

@@ -4,7 +4,6 @@ import json
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, TypeVar
 
 from offramp import _core, _relax, _samples, _torch
@@ -40,7 +39,13 @@ def explain(model: Model, **options: Any) -> Report:
 
 def calibrate(model: Model, table: str | os.PathLike[str], **options: Any) -> None:
     """Measures a model on `samples`, and writes the table that the option `calibration` takes."""
-    _import(model, {"precision": "int8", **options}, partial(_core.calibrate, table))
+    _import(
+        model,
+        {"precision": "int8", **options},
+        lambda source, encoded, functions, batches, _example: _core.calibrate(
+            table, source, encoded, functions, batches
+        ),
+    )
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Program:
@@ -56,7 +61,10 @@ def set_log_level(level: Literal["debug", "info", "warning", "error"]) -> None:
 def _import(
     model: Model,
     options: dict[str, Any],
-    consume: Callable[[Source, str, dict[str, _core.Function], _samples.Batches | None], Result],
+    consume: Callable[
+        [Source, str, dict[str, _core.Function], _samples.Batches | None, _samples.Example | None],
+        Result,
+    ],
 ) -> tuple[Result, Origin | None]:
     batches = _samples.take_batches(options)
     if _relax.is_module(model):
@@ -67,7 +75,7 @@ def _import(
         for name in options.keys() & {"example_inputs", "dynamic_shapes"}:
             raise _core.OptionError(f"{name} is only for a PyTorch module or TorchScript")
         try:
-            return consume(_source(model), _encode(options), {}, batches), None
+            return consume(_source(model), _encode(options), {}, batches, None), None
         except _core.NodeError as error:
             raise _core.Error(
                 f"{error}\n  hint: if you trust the file, pass torch.export.load(path), "
@@ -84,8 +92,9 @@ def _import(
     encoded = _encode(options)
     _core.check_options(encoded, batches)
     exported = capture(model, examples, dynamic)
+    example = _samples.example_of(exported)
     result = translate(
-        exported, lambda archive, functions: consume(archive, encoded, functions, batches)
+        exported, lambda archive, functions: consume(archive, encoded, functions, batches, example)
     )
     return result, Origin(exported.call_spec.out_spec.unflatten, weights_of(exported))
 

@@ -78,12 +78,14 @@ def compile(
     options: str,
     functions: Mapping[str, Function] = ...,
     batches: _Batches | None = None,
+    example: Callable[[], list[tuple[str, Tensor]]] | None = None,
 ) -> Model: ...
 def explain(
     model: _Path | bytes,
     options: str,
     functions: Mapping[str, Function] = ...,
     batches: _Batches | None = None,
+    example: Callable[[], list[tuple[str, Tensor]]] | None = None,
 ) -> Report: ...
 def calibrate(
     table: _Path,

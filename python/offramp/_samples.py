@@ -1,12 +1,15 @@
 """Sample inputs that come from Python and not from files."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from offramp import _arrays, _core
 
-Batches: TypeAlias = Iterator[list[tuple[str, _core.Tensor]]]
+Batch: TypeAlias = list[tuple[str, _core.Tensor]]
+Batches: TypeAlias = Iterator[Batch]
+Example: TypeAlias = Callable[[], Batch]
 
 
 def take_batches(options: dict[str, Any]) -> Batches | None:
@@ -21,6 +24,33 @@ def take_batches(options: dict[str, Any]) -> Batches | None:
     return _convert([samples] if isinstance(samples, Mapping) else samples)
 
 
+def example_of(exported: Any) -> Example | None:
+    """What gives the inputs that a PyTorch program was exported on, as far as they hold values."""
+    import torch
+    from torch.utils import _pytree as pytree
+
+    if exported.example_inputs is None:
+        return None
+    specs = exported.graph_signature.input_specs
+    names = [spec.arg.name for spec in specs if spec.kind.name == "USER_INPUT"]
+
+    def example() -> Batch:
+        batch = []
+        for name, value in zip(names, pytree.tree_leaves(exported.example_inputs), strict=False):
+            is_real = type(value) in (torch.Tensor, torch.nn.Parameter) and not value.is_meta
+            if is_real or isinstance(value, int | float):
+                # The model may never read it.
+                with contextlib.suppress(_core.Error, BufferError):
+                    batch.append((name, _on_host(value)))
+        return batch
+
+    return example
+
+
+def _on_host(value: Any) -> _core.Tensor:
+    return _arrays.to_tensor(value.cpu() if hasattr(value, "cpu") else value, None, lambda: 0)
+
+
 def _convert(samples: Iterable[Any]) -> Batches:
     for index, sample in enumerate(samples):
         problem = f"cannot use the sample at index {index}"
@@ -29,9 +59,8 @@ def _convert(samples: Iterable[Any]) -> Batches:
             raise _core.Error(f"{problem}: it must be a dict of inputs, but is a {kind}")
         batch = []
         for name, value in sample.items():
-            on_host = value.cpu() if hasattr(value, "cpu") else value
             try:
-                batch.append((str(name), _arrays.to_tensor(on_host, None, lambda: 0)))
+                batch.append((str(name), _on_host(value)))
             except (_core.Error, ValueError) as error:
                 raise _core.Error(f'{problem}: input "{name}": {error}') from error
         yield batch

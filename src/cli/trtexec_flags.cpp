@@ -194,6 +194,7 @@ const std::vector<Flag>& table() {
        option("target")},
       {"--backends", "NAME,...", Build, "Offramp's own: who may take nodes", option("backends")},
       {"--samples", "PATH", Build, "Offramp's own: typical inputs", option("samples")},
+      {"--maxError", "E", Build, "Offramp's own: the bound on the error", option("max_error")},
       {"--savePlan", "FILE", Any, "Offramp's own: where to save a bare TensorRT plan",
        text(&Flags::save_plan)},
       {"--help", "", Any, "Print this"},

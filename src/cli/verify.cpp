@@ -46,7 +46,7 @@ NamedTensors expected_outputs(const Request& request, const CompiledModel& model
 }
 
 std::string describe_difference(const Tensor& actual, const Tensor& expected,
-                                const precision::Difference& difference) {
+                                const Difference& difference) {
   if (actual.shape() != expected.shape()) {
     return fmt::format("the shape is {}, not {}", actual.shape(), expected.shape());
   }
@@ -67,7 +67,7 @@ std::size_t compare(const NamedTensors& outputs, const NamedTensors& expected,
       fail("the model has no output {}; its outputs are {}", in_quotes(name),
            fmt::join(names, ", "));
     }
-    const precision::Difference difference = precision::difference(ours->second, theirs);
+    const Difference difference = offramp::difference(ours->second, theirs);
     const bool matches = tolerance.allows(difference, ours->second.dtype());
     mismatches += matches ? 0 : 1;
     fmt::print("{} {}: {}\n", in_quotes(name), matches ? "matches" : "differs",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ struct Lineup {
 
   /// What runs the opaque nodes, besides the kernels that are registered.
   functions::Functions functions = {};
+
+  /// Gives the inputs on which the model was traced, on the host. It may be null.
+  std::function<NamedTensors()> example = nullptr;
 
   Gpu* here = nullptr;  ///< The GPU that is compiled for, if it is in this machine.
   int device = 0;       ///< The index of the GPU to run on.

@@ -36,6 +36,7 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
     latest_->exchange(runnable_->plan);
   }
   options_.samples = {};
+  lineup_.example = nullptr;
   dump_compilation(*first->compiled, options_);
 }
 
@@ -64,11 +65,13 @@ Report CompiledModel::report_of(const Compilation& compiled) const {
 
 std::shared_ptr<CompiledModel> CompiledModel::compile(const ModelSource& source,
                                                       const Options& options,
-                                                      functions::Functions functions) {
+                                                      functions::Functions functions,
+                                                      std::function<NamedTensors()> example) {
   const Progress progress("compiling");
   validate(options);
   const ThreadLimit threads(options.threads);
-  const Lineup lineup = lineup_for_compiling(options, std::move(functions));
+  Lineup lineup = lineup_for_compiling(options, std::move(functions));
+  lineup.example = std::move(example);
   auto model = CachedCompiler(options, lineup).compile(source);
   expect_tensorrt_for(options, model->report());
   return model;
@@ -87,11 +90,13 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Opti
 }
 
 Report CompiledModel::explain(const ModelSource& source, const Options& options,
-                              functions::Functions functions) {
+                              functions::Functions functions,
+                              std::function<NamedTensors()> example) {
   Graph imported = import_model(source, options, find_extension);
   const ThreadLimit threads(options.threads);
   Lineup lineup = choose_backends(options, Purpose::Explain);
   lineup.functions = std::move(functions);
+  lineup.example = std::move(example);
   auto [graph, notes] = prepare(std::move(imported), options, lineup);
   Report report = explain_graph(graph, options, untimed_lineup(graph, options, lineup));
   expect_tensorrt_for(options, report);

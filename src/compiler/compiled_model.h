@@ -15,10 +15,13 @@ namespace offramp {
 class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
  public:
   /// Goes through the cache. `functions` run the opaque nodes for which no kernel is registered.
+  /// `example` is as in `Lineup`.
   static std::shared_ptr<CompiledModel> compile(const ModelSource& source, const Options& options,
-                                                functions::Functions functions = {});
+                                                functions::Functions functions = {},
+                                                std::function<NamedTensors()> example = nullptr);
   static Report explain(const ModelSource& source, const Options& options,
-                        functions::Functions functions = {});
+                        functions::Functions functions = {},
+                        std::function<NamedTensors()> example = nullptr);
 
   static std::shared_ptr<CompiledModel> compile(Graph imported, const Options& options,
                                                 functions::Functions functions = {},

@@ -341,7 +341,9 @@ std::string troubles_of(const Compilation& compiled, const Lineup& lineup) {
     troubles += report.unavailable[index].reason;
   }
   for (const Report::Contest& contest : report.contests) {
-    for (const Report::Contest::Entry& entry : contest.entries) troubles += entry.failure;
+    for (const Report::Contest::Entry& entry : contest.entries) {
+      if (!entry.error) troubles += entry.failure;
+    }
   }
   return troubles;
 }

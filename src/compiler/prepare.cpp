@@ -4,13 +4,12 @@
 
 #include "backends/tensorrt/tensorrt.h"
 #include "compiler/dumps.h"
-#include "compiler/pipeline.h"
+#include "compiler/evaluator.h"
+#include "compiler/probes.h"
 #include "partition/report.h"
 #include "passes/passes.h"
 #include "precision/mode.h"
 #include "precision/precision.h"
-#include "precision/survey.h"
-#include "runtime/executor.h"
 #include "support/nesting.h"
 #include "support/parallel.h"
 
@@ -19,6 +18,7 @@ namespace {
 
 constexpr const char* kInFp32 = "kept_in_fp32";
 constexpr const char* kInFloat = "kept_in_float";
+constexpr const char* kFindings = "findings";
 
 std::vector<Report::Node> nodes_in(const Artifacts& saved, const char* key) {
   if (!saved.contains(key)) return {};
@@ -27,29 +27,6 @@ std::vector<Report::Node> nodes_in(const Artifacts& saved, const char* key) {
   } catch (const std::exception& error) {
     fail("the list {} cannot be read: {}", key, error.what());
   }
-}
-
-/// Trials are many and short, so they go to the back ends that compile soonest, with no timing.
-precision::Evaluator evaluator_for(const Options& given, const functions::Functions& functions,
-                                   Device preferred = Device::Gpu) {
-  const bool allows_gpu =
-      given.backends.empty() || std::ranges::any_of(given.backends, is_gpu_backend);
-  Options options;
-  if (preferred == Device::Gpu && allows_gpu) options.backends = {"cuda"};
-  options.backends.emplace_back("onednn");
-  options.reproducible = true;
-  options.device = given.device;
-  options.threads = given.threads;
-  return [options, functions](const Graph& graph) {
-    Lineup lineup = choose_backends(options, Purpose::Build);
-    lineup.functions = functions;
-    const Compilation compiled = compile_graph(graph, options, lineup, {}, {.is_tentative = true});
-    const auto executor = std::make_shared<Executor>(
-        compiled.plan, Executor::Settings{.threads = options.threads,
-                                          .freezes_state = true,
-                                          .device = static_cast<int>(options.device)});
-    return [executor](const NamedTensors& inputs) { return executor->run(inputs); };
-  };
 }
 
 bool has_ordinary_tensorrt(const Options& options, const Lineup& lineup) {
@@ -62,6 +39,14 @@ bool has_ordinary_tensorrt(const Options& options, const Lineup& lineup) {
   }
 }
 
+precision::Workbench workbench_for(const Options& options, const Lineup& lineup) {
+  const auto probes = [&](const Graph& graph) {
+    return probes_for(graph, lineup.example ? lineup.example() : NamedTensors());
+  };
+  return {evaluator_for(options, lineup.functions), probes,
+          !has_ordinary_tensorrt(options, lineup)};
+}
+
 Graph optimize(Graph imported, const Options& options, StageDumper& dump_after) {
   dump_after("import", imported);
   return passes::optimize(std::move(imported), options, std::ref(dump_after));
@@ -70,12 +55,16 @@ Graph optimize(Graph imported, const Options& options, StageDumper& dump_after) 
 }  // namespace
 
 PrecisionNotes PrecisionNotes::read(const Artifacts& saved) {
-  return {nodes_in(saved, kInFp32), nodes_in(saved, kInFloat)};
+  PrecisionNotes notes = {nodes_in(saved, kInFp32), nodes_in(saved, kInFloat)};
+  const auto table = saved.find(kFindings);
+  if (table != saved.end() && !table->second.empty()) notes.findings = table->second[0].view();
+  return notes;
 }
 
 void PrecisionNotes::write(Artifacts& saved) const {
   if (!kept_in_fp32.empty()) saved[kInFp32] = {Bytes(dump(nodes_to_json(kept_in_fp32)))};
   if (!kept_in_float.empty()) saved[kInFloat] = {Bytes(dump(nodes_to_json(kept_in_float)))};
+  if (!findings.empty()) saved[kFindings] = {Bytes(findings)};
 }
 
 void PrecisionNotes::add_to(Report& report, const Options& options) const {
@@ -84,15 +73,18 @@ void PrecisionNotes::add_to(Report& report, const Options& options) const {
   report.kept_in_float = kept_in_float;
 }
 
-Prepared prepare(Graph imported, const Options& options, const Lineup& lineup) {
+Prepared prepare(Graph imported, const Options& options, const Lineup& lineup,
+                 const PrecisionNotes& earlier) {
   StageDumper dump_after(options);
-  auto [graph, in_fp32, in_float] =
-      precision::lower(optimize(std::move(imported), options, dump_after), options,
-                       {evaluator_for(options, lineup.functions),
-                        evaluator_for(options, lineup.functions, Device::Host),
-                        !has_ordinary_tensorrt(options, lineup)});
+  auto [graph, in_fp32, in_float, found] = precision::lower(
+      optimize(std::move(imported), options, dump_after), options, workbench_for(options, lineup),
+      earlier.findings.empty() ? precision::Calibration()
+                               : precision::parse_calibration(earlier.findings));
   dump_after("precision", graph);
-  return {std::move(graph), {std::move(in_fp32), std::move(in_float)}};
+  const bool has_findings = !found.overflows.empty() || !found.kept_in_fp32.empty();
+  return {std::move(graph),
+          {std::move(in_fp32), std::move(in_float),
+           options.refittable && has_findings ? to_table(found) : ""}};
 }
 
 Options for_calibrating(Options options) {
@@ -101,8 +93,8 @@ Options for_calibrating(Options options) {
     fail<OptionError>("{} needs no calibration; int8 and fp8 do", options.precision);
   }
   if (options.samples.empty()) fail<OptionError>("calibrating needs samples");
-  if (options.max_error.value_or(0) != 0 || !options.calibration.empty()) {
-    fail<OptionError>("max_error and calibration are for compiling, and not for calibrating");
+  if (!options.calibration.empty()) {
+    fail<OptionError>("calibration is for compiling, and not for calibrating");
   }
   return options;
 }
@@ -111,8 +103,11 @@ precision::Calibration calibrate(Graph imported, const Options& options,
                                  const functions::Functions& functions) {
   const ThreadLimit threads(options.threads);
   StageDumper dump_after(options);
-  return precision::survey(optimize(std::move(imported), options, dump_after), options,
-                           evaluator_for(options, functions));
+  Lineup lineup = choose_backends(options, Purpose::Explain);
+  lineup.functions = functions;
+  return precision::lower(optimize(std::move(imported), options, dump_after), options,
+                          workbench_for(options, lineup))
+      .calibration;
 }
 
 }  // namespace offramp

@@ -53,8 +53,10 @@ std::vector<Report::Node> nodes_from_json(const Json& json) {
 std::string describe_times(const Report::Contest& contest) {
   std::vector<std::string> parts;
   for (const auto& [candidate, milliseconds, failure, error] : contest.entries) {
-    parts.push_back(failure.empty() ? fmt::format("{} {:.3g} ms", candidate, milliseconds)
-                                    : fmt::format("{} dropped out ({})", candidate, failure));
+    const std::string accuracy = error > 0 ? fmt::format(" (error {:.2g})", *error) : "";
+    parts.push_back(failure.empty()
+                        ? fmt::format("{} {:.3g} ms{}", candidate, milliseconds, accuracy)
+                        : fmt::format("{} dropped out ({})", candidate, failure));
   }
   return fmt::to_string(fmt::join(parts, ", "));
 }
@@ -66,6 +68,7 @@ Json contests_to_json(const std::vector<Report::Contest>& contests) {
     for (const auto& [candidate, milliseconds, failure, error] : contest.entries) {
       entries.push_back({{"candidate", candidate},
                          {"ms", failure.empty() ? Json(milliseconds) : Json()},
+                         {"error", error ? Json(*error) : Json()},
                          {"failure", failure}});
     }
     json.push_back({{"nodes", contest.nodes}, {"entries", entries}, {"winner", contest.winner}});
@@ -79,8 +82,10 @@ std::vector<Report::Contest> contests_from_json(const Json& json) {
     Report::Contest contest = {item.at("nodes"), {}, item.at("winner")};
     for (const Json& entry : item.at("entries")) {
       const Json& time = entry.at("ms");
+      const Json error = entry.value("error", Json());
       contest.entries.push_back(
-          {entry.at("candidate"), time.is_null() ? 0 : time.get<double>(), entry.at("failure")});
+          {entry.at("candidate"), time.is_null() ? 0 : time.get<double>(), entry.at("failure"),
+           error.is_null() ? std::nullopt : std::optional(error.get<double>())});
     }
     contests.push_back(std::move(contest));
   }

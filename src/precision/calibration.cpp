@@ -35,6 +35,9 @@ Calibration parse_table(std::string_view text) {
   Calibration calibration = {.method = table.value("method", ""),
                              .weights = table.value("weights", ""),
                              .overflows = table.value("overflows", std::set<std::string>())};
+  calibration.kept_in_fp32 = table.value("kept_in_fp32", calibration.kept_in_fp32);
+  calibration.kept_in_float = table.value("kept_in_float", calibration.kept_in_float);
+  if (!table.value("check", Json()).is_null()) calibration.check = table["check"].get<Check>();
   for (const auto& [key, entry] : table.at("layers").items()) {
     const std::vector<float> none;
     check(key, calibration.layers[key] = {entry.at("range"), entry.value("largest", none),
@@ -77,9 +80,12 @@ std::string to_table(const Calibration& calibration) {
   }
   return fmt::format(
       "{{\n  \"{}\": {},\n  \"method\": {},\n  \"batches\": {},\n  \"weights\": {},\n"
-      "  \"overflows\": {},\n  \"layers\": {{{}\n  }}\n}}\n",
+      "  \"check\": {},\n  \"overflows\": {},\n  \"kept_in_fp32\": {},\n  \"kept_in_float\": {},\n"
+      "  \"layers\": {{{}\n  }}\n}}\n",
       kVersionKey, kVersion, dump(calibration.method), calibration.batches,
-      dump(calibration.weights), dump(calibration.overflows), fmt::join(entries, ","));
+      dump(calibration.weights), dump(calibration.check ? Json(*calibration.check) : Json()),
+      dump(calibration.overflows), dump(calibration.kept_in_fp32), dump(calibration.kept_in_float),
+      fmt::join(entries, ","));
 }
 
 void save(const Calibration& calibration, const std::filesystem::path& path) {

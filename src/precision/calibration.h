@@ -3,10 +3,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "support/reflect.h"
 
 // What samples show of a model, and the table that keeps it. docs/precision.md has the format.
 
@@ -20,6 +23,15 @@ struct Activation {
   std::vector<float> rms = {};
 };
 
+/// Under which a model was seen to be within its bound on the samples.
+struct Check {
+  std::string precision;
+  double max_error = 0;
+  bool unsigned_codes = false;  ///< Whether convolutions could read them.
+  std::string constants;        ///< A digest of all the weights.
+  OFFRAMP_FIELDS(precision, max_error, unsigned_codes, constants);
+};
+
 struct Calibration {
   std::string method;
   std::int64_t batches = 0;
@@ -31,6 +43,12 @@ struct Calibration {
 
   /// The nodes and inputs that come too close to the end of the 16-bit range.
   std::set<std::string> overflows = {};
+
+  /// The reason, by the key of a node and of a layer.
+  std::map<std::string, std::string> kept_in_fp32 = {};
+  std::map<std::string, std::string> kept_in_float = {};
+
+  std::optional<Check> check = std::nullopt;
 };
 
 std::string to_table(const Calibration& calibration);

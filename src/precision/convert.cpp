@@ -1,7 +1,6 @@
 #include "precision/convert.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "fold/constants.h"
 #include "ir/bodies.h"
@@ -9,8 +8,8 @@
 #include "ops/attention.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "precision/masks.h"
 #include "precision/roles.h"
-#include "tensor/minifloat.h"
 
 namespace offramp::precision {
 namespace {
@@ -30,11 +29,13 @@ class Narrowing {
     if (!policy_.narrowed.contains(&original)) return std::nullopt;
 
     Values inputs = node.inputs;
-    for (std::size_t index = 0; index < inputs.size(); ++index) {
-      if (!narrows_operand(node, index)) continue;
-      const bool saturates = policy_.large.contains(original.input(index)) && !is_clamp(node);
-      inputs[index] = lowered(b, inputs[index], saturates);
+    const auto* attention = node.op.as<ops::Attention>();
+    const bool has_large_mask =
+        attention != nullptr && inputs.size() == 4 && policy_.large.contains(original.input(3));
+    for (std::size_t index = 0; index < inputs.size() - (has_large_mask ? 1 : 0); ++index) {
+      if (narrows_operand(node, index)) inputs[index] = lowered(b, inputs[index]);
     }
+    if (has_large_mask) lower_mask(b, *attention, inputs);
     Values outputs = plain.apply(node.op, inputs);
     for (std::size_t index = 0; index < outputs.size(); ++index) {
       if (original.output(index)->dtype() != DType::Float32) continue;
@@ -45,11 +46,19 @@ class Narrowing {
   }
 
  private:
-  const Value* lowered(Builder& b, const Value* x, bool saturates) {
+  const Value* lowered(Builder& b, const Value* x) {
     if (raised_.contains(x)) return x->producer->input(0);
-    const Value*& result = lowered_[saturates ? 1 : 0][x];
-    if (result == nullptr) result = b.cast(saturates ? held(b, x) : origin_of(x), policy_.narrow);
+    const Value*& result = lowered_[x];
+    if (result == nullptr) result = b.cast(origin_of(x), policy_.narrow);
     return result;
+  }
+
+  void lower_mask(Builder& b, const ops::Attention& op, Values& operands) {
+    NarrowMask& found = masks_[{operands[3], to_text(make_op(op)),
+                                to_text(operands[0]->type) + to_text(operands[1]->type)}];
+    if (found.mask == nullptr) found = narrow_mask(b, op, operands, policy_.narrow);
+    if (found.query_factor != nullptr) operands[0] = b.mul(operands[0], found.query_factor);
+    operands[3] = found.mask;
   }
 
   /// What the model itself cast to float32, if a cast from there gives the same.
@@ -60,16 +69,10 @@ class Narrowing {
     return is_plain ? source : x;
   }
 
-  /// A finite mask stays finite, with room for the scores that are added to it. Minus infinity
-  /// stays too, since a query that sees no key gives something else.
-  const Value* held(Builder& b, const Value* x) const {
-    const double limit = largest_float(policy_.narrow) / 2;
-    return b.select(b.unary(ops::UnaryKind::IsInf, x), x, b.min(b.max(x, -limit), limit));
-  }
-
   const Policy& policy_;
   ValueSet raised_;
-  std::array<std::unordered_map<const Value*, const Value*>, 2> lowered_;
+  std::unordered_map<const Value*, const Value*> lowered_;
+  std::map<std::tuple<const Value*, std::string, std::string>, NarrowMask> masks_;
 };
 
 }  // namespace

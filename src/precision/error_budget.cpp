@@ -4,10 +4,11 @@
 #include <cmath>
 #include <deque>
 
+#include "device/machine.h"
 #include "precision/convert.h"
-#include "precision/difference.h"
 #include "support/log.h"
 #include "support/progress.h"
+#include "tensor/difference.h"
 
 namespace offramp::precision {
 namespace {
@@ -16,12 +17,23 @@ namespace {
 constexpr int kMaxTrials = 128;
 constexpr std::size_t kMaxRankedParts = 64;
 
-/// Shows `visit` how each output differs, for as long as it asks for more.
-void compare(const Graph& graph, std::span<const Example> examples, const Evaluator& evaluator,
+/// Shows `visit` how each output of the first `count` examples differs, while it asks for more.
+void compare(const Graph& graph, const ErrorBudget& budget, std::size_t count,
              const std::function<bool(const Difference&)>& visit) {
-  const Runnable run = evaluator(graph);
-  for (const auto& [inputs, expected] : examples) {
-    const NamedTensors actual = run(inputs);
+  const Runnable run = budget.evaluator(graph);
+  for (std::size_t example = 0; example < count; ++example) {
+    const auto [inputs, expected] = budget.examples.at(example);
+    NamedTensors actual;
+    try {
+      actual = run(inputs);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      // The model itself ran, so rounding has spoiled an index or a size.
+      log(LogLevel::Info, "a trial fails: {}", error.what());
+      visit({INFINITY, 1, INFINITY});
+      return;
+    }
     for (std::size_t index = 0; index < actual.size(); ++index) {
       if (!visit(difference(actual[index].second, expected[index].second))) return;
     }
@@ -31,8 +43,7 @@ void compare(const Graph& graph, std::span<const Example> examples, const Evalua
 /// Unlike the largest error, this adds up over layers, and a few samples show it well.
 double noise_of(const Graph& graph, const ErrorBudget& budget) {
   double noise = 0;
-  const auto few = budget.examples.first((budget.examples.size() + 3) / 4);
-  compare(graph, few, budget.evaluator, [&](const Difference& found) {
+  compare(graph, budget, (budget.examples.size() + 3) / 4, [&](const Difference& found) {
     if (found.largest > 0) noise += std::pow(found.typical / found.magnitude, 2);
     return true;
   });
@@ -65,7 +76,7 @@ std::vector<std::string> ranked(const Graph& graph, const Recipes& recipes,
 
 double error_of(const Graph& graph, const ErrorBudget& budget) {
   double error = 0;
-  compare(graph, budget.examples, budget.evaluator, [&](const Difference& found) {
+  compare(graph, budget, budget.examples.size(), [&](const Difference& found) {
     error = std::max(error, found.relative());
     return error <= budget.max_error;
   });

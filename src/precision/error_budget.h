@@ -1,8 +1,7 @@
 #pragma once
 
-#include <span>
-
 #include "precision/evaluation.h"
+#include "precision/examples.h"
 #include "precision/policy.h"
 #include "precision/quantize.h"
 
@@ -11,7 +10,7 @@ namespace offramp::precision {
 /// The bound of the option `max_error`, and the means to hold a graph against it.
 struct ErrorBudget {
   double max_error = 0;
-  std::span<const Example> examples;
+  const Examples& examples;
   const Evaluator& evaluator;
 };
 

@@ -14,19 +14,14 @@ using Evaluator = std::function<Runnable(const Graph&)>;
 
 /// What lowering a precision needs of the compiler.
 struct Workbench {
-  Evaluator evaluator;  ///< Runs it wherever that is quickest.
+  /// Rounds every result to its type, which a back end may do or skip.
+  Evaluator evaluator;
 
-  /// Rounds every result to its type. A GPU's fused kernels skip some of that, each in its own way.
-  Evaluator strict_evaluator;
+  /// Inputs to try a graph on when there are no samples, the most lifelike first.
+  std::function<std::vector<NamedTensors>(const Graph&)> probes;
 
   /// Whether a convolution may read unsigned codes, which TensorRT 10 and 11 would dequantize.
   bool allows_unsigned = true;
-};
-
-/// A sample, and what the model makes of it in its own types.
-struct Example {
-  NamedTensors inputs;
-  NamedTensors outputs;
 };
 
 }  // namespace offramp::precision

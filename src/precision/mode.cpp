@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "ops/quantization.h"
 #include "precision/clipping.h"
 #include "support/error.h"
 
@@ -34,16 +35,33 @@ const Mode& find_mode(std::string_view name) {
                     fmt::join(names, ", "));
 }
 
+double tolerance_of(const Graph& graph) {
+  double tolerance = 1e-4;
+  for (const Node& node : graph.nodes()) {
+    // A value near a tie may round to either code.
+    if (node.op.as<ops::Quantize>()) {
+      tolerance = std::max(tolerance, is_float(node.output()->dtype()) ? 0.15 : 0.05);
+    }
+    for (const Value* output : node.outputs) {
+      if (output->dtype() == DType::Float16) tolerance = std::max(tolerance, 1e-2);
+      if (output->dtype() == DType::BFloat16) tolerance = std::max(tolerance, 5e-2);
+    }
+    for (const auto& body : node.bodies) tolerance = std::max(tolerance, tolerance_of(*body));
+  }
+  return tolerance;
+}
+
 void validate(const Options& options) {
   const auto needs = [](bool is_given, std::string_view option, bool is_met,
                         std::string_view what) {
     if (is_given && !is_met) fail<OptionError>("{} needs {}", option, what);
   };
-  if (!std::isfinite(options.max_error.value_or(0)) || options.max_error.value_or(0) < 0) {
-    fail<OptionError>("max_error is {}, but must be finite and not negative", options.max_error.value_or(0));
+  const double max_error = options.max_error.value_or(0);
+  if (!std::isfinite(max_error) || max_error < 0) {
+    fail<OptionError>("max_error is {}, but must be finite and not negative", max_error);
   }
   const bool has_samples = !options.samples.empty();
-  needs(options.max_error.value_or(0) > 0, "max_error", has_samples, "samples to measure the error on");
+  needs(max_error > 0, "max_error", has_samples, "samples to measure the error on");
 
   const Mode& mode = find_mode(options.precision);
   for (const auto& [option, is_given] : {std::pair("fp32_ops", !options.fp32_ops.empty()),

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "ir/graph.h"
 #include "offramp/options.h"
 
 namespace offramp::precision {
@@ -20,6 +21,9 @@ struct Mode {
 
 /// Throws OptionError if there is none of that name.
 const Mode& find_mode(std::string_view name);
+
+/// The relative error to expect of the narrowest type that the graph computes in.
+double tolerance_of(const Graph& graph);
 
 /// Throws OptionError if the options about precision do not go together.
 void validate(const Options& options);

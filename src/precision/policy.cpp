@@ -153,7 +153,9 @@ class Chooser {
     }
     if (only_moves(node.op)) return "";
     const auto overflows = [&](const Value* x) { return evidence_.overflowing.contains(x); };
-    if (std::ranges::any_of(node.outputs, overflows)) return "its result overflows on the samples";
+    if (std::ranges::any_of(node.outputs, overflows)) {
+      return fmt::format("its result overflows on {}", evidence_.seen_on);
+    }
     switch (given) {
       case Hazard::None: return "";
       case Hazard::Unbounded: return "it reads a sum, or a value with an epsilon in it";
@@ -161,7 +163,9 @@ class Chooser {
       case Hazard::Tiny: return fmt::format("it reads a constant too small for {}", policy_.narrow);
       case Hazard::Large: break;
     }
-    if (std::ranges::any_of(node.inputs, overflows)) return "its operand overflows on the samples";
+    if (std::ranges::any_of(node.inputs, overflows)) {
+      return fmt::format("its operand overflows on {}", evidence_.seen_on);
+    }
     return fmt::format("it reads values that may be too large for {}", policy_.narrow);
   }
 
@@ -202,6 +206,10 @@ class Chooser {
            !undecided_.contains(x->producer);
   }
 
+  bool is_large_mask(const Node& node, std::size_t operand) {
+    return is_attention_mask(node, operand) && hazard_of(node.input(operand)) == Hazard::Large;
+  }
+
   /// What only moves float32 needs no cast on either side, if something wants float32 of it.
   void settle_moves() {
     ValueSet wanted;
@@ -213,7 +221,7 @@ class Chooser {
       }
       for (std::size_t index = 0; index < node.inputs.size(); ++index) {
         const bool narrows = policy_.narrowed.contains(&node) && narrows_operand(node, index);
-        if (!narrows) wanted.insert(node.input(index));
+        if (!narrows || is_large_mask(node, index)) wanted.insert(node.input(index));
       }
     }
   }

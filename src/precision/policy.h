@@ -15,6 +15,7 @@ using ValueSet = std::unordered_set<const Value*>;
 struct Evidence {
   Reasons pins;          ///< Nodes that must stay in float32.
   ValueSet overflowing;  ///< Values that were seen too close to the end of the narrow type's range.
+  std::string_view seen_on = "the samples";
 };
 
 /// How each node that reads or writes float32 is to be computed.

@@ -4,28 +4,19 @@
 #include "partition/report.h"
 #include "precision/convert.h"
 #include "precision/error_budget.h"
+#include "precision/steady_outputs.h"
 #include "precision/survey.h"
-#include "support/files.h"
+#include "precision/table.h"
 #include "support/log.h"
 
 namespace offramp::precision {
 namespace {
 
-Calibration read_calibration(const std::string& path, const Graph& graph) {
-  const Bytes text = map_file(path);
-  Calibration calibration;
-  try {
-    calibration = parse_calibration(text.view());
-  } catch (const Error& error) {
-    fail("cannot use the calibration {}: {}", in_quotes(path), error.what());
-  }
-  if (!calibration.weights.empty() &&
-      calibration.weights != digest_of_weights(find_layers(graph))) {
-    log(LogLevel::Warning, "{} was made with other weights, so its ranges may not fit",
-        in_quotes(path));
-  }
-  return calibration;
-}
+// A search stops just inside its bound, which the next input would break. A user who names a bound
+// chooses the margin too.
+constexpr double kShareOfTolerance = 2.0 / 3;
+
+constexpr std::string_view kWaiver = "max_error=0 accepts any error";
 
 Report::Node entry_for(const Node& node, std::string reason) {
   Report::Node entry = report_entry(node);
@@ -33,76 +24,184 @@ Report::Node entry_for(const Node& node, std::string reason) {
   return entry;
 }
 
-void quantize_layers(const Graph& graph, const Policy& policy, Recipes recipes,
-                     const ErrorBudget& budget, Lowered& result) {
-  const std::vector<Layer> layers = find_layers(graph);
-  LayerKeys chosen;
-  for (const Layer& layer : layers) {
-    if (policy.kept.contains(layer.node)) recipes.refusals.emplace(layer.key, "it stays in fp32");
-    if (!recipes.refusals.contains(layer.key)) chosen.insert(layer.key);
-  }
-  if (budget.max_error > 0) spare_sensitive_layers(graph, result.graph, recipes, budget, chosen);
-  for (const Layer& layer : layers) {
-    if (chosen.contains(layer.key)) continue;
-    recipes.refusals.emplace(layer.key, "it is among the most sensitive, and max_error needs it");
-    result.kept_in_float.push_back(entry_for(*layer.node, recipes.refusals.at(layer.key)));
-  }
-  result.graph = quantize(result.graph, recipes, chosen);
-}
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const Options& options, const Workbench& workbench,
+           Calibration earlier)
+      : graph_(graph),
+        options_(options),
+        workbench_(workbench),
+        mode_(find_mode(options.precision)),
+        has_table_(!options.calibration.empty()),
+        has_samples_(!options.samples.empty()),
+        max_error_(options.max_error.value_or(std::max(mode_.tolerance, tolerance_of(graph)))),
+        evaluator_(has_samples_ ? workbench.evaluator
+                                : with_steady_outputs(graph, workbench.evaluator)),
+        known_(has_table_ ? read_table(graph, options) : std::move(earlier)) {}
 
-void warn_of_large_error(const Graph& graph, const Mode& mode, std::span<const Example> examples,
-                         const Workbench& workbench) {
-  if (examples.empty()) return;
-  const double error = error_of(graph, {mode.tolerance, examples, workbench.evaluator});
-  if (error <= mode.tolerance) return;
-  log(LogLevel::Warning,
-      "in {}, an output of the first sample is off by {:.2g} of its largest value\n"
-      "  hint: max_error leaves the most sensitive layers in floats",
-      mode.name, error);
-}
+  Lowered run() && {
+    pin_what_is_named();
+    const bool is_checked = take_what_is_known();
+    if (has_samples_) take(survey(graph_, options_, evaluator_, examples_to_fill()));
+    if (mode_.codes) choose_layers();
+    const bool is_probed = !has_samples_ && !is_checked && changes_anything();
+    if (is_probed) take_probes();
+
+    Lowered result = build();
+    if (max_error_ > 0 && (has_samples_ || is_probed) && !is_within_bound(result.graph)) {
+      search();
+      result = build();
+    }
+    result.calibration = std::move(*this).findings();
+    return result;
+  }
+
+ private:
+  Policy policy() const { return choose_policy(graph_, mode_.floats, evidence_); }
+  bool changes_anything() const { return !chosen_.empty() || !policy().narrowed.empty(); }
+  Examples* examples_to_fill() { return max_error_ > 0 ? &examples_ : nullptr; }
+
+  void pin_what_is_named() {
+    warn_of_unmatched_pins(graph_, options_);
+    for (const Node& node : graph_.nodes()) {
+      if (const Support free = check_not_pinned(node, options_); !free) {
+        evidence_.pins[&node] = free.reason;
+      }
+    }
+  }
+
+  /// Returns whether a table vouches for the result.
+  bool take_what_is_known() {
+    evidence_.seen_on = has_samples_ || has_table_ ? "the samples" : "the example or seeded inputs";
+    const std::set<std::string> unmatched = add_findings(graph_, known_, evidence_);
+    if (!has_table_) return false;
+    for (const std::string& key : unmatched) {
+      log(LogLevel::Warning, "the calibration table says that {} {}, but that matches no node",
+          in_quotes(key), known_.overflows.contains(key) ? "overflows" : "needs fp32");
+    }
+    return unmatched.empty() && known_.check &&
+           covers(*known_.check, check_for(graph_, options_, workbench_, max_error_));
+  }
+
+  void take(Calibration seen) {
+    add_findings(graph_, seen, evidence_);
+    std::set<std::string> overflows = std::exchange(seen.overflows, {});
+    if (has_samples_ && !has_table_) known_ = std::move(seen);
+    known_.overflows.merge(overflows);
+  }
+
+  void take_probes() {
+    std::vector<NamedTensors> probes = workbench_.probes(graph_);
+    if (has_table_ && !probes.empty()) {
+      probes.resize(1);
+      scale_to_table(probes[0], graph_, known_);
+    }
+    if (!probes.empty()) take(probe(graph_, options_, evaluator_, probes, examples_to_fill()));
+  }
+
+  void choose_layers() {
+    recipes_ =
+        make_recipes(graph_, options_, has_samples_ || has_table_ ? &known_ : nullptr, workbench_);
+    recipes_.refusals.insert(known_.kept_in_float.begin(), known_.kept_in_float.end());
+    for (const Layer& layer : find_layers(graph_)) {
+      if (!recipes_.refusals.contains(layer.key)) chosen_.insert(layer.key);
+    }
+  }
+
+  void spare_what_stays_in_fp32(const Policy& policy) {
+    for (const Layer& layer : find_layers(graph_)) {
+      if (!policy.kept.contains(layer.node) || chosen_.erase(layer.key) == 0) continue;
+      recipes_.refusals.emplace(layer.key, "it stays in fp32");
+    }
+  }
+
+  Lowered build() {
+    const Policy floats = policy();
+    Lowered result = {narrow(graph_, floats)};
+    for (const Node& node : graph_.nodes()) {
+      if (!floats.kept.contains(&node)) continue;
+      result.kept_in_fp32.push_back(entry_for(node, floats.kept.at(&node)));
+    }
+    if (!mode_.codes) return result;
+    spare_what_stays_in_fp32(floats);
+    for (const Layer& layer : find_layers(graph_)) {
+      if (chosen_.contains(layer.key)) continue;
+      recipes_.refusals.emplace(layer.key,
+                                "it is among the most sensitive, and max_error needs it");
+      result.kept_in_float.push_back(entry_for(*layer.node, recipes_.refusals.at(layer.key)));
+    }
+    result.graph = quantize(result.graph, recipes_, chosen_);
+    return result;
+  }
+
+  /// Fails where a search could not be trusted to mend it.
+  bool is_within_bound(const Graph& lowered) const {
+    if (examples_.size() == 0) {
+      // Floats that overflow all the same fail the call.
+      require(chosen_.empty(),
+              "the error of {} cannot be checked, since the model does not run on seeded inputs\n"
+              "  hint: give samples; {}",
+              mode_.name, kWaiver);
+      return true;
+    }
+    const double error = error_of(lowered, {max_error_, examples_, evaluator_});
+    log(LogLevel::Info, "in {}, the error on {} is {:.2g}", mode_.name, evidence_.seen_on, error);
+    require(error <= max_error_ || has_samples_ || !has_table_,
+            "the calibration {} was not checked for this model in {}, and on the example or seeded "
+            "inputs it gives an error of {:.2g}, against a tolerance of {}\n"
+            "  hint: give samples too, or calibrate again with these options; {}",
+            in_quotes(options_.calibration), mode_.name, error, max_error_, kWaiver);
+    return error <= max_error_;
+  }
+
+  void search() {
+    const double share = options_.max_error ? 1 : kShareOfTolerance;
+    const ErrorBudget budget = {max_error_ * share, examples_, evaluator_};
+    const double least = error_of(graph_, budget);
+    require(least <= budget.max_error,
+            "an error of at most {} cannot be promised, since even in the model's own types two "
+            "runs differ by {:.2g}\n  hint: give samples and a larger max_error; {}",
+            max_error_, least, kWaiver);
+    pin_sensitive_nodes(graph_, mode_.floats, budget, evidence_);
+    if (!mode_.codes) return;
+    const Policy floats = policy();
+    spare_what_stays_in_fp32(floats);
+    spare_sensitive_layers(graph_, narrow(graph_, floats), recipes_, budget, chosen_);
+  }
+
+  Calibration findings() && {
+    for (const auto& [node, key] : keys_of(graph_)) {
+      if (evidence_.pins.contains(node)) known_.kept_in_fp32[key] = evidence_.pins.at(node);
+    }
+    known_.kept_in_float = std::move(recipes_.refusals);
+    if (has_samples_ && mode_.quantizes_activations()) {
+      known_.check = check_for(graph_, options_, workbench_, max_error_);
+    }
+    return std::move(known_);
+  }
+
+  const Graph& graph_;
+  const Options& options_;
+  const Workbench& workbench_;
+  const Mode& mode_;
+  const bool has_table_;
+  const bool has_samples_;
+  const double max_error_;
+  const Evaluator evaluator_;
+
+  Calibration known_;
+  Evidence evidence_;
+  Examples examples_;
+  Recipes recipes_;
+  LayerKeys chosen_;
+};
 
 }  // namespace
 
-Lowered lower(Graph graph, const Options& options, const Workbench& workbench) {
-  const Mode& mode = find_mode(options.precision);
-  if (mode.floats == DType::Float32) return {std::move(graph)};
-
-  Evidence evidence;
-  warn_of_unmatched_pins(graph, options);
-  for (const Node& node : graph.nodes()) {
-    if (const Support free = check_not_pinned(node, options); !free) {
-      evidence.pins[&node] = free.reason;
-    }
-  }
-  std::optional<Calibration> calibration;
-  if (!options.calibration.empty()) {
-    add_overflows(graph, calibration.emplace(read_calibration(options.calibration, graph)),
-                  evidence);
-  }
-  std::vector<Example> examples;
-  if (!options.samples.empty()) {
-    Calibration seen = survey(graph, options, workbench.evaluator, &examples);
-    add_overflows(graph, seen, evidence);
-    if (!calibration) calibration = std::move(seen);
-  }
-  if (options.max_error.value_or(0) > 0) {
-    pin_sensitive_nodes(graph, mode.floats,
-                        {options.max_error.value_or(0), examples, workbench.strict_evaluator}, evidence);
-  }
-
-  const Policy policy = choose_policy(graph, mode.floats, evidence);
-  Lowered result = {narrow(graph, policy)};
-  for (const Node& node : graph.nodes()) {
-    if (policy.kept.contains(&node))
-      result.kept_in_fp32.push_back(entry_for(node, policy.kept.at(&node)));
-  }
-  if (mode.codes) {
-    quantize_layers(graph, policy,
-                    make_recipes(graph, options, calibration ? &*calibration : nullptr, workbench),
-                    {options.max_error.value_or(0), examples, workbench.evaluator}, result);
-    if (options.max_error.value_or(0) == 0) warn_of_large_error(result.graph, mode, examples, workbench);
-  }
-  return result;
+Lowered lower(Graph graph, const Options& options, const Workbench& workbench,
+              Calibration earlier) {
+  if (find_mode(options.precision).floats == DType::Float32) return {std::move(graph)};
+  return Lowering(graph, options, workbench, std::move(earlier)).run();
 }
 
 }  // namespace offramp::precision

@@ -7,25 +7,13 @@
 #include "runtime/signature.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/litter.h"
 #include "tensor/elements.h"
 
 namespace offramp::precision {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::vector<fs::path> files_at(const fs::path& path) {
-  std::error_code error;
-  if (!fs::is_directory(path, error)) return {path};
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
-    if (extension_of(entry.path()) == ".npz") files.push_back(entry.path());
-  }
-  require(!error, "cannot read {}: {}", in_quotes(path.string()), error.message());
-  require(!files.empty(), "the folder of samples {} has no .npz file", in_quotes(path.string()));
-  std::ranges::sort(files);
-  return files;
-}
 
 void check_batch(const NamedTensors& batch, const Graph& graph) {
   Signature(graph).check_inputs(batch);
@@ -47,6 +35,21 @@ void check_batch(const NamedTensors& batch, const Graph& graph) {
 
 }  // namespace
 
+std::vector<fs::path> sample_files(const fs::path& path) {
+  std::error_code error;
+  if (!fs::is_directory(path, error)) return {path};
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
+    if (extension_of(entry.path()) != ".npz" || is_litter(entry.path().filename().string()))
+      continue;
+    files.push_back(entry.path());
+  }
+  require(!error, "cannot read {}: {}", in_quotes(path.string()), error.message());
+  require(!files.empty(), "the folder of samples {} has no .npz file", in_quotes(path.string()));
+  std::ranges::sort(files);
+  return files;
+}
+
 void for_each_sample(const Samples& samples, const Graph& graph, const Samples::Visitor& visit) {
   std::size_t count = 0;
   const auto take = [&](const std::string& name, const NamedTensors& batch) {
@@ -62,7 +65,7 @@ void for_each_sample(const Samples& samples, const Graph& graph, const Samples::
     samples.batches([&](const auto& batch) { take(fmt::format("at index {}", count), batch); });
   }
   if (!samples.path.empty()) {
-    for (const fs::path& file : files_at(samples.path))
+    for (const fs::path& file : sample_files(samples.path))
       take(in_quotes(file.string()), read_npz(file));
   }
   require(count > 0, "the samples hold no batch");

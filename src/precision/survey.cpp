@@ -28,22 +28,13 @@ namespace {
 using ops::ReduceKind;
 using ops::UnaryKind;
 
-// Other inputs will go further than the samples did.
+// Other inputs will go further than the samples did, and much further than a probe or two.
 constexpr double kHeadroom = 2;
+constexpr double kHeadroomOfProbes = 8;
 
 constexpr std::string_view kScores = "scores of ";
 
 std::string key_of_input(const Value* input) { return "input " + input->name; }
-
-/// Such as "add /layer1/Add".
-std::unordered_map<const Node*, std::string> keys_of(const Graph& graph) {
-  std::unordered_map<const Node*, std::string> keys;
-  UniqueNames unique;
-  for (const Node& node : graph.nodes()) {
-    keys[&node] = unique.take(fmt::format("{} {}", node.op.label(), report_entry(node).name));
-  }
-  return keys;
-}
 
 bool never_grows(const Node& node) {
   return only_moves(node.op) || is_clamp(node) || passes::is<ops::Unary>(node, UnaryKind::Relu) ||
@@ -132,13 +123,15 @@ struct Totals {
 
 class Survey {
  public:
-  Survey(const Graph& graph, const Options& options)
+  Survey(const Graph& graph, const Options& options, double headroom)
       : graph_(graph),
         mode_(find_mode(options.precision)),
+        limit_(largest_float(mode_.floats) / headroom),
         clipping_(options.calibration_method),
         keys_(keys_of(graph)),
         found_{options.calibration_method.empty() ? "minmax" : options.calibration_method} {
-    if (!mode_.quantizes_activations() || !options.calibration.empty()) return;
+    const bool needs_ranges = mode_.quantizes_activations() && options.calibration.empty();
+    if (!needs_ranges || options.samples.empty()) return;
     const std::vector<Layer> layers = find_layers(graph);
     found_.weights = digest_of_weights(layers);
     for (const Layer& layer : layers) {
@@ -161,11 +154,11 @@ class Survey {
   }
 
   /// Takes the probes off the outputs.
-  void take(NamedTensors& outputs) {
+  NamedTensors take(NamedTensors outputs) {
     const auto probes = std::span(outputs).last(probes_.size());
     for (const auto& [key, probe] : bounds_) {
       const double bound = elements<double>(probes[probe].second)[0];
-      if (bound > largest_float(mode_.floats) / kHeadroom) found_.overflows.insert(key);
+      if (bound > limit_) found_.overflows.insert(key);
     }
     for (auto& [site, totals] : totals_) totals.add(probes, clipping_);
     for (const Node& node : graph_.nodes()) {
@@ -176,6 +169,7 @@ class Survey {
     }
     ++found_.batches;
     outputs.resize(outputs.size() - probes_.size());
+    return outputs;
   }
 
   Calibration finish() && {
@@ -217,6 +211,7 @@ class Survey {
 
   const Graph& graph_;
   const Mode& mode_;
+  const double limit_;
   const Clipping clipping_;
   const std::unordered_map<const Node*, std::string> keys_;
   std::unordered_map<const Node*, Layer> layers_;
@@ -228,40 +223,65 @@ class Survey {
 
 }  // namespace
 
+std::unordered_map<const Node*, std::string> keys_of(const Graph& graph) {
+  std::unordered_map<const Node*, std::string> keys;
+  UniqueNames unique;
+  for (const Node& node : graph.nodes()) {
+    keys[&node] = unique.take(fmt::format("{} {}", node.op.label(), report_entry(node).name));
+  }
+  return keys;
+}
+
 Calibration survey(const Graph& graph, const Options& options, const Evaluator& evaluator,
-                   std::vector<Example>* examples) {
+                   Examples* examples) {
   const Progress progress("running the samples");
-  Survey survey(graph, options);
+  Survey survey(graph, options, kHeadroom);
   const Runnable run = evaluator(survey.instrumented());
   for_each_sample(options.samples, graph, [&](const NamedTensors& batch) {
-    NamedTensors outputs = run(batch);
-    survey.take(outputs);
-    if (examples == nullptr || (options.max_error.value_or(0) == 0 && !examples->empty())) return;
-    examples->push_back({batch, std::move(outputs)});
-    for (auto& [name, tensor] : examples->back().inputs) tensor = copy_of(tensor);
+    const NamedTensors outputs = survey.take(run(batch));
+    if (examples != nullptr) examples->add(batch, outputs);
   });
   return std::move(survey).finish();
 }
 
-void add_overflows(const Graph& graph, const Calibration& calibration, Evidence& evidence) {
+Calibration probe(const Graph& graph, const Options& options, const Evaluator& evaluator,
+                  std::span<const NamedTensors> probes, Examples* examples) {
+  const Progress progress(fmt::format("looking for what overflows in {}", options.precision));
+  Survey survey(graph, options, kHeadroomOfProbes);
+  const Runnable run = evaluator(survey.instrumented());
+  for (const NamedTensors& inputs : probes) {
+    NamedTensors outputs;
+    try {
+      outputs = survey.take(run(inputs));
+    } catch (const Error& error) {
+      log(LogLevel::Info, "the model fails on a probe: {}", error.what());
+      continue;
+    }
+    if (examples != nullptr) examples->add(inputs, outputs);
+  }
+  return std::move(survey).finish();
+}
+
+std::set<std::string> add_findings(const Graph& graph, const Calibration& calibration,
+                                   Evidence& evidence) {
   std::set<std::string> unmatched = calibration.overflows;
+  std::map<std::string, std::string> pins = calibration.kept_in_fp32;
   const auto overflows = [&](const std::string& key) { return unmatched.erase(key) > 0; };
   for (const Value* input : graph.inputs()) {
     if (overflows(key_of_input(input))) evidence.overflowing.insert(input);
   }
   for (const auto& [node, key] : keys_of(graph)) {
+    if (const auto pin = pins.extract(key)) evidence.pins.emplace(node, pin.mapped());
     if (overflows(std::string(kScores) + key)) {
-      evidence.pins.emplace(node, "its scores may overflow on the samples");
+      evidence.pins.emplace(node, fmt::format("its scores may overflow on {}", evidence.seen_on));
     }
     if (!overflows(key)) continue;
     for (const Value* output : node->outputs) {
       if (output->dtype() == DType::Float32) evidence.overflowing.insert(output);
     }
   }
-  for (const std::string& key : unmatched) {
-    log(LogLevel::Warning, "the calibration table says that {} overflows, but that matches no node",
-        in_quotes(key));
-  }
+  for (const auto& [key, reason] : pins) unmatched.insert(key);
+  return unmatched;
 }
 
 }  // namespace offramp::precision

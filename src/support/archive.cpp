@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "support/error.h"
+#include "support/litter.h"
 
 namespace offramp {
 namespace {
@@ -79,9 +80,7 @@ void ZipReader::list_entries(std::size_t archive_size, std::size_t allowance) {
       fail("the zip archive is damaged: {}", zip_strerror(archive_.get()));
     }
     const std::string name = entry.name;
-    if (name.ends_with('/') || name.starts_with("__MACOSX/") || name.ends_with(".DS_Store")) {
-      continue;
-    }
+    if (name.ends_with('/') || is_litter(name)) continue;
     if (entry.size > limit - unpacked_size_) {
       fail(
           "the zip archive of {} would unpack to more than {}\n"

@@ -48,8 +48,7 @@ class Search {
     const TestCase test = oracle_.cut(nodes);
     if (test.expected.empty() || !is_sound(test.graph)) return false;
     const auto matches = [&](const auto& actual, const auto& expected) {
-      return tolerance_.allows(precision::difference(actual.second, expected.second),
-                               actual.second.dtype());
+      return tolerance_.allows(difference(actual.second, expected.second), actual.second.dtype());
     };
     const bool is_right =
         std::ranges::equal(suspect_(test.graph, test.inputs), test.expected, matches);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "precision/difference.h"
+#include "tensor/difference.h"
 
 namespace offramp {
 
@@ -12,7 +12,7 @@ struct Tolerance {
   double relative = 0;
   bool has_codes = false;  ///< Whether integers of 8 bits or fewer stand for floats.
 
-  bool allows(const precision::Difference& difference, DType dtype) const;
+  bool allows(const Difference& difference, DType dtype) const;
 };
 
 /// What suits the narrowest float type that the graph computes in.

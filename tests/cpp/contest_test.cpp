@@ -2,6 +2,7 @@
 
 #include "compiler/contest/contest.h"
 
+#include <cmath>
 #include <thread>
 
 #include "backends/reference/reference.h"
@@ -24,6 +25,12 @@ constexpr const char* kChain = R"(
   %a = unary{kind=abs}(%x)  %b = unary{kind=sqrt}(%a)
   %c = binary(%b, %b)  %d = unary{kind=neg}(%c)
   output "y" = %d)";
+
+std::function<void(const std::vector<Tensor>&)> scaling_by(float factor) {
+  return [factor](const std::vector<Tensor>& outputs) {
+    for (float& x : std::span(outputs[0].data<float>(), outputs[0].element_count())) x *= factor;
+  };
+}
 
 class Contest : public testing::Test {
  protected:
@@ -187,12 +194,47 @@ TEST_F(Contest, TheSecondCompilesMeanwhileButWaitsForTheGpu) {
   EXPECT_EQ(compile(kChain).placement.contests.size(), 1);
 }
 
-TEST_F(Contest, AGrossDisagreementIsWarnedOf) {
-  second->after_running = [](const std::vector<Tensor>& outputs) {
-    *outputs[0].data<float>() = 50;
+TEST_F(Contest, AFasterCandidateThatIsClearlyLessAccurateDropsOut) {
+  second->region_cost = 1;
+  for (const float factor : {1.03F, INFINITY, NAN}) {
+    first->after_running = scaling_by(factor);
+    const Compilation compiled = compile(kChain);
+    EXPECT_EQ(regions(compiled), "second: abs sqrt add neg");
+    EXPECT_THAT(compiled.placement.nodes[0].reason, HasSubstr("against 0 on second"));
+    EXPECT_EQ(troubles_of(compiled, {}), "");
+    EXPECT_EQ(compile(kChain, compiled.artifacts()).placement.to_json(),
+              compiled.placement.to_json());
+  }
+  std::swap(first->after_running, second->after_running);
+  std::swap(first->region_cost, second->region_cost);
+  EXPECT_EQ(regions(compile(kChain)), "first: abs sqrt add neg");
+  EXPECT_EQ(warnings, "");
+}
+
+TEST_F(Contest, AnErrorThatTheTypeAccountsForIsOnlyReported) {
+  const char* nodes = R"(%h = cast{to=float16}(%x)  %s = binary{kind=mul}(%h, %h)
+    %y = cast{to=float32}(%s)  output "y" = %y)";
+  second->region_cost = 1;
+  for (const auto& [ours, theirs] : {std::pair(1.003F, 1.0F), {1.04F, 1.02F}}) {
+    first->after_running = scaling_by(ours);
+    second->after_running = scaling_by(theirs);
+    const Json contest = Json::parse(compile(nodes).placement.to_json())["contests"][0];
+    EXPECT_EQ(contest["winner"], "first");
+    EXPECT_NEAR(contest["entries"][0]["error"], ours - 1, 1.5e-3);
+    EXPECT_GT(contest["entries"][1]["error"], 0);
+  }
+}
+
+TEST_F(Contest, OnlyTheRegionThatIsToBlameChangesHands) {
+  first->declines = {"sqrt"};
+  second->costs = {{"abs", 4}, {"add", 2}};
+  first->after_running = [](const std::vector<Tensor>& outputs) {
+    const auto is_negative = [](float x) { return x < 0; };
+    if (std::ranges::any_of(elements<float>(outputs[0]), is_negative)) scaling_by(2)(outputs);
   };
-  compile(kChain);
-  EXPECT_THAT(warnings, HasSubstr(R"(first and second disagree on "y")"));
+  const Compilation compiled = compile(kChain);
+  EXPECT_EQ(regions(compiled), "first: abs | second: sqrt add neg");
+  EXPECT_THAT(run(compiled, {-9}), ElementsAre(-6));
 }
 
 TEST_F(Contest, AUsersFunctionIsNotRunOnMadeUpData) {
@@ -221,6 +263,24 @@ TEST(SeededInputs, IndicesAreValidAndOtherIntegersAreOne) {
   const NamedTensors inputs = seeded_inputs(graph, {});
   EXPECT_THAT(elements<std::int64_t>(inputs[1].second), ElementsAre(0, 0));
   EXPECT_THAT(elements<std::int64_t>(inputs[2].second), ElementsAre(1, 1));
+}
+
+TEST(SeededInputs, TokensVaryAndPlacesToWriteDiffer) {
+  const Graph graph = parse(R"(
+    %table = input "table" : float32[1000]  %ids = input "ids" : int64[64]
+    %places = input "places" : int64[64]  %mask = input "mask" : int64[2]
+    %y = gather(%table, %ids)  %z = scatter_elements(%table, %places, %y)
+    %positions = cumulative(%mask)  %p = gather(%table, %positions)
+    output "z" = %z  output "p" = %p)");
+  const NamedTensors inputs = seeded_inputs(graph, {});
+  const auto distinct = [&](std::size_t input) {
+    const std::vector<std::int64_t> values = elements<std::int64_t>(inputs[input].second);
+    return std::set(values.begin(), values.end());
+  };
+  EXPECT_GT(distinct(1).size(), 20);
+  EXPECT_LT(*distinct(1).rbegin(), 1000);
+  EXPECT_EQ(distinct(2).size(), 64);
+  EXPECT_THAT(distinct(3), ElementsAre(1));
 }
 
 }  // namespace

@@ -41,12 +41,49 @@ def test_the_table_holds_what_numpy_finds(where, tmp_path):
         assert entry["rms"] == pytest.approx(np.sqrt((x * x).mean(axis=0)), rel=1e-3)
 
 
-def test_a_large_error_on_the_first_sample_gets_a_warning(capfd):
-    offramp.compile(MODEL, **INT8, samples=SAMPLES)
-    assert capfd.readouterr().err == ""
-    spread = [SAMPLES[0], {"x": 1000 * SAMPLES[2]["x"]}]
-    offramp.compile(MODEL, **INT8, samples=spread)
-    assert "an output of the first sample is off by" in capfd.readouterr().err
+SPREAD = [{"x": 300 * SAMPLES[2]["x"]}, SAMPLES[0]]
+
+
+def error_on_the_small_sample(program):
+    x = SAMPLES[0]["x"]
+    return checks.relative_error(program(x), np.maximum(x @ A, 0) @ B)
+
+
+def test_every_sample_is_within_the_tolerance_unless_that_is_waived(tmp_path):
+    for index, sample in enumerate(SPREAD):
+        np.savez(tmp_path / f"{index}.npz", **sample)
+    options = INT8 | {"samples": tmp_path, "cache_dir": tmp_path / "cache"}
+    assert error_on_the_small_sample(offramp.compile(MODEL, **options, max_error=0)) > 0.5
+    for from_cache in (False, True):
+        program = offramp.compile(MODEL, **options)
+        assert program.report.to_dict()["from_cache"] == from_cache
+        assert error_on_the_small_sample(program) <= 0.1
+
+
+def test_a_table_carries_the_layers_that_stay_in_floats(tmp_path):
+    table = table_of(tmp_path / "t.json", checks.CPU, samples=SPREAD)
+    assert set(table["kept_in_float"]) == {"up", "down"}
+    program = offramp.compile(MODEL, **INT8, calibration=tmp_path / "t.json")
+    assert error_on_the_small_sample(program) <= 0.1
+
+
+@pytest.mark.parametrize("form", ["table", "cache"])
+def test_ranges_that_were_never_checked_must_hold_on_seeded_inputs(form, tmp_path):
+    text = layers(up={"range": 4}, down={"range": 3000}).encode()
+    (tmp_path / "t").write_bytes(text if form == "table" else tensorrt_cache({"x": 4, "r": 3000}))
+    options = INT8 | {"calibration": tmp_path / "t"}
+    with pytest.raises(offramp.Error, match=r"was not checked.*\n  hint: give samples too"):
+        offramp.compile(MODEL, **options)
+    assert error_on_the_small_sample(offramp.compile(MODEL, **options, samples=SAMPLES)) <= 0.1
+    assert error_on_the_small_sample(offramp.compile(MODEL, **options, max_error=0)) > 0.5
+
+
+def test_a_check_does_not_hold_for_other_biases(tmp_path):
+    text = TEXT.replace("r = Relu(h)", "g = Add(h, bias)  r = Relu(g)")
+    old, new = (models.model(text, a=A, b=B, bias=np.full(16, x, np.float32)) for x in (1, 50))
+    table_of(tmp_path / "t.json", checks.CPU, old)
+    with pytest.raises(offramp.Error, match="was not checked for this model"):
+        offramp.compile(new, **INT8, calibration=tmp_path / "t.json")
 
 
 def test_only_minmax_follows_an_outlier(tmp_path):
@@ -131,12 +168,12 @@ def test_a_layer_that_the_table_lacks_stays_in_floats(tmp_path, capfd):
     assert 'has no range for 1 layer, such as "down"' in capfd.readouterr().err
 
 
-def test_a_table_of_other_weights_gets_a_warning(tmp_path, capfd):
+def test_a_table_of_other_weights_is_refused(tmp_path, capfd):
     table_of(tmp_path / "t.json", checks.CPU)
     offramp.explain(MODEL, **INT8, calibration=tmp_path / "t.json")
     assert capfd.readouterr().err == ""
-    offramp.explain(models.model(TEXT, a=A * 2, b=B), **INT8, calibration=tmp_path / "t.json")
-    assert "was made with other weights" in capfd.readouterr().err
+    with pytest.raises(offramp.Error, match="was made with other weights"):
+        offramp.explain(models.model(TEXT, a=A * 2, b=B), **INT8, calibration=tmp_path / "t.json")
 
 
 def layers(**entries):

@@ -1,6 +1,7 @@
 """precision="fp16" and "bf16" on float32 models."""
 
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -195,16 +196,19 @@ def test_refusals(options, message):
         offramp.explain(NETWORK, **options)
 
 
+CANCELLING = models.model(
+    """(float[N, 16] x) => (y) { [first] h = MatMul(x, w)  [up] far = Add(h, offset)
+    [down] near = Sub(far, offset)  [middle] r = Tanh(near)  [last] y = MatMul(r, w) }""",
+    w=models.floats(16, 16) / 4,
+    offset=np.float32(1000),
+)
+
+
 def test_max_error_keeps_the_nodes_that_cancel(tmp_path):
-    model = models.model(
-        """(float[N, 16] x) => (y) { [first] h = MatMul(x, w)  [up] far = Add(h, offset)
-        [down] near = Sub(far, offset)  [middle] r = Tanh(near)  [last] y = MatMul(r, w) }""",
-        w=models.floats(16, 16) / 4,
-        offset=np.float32(1000),
-    )
+    model = CANCELLING
     (expected,) = checks.onnx_runtime(model, {"x": X})
     options = {"precision": "fp16", "samples": {"x": X}, **checks.CPU}
-    assert checks.relative_error(offramp.compile(model, **options)(X), expected) > 0.02
+    assert checks.relative_error(offramp.compile(model, **options, max_error=0)(X), expected) > 0.02
     program = offramp.compile(model, **options, max_error=0.005)
     assert checks.relative_error(program(X), expected) <= 0.005
     assert kept(program.report) == dict.fromkeys(
@@ -216,3 +220,45 @@ def test_max_error_keeps_the_nodes_that_cancel(tmp_path):
     flags = ["--precision", "fp16", "--samples", tmp_path / "x.npz", "--max-error", "5e-3"]
     printed = command.succeeds("explain", tmp_path / "m.onnx", *flags, program=command.NATIVE)
     assert "2 nodes stayed in fp32" in printed.stdout
+
+
+@pytest.mark.parametrize("samples", [None, {"x": X}], ids=["seeded", "samples"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 0.01), ("bf16", 0.05)])
+def test_the_tolerance_is_the_default_bound(precision, tolerance, samples):
+    program = offramp.compile(CANCELLING, **checks.CPU, precision=precision, samples=samples)
+    (expected,) = checks.onnx_runtime(CANCELLING, {"x": X})
+    assert checks.relative_error(program(X), expected) <= tolerance
+    assert list(kept(program.report)) == ["up", "down"]
+
+
+def kept_for_tensorrt():
+    options = {"backends": ["tensorrt"], "target": "sm89", "precision": "fp16"}
+    return list(kept(offramp.explain(CANCELLING, **options, samples={"x": X})))
+
+
+def test_a_trial_on_the_gpu_rounds_what_a_fused_kernel_would_not():
+    assert emulator.on_a_gpu(kept_for_tensorrt) == ["up", "down"]
+
+
+def test_the_last_of_more_samples_than_memory_keeps_is_checked():
+    model = models.model("(float[N] x) => (y) { [less] y = Sub(x, one) }", one=np.float32(1))
+    wide = np.full(1 << 22, 3, np.float32)
+    near = np.float32([1.0002, 1.0004])
+    samples = ({"x": x} for x in (wide, wide, wide, near))
+    program = offramp.compile(model, **checks.CPU, precision="fp16", samples=samples)
+    assert np.array_equal(program(near), near - 1)
+
+
+def test_a_folder_from_a_mac_is_as_a_clean_one(tmp_path):
+    (folder := tmp_path / "samples").mkdir()
+    np.savez(folder / "a.npz", x=2e4 * X)
+    options = checks.CPU | {"precision": "fp16", "samples": folder, "cache_dir": tmp_path / "cache"}
+    clean = offramp.compile(NETWORK, **options)
+    (folder / "__MACOSX").mkdir()
+    for name in ("._a.npz", ".DS_Store", "__MACOSX/._a.npz"):
+        (folder / name).write_bytes(b"\0\5\26\7Mac OS X")
+    assert offramp.compile(NETWORK, **options).report.to_dict()["from_cache"]
+
+    with zipfile.ZipFile(folder / "a.npz", "a") as archive:
+        archive.writestr("._x.npy", b"\0\5\26\7Mac OS X")
+    assert kept(offramp.explain(NETWORK, **options)) == kept(clean.report) != {}

@@ -82,7 +82,7 @@ def test_pretrained_models_stay_close(name, full):
 
 
 @pytest.mark.pretrained
-def test_samples_save_a_model_that_overflows(full):
+def test_a_model_that_overflows_needs_no_samples(full, tmp_path):
     if not full:
         pytest.skip("runs with --full")
     model = architectures.PRETRAINED["t5"]
@@ -92,9 +92,10 @@ def test_samples_save_a_model_that_overflows(full):
     inputs, (expected, _) = archive_checks.eager_call(module.requires_grad_(False), ended)
     exported = model.export(module)
 
-    def logits(**options):
-        program = offramp.compile(exported, **checks.CPU, precision="fp16", **options)
-        return next(iter(program.run(inputs).values()))
+    torch.export.save(exported, tmp_path / "t5.pt2")
 
-    assert not np.isfinite(logits()).all()
-    assert cosine(logits(samples=inputs), expected) >= 0.999
+    # The file has no example, and so gets seeded inputs alone.
+    for source in (exported, tmp_path / "t5.pt2"):
+        program = offramp.compile(source, **checks.CPU, precision="fp16")
+        logits = next(iter(program.run(inputs).values()))
+        assert checks.relative_error(logits, expected) <= 0.01

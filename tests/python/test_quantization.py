@@ -159,7 +159,10 @@ def test_max_error_spares_the_layer_that_needs_it():
     model, samples = sensitive()
     (expected,) = checks.onnx_runtime(model, samples[0])
     options = checks.CPU | {"precision": "int8", "samples": samples}
-    assert checks.relative_error(run(model, samples[0], options)[0], expected) > 0.2
+    assert (
+        checks.relative_error(run(model, samples[0], options | {"max_error": 0})[0], expected) > 0.2
+    )
+    assert checks.relative_error(run(model, samples[0], options)[0], expected) <= 0.1
     y, report = run(model, samples[0], options | {"max_error": 0.05})
     assert checks.relative_error(y, expected) <= 0.05
     (kept,) = report["kept_in_float"]
@@ -253,7 +256,7 @@ def test_verify_allows_for_the_precision_and_says_what_to_try(tmp_path):
     model, samples = sensitive()
     onnx.save(model, tmp_path / "m.onnx")
     np.savez(tmp_path / "x.npz", **samples[0])
-    result = command.run("verify", tmp_path / "m.onnx", *flags)
+    result = command.run("verify", tmp_path / "m.onnx", *flags, "--max-error", "0")
     assert result.returncode == 1
     assert "--max-error finds the layers" in result.stdout
 

@@ -94,6 +94,7 @@ def _parser() -> _Parser:
     )
     switch("--disable-tf32", help="compute float32 in full")
     add("--calibration-cache-file", dest="calibration", metavar="FILE", help="the ranges for i8")
+    add("--max-error", type=float, metavar="E", help="Offramp's own: 0 accepts any error")
     switch("--truncate-long-double", "--truncate", "--truncate-64bit", help="compute in 32 bits")
 
     switch("--require-full-compilation", dest="require_full", help="TensorRT takes all, or fail")

@@ -16,7 +16,7 @@ from offramp._torchtrtc.flags import InputSpec, Shape
 
 _OPTIONS = (
     *("target", "device", "calibration", "min_block_size", "debuggable", "engine_capability"),
-    *("dla_sram", "dla_local_dram", "dla_global_dram"),
+    *("dla_sram", "dla_local_dram", "dla_global_dram", "max_error"),
 )
 # Unlike the other settings of TensorRT's builder, these are no loss where it has no part.
 _TUNING = ("workspace_limit", "timing_iterations", "sparsity")

@@ -102,7 +102,7 @@ class CudaExecutable final : public Executable {
                   return nested;
                 }),
         schedule_(region, target, bodies_),
-        tuner_(schedule_, region, timing, saved.winners),
+        tuner_(schedule_, region, target, timing, saved.winners),
         gpu_(gpu) {
     for (auto* tasks : {&schedule_.setup, &schedule_.tasks}) {
       for (Task& task : *tasks) task.restore(saved.binaries, saved.may_compile);

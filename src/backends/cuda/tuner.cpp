@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/cuda/spot_check.h"
 #include "backends/profile.h"
 #include "device/machine.h"
 #include "support/log.h"
@@ -47,28 +48,42 @@ void append(Kernels& kernels, const Task& task, std::size_t way) {
   std::ranges::copy(task.method(way).kernels, std::back_inserter(kernels));
 }
 
-/// In microseconds. Nothing if a library has no algorithm, or fails to run the one that it named.
-std::optional<double> time_of(const Task& task, std::size_t way, ScheduledCall& call) {
+/// The step's operands other than constants, and those of its results that are read.
+SpotCheck::Site site_of(const Step& step, const Schedule& schedule, Call& call) {
+  SpotCheck::Site site = {{}, {}, call.gpu(), call.stream()};
+  const auto kind_of = [&](const Value* x) { return schedule.places.at(x).kind; };
+  for (const Value* x : step.reads) {
+    if (kind_of(x) != Place::Kind::Constant) site.operands.push_back(call.tensor(x));
+  }
+  for (const Value* x : step.writes) {
+    const auto reads = [&](const Task& task) {
+      return std::ranges::count(task.step().reads, x) > 0;
+    };
+    if (kind_of(x) == Place::Kind::Output || std::ranges::any_of(schedule.tasks, reads)) {
+      site.results.push_back(call.tensor(x));
+    }
+  }
+  return site;
+}
+
+/// Does `work` on a way, unless a library has no algorithm or fails to run the one that it named.
+void attempt(const Task& task, std::size_t way, Call& call, const std::function<void()>& work) {
   const Way& tried = task.step().ways[way];
   try {
-    if (!task.method(way).suits(call.sizes())) return std::nullopt;
-    const double time = call.time(task, way) * 1000;
-    log(LogLevel::Debug, "{} on {}: {} takes {:.2f} us, estimated {:.2f}", task.label(),
-        types_of(task.step().reads), tried.name, time, tried.estimate(call.sizes()).value_or(0));
-    return time;
+    if (task.method(way).suits(call.sizes())) work();
   } catch (const OutOfMemory&) {
     throw;
   } catch (const Error& error) {
     if (!tried.is_library) throw;
     log(LogLevel::Warning, "{} is passed over for {}: {}", tried.name, task.label(), error.what());
-    return std::nullopt;
   }
 }
 
 }  // namespace
 
-Tuner::Tuner(Schedule& schedule, const Graph& region, bool timing, Winners known)
-    : schedule_(schedule), timing_(timing), winners_(std::move(known)) {
+Tuner::Tuner(Schedule& schedule, const Graph& region, const Target& target, bool timing,
+             Winners known)
+    : schedule_(schedule), target_(target), timing_(timing), winners_(std::move(known)) {
   if (!schedule.waits) sizes_ = sizes_to_tune(region);
   if (!timing) return;
   const std::scoped_lock lock(record().mutex);
@@ -152,15 +167,30 @@ std::vector<std::future<void>> Tuner::prepare_winners(Gpu& gpu) const {
 }
 
 void Tuner::time_ways(const Task& task, ScheduledCall& call) {
-  const std::vector<std::size_t> ways = contenders(task, call.sizes());
+  std::vector<std::size_t> ways = contenders(task, call.sizes());
   if (ways.size() < 2) return;
+  const Step& step = task.step();
+  std::ranges::stable_partition(ways, [&](std::size_t way) { return !step.ways[way].is_library; });
+  std::optional<SpotCheck> check;
   double best = INFINITY;
   const Way* winner = nullptr;
   for (const std::size_t way : ways) {
-    const std::optional<double> time = time_of(task, way, call);
-    if (!time || *time >= best) continue;
-    best = *time;
-    winner = &task.step().ways[way];
+    const Way& tried = step.ways[way];
+    std::any kept;
+    const auto run = [&] { call.run(task, way, kept); };
+    attempt(task, way, call, [&] {
+      if (!check) check.emplace(site_of(step, schedule_, call), tolerance_of(step, target_), run);
+      const double time = call.time(task, way) * 1000;
+      log(LogLevel::Debug, "{} on {}: {} takes {:.2f} us, estimated {:.2f}", task.label(),
+          types_of(step.reads), tried.name, time, tried.estimate(call.sizes()).value_or(0));
+      if (time >= best) return;
+      if (winner != nullptr && !check->agrees(run)) {
+        return log(LogLevel::Info, "{} is passed over for {} on {}: its result is not that of {}",
+                   tried.name, task.label(), types_of(step.reads), winner->name);
+      }
+      best = time;
+      winner = &tried;
+    });
   }
   if (winner == nullptr) return;
   const std::string problem = problem_of(task, call.sizes());
@@ -173,7 +203,6 @@ void Tuner::time_tasks(Bindings sizes, const Constants& constants, Gpu& gpu) {
   const std::scoped_lock lock(record().mutex);
   const std::shared_ptr<void> stream = gpu.create_stream();
   const Graph& graph = schedule_.graph();
-  // Only a generated kernel or a library is timed, and neither minds what the memory holds.
   Slots ends(&gpu);
   Slots scratch(&gpu);
   const auto memory = [&](std::size_t slot, const Value* value) {

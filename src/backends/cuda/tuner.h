@@ -9,11 +9,12 @@ namespace offramp::cuda {
 /// The name of the fastest way, for each problem that was timed.
 using Winners = std::map<std::string, std::string>;
 
-/// Chooses among a schedule's ways, at the sizes that its region is tuned for.
+/// Chooses among a schedule's ways, at the sizes that its region is tuned for. The fastest wins, of
+/// those that agree with our own likeliest kernel.
 class Tuner {
  public:
   /// What `known` names is not timed again. With `timing` off, nothing is.
-  Tuner(Schedule& schedule, const Graph& region, bool timing, Winners known);
+  Tuner(Schedule& schedule, const Graph& region, const Target& target, bool timing, Winners known);
 
   /// All that `run` may launch, and what the choice falls on where nothing is timed.
   Kernels kernels() const;
@@ -37,6 +38,7 @@ class Tuner {
   void time_tasks(Bindings sizes, const Constants& constants, Gpu& gpu);
 
   Schedule& schedule_;
+  Target target_;
   std::vector<Bindings> sizes_;
   bool timing_;
   Winners winners_;

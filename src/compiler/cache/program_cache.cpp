@@ -12,6 +12,8 @@
 #include "ir/text/text.h"
 #include "ops/control.h"
 #include "ops/operators.h"
+#include "precision/mode.h"
+#include "precision/samples.h"
 #include "support/digest.h"
 #include "support/files.h"
 #include "support/json.h"
@@ -67,14 +69,8 @@ void add_value(Digest& digest, const T& value) {
   }
 }
 
-void add_contents(Digest& digest, const fs::path& path) {
-  std::set<fs::path> files = {path};
-  if (!path.empty() && fs::is_directory(path)) {
-    files = {fs::directory_iterator(path), fs::directory_iterator()};
-    std::erase_if(files, [](const fs::path& file) { return extension_of(file) != ".npz"; });
-  }
-  add_value(digest, files.size());
-  for (const fs::path& file : files) digest.add(file.empty() ? "" : map_file(file).view());
+void add_contents(Digest& digest, const fs::path& file) {
+  digest.add(file.empty() ? "" : map_file(file).view());
 }
 
 bool has_opaque_node(const Graph& graph) {
@@ -122,7 +118,9 @@ std::string ProgramCache::describe_circumstances() const {
     std::visit([&](auto member) { add_value(digest, options_.*member); }, spec.member);
   }
   try {
-    add_contents(digest, options_.samples.path);
+    const std::vector<fs::path> samples = precision::sample_files(options_.samples.path);
+    add_value(digest, samples.size());
+    for (const fs::path& file : samples) add_contents(digest, file);
     add_contents(digest, options_.calibration);
     for (const std::string& plugin : options_.plugins) add_contents(digest, plugin);
     return digest.add(describe_toolchain(options_, lineup_)).text();
@@ -130,6 +128,11 @@ std::string ProgramCache::describe_circumstances() const {
     log(LogLevel::Info, "the cache is not used: {}", error.what());
     return "";
   }
+}
+
+bool ProgramCache::runs_callers_inputs() const {
+  if (!options_.samples.empty()) return options_.samples.batches != nullptr;
+  return lineup_.example && precision::find_mode(options_.precision).floats != DType::Float32;
 }
 
 bool ProgramCache::is_worth_keeping(std::span<const Bytes> weights) const {
@@ -145,13 +148,13 @@ std::string ProgramCache::key_of(std::string_view stage, std::string_view text,
 }
 
 std::string ProgramCache::key_of_file(const ModelSource& source) const {
-  if (circumstances_.empty() || options_.samples.batches) return "";
+  if (circumstances_.empty() || runs_callers_inputs()) return "";
   const Bytes contents = contents_of(source);
   return is_archive(contents) ? "" : key_of("file", "", {&contents, 1});
 }
 
 std::string ProgramCache::key_of_imported(const Graph& graph, std::string_view convention) const {
-  if (circumstances_.empty() || options_.samples.batches || has_opaque_node(graph)) return "";
+  if (circumstances_.empty() || runs_callers_inputs() || has_opaque_node(graph)) return "";
   std::vector<Bytes> constants;
   const std::string text = print_graph(graph, operators(), {.blobs = &constants});
   return key_of("imported", fmt::format("{}{}", text, convention), constants);

@@ -35,6 +35,7 @@ class ProgramCache {
 
  private:
   std::string describe_circumstances() const;
+  bool runs_callers_inputs() const;
   bool is_worth_keeping(std::span<const Bytes> weights) const;
   std::string key_of(std::string_view stage, std::string_view text,
                      std::span<const Bytes> blobs) const;

@@ -192,10 +192,29 @@ class Contest {
     }
   }
 
-  Report::Contest race_on(const std::vector<Entrant>& entrants, const Graph& graph) {
+  Yardstick yardstick_for(const Graph& graph, const std::function<void()>& wait = nullptr) const {
     Bindings sizes = typical_sizes(graph);
     for (const auto& [name, value] : sizes_) sizes[name] = value;
-    Report::Contest contest = race(entrants, sizes, *lineup_.here);
+    return make_yardstick(graph, sizes, example_, options_, *lineup_.here, wait);
+  }
+
+  /// The exact run compiles beside the candidates, and has the GPU after them.
+  Yardstick build_all() {
+    const InterruptWatch* watch = InterruptWatch::current();
+    const std::shared_future<void> candidates = std::async(std::launch::async, [&] {
+      const InterruptWatch shared(watch);
+      build_both();
+    });
+    Yardstick yardstick = yardstick_for(graph_, [&] {
+      candidates.get();
+      require(!is_uncontested(), "there is nothing to contest");
+    });
+    candidates.get();
+    return yardstick;
+  }
+
+  Report::Contest race_on(const std::vector<Entrant>& entrants, const Yardstick& yardstick) {
+    Report::Contest contest = race(entrants, yardstick, *lineup_.here);
     log(LogLevel::Info, "timed {}", describe_times(contest));
     for (const Report::Contest::Entry& entry : contest.entries) setbacks_ += entry.failure;
     return contest;
@@ -223,7 +242,7 @@ class Contest {
       const std::shared_ptr<const Graph>& region = held.regions[index].part.graph;
       if (!is_safe_to_try(*region)) continue;
       const Entrant holder = {first_.name, plan_of(region, held.regions[index].executable)};
-      Report::Contest contest = race_on({holder, challenge(region)}, *region);
+      Report::Contest contest = race_on({holder, challenge(region)}, yardstick_for(*region));
       if (contest.winner.empty()) continue;
       if (contest.winner != first_.name)
         verdict_.moves[held.keys[index]] = reason_for_losing(contest);
@@ -240,19 +259,21 @@ class Contest {
     drop_if_crippled(mixed_);
   }
 
-  Report::Contest race_whole() {
+  Report::Contest race_whole(const Yardstick& yardstick) {
     std::vector<Entrant> entrants = {first_.entrant(), second_.entrant()};
     if (mixed_.compiled) entrants.insert(entrants.begin() + 1, mixed_.entrant());
-    return race_on(entrants, graph_);
+    return race_on(entrants, yardstick);
   }
 
   Compilation hold() {
+    if (lineup_.example) example_ = lineup_.example();
     Report::Contest whole;
+    Yardstick yardstick;
     if (is_safe_to_try(graph_)) {
-      build_both();
+      yardstick = build_all();
       if (is_uncontested()) return std::move(first_.compiled).value();
       drop_if_crippled(second_);
-      whole = race_whole();
+      whole = race_whole(yardstick);
     } else {
       build(first_, lineup_, {});
     }
@@ -264,7 +285,7 @@ class Contest {
     const bool is_second =
         was_timed && second_.compiled && verdict_.moves.size() == held_regions().size();
     if (!verdict_.moves.empty() && !is_second) build_mixed();
-    if (was_timed && mixed_.compiled) whole = race_whole();
+    if (was_timed && mixed_.compiled) whole = race_whole(yardstick);
     if (!whole.winner.empty()) verdict_.contests.push_back(whole);
 
     if (mixed_.compiled && (whole.winner.empty() || whole.winner == kMixed)) {
@@ -288,6 +309,7 @@ class Contest {
   const std::string key_;
   const Bindings sizes_ = typical_sizes(graph_);
 
+  NamedTensors example_;
   Candidate first_ = {std::string(holder_->name())};
   Candidate second_ = {std::string(challenger_->name())};
   Candidate mixed_ = {kMixed};

@@ -1,15 +1,14 @@
 #include "compiler/contest/race.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
-#include "compiler/contest/seeded_inputs.h"
 #include "compiler/contest/trial.h"
-#include "ops/quantization.h"
-#include "precision/difference.h"
 #include "support/interrupt.h"
-#include "support/log.h"
 #include "support/progress.h"
-#include "tensor/dtype.h"
+#include "tensor/difference.h"
+#include "tensor/elements.h"
 
 namespace offramp {
 namespace {
@@ -26,11 +25,12 @@ constexpr double kBudgetMilliseconds = 1000;
 constexpr double kMargin = 0.01;
 constexpr double kShareOfRounds = 0.75;
 
-constexpr std::int64_t kComparedElements = 1 << 20;
-constexpr double kGrossError = 0.1;
+// Sound ways to round one graph lie within this factor of each other.
+constexpr double kErrorRatio = 3;
 
-// Where activations are quantized, two right results differ by as much as the codes are coarse.
-constexpr double kGrossQuantizedError = 0.5;
+// Rounding may change an index or a flag altogether, so only the share that changes among many
+// tells.
+constexpr std::int64_t kLeastCountedElements = 1024;
 
 /// An entrant while it is being timed.
 struct Lane {
@@ -38,6 +38,7 @@ struct Lane {
   std::unique_ptr<Trial> trial = nullptr;  // Null once it has dropped out.
   int calls = 1;
   std::vector<double> samples = {};
+  std::vector<double> errors = {};  // By output.
 
   void attempt(const std::function<void()>& work) {
     if (!entry.failure.empty()) return;
@@ -78,47 +79,72 @@ bool beats(const Lane& lane, const Lane& other) {
          wins >= kShareOfRounds * static_cast<double>(lane.samples.size());
 }
 
-double gross_error_in(const Graph& graph) {
-  const auto quantizes = [](const Node& node) { return node.op.as<ops::Quantize>() != nullptr; };
-  return std::ranges::any_of(graph.nodes(), quantizes) ? kGrossQuantizedError : kGrossError;
+double error_of(const Tensor& actual, const Tensor& expected) {
+  if (actual.shape() != expected.shape()) return 0;
+  if (is_float(actual.dtype())) return difference(actual, expected).relative();
+  if (actual.element_count() < kLeastCountedElements) return 0;
+  const std::vector<double> ours = elements<double>(actual);
+  const std::vector<double> theirs = elements<double>(expected);
+  return std::inner_product(ours.begin(), ours.end(), theirs.begin(), 0.0, std::plus(),
+                            std::not_equal_to()) /
+         static_cast<double>(ours.size());
 }
 
-/// Rounding may change an index or a count altogether, so only floats of one shape are compared.
-void warn_of_disagreement(const Lane& lane, const Lane& other, double gross_error) {
-  const NamedTensors ours = lane.trial->outputs(kComparedElements);
-  const NamedTensors theirs = other.trial->outputs(kComparedElements);
-  for (std::size_t index = 0; index < ours.size(); ++index) {
-    const auto& [name, tensor] = ours[index];
-    if (!is_float(tensor.dtype()) || tensor.shape() != theirs[index].second.shape()) continue;
-    const double error = precision::difference(tensor, theirs[index].second).relative();
-    if (error < gross_error) continue;
-    log(LogLevel::Warning,
-        "{} and {} disagree on {} for made-up inputs, with a relative error of {:.2g}\n"
-        "  hint: on real inputs, compare the results with those of the back end reference",
-        other.entry.candidate, lane.entry.candidate, in_quotes(name), error);
-    return;
+/// With no exact run, the last entrant stands in for it, since our own kernels round the least.
+void measure_errors(const std::vector<Lane*>& running, const Yardstick& yardstick) {
+  const auto outputs = [](const Lane* lane) {
+    return lane->trial->outputs(Yardstick::kComparedElements);
+  };
+  const NamedTensors expected = yardstick.expected ? *yardstick.expected : outputs(running.back());
+  for (Lane* lane : running) {
+    const NamedTensors actual = outputs(lane);
+    for (std::size_t index = 0; index < actual.size(); ++index) {
+      const double error =
+          lane->errors.emplace_back(error_of(actual[index].second, expected.at(index).second));
+      if (yardstick.expected) lane->entry.error = std::max(lane->entry.error.value_or(0), error);
+    }
+  }
+}
+
+/// The most accurate entrant shows how much of an output's error the graph's types account for.
+void drop_the_inaccurate(std::vector<Lane>& lanes, const Yardstick& yardstick) {
+  std::vector<Lane*> running;
+  for (Lane& lane : lanes) {
+    if (lane.trial) running.push_back(&lane);
+  }
+  if (running.empty()) return;
+  measure_errors(running, yardstick);
+  for (std::size_t output = 0; output < running[0]->errors.size(); ++output) {
+    const auto error_in = [&](const Lane* lane) { return lane->errors[output]; };
+    const Lane* best = std::ranges::min(running, {}, error_in);
+    const double allowed = std::max(yardstick.harmless_error, kErrorRatio * error_in(best));
+    std::erase_if(running, [&](Lane* lane) {
+      if (error_in(lane) <= allowed) return false;
+      lane->entry.failure = fmt::format("its error is {:.2g}, against {:.2g} on {}", error_in(lane),
+                                        error_in(best), best->entry.candidate);
+      lane->trial.reset();
+      return true;
+    });
   }
 }
 
 }  // namespace
 
-Report::Contest race(const std::vector<Entrant>& entrants, const Bindings& sizes, Gpu& gpu) {
+Report::Contest race(const std::vector<Entrant>& entrants, const Yardstick& yardstick, Gpu& gpu) {
   const Progress progress("timing the back ends");
-  std::optional<NamedTensors> inputs;
-  double gross_error = kGrossError;
   std::vector<Lane> lanes;
   for (const Entrant& entrant : entrants) {
     Lane& lane = lanes.emplace_back(Lane{{.candidate = entrant.name, .failure = entrant.failure}});
     lane.attempt([&] {
-      if (!inputs) inputs = seeded_inputs(*entrant.plan->graph, sizes);
-      gross_error = std::max(gross_error, gross_error_in(*entrant.plan->graph));
-      lane.trial = std::make_unique<Trial>(entrant.plan, *inputs,
-                                           Executor::Settings{.gpu = &gpu, .sizes = sizes});
+      lane.trial =
+          std::make_unique<Trial>(entrant.plan, yardstick.inputs,
+                                  Executor::Settings{.gpu = &gpu, .sizes = yardstick.sizes});
       lane.trial->warm_up();
       const double calls = kSampleMilliseconds / lane.trial->time();
       lane.calls = static_cast<int>(std::clamp(calls, 1.0, kMaxCallsInSample));
     });
   }
+  drop_the_inaccurate(lanes, yardstick);
   take_samples(lanes);
 
   Report::Contest contest;
@@ -126,7 +152,6 @@ Report::Contest race(const std::vector<Entrant>& entrants, const Bindings& sizes
   for (Lane& lane : lanes) {
     if (lane.trial) {
       lane.entry.milliseconds = median(lane.samples);
-      if (best != nullptr) warn_of_disagreement(lane, *best, gross_error);
       if (best == nullptr || beats(lane, *best)) best = &lane;
     }
     contest.entries.push_back(lane.entry);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/contest/yardstick.h"
 #include "offramp/report.h"
 #include "runtime/plan.h"
 
@@ -16,9 +17,9 @@ struct Entrant {
   std::string failure = {};          ///< Why not.
 };
 
-/// Times plans with the same inputs and outputs, on seeded data of the given sizes. They are listed
-/// by priority, and a later one wins only by more than the noise. There is no winner if none runs.
-/// Nothing else may use the GPU meanwhile.
-Report::Contest race(const std::vector<Entrant>& entrants, const Bindings& sizes, Gpu& gpu);
+/// Judges and times plans with the same inputs and outputs. One that is clearly less accurate than
+/// another drops out. They are listed by priority, and a later one wins only by more than the
+/// noise. There is no winner if none runs. Nothing else may use the GPU meanwhile.
+Report::Contest race(const std::vector<Entrant>& entrants, const Yardstick& yardstick, Gpu& gpu);
 
 }  // namespace offramp

@@ -1,12 +1,19 @@
 #include "compiler/contest/seeded_inputs.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <random>
+#include <ranges>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "backends/profile.h"
 #include "ops/control.h"
 #include "ops/indexing.h"
+#include "ops/movement.h"
+#include "passes/patterns.h"
+#include "precision/roles.h"
 #include "runtime/signature.h"
 #include "tensor/elements.h"
 
@@ -16,36 +23,134 @@ namespace {
 // Drawing a number is slow, so a large tensor repeats this many. No row's length is a multiple.
 constexpr std::size_t kDistinctValues = 65521;
 
-bool takes_as_index(const Node& node, std::size_t operand) {
-  const Op& op = node.op;
-  if (!node.bodies.empty()) return true;
-  return operand == 1 &&
-         (op.as<ops::Gather>() || op.as<ops::GatherElements>() || op.as<ops::GatherNd>() ||
-          op.as<ops::ScatterElements>() || op.as<ops::ScatterNd>());
+/// What an integer must be like, since indices are computed from it.
+struct IndexUse {
+  std::int64_t limit = 1;  ///< It is below this, so 0 where nothing better is known.
+  bool is_written_to = false;
+};
+
+std::optional<IndexUse> use_as_index(const Node& node, std::size_t operand) {
+  if (!node.bodies.empty()) return IndexUse();
+  if (operand != 1) return std::nullopt;
+  const auto along = [&](std::int64_t axis, bool writes) {
+    const Size& extent = node.input(0)->shape()[axis];
+    return IndexUse{extent.is_constant() ? std::max<std::int64_t>(extent.constant(), 1) : 1,
+                    writes};
+  };
+  if (const auto* op = node.op.as<ops::Gather>()) return along(op->axis, false);
+  if (const auto* op = node.op.as<ops::GatherElements>()) return along(op->axis, false);
+  if (const auto* op = node.op.as<ops::ScatterElements>()) return along(op->axis, true);
+  if (node.op.as<ops::ScatterNd>() && node.input(1)->shape().back() == 1) return along(0, true);
+  if (passes::is_one_of<ops::GatherNd, ops::ScatterNd>(node)) return IndexUse();
+  return std::nullopt;
 }
 
-/// The integers that are indices, or that indices are computed from.
-std::unordered_set<const Value*> find_indices(const Graph& graph) {
-  std::unordered_set<const Value*> indices;
-  for (std::size_t position = graph.nodes().size(); position-- > 0;) {
-    const Node& node = graph.nodes()[position];
-    const bool gives_indices = std::ranges::any_of(
-        node.outputs, [&](const Value* output) { return indices.contains(output); });
+/// The integers that are indices, or that indices are computed from. What is summed up to give
+/// positions is a mask.
+std::unordered_map<const Value*, IndexUse> find_indices(const Graph& graph) {
+  std::unordered_map<const Value*, IndexUse> indices;
+  const auto note = [&](const Value* x, IndexUse use) {
+    IndexUse& all = indices.try_emplace(x, use).first->second;
+    all = {std::min(all.limit, use.limit), all.is_written_to || use.is_written_to};
+  };
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    const bool keeps_values =
+        precision::only_moves(node.op) || precision::is_clamp(node) || node.op.as<ops::Cast>();
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       const Value* input = node.input(operand);
-      if (is_float(input->dtype()) || input->dtype() == DType::Bool) continue;
-      if (gives_indices || takes_as_index(node, operand)) indices.insert(input);
+      if (!is_integer(input->dtype()) || node.op.as<ops::Cumulative>()) continue;
+      if (const std::optional<IndexUse> use = use_as_index(node, operand)) {
+        note(input, *use);
+        continue;
+      }
+      for (const Value* output : node.outputs) {
+        if (indices.contains(output)) note(input, keeps_values ? indices.at(output) : IndexUse());
+      }
     }
   }
   return indices;
 }
 
-void fill_normally(std::vector<float>& values, std::mt19937& random) {
-  std::normal_distribution<float> normal;
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    values[index] = index < kDistinctValues ? normal(random) : values[index - kDistinctValues];
+/// The values that attention's masks are computed from by arithmetic.
+std::unordered_set<const Value*> find_masks(const Graph& graph) {
+  std::unordered_set<const Value*> masks;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    const bool passes_on = (precision::only_moves(node.op) || ops::is_elementwise(node.op)) &&
+                           node.output()->dtype() != DType::Bool && masks.contains(node.output());
+    for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
+      if (passes_on || precision::is_attention_mask(node, operand))
+        masks.insert(node.input(operand));
+    }
   }
+  return masks;
 }
+
+/// Such as the zeros that stand for an input in a trace.
+bool is_filler(const Tensor& tensor) {
+  if (tensor.shape().size() < 2 || bit_width(tensor.dtype()) < 8) return false;
+  const std::string_view bytes = bytes_of(tensor);
+  const std::size_t width = bit_width(tensor.dtype()) / 8;
+  return bytes.size() > width && bytes.substr(width) == bytes.substr(0, bytes.size() - width);
+}
+
+class Seeder {
+ public:
+  Seeder(const Graph& graph, Draw draw)
+      : indices_(find_indices(graph)),
+        masks_(find_masks(graph)),
+        is_usual_(draw == Draw::Usual),
+        random_(is_usual_ ? 0 : 1) {}
+
+  bool is_looked_up(const Value* input) const {
+    const auto use = indices_.find(input);
+    return use != indices_.end() && use->second.limit > 1 && !use->second.is_written_to;
+  }
+
+  Tensor draw(const Value* input, const Dims& shape) {
+    const DType dtype = input->dtype();
+    if (const auto use = indices_.find(input); use != indices_.end()) {
+      return make_tensor(dtype, shape, draw_indices(element_count(shape), use->second));
+    }
+    std::vector<float> values(element_count(shape), 1);
+    const bool is_image = dtype == DType::UInt8 && shape.size() > 2;
+    if (masks_.contains(input)) return make_tensor(dtype, shape, values);
+    if (is_image) {
+      fill(values, std::uniform_real_distribution<float>(0, 255));
+    } else if (is_float(dtype) && is_usual_) {
+      fill(values, std::normal_distribution<float>());
+    } else if (is_float(dtype)) {
+      fill(values, std::uniform_real_distribution<float>());
+    }
+    return make_tensor(dtype, shape, values);
+  }
+
+ private:
+  void fill(std::vector<float>& values, auto distribution) {
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      values[index] =
+          index < kDistinctValues ? distribution(random_) : values[index - kDistinctValues];
+    }
+  }
+
+  /// Two writes to one place would land in any order. A vocabulary has its special tokens at its
+  /// ends, and those cause the largest activations.
+  std::vector<std::int64_t> draw_indices(std::int64_t count, IndexUse use) {
+    const std::array<std::int64_t, 2> special = {is_usual_ ? 1 : 0, is_usual_ ? use.limit - 1 : 2};
+    std::uniform_real_distribution<double> share;
+    std::vector<std::int64_t> indices;
+    for (std::int64_t index = 0; index < count; ++index) {
+      const auto word = static_cast<std::int64_t>(std::pow(use.limit + 1, share(random_))) - 1;
+      const std::int64_t token = count - index <= 2 ? special[count - index - 1] : word;
+      indices.push_back((use.is_written_to ? index : token) % use.limit);
+    }
+    return indices;
+  }
+
+  const std::unordered_map<const Value*, IndexUse> indices_;
+  const std::unordered_set<const Value*> masks_;
+  const bool is_usual_;
+  std::mt19937 random_;
+};
 
 }  // namespace
 
@@ -54,16 +159,21 @@ Bindings typical_sizes(const Graph& graph) {
   return profiles.empty() ? Bindings() : profiles[0].opt;
 }
 
-NamedTensors seeded_inputs(const Graph& graph, const Bindings& sizes) {
-  const std::unordered_set<const Value*> indices = find_indices(graph);
-  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): every run gets the same.
+NamedTensors seeded_inputs(const Graph& graph, const Bindings& sizes, const NamedTensors& example,
+                           Draw draw) {
+  const std::map<std::string, Tensor> given(example.begin(), example.end());
+  std::map<std::string, const Value*> by_name;
+  for (const Value* input : graph.inputs()) by_name.emplace(input->name, input);
+  Seeder seeder(graph, draw);
   NamedTensors inputs;
   for (const Port& port : Signature(graph).inputs()) {
-    const Value* input = *std::ranges::find(graph.inputs(), port.name, &Value::name);
+    const Value* input = by_name.at(port.name);
     const Dims shape = evaluate(input->shape(), sizes);
-    std::vector<float> values(element_count(shape), indices.contains(input) ? 0 : 1);
-    if (is_float(port.dtype)) fill_normally(values, random);
-    inputs.emplace_back(port.name, make_tensor(port.dtype, shape, values));
+    const auto own = given.find(port.name);
+    const bool serves = own != given.end() && own->second.dtype() == port.dtype &&
+                        own->second.shape() == shape && !seeder.is_looked_up(input) &&
+                        !is_filler(own->second);
+    inputs.emplace_back(port.name, serves ? own->second : seeder.draw(input, shape));
   }
   return inputs;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/stopwatch.h"
+#include "tensor/elements.h"
 
 namespace offramp {
 namespace {
@@ -70,7 +71,7 @@ NamedTensors Trial::outputs(std::int64_t limit) const {
   for (const auto& [name, tensor] : outputs_) {
     const Tensor head(tensor.dtype(), {std::min(limit, tensor.element_count())}, tensor.data(),
                       tensor.device());
-    heads.emplace_back(name, head.device() == Device::Gpu ? copied(head, nullptr) : head);
+    heads.emplace_back(name, head.device() == Device::Gpu ? copied(head, nullptr) : copy_of(head));
   }
   return heads;
 }

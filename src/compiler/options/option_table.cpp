@@ -68,7 +68,7 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
      "gives the share to keep."},
     {"max_error", "--max-error", "E", &Options::max_error, Scope::Build,
      "Raise the precision of more nodes, until no output's relative error on the samples exceeds "
-     "this. 0 sets no bound."},
+     "this. The default is the precision's tolerance, and 0 sets no bound."},
     {"truncate_double", "--truncate-double", "", &Options::truncate_double, Scope::Program,
      "Compute float64 in float32, so that TensorRT can take it. Inputs and outputs keep their "
      "types."},

@@ -79,9 +79,9 @@ function reasonSection(title, entries, show) {
 
 function contestRow(contest, show) {
   const subject = contest.nodes.length > 0 ? `From ${contest.nodes[0]}` : "The whole model";
-  const entries = contest.entries.flatMap(({ candidate, ms, failure }) => [
+  const entries = contest.entries.flatMap(({ candidate, ms, failure, error }) => [
     coloured(note(line(candidate, failure ? "dropped out" : duration(ms))), candidate),
-    note(failure),
+    note(failure || (error ? `error ${error.toPrecision(2)}` : "")),
   ]);
   const action = contest.leaves.length > 0 && show(contest.leaves);
   return row(action, "", line(subject, `${contest.winner} wins`), entries);

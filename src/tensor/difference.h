@@ -2,7 +2,7 @@
 
 #include "offramp/tensor.h"
 
-namespace offramp::precision {
+namespace offramp {
 
 /// How far a tensor is from the one that was expected.
 struct Difference {
@@ -17,4 +17,4 @@ struct Difference {
 /// Both are on the host. Their types may differ.
 Difference difference(const Tensor& actual, const Tensor& expected);
 
-}  // namespace offramp::precision
+}  // namespace offramp

@@ -1,11 +1,11 @@
-#include "precision/difference.h"
+#include "tensor/difference.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "tensor/elements.h"
 
-namespace offramp::precision {
+namespace offramp {
 
 Difference difference(const Tensor& actual, const Tensor& expected) {
   if (actual.shape() != expected.shape()) return {INFINITY, 0, INFINITY};
@@ -30,4 +30,4 @@ Difference difference(const Tensor& actual, const Tensor& expected) {
   return result;
 }
 
-}  // namespace offramp::precision
+}  // namespace offramp
