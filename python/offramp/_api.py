@@ -83,7 +83,7 @@ def _import(
             ) from None
 
     from offramp._torch.capture import capture
-    from offramp._torch.storages import weights_of
+    from offramp._torch.storages import merged_inputs, weights_of
     from offramp._torch.tensors import default_to_own_gpu
     from offramp._torch.translate import translate
 
@@ -96,7 +96,8 @@ def _import(
     result = translate(
         exported, lambda archive, functions: consume(archive, encoded, functions, batches, example)
     )
-    return result, Origin(exported.call_spec.out_spec.unflatten, weights_of(exported))
+    rebuild = exported.call_spec.out_spec.unflatten
+    return result, Origin(rebuild, weights_of(exported), merged_inputs(exported))
 
 
 def _source(model: Any) -> Source:

@@ -18,6 +18,7 @@ class Origin:
 
     rebuild: Callable[[list[Any]], Any]  # The result, from its leaves and in the model's classes.
     weights: Weights
+    merged: list[tuple[int, int]]  # Leaves of the arguments that the export took for one tensor.
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class FlatConvention:
     def __init__(self, inputs: list[str], outputs: list[str]) -> None:
         self._inputs = inputs
         self._outputs = outputs
-        self.memory = MemoryRules((), {}, None)
+        self.memory = MemoryRules((), {}, None, [])
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return _by_name(self._inputs, args, kwargs)
@@ -120,7 +121,11 @@ class NestedConvention:
         self._arguments = dict(zip(self._positional, positional.children, strict=True))
         self._arguments.update(zip(keyword.keys or [], keyword.children, strict=False))
         self._rebuild = origin.rebuild if origin else lambda leaves: result.build(iter(leaves))
-        self.memory = MemoryRules(self._mutated, layouts, origin.weights if origin else None)
+        ports = [leaf.get("name", "") for leaf in self._input_leaves]
+        merged = [(ports[one], ports[other]) for one, other in origin.merged] if origin else []
+        self.memory = MemoryRules(
+            self._mutated, layouts, origin.weights if origin else None, merged
+        )
 
     def inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if len(self._positional) < len(args) <= len(self._arguments):

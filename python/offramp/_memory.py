@@ -12,7 +12,7 @@ import numpy as np
 from offramp import _core
 
 # How hard NumPy may try to tell that two arrays have no element in common.
-_MAX_WORK = 100_000
+_MAX_WORK: Any = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,11 +130,16 @@ class Layout:
 
 class MemoryRules:
     def __init__(
-        self, written: Collection[str], layouts: Mapping[str, Layout], weights: Weights | None
+        self,
+        written: Collection[str],
+        layouts: Mapping[str, Layout],
+        weights: Weights | None,
+        merged: list[tuple[str, str]],
     ) -> None:
         self._written = frozenset(written)
         self._layouts = layouts
         self._weights = weights
+        self._merged = merged
         self._has_writes = bool(written) or (weights is not None and weights.has_state)
 
     def copied(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -155,6 +160,13 @@ class MemoryRules:
                     f"strides {layout.strides}{offset}), and what the model computes or writes "
                     "may depend on that\n"
                     "  hint: pass a tensor that is, or compile with an example like this one"
+                )
+        for one, other in self._merged:
+            x, y = inputs.get(one), inputs.get(other)
+            if x is not y and not _are_equal(x, y):
+                raise _core.Error(
+                    f'the model was exported with one tensor as both "{one}" and "{other}", so the '
+                    "export reads only one of them\n  hint: export it with a clone for each"
                 )
         if self._has_writes:
             self._check_overlaps({name: x for name in inputs if (x := Extent.of(inputs[name]))})
@@ -186,6 +198,11 @@ def _dense_strides(shape: Sequence[int], order: Iterable[int]) -> list[int]:
 
 def _agree(shape: Sequence[int], one: Sequence[int], other: Sequence[int]) -> bool:
     return all(size == 1 or x == y for size, x, y in zip(shape, one, other, strict=True))
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    is_alike = type(one) is type(other) and np.shape(one) == np.shape(other)
+    return is_alike and bool((one == other).all() if hasattr(one, "all") else one == other)
 
 
 def _repeats(extent: Extent) -> bool:

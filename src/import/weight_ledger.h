@@ -33,6 +33,9 @@ class WeightLedger {
 
   WeightTable table;
 
+  /// The axes, by input, on which the program that is to take these weights admits an extent of 1.
+  std::map<std::string, std::set<std::size_t>> admits_one;
+
  private:
   WeightLedger* outer_;
   std::set<std::string> withheld_;

@@ -80,6 +80,29 @@ std::optional<std::size_t> find_overlap(const std::vector<Tensor>& inputs,
   return std::nullopt;
 }
 
+/// PyTorch would show a write to one input in another that overlaps it.
+void expect_written_apart(const Graph& graph, const std::vector<Tensor>& inputs) {
+  constexpr std::string_view kPrefix = "mutated.";
+  std::set<std::string_view> mutated;
+  for (const auto& output : graph.outputs()) {
+    const std::string_view name = output.name;
+    if (name.starts_with(kPrefix)) mutated.insert(name.substr(kPrefix.size()));
+  }
+  if (mutated.empty()) return;
+  std::vector<std::string_view> names;
+  std::vector<Tensor> written;
+  std::vector<Tensor> others;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const std::string& name = graph.inputs()[index]->name;
+    (mutated.contains(name) ? written : others).push_back(inputs[index]);
+    if (mutated.contains(name)) names.push_back(name);
+  }
+  if (const std::optional<std::size_t> index = find_overlap(others, written)) {
+    fail("the model writes input {}, which shares memory with another\n  hint: pass a copy",
+         in_quotes(names[*index]));
+  }
+}
+
 [[noreturn]] void fail_outside_range(const Value& input, const Dims& shape, std::size_t axis,
                                      const Symbols& symbols) {
   const Range& range = symbols.ranges().at(to_text(input.shape()[axis]));
@@ -235,6 +258,7 @@ Signature::Arguments Signature::check_inputs(const NamedTensors& given,
          by_others ? fmt::format(", which the other extents make {}", expected) : kFixedExtentHint);
   }
   graph_.symbols().check(arguments.sizes);
+  expect_written_apart(graph_, arguments.inputs);
   return arguments;
 }
 

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 from torch.export import Dim
+from torch.testing import assert_close
 
 import offramp
 from support import checks, command
-from support.torch_archives import VARIES, Pair, arrays, check, numbered, run, save
+from support.torch_archives import VARIES, Pair, arrays, check, module_of, numbered, run, save
 
 
 def test_arithmetic_on_sizes(tmp_path):
@@ -125,3 +126,142 @@ def test_an_extent_that_a_scale_factor_rounds_short_is_refused():
     assert module(x[..., :90]).shape[2] == 62
     with pytest.raises(offramp.Error, match="just below a whole number"):
         program(x[..., :90])
+
+
+def branching(x):
+    return x * 2 if x.shape[0] > 1 else x + 100
+
+
+def from_module(function, *example, dynamic):
+    return offramp.compile(module_of(function), example_inputs=example, dynamic_shapes=dynamic)
+
+
+@pytest.mark.parametrize("size", [Dim("n", min=2), Dim("n", max=8), Dim.DYNAMIC])
+def test_a_module_that_takes_other_steps_at_one_refuses_one(size):
+    program = from_module(branching, numbered(3), dynamic=({0: size},))
+    assert_close(program(numbered(2)), branching(numbered(2)))
+    with pytest.raises(offramp.Error, match=r"at least 2|other steps"):
+        program(numbered(1))
+
+
+def test_a_module_that_takes_the_same_steps_admits_one_and_zero():
+    def function(x):
+        y = x[:, ::2].transpose(0, 1).contiguous()
+        y[:, 0] = x.shape[0]
+        return y[: x.shape[1]].reshape(-1) * torch.tensor(x.shape[0]), x[:, -1].relu_()
+
+    program = from_module(function, numbered(3, 5, 2), dynamic=(VARIES,))
+    assert_close(program(numbered(1, 5, 2)), function(numbered(1, 5, 2)))
+    program = from_module(lambda x: x + 1, numbered(3), dynamic=({0: Dim("n")},))
+    assert program(numbered(0)).shape == (0,)
+
+
+def test_each_combination_of_small_sizes_is_proven_apart():
+    def function(x):
+        rows, columns = x.shape
+        if rows == 0 or (rows == 1 and (columns == 1 or columns > 6)):
+            return x.sum() + 100
+        return x.sum()
+
+    program = from_module(function, numbered(3, 4), dynamic=({0: Dim("rows"), 1: Dim.DYNAMIC},))
+    for shape in (1, 4), (3, 1), (2, 7):
+        assert_close(program(numbered(*shape)), function(numbered(*shape)))
+    for shape in (1, 1), (1, 7), (0, 4):
+        with pytest.raises(offramp.Error, match=r"for the guard|needs at least"):
+            program(numbered(*shape))
+
+
+def test_sizes_that_a_guard_ties_together_are_proven_together():
+    def step(past, fresh, mask):
+        return torch.cat([past, fresh]) * mask
+
+    program = from_module(step, *map(numbered, (4, 3, 7)), dynamic=(VARIES,) * 3)
+    for sizes in (5, 1, 6), (1, 1, 2):
+        assert_close(program(*map(numbered, sizes)), step(*map(numbered, sizes)))
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_an_export_admits_one_only_if_the_shapes_include_it(is_file, tmp_path):
+    source = torch.export.export(module_of(lambda x: -x), (numbered(3),), dynamic_shapes=(VARIES,))
+    if is_file:
+        torch.export.save(source, source := tmp_path / "m.pt2")
+    program = offramp.compile(source)
+    with pytest.raises(offramp.Error, match=r"(?s)at least 2.*shapes.*cannot prove"):
+        program(numbered(1))
+    program = offramp.compile(source, shapes={program.inputs[0].name: ([1], [3], [8])})
+    assert_close(program(numbered(1)), -numbered(1))
+
+
+def test_profiles_that_may_grow_include_one_too():
+    exported = torch.export.export(
+        module_of(lambda x: -x), (numbered(3),), dynamic_shapes=(VARIES,)
+    )
+    program = offramp.compile(exported, shapes={"x": ([1], [3], [8])}, grow_profiles=True)
+    assert_close(program(numbered(1)), -numbered(1))
+
+
+def test_a_program_that_admits_one_is_refitted_from_an_export():
+    example, dynamic = (numbered(3, 4, 2),), ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)
+    old, new = (
+        module_of(
+            lambda self, x: x * self.w if x.shape[0] > 1 or x.shape[1] > 1 else x, w=torch.randn(2)
+        )
+        for _ in range(2)
+    )
+    program = offramp.compile(old, example_inputs=example, dynamic_shapes=dynamic, refittable=True)
+    program.refit(torch.export.export(new, example, dynamic_shapes=dynamic))
+    assert_close(program(numbered(1, 4, 2)), new(numbered(1, 4, 2)))
+
+
+def test_a_guard_on_floats_is_checked(tmp_path):
+    def function(x):
+        return x * 2 if 2 < x.shape[0] ** 0.5 < 3 else x
+
+    program = offramp.compile(save(tmp_path, function, numbered(6), dynamic=({0: Dim.AUTO},)))
+    for size in 5, 8:
+        assert_close(program(numbered(size)), function(numbered(size)))
+    for size in 4, 9:
+        with pytest.raises(offramp.Error, match=r"5\.\.8"):
+            program(numbered(size))
+
+
+def test_a_guard_that_cannot_be_checked_is_refused(tmp_path):
+    def function(x):
+        return x * 2 if x.shape[0] ** 0.5 < x.shape[1] else x
+
+    path = save(tmp_path, function, numbered(6, 4), dynamic=({0: Dim.AUTO, 1: Dim.AUTO},))
+    with pytest.raises(offramp.Error, match=r"a condition that Offramp cannot check.*\*\* 0\.5"):
+        offramp.compile(path)
+
+
+def test_a_guard_on_strides_holds_an_export_to_them_but_not_a_module():
+    def function(x):
+        return x.reshape(-1) * 2
+
+    example, dynamic = numbered(3, 8)[:, :4].detach(), ({1: Dim.DYNAMIC},)
+    program = from_module(function, example, dynamic=dynamic)
+    assert_close(program(numbered(3, 5)), function(numbered(3, 5)))
+    exported = torch.export.export(module_of(function), (example,), dynamic_shapes=dynamic)
+    program = offramp.compile(exported)
+    assert_close(program(example), function(example))
+    with pytest.raises(offramp.Error, match="not laid out as the example"):
+        program(numbered(3, 5))
+
+
+def test_guards_outlast_loading_and_decomposing(tmp_path):
+    @torch.library.custom_op("sizes::by_three", mutates_args=())
+    def by_three(x: torch.Tensor) -> torch.Tensor:
+        return x * (2 if len(x) % 3 else 3)
+
+    def function(x):
+        return by_three(x) if x.shape[0] % 2 == 0 else x
+
+    by_three.register_fake(torch.empty_like)
+    offramp.register_lowering("sizes::by_three", lambda x: x * (2 if x.shape[0] % 3 else 3))
+    program = offramp.compile(
+        torch.export.load(save(tmp_path, function, numbered(4), dynamic=(VARIES,)))
+    )
+    assert_close(program(numbered(8)), function(numbered(8)))
+    for size in 5, 6:
+        with pytest.raises(offramp.Error, match="for the guard"):
+            program(numbered(size))

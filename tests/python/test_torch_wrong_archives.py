@@ -6,6 +6,7 @@ import random
 import re
 import zipfile
 
+import numpy as np
 import pytest
 import torch
 from torch.testing._internal.two_tensor import TwoTensor
@@ -113,3 +114,13 @@ def test_random_damage_gives_an_error_or_a_graph(sample, tmp_path, full):
         except offramp.Error:
             refused += 1
     assert refused > 100
+
+
+@pytest.mark.parametrize(("number", "dtype"), [(34, np.uint32), (35, np.uint64)])
+def test_unsigned_types_that_only_newer_versions_write(number, dtype, tmp_path):
+    signed = {34: (4, torch.int32), 35: (5, torch.int64)}[number]
+    path = save(tmp_path, lambda x: x.flip(0), torch.zeros(2, dtype=signed[1]))
+    old, new = (f'"dtype": {x},'.encode() for x in (signed[0], number))
+    entries = {name: contents.replace(old, new) for name, contents in entries_of(path).items()}
+    x = np.array([1, np.iinfo(dtype).max], dtype)
+    assert offramp.compile(rewritten(path, entries))(x).tolist() == x[::-1].tolist()

@@ -1,10 +1,13 @@
 """Has PyTorch rewrite the operators that the importer lacks in terms of those it has."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
+import sympy
 import torch
+from torch.export.exported_program import _get_shape_env
 
 from offramp import _core, _operators
 from offramp._torch import fused
@@ -68,24 +71,32 @@ def decompose(program: Any, refused: Set[Any]) -> Any:
     if has_writes(program.graph_module):
         expect_no_shared_writes(program, names)
         table = _undeclared_views(present, defaults) | table
+        program = _with_plain_views(program)
     try:
         result = program.run_decompositions(table)
     except Exception as error:
         raise _core.Error(f"PyTorch cannot decompose {', '.join(names)}: {error}") from error
     result = _try_references(result, lacking(torch._decomp.decomposition_table) | table, refused)
     # PyTorch finds the guards anew, which loses those that were read from a file or added since.
-    result._guards_code = list(dict.fromkeys(program._guards_code + size_guards(result)))
+    result._guards_code = list(dict.fromkeys(program._guards_code + _guards_of(result)))
     return result
+
+
+def _guards_of(program: Any) -> list[str]:
+    """PyTorch cannot name the sizes of a program from a file, and leaves out the guards on them."""
+    symbols = {x for x in program.range_constraints if x.is_Symbol}
+    environment = _get_shape_env(program.graph_module)
+    if environment is None:
+        return []
+    unnamed = symbols - environment.var_to_sources.keys()
+    conditions = (guard.expr for guard in environment.guards)
+    others = [x for x in conditions if x.free_symbols & unnamed and x.free_symbols <= symbols]
+    return size_guards(program) + list(map(sympy.srepr, others))
 
 
 def _undeclared_views(operators: Set[Any], defaults: Table) -> Table:
     """Those that give views though their schemas do not say so. As it takes the writes out of a
     graph, PyTorch would lose each write through one, unless it sees what they are made of."""
-    aten = torch.ops.aten
-
-    def dropout(x: Any, p: float, train: bool) -> Any:
-        return aten.native_dropout(x, p, train)[0] if train and p > 0 else aten.alias(x)
-
     return {
         op: defaults[op]
         for op in operators
@@ -93,12 +104,27 @@ def _undeclared_views(operators: Set[Any], defaults: Table) -> Table:
         and op._opname in VIEWS
         and not op.is_view
         and op in defaults
-    } | {
+    }
+
+
+def _with_plain_views(program: Any) -> Any:
+    """Replaces the views that PyTorch takes for copies even as it decomposes them."""
+    aten = torch.ops.aten
+    plain = {
         aten._unsafe_view.default: aten.view.default,
-        aten.dropout.default: dropout,
+        aten.unsafe_chunk.default: aten.chunk.default,
         aten.unsafe_split.Tensor: aten.split.Tensor,
         aten.unsafe_split_with_sizes.default: aten.split_with_sizes.default,
     }
+    result = copy.copy(program)
+    result._graph_module = copy.deepcopy(program.graph_module)
+    for part in result.graph_module.modules():
+        for node in part.graph.nodes:
+            node.target = plain.get(node.target, node.target)
+            if node.target is aten.dropout.default and not (node.args[1] and node.args[2]):
+                node.target, node.args = aten.alias.default, node.args[:1]
+        part.recompile()
+    return result
 
 
 def _try_references(program: Any, table: Table, refused: Set[Any]) -> Any:

@@ -1,7 +1,6 @@
 """What an exported program computes and writes, in a form that another's can be compared with."""
 
 import operator
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,7 +13,9 @@ from offramp import _core
 _SYMBOLIC = (torch.SymBool, torch.SymFloat, torch.SymInt)
 VIEWS = frozenset({*_core.aten_views(), "type_as"})
 # These do nothing if the shape stays, and PyTorch leaves them out where it knows that it does.
-_SHAPERS = frozenset({"alias", "contiguous", "expand", "reshape", "slice", "view"})
+_SHAPERS = frozenset({"alias", "contiguous", "expand", "flatten", "reshape", "slice", "view"})
+# Where these do nothing, the graph has their result in place of the operand from then on.
+_CONVERTERS = ("to", "type_as")
 
 
 class Forms:
@@ -27,10 +28,8 @@ class Forms:
         """Its results and what it leaves in memory, with `sizes` in place of those symbols."""
         specs = program.graph_signature.input_specs
         arguments = [self._number(_source_of(program, spec)) for spec in specs]
-        walk = _Walk(self._number, sizes)
-        results = walk.run(program.graph_module, arguments)
-        written = {memory: walk.contents[memory] for memory in arguments if walk.contents[memory]}
-        return results, written, program.call_spec.out_spec
+        form = _Walk(self._number, sizes, program.graph_module).run(arguments)
+        return form, program.call_spec.out_spec
 
     def _number(self, key: Any) -> int:
         return self._numbers.setdefault(key, len(self._numbers) + 1)
@@ -38,12 +37,8 @@ class Forms:
 
 def written_inputs(module: Any) -> set[Any]:
     """The placeholders of a graph whose memory it may write."""
-    memories: dict[Any, Any] = {}
-    written = set()
-    for node in module.graph.nodes:
-        base = _viewed(node)
-        memories[node] = node if base is None else memories[base]
-        written.update(memories[operand] for operand in _written(node))
+    memories = _memories_of(module)
+    written = {memories[operand] for node in module.graph.nodes for operand in _written(node)}
     return {node for node in written if node.op == "placeholder"}
 
 
@@ -53,59 +48,57 @@ def has_writes(module: Any) -> bool:
 
 
 class _Walk:
-    def __init__(self, number: Any, sizes: Mapping[Any, Any]) -> None:
+    def __init__(self, number: Any, sizes: Mapping[Any, Any], module: Any) -> None:
         self._number = number
         self._sizes = sizes
-        self._memories: dict[int, int] = {}  # Of each view.
-        self.contents: dict[int, int] = defaultdict(int)  # The last write to each memory.
+        self._module = module
+        self._values: dict[Any, int] = {}
+        self._memories = _memories_of(module)
+        self._last_writes: dict[Any, int] = {}  # By memory.
 
-    def run(self, module: Any, arguments: list[Any]) -> Any:
-        values = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
-        for node in module.graph.nodes:
+    def run(self, arguments: list[int]) -> Any:
+        graph = self._module.graph
+        inputs = dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
+        self._values.update(inputs)
+        for node in graph.nodes:
             if node.op == "call_function":
-                values[node] = self._call(node, values)
+                self._values[node] = self._call(node)
             elif node.op == "get_attr":
-                values[node] = self._nested(operator.attrgetter(node.target)(module))
-        return self._read(module.graph.output_node().args, values)
+                self._values[node] = self._nested(operator.attrgetter(node.target)(self._module))
+        written = {(inputs[x], last) for x, last in self._last_writes.items() if x in inputs}
+        return self._read(graph.output_node().args), frozenset(written)
 
     def _nested(self, module: Any) -> int:
         count = len(module.graph.find_nodes(op="placeholder"))
         arguments = [self._number(("operand", index)) for index in range(count)]
-        walk = _Walk(self._number, self._sizes)
-        results = walk.run(module, arguments)
-        return int(self._number((results, tuple(walk.contents[x] for x in arguments))))
+        return int(self._number(_Walk(self._number, self._sizes, module).run(arguments)))
 
-    def _call(self, node: Any, values: dict[Any, Any]) -> Any:
-        base = _viewed(node)
-        if base is not None and _name(node) in _SHAPERS and self._shape(node) == self._shape(base):
-            return values[base]
-        given = _arguments(node)
-        if base is not None and _name(node) in _SHAPERS - {"slice"}:
-            given = {"self": base, "shape": self._shape(node)}
-        value = self._number((node.target, self._read(given, values)))
+    def _call(self, node: Any) -> int:
+        base, given = _viewed(node), _arguments(node)
+        if base is not None and _name(node) in _CONVERTERS:
+            return self._values[base]
+        if base is not None and _name(node) in _SHAPERS:
+            if self._shape(node) == self._shape(base):
+                return self._values[base]
+            if _name(node) != "slice":
+                given = {"self": base, "shape": self._shape(node)}
+        value: int = self._number((node.target, self._read(given)))
         written = _written(node)
-        for operand in written:
-            self.contents[self._memory(values[operand])] = value
-        if base in written and torch.Tag.inplace_view not in node.target.tags:
-            return values[base]
-        if base is not None:
-            self._memories[value] = self._memory(values[base])
-        return value
+        self._last_writes.update((self._memories[operand], value) for operand in written)
+        is_same_tensor = base in written and torch.Tag.inplace_view not in node.target.tags
+        return self._values[base] if is_same_tensor else value
 
-    def _memory(self, value: int) -> int:
-        return self._memories.get(value, value)
-
-    def _read(self, argument: Any, values: dict[Any, Any]) -> Any:
+    def _read(self, argument: Any) -> Any:
         if isinstance(argument, dict):
-            return tuple((name, self._read(x, values)) for name, x in argument.items())
+            return tuple((name, self._read(x)) for name, x in argument.items())
         if isinstance(argument, list | tuple):
-            return tuple(self._read(x, values) for x in argument)
+            return tuple(map(self._read, argument))
         if not isinstance(argument, torch.fx.Node):
             return str(argument)
         number = argument.meta.get("val")
         if isinstance(number, (bool, float, int, *_SYMBOLIC)) and not free_unbacked_symbols(number):
             return str(self._evaluate(number))
-        return values[argument], self.contents[self._memory(values[argument])]
+        return self._values[argument], self._last_writes.get(self._memories[argument])
 
     def _shape(self, node: Any) -> list[Any]:
         return [self._evaluate(extent) for extent in node.meta["val"].shape]
@@ -145,6 +138,15 @@ def _nodes_in(argument: Any) -> Iterator[Any]:
     return (x for x in pytree.tree_leaves(argument) if isinstance(x, torch.fx.Node))
 
 
+def _memories_of(module: Any) -> dict[Any, Any]:
+    """For each node, the first whose memory its result may have."""
+    memories: dict[Any, Any] = {}
+    for node in module.graph.nodes:
+        base = _viewed(node)
+        memories[node] = node if base is None else memories[base]
+    return memories
+
+
 def _viewed(node: Any) -> Any:
     """The operand whose memory the node's result may have."""
     if node.target is operator.getitem:
@@ -156,8 +158,10 @@ def _viewed(node: Any) -> Any:
     operands = node.all_input_nodes
     if _name(node) == "einsum" and len(operands) > 1:
         return None
-    if _name(node) in ("to", "type_as") and node.meta["val"].dtype != operands[0].meta["val"].dtype:
-        return None
+    if _name(node) in _CONVERTERS:
+        ours, theirs = node.meta["val"], operands[0].meta["val"]
+        is_same = (ours.dtype, ours.device) == (theirs.dtype, theirs.device)
+        return operands[0] if is_same and not _arguments(node).get("copy") else None
     return operands[0] if operands and (node.target.is_view or _name(node) in VIEWS) else None
 
 

@@ -80,7 +80,8 @@ class _Prover:
         for other in filter(None, self._exports):
             if (needs := self._compare(other, small)) is not None:
                 return needs
-        for is_symbolic in (True, False):
+        # A symbol is never taken to be 0.
+        for is_symbolic in (False,) if 0 in small.values() else (True, False):
             if len(self._exports) == _MAX_EXPORTS:
                 break
             self._exports.append(other := self._export(small, is_symbolic))
@@ -128,7 +129,7 @@ class _Prover:
                 return None
         values = [_value(extent, small) for extent in self._extents]
         needs = [guard for guard in other._guards_code if guard not in self._program._guards_code]
-        if not _admits(other, values):
+        if 0 in sizes.values() or not _admits(other, values):
             return None
         return (
             needs if self._forms.of(other, sizes) == self._forms.of(self._program, small) else None
@@ -140,11 +141,13 @@ def _implied(program: Any, small: dict[Any, Any]) -> dict[Any, Any] | None:
     extents = [x for x in _extents_of(program) if isinstance(x, torch.SymInt)]
     environment = extents[0].node.shape_env
     symbols = set().union(*(x.node.expr.free_symbols for x in extents))
-    for guard in environment.guards:
-        condition = environment.replace(guard.expr)
-        if not condition.free_symbols <= symbols:
+    conditions = [environment.replace(guard.expr) for guard in environment.guards]
+    # Two bounds may make an equation.
+    gaps = [x.gts - x.lts for x in conditions if isinstance(x, sympy.Le | sympy.Ge)]
+    for whole in conditions + [sympy.Eq(gap, 0) for gap in gaps if -gap in gaps]:
+        if not whole.free_symbols <= symbols:
             continue
-        condition = condition.xreplace(small)
+        condition = whole.xreplace(small)
         if condition == sympy.false:
             return None
         unknowns = condition.free_symbols if isinstance(condition, sympy.Eq) else ()

@@ -1,8 +1,9 @@
-"""The weights of an exported program that share memory."""
+"""The weights and inputs of an exported program that share memory."""
 
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from offramp import _core
 from offramp._memory import Extent, Weights, overlapping
@@ -13,6 +14,15 @@ def weights_of(program: Any) -> Weights:
     return Weights(_used_weights(program), written_weights(program))
 
 
+def merged_inputs(program: Any) -> list[tuple[int, int]]:
+    """Where one tensor is the example of several inputs, the graph reads only the last of them."""
+    leaves = pytree.tree_leaves(program.example_inputs)
+    last = {id(x): index for index, x in enumerate(leaves) if torch.is_tensor(x)}
+    return [
+        (index, last[id(x)]) for index, x in enumerate(leaves) if last.get(id(x), index) != index
+    ]
+
+
 def written_weights(program: Any) -> dict[str, Any]:
     signature = program.graph_signature
     placeholders = {node.name for node in written_inputs(program.graph_module)}
@@ -21,16 +31,17 @@ def written_weights(program: Any) -> dict[str, Any]:
     return {name: x for name, x in _used_weights(program).items() if name in names}
 
 
+def file_of(weight: Any) -> Any:
+    """What PyTorch groups the weights by as it saves them. None for one that it pickles."""
+    is_plain = type(weight) in (torch.Tensor, torch.nn.Parameter) and weight.layout == torch.strided
+    return (weight.untyped_storage().data_ptr(), weight.dtype) if is_plain else None
+
+
 def expect_sharing_is_recorded(program: Any) -> None:
     """An archive has one file for a storage, but only as one element type."""
     weights = _used_weights(program)
     for name, tensor in written_weights(program).items():
-        apart = {
-            other: x
-            for other, x in weights.items()
-            if (x.untyped_storage().data_ptr(), x.dtype)
-            != (tensor.untyped_storage().data_ptr(), tensor.dtype)
-        }
+        apart = {other: x for other, x in weights.items() if file_of(x) != file_of(tensor)}
         if pair := _overlapping(apart | {name: tensor}, {name}):
             raise _core.Error(
                 f'the model writes "{pair[0]}", whose memory "{pair[1]}" has as another type or '
@@ -59,8 +70,5 @@ def _used_weights(program: Any) -> dict[str, Any]:
     return {
         spec.target: tensor
         for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True)
-        if node.users
-        and type(tensor := weights.get(spec.target)) in (torch.Tensor, torch.nn.Parameter)
-        and tensor.layout == torch.strided
-        and not tensor.is_meta
+        if node.users and file_of(tensor := weights.get(spec.target)) and not tensor.is_meta
     }

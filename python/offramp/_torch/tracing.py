@@ -1,10 +1,13 @@
 """Exports a module with what `torch.export` alone would lose, and leaves the module as it was."""
 
 import contextlib
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+import pickle
+import random
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.nn import functional
@@ -59,110 +62,122 @@ def trace(model: Any, example: Example) -> Any:
     program = first.export(example)
     if not first.changed:
         return program
-    second = _Tracer(model, set(map(_storage, written_weights(program).values())))
+    second = _SecondCall(model, first, written_weights(program).values())
     forms = Forms()
     try:
         again = second.export(example)
-        is_steady = forms.of(again, {}) == forms.of(program, {})
     except _core.Error:
         raise
     except Exception:
-        is_steady = False
-    if not is_steady or second.drifting:
+        again = None
+    if again is None or second.drifting or forms.of(again, {}) != forms.of(program, {}):
         names = _listed(second.drifting or first.changed)
         raise _core.Error(f"the model keeps state in Python: a call changes {names}{_STATE_HINT}")
     program._guards_code += [x for x in again._guards_code if x not in program._guards_code]
     return program
 
 
-@dataclass
 class _Tracer:
     """One export. A tensor attribute that a call assigns to is written in place instead."""
 
-    model: Any
-    # If given, a call comes before the one that is exported, on copies of these storages.
-    rehearse_without: Collection[int] | None = None
-    changed: list[str] = field(default_factory=list)  # By the call, in any other way.
-    drifting: list[str] = field(default_factory=list)  # Those that are not just a fresh tensor.
-    _assignments: int | None = None
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._untouched = Snapshot({"self": model})
+        self._operators = _Operators(model)
+        self._was_called = False
+        self.assigned: list[str] = []
+        self.changed: list[str] = []  # By the call, in any other way.
 
     def export(self, example: Example) -> Any:
-        untouched = Snapshot({"self": self.model})
-        operators = _Operators(untouched)
-
         def call(*args: Any, **kwargs: Any) -> Any:
-            with operators:
-                if self.rehearse_without is not None:
-                    self._rehearse(untouched, self.rehearse_without, args, kwargs)
-                return self._call(operators, args, kwargs)
+            self._was_called = True
+            _stop_pytorchs_assignments()
+            initial = Snapshot({"self": self._model})
+            with self._operators:
+                result = self._call(initial, args, kwargs)
+            initial.restore()
+            return result
 
         try:
             # This goes around the module's hooks too.
-            vars(self.model)["_compiled_call_impl"] = call
-            program = export(self.model, example)
+            vars(self._model)["_compiled_call_impl"] = call
+            program = export(self._model, example)
         finally:
-            operators.undo_writes()
-            untouched.restore()
-        if self._assignments is not None:
-            # A graph or a script in the model was traced or runs where this sees nothing.
+            self._operators.undo_writes()
+            self._untouched.restore()
+        if self._was_called:
+            # A graph or a script in the model was traced, or runs, where this sees nothing.
             opaque = (torch.fx.GraphModule, torch.jit.ScriptModule)
-            is_plain = not any(isinstance(part, opaque) for part in self.model.modules())
+            is_plain = not any(isinstance(part, opaque) for part in self._model.modules())
             program.graph_module.meta[SHOWS_EVERY_FORK] = is_plain
-            _tidy_assignments(program.graph_module, self._assignments)
+            _drop_idle_assignments(program.graph_module, len(self.assigned))
         return program
 
-    def _rehearse(self, real: Snapshot, storages: Collection[int], args: Any, kwargs: Any) -> None:
-        now = Snapshot({"self": self.model})
-        paths = [path for path, x in real.tensors().items() if _storage(x) in storages]
-        originals = {path: now.values[path] for path in paths if path in now.values}
-        for path, tensor in originals.items():
-            now.assign(path, tensor.clone())
-        args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
-        self.model._call_impl(*args, **kwargs)
-        for path, tensor in originals.items():
-            now.assign(path, tensor)
-
-    def _call(self, operators: "_Operators", args: Any, kwargs: Any) -> Any:
-        roots = {"self": self.model}
+    def _call(self, before: Snapshot, args: Any, kwargs: Any) -> Any:
         arguments = {f"args[{index}]": x for index, x in enumerate(args)} | kwargs
-        before, given = Snapshot(roots), Snapshot(arguments)
+        given = Snapshot(arguments)
         held = [*before.tensors().values(), *given.tensors().values()]
-        versions = _versions(held)
-        result = self.model._call_impl(*args, **kwargs)
-        after = Snapshot(roots)
+        versions, generators = _versions(held), _generator_states()
+        result = self._model._call_impl(*args, **kwargs)
+        after = Snapshot({"self": self._model})
         _expect_changes_returned(given, Snapshot(arguments), result)
 
         changes = before.changes(after)
-        writes = operators.has_written_constants or _versions(held) != versions
-        assigned = _assignable(changes, before, after, given, writes)
-        self.changed = [path for path in changes if path not in assigned]
-        old = {id(x) for x in held}
+        writes = self._operators.has_written_constants or _versions(held) != versions
+        self.assigned = _assignable(changes, before, after, given, writes)
+        self.changed = [path for path in changes if path not in self.assigned]
+        if _generator_states() != generators:
+            self.changed.append("the generator of random or numpy.random")
+        return _write_assignments(self.assigned, before, after, result)
+
+
+class _SecondCall(_Tracer):
+    """Exports the call after the first. That one works on copies of the tensors that it writes, so
+    it leaves a trace only in Python."""
+
+    def __init__(self, model: Any, first: _Tracer, written: Iterable[Any]) -> None:
+        super().__init__(model)
+        self.assigned = first.assigned
+        storages = set(map(_storage, written))
+        tensors = self._untouched.tensors()
+        self._state = {*self.assigned, *(x for x in tensors if _storage(tensors[x]) in storages)}
+        self.drifting: list[str] = []  # What a third call may find otherwise than this one did.
+
+    def _call(self, initial: Snapshot, args: Any, kwargs: Any) -> Any:
+        originals = {path: x for path, x in initial.tensors().items() if path in self._state}
+        for path, tensor in originals.items():
+            initial.assign(path, tensor.clone())
+        copies = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
+        self._model._call_impl(*copies[0], **copies[1])
+        for path, tensor in originals.items():
+            initial.assign(path, tensor)
+
+        before = Snapshot({"self": self._model})
+        olds = {path: x for path, x in before.tensors().items() if path not in self._state}
+        versions = {path: _versions([x]) for path, x in olds.items()}
+        self._operators.used.clear()
+        result = self._model._call_impl(*args, **kwargs)
+        after = Snapshot({"self": self._model})
+        news = after.tensors()
+        used = {*self._operators.used, *map(id, [*pytree.tree_leaves(result), *news.values()])}
         self.drifting = [
             path
-            for path in self.changed
-            if not torch.is_tensor(before.values.get(path))
-            or not torch.is_tensor(after.values.get(path))
-            or id(after.values[path]) in old
-        ]
-        self._assignments = len(assigned)
-        if assigned:
-            # A result, or one tensor's new value, may be another's old one.
-            result = pytree.tree_map_only(torch.Tensor, torch.clone, result)
-            values = [after.values[path].clone() for path in assigned]
-            for path, value in zip(assigned, values, strict=True):
-                before.values[path].copy_(value)
-        before.restore()
-        return result
+            for path in before.changes(after)
+            if path not in self.assigned
+            and (path not in olds or path not in news or id(olds[path]) in used)
+        ] + [path for path, x in olds.items() if _versions([x]) != versions[path]]
+        return _write_assignments(self.assigned, before, after, result)
 
 
-class _Operators(TorchFunctionMode):
+class _Operators(TorchFunctionMode):  # type: ignore[misc]
     """Sees the calls that the model's own code makes."""
 
-    def __init__(self, model: Snapshot) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
         self._model = model
         self._originals: dict[int, tuple[Any, Any]] = {}
         self._twins: list[tuple[Any, Any]] = []
+        self.used: set[int] = set()  # The identities of the operands.
 
     @property
     def has_written_constants(self) -> bool:
@@ -174,7 +189,11 @@ class _Operators(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_dynamo_compiling() or not args or not torch.is_tensor(args[0]):
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **kwargs)
+        for operand in (*args, *kwargs.values()):
+            self.used.update(map(id, operand if isinstance(operand, list | tuple) else [operand]))
+        if not args or not torch.is_tensor(args[0]):
             return func(*args, **kwargs)
         name, tensor = getattr(func, "__name__", ""), args[0]
         if func is functional.dropout and not kwargs.get("training", True):
@@ -229,7 +248,7 @@ class _Operators(TorchFunctionMode):
                         self._originals[_storage(tensor)] = storage, storage.clone()
 
     def _refuse_new_data(self, tensor: Any) -> None:
-        now = Snapshot({"self": self._model.values["self"]})
+        now = Snapshot({"self": self._model})
         name = _listed([path for path, x in now.tensors().items() if x is tensor][:1]) or "a tensor"
         raise _core.Error(
             f"the model assigns to the .data of {name}, and an export cannot follow that\n"
@@ -257,6 +276,21 @@ def _versions(tensors: list[Any]) -> list[int]:
         return [x._version for x in tensors if not x.is_inference()]
 
 
+def _generator_states() -> Any:
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))
+
+
+def _write_assignments(paths: list[str], before: Snapshot, after: Snapshot, result: Any) -> Any:
+    if not paths:
+        return result
+    # A result, or one tensor's new value, may be another's old one.
+    result = pytree.tree_map_only(torch.Tensor, torch.clone, result)
+    values = [after.values[path].clone() for path in paths]
+    for path, value in zip(paths, values, strict=True):
+        before.values[path].copy_(value)
+    return result
+
+
 def _assignable(
     changes: list[str], before: Snapshot, after: Snapshot, given: Snapshot, writes: bool
 ) -> list[str]:
@@ -279,19 +313,22 @@ def _assignable(
         return [x for x in changes if x in olds and x in news and fits(olds[x], news[x])]
 
 
-def _tidy_assignments(module: Any, count: int) -> None:
-    """Drops PyTorch's own `copy_` for each buffer of the outermost module that was assigned to, and
-    of the last `count` others those to a tensor that nothing reads."""
+def _stop_pytorchs_assignments() -> None:
+    """For the outermost module's buffers an export adds a `copy_` of its own, which may overwrite
+    a value that is still needed."""
+    hooks = torch.nn.modules.module._global_buffer_registration_hooks
+    for key, hook in list(hooks.items()):
+        if getattr(hook, "__module__", "").startswith("torch._functorch"):
+            del hooks[key]
+
+
+def _drop_idle_assignments(module: Any, count: int) -> None:
+    """Of the last `count` writes, one to a tensor that nothing reads need not make a state."""
     copies = module.graph.find_nodes(op="call_function", target=aten.copy_.default)
-    theirs = [node for node in copies if node.name.startswith("copy__default")]
-    ours = [node for node in copies if node not in theirs][::-1][:count]
-    for node in theirs:
-        module.graph.erase_node(node)
-    for node in ours:
+    for node in copies[::-1][:count]:
         if node.args[0].op == "placeholder" and len(node.args[0].users) == 1 and not node.users:
             module.graph.erase_node(node)
-    if theirs or ours:
-        module.recompile()
+            module.recompile()
 
 
 def _expect_changes_returned(before: Snapshot, after: Snapshot, result: Any) -> None:

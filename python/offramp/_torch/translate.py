@@ -16,7 +16,7 @@ from offramp._torch import trees
 from offramp._torch.decompose import decompose, is_known, operators_in, operators_of
 from offramp._torch.fallback import Fallback, name_of
 from offramp._torch.forms import has_writes
-from offramp._torch.storages import expect_sharing_is_recorded
+from offramp._torch.storages import expect_sharing_is_recorded, file_of
 from offramp._torch.tracing import SHOWS_EVERY_FORK
 
 Result = TypeVar("Result")
@@ -61,9 +61,12 @@ def archive_of(program: Any, notes: str) -> bytes:
     """What `torch.export.save` writes, less what the importer does not read."""
     bare = _without_weights(program)
     # Only among the state dict, or among the constants, do tensors of one storage get one file.
-    tensors = {name: x for name, x in program.constants.items() if torch.is_tensor(x)}
+    stored = set(map(file_of, program.state_dict.values())) - {None}
+    tensors = {name: x for name, x in program.constants.items() if file_of(x) in stored}
     bare._state_dict = _with_storages(program.state_dict | tensors)
-    bare._constants = {name: x for name, x in program.constants.items() if name not in tensors}
+    bare._constants = _with_storages(
+        {name: x for name, x in program.constants.items() if name not in tensors}
+    )
     buffer = io.BytesIO()
     with _serializing():
         torch.export.save(bare, buffer, extra_files={"offramp.json": notes})
@@ -114,12 +117,13 @@ def _with_storages(weights: Mapping[str, Any]) -> dict[str, Any]:
     GPU, PyTorch would else save a dense copy, and record the strides of the original."""
     storages = {}
     for name, x in weights.items():
-        is_plain = type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided
-        if is_plain and not x.is_contiguous():
+        if file_of(x) and not x.is_contiguous():
             storage = x.untyped_storage()
             if x.nbytes != storage.nbytes() or 0 in x.stride():
                 storages[f"{name}:storage"] = x.new_empty(0).set_(storage)
-    return {**storages, **weights}
+    # PyTorch takes the null address of an empty weight for a place in its storage.
+    empty = {name: x.clone() for name, x in weights.items() if file_of(x) and x.numel() == 0}
+    return {**storages, **weights, **empty}
 
 
 def _unknown_operator(node: Any) -> str | None:

@@ -104,7 +104,7 @@ ShapeRanges spanning_ranges(const Options& options) {
     }
   }
   if (options.grow_profiles) {
-    for (auto& [name, span] : spans) span = {.opt = span.opt};
+    for (auto& [name, span] : spans) span.max.clear();
   }
   return spans;
 }

@@ -57,6 +57,18 @@ std::string outline_of(const Graph& skeleton) {
   return text;
 }
 
+/// A program may ask more of a call than the model that it is refitted from does.
+std::string without_further_requirements(std::string_view ours, std::string_view theirs) {
+  std::string kept;
+  while (!ours.empty()) {
+    const std::string_view line = ours.substr(0, std::min(ours.find('\n'), ours.size() - 1) + 1);
+    ours.remove_prefix(line.size());
+    if (!line.starts_with("  require ") || theirs.find(line) != std::string_view::npos)
+      kept += line;
+  }
+  return kept;
+}
+
 void expect_same_outline(std::string_view ours, std::string_view theirs) {
   if (ours == theirs) return;
   const std::size_t place = std::ranges::mismatch(ours, theirs).in1 - ours.begin();
@@ -137,12 +149,20 @@ Blueprint Blueprint::with(const NamedTensors& weights) const {
 }
 
 Blueprint Blueprint::with(const ModelSource& model, const Options& options) const {
-  const WeightLedger ledger(withheld_);
+  const Graph ours = skeleton();
+  WeightLedger ledger(withheld_);
+  for (const Value* input : ours.inputs()) {
+    for (std::size_t axis = 0; axis < input->shape().size(); ++axis) {
+      if (ours.symbols().bounds(input->shape()[axis]).min > 1) continue;
+      ledger.admits_one[input->name].insert(axis);
+    }
+  }
   const Graph theirs = import_model(model, options, find_extension);
   // A weight's name says more than a line of the graph, so weights are checked first.
   const WeightsByName& weights = ledger.table.values;
   Blueprint result = with(NamedTensors(weights.begin(), weights.end()));
-  expect_same_outline(outline_of(skeleton()), outline_of(Blueprint(theirs, {}, {}).skeleton()));
+  const std::string outline = outline_of(Blueprint(theirs, {}, {}).skeleton());
+  expect_same_outline(without_further_requirements(outline_of(ours), outline), outline);
   return result;
 }
 

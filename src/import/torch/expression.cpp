@@ -164,6 +164,11 @@ class Parser {
   int parts_ = 0;
 };
 
+void collect_names(const Expression& expression, std::set<std::string>& names) {
+  if (expression.kind == Kind::Name) names.insert(expression.text);
+  for (const Expression& operand : expression.operands) collect_names(operand, names);
+}
+
 }  // namespace
 
 std::optional<Expression> parse_expression(std::string_view text) {
@@ -172,6 +177,13 @@ std::optional<Expression> parse_expression(std::string_view text) {
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+std::set<std::string> symbols_in(std::string_view text) {
+  std::set<std::string> names;
+  if (const std::optional<Expression> parsed = parse_expression(text))
+    collect_names(*parsed, names);
+  return names;
 }
 
 std::optional<std::string> sole_symbol(std::string_view text) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,9 @@ struct Expression {
 
 /// Nothing if it uses more of Python than that.
 std::optional<Expression> parse_expression(std::string_view text);
+
+/// The names in it. None if it cannot be parsed.
+std::set<std::string> symbols_in(std::string_view text);
 
 /// The name, if the text is one of sympy's symbols and nothing else.
 std::optional<std::string> sole_symbol(std::string_view text);

@@ -88,11 +88,6 @@ double compute(const Expression& expression,
   return std::isfinite(result) ? result : NAN;
 }
 
-void collect_names(const Expression& expression, std::set<std::string>& names) {
-  if (expression.kind == Kind::Name) names.insert(expression.text);
-  for (const Expression& operand : expression.operands) collect_names(operand, names);
-}
-
 }  // namespace
 
 void GuardNames::add_size(const std::string& name, const Size& size, std::int64_t example) {
@@ -134,10 +129,8 @@ std::set<std::size_t> GuardNames::enforce(Symbols& symbols, const std::string& g
 bool GuardNames::confine(Symbols& symbols, const std::string& guard, const std::string& why) const {
   const std::optional<Expression> condition = parse_expression(guard);
   if (!condition) return false;
-  std::set<std::string> names;
-  collect_names(*condition, names);
   const Entry* varying = nullptr;
-  for (const std::string& name : names) {
+  for (const std::string& name : symbols_in(guard)) {
     const Entry* entry = find(name);
     if (entry == nullptr || entry->layout_of) return false;
     if (entry->size.is_constant()) continue;

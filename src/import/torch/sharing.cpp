@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <deque>
+#include <utility>
 
+#include "import/torch/expression.h"
 #include "import/torch/variants.h"
 
 namespace offramp::torch {
@@ -13,6 +15,8 @@ struct Traced;
 
 /// An operator that gives a view or a copy, as its operand's strides allow.
 struct Fork {
+  const GraphDef* graph = nullptr;
+  const NodeDef* node = nullptr;
   Traced* operand = nullptr;
   std::size_t time = 0;
   bool copies = false;
@@ -107,7 +111,8 @@ Tensors tensors_in(std::span<const NodeDef::Input> inputs, const Names& names) {
 
 class Tracer {
  public:
-  Tracer(const Program& program, const SizeTable& sizes) : program_(program), sizes_(sizes) {}
+  Tracer(const Program& traced, const Program& whole)
+      : program_(traced), symbols_(whole.symbols), sizes_(whole) {}
 
   Sharing run() && {
     const Tensors ports = add_ports();
@@ -129,7 +134,7 @@ class Tracer {
       for (const Fork& fork : memory.forks) {
         if (fork.time > memory.forks_matter_until) break;
         fork.operand->strides_matter = true;
-        if (fork.copies) sharing.copied.push_back(fork.operand->layout);
+        if (fork.copies) keep_a_copy(fork, sharing.at_least_two);
       }
     }
     for (auto tensor = tensors_.rbegin(); tensor != tensors_.rend(); ++tensor) {
@@ -157,6 +162,27 @@ class Tracer {
     return memory.last.through != nullptr && memory.last_elsewhere.through == nullptr &&
            !memory.is_root_written && memory.forks_matter_until == 0 &&
            std::ranges::all_of(memory.forks, is_plain);
+  }
+
+  /// Sets one symbol after another to 1, and notes each that cannot be without making a view.
+  void keep_a_copy(const Fork& fork, std::set<std::string>& at_least_two) const {
+    std::set<std::string> names;
+    for (const auto* extents : {&fork.operand->layout->sizes, &fork.operand->layout->strides}) {
+      for (const Extent& extent : *extents) {
+        if (const auto* text = std::get_if<std::string>(&extent)) names.merge(symbols_in(*text));
+      }
+    }
+    Program smaller;
+    for (const std::string& name : names)
+      smaller.symbols[name] = symbols_.contains(name) ? symbols_.at(name) : SymbolDef();
+    for (auto& [name, symbol] : smaller.symbols) {
+      if (symbol.min >= 2 || at_least_two.contains(name)) continue;
+      const std::optional<std::int64_t> example = std::exchange(symbol.example, 1);
+      if (!makes_views(variant_of(*fork.node), *fork.node, *fork.graph, SizeTable(smaller)))
+        continue;
+      symbol.example = example;
+      at_least_two.insert(name);
+    }
   }
 
   Views* new_memory() {
@@ -350,7 +376,8 @@ class Tracer {
     if (forks) {
       Memory* memory = operand->views->memory;
       const bool is_plain = name == "contiguous" && !has(node, "memory_format");
-      memory->forks.push_back({operand, time_, !is_view, is_plain && operand->port != nullptr});
+      memory->forks.push_back(
+          {&graph, &node, operand, time_, !is_view, is_plain && operand->port != nullptr});
       memory->has_blurred_fork |=
           is_view && is_any(name, {"contiguous", "to"}) && !program_.shows_every_fork;
       result->views = &views_.emplace_back(memory, time_);
@@ -394,7 +421,8 @@ class Tracer {
   }
 
   const Program& program_;
-  const SizeTable& sizes_;
+  const std::map<std::string, SymbolDef>& symbols_;
+  SizeTable sizes_;
   std::deque<Memory> memories_;
   std::deque<Views> views_;
   std::deque<Traced> tensors_;  // Each after those that it takes its strides from.
@@ -405,8 +433,7 @@ class Tracer {
 }  // namespace
 
 Sharing find_sharing(const Program& program) {
-  const SizeTable sizes(program);
-  return Tracer(program.undecomposed ? *program.undecomposed : program, sizes).run();
+  return Tracer(program.undecomposed ? *program.undecomposed : program, program).run();
 }
 
 }  // namespace offramp::torch

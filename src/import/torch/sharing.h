@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+#include <string>
 #include <vector>
 
 #include "import/torch/program.h"
@@ -20,8 +22,8 @@ struct Sharing {
 
   std::vector<Input> inputs;  ///< For each of the user's, in order.
 
-  /// A copy of these would be a view if one of their sizes were 1.
-  std::vector<const TensorDef*> copied;
+  /// The symbols at whose value of 1 a copy that matters may be a view.
+  std::set<std::string> at_least_two;
 };
 
 /// Follows the writes, with no need to know the other operators. Fails if the model changes a

@@ -34,20 +34,31 @@ Range to_range(const SymbolDef& symbol) {
   return range;
 }
 
+bool is_given_one(const ShapeRanges& shapes, const std::string& input, std::size_t axis) {
+  if (const WeightLedger* refit = WeightLedger::current()) {
+    const auto axes = refit->admits_one.find(input);
+    if (axes != refit->admits_one.end() && axes->second.contains(axis)) return true;
+  }
+  const auto given = shapes.find(input);
+  if (given == shapes.end()) return false;
+  const Dims& least = given->second.min.empty() ? given->second.opt : given->second.min;
+  return axis < least.size() && least[axis] == 1;
+}
+
 /// Tracing assumes that a size is at least 2, and records so. Only the user can vouch for 1.
 void admit_ones(Program& program, const ShapeRanges& shapes) {
   const Convention convention(program);
   const GraphDef& graph = program.graph;
   for (const auto& [place, port] : convention.inputs()) {
     const std::string* name = graph.inputs[place].name();
-    if (!shapes.contains(port) || name == nullptr || !graph.tensors.contains(*name)) continue;
-    const ShapeRange& given = shapes.at(port);
-    const Dims& least = given.min.empty() ? given.opt : given.min;
+    if (name == nullptr || !graph.tensors.contains(*name)) continue;
     const std::vector<Extent>& extents = graph.tensor(*name).sizes;
-    for (std::size_t axis = 0; axis < std::min(least.size(), extents.size()); ++axis) {
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
       const auto* text = std::get_if<std::string>(&extents[axis]);
-      const auto symbol = text != nullptr && least[axis] == 1 ? sole_symbol(*text) : std::nullopt;
-      if (symbol && program.symbols[*symbol].min == 2) program.symbols[*symbol].min = 1;
+      const auto symbol = text != nullptr ? sole_symbol(*text) : std::nullopt;
+      if (symbol && program.symbols[*symbol].min == 2 && is_given_one(shapes, port, axis)) {
+        program.symbols[*symbol].min = 1;
+      }
     }
   }
 }
@@ -68,10 +79,10 @@ class Attempt {
   Imported run(const ShapeRanges& shapes, const Hook& hook) {
     add_inputs(shapes);
     assume_guards();
-    assume_copies();
     add_weights();
     Items results = Scope(builder_, program_.graph, {hook, sizes_, assertions_}).run(arguments_);
     add_outputs(results);
+    assume_copies();
     require_layouts();
     return {std::move(graph_), convention_.describe()};
   }
@@ -181,27 +192,23 @@ class Attempt {
         }
       }
     }
+    for (const auto& [name, symbol] : program_.symbols) {
+      const std::optional<Size> size = sizes_.lookup()(name);
+      if (size) names.add_size(name, *size, symbol.example.value_or(to_range(symbol).min));
+    }
     for (const std::string& guard : program_.guards) {
       guarded_layouts_.merge(names.enforce(graph_.symbols(), guard));
     }
   }
 
   void assume_copies() {
-    for (const TensorDef* tensor : sharing_.copied) {
-      std::vector<Extent> extents = tensor->sizes;
-      extents.insert(extents.end(), tensor->strides.begin(), tensor->strides.end());
-      std::set<std::string> symbols;
-      for (const Extent& extent : extents) {
-        const std::optional<Size> size = sizes_.evaluate(extent);
-        require(size.has_value(),
-                "the model writes to what is a view or a copy as the data have it, such as the "
-                "reshape of a selection\n  hint: clone it before the write");
-        size->collect_symbols(symbols);
-      }
-      for (const std::string& name : symbols) {
-        graph_.symbols().require({2, Requirement::Relation::AtMost, Size::symbol(name),
-                                  "a write to a copy, which would else be to a view"});
-      }
+    for (const std::string& name : sharing_.at_least_two) {
+      const std::optional<Size> size = sizes_.lookup()(name);
+      require(size.has_value(),
+              "the model writes to what is a view or a copy as the data have it, such as the "
+              "reshape of a selection\n  hint: clone it before the write");
+      graph_.symbols().require({2, Requirement::Relation::AtMost, *size,
+                                "a write to a copy, which would else be to a view"});
     }
   }
 

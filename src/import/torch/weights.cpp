@@ -94,7 +94,7 @@ void Weights::expect_no_hidden_sharing(const std::set<std::string>& written) con
       const bool is_same_kind = std::filesystem::path(file).parent_path() ==
                                 std::filesystem::path(other_file).parent_path();
       const bool may_be_cast = !is_blank || bit_width(dtype) == bit_width(other_dtype);
-      if (dtype == other_dtype ? is_same_kind : !may_be_cast) continue;
+      if (is_same_kind || !may_be_cast) continue;
       require(files_.at(other_file).view() != bytes || is_literal(program_, other),
               "the model writes {}, and the file does not say whether {}, which holds the same "
               "bytes, shares its memory\n  hint: give Offramp the module or the ExportedProgram",

@@ -35,8 +35,8 @@ class Weights {
   /// The weight in row-major order. It shares the storage's memory if it lies in that order.
   Tensor dense(const Place& place);
 
-  /// An archive has one file for a storage only among its buffers, or among its constants, and
-  /// only for one type. Fails if a file in use looks like another copy of one that is `written`.
+  /// An archive has one file for a storage only among its buffers, or among its constants.
+  /// Fails if a file in use looks like another copy of one that is `written`.
   void expect_no_hidden_sharing(const std::set<std::string>& written) const;
 
  private:

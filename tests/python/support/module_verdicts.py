@@ -1,5 +1,6 @@
 """Judges the program of a random module by eager PyTorch: results, inputs, buffers and errors."""
 
+import contextlib
 import logging
 import re
 import tempfile
@@ -73,12 +74,10 @@ def _compile(case, module, options):
     if case.form == "module":
         return offramp.compile(module, example_inputs=example, dynamic_shapes=dynamic, **options)
     kept = _tensors_of(module)
-    try:
+    with _as_refusal():
         exported = torch.export.export(
             module, tuple(x.detach() for x in example), dynamic_shapes=dynamic
         )
-    except Exception as error:
-        raise offramp.Error(f"PyTorch cannot export the model: {error}") from None
     # An export really carries out some writes to tensors that are no buffers.
     for tensor, initial in zip(kept, _tensors_of(case.create()), strict=True):
         tensor.copy_(initial)
@@ -94,8 +93,17 @@ def _compile(case, module, options):
     if case.form == "export":
         return offramp.compile(exported, **options)
     with tempfile.TemporaryDirectory() as folder:
-        torch.export.save(exported, path := Path(folder, "model.pt2"))
+        with _as_refusal():
+            torch.export.save(exported, path := Path(folder, "model.pt2"))
         return offramp.compile(path, **options)
+
+
+@contextlib.contextmanager
+def _as_refusal():
+    try:
+        yield
+    except Exception as error:
+        raise offramp.Error(f"PyTorch cannot export the model: {error}") from None
 
 
 def _check_call(program, call, expected, device):

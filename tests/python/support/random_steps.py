@@ -33,6 +33,8 @@ def view(d):
         f"{x}.diagonal({d.choice(0, 0, 1, -1)}, {one}, {other})",
         f"{x}.detach()",
         f"{x}.view_as({x})",
+        f"{x}.view(-1)",
+        f"{x}.view(torch.int32).view(torch.float32)",
     ]
     if fixed is not None:
         size, before = x.value.shape[fixed], ":, " * fixed
@@ -156,6 +158,7 @@ def rounded_result(d):
     choices = [
         *(f"{x}.{name}()" for name in ("tanh", "sigmoid", "sqrt", "mean")),
         f"{x}.softmax({d.axis(x)})",
+        f"{x}[{x} > 0]",
         f"{x} / ({d.partner(x)}.abs() + 1)",
     ]
     d.give(d.choice(*choices))
@@ -182,7 +185,8 @@ def write(d):
         f"F.relu({x}, inplace=True)",
         f"torch.add({y}, {number}, out={x})",
     ]
-    d.run(d.choice(*choices))
+    # An export makes a graph of such a block.
+    d.run(("with torch.enable_grad(): " if d.chance(0.04) else "") + d.choice(*choices))
 
 
 def layout_change(d):
@@ -246,9 +250,11 @@ def branch_on_strides(d):
 def assignment(d):
     holder = d.choice("self", "self.inner") if d.has_module else "self"
     name = d.add_tensor(holder, (), is_buffer=not d.has_module or d.chance(0.6))
-    d.define(name)
-    d.variables[-1].is_writable = False
+    if d.chance(0.8 if d.has_module else 0.3):
+        d.define(name)
+        d.variables[-1].is_writable = False
     d.run(f"{name} = {name} + {d.pick()}.nan_to_num(1, 1, 1).sum()")
+    d.give(f"{name} * 1")
 
 
 def python_state(d):
@@ -290,4 +296,4 @@ STEPS = {
 PYTHON_STEPS = {missing_operator: 8}
 
 # An export cannot show these.
-MODULE_STEPS = {branch_on_strides: 2, python_state: 4}
+MODULE_STEPS = {branch_on_strides: 2, python_state: 3}
