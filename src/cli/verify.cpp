@@ -146,7 +146,9 @@ void blame(const Request& request, CompiledModel& model, const NamedTensors& inp
         request.expected.empty() ? "the passes, or an engine that was built otherwise"
                                  : "the import, the passes, or the expected outputs");
     if (!model.report().quantized.empty()) {
-      fmt::print("It is quantized, and --max-error finds the layers that suffer most from that.\n");
+      fmt::print(
+          "It is quantized. With such inputs among the --samples, --max-error finds the layers "
+          "that suffer most from that.\n");
     }
     return;
   }

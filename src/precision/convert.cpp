@@ -29,14 +29,14 @@ class Narrowing {
     if (!policy_.narrowed.contains(&original)) return std::nullopt;
 
     Values inputs = node.inputs;
-    const auto* attention = node.op.as<ops::Attention>();
-    const bool has_large_mask =
-        attention != nullptr && inputs.size() == 4 && policy_.large.contains(original.input(3));
-    for (std::size_t index = 0; index < inputs.size() - (has_large_mask ? 1 : 0); ++index) {
-      if (narrows_operand(node, index)) inputs[index] = lowered(b, inputs[index]);
+    const bool has_large_masks = policy_.with_large_masks.contains(&original);
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      if (!narrows_operand(node, index) || (has_large_masks && is_attention_mask(node, index)))
+        continue;
+      inputs[index] = lowered(b, inputs[index]);
     }
-    if (has_large_mask) lower_mask(b, *attention, inputs);
-    Values outputs = plain.apply(node.op, inputs);
+    const Op op = has_large_masks ? lower_masks(b, node.op, inputs) : node.op;
+    Values outputs = plain.apply(op, inputs);
     for (std::size_t index = 0; index < outputs.size(); ++index) {
       if (original.output(index)->dtype() != DType::Float32) continue;
       outputs[index] = plain.cast(outputs[index], DType::Float32);
@@ -53,12 +53,17 @@ class Narrowing {
     return result;
   }
 
-  void lower_mask(Builder& b, const ops::Attention& op, Values& operands) {
-    NarrowMask& found = masks_[{operands[3], to_text(make_op(op)),
-                                to_text(operands[0]->type) + to_text(operands[1]->type)}];
-    if (found.mask == nullptr) found = narrow_mask(b, op, operands, policy_.narrow);
+  /// Changes the operands of attention, and returns what then takes them. Layers share their masks.
+  Op lower_masks(Builder& b, const Op& op, Values& operands) {
+    const std::string kind =
+        fmt::format("{} {} {}", to_text(op), operands[0]->type, operands[1]->type);
+    NarrowMasks& found = masks_[{Values(operands.begin() + 3, operands.end()), kind}];
+    if (found.masks.empty())
+      found = narrow_masks(b, *op.as<ops::Attention>(), operands, policy_.narrow);
     if (found.query_factor != nullptr) operands[0] = b.mul(operands[0], found.query_factor);
-    operands[3] = found.mask;
+    operands.resize(3);
+    operands.insert(operands.end(), found.masks.begin(), found.masks.end());
+    return make_op(found.op);
   }
 
   /// What the model itself cast to float32, if a cast from there gives the same.
@@ -72,7 +77,7 @@ class Narrowing {
   const Policy& policy_;
   ValueSet raised_;
   std::unordered_map<const Value*, const Value*> lowered_;
-  std::map<std::tuple<const Value*, std::string, std::string>, NarrowMask> masks_;
+  std::map<std::pair<Values, std::string>, NarrowMasks> masks_;
 };
 
 }  // namespace

@@ -12,13 +12,17 @@ namespace {
 // From here on float32 counts in steps of 8 or more, so that a sum loses a usual score.
 constexpr double kAbsorbing = 0x1p26;
 
-/// The largest entry among the keys in each query's window, or 0 if that is not finite.
-const Value* row_maxima(Builder& b, const ops::Attention& op, const Values& operands) {
+/// The keys that the window and the bool mask leave to each query. Null for all.
+const Value* shown_keys(Builder& b, const ops::Attention& op, const Values& operands,
+                        const Value* choice) {
   const Value* rows = b.along_axis(b.iota(operands[0]->shape()[2]), 2, 4);
   const Value* positions = op.offset == 0 ? rows : b.add(rows, b.size(op.offset));
-  const Value* window = op.window_mask(b, positions, operands[1]->shape()[2]);
-  const Value* top =
-      b.reduce(ops::ReduceKind::Max, ops::restrict_mask(b, operands[3], window), {3});
+  return ops::restrict_mask(b, choice, op.window_mask(b, positions, operands[1]->shape()[2]));
+}
+
+/// The largest entry of each row, or 0 if that is not finite.
+const Value* row_maxima(Builder& b, const Value* bias) {
+  const Value* top = b.reduce(ops::ReduceKind::Max, bias, {3});
   return b.select(b.less(b.unary(ops::UnaryKind::Abs, top), INFINITY), top, 0);
 }
 
@@ -29,18 +33,40 @@ bool is_all(const Value* x, float number) {
 
 }  // namespace
 
+bool adds_large_score(const Node& node, double limit) {
+  const auto* op = node.op.as<ops::Attention>();
+  return op != nullptr && op->hiding == ops::Hiding::Add && std::isfinite(op->hidden_score) &&
+         op->hidden_score < -limit && node.inputs.size() > 3 &&
+         node.input(3)->dtype() == DType::Bool;
+}
+
+bool can_narrow_masks(const ops::Attention& op) {
+  return op.hiding != ops::Hiding::Replace || op.hidden_score <= -kAbsorbing;
+}
+
 // A softmax does not change when a row is shifted. Once its largest entry is 0, what is out of
 // range has no weight, and can be held where there is room for the scores. Minus infinity stays,
 // since a query that sees no key gives something else.
-NarrowMask narrow_mask(Builder& b, const ops::Attention& op, const Values& operands, DType narrow) {
-  const Value* mask = operands[3];
-  const Value* top = row_maxima(b, op, operands);
-  const Value* shifted = is_all(top, 0) ? mask : b.sub(mask, top);
+NarrowMasks narrow_masks(Builder& b, ops::Attention op, const Values& operands, DType narrow) {
+  const Value* choice = operands[3]->dtype() == DType::Bool ? operands[3] : nullptr;
+  const Value* bias = operands.back() != choice ? operands.back() : nullptr;
+  const Value* shown = shown_keys(b, op, operands, choice);
+  if (shown != nullptr && std::isfinite(op.hidden_score)) {
+    // A key that is hidden so may still be the one with the most weight.
+    const Value* hiding = b.select(shown, b.scalar(0, DType::Float32), op.hidden_score);
+    bias = bias != nullptr ? b.add(hiding, bias) : hiding;
+    shown = choice = nullptr;
+    op = {.scale = op.scale, .softcap = op.softcap, .guard = op.guard};
+  }
+
+  const Value* top = row_maxima(b, ops::restrict_mask(b, bias, shown));
+  const Value* shifted = is_all(top, 0) ? bias : b.sub(bias, top);
   const double limit = largest_float(narrow) / 2;
   const Value* held = b.min(b.max(shifted, -limit), limit);
+  Values masks = {b.cast(b.select(b.unary(ops::UnaryKind::IsInf, bias), bias, held), narrow)};
+  if (choice != nullptr) masks.insert(masks.begin(), choice);
   const Value* factor = b.cast(b.less(b.unary(ops::UnaryKind::Abs, top), kAbsorbing), narrow);
-  return {b.cast(b.select(b.unary(ops::UnaryKind::IsInf, mask), mask, held), narrow),
-          is_all(factor, 1) ? nullptr : factor};
+  return {op, masks, is_all(factor, 1) ? nullptr : factor};
 }
 
 }  // namespace offramp::precision

@@ -8,6 +8,7 @@
 #include "ops/sorting.h"
 #include "passes/patterns.h"
 #include "precision/demands.h"
+#include "precision/masks.h"
 #include "precision/roles.h"
 #include "tensor/elements.h"
 #include "tensor/minifloat.h"
@@ -78,8 +79,8 @@ class Chooser {
     }
     for (const Node& node : graph_.nodes()) decide(node);
     settle_moves();
-    for (const auto& [value, hazard] : hazards_) {
-      if (hazard == Hazard::Large) policy_.large.insert(value);
+    for (const Node* node : policy_.narrowed) {
+      if (has_large_masks(*node)) policy_.with_large_masks.insert(node);
     }
     return std::move(policy_);
   }
@@ -181,6 +182,10 @@ class Chooser {
     // A cast reads its operand as that comes, and its readers cast from there.
     if (node.op.as<ops::Cast>()) return;
     std::string reason = reason_to_keep(node, given);
+    if (reason.empty() && has_large_masks(node) &&
+        !can_narrow_masks(*node.op.as<ops::Attention>())) {
+      reason = fmt::format("its masks cannot be joined in {}", policy_.narrow);
+    }
     // It would take a cast to round what is only compared.
     const bool compares = node.op.as<ops::TopK>() || std::ranges::none_of(node.outputs, is_fp32);
     if (reason.empty() && compares &&
@@ -208,6 +213,11 @@ class Chooser {
 
   bool is_large_mask(const Node& node, std::size_t operand) {
     return is_attention_mask(node, operand) && hazard_of(node.input(operand)) == Hazard::Large;
+  }
+
+  bool has_large_masks(const Node& node) {
+    return node.op.as<ops::Attention>() &&
+           (is_large_mask(node, node.inputs.size() - 1) || adds_large_score(node, limit_));
   }
 
   /// What only moves float32 needs no cast on either side, if something wants float32 of it.

@@ -24,8 +24,8 @@ struct Policy {
   std::unordered_set<const Node*> narrowed = {};
   Reasons kept = {};
 
-  /// Values that may exceed the range. A narrowed node reads one only as a mask or as a bound.
-  ValueSet large = {};
+  /// The narrowed attention whose masks may exceed the range.
+  std::unordered_set<const Node*> with_large_masks = {};
 };
 
 Policy choose_policy(const Graph& graph, DType narrow, const Evidence& evidence);

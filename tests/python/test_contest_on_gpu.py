@@ -33,7 +33,8 @@ def test_the_verdict_has_both_times_and_is_saved(driver, tmp_path, capfd, debug_
     assert all(entry["ms"] > 0 for entry in contest["entries"])
     assert checks.backends_of(program.report) == [contest["winner"]]
     assert_right(program)
-    assert "disagree" not in capfd.readouterr().err
+    assert all(entry["error"] < 0.01 for entry in contest["entries"])
+    capfd.readouterr()
 
     program.save(tmp_path / "m.ofr")
     loaded = offramp.load(tmp_path / "m.ofr", tensorrt_driver=driver)
@@ -61,3 +62,22 @@ def test_an_engines_profile_names_the_models_nodes(driver, tmp_path):
     layers = json.loads(command.succeeds("bench", tmp_path / "m.onnx", *flags).stdout)["layers"]
     assert all(layer["kernel"] for layer in layers)
     assert {name for layer in layers for name in layer["nodes"]} >= {"inner", "outer"}
+
+
+def test_the_winner_in_float16_is_about_as_accurate_as_eager():
+    torch = pytest.importorskip("torch")
+    nn = torch.nn
+    torch.manual_seed(0)
+    layers = [
+        (nn.GroupNorm(32, 640), nn.SiLU(), nn.Conv2d(640, 640, 3, padding=1)) for _ in range(3)
+    ]
+    module = (
+        nn.Sequential(*(x for layer in layers for x in layer)).requires_grad_(False).half().cuda()
+    )
+    x = torch.randn(2, 640, 16, 16).half().cuda()
+    program = offramp.compile(module, example_inputs=(x,))
+    ours, eager = (y.float().cpu().numpy() for y in (program(x), module(x)))
+    exact = module.double()(x.double()).cpu().numpy()
+    assert checks.relative_error(ours, exact) <= max(0.005, 3 * checks.relative_error(eager, exact))
+    (contest,) = program.report.to_dict()["contests"]
+    assert all(entry["error"] > 0 for entry in contest["entries"])

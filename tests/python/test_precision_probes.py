@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from torch.nn import functional
 
 import offramp
 from support import checks, models
@@ -133,35 +132,43 @@ def test_a_refit_probes_the_new_weights_and_remembers_the_example(tmp_path):
     assert_as_eager(loaded, module, 100 * x)
 
 
+EARLIER = torch.ones(8, 8, dtype=torch.bool).tril()
+
+MASKINGS = {
+    "added": lambda scores, seen, low: scores + (1 - seen) * low,
+    "chosen": lambda scores, seen, low: scores + torch.where(seen > 0, 0, low),
+    "filled": lambda scores, seen, low: scores.masked_fill(seen == 0, low),
+    "causal": lambda scores, seen, low: (
+        scores + (1 - seen) * low + torch.where(EARLIER, 0, -torch.inf)
+    ),
+    "causal by a number": lambda scores, seen, low: (
+        torch.where(EARLIER, scores, low) + (1 - seen) * low / 2
+    ),
+}
+
+
 class Masked(torch.nn.Module):
-    def __init__(self, hidden, causal):
+    def __init__(self, masking):
         super().__init__()
-        self.hidden, self.causal = hidden, causal
+        self.masking = masking
 
     def forward(self, q, k, v, seen):
-        mask = (1 - seen) * self.hidden
-        if self.causal:
-            mask = mask + torch.full((8, 8), -torch.inf).triu(1)
-        return functional.softmax(q @ k.mT / 4 + mask, -1) @ v
-
-
-def masked_results(hidden, causal, backend):
-    inputs = [torch.tensor(models.floats(2, 2, 8, 16, seed=seed)) for seed in range(3)]
-    seen = torch.tensor([[0.0] * 8, [0] * 3 + [1] * 5]).reshape(2, 1, 1, 8)
-    module, example = Masked(hidden, causal), (*inputs, torch.ones_like(seen))
-    program = offramp.compile(module, example_inputs=example, backends=[backend], precision="fp16")
-    nodes = program.report.to_dict()["nodes"]
-    assert {
-        node["backend"] for node in nodes if "matmul" in node["op"] or node["op"] == "attention"
-    } == {backend}
-    assert not any(node["op"] == "attention" for node in program.report.to_dict()["kept_in_fp32"])
-    return np.asarray(program(*inputs, seen)), module(*inputs, seen).numpy()
+        lows = {4: -1e5, 5: -1e9, 6: torch.finfo().min}
+        return [
+            self.masking((q / divisor) @ k.mT, seen, low).softmax(-1) @ v
+            for divisor, low in lows.items()
+        ]
 
 
 @pytest.mark.parametrize("backend", ["reference", "cuda", "tensorrt"])
-@pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("hidden", [-1e5, -1e9, torch.finfo().min])
-def test_a_query_whose_keys_are_all_masked_gets_what_it_does_in_fp32(hidden, causal, backend):
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_a_query_whose_keys_are_all_masked_gets_what_it_does_in_fp32(masking, backend):
     if backend != "reference" and not checks.HAS_GPU:
         pytest.skip("there is no NVIDIA GPU here")
-    assert checks.relative_error(*masked_results(hidden, causal, backend)) <= 0.01
+    inputs = [torch.tensor(models.floats(2, 2, 8, 16, seed=seed)) for seed in range(3)]
+    seen = torch.tensor([[0.0] * 8, [0] * 3 + [1] * 5]).reshape(2, 1, 1, 8)
+    module, example = Masked(MASKINGS[masking]), (*inputs, torch.ones_like(seen))
+    options = {"backends": [backend], "require_full": True, "precision": "fp16"}
+    program = offramp.compile(module, example_inputs=example, **options)
+    for ours, theirs in zip(program(*inputs, seen), module(*inputs, seen), strict=True):
+        assert checks.relative_error(ours.numpy(), theirs.numpy()) <= 0.01

@@ -19,6 +19,10 @@ PROGRAMS = [
 ]
 
 
+# CHANGELOG.md has the upgrade step for each.
+CHANGED_DEFAULTS = {"option max_error 0.0"}
+
+
 def load(archive, name, folder):
     with zipfile.ZipFile(archive) as opened:
         return offramp.load(opened.extract(f"{name}.ofr", folder))
@@ -29,7 +33,7 @@ def test_nothing_has_left_the_interface():
     records = sorted(release.STORED.glob("interface-*.txt"))
     promised = {line for record in records for line in record.read_text().splitlines()}
     assert promised
-    assert sorted(promised - set(release.interface())) == []
+    assert sorted(promised - CHANGED_DEFAULTS - set(release.interface())) == []
 
 
 @pytest.mark.parametrize(("archive", "name"), PROGRAMS)

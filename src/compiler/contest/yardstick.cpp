@@ -71,7 +71,7 @@ Yardstick make_yardstick(const Graph& graph, const Bindings& sizes, const NamedT
     const Trial trial(plan, yardstick.inputs,
                       {.gpu = plan->uses_gpu() ? &gpu : nullptr, .sizes = sizes});
     yardstick.expected = trial.outputs(Yardstick::kComparedElements);
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     log(LogLevel::Info, "there is no run in fp32 to judge the contest by: {}", error.what());
   }
   return yardstick;
