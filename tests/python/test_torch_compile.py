@@ -181,6 +181,17 @@ def test_weights_in_any_layout(backend_name):
     assert [checks.backends_of(report) for report in reports] == [[backend_name]]
 
 
+def test_a_weight_may_move_within_a_storage_that_the_model_reads():
+    model, storage, x = nn.Module(), floats(12), floats(2)
+    model.register_buffer("part", storage[:8])
+    model.forward = lambda x: x + model.part.as_strided((2,), (1,), 5)
+    fast, _ = compiled(model)
+    assert_close(fast(x), model(x))
+    model.part = storage[4:]
+    with pytest.warns(UserWarning, match="leaves a call to PyTorch"):
+        assert_close(fast(x), model(x))
+
+
 def test_the_statistics_that_a_norm_gathers_in_training_are_used():
     model, x = nn.Sequential(nn.BatchNorm1d(8)).to(DEVICE), floats(4, 8)
     fast, _ = compiled(lambda x: model(x), backends=["reference"])

@@ -23,7 +23,11 @@ class GraphInputs:
 
         # One tensor of each device goes the usual way, which chooses the stream and the outputs.
         first = {x.device: i for i, x in reversed(examples.items()) if torch.is_tensor(x)}
-        self._weights = [index for index in graph.orders if index not in first.values()]
+        # So does one whose offset in its storage matters, which Dynamo does not guard.
+        is_checked = program._convention.memory.fixes_layout_of
+        self._weights = [
+            i for i in graph.orders if i not in first.values() and not is_checked(graph.names[i])
+        ]
         self._descriptions = [
             (name, ports[name].dtype.name, tuple(x.shape), x.is_cuda)
             for name, x in ((graph.names[index], examples[index]) for index in self._weights)
