@@ -264,6 +264,25 @@ def test_samples_hold_only_the_models_inputs(options):
     assert reports[0].to_dict()["precision"] == options["precision"]
 
 
+@pytest.mark.parametrize("scale", [1, 3e4, 1e6], ids=["plain", "large product", "large weights"])
+def test_fp16_is_probed_on_the_real_weights(scale):
+    model, x = layers(), floats(2, 8) * 8
+    model[0].weight.mul_(scale)
+    model[2].weight.div_(scale)
+    fast, reports = compiled(model, precision="fp16")
+    assert_close(fast(x), model(x), rtol=0, atol=0.01 * model(x).abs().max())
+    assert bool(reports[0].to_dict()["kept_in_fp32"]) == (scale > 1)
+
+
+def test_weights_that_come_to_overflow_fp16_are_an_error():
+    model, x = layers(), floats(2, 8)
+    fast, _ = compiled(model, precision="fp16", checked=True)
+    fast(x)
+    model[0].weight.data.mul_(1e6)
+    with pytest.raises(offramp.Error, match="fp16"):
+        fast(x)
+
+
 def test_a_call_that_needs_gradients_is_left_to_pytorch():
     model, x = layers(), floats(2, 8)
     fast, reports = compiled(model)
