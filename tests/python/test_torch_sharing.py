@@ -129,6 +129,14 @@ def test_an_offset_into_the_storage_is_the_examples(tmp_path):
         program(numbered(5)[1:])
 
 
+def test_a_written_storage_with_gaps_is_not_addressed_as_a_dense_one(tmp_path):
+    def function(x):
+        return x.index_fill_(0, torch.tensor([0]), 3).as_strided((3,), (1,)) * 1
+
+    with pytest.raises(offramp.Error, match="as_strided"):
+        compiled(function, "module", tmp_path, numbered(8)[::2])
+
+
 def test_a_copy_that_a_size_of_one_makes_a_view(tmp_path):
     function = through(lambda y: y.t().contiguous())
     for source, options in (

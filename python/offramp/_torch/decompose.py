@@ -70,6 +70,7 @@ def decompose(program: Any, refused: Set[Any]) -> Any:
     names = sorted(str(op) for op in present if op in table or op in refused or not is_known(op))
     if has_writes(program.graph_module):
         expect_no_shared_writes(program, names)
+        _expect_no_addressing(present, names)
         table = _undeclared_views(present, defaults) | table
         program = _with_plain_views(program)
     try:
@@ -92,6 +93,17 @@ def _guards_of(program: Any) -> list[str]:
     conditions = (guard.expr for guard in environment.guards)
     others = [x for x in conditions if x.free_symbols & unnamed and x.free_symbols <= symbols]
     return size_guards(program) + list(map(sympy.srepr, others))
+
+
+def _expect_no_addressing(operators: Set[Any], names: list[str]) -> None:
+    """A tensor that stands for a written one need not lie in its storage as that did."""
+    for operator in sorted(map(str, operators)):
+        if operator.startswith(("aten.as_strided", "aten.resize")):
+            raise _core.Error(
+                f"the model writes in place and addresses a storage with {operator}, and PyTorch "
+                f"cannot keep both while it decomposes {', '.join(names)}\n"
+                "  hint: take that view with slices or unfold"
+            )
 
 
 def _undeclared_views(operators: Set[Any], defaults: Table) -> Table:

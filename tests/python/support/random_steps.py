@@ -198,6 +198,9 @@ def layout_change(d):
 
 def indexed_read(d):
     x = d.pick(rank=1)
+    # Where nothing is read, some of PyTorch's kernels check the indices and some do not.
+    if x.value.numel() == 0:
+        return
     axis = d.axis(x)
     choices = [
         f"{x}.index_select({axis}, index)",
@@ -212,6 +215,8 @@ def indexed_read(d):
 
 def indexed_write(d):
     x = d.pick(rank=1, writable=True)
+    if x.value.numel() == 0:
+        return
     axis = d.axis(x)
     ones = f"torch.ones_like({x}.narrow({axis}, 0, 1))"
     choices = [
