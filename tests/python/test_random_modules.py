@@ -1,17 +1,12 @@
 import collections
 
-import pytest
-
 import offramp
 from support import module_verdicts
 
-BATCHES = 2
 
-
-@pytest.mark.parametrize("batch", range(BATCHES))
-def test_each_is_right_or_refused(batch, full):
+def test_each_is_right_or_refused(full):
     counts = collections.Counter()
-    for seed in range(batch, 2000 if full else 240, BATCHES):
+    for seed in range(2000 if full else 300):
         print("seed", seed)
         try:
             counts.update(module_verdicts.judge(seed))

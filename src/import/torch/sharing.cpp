@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <ranges>
 #include <utility>
 
 #include "import/torch/expression.h"
@@ -137,9 +138,9 @@ class Tracer {
         if (fork.copies) keep_a_copy(fork, sharing.at_least_two);
       }
     }
-    for (auto tensor = tensors_.rbegin(); tensor != tensors_.rend(); ++tensor) {
-      for (Traced* source : tensor->takes_strides_from) {
-        source->strides_matter |= tensor->strides_matter;
+    for (const Traced& tensor : std::views::reverse(tensors_)) {
+      for (Traced* source : tensor.takes_strides_from) {
+        source->strides_matter |= tensor.strides_matter;
       }
     }
     for (std::size_t place = 0; place < ports.size(); ++place) {
