@@ -67,6 +67,10 @@ std::optional<std::size_t> EngineSet::find_entry(const Bindings& sizes) const {
 
 std::size_t EngineSet::engine_for(const Bindings& sizes) {
   if (const auto index = find_entry(sizes)) return *index;
+  require(may_build_,
+          "no_rebuild forbids building an engine for {}, which no saved one serves\n"
+          "  hint: compile with shapes that cover it",
+          sizes);
   const std::scoped_lock building(building_);
   if (const auto index = find_entry(sizes)) return *index;
   Entry entry = build(profiles_around(*region_, sizes));

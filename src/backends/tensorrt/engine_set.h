@@ -4,6 +4,7 @@
 
 #include "backends/profile.h"
 #include "backends/provisional.h"
+#include "backends/rebuilding.h"
 #include "backends/tensorrt/net.h"
 #include "backends/tensorrt/tensorrt.h"
 
@@ -65,6 +66,7 @@ class EngineSet final : public Executable, public Provisional {
 
   std::shared_ptr<const Graph> region_;
   Settings settings_;
+  bool may_build_ = !Loading::forbids_rebuilding();
   Conversion conversion_;
 
   std::mutex building_;       // Held for a whole build, which never enters Python here.
