@@ -142,8 +142,8 @@ class MemoryRules:
         self._merged = merged
         self._has_writes = bool(written) or (weights is not None and weights.has_state)
 
-    def fixes_layout_of(self, name: str) -> bool:
-        return name in self._layouts
+    def fixes_offset_of(self, name: str) -> bool:
+        return name in self._layouts and self._layouts[name].offset is not None
 
     def copied(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """With a contiguous copy of each input that the model would write only such a copy of."""

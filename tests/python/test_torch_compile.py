@@ -5,6 +5,7 @@ import importlib.metadata
 import subprocess
 import sys
 import weakref
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
 import offramp
+from offramp import _arrays
 from offramp._torch.dynamo import backend
 from support import checks
 
@@ -165,7 +167,7 @@ def test_attributes_globals_closures_and_arrays_may_change_too():
 
 
 @pytest.mark.parametrize("backend_name", BACKENDS)
-def test_weights_in_any_layout(backend_name):
+def test_weights_in_any_layout(backend_name, monkeypatch):
     convolutions = nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, groups=8)
     model = nn.Sequential(*convolutions, nn.ConvTranspose2d(8, 4, 2), nn.Linear(5, 6))
     model.to(DEVICE, memory_format=torch.channels_last).eval()
@@ -178,6 +180,11 @@ def test_weights_in_any_layout(backend_name):
         for _ in range(4):
             assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
             torch._foreach_mul_([weight.data for weight in model.parameters()], 1.1)
+    # Only the image and the weight with gaps are converted at a call.
+    monkeypatch.setattr(_arrays, "to_tensor", converting := Mock(wraps=_arrays.to_tensor))
+    with torch.backends.cudnn.flags(enabled=False):
+        fast(x)
+    assert converting.call_count == 2
     assert [checks.backends_of(report) for report in reports] == [[backend_name]]
 
 

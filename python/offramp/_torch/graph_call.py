@@ -24,7 +24,7 @@ class GraphInputs:
         # One tensor of each device goes the usual way, which chooses the stream and the outputs.
         first = {x.device: i for i, x in reversed(examples.items()) if torch.is_tensor(x)}
         # So does one whose offset in its storage matters, which Dynamo does not guard.
-        is_checked = program._convention.memory.fixes_layout_of
+        is_checked = program._convention.memory.fixes_offset_of
         self._weights = [
             i for i in graph.orders if i not in first.values() and not is_checked(graph.names[i])
         ]
