@@ -146,3 +146,17 @@ sys.exit(os.waitpid(child, 0)[1] != 0 if child else 0)
 def test_a_forked_process_goes_on_with_a_program_on_the_cpu(tmp_path):
     onnx.save(MODEL, tmp_path / "m.onnx")
     subprocess.run([sys.executable, "-c", FORK, tmp_path / "m.onnx"], check=True)
+
+
+def test_ten_thousand_inputs():
+    names = [f"x{index}" for index in range(10_000)]
+    declared = ", ".join(f"float[1] {name}" for name in names)
+    model = models.model(f"({declared}) => (y) {{ y = Concat<axis=0>({', '.join(names)}) }}")
+    program = offramp.compile(model, **checks.CPU)
+    inputs = {name: np.float32([index]) for index, name in reversed(list(enumerate(names)))}
+    assert program.run(inputs)["y"].tolist() == list(range(10_000))
+    context, y = program.context(), np.empty(10_000, np.float32)
+    context.bind(inputs, {"y": y})
+    assert context.run()["y"].tolist() == list(range(10_000))
+    with pytest.raises(offramp.Error, match="overlaps another buffer"):
+        context.bind(inputs | {"x5000": y[-1:]}, {"y": y})

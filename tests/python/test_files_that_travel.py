@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +107,54 @@ def test_kernels_for_a_target_serve_it_with_any_count_of_multiprocessors(tmp_pat
     offramp.compile(model, **checks.CUDA, target="sm75").save(path := tmp_path / "m.ofr")
     x = models.floats(300, 2000)
     checks.assert_same([emulator.emulated(run_without_rebuilding, path, x)], [x.max(1)])
+
+
+LOAD_AND_CALL = """
+import sys, numpy as np, offramp
+from support import emulator
+emulator.ensure_gpu()
+program = offramp.load(sys.argv[1], no_rebuild=sys.argv[2] == "True")
+offramp.set_log_level("debug")
+for rows, columns in [(1, 1), (3, 7), (2000, 3), (2, 30000)]:
+    x = np.arange(rows * columns, dtype=np.float32).reshape(rows, columns) % 17
+    assert program(x).tolist() == x.max(1).tolist()
+"""
+
+
+def save_with_any_shape(path):
+    text = "(float[N,M] x) => (y) { y = ReduceMax<keepdims=0>(x, axes) }"
+    offramp.compile(models.model(text, axes=np.int64([1])), **checks.CUDA).save(path)
+
+
+@pytest.mark.parametrize("no_rebuild", [False, True])
+def test_no_rebuild_serves_new_shapes_with_the_saved_kernels(no_rebuild, tmp_path):
+    emulator.on_a_gpu(save_with_any_shape, path := tmp_path / "m.ofr")
+    line = [sys.executable, "-c", LOAD_AND_CALL, path, str(no_rebuild)]
+    result = subprocess.run(line, capture_output=True, text=True, cwd=Path(__file__).parent)
+    assert result.returncode == 0, result.stderr
+    assert ("compiling the kernel" in result.stderr) != no_rebuild
+
+
+@checks.needs_gpu
+def test_no_rebuild_serves_any_rows_of_a_product_that_was_timed_at_few(tmp_path):
+    w = models.floats(4096, 256, dtype=np.float16) / 64
+    model = models.model("(float16[N,4096] x) => (y) { a = MatMul(x, w) y = Tanh(a) }", w=w)
+    shapes = {"x": ((1, 4096), (64, 4096), (9000, 4096))}
+    offramp.compile(model, **checks.CUDA, shapes=shapes).save(tmp_path / "m.ofr")
+    program = offramp.load(tmp_path / "m.ofr", no_rebuild=True)
+    for rows in (1, 64, 700, 9000):
+        x = models.floats(rows, 4096, dtype=np.float16)
+        assert checks.relative_error(program(x), np.tanh(np.float32(x) @ np.float32(w))) < 5e-3
+
+
+@checks.needs_gpu
+def test_no_rebuild_builds_no_engine_for_a_new_shape(tmp_path):
+    model = models.model("(float[N,4] x) => (y) { y = Tanh(x) }")
+    offramp.compile(model, **checks.TENSORRT).save(tmp_path / "m.ofr")
+    program = offramp.load(tmp_path / "m.ofr", no_rebuild=True)
+    with pytest.raises(offramp.Error, match="no_rebuild forbids building an engine"):
+        program(models.floats(5000, 4))
+    checks.assert_same([program(x := models.floats(9, 4))], [np.tanh(x)])
 
 
 def test_the_kernels_of_a_branch_are_saved_too(tmp_path):

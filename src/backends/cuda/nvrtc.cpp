@@ -7,6 +7,7 @@
 
 #include "backends/backend.h"
 #include "device/nvidia_libraries.h"
+#include "support/log.h"
 
 namespace offramp::cuda {
 namespace {
@@ -65,6 +66,7 @@ int nvrtc_major_version() { return nvrtc().major; }
 
 Bytes compile_source(const KernelImage& image, int capability) {
   const Nvrtc& api = nvrtc();
+  log(LogLevel::Debug, "compiling the kernel {}", image.name);
   Program program = nullptr;
   require(api.create(&program, image.source.c_str(), image.name.c_str(), 0, nullptr, nullptr) == 0,
           "NVRTC cannot create a program");
@@ -74,11 +76,11 @@ Bytes compile_source(const KernelImage& image, int capability) {
   const std::string target = fmt::format("-arch=sm_{}{}", capability, capability == 90 ? "a" : "");
   const std::array options = {target.c_str(), "-std=c++17", "-default-device", "-w"};
   if (api.compile(program, options.size(), options.data()) != 0) {
-    const std::string log = fetch(program, api.log_size, api.log);
-    if (log.find("invalid value for --gpu-architecture") != std::string::npos) {
+    const std::string output = fetch(program, api.log_size, api.log);
+    if (output.find("invalid value for --gpu-architecture") != std::string::npos) {
       fail<Unavailable>("{} cannot compile for sm{}", describe_nvrtc(), capability);
     }
-    fail<BuildError>("NVRTC failed: {}", log.substr(0, log.find('\n')));
+    fail<BuildError>("NVRTC failed: {}", output.substr(0, output.find('\n')));
   }
   return Bytes(fetch(program, api.binary_size, api.binary));
 }
