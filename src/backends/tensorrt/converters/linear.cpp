@@ -2,6 +2,7 @@
 
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/converters/quantization.h"
+#include "ops/quantized_layers.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -32,8 +33,18 @@ NetTensor with_axis_at(Net& net, const NetTensor& x, std::int64_t axis) {
   return reshape(net, x, shape);
 }
 
+/// TensorRT for RTX sums a product of float16 in float16, unless it stands between casts, which it
+/// then fuses with it.
+std::optional<NetTensors> operands_for_wide_sums(const Node& node, Net& net) {
+  const auto is_dequantized = [](const Value* x) { return ops::find_dequantized(x).has_value(); };
+  if (std::ranges::any_of(node.inputs, is_dequantized)) return widened_operands(node, net);
+  if (node.output()->dtype() != DType::Float16) return std::nullopt;
+  return NetTensors{cast(net, net.input(0), DType::Float32),
+                    cast(net, net.input(1), DType::Float32)};
+}
+
 NetTensors convert(const ops::MatMul& /*op*/, const Node& node, Net& net) {
-  if (const std::optional<NetTensors> wide = widened_operands(node, net)) {
+  if (const std::optional<NetTensors> wide = operands_for_wide_sums(node, net)) {
     const Type sums = {DType::Float32, net.result().shape};
     return {cast(net, net.add(layers::MatrixMultiply(), *wide, sums), net.result().dtype)};
   }
