@@ -10,8 +10,15 @@
 namespace offramp::tensorrt {
 namespace {
 
-constexpr auto kLeastCapabilities = std::to_array<std::pair<DType, int>>(
-    {{DType::BFloat16, 80}, {DType::Float8E4M3, 89}, {DType::Float4E2M1, 100}});
+struct Novelty {
+  DType dtype;
+  std::string_view name;
+  int capability;
+};
+
+constexpr auto kNovelties = std::to_array<Novelty>({{DType::BFloat16, "bfloat16", 80},
+                                                    {DType::Float8E4M3, "float8", 89},
+                                                    {DType::Float4E2M1, "float4", 100}});
 
 bool has_type(const Node& node, DType dtype) {
   return std::ranges::count(node.inputs, dtype, &Value::dtype) > 0 ||
@@ -19,9 +26,9 @@ bool has_type(const Node& node, DType dtype) {
 }
 
 Support check_types(const Node& node, int capability) {
-  for (const auto& [dtype, least] : kLeastCapabilities) {
+  for (const auto& [dtype, name, least] : kNovelties) {
     if (capability != 0 && capability < least && has_type(node, dtype)) {
-      return declined("{} needs a GPU of sm{} or later", dtype, least);
+      return declined("{} needs a GPU of sm{} or later", name, least);
     }
   }
   return accepted();
