@@ -53,6 +53,27 @@ bool may_blind_a_query(const Attention& op, const Values& in, const Symbols& sym
           !symbols.known_at_most(last_reach, in[1]->shape()[2]));
 }
 
+const Value* sees_a_key(Builder& b, const Value* mask) {
+  const Value* seen = is_bool(mask) ? mask : b.unary(UnaryKind::Not, b.equal(mask, kHidden));
+  return b.reduce(ReduceKind::Max, seen, {3});
+}
+
+/// On 16-bit floats, TensorRT fuses the two products if nothing but the softmax follows the masks.
+/// Its kernel gives a blind query zeros, and knows no other guard. So each is applied to `y`.
+const Value* guard_result(Builder& b, const Attention& op, const Values& in,
+                          const Attention::Scores& steps, const Value* y) {
+  if (op.guard == Guard::NanRows) {
+    const Value* weighed_by_zeros = b.reduce(ReduceKind::Sum, b.mul(in[2], 0), {2});
+    return b.select(b.unary(UnaryKind::IsNan, y), repeat_heads(b, weighed_by_zeros, y->shape()[1]),
+                    y);
+  }
+  if (!may_blind_a_query(op, in, b.symbols())) return y;
+  if (op.guard == Guard::BlindRows) return zero_blind_rows(b, y, steps.mask);
+  // With no keys at all, the last product sums nothing.
+  const Value* has_keys = b.less(0, b.size(in[1]->shape()[2]));
+  return b.select(sees_a_key(b, steps.mask), y, b.select(has_keys, b.scalar(NAN, y->dtype()), 0));
+}
+
 }  // namespace
 
 Types Attention::infer(Operands& in) const {
@@ -139,16 +160,15 @@ Attention::Scores Attention::scores(Builder& b, const Values& in) const {
 Values Attention::decompose(Builder& b, const Values& in) const {
   const Scores steps = scores(b, in);
   const Value* weights = b.call(Softmax{3}, {steps.masked});
-  const bool is_narrow = bit_width(weights->dtype()) < 32;
-  if (guard == Guard::NanRows) weights = b.select(b.unary(UnaryKind::IsNan, weights), 0, weights);
-  if (guard == Guard::BlindRows && !is_narrow) {
-    weights = b.select(b.equal(b.reduce(ReduceKind::Max, steps.masked, {3}), kHidden), 0, weights);
-  }
-  const Value* result = b.matmul(weights, repeat_heads(b, in[2], in[0]->shape()[1]));
-  // This comes last because TensorRT fuses only if nothing else lies between the two products.
-  const bool guarded =
-      guard == Guard::BlindRows && is_narrow && may_blind_a_query(*this, in, b.symbols());
-  return {guarded ? zero_blind_rows(b, result, steps.mask) : result};
+  const auto weigh = [&](const Value* by) {
+    return b.matmul(by, repeat_heads(b, in[2], in[0]->shape()[1]));
+  };
+  if (bit_width(weights->dtype()) < 32) return {guard_result(b, *this, in, steps, weigh(weights))};
+  if (guard == Guard::None) return {weigh(weights)};
+  const Value* is_cleared = guard == Guard::NanRows
+                                ? b.unary(UnaryKind::IsNan, weights)
+                                : b.equal(b.reduce(ReduceKind::Max, steps.masked, {3}), kHidden);
+  return {weigh(b.select(is_cleared, 0, weights))};
 }
 
 Types RotaryEmbedding::infer(Operands& in) const {
@@ -252,9 +272,7 @@ const Value* length_mask(Builder& b, const Value* lengths, const Size& keys) {
 }
 
 const Value* zero_blind_rows(Builder& b, const Value* x, const Value* mask) {
-  if (mask == nullptr) return x;
-  const Value* seen = is_bool(mask) ? mask : b.unary(UnaryKind::Not, b.equal(mask, kHidden));
-  return b.select(b.reduce(ReduceKind::Max, seen, {3}), x, 0);
+  return mask == nullptr ? x : b.select(sees_a_key(b, mask), x, 0);
 }
 
 }  // namespace offramp::ops

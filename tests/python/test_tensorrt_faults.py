@@ -120,7 +120,8 @@ def test_a_while_loop_over_varying_sizes_runs_as_often_as_it_should(body, condit
         five=np.float32(5),
     )
     program = offramp.compile(model, **checks.TENSORRT)
-    if condition != "counted":
+    # The check of a gather's indices joins the condition, which then reads an input.
+    if (body, condition) != ("state", "counted"):
         checks.assert_one_engine(program)
     else:
         assert "miscounts such loops" in str(program.report)

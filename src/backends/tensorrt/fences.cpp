@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "backends/tensorrt/helpers.h"
+#include "backends/tensorrt/product_roles.h"
 #include "ops/activation.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
@@ -18,11 +19,6 @@ namespace {
 
 // A reduction over one axis of up to this extent may be unrolled into a slice for each element.
 constexpr std::int64_t kMaxUnrolled = 6;
-
-bool is_product(const Node& node) {
-  return node.op.as<ops::MatMul>() || node.op.as<ops::Convolution>() ||
-         node.op.as<ops::Deconvolution>();
-}
 
 /// The extents, other than 1, that the node reduces over.
 Shape reduced_extents(const Node& node) {
@@ -115,6 +111,25 @@ bool makes_wide_integers(const Node& node) {
          bit_width(cast->to) > 8;
 }
 
+/// The cast that rounds and that TensorRT would drop together with this one, or null.
+const Node* cast_undone_by(const Node& node) {
+  const auto keeps_whole_numbers = [](const Node& step) {
+    using enum ops::UnaryKind;
+    const auto* op = step.op.as<ops::Unary>();
+    return step.op.as<ops::Reshape>() || step.op.as<ops::Transpose>() || step.op.as<ops::Slice>() ||
+           step.op.as<ops::Broadcast>() ||
+           (op != nullptr && (op->kind == Floor || op->kind == Ceil || op->kind == Round));
+  };
+  if (!node.op.as<ops::Cast>()) return nullptr;
+  const Value* x = node.input(0);
+  while (x->producer != nullptr && keeps_whole_numbers(*x->producer)) x = x->producer->input(0);
+  if (!produced_by<ops::Cast>(x) || !is_float(x->dtype())) return nullptr;
+  const DType source = x->producer->input(0)->dtype();
+  const bool rounds =
+      is_float(source) ? bit_width(source) == bit_width(x->dtype()) : bit_width(source) > 8;
+  return rounds ? x->producer : nullptr;
+}
+
 /// Whether TensorRT confuses two nodes that read the same tensor.
 bool are_confused(const Node& earlier, const Node& later) {
   const auto* one = earlier.op.as<ops::Pool>();
@@ -148,6 +163,8 @@ Fences find_fences(const Graph& graph, bool is_body) {
 
     // The kernel of a product does the integer arithmetic that follows it in floats.
     if (makes_wide_integers(node) && around.in_epilogue(node.input(0))) fences.after.insert(&node);
+
+    if (const Node* cast = cast_undone_by(node)) fences.after.insert(cast);
 
     // A product that is unrolled into the update of a loop's state misses some of its rows.
     if (is_body && is_short_product(node)) fences.before.insert(&node);

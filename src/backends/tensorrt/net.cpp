@@ -120,7 +120,8 @@ bool Net::name(const NetTensor& tensor, const std::string& name) {
   return true;
 }
 
-void Net::enter(const Node& node) {
+void Net::enter(const Node& node, const ProductRole& role) {
+  role_ = role;
   node_ = &node;
   layer_name_ = layer_stem(node);
   metadata_ =
@@ -173,7 +174,10 @@ NetTensors Net::add(layers::Settings settings, const NetTensors& inputs, const T
   std::vector<Layer>& layers = conversion_.network.layers;
   const auto kind = std::visit([](const auto& layer) { return layer.kind; }, settings);
   if (kind == layers::MatrixMultiply::kind || kind == layers::Convolution::kind) {
-    conversion_.multiplies_float32 |= results[0].dtype == DType::Float32;
+    // TF32 holds what was widened from 16 bits.
+    conversion_.multiplies_float32 |=
+        results[0].dtype == DType::Float32 &&
+        !(node_ != nullptr && is_product(*node_) && node_->output()->dtype() != DType::Float32);
   }
   // TensorRT needs every name to differ.
   const std::string name = fmt::format("{} ({} {})", layer_name_, kind, layers.size());

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "backends/tensorrt/network.h"
+#include "backends/tensorrt/product_roles.h"
 #include "ir/graph.h"
 
 namespace offramp::tensorrt {
@@ -46,7 +47,7 @@ class Net {
   explicit Net(const Graph& region, bool is_refittable = false);
 
   /// The layers added from now on are named after `node` and describe it in their metadata.
-  void enter(const Node& node);
+  void enter(const Node& node, const ProductRole& role = {});
   void define(const Value* value, const NetTensor& tensor);
   Conversion finish() &&;
 
@@ -55,6 +56,9 @@ class Net {
 
   /// The type of the current node's result.
   Type result(std::size_t index = 0) const { return held_type(node_->output(index)->type); }
+
+  /// That of the current node, if it is a product.
+  const ProductRole& role() const { return role_; }
 
   const Symbols& symbols() const { return region_.symbols(); }
 
@@ -87,6 +91,7 @@ class Net {
   std::vector<Constant> refittable_;  // Kept, since their addresses are keys.
   Conversion conversion_;
   const Node* node_ = nullptr;
+  ProductRole role_;
   std::string layer_name_;
   std::string metadata_;
   TensorId tensor_count_ = 0;

@@ -64,8 +64,8 @@ LOGICAL = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
 ARITHMETIC = {
     "sum": np.add,
     "prod": np.multiply,
-    "max": lambda x, y: np.where(x < y, y, x),
-    "min": lambda x, y: np.where(y < x, y, x),
+    "max": np.fmax,
+    "min": np.fmin,
     "sub": np.subtract,
     "pow": np.power,
     "div": lambda x, y: x / y if is_float(x) else (x - np.fmod(x, y)) // y,

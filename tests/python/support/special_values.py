@@ -140,7 +140,8 @@ IDENTITIES = {
     "1 / (0 - x)": lambda x: 1 / (0 - x),
     "1 / (0 * x)": lambda x: 1 / (0 * x),
     "1 / -x": lambda x: 1 / -x,
-    "x * 4 / 4": lambda x: x.float() * 4 / 4,
+    "abs(x) > -1": lambda x: x.abs() > -1,
+    "x * x >= 0": lambda x: x * x >= 0,
     **{f"x ** {p}": lambda x, p=p: x.float() ** p for p in (0, 2, 3, -1, -2, 0.5, -0.5, 1.5)},
     "1 ** x": lambda x: 1**x,
     "2 ** x": lambda x: 2**x,
@@ -208,17 +209,20 @@ WINDOWS = {
 INTEGER_CASTS = {
     "int64 by float32": lambda x, _: x.float().long(),
     "int32 by float32": lambda _, y: y.float().int(),
-    "int32 by float32 to int64": lambda _, y: y.float().long(),
+    "to a wider integer": lambda _, y: (y + 2).float().long(),
     "by float16": lambda x, _: x.clamp(-9999, 9999).half().long(),
     "by bfloat16": lambda x, _: x.bfloat16().long(),
-    "by float32 and a view": lambda x, _: x.float().reshape(2, -1).t().long(),
+    "by bfloat16 to float32": lambda x, _: (x + 2).bfloat16().float().long(),
+    "by float32 and a view": lambda x, _: (x + 4).float().reshape(2, -1).long(),
+    "by a floor": lambda x, _: (x + 6).float().floor().long(),
+    "by a sum": lambda x, _: ((x + 8).float() + 1).long(),
     "by int32": lambda x, _: x.int().long(),
-    "by int32 to float32": lambda x, _: x.int().float(),
+    "by int32 to float32": lambda x, _: (x + 2).int().float(),
     "by int8": lambda x, _: x.to(torch.int8).long(),
     "by uint8": lambda x, _: x.to(torch.uint8).long(),
     "by bool": lambda x, _: x.bool().long(),
     "to float16": lambda x, _: x.half(),
-    "equal as floats": lambda x, _: x.float() == (x - 1).float(),
+    "equal as floats": lambda x, _: (x + 10).float() == (x + 9).float(),
 }
 
 
@@ -254,6 +258,7 @@ SCALED_PRODUCTS = {
     "baddbmm": lambda a, b, c: torch.baddbmm(c, a, b, beta=0, alpha=0.001),
     "addr": lambda _, b, c: torch.addr(c, c[0] * 5, b[0, 0] * 8, alpha=0.001),
     "a tiny alpha": lambda a, b, c: torch.addmm(c, a[0] * 100, b[0] * 100, beta=0, alpha=1e-8),
+    "terms that cancel": lambda a, b, _: torch.cat([a, -a], -1) @ torch.cat([b, b], -2),
     "a large beta": lambda a, b, c: torch.addmm(c, a[0], b[0], beta=-3996),
 }
 
@@ -352,6 +357,12 @@ ATTENTIONS = {
     "fused and masked": lambda q, k, v, seen: functional.scaled_dot_product_attention(
         q[5:], k[5:], v[5:].nan_to_num(0, 0, 0), seen[5:]
     ),
+    "fused with scores beyond float16": lambda q, k, v, _: functional.scaled_dot_product_attention(
+        q[9:], k[9:], v[9:], scale=1
+    ),
+    "the same with a bias": lambda q, k, v, _: functional.scaled_dot_product_attention(
+        q[9:], k[9:], v[9:], v[:1, :1, None, :, 0], scale=1
+    ),
 }
 
 FAMILIES = {
@@ -399,8 +410,10 @@ def prepared(name, dtype):
     family = FAMILIES[name]
     module = Formulas(family.formulas)
     inputs = tuple(family.inputs(dtype))
-    if family.in_float32:
-        expected = {key: y.to(dtype) for key, y in module(*(x.float() for x in inputs)).items()}
+    # On the CPU, PyTorch's bfloat16 products let a NaN into the rows beside it.
+    if family.in_float32 or dtype == torch.bfloat16:
+        wide = [x.float() if x.is_floating_point() else x for x in inputs]
+        expected = {key: y.to(dtype) for key, y in module(*wide).items()}
     else:
         expected = module(*inputs)
     return torch.export.export(module, inputs), inputs, expected

@@ -269,7 +269,11 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
     return p.look_ahead < 0 ? p.keys : smaller(p.keys, queries_end + p.offset + p.look_ahead);
   };
   const int first_key = p.look_back < 0 ? 0 : larger(first_query + p.offset - p.look_back, 0);
-  int end = keys_end(first_query + 16 * kWarps);
+  // A model that only lowers the scores of later keys still reads them, which shows in its result if
+  // they are huge or not finite. So they are checked, unless they are as quick to weigh.
+  constexpr int kFewKeys = 128;
+  bool skips = kSkippingLimit == 0 || p.keys > kFewKeys;
+  int end = skips ? keys_end(first_query + 16 * kWarps) : p.keys;
 
   const auto rows_of = [&](const Operand& operand, int its_head) {
     return operand.start + batch * operand.batch_stride + its_head * operand.head_stride;
@@ -288,14 +292,11 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
   fetch<16 * kWarps>(shared, rows_of(p.query, head), p.query.token_stride, first_query, p.queries);
   for (int turn = 0; turn < kStages - 1; ++turn) fetch_block(turn);
 
-  // A model that only lowers the scores of later keys still reads them. That shows in its result
-  // if they are huge or not finite, and then so does this block.
   const auto rows_from = [&](const Operand& operand, int its_head, int first, int count) {
     return Rows{rows_of(operand, its_head) + first * operand.token_stride, operand.token_stride,
                 count};
   };
-  bool skips = true;
-  if (kSkippingLimit > 0 && keys_end(first_query + 1) < p.keys) {
+  if (kSkippingLimit > 0 && skips && keys_end(first_query + 1) < p.keys) {
     const int own_key = first_query + p.offset;
     skips = are_tame(
         rows_from(p.query, head, first_query, smaller(16 * kWarps, p.queries - first_query)),

@@ -11,7 +11,10 @@ NetTensors convert(const ops::Softmax& op, const Node& /*node*/, Net& net) {
 
 NetTensors convert(const ops::Gelu& op, const Node& /*node*/, Net& net) {
   const auto type = op.tanh ? layers::ActivationType::GeluTanh : layers::ActivationType::GeluErf;
-  return {net.add(layers::Activation{type}, {net.input(0)}, net.result())};
+  // In float16, TensorRT overflows before it halves.
+  const DType dtype = net.result().dtype;
+  const NetTensor x = cast(net, net.input(0), dtype == DType::Float16 ? DType::Float32 : dtype);
+  return {cast(net, net.add(layers::Activation{type}, {x}, x.type), dtype)};
 }
 
 }  // namespace

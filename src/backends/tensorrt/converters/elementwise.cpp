@@ -74,15 +74,11 @@ Support check(const ops::Binary& op, const Node& node) {
   return check_types(op, node);
 }
 
-NetTensor extreme(Net& net, ops::BinaryKind kind, const Node& node) {
-  const Value* first = node.input(0);
-  const Value* second = node.input(1);
-  if (!may_be_nan(first) && may_be_nan(second)) std::swap(first, second);
-  const auto operation = parse_enum<Operation>(to_text(kind));
-  const NetTensor x = widened(net, first);
-  const NetTensor y = widened(net, second);
-  return may_be_nan(second) ? extreme_with_nan(net, operation, x, y)
-                            : elementwise(net, operation, x, y);
+NetTensor with_nan_of_operands(Net& net, const Node& node, NetTensor result) {
+  for (const Value* x : node.inputs) {
+    if (may_be_nan(x)) result = with_nan_of(net, net.tensor(x), result);
+  }
+  return result;
 }
 
 NetTensors convert(const ops::Binary& op, const Node& node, Net& net) {
@@ -105,7 +101,7 @@ NetTensors convert(const ops::Binary& op, const Node& node, Net& net) {
     case ShiftLeft: return {wrapped(net, shift_left(net, x, y), dtype)};
     case ShiftRight: return {narrowed(net, shift_right(net, x, y), dtype)};
     case Min:
-    case Max: return {narrowed(net, extreme(net, op.kind, node), dtype)};
+    case Max: return {narrowed(net, with_nan_of_operands(net, node, native()), dtype)};
     default: return {wrapped(net, native(), dtype)};
   }
 }
@@ -119,10 +115,17 @@ NetTensors convert(const ops::Compare& op, const Node& node, Net& net) {
   const NetTensor x = operand(0);
   const NetTensor y = operand(1);
   if (op.kind == ops::CompareKind::Equal) return {elementwise(net, Operation::Equal, x, y)};
-  const NetTensor less = elementwise(net, Operation::Less, x, y);
-  if (op.kind == ops::CompareKind::Less) return {less};
+  NetTensor holds = elementwise(net, Operation::Less, x, y);
   // Not "not greater", which NaN would pass.
-  return {elementwise(net, Operation::Or, less, elementwise(net, Operation::Equal, x, y))};
+  if (op.kind == ops::CompareKind::LessEqual) {
+    holds = elementwise(net, Operation::Or, holds, elementwise(net, Operation::Equal, x, y));
+  }
+  // TensorRT takes 0 <= abs(y) for true, whatever y is.
+  if (node.input(0)->constant && may_be_nan(node.input(1))) {
+    holds =
+        elementwise(net, Operation::And, holds, unary(net, UnaryOperation::Not, is_nan(net, y)));
+  }
+  return {holds};
 }
 
 NetTensors convert(const ops::Select& /*op*/, const Node& node, Net& net) {

@@ -24,9 +24,8 @@ NetTensor is_nan(Net& net, const NetTensor& x) {
   return unary(net, layers::UnaryOperation::Isnan, x);
 }
 
-NetTensor extreme_with_nan(Net& net, Operation operation, const NetTensor& x, const NetTensor& y) {
-  const NetTensor result = elementwise(net, operation, x, y);
-  return select(net, is_nan(net, y), y, result);
+NetTensor with_nan_of(Net& net, const NetTensor& x, const NetTensor& result) {
+  return select(net, is_nan(net, x), x, result);
 }
 
 NetTensor with_nan_from(Net& net, const NetTensor& x, const NetTensor& result,

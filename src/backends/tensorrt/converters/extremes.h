@@ -13,8 +13,8 @@ bool may_be_nan(const Value* x);
 
 NetTensor is_nan(Net& net, const NetTensor& x);
 
-/// `Min` or `Max` of two tensors. It passes on a NaN in `x` by itself.
-NetTensor extreme_with_nan(Net& net, Operation operation, const NetTensor& x, const NetTensor& y);
+/// `result`, but NaN where `x` is.
+NetTensor with_nan_of(Net& net, const NetTensor& x, const NetTensor& result);
 
 /// `result`, but NaN where `largest`, which takes the maximum over the same elements of `x`, meets
 /// one.

@@ -108,9 +108,8 @@ Support check_scatter(ops::ScatterKind kind, const Node& node, const Indices& in
 NetTensor combine(Net& net, ops::ScatterKind kind, const NetTensor& old, const NetTensor& given) {
   if (kind == ops::ScatterKind::Add) return elementwise(net, Operation::Sum, old, given);
   if (kind == ops::ScatterKind::Mul) return elementwise(net, Operation::Prod, old, given);
-  const auto operation = parse_enum<Operation>(to_text(kind));
-  return is_float(old.dtype()) ? extreme_with_nan(net, operation, old, given)
-                               : elementwise(net, operation, old, given);
+  const NetTensor result = elementwise(net, parse_enum<Operation>(to_text(kind)), old, given);
+  return is_float(old.dtype()) ? with_nan_of(net, old, with_nan_of(net, given, result)) : result;
 }
 
 /// TensorRT can only replace, so each round reads what is there, combines it and writes it back.

@@ -1,6 +1,10 @@
 #include "ops/linear.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/infinities.h"
 #include "backends/tensorrt/converters/quantization.h"
 #include "ops/quantized_layers.h"
 
@@ -33,24 +37,44 @@ NetTensor with_axis_at(Net& net, const NetTensor& x, std::int64_t axis) {
   return reshape(net, x, shape);
 }
 
-/// TensorRT for RTX sums a product of float16 in float16, unless it stands between casts, which it
-/// then fuses with it.
-std::optional<NetTensors> operands_for_wide_sums(const Node& node, Net& net) {
+NetTensor multiply(Net& net, const NetTensors& factors) {
+  return net.add(layers::MatrixMultiply(), factors, Type{factors[0].dtype(), net.result().shape});
+}
+
+/// TensorRT's attention lets scores overflow 16 bits, and drops NaN, unless it has to choose among
+/// them. So it gets a choice that hides no key, in a form that it does not see through.
+NetTensor with_idle_choice(Net& net, const NetTensor& scores, const NetTensor& keys) {
+  using enum layers::UnaryOperation;
+  Shape shape = keys.shape();
+  for (std::int64_t axis = 1; axis < keys.rank() - 1; ++axis) shape[axis] = 1;
+  if (keys.rank() < 3 || !net.symbols().known_at_most(1, keys.shape().end()[-2])) return scores;
+  const NetTensor row = slice(net, keys, Shape(keys.rank(), 0), shape, Shape(keys.rank(), 1));
+  const NetTensor never =
+      elementwise(net, Operation::And, unary(net, Isnan, row), unary(net, Isinf, row));
+  return select(net, unary(net, Not, never), scores, scalar(net, -INFINITY, scores.dtype()));
+}
+
+NetTensor multiply_floats(const Node& node, Net& net) {
+  const NetTensors in = {net.input(0), net.input(1)};
+  if (net.role().lacks_choice) return with_idle_choice(net, multiply(net, in), in[1]);
   const auto is_dequantized = [](const Value* x) { return ops::find_dequantized(x).has_value(); };
-  if (std::ranges::any_of(node.inputs, is_dequantized)) return widened_operands(node, net);
-  if (node.output()->dtype() != DType::Float16) return std::nullopt;
-  return NetTensors{cast(net, net.input(0), DType::Float32),
-                    cast(net, net.input(1), DType::Float32)};
+  if (in[0].dtype() == DType::Float16 && !net.role().attends &&
+      std::ranges::none_of(node.inputs, is_dequantized)) {
+    // These casts cost nothing. They ask for the sums in float32, which it else holds in float16.
+    const NetTensors wide = {cast(net, in[0], DType::Float32), cast(net, in[1], DType::Float32)};
+    return cast(net, multiply(net, wide), DType::Float16);
+  }
+  return with_infinite_sums(net, node, multiply(net, in),
+                            [&](const NetTensors& signs) { return multiply(net, signs); });
 }
 
 NetTensors convert(const ops::MatMul& /*op*/, const Node& node, Net& net) {
-  if (const std::optional<NetTensors> wide = operands_for_wide_sums(node, net)) {
-    const Type sums = {DType::Float32, net.result().shape};
-    return {cast(net, net.add(layers::MatrixMultiply(), *wide, sums), net.result().dtype)};
+  if (const std::optional<NetTensors> wide = widened_operands(node, net)) {
+    return {cast(net, multiply(net, *wide), net.result().dtype)};
   }
-  const NetTensors in = {net.input(0), net.input(1)};
-  if (is_float(in[0].dtype())) return {net.add(layers::MatrixMultiply(), in, net.result())};
+  if (is_float(net.result().dtype)) return {multiply_floats(node, net)};
 
+  const NetTensors in = {net.input(0), net.input(1)};
   const std::int64_t inner = in[0].rank() - 1;
   const NetTensor left = with_axis_at(net, in[0], inner + 1);
   const NetTensor products =

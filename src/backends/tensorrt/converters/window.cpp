@@ -5,6 +5,7 @@
 
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/converters/extremes.h"
+#include "backends/tensorrt/converters/infinities.h"
 
 // TensorRT slides windows over two or three axes, so a lone axis gets a second one of extent 1.
 
@@ -74,14 +75,23 @@ NetTensor convolve(Net& net, layers::Convolution layer, const NetTensor& x,
 
 NetTensors convert(const ops::Convolution& op, const Node& node, Net& net) {
   layers::Convolution layer = layer_for(op, node);
-  NetTensor x = net.input(0);
-  if (is_static(op.pads_before) && is_static(op.pads_after)) {
+  const bool pads_itself = is_static(op.pads_before) && is_static(op.pads_after);
+  if (pads_itself) {
     layer.pre_padding = at_least_2d(evaluate(op.pads_before), 0);
     layer.post_padding = at_least_2d(evaluate(op.pads_after), 0);
-  } else {
-    x = pad(net, x, on_all_axes(op.pads_before), on_all_axes(op.pads_after), 0);
   }
-  return {convolve(net, layer, x, std::span(node.inputs).subspan(1), net.result())};
+  const auto padded = [&](const NetTensor& x) {
+    return pads_itself ? x
+                       : pad(net, x, on_all_axes(op.pads_before), on_all_axes(op.pads_after), 0);
+  };
+  const auto convolve_signs = [&](const NetTensors& signs) {
+    const NetTensors inputs = {at_least_2d(net, padded(signs[0])), at_least_2d(net, signs[1]), {}};
+    const Type sums = {DType::Float16, net.result().shape};
+    return reshape(net, net.add(layer, inputs, at_least_2d(sums)), sums.shape);
+  };
+  const NetTensor y =
+      convolve(net, layer, padded(net.input(0)), std::span(node.inputs).subspan(1), net.result());
+  return {with_infinite_sums(net, node, y, convolve_signs)};
 }
 
 Support check(const ops::Deconvolution& op, const Node& node) {
