@@ -57,6 +57,20 @@ def test_on_tensorrt(family, dtype):
     assert not mismatches
 
 
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "reference",
+        "onednn",
+        *(pytest.param(x, marks=checks.needs_gpu) for x in ("cuda", "tensorrt")),
+    ],
+)
+def test_fused_attention_takes_scores_beyond_float16(backend):
+    placed, mismatches = special_values.run("large scores", torch.float16, {"backends": [backend]})
+    assert placed[backend]
+    assert not mismatches
+
+
 @pytest.mark.parametrize("family", [name for name in FAMILIES if not name.endswith("00")])
 def test_as_layers(family):
     exported, inputs, expected = special_values.prepared(family, torch.float16)

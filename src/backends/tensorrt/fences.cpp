@@ -130,6 +130,12 @@ const Node* cast_undone_by(const Node& node) {
   return rounds ? x->producer : nullptr;
 }
 
+bool tests_weights_for_nan(const Node& node) {
+  const auto* op = node.op.as<ops::Unary>();
+  return op != nullptr && op->kind == ops::UnaryKind::IsNan &&
+         produced_by<ops::Softmax>(node.input(0)) && bit_width(node.input(0)->dtype()) == 16;
+}
+
 /// Whether TensorRT confuses two nodes that read the same tensor.
 bool are_confused(const Node& earlier, const Node& later) {
   const auto* one = earlier.op.as<ops::Pool>();
@@ -165,6 +171,9 @@ Fences find_fences(const Graph& graph, bool is_body) {
     if (makes_wide_integers(node) && around.in_epilogue(node.input(0))) fences.after.insert(&node);
 
     if (const Node* cast = cast_undone_by(node)) fences.after.insert(cast);
+
+    // Its attention would take this guard for one of blind queries alone.
+    if (tests_weights_for_nan(node)) fences.after.insert(node.input(0)->producer);
 
     // A product that is unrolled into the update of a loop's state misses some of its rows.
     if (is_body && is_short_product(node)) fences.before.insert(&node);

@@ -30,18 +30,14 @@ class Readers {
   std::unordered_map<const Value*, std::vector<const Node*>> readers_;
 };
 
-void mark_attention(const Node& scores, Readers& readers, ProductRoles& roles) {
-  if (!scores.op.as<ops::MatMul>() || bit_width(scores.output()->dtype()) != 16) return;
+bool lacks_choice(const Node& scores, Readers& readers) {
+  if (!scores.op.as<ops::MatMul>() || bit_width(scores.output()->dtype()) != 16) return false;
   const Node* step = readers.after(scores);
-  const bool chooses = step != nullptr && step->op.as<ops::Select>() != nullptr;
-  while (step != nullptr && ops::is_elementwise(step->op) && !step->op.as<ops::Cast>()) {
-    step = readers.after(*step);
-  }
-  if (step == nullptr || !step->op.as<ops::Softmax>()) return;
+  if (step != nullptr && step->op.as<ops::Select>()) return false;
+  while (step != nullptr && ops::is_elementwise(step->op)) step = readers.after(*step);
+  if (step == nullptr || !step->op.as<ops::Softmax>()) return false;
   const Node* mean = readers.after(*step);
-  if (mean == nullptr || !mean->op.as<ops::MatMul>()) return;
-  roles[&scores].attends = roles[mean].attends = true;
-  roles[&scores].lacks_choice = !chooses;
+  return mean != nullptr && mean->op.as<ops::MatMul>() != nullptr;
 }
 
 }  // namespace
@@ -63,7 +59,7 @@ ProductRoles find_product_roles(const Graph& graph) {
       if (is_product(node) && !is_mixed && !input->constant) roles[&node].meets_infinities = true;
     }
     if (mixes) mixed.insert(node.outputs.begin(), node.outputs.end());
-    if (is_product(node)) mark_attention(node, readers, roles);
+    if (lacks_choice(node, readers)) roles[&node].lacks_choice = true;
   }
   return roles;
 }

@@ -8,10 +8,8 @@ namespace offramp::tensorrt {
 
 /// What a matrix product or a convolution is to the nodes around it, which its layers depend on.
 struct ProductRole {
-  /// It is one of the two in attention on 16-bit floats, which TensorRT runs as one kernel.
-  bool attends = false;
-
-  /// It is the first of these, and no choice among its scores comes next.
+  /// It gives the scores of attention on 16-bit floats, which TensorRT runs as one kernel, and no
+  /// choice among them comes next.
   bool lacks_choice = false;
 
   /// An operand comes from the inputs by way of no other product. Beyond one, infinities of both

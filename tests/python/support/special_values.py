@@ -357,10 +357,14 @@ ATTENTIONS = {
     "fused and masked": lambda q, k, v, seen: functional.scaled_dot_product_attention(
         q[5:], k[5:], v[5:].nan_to_num(0, 0, 0), seen[5:]
     ),
-    "fused with scores beyond float16": lambda q, k, v, _: functional.scaled_dot_product_attention(
+}
+
+# PyTorch's operator keeps its scores in float32, as a fused kernel does.
+LARGE_SCORES = {
+    "unmasked": lambda q, k, v, _: functional.scaled_dot_product_attention(
         q[9:], k[9:], v[9:], scale=1
     ),
-    "the same with a bias": lambda q, k, v, _: functional.scaled_dot_product_attention(
+    "biased": lambda q, k, v, _: functional.scaled_dot_product_attention(
         q[9:], k[9:], v[9:], v[:1, :1, None, :, 0], scale=1
     ),
 }
@@ -379,6 +383,8 @@ FAMILIES = {
     "scaled products": Family(large_factors, SCALED_PRODUCTS, in_float32=True),
     **{f"attention over {n}": Family(scenes(n), ATTENTIONS) for n in (6, 200)},
 }
+
+FOR_FUSED_KERNELS = {"large scores": Family(scenes(200), LARGE_SCORES)}
 
 
 class Formulas(torch.nn.Module):
@@ -407,7 +413,7 @@ def differences(actual, expected):
 @functools.cache
 def prepared(name, dtype):
     """The exported family, its inputs, and eager PyTorch's results."""
-    family = FAMILIES[name]
+    family = (FAMILIES | FOR_FUSED_KERNELS)[name]
     module = Formulas(family.formulas)
     inputs = tuple(family.inputs(dtype))
     # On the CPU, PyTorch's bfloat16 products let a NaN into the rows beside it.

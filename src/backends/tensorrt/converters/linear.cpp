@@ -56,10 +56,8 @@ NetTensor with_idle_choice(Net& net, const NetTensor& scores, const NetTensor& k
 
 NetTensor multiply_floats(const Node& node, Net& net) {
   const NetTensors in = {net.input(0), net.input(1)};
-  if (net.role().lacks_choice) return with_idle_choice(net, multiply(net, in), in[1]);
   const auto is_dequantized = [](const Value* x) { return ops::find_dequantized(x).has_value(); };
-  if (in[0].dtype() == DType::Float16 && !net.role().attends &&
-      std::ranges::none_of(node.inputs, is_dequantized)) {
+  if (in[0].dtype() == DType::Float16 && std::ranges::none_of(node.inputs, is_dequantized)) {
     // These casts cost nothing. They ask for the sums in float32, which it else holds in float16.
     const NetTensors wide = {cast(net, in[0], DType::Float32), cast(net, in[1], DType::Float32)};
     return cast(net, multiply(net, wide), DType::Float16);
@@ -72,7 +70,10 @@ NetTensors convert(const ops::MatMul& /*op*/, const Node& node, Net& net) {
   if (const std::optional<NetTensors> wide = widened_operands(node, net)) {
     return {cast(net, multiply(net, *wide), net.result().dtype)};
   }
-  if (is_float(net.result().dtype)) return {multiply_floats(node, net)};
+  if (is_float(net.result().dtype)) {
+    const NetTensor y = multiply_floats(node, net);
+    return {net.role().lacks_choice ? with_idle_choice(net, y, net.input(1)) : y};
+  }
 
   const NetTensors in = {net.input(0), net.input(1)};
   const std::int64_t inner = in[0].rank() - 1;
