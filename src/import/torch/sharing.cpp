@@ -69,6 +69,7 @@ struct Traced {
   Traced* port = nullptr;  ///< The input or the weight, if this is all of it, as it is laid out.
   std::string name = {};   ///< Only of a port.
   bool is_port_object = false;
+  bool has_false_strides = false;  ///< Tracing takes `dropout` for a dense copy.
   bool strides_matter = false;
 };
 
@@ -139,6 +140,9 @@ class Tracer {
       }
     }
     for (const Traced& tensor : std::views::reverse(tensors_)) {
+      require(!tensor.strides_matter || !tensor.has_false_strides,
+              "the model depends on the strides of a result of dropout, which the export records "
+              "wrongly\n  hint: give Offramp the module");
       for (Traced* source : tensor.takes_strides_from) {
         source->strides_matter |= tensor.strides_matter;
       }
@@ -374,6 +378,7 @@ class Tracer {
     if (!forks && !is_view) return nullptr;
     Traced* result = add({operand->views, &layout});
     if (!is_any(name, {"contiguous", "ravel"})) result->takes_strides_from = {operand};
+    result->has_false_strides = name == "dropout" && !have_same_layout(from, layout, sizes_);
     if (forks) {
       Memory* memory = operand->views->memory;
       const bool is_plain = name == "contiguous" && !has(node, "memory_format");
