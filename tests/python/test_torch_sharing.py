@@ -137,11 +137,16 @@ def test_a_written_storage_with_gaps_is_not_addressed_as_a_dense_one(tmp_path):
         compiled(function, "module", tmp_path, numbered(8)[::2])
 
 
-def test_an_export_records_the_wrong_strides_after_dropout(tmp_path):
+def test_wrong_strides_after_dropout_are_not_trusted(tmp_path):
     function = through(lambda y: F.dropout(y[:, 1:], training=False).flatten())
     assert_as_eager(compiled(function, "module", tmp_path, *rows()), function, rows)
-    with pytest.raises(offramp.Error, match="a result of dropout"):
-        compiled(function, "export", tmp_path, *rows())
+    try:
+        program = compiled(function, "export", tmp_path, *rows())
+    except offramp.Error as error:
+        if "a result of dropout" not in str(error):
+            raise
+    else:  # Later versions of PyTorch record them rightly.
+        assert_as_eager(program, function, rows)
 
 
 def test_a_copy_that_a_size_of_one_makes_a_view(tmp_path):
