@@ -38,13 +38,18 @@ def test_on_cuda(family, dtype, full):
 
 @checks.needs_gpu
 @pytest.mark.parametrize(
-    "way", ["4x1 warps in 2 stages", "2x2 warps in 2 stages", "2x1 warps in 3"]
+    ("family", "dtype", "way"),
+    [
+        ("attention over 200", torch.bfloat16, "4x1 warps in 2 stages"),
+        ("attention over 200", torch.float16, "2x2 warps in 2 stages"),
+        ("long enough for cuDNN", torch.float16, "cuDNN"),
+    ],
+    ids=str,
 )
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_attention_stays_in_our_kernel(way, dtype, monkeypatch):
+def test_attention_stays_in_one_kernel(family, dtype, way, monkeypatch):
     monkeypatch.setenv("OFFRAMP_CUDA_WAY", way)
-    placed, mismatches = special_values.run("attention over 200", dtype, checks.CUDA)
-    assert placed["cuda"].count("attention") == len(special_values.ATTENTIONS)
+    placed, mismatches = special_values.run(family, dtype, checks.CUDA)
+    assert "softmax" not in placed["cuda"]
     assert not mismatches
 
 

@@ -93,7 +93,9 @@ void define_finish(Emitter& out, const Node& node) {
   code.line(";");
 }
 
-Method generate(const Group& group, const Workshop& workshop, const Blocking& blocking) {
+/// `function` is one of the two in attention.cuh.
+Method generate(const Group& group, const Workshop& workshop, const Blocking& blocking,
+                std::string_view function = "attend") {
   const Node& node = *group.anchor;
   const auto& op = *node.op.as<FusedAttention>();
   Emitter out(group, workshop, kChunk);
@@ -111,9 +113,8 @@ Method generate(const Group& group, const Workshop& workshop, const Blocking& bl
   }
   define_masks(out, node, op);
   define_finish(out, node);
-  const std::string body =
-      fmt::format("{}  attend({{{}float({:a}), float({:a})}}, masks, finish);\n", out.code().body(),
-                  fields, op.scale, op.softcap);
+  const std::string body = fmt::format("{}  {}({{{}float({:a}), float({:a})}}, masks, finish);\n",
+                                       out.code().body(), function, fields, op.scale, op.softcap);
   const DType dtype = node.output()->dtype();
   const std::string before = fmt::format(
       "using Element = {};\nconstexpr int kWarps = {}, kParts = {}, kStages = {}, kDepth = {};\n"
@@ -141,6 +142,30 @@ double estimate(const FusedAttention& op, const Blocking& blocking, const Target
   return 1.5 + turns * std::max(waves * per_turn * crowding, latency);
 }
 
+/// cuDNN skips the later keys whatever they hold, so where the model reads them, a kernel of ours
+/// follows it. That is slow if it finds fault, which then only an infinity or a NaN must cause.
+std::vector<Way> library_ways(const Group& group, const Workshop& workshop) {
+  const auto& op = *group.anchor->op.as<FusedAttention>();
+  if (op.skipping_limit == 0 && op.guard == ops::Guard::NanRows) return {};
+  std::vector<Way> ways = library_attention_ways(group, workshop);
+  if (op.skipping_limit == 0) return ways;
+  constexpr double kUnreached = 1e9;
+  if (op.skipping_limit < kUnreached || op.keys != op.shape[1]) return {};
+  for (Way& way : ways) {
+    way.make = [&group, &workshop, make = way.make] {
+      Method both = make();
+      const Method amendment = generate(group, workshop, {4, 2}, "amend");
+      both.kernels.insert(both.kernels.end(), amendment.kernels.begin(), amendment.kernels.end());
+      both.run = [first = both.run, amendment](Call& call) {
+        first(call);
+        amendment.run(call);
+      };
+      return both;
+    };
+  }
+  return ways;
+}
+
 }  // namespace
 
 std::optional<float> skipping_limit(const Node& node) {
@@ -166,7 +191,7 @@ bool has_attention_kernel(const Node& node, const Target& target) {
 std::vector<Way> attention_ways(const Group& group, const Workshop& workshop) {
   const auto& op = *group.anchor->op.as<FusedAttention>();
   const std::int64_t room = (workshop.target.capability == 90 ? 200 : 96) << 10;
-  std::vector<Way> ways = library_attention_ways(group, workshop);
+  std::vector<Way> ways = library_ways(group, workshop);
   for (const Blocking blocking : {Blocking{4, 2},
                                   {8, 2},
                                   {2, 3},

@@ -196,8 +196,8 @@ std::vector<Way> library_attention_ways(const Group& group, const Workshop& work
   const Node& node = *group.anchor;
   const auto& op = *node.op.as<FusedAttention>();
   const bool is_causal = op.look_ahead == 0 && op.offset == 0;
-  if (node.inputs.size() > 3 || op.softcap > 0 || op.look_back >= 0 || op.skipping_limit > 0 ||
-      op.guard == ops::Guard::NanRows || (op.look_ahead >= 0 && !is_causal)) {
+  if (node.inputs.size() > 3 || op.softcap > 0 || op.look_back >= 0 ||
+      (op.look_ahead >= 0 && !is_causal)) {
     return {};
   }
   const Find find = [&node](const Bindings& sizes) {

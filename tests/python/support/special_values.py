@@ -384,7 +384,16 @@ FAMILIES = {
     **{f"attention over {n}": Family(scenes(n), ATTENTIONS) for n in (6, 200)},
 }
 
-FOR_FUSED_KERNELS = {"large scores": Family(scenes(200), LARGE_SCORES)}
+FOR_FUSED_KERNELS = {
+    "large scores": Family(scenes(200), LARGE_SCORES),
+    "long enough for cuDNN": Family(
+        scenes(512),
+        {
+            name: ATTENTIONS[name]
+            for name in ("unmasked", "causally filled", "causally lowered", "fused and causal")
+        },
+    ),
+}
 
 
 class Formulas(torch.nn.Module):

@@ -1,14 +1,26 @@
 // Attention on 16-bit floats, from sm80 on. Each warp has 16 queries, and passes over the keys in
 // blocks of 64 with a running softmax, so the scores never leave its registers.
 //
-// The generator defines `Element`, `multiply_add`, kDepth, kStages, the constants that stand for the
-// operator's ways of hiding and guarding, and these:
+// The generator defines `Element`, `multiply_add`, kDepth, kStages, the constants that stand for
+// the operator's ways of hiding and guarding, and these:
 //   kWarps  sixteens of queries in a block
 //   kParts  warps for each of them, which take turns at the keys and merge their results
+
+/// Some rows of one head.
+struct Rows {
+  const uint16* start;
+  Index stride;
+  int count;
+};
 
 struct Operand {
   const uint16* start;
   Index batch_stride, head_stride, token_stride;
+
+  INLINE Rows rows(Index batch, int head, int first = 0, int count = 0) const {
+    return {start + batch * batch_stride + head * head_stride + first * token_stride, token_stride,
+            count};
+  }
 };
 
 struct Problem {
@@ -47,13 +59,6 @@ INLINE void fetch(uint32 to, const uint16* from, Index stride, int first, int en
   }
 }
 
-/// Some rows of an operand.
-struct Rows {
-  const uint16* start;
-  Index stride;
-  int count;
-};
-
 /// Whether the queries and keys are within `kSkippingLimit`, and the values finite. The whole block
 /// shares the work and waits for it, so each thread has many loads under way.
 INLINE bool are_tame(const Rows& queries, const Rows& keys, const Rows& values) {
@@ -61,7 +66,8 @@ INLINE bool are_tame(const Rows& queries, const Rows& keys, const Rows& values) 
   constexpr int kAtOnce = 4;
   const auto take = [](uint32& largest, const Rows& rows, uint32 chunk) {
     const int row = chunk / kPerRow;
-    const auto words = load<8>(rows.start + row * rows.stride + chunk % kPerRow * 8, row < rows.count);
+    const auto words =
+        load<8>(rows.start + row * rows.stride + chunk % kPerRow * 8, row < rows.count);
     // As integers, magnitudes keep their order, and NaN comes after infinity.
 #pragma unroll
     for (const uint32 word : words.at) largest = __vmaxu2(largest, word & 0x7fff7fff);
@@ -78,7 +84,9 @@ INLINE bool are_tame(const Rows& queries, const Rows& keys, const Rows& values) 
       take(terms, values, start + i * kThreads);
     }
   }
-  const auto decode = [](uint32 pair) { return Element::decode(larger(pair >> 16, pair & 0xffff)); };
+  const auto decode = [](uint32 pair) {
+    return Element::decode(larger(pair >> 16, pair & 0xffff));
+  };
   return __syncthreads_and(decode(factors) <= kSkippingLimit && decode(terms) < infinity());
 }
 
@@ -250,7 +258,8 @@ struct Queries {
 /// `masks(batch, head, query, key)` gives a score's `Masks`. `finish(chunk, words)` takes eight
 /// elements of the result.
 template <class MasksAt, class Finish>
-INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
+INLINE void attend(const Problem& p, MasksAt masks, Finish finish, uint32 block = blockIdx.x,
+                   bool may_skip = true) {
   extern __shared__ __align__(16) uint8 memory[];
   const uint32 shared = __cvta_generic_to_shared(memory);
   const auto stage_at = [&](uint32 turn) {
@@ -260,48 +269,43 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
   const int part = __shfl_sync(~0U, threadIdx.x / 32 / kWarps, 0);
   const int lane = threadIdx.x % 32;
   const uint32 tiles = (p.queries + 16 * kWarps - 1) / (16 * kWarps);
-  const int head = blockIdx.x / tiles % p.heads;
-  const Index batch = blockIdx.x / tiles / p.heads;
+  const int head = block / tiles % p.heads;
+  const Index batch = block / tiles / p.heads;
   // Later queries may see more keys, so they go first.
-  const int first_query = (tiles - 1 - blockIdx.x % tiles) * 16 * kWarps;
+  const int first_query = (tiles - 1 - block % tiles) * 16 * kWarps;
   const int own_query = first_query + 16 * warp;
   const auto keys_end = [&](int queries_end) {
     return p.look_ahead < 0 ? p.keys : smaller(p.keys, queries_end + p.offset + p.look_ahead);
   };
   const int first_key = p.look_back < 0 ? 0 : larger(first_query + p.offset - p.look_back, 0);
-  // A model that only lowers the scores of later keys still reads them, which shows in its result if
-  // they are huge or not finite. So they are checked, unless they are as quick to weigh.
+  // A model that only lowers the scores of later keys still reads them, which shows in its result
+  // if they are huge or not finite. So they are checked, unless they are as quick to weigh.
   constexpr int kFewKeys = 128;
-  bool skips = kSkippingLimit == 0 || p.keys > kFewKeys;
+  bool skips = kSkippingLimit == 0 || (may_skip && p.keys > kFewKeys);
   int end = skips ? keys_end(first_query + 16 * kWarps) : p.keys;
 
-  const auto rows_of = [&](const Operand& operand, int its_head) {
-    return operand.start + batch * operand.batch_stride + its_head * operand.head_stride;
-  };
   const int key_head = head / (p.heads / p.key_heads);
   const auto fetch_block = [&](int turn) {
     if (const int start = first_key + turn * kStageKeys; start < end) {
-      fetch<kStageKeys>(stage_at(turn), rows_of(p.key, key_head), p.key.token_stride, start, end);
-      fetch<kStageKeys>(stage_at(turn) + kBlockBytes, rows_of(p.value, key_head),
+      fetch<kStageKeys>(stage_at(turn), p.key.rows(batch, key_head).start, p.key.token_stride,
+                        start, end);
+      fetch<kStageKeys>(stage_at(turn) + kBlockBytes, p.value.rows(batch, key_head).start,
                         p.value.token_stride, start, end);
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
   await_inputs();
   release_successor();
-  fetch<16 * kWarps>(shared, rows_of(p.query, head), p.query.token_stride, first_query, p.queries);
+  fetch<16 * kWarps>(shared, p.query.rows(batch, head).start, p.query.token_stride, first_query,
+                     p.queries);
   for (int turn = 0; turn < kStages - 1; ++turn) fetch_block(turn);
 
-  const auto rows_from = [&](const Operand& operand, int its_head, int first, int count) {
-    return Rows{rows_of(operand, its_head) + first * operand.token_stride, operand.token_stride,
-                count};
-  };
   if (kSkippingLimit > 0 && skips && keys_end(first_query + 1) < p.keys) {
     const int own_key = first_query + p.offset;
     skips = are_tame(
-        rows_from(p.query, head, first_query, smaller(16 * kWarps, p.queries - first_query)),
-        rows_from(p.key, key_head, own_key, p.keys - own_key),
-        rows_from(p.value, key_head, own_key, p.keys - own_key));
+        p.query.rows(batch, head, first_query, smaller(16 * kWarps, p.queries - first_query)),
+        p.key.rows(batch, key_head, own_key, p.keys - own_key),
+        p.value.rows(batch, key_head, own_key, p.keys - own_key));
     if (!skips) {
       asm volatile("cp.async.wait_all;" ::: "memory");
       __syncthreads();
@@ -353,7 +357,8 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
       const Masks given = masks(batch, head, query, smaller(key, p.keys - 1));
       const bool is_early = p.look_back >= 0 && key < query + p.offset - p.look_back;
       const bool is_beyond = is_early || key >= keys_end(query + 1);
-      if (!given.is_shown || (kSkippingLimit > 0 && is_beyond)) score = kReplaces ? low : score + low;
+      if (!given.is_shown || (kSkippingLimit > 0 && is_beyond))
+        score = kReplaces ? low : score + low;
       if (kBiased) score += given.bias;
       if (kSkippingLimit > 0 ? key >= p.keys : is_beyond) score = -infinity();
     }
@@ -382,5 +387,28 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
   const Index stride = p.heads * (kDepth / 8);
   queries.write(memory + 16 * warp * kRowBytes,
                 (batch * p.queries + own_query) * stride + head * (kDepth / 8), stride,
-                p.queries - own_query, rows_from(p.value, key_head, 0, p.keys), finish);
+                p.queries - own_query, p.value.rows(batch, key_head, 0, p.keys), finish);
+}
+
+/// Follows a library that has skipped the later keys unchecked. Each block checks its own tokens,
+/// and one that finds any at fault does their whole head again. There are as many queries as keys.
+template <class MasksAt, class Finish>
+INLINE void amend(const Problem& p, MasksAt masks, Finish finish) {
+  const uint32 tiles = (p.queries + 16 * kWarps - 1) / (16 * kWarps);
+  const int head = blockIdx.x / tiles % p.heads;
+  const int key_head = head / (p.heads / p.key_heads);
+  const Index batch = blockIdx.x / tiles / p.heads;
+  const int first = blockIdx.x % tiles * 16 * kWarps;
+  const int count = smaller(16 * kWarps, p.queries - first);
+  await_inputs();
+  release_successor();
+  if (are_tame(p.query.rows(batch, head, first, count), p.key.rows(batch, key_head, first, count),
+               p.value.rows(batch, key_head, first, count))) {
+    return;
+  }
+#pragma unroll 1
+  for (uint32 tile = 0; tile < tiles; ++tile) {
+    attend(p, masks, finish, blockIdx.x / tiles * tiles + tile, /*may_skip=*/false);
+    __syncthreads();
+  }
 }
