@@ -170,7 +170,9 @@ def test_a_nan_has_a_sign(tmp_path, dtype):
     signed = torch.cat([SPECIAL, -SPECIAL]).to(dtype)
     inputs = [SPECIAL[:, None].to(dtype), signed]
     path = export(tmp_path, function, inputs)
-    for options in (checks.CPU, checks.TENSORRT, checks.CUDA) if checks.HAS_GPU else [checks.CPU]:
+    # On a GPU, PyTorch too takes every NaN in float16 for positive.
+    on_gpu = checks.HAS_GPU and dtype != torch.float16
+    for options in (checks.CPU, checks.TENSORRT, checks.CUDA) if on_gpu else [checks.CPU]:
         assert_matches(offramp.compile(path, **options), function, inputs)
 
 
