@@ -13,8 +13,10 @@
 #include "import/torch/importers.h"
 #include "import/torch/variants.h"
 #include "ir/text/text.h"
+#include "ops/control.h"
 #include "partition/lower.h"
 #include "passes/passes.h"
+#include "passes/rewrite.h"
 #include "passes/rows/independence.h"
 #include "precision/mode.h"
 #include "runtime/file_format.h"
@@ -30,10 +32,13 @@ std::string optimized_text(nb::handle model, const std::string& json) {
                      operators());
 }
 
-/// The whole graph as one layer list, with no pass run but decomposition.
+/// The whole graph as one layer list, with no pass run but decomposition, and no assertion.
 std::pair<std::string, std::vector<Tensor>> layer_list(std::string_view text) {
   const Backends backends = {tensorrt::backend({}), reference::backend()};
-  const Graph graph = lower_for(parse_graph(text, operators()), backends, {});
+  const Graph unchecked = rewrite(parse_graph(text, operators()), [](Builder&, const Node& node) {
+    return node.op.as<ops::Expect>() ? std::optional(Values{node.input(0)}) : std::nullopt;
+  });
+  const Graph graph = lower_for(unchecked, backends, {});
   for (const Node& node : graph.nodes()) {
     const Support support = backends[0]->supports(node);
     require(bool(support), "{}: {}", node.source, support.reason);

@@ -43,7 +43,7 @@ const Value* meets(Builder& b, const Hazard& hazard, const Value* x) {
                   b.less(x, b.sizes(hazard.extents, shape, x->dtype())));
 }
 
-/// The sum or the maximum of all of `x` and 0, as a vector of one element.
+/// The sum or the maximum of all of `x`, or 0 if it is empty, as a vector of one element.
 const Value* reduce_all(Builder& b, ops::ReduceKind kind, const Value* x) {
   // One block of threads reduces a row, so rows must be neither very long nor very short.
   constexpr std::int64_t kLongestRow = 1 << 16;
@@ -52,8 +52,8 @@ const Value* reduce_all(Builder& b, ops::ReduceKind kind, const Value* x) {
   const Size count = product(x->shape());
   const Bounds bounds = b.symbols().bounds(count);
   if (bounds.max <= kLongestRow) {
-    x = b.reshape(x, {count});
-    return b.reduce(kind, bounds.min < 1 ? ops::pad(b, x, {0}, {1}) : x, {0});
+    if (bounds.min < 1) x = ops::pad(b, b.reshape(x, {count}), {0}, {1});
+    return b.reshape(b.reduce(kind, x, axes_between(0, x->rank())), {1});
   }
   const Size& last = x->shape().back();
   if (last.is_constant() && last.constant() >= kShortestRow && last.constant() <= kLongestRow) {
@@ -168,14 +168,31 @@ class Checker {
     const Value* verdict = tally_.take();
     std::vector<Output> outputs = graph_.outputs();
     for (Output& output : outputs) output.value = copy_of(output.value);
-    if (around_->op.as<ops::While>()) {
-      // What it goes on to read after a fault might never end it.
+    if (const auto* loop = around_->op.as<ops::While>(); loop && may_never_end(*loop)) {
       const Value* is_sound = builder_.reshape(builder_.equal(verdict, 0), {});
       outputs[0].value = builder_.binary(ops::BinaryKind::And, outputs[0].value, is_sound);
     }
     insert_at(outputs, passage.output, {"verdict", verdict});
     for (const auto& [name, value] : outputs) result_.add_output(name, value);
     return std::move(result_);
+  }
+
+  /// Whether a fault can spoil the condition of the loop that this is the body of.
+  bool may_never_end(const ops::While& loop) const {
+    const auto states = std::span(graph_.inputs()).subspan(1, loop.states);
+    std::unordered_set<const Value*> seen;
+    for (Values pending = {graph_.outputs()[0].value}; !pending.empty();) {
+      const Value* value = pending.back();
+      pending.pop_back();
+      if (!seen.insert(value).second) continue;
+      if (fallible_.contains(value->producer)) return true;
+      if (value->producer != nullptr) {
+        std::ranges::copy(value->producer->inputs, std::back_inserter(pending));
+      } else if (const auto state = std::ranges::find(states, value); state != states.end()) {
+        pending.push_back(graph_.outputs()[state - states.begin()].value);
+      }
+    }
+    return false;
   }
 
   void copy_input(const Value* input) {
@@ -212,6 +229,7 @@ class Checker {
 
   void check(const Node& node) {
     for (const Hazard& hazard : hazards_of(node, ranges_)) {
+      fallible_.insert(&node);
       // The layers of a model often index by the same positions.
       const std::string demand = fmt::format("{} {}", hazard.complaint, hazard.uses);
       if (!checked_.emplace(hazard.value, demand).second) continue;
@@ -227,8 +245,11 @@ class Checker {
     ranges_.add(node);
     if (node.op.as<ops::Expect>()) {
       copies_[node.output()] = copy_of(node.input(0));
+    } else if (has_hazards_within(node)) {
+      fallible_.insert(&node);
+      copy(node, tally_.take());
     } else {
-      copy(node, has_hazards_within(node) ? tally_.take() : nullptr);
+      copy(node);
     }
   }
 
@@ -277,6 +298,7 @@ class Checker {
   Tally tally_{builder_};
   std::unordered_map<const Value*, const Value*> copies_;
   std::set<std::pair<const Value*, std::string>> checked_;
+  std::unordered_set<const Node*> fallible_;
 };
 
 }  // namespace

@@ -29,7 +29,11 @@ LEFT_OUT = {
     "/v2/models/": "on_ray_cluster.py runs it, against its server",
     "cupy": "it needs CuPy",
     "register_lowering": "a registration lasts for the process; test_torch_extensions.py has one",
-} | ({} if checks.HAS_GPU else dict.fromkeys(["current_stream", "model.plan"], "it needs a GPU"))
+} | (
+    {}
+    if checks.HAS_GPU
+    else dict.fromkeys(["current_stream", ".cuda()", "model.plan"], "it needs a GPU")
+)
 if not importlib.util.find_spec("tvm"):
     LEFT_OUT["from_onnx"] = "it needs TVM"
 

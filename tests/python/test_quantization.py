@@ -74,7 +74,8 @@ def test_cuda_multiplies_the_codes(kind, precision, tmp_path):
 def steps_on_sm90(kind, precision, capfd):
     offramp.compile(case(kind).path, **checks.CUDA, **options_for(kind, precision), target="sm90")
     steps = re.findall(r"a step does (.*) by one of", capfd.readouterr().err)
-    return [step.replace(", cast", "") for step in steps]
+    # Sums are the checks for overflow, which fp16 has too.
+    return [step.replace(", cast", "") for step in steps if "reduce_sum" not in step]
 
 
 def test_quantizing_adds_no_kernel_to_a_transformer(debug_log, capfd):

@@ -98,6 +98,8 @@ def test_depthwise_convolutions_that_differ_only_in_their_windows(driver):
 CONDITIONS = {
     "counted": "go = Less(n, two)",
     "limited": "go = Less(n, limit)",
+    "sized": "rows = Shape<end=1>(x) b = Less(i, rows) c1 = Squeeze(b) c2 = Less(n, two)"
+    " go = And(c1, c2)",
     "measured": "top = ReduceMax<keepdims=0>(t) go = Less(top, five)",
 }
 LOOP_BODIES = {
@@ -120,8 +122,7 @@ def test_a_while_loop_over_varying_sizes_runs_as_often_as_it_should(body, condit
         five=np.float32(5),
     )
     program = offramp.compile(model, **checks.TENSORRT)
-    # The check of a gather's indices joins the condition, which then reads an input.
-    if (body, condition) != ("state", "counted"):
+    if condition not in ("counted", "sized"):
         checks.assert_one_engine(program)
     else:
         assert "miscounts such loops" in str(program.report)

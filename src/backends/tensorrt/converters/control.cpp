@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backends/tensorrt/converters.h"
+#include "ops/sizes.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -19,28 +20,31 @@ bool holds_within(const Node& node, bool (*test)(const Node&)) {
 bool varies(const Value* value) { return !is_static(value->shape()); }
 
 /// Whether a loop's condition reads, in any iteration, what only the device can hold: a tensor
-/// whose size varies, or an input of the model. The inputs of a body around the loop might be
-/// neither.
+/// whose size varies, or an input of the model and no size. The inputs of a body around the loop
+/// might be neither.
 bool condition_is_on_device(const Node& loop, bool is_nested) {
   const Graph& body = *loop.bodies[0];
   const std::int64_t states = loop.op.as<ops::While>()->states;
   std::set<const Value*> seen;
+  bool reads_input = false;
+  bool reads_size = false;
   for (Values pending = {body.outputs()[0].value}; !pending.empty();) {
     const Value* value = pending.back();
     pending.pop_back();
     if (varies(value)) return true;
     if (value->constant || !seen.insert(value).second) continue;
     if (value->producer != nullptr) {
+      reads_size = reads_size || produced_by<ops::Sizes>(value) != nullptr;
       std::ranges::copy(value->producer->inputs, std::back_inserter(pending));
     } else if (const auto found = std::ranges::find(body.inputs(), value);
                found == body.inputs().end()) {
-      if (!is_nested) return true;
+      reads_input = !is_nested;
     } else if (const std::int64_t operand = found - body.inputs().begin() - 1; operand >= 0) {
       pending.push_back(loop.input(operand));
       if (operand < states) pending.push_back(body.outputs()[operand].value);
     }
   }
-  return false;
+  return reads_input && !reads_size;
 }
 
 /// Where a body's sizes vary, TensorRT for RTX gets a condition wrong that it can work out on the
