@@ -28,6 +28,10 @@ const Value* scaled_scores(Builder& b, const Value* query, const Value* key, dou
   return b.matmul(b.mul(query, factor), key);
 }
 
+bool suits_fused_kernels(const Size& depth) {
+  return depth.is_constant() && depth.constant() <= 256 && depth.constant() % 8 == 0;
+}
+
 /// The mask of bools, or of floats, among the operands. Null if there is none.
 const Value* find_mask(const Values& in, bool of_bools) {
   const auto found = std::ranges::find(in.begin() + 3, in.end(), of_bools, is_bool);
@@ -158,6 +162,12 @@ Attention::Scores Attention::scores(Builder& b, const Values& in) const {
 }
 
 Values Attention::decompose(Builder& b, const Values& in) const {
+  // A fused kernel holds its scores in float32, and heads that none takes need that range too.
+  if (in[0]->dtype() == DType::Float16 && !suits_fused_kernels(in[0]->shape()[3])) {
+    Values wide = in;
+    for (const Value*& x : wide) x = b.widen(x);
+    return {b.cast(decompose(b, wide)[0], DType::Float16)};
+  }
   const Scores steps = scores(b, in);
   const Value* weights = b.call(Softmax{3}, {steps.masked});
   const auto weigh = [&](const Value* by) {

@@ -97,6 +97,7 @@ def test_depthwise_convolutions_that_differ_only_in_their_windows(driver):
 
 CONDITIONS = {
     "counted": "go = Less(n, two)",
+    "joined": "few = Less(n, two) more = Less(n, limit) go = And(few, more)",
     "limited": "go = Less(n, limit)",
     "sized": "rows = Shape<end=1>(x) b = Less(i, rows) c1 = Squeeze(b) c2 = Less(n, two)"
     " go = And(c1, c2)",
@@ -122,7 +123,7 @@ def test_a_while_loop_over_varying_sizes_runs_as_often_as_it_should(body, condit
         five=np.float32(5),
     )
     program = offramp.compile(model, **checks.TENSORRT)
-    if condition not in ("counted", "sized"):
+    if condition not in ("counted", "joined", "sized"):
         checks.assert_one_engine(program)
     else:
         assert "miscounts such loops" in str(program.report)

@@ -62,9 +62,8 @@ Support Converters::check(const Node& node) const {
 
 void Converters::convert_nodes(const Graph& graph, bool is_body, Net& net) const {
   const Fences fences = find_fences(graph, is_body);
-  ProductRoles roles = find_product_roles(graph);
   for (const Node& node : graph.nodes()) {
-    net.enter(node, roles[&node]);
+    net.enter(node);
     // Later readers get the fenced tensor too. Two fences on one tensor would be merged.
     for (const Value* input : fences.before.contains(&node) ? node.inputs : Values()) {
       if (!input->constant) net.define(input, fence(net, net.tensor(input)));

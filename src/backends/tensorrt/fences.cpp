@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "backends/tensorrt/helpers.h"
-#include "backends/tensorrt/product_roles.h"
 #include "ops/activation.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"

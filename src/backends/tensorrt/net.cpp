@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/linear.h"
+#include "ops/window.h"
 #include "support/log.h"
 #include "tensor/elements.h"
 
@@ -80,6 +82,11 @@ Type held_type(Type type) {
   return type;
 }
 
+bool is_product(const Node& node) {
+  return node.op.as<ops::MatMul>() || node.op.as<ops::Convolution>() ||
+         node.op.as<ops::Deconvolution>();
+}
+
 std::string layer_stem(const Node& node) {
   const Source& source = node.source;
   const std::string name = source.name.empty() ? node.op.label() : source.name;
@@ -120,8 +127,11 @@ bool Net::name(const NetTensor& tensor, const std::string& name) {
   return true;
 }
 
-void Net::enter(const Node& node, const ProductRole& role) {
-  role_ = role;
+void Net::enter(const Node& node) {
+  const auto follows = [&](const Value* x) { return follows_a_product(x); };
+  if (is_product(node) || std::ranges::any_of(node.inputs, follows)) {
+    after_products_.insert(node.outputs.begin(), node.outputs.end());
+  }
   node_ = &node;
   layer_name_ = layer_stem(node);
   metadata_ =

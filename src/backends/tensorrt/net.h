@@ -4,9 +4,9 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "backends/tensorrt/network.h"
-#include "backends/tensorrt/product_roles.h"
 #include "ir/graph.h"
 
 namespace offramp::tensorrt {
@@ -25,6 +25,9 @@ using NetTensors = std::vector<NetTensor>;
 
 /// TensorRT allows uint8 only at a network's edge, so such values are held as int32 within it.
 Type held_type(Type type);
+
+/// A matrix product, a convolution or a deconvolution.
+bool is_product(const Node& node);
 
 /// What the names of a node's layers begin with: "module: node".
 std::string layer_stem(const Node& node);
@@ -47,7 +50,7 @@ class Net {
   explicit Net(const Graph& region, bool is_refittable = false);
 
   /// The layers added from now on are named after `node` and describe it in their metadata.
-  void enter(const Node& node, const ProductRole& role = {});
+  void enter(const Node& node);
   void define(const Value* value, const NetTensor& tensor);
   Conversion finish() &&;
 
@@ -57,8 +60,8 @@ class Net {
   /// The type of the current node's result.
   Type result(std::size_t index = 0) const { return held_type(node_->output(index)->type); }
 
-  /// That of the current node, if it is a product.
-  const ProductRole& role() const { return role_; }
+  /// Whether a product lies between the value and the inputs of its graph.
+  bool follows_a_product(const Value* value) const { return after_products_.contains(value); }
 
   const Symbols& symbols() const { return region_.symbols(); }
 
@@ -91,7 +94,7 @@ class Net {
   std::vector<Constant> refittable_;  // Kept, since their addresses are keys.
   Conversion conversion_;
   const Node* node_ = nullptr;
-  ProductRole role_;
+  std::unordered_set<const Value*> after_products_;
   std::string layer_name_;
   std::string metadata_;
   TensorId tensor_count_ = 0;

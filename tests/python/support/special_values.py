@@ -202,6 +202,9 @@ WINDOWS = {
     "avg_pool": lambda x: functional.avg_pool2d(x, 3, 2, 1),
     "nearest": lambda x: functional.interpolate(x, scale_factor=2),
     "relu of a convolution": lambda x: convolved(x).relu(),
+    "a deconvolution": lambda x: functional.conv_transpose2d(
+        x, constant(1, x, 8, 8, 2, 2), None, 2
+    ),
     "relu6 of a depthwise one": lambda x: functional.relu6(convolved(x, 8)),
     "pool of a convolution": lambda x: functional.max_pool2d((convolved(x) * 2).relu(), 2),
 }
@@ -352,7 +355,7 @@ ATTENTIONS = {
     ),
     "fused": lambda q, k, v, _: functional.scaled_dot_product_attention(q[9:], k[9:], v[9:]),
     "fused and causal": lambda q, k, v, _: functional.scaled_dot_product_attention(
-        q[:3], k[:3], v[:3], is_causal=True
+        q[:2], k[:2], v[:2], is_causal=True
     ),
     "fused and masked": lambda q, k, v, seen: functional.scaled_dot_product_attention(
         q[5:], k[5:], v[5:].nan_to_num(0, 0, 0), seen[5:]
@@ -365,7 +368,10 @@ LARGE_SCORES = {
         q[9:], k[9:], v[9:], scale=1
     ),
     "biased": lambda q, k, v, _: functional.scaled_dot_product_attention(
-        q[9:], k[9:], v[9:], v[:1, :1, None, :, 0], scale=1
+        q[10:], k[10:], v[10:], v[:1, :1, None, :, 0], scale=1
+    ),
+    "of a depth that none fuses": lambda q, k, v, _: functional.scaled_dot_product_attention(
+        q[9:, ..., :13], k[9:, ..., :13], v[9:, ..., :13], scale=1
     ),
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backends/tensorrt/converters.h"
+#include "ops/elementwise.h"
 #include "ops/sizes.h"
 
 namespace offramp::tensorrt {
@@ -19,16 +20,16 @@ bool holds_within(const Node& node, bool (*test)(const Node&)) {
 
 bool varies(const Value* value) { return !is_static(value->shape()); }
 
-/// Whether a loop's condition reads, in any iteration, what only the device can hold: a tensor
-/// whose size varies, or an input of the model and no size. The inputs of a body around the loop
-/// might be neither.
-bool condition_is_on_device(const Node& loop, bool is_nested) {
+/// Whether a part of a loop's condition reads, in any iteration, what only the device can hold: a
+/// tensor whose size varies, or an input of the model and no size. The inputs of a body around the
+/// loop might be neither.
+bool is_on_device(const Value* part, const Node& loop, bool is_nested) {
   const Graph& body = *loop.bodies[0];
   const std::int64_t states = loop.op.as<ops::While>()->states;
   std::set<const Value*> seen;
   bool reads_input = false;
   bool reads_size = false;
-  for (Values pending = {body.outputs()[0].value}; !pending.empty();) {
+  for (Values pending = {part}; !pending.empty();) {
     const Value* value = pending.back();
     pending.pop_back();
     if (varies(value)) return true;
@@ -47,6 +48,24 @@ bool condition_is_on_device(const Node& loop, bool is_nested) {
   return reads_input && !reads_size;
 }
 
+/// Whether that holds for each part that `And` and `Or` join, such as a limit on the iterations.
+bool condition_is_on_device(const Node& loop, bool is_nested) {
+  std::set<const Value*> seen;
+  for (Values pending = {loop.bodies[0]->outputs()[0].value}; !pending.empty();) {
+    const Value* part = pending.back();
+    pending.pop_back();
+    if (!seen.insert(part).second) continue;
+    const auto* op = produced_by<ops::Binary>(part);
+    if (op != nullptr && op->is_logical()) {
+      const auto is_computed = [](const Value* x) { return !x->constant; };
+      std::ranges::copy_if(part->producer->inputs, std::back_inserter(pending), is_computed);
+    } else if (!is_on_device(part, loop, is_nested)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 /// Where a body's sizes vary, TensorRT for RTX gets a condition wrong that it can work out on the
 /// host: the loop ends too soon, or never.
 Support check_count(const Node& node, bool is_nested) {
@@ -58,7 +77,8 @@ Support check_count(const Node& node, bool is_nested) {
     return accepted();
   }
   return declined(
-      "its sizes vary and its condition reads no data, and TensorRT miscounts such loops");
+      "its sizes vary and a part of its condition reads no data, and TensorRT miscounts such "
+      "loops");
 }
 
 Support check_bodies(const Node& node) {

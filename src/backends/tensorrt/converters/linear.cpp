@@ -1,7 +1,6 @@
 #include "ops/linear.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/converters/infinities.h"
@@ -41,23 +40,15 @@ NetTensor multiply(Net& net, const NetTensors& factors) {
   return net.add(layers::MatrixMultiply(), factors, Type{factors[0].dtype(), net.result().shape});
 }
 
-/// TensorRT's attention lets scores overflow 16 bits, and drops NaN, unless it has to choose among
-/// them. So it gets a choice that hides no key, in a form that it does not see through.
-NetTensor with_idle_choice(Net& net, const NetTensor& scores, const NetTensor& keys) {
-  using enum layers::UnaryOperation;
-  Shape shape = keys.shape();
-  for (std::int64_t axis = 1; axis < keys.rank() - 1; ++axis) shape[axis] = 1;
-  if (keys.rank() < 3 || !net.symbols().known_at_most(1, keys.shape().end()[-2])) return scores;
-  const NetTensor row = slice(net, keys, Shape(keys.rank(), 0), shape, Shape(keys.rank(), 1));
-  const NetTensor never =
-      elementwise(net, Operation::And, unary(net, Isnan, row), unary(net, Isinf, row));
-  return select(net, unary(net, Not, never), scores, scalar(net, -INFINITY, scores.dtype()));
+bool are_quantized_weights(const Value* x) {
+  const std::optional<ops::Dequantized> source = ops::find_dequantized(x);
+  return source && ops::are_weights(source->codes());
 }
 
 NetTensor multiply_floats(const Node& node, Net& net) {
   const NetTensors in = {net.input(0), net.input(1)};
-  const auto is_dequantized = [](const Value* x) { return ops::find_dequantized(x).has_value(); };
-  if (in[0].dtype() == DType::Float16 && std::ranges::none_of(node.inputs, is_dequantized)) {
+  // It expands quantized weights within a product only if nothing lies between.
+  if (in[0].dtype() == DType::Float16 && std::ranges::none_of(node.inputs, are_quantized_weights)) {
     // These casts cost nothing. They ask for the sums in float32, which it else holds in float16.
     const NetTensors wide = {cast(net, in[0], DType::Float32), cast(net, in[1], DType::Float32)};
     return cast(net, multiply(net, wide), DType::Float16);
@@ -70,10 +61,7 @@ NetTensors convert(const ops::MatMul& /*op*/, const Node& node, Net& net) {
   if (const std::optional<NetTensors> wide = widened_operands(node, net)) {
     return {cast(net, multiply(net, *wide), net.result().dtype)};
   }
-  if (is_float(net.result().dtype)) {
-    const NetTensor y = multiply_floats(node, net);
-    return {net.role().lacks_choice ? with_idle_choice(net, y, net.input(1)) : y};
-  }
+  if (is_float(net.result().dtype)) return {multiply_floats(node, net)};
 
   const NetTensors in = {net.input(0), net.input(1)};
   const std::int64_t inner = in[0].rank() - 1;

@@ -73,6 +73,14 @@ NetTensor convolve(Net& net, layers::Convolution layer, const NetTensor& x,
   return reshape(net, net.add(layer, inputs, at_least_2d(result)), result.shape);
 }
 
+/// The same with no bias, on factors that are tensors already.
+NetTensor convolve(Net& net, const layers::Convolution& layer, const NetTensor& x,
+                   const NetTensor& kernel) {
+  const Type sums = {x.dtype(), net.result().shape};
+  const NetTensors inputs = {at_least_2d(net, x), at_least_2d(net, kernel), {}};
+  return reshape(net, net.add(layer, inputs, at_least_2d(sums)), sums.shape);
+}
+
 NetTensors convert(const ops::Convolution& op, const Node& node, Net& net) {
   layers::Convolution layer = layer_for(op, node);
   const bool pads_itself = is_static(op.pads_before) && is_static(op.pads_after);
@@ -84,14 +92,11 @@ NetTensors convert(const ops::Convolution& op, const Node& node, Net& net) {
     return pads_itself ? x
                        : pad(net, x, on_all_axes(op.pads_before), on_all_axes(op.pads_after), 0);
   };
-  const auto convolve_signs = [&](const NetTensors& signs) {
-    const NetTensors inputs = {at_least_2d(net, padded(signs[0])), at_least_2d(net, signs[1]), {}};
-    const Type sums = {DType::Float16, net.result().shape};
-    return reshape(net, net.add(layer, inputs, at_least_2d(sums)), sums.shape);
-  };
   const NetTensor y =
       convolve(net, layer, padded(net.input(0)), std::span(node.inputs).subspan(1), net.result());
-  return {with_infinite_sums(net, node, y, convolve_signs)};
+  return {with_infinite_sums(net, node, y, [&](const NetTensors& signs) {
+    return convolve(net, layer, padded(signs[0]), signs[1]);
+  })};
 }
 
 Support check(const ops::Deconvolution& op, const Node& node) {
@@ -112,7 +117,10 @@ NetTensors convert(const ops::Deconvolution& op, const Node& node, Net& net) {
       std::ranges::all_of(op.pads_after, is_plain)) {
     layer.pre_padding = at_least_2d(evaluate(op.pads_before), 0);
     layer.post_padding = at_least_2d(evaluate(op.pads_after), 0);
-    return {convolve(net, layer, net.input(0), parameters, net.result())};
+    const NetTensor y = convolve(net, layer, net.input(0), parameters, net.result());
+    return {with_infinite_sums(net, node, y, [&](const NetTensors& signs) {
+      return convolve(net, layer, signs[0], signs[1]);
+    })};
   }
 
   // The layer can only cut fixed amounts. A slice does the rest, and the bias must come after it.
