@@ -20,38 +20,44 @@ bool holds_within(const Node& node, bool (*test)(const Node&)) {
 
 bool varies(const Value* value) { return !is_static(value->shape()); }
 
-/// Whether a part of a loop's condition reads, in any iteration, what only the device can hold: a
-/// tensor whose size varies, or an input of the model and no size. The inputs of a body around the
-/// loop might be neither.
-bool is_on_device(const Value* part, const Node& loop, bool is_nested) {
+/// What a value in a loop's body is computed from, in any iteration.
+struct Sources {
+  bool varying_tensor = false;
+  bool input = false;  ///< Of the model. Those of a body around the loop might be anything.
+  bool size = false;
+};
+
+Sources sources_of(const Value* part, const Node& loop, bool is_nested) {
   const Graph& body = *loop.bodies[0];
   const std::int64_t states = loop.op.as<ops::While>()->states;
   std::set<const Value*> seen;
-  bool reads_input = false;
-  bool reads_size = false;
+  Sources sources;
   for (Values pending = {part}; !pending.empty();) {
     const Value* value = pending.back();
     pending.pop_back();
-    if (varies(value)) return true;
+    if (varies(value)) return {.varying_tensor = true};
     if (value->constant || !seen.insert(value).second) continue;
     if (value->producer != nullptr) {
-      reads_size = reads_size || produced_by<ops::Sizes>(value) != nullptr;
+      sources.size = sources.size || produced_by<ops::Sizes>(value) != nullptr;
       std::ranges::copy(value->producer->inputs, std::back_inserter(pending));
     } else if (const auto found = std::ranges::find(body.inputs(), value);
                found == body.inputs().end()) {
-      reads_input = !is_nested;
+      sources.input = !is_nested;
     } else if (const std::int64_t operand = found - body.inputs().begin() - 1; operand >= 0) {
       pending.push_back(loop.input(operand));
       if (operand < states) pending.push_back(body.outputs()[operand].value);
     }
   }
-  return reads_input && !reads_size;
+  return sources;
 }
 
-/// Whether that holds for each part that `And` and `Or` join, such as a limit on the iterations.
+/// Whether the condition reads what only the device can hold. So must each part of it that `And`
+/// and `Or` join, such as a limit on the iterations.
 bool condition_is_on_device(const Node& loop, bool is_nested) {
+  const Value* condition = loop.bodies[0]->outputs()[0].value;
+  if (sources_of(condition, loop, is_nested).size) return false;
   std::set<const Value*> seen;
-  for (Values pending = {loop.bodies[0]->outputs()[0].value}; !pending.empty();) {
+  for (Values pending = {condition}; !pending.empty();) {
     const Value* part = pending.back();
     pending.pop_back();
     if (!seen.insert(part).second) continue;
@@ -59,7 +65,8 @@ bool condition_is_on_device(const Node& loop, bool is_nested) {
     if (op != nullptr && op->is_logical()) {
       const auto is_computed = [](const Value* x) { return !x->constant; };
       std::ranges::copy_if(part->producer->inputs, std::back_inserter(pending), is_computed);
-    } else if (!is_on_device(part, loop, is_nested)) {
+    } else if (const Sources sources = sources_of(part, loop, is_nested);
+               !sources.varying_tensor && !sources.input) {
       return false;
     }
   }
