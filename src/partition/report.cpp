@@ -101,7 +101,6 @@ Report make_report(const Placement& placement, const std::vector<Region>& region
   UniqueNames unique;
   for (const Node& node : placement.graph().nodes()) {
     Report::Node& entry = report.nodes.emplace_back(report_entry(node));
-    if (placement.is_check(node)) entry.name = "check of " + entry.name;
     entry.name = names[&node] = unique.take(entry.name);
     entry.backend = report.backends[placement.backend_of(node)];
     entry.reason = placement.reason_for(node);

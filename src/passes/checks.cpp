@@ -24,6 +24,11 @@ constexpr std::int32_t kFirstCode = 1 << 24;
 
 Type verdict_type() { return {DType::Int32, {1}}; }
 
+Source check_of(Source source) {
+  source.name = source.name.empty() ? "check" : "check of " + source.name;
+  return source;
+}
+
 std::string overflow_message(std::string_view precision) {
   return fmt::format(
       "a result is infinite or NaN in {}, from inputs that are finite\n"
@@ -233,7 +238,7 @@ class Checker {
       // The layers of a model often index by the same positions.
       const std::string demand = fmt::format("{} {}", hazard.complaint, hazard.uses);
       if (!checked_.emplace(hazard.value, demand).second) continue;
-      builder_.set_source(node.source);
+      builder_.set_source(check_of(node.source));
       const Value* is_met = meets(builder_, hazard, copy_of(hazard.value));
       if (hazard.uses != product(hazard.value->shape()) &&
           !result_.symbols().known_at_most(1, hazard.uses)) {
@@ -255,7 +260,7 @@ class Checker {
 
   void check_overflow(const OverflowWatch& watch, std::string_view precision) {
     const std::int32_t code = code_for({overflow_message(precision), /*is_overflow=*/true});
-    builder_.set_source(watch.results[0]->producer->source);
+    builder_.set_source(check_of(watch.results[0]->producer->source));
     const auto verdict_on = [&](const Values& values) {
       Tally tally(builder_);
       for (const Value* x : values) tally.add(is_all_finite(builder_, copy_of(x)), code);

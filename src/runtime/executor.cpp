@@ -4,6 +4,7 @@
 
 #include "device/machine.h"
 #include "support/parallel.h"
+#include "support/replacing.h"
 #include "support/stopwatch.h"
 #include "support/trace.h"
 #include "tensor/elements.h"
@@ -297,6 +298,14 @@ void Executor::run_directly(const Plan::Stage& stage, Call& call) {
   if (is_on_gpu) plan_->graph->symbols().check(sizes_);
 }
 
+// That spares a launch for the verdict, and the gap before it on the GPU.
+bool Executor::delivers_in_graph(const Call& call) const {
+  const auto is_captured = std::mem_fn(&Plan::Stage::is_captured);
+  return verdict_ && call.is_bound && call.returns_early && !plan_->stages.empty() &&
+         std::ranges::all_of(plan_->stages, is_captured) &&
+         std::ranges::count(call.arguments.inputs, Device::Host, &Tensor::device) == 0;
+}
+
 void Executor::run_captured(const Plan::Stage& stage, Call& call) {
   std::vector<void*> addresses;
   for (const Plan::Step& step : stage.steps) {
@@ -308,10 +317,22 @@ void Executor::run_captured(const Plan::Stage& stage, Call& call) {
   for (const std::string& symbol : stage.symbols) {
     if (const auto found = sizes_.find(symbol); found != sizes_.end()) sizes.insert(*found);
   }
+  const bool delivers = &stage == &plan_->stages.back() && delivers_in_graph(call);
+  if (delivers) {
+    for (const Tensor& input : call.arguments.inputs) addresses.push_back(input.data());
+    for (const auto& output : call.outputs) addresses.push_back(output ? output->data() : nullptr);
+    for (const auto& buffer : plan_->outputs) {
+      if (buffer) addresses.push_back(buffers_[*buffer].data());
+    }
+  }
   const auto enqueue = [&](const GraphCache::Runners& runners, Stream target) {
     for (std::size_t step = 0; step < runners.size(); ++step) {
       run_step(stage.steps[step], *runners[step], call, sizes, Device::Gpu, target);
     }
+    if (!delivers) return;
+    const Replacing on_target(settings_.stream, std::optional(target));
+    const Replacing unscripted(script_, Script());
+    deliver(call);
   };
   const Slots& scratch = memory_on(Device::Gpu).scratch;
   auto& graphs = graphs_[states_.side()].try_emplace(&stage, stage, gpu(), scratch).first->second;
@@ -350,7 +371,6 @@ void Executor::deliver(Call& call) {
     write(states[index].output, states_.next(index));
   }
   if (verdict_) queue_verdict(call);
-  buffers_.clear();
 }
 
 void Executor::set_states() {
@@ -421,7 +441,8 @@ void Executor::execute(Call& call) {
   script_ = call.is_bound ? Script(std::in_place) : std::nullopt;
   try {
     run_stages(call);
-    deliver(call);
+    if (!delivers_in_graph(call)) deliver(call);
+    buffers_.clear();
     finish_copies();
   } catch (...) {
     abandon_call();

@@ -114,6 +114,7 @@ class Executor {
                 Stream stream);
   std::vector<LayerTime> time_step(Runner& runner, Frame& frame, Device device);
   void run_directly(const Plan::Stage& stage, Call& call);
+  bool delivers_in_graph(const Call& call) const;
   void run_captured(const Plan::Stage& stage, Call& call);
   const Tensor& source_of(std::size_t output, const Call& call, Device wanted);
   void deliver(Call& call);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/executor.h"
+#include "support/replacing.h"
 
 namespace offramp {
 namespace {
@@ -36,11 +37,8 @@ void Executor::expect_recordable(const Call& call) const {
 // read is not there yet, and what they write is nobody's.
 void Executor::rehearse(Call& call) {
   const std::shared_ptr<void> stage_stream = gpu().create_stream();
-  const std::optional<Stream> callers = std::exchange(settings_.stream, stage_stream.get());
-  const std::shared_ptr<void> restoring(nullptr, [&](void*) {
-    settings_.stream = callers;
-    has_queued_work_ = false;
-  });
+  const Replacing on_stage(settings_.stream, std::optional(stage_stream.get()));
+  const Replacing unqueued(has_queued_work_, false);
   run_stages(call);
   for (std::size_t output = 0; output < plan_->outputs.size(); ++output) {
     source_of(output, call, Device::Gpu);
@@ -85,6 +83,7 @@ void Executor::record(Call& call) {
   run_stages(recorded);
   deliver(recorded);
   commit_state();
+  buffers_.clear();
   has_queued_work_ = false;
   call.outputs = recorded.outputs;
 

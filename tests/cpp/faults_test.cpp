@@ -72,12 +72,16 @@ TEST_F(Faults, AWaitRaisesTheFaultOfABoundCall) {
   executor.bind({{"i", divisor}}, {{"y", y}});
   for (int index = 0; index < 8; ++index) executor.run_bound();
   executor.wait();
+  const int replays = gpu.replays;
+  executor.run_bound();
+  EXPECT_EQ(gpu.replays, replays + 1);
+  executor.wait();
   *divisor.data<std::int64_t>() = 0;
   executor.run_bound();
   EXPECT_THAT(error_of([&] { executor.wait(); }), HasSubstr("none changed the state"));
   *divisor.data<std::int64_t>() = 6;
   executor.run_bound();
-  EXPECT_EQ(value_of(y), 10);
+  EXPECT_EQ(value_of(y), 11);
 }
 
 TEST_F(Faults, EachThreadHearsOnlyOfItsOwn) {

@@ -210,7 +210,8 @@ struct Queries {
   }
 
   /// This thread's part of a row of the result: zeros, but NaN where a value is not finite.
-  static INLINE void weigh_by_zeros(uint32* pairs, const Rows& values) {
+  /// It is seldom needed, so it is kept out of the way of the instructions that are.
+  static __noinline__ void weigh_by_zeros(uint32* pairs, Rows values) {
 #pragma unroll 1
     for (int pair = threadIdx.x % 4; pair < kDepth / 2; pair += 4) {
       float both[2] = {};
