@@ -5,6 +5,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "fold/constants.h"
 #include "ir/bodies.h"
 #include "ops/builder.h"
 #include "ops/control.h"
@@ -299,7 +300,7 @@ class Checker {
   std::vector<Fault>& faults_;
   IntegerRanges ranges_;
   Graph result_;
-  Builder builder_{result_};
+  Builder builder_{result_, fold_constants};
   Tally tally_{builder_};
   std::unordered_map<const Value*, const Value*> copies_;
   std::set<std::pair<const Value*, std::string>> checked_;

@@ -171,6 +171,12 @@ def test_an_integer_divided_by_zero(backend):
     checks.call_on(backend, dividing)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+def test_tensorrt_builds_the_check_of_each_kind_of_divisor(dtype):
+    model = models.model(f"({dtype}[3,4] a, {dtype}[3,4] b) => (y) {{ y = Div(a, b) }}")
+    checks.assert_one_engine(offramp.compile(model, **checks.TENSORRT, require_full=True))
+
+
 def many_indices(options):
     model = models.model("(float[4] x, int64[N] i) => (y) { y = Gather(x, i) }")
     program = offramp.compile(model, **options)
