@@ -63,14 +63,18 @@ const Value* sees_a_key(Builder& b, const Value* mask) {
 }
 
 /// On 16-bit floats, TensorRT fuses the two products if nothing but the softmax follows the masks.
-/// Its kernel gives a blind query zeros, and knows no other guard. So each is applied to `y`.
+/// Its kernel may skip the values beyond a window, gives a blind query zeros, and knows no other
+/// guard. So all that is put right in `y`.
 const Value* guard_result(Builder& b, const Attention& op, const Values& in,
                           const Attention::Scores& steps, const Value* y) {
-  if (op.guard == Guard::NanRows) {
-    const Value* weighed_by_zeros = b.reduce(ReduceKind::Sum, b.mul(in[2], 0), {2});
-    return b.select(b.unary(UnaryKind::IsNan, y), repeat_heads(b, weighed_by_zeros, y->shape()[1]),
-                    y);
+  const auto weighed_by_zeros = [&] {
+    return repeat_heads(b, b.reduce(ReduceKind::Sum, b.mul(in[2], 0), {2}), y->shape()[1]);
+  };
+  if (op.hiding == Hiding::Replace && op.has_window()) {
+    y = b.select(b.unary(UnaryKind::IsInf, y), y, b.add(y, weighed_by_zeros()));
   }
+  if (op.guard == Guard::NanRows)
+    return b.select(b.unary(UnaryKind::IsNan, y), weighed_by_zeros(), y);
   if (!may_blind_a_query(op, in, b.symbols())) return y;
   if (op.guard == Guard::BlindRows) return zero_blind_rows(b, y, steps.mask);
   // With no keys at all, the last product sums nothing.
