@@ -169,8 +169,8 @@ def test_an_engine_is_built_again_only_for_a_scalar(driver, tmp_path, capfd):
 @needs_gpu
 @pytest.mark.parametrize("driver", drivers())
 def test_a_stripped_plan_holds_no_weights(driver, tmp_path):
-    w, x = floats(512, 512), floats(8, 512)
-    source = model("(float[8, 512] x) => (float[8, 512] y) { y = MatMul(x, w) }", w=w)
+    w, x = floats(1024, 512), floats(8, 1024)
+    source = model("(float[8, 1024] x) => (float[8, 512] y) { y = MatMul(x, w) }", w=w)
     options = TENSORRT | {"tensorrt_driver": driver, "require_full": True}
     program = offramp.compile(source, refittable=True, **options)
     program.save(tmp_path / "model.ofr")

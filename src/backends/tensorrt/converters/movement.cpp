@@ -11,7 +11,11 @@ Support check(const Op& /*op*/, const Node& node) {
   return bytes_or_wider(node);
 }
 
-NetTensors convert(const ops::Reshape& op, const Node& /*node*/, Net& net) {
+NetTensors convert(const ops::Reshape& op, const Node& node, Net& net) {
+  // TensorRT takes a constant of int8 only to dequantize it.
+  if (const Value* x = node.input(0); x->constant && x->dtype() == DType::Int8) {
+    return {narrowed(net, reshape(net, widened(net, x), op.shape), DType::Int8)};
+  }
   return {reshape(net, net.input(0), op.shape)};
 }
 
