@@ -62,6 +62,13 @@ def test_on_tensorrt(family, dtype):
     assert not mismatches
 
 
+@checks.needs_gpu
+def test_attention_in_bfloat16_on_tensorrt():
+    placed, mismatches = special_values.run("attention over 200", torch.bfloat16, checks.TENSORRT)
+    assert list(placed) == ["tensorrt"]
+    assert not mismatches
+
+
 @pytest.mark.parametrize(
     "backend",
     [
