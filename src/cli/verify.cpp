@@ -125,7 +125,7 @@ NamedTensors run_to_the_end(const std::shared_ptr<const Plan>& plan, const Optio
   return Executor(plan, {.threads = options.threads,
                          .device = static_cast<int>(options.device),
                          .profiles = allowed_profiles(options),
-                         .is_finite_in_fp32 = [](const auto&, const auto&) { return false; }})
+                         .has_overflowed = [](const auto&...) { return false; }})
       .run(inputs);
 }
 

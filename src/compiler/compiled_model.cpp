@@ -216,7 +216,7 @@ Executor::Settings CompiledModel::executor_settings(std::optional<Stream> stream
           .device = static_cast<int>(options_.device),
           .profiles = allowed_profiles(options_),
           .latest = latest_,
-          .is_finite_in_fp32 = Fp32Twin(options_, lineup_.functions),
+          .has_overflowed = Fp32Twin(options_, lineup_.functions),
           .kept_for_graphs = kept_for_graphs_};
 }
 

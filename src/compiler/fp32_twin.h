@@ -14,8 +14,10 @@ class Fp32Twin {
  public:
   Fp32Twin(const Options& options, functions::Functions functions);
 
-  /// Whether the checks of the plan pass in float32. `inputs` has the states too.
-  bool operator()(const std::shared_ptr<const Plan>& plan, const NamedTensors& inputs);
+  /// Whether float32 is finite where `outputs`, or the plan's checks, are not. `inputs` has the
+  /// states too.
+  bool operator()(const std::shared_ptr<const Plan>& plan, const NamedTensors& inputs,
+                  const NamedTensors& outputs);
 
  private:
   Options options_;

@@ -18,7 +18,8 @@ struct Arguments {
   std::uint64_t count = 0;
   std::array<Settlement::Repair, 62> repairs = {};
 };
-static_assert(sizeof(Arguments) == 2024 && sizeof(Settlement::Repair) == 32);
+static_assert(sizeof(Arguments) == 2024 && sizeof(Settlement::Repair) == 32 &&
+              Settlement::kDoubt == 1);
 
 // In PTX, which the driver compiles, since a machine that runs only TensorRT has no NVRTC.
 constexpr const char* kSource = R"(
@@ -34,6 +35,8 @@ constexpr const char* kSource = R"(
   ld.param.u64 verdict, [arguments];
   ld.param.u64 stop, [arguments + 16];
   ld.s32 code, [verdict];
+  setp.eq.s32 p, code, 1;
+  @p mov.s32 code, 0;
   mov.s32 earlier, 0;
   setp.ne.u64 has_stop, stop, 0;
   @has_stop ld.volatile.s32 earlier, [stop];

@@ -16,7 +16,10 @@ struct Settlement {
     std::uint64_t fill = 0;
   };
 
-  /// On the GPU: the positive code of this call's fault, or 0.
+  /// A verdict that only a second run can turn into a fault. It counts as 0 here.
+  static constexpr std::int32_t kDoubt = 1;
+
+  /// On the GPU: the code of this call's fault, which is larger than that, or 0.
   const std::int32_t* verdict = nullptr;
 
   /// In mapped memory. It gets the code, unless it holds one already.

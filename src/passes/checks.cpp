@@ -5,6 +5,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "device/settlement.h"
 #include "fold/constants.h"
 #include "ir/bodies.h"
 #include "ops/builder.h"
@@ -32,7 +33,7 @@ Source check_of(Source source) {
 
 std::string overflow_message(std::string_view precision) {
   return fmt::format(
-      "a result is infinite or NaN in {}, from inputs that are finite\n"
+      "a result is infinite or NaN in {}, where the inputs do not explain it\n"
       "  hint: compile with such inputs among the samples, so that what overflows stays in fp32, "
       "or with the precision {}",
       precision, precision == "bf16" ? "fp32" : "bf16");
@@ -269,7 +270,9 @@ class Checker {
     };
     const Value* verdict = verdict_on(watch.results);
     if (!watch.data.empty()) {
-      verdict = builder_.select(builder_.equal(verdict_on(watch.data), 0), verdict, 0);
+      // One row's NaN may be the input's, and another's an overflow.
+      const Value* doubt = builder_.min(verdict, Settlement::kDoubt);
+      verdict = builder_.select(builder_.equal(verdict_on(watch.data), 0), verdict, doubt);
     }
     tally_.add(verdict);
   }
@@ -345,7 +348,8 @@ std::unordered_set<const Node*> find_checks(const Graph& graph) {
 }
 
 const Fault& fault_of(const std::vector<Fault>& faults, std::int32_t code) {
-  const std::int64_t index = std::int64_t{kFirstCode} - code;
+  const std::int64_t index =
+      code == Settlement::kDoubt ? std::ssize(faults) - 1 : std::int64_t{kFirstCode} - code;
   require(index >= 0 && index < std::ssize(faults), "the checks of a call gave the unknown code {}",
           code);
   return faults[index];

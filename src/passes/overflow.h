@@ -10,8 +10,8 @@ struct OverflowWatch {
   /// what other outputs are found from, and what comes before a model's own infinities.
   Values results;
 
-  /// The float inputs that carry data, unlike weights and masks. One that is not finite is enough
-  /// to explain such a result.
+  /// The float inputs that carry data, unlike weights and masks. One that is not finite may
+  /// explain such a result.
   Values data;
 };
 

@@ -33,10 +33,11 @@ class Executor {
     /// If it is set, each call runs the plan that is there when it starts.
     std::shared_ptr<const LatestPlan> latest = nullptr;
 
-    /// Asked when a call that waited has overflowed, with all the graph's inputs on the host. If
-    /// it is set and says no, the infinities or NaNs are the model's own, and the call stands.
-    std::function<bool(const std::shared_ptr<const Plan>&, const NamedTensors&)> is_finite_in_fp32 =
-        nullptr;
+    /// Asked when a call that waited has results that are not finite, with all the graph's inputs
+    /// and the caller's outputs on the host. If it is set and says no, the call stands.
+    std::function<bool(const std::shared_ptr<const Plan>&, const NamedTensors& inputs,
+                       const NamedTensors& outputs)>
+        has_overflowed = nullptr;
 
     std::shared_ptr<KeptForGraphs> kept_for_graphs = std::make_shared<KeptForGraphs>();
   };
@@ -132,7 +133,7 @@ class Executor {
   void queue_settlement(const Tensor& verdict, Call& call);
   void raise_earlier_fault();
   void raise_present_fault(Call& call);
-  bool is_finite_in_fp32(Call& call);
+  bool has_overflowed(Call& call);
 
   // In executor_recording.cpp.
   std::shared_ptr<void> join_capture();

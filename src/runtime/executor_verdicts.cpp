@@ -82,17 +82,24 @@ void Executor::queue_verdict(Call& call) {
   }
 }
 
-bool Executor::is_finite_in_fp32(Call& call) {
-  if (!settings_.is_finite_in_fp32) return true;
+bool Executor::has_overflowed(Call& call) {
+  if (!settings_.has_overflowed) return true;
   provide_states(call);
+  const auto on_host = [&](const Tensor& tensor) {
+    Tensor copied(tensor.dtype(), tensor.shape());
+    copy(tensor, copied);
+    return copied;
+  };
   NamedTensors inputs;
-  for (const Tensor& input : call.arguments.inputs) {
-    const Tensor on_host(input.dtype(), input.shape());
-    copy(input, on_host);
-    inputs.emplace_back(plan_->graph->inputs()[inputs.size()]->name, on_host);
+  for (const Value* input : plan_->graph->inputs()) {
+    inputs.emplace_back(input->name, on_host(call.arguments.inputs[inputs.size()]));
+  }
+  NamedTensors outputs;
+  for (const std::size_t output : signature_->output_positions()) {
+    outputs.emplace_back(plan_->graph->outputs()[output].name, on_host(destination(output, call)));
   }
   finish_copies();
-  return settings_.is_finite_in_fp32(plan_, inputs);
+  return settings_.has_overflowed(plan_, inputs, outputs);
 }
 
 void Executor::raise_present_fault(Call& call) {
@@ -102,7 +109,7 @@ void Executor::raise_present_fault(Call& call) {
   if (!call.returns_early) raise_earlier_fault();
   if (code == 0) return;
   const passes::Fault& fault = passes::fault_of(*plan_->faults, code);
-  if (fault.is_overflow && !is_finite_in_fp32(call)) return;
+  if (fault.is_overflow && !has_overflowed(call)) return;
   if (std::exchange(has_left_work_, false)) gpu().synchronize(stream());
   fail("{}", fault.message);
 }

@@ -10,7 +10,7 @@ namespace offramp::emulator {
 inline void settle(const Settlement& settlement) {
   const std::int32_t earlier = settlement.stop != nullptr ? *settlement.stop : 0;
   const std::int32_t code = earlier != 0 ? -earlier : *settlement.verdict;
-  if (code == 0) return;
+  if (code == 0 || code == Settlement::kDoubt) return;
   if (settlement.stop != nullptr && earlier == 0) {
     *settlement.stop = *settlement.stop_for_host = code;
   }

@@ -49,6 +49,19 @@ def test_what_is_not_finite_in_fp32_either_is_no_error(backend):
     checks.call_on(backend, not_finite_anyway)
 
 
+def overflowing_beside_a_nan(options):
+    _, program = lowered(options, "b = MatMul(a, w) c = Abs(b) d = Div(c, c) y = Mul(b, d)")
+    for other in (X[0] * 0, X[0] * np.nan):
+        assert np.isnan(program(np.stack([other, X[1]]))).any(1).tolist() == [True, False]
+        with pytest.raises(offramp.Error, match="infinite or NaN in fp16"):
+            program(np.stack([other, X[1] * 2e4]))
+
+
+@checks.on_each_backend
+def test_one_rows_own_nan_hides_no_overflow_in_another(backend):
+    checks.call_on(backend, overflowing_beside_a_nan)
+
+
 def test_the_samples_that_the_error_asks_for_mend_it():
     model, _ = lowered(checks.CPU, OVERFLOWING["floats"])
     inputs = {"x": X * 2e4}
