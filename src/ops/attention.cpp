@@ -28,10 +28,6 @@ const Value* scaled_scores(Builder& b, const Value* query, const Value* key, dou
   return b.matmul(b.mul(query, factor), key);
 }
 
-bool suits_fused_kernels(const Size& depth) {
-  return depth.is_constant() && depth.constant() <= 256 && depth.constant() % 8 == 0;
-}
-
 /// The mask of bools, or of floats, among the operands. Null if there is none.
 const Value* find_mask(const Values& in, bool of_bools) {
   const auto found = std::ranges::find(in.begin() + 3, in.end(), of_bools, is_bool);
@@ -147,7 +143,10 @@ const Value* Attention::window_mask(Builder& b, const Value* positions, const Si
 }
 
 Attention::Scores Attention::scores(Builder& b, const Values& in) const {
-  const Value* scaled = scaled_scores(b, in[0], in[1], scale);
+  return mask_scores(b, in, scaled_scores(b, in[0], in[1], scale));
+}
+
+Attention::Scores Attention::mask_scores(Builder& b, const Values& in, const Value* scaled) const {
   const Value* capped =
       softcap > 0 ? b.mul(b.unary(UnaryKind::Tanh, b.div(scaled, softcap)), softcap) : scaled;
 
@@ -160,14 +159,28 @@ Attention::Scores Attention::scores(Builder& b, const Values& in) const {
   const bool skips = hiding == Hiding::Skip;
   const Value* masked = skips ? hide(b, capped, choice, Hiding::Add, kHidden)
                               : hide(b, capped, shown, hiding, hidden_score);
-  if (bias != nullptr) masked = b.add(masked, bias);
+  if (bias != nullptr) masked = b.add(masked, b.cast(bias, masked->dtype()));
   if (skips) masked = hide(b, masked, window, Hiding::Replace, kHidden);
   return {scaled, capped, masked, std::isinf(hidden_score) ? restrict_mask(b, bias, shown) : bias};
 }
 
+bool Attention::suits_fused_kernels(const Values& in) {
+  const Size& depth = in[0]->shape()[3];
+  return depth.is_constant() && depth.constant() <= 256 && depth.constant() % 8 == 0;
+}
+
+const Value* Attention::decompose_with_wide_scores(Builder& b, const Values& in) const {
+  constexpr double kHeadroom = 64;
+  const Value* shrunk = scaled_scores(b, in[0], in[1], scale / kHeadroom);
+  const Scores steps = mask_scores(b, in, b.mul(b.widen(shrunk), kHeadroom));
+  const Value* weights = b.cast(b.call(Softmax{3}, {steps.masked}), DType::Float16);
+  const Value* y = b.matmul(weights, repeat_heads(b, in[2], in[0]->shape()[1]));
+  return guard_result(b, *this, in, steps, y);
+}
+
 Values Attention::decompose(Builder& b, const Values& in) const {
   // A fused kernel holds its scores in float32, and heads that none takes need that range too.
-  if (in[0]->dtype() == DType::Float16 && !suits_fused_kernels(in[0]->shape()[3])) {
+  if (in[0]->dtype() == DType::Float16 && !suits_fused_kernels(in)) {
     Values wide = in;
     for (const Value*& x : wide) x = b.widen(x);
     return {b.cast(decompose(b, wide)[0], DType::Float16)};

@@ -67,8 +67,18 @@ struct Attention {
   /// The first half of the decomposition, for variants that show or change what lies between.
   Scores scores(Builder& b, const Values& in) const;
 
+  /// If not, float16 is decomposed in float32.
+  static bool suits_fused_kernels(const Values& in);
+
+  /// For float16 that no kernel will fuse. The products stay in float16, but the scores have the
+  /// range that a fused kernel gives them.
+  const Value* decompose_with_wide_scores(Builder& b, const Values& in) const;
+
   /// The window as a mask, for queries at `positions` [..., queries, 1]. Null if it is unbounded.
   const Value* window_mask(Builder& b, const Value* positions, const Size& keys) const;
+
+  /// The steps that follow the scaled product.
+  Scores mask_scores(Builder& b, const Values& in, const Value* scaled) const;
 };
 
 /// (input [..., depth], cosines, sines), of one rank. The last two stretch to [..., pairs].

@@ -154,3 +154,23 @@ def test_a_region_may_reach_far_beyond_its_image():
     expected = checks.onnx_runtime(pooled_regions(1), inputs)
     checks.check_on_cuda(pooled_regions(1), [inputs], [expected])
     checks.check_on_tensorrt(pooled_regions(1), [inputs], [expected])
+
+
+def attend_with_huge_scores(options, depth):
+    class Attending(torch.nn.Module):
+        def forward(self, q, k, v):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v)
+
+    torch.manual_seed(0)
+    q, k, v = (torch.randn(1, 2, 5, depth).half() for _ in range(3))
+    q[:, 0], k[:, 0] = 100, torch.arange(60, 160, 20)[:, None]
+    program = offramp.compile(Attending(), example_inputs=(q, k, v), **options)
+    assert checks.backends_of(program.report) == options["backends"]
+    expected = Attending()(q.float(), k.float(), v.float())
+    torch.testing.assert_close(program(q, k, v).float(), expected, atol=3e-3, rtol=3e-3)
+
+
+@checks.on_each_backend
+@pytest.mark.parametrize("depth", [64, 256])
+def test_scaled_scores_beyond_float16_at_any_depth(backend, depth):
+    checks.call_on(backend, attend_with_huge_scores, depth)

@@ -83,19 +83,11 @@ class Batcher:
         try:
             if len(requests) == 1 and self._fits(requests[0]):
                 return [Answer(self._call(requests[0]), 1)]
-            results = self._run_together(requests)
-            if len(requests) == 1 or not any(map(self._may_hide_overflow, results)):
-                return [Answer(x, len(requests)) for x in results]
+            return [Answer(x, len(requests)) for x in self._run_together(requests)]
         except Exception as error:
             if len(requests) == 1:
                 return [self._blamed(error)]
         return [answer for request in requests for answer in self._answer_group([request])]
-
-    def _may_hide_overflow(self, outputs: Tensors) -> bool:
-        """An overflow is no error in a call that another request makes infinite in float32 too."""
-        return self._signature.is_lowered and not all(
-            np.isfinite(x).all() for x in outputs.values()
-        )
 
     def _blamed(self, error: Exception) -> Exception:
         """Tells a bad request from a broken GPU, by repeating a call that ran."""

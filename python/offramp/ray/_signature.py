@@ -24,8 +24,6 @@ class Signature:
     """For each input, its least, typical and greatest shape."""
     dependent_rows: Mapping[str, str]
     """The outputs whose rows are not proved independent, each with the reason."""
-    is_lowered: bool = False
-    """Whether it computes in fewer bits than its model, and so may overflow."""
 
     @staticmethod
     def parse(description: Mapping[str, Any], dependent_rows: Mapping[str, str]) -> "Signature":
@@ -35,10 +33,7 @@ class Signature:
             for role in ("inputs", "outputs")
         )
         profiles = description["options"].get("profiles", [])
-        is_lowered = description["options"].get("precision", "fp32") not in ("fp32", "tf32")
-        return Signature(
-            inputs, outputs, description["sizes"], profiles, dependent_rows, is_lowered
-        )
+        return Signature(inputs, outputs, description["sizes"], profiles, dependent_rows)
 
     def with_outputs(self, names: Sequence[str]) -> "Signature":
         ports = {port.name: port for port in self.outputs}

@@ -5,6 +5,7 @@
 #include "backends/cuda/lower.h"
 #include "backends/cuda/quantized.h"
 #include "ops/activation.h"
+#include "ops/attention.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/window.h"
@@ -113,6 +114,11 @@ class Expander {
     }
     if (!node.op.is_composite() || node.op.as<ops::Gelu>() || has_attention_kernel(node, target_)) {
       return std::nullopt;
+    }
+    if (const auto* op = node.op.as<ops::Attention>();
+        op && node.input(0)->dtype() == DType::Float16 &&
+        ops::Attention::suits_fused_kernels(node.inputs)) {
+      return Values{op->decompose_with_wide_scores(b, node.inputs)};
     }
     const bool outer =
         std::exchange(normalizes_, node.op.as<ops::LayerNorm>() || node.op.as<ops::RmsNorm>() ||
