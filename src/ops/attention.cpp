@@ -59,14 +59,15 @@ const Value* sees_a_key(Builder& b, const Value* mask) {
 }
 
 /// On 16-bit floats, TensorRT fuses the two products if nothing but the softmax follows the masks.
-/// Its kernel may skip the values beyond a window, gives a blind query zeros, and knows no other
+/// Its kernel may skip the values of hidden keys, gives a blind query zeros, and knows no other
 /// guard. So all that is put right in `y`.
 const Value* guard_result(Builder& b, const Attention& op, const Values& in,
                           const Attention::Scores& steps, const Value* y) {
   const auto weighed_by_zeros = [&] {
     return repeat_heads(b, b.reduce(ReduceKind::Sum, b.mul(in[2], 0), {2}), y->shape()[1]);
   };
-  if (op.hiding == Hiding::Replace && op.has_window()) {
+  const bool may_skip = op.has_window() || find_mask(in, /*of_bools=*/true) != nullptr;
+  if (op.hiding == Hiding::Replace && may_skip) {
     y = b.select(b.unary(UnaryKind::IsInf, y), y, b.add(y, weighed_by_zeros()));
   }
   if (op.guard == Guard::NanRows)

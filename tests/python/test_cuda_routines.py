@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
+import offramp
 from support import checks, models
 
 
@@ -104,7 +105,7 @@ def test_many_updates_meet_in_one_element(kind, dtype):
     check(model_of(node, "y", feeds[0]), feeds, oracle)
 
 
-def test_an_update_out_of_range_is_dropped():
+def test_an_update_out_of_range_is_an_error_and_touches_no_foreign_memory():
     def oracle(x, at_, updates):
         x = x.copy()
         x[-1, 2], x[0, -3] = updates[:2]
@@ -112,6 +113,10 @@ def test_an_update_out_of_range_is_dropped():
 
     at = np.int64([[-1, 2], [0, -3], [4, 0], [0, 3], [0, -4], [2**62, 0], [-(2**63), 0]])
     inputs = {"x": draw((4, 3, 701), "int16"), "at_": at, "updates": draw((7, 701), "int16", 1)}
+    model = model_of("y = ScatterND(x, at_, updates)", "y", inputs)
+    with pytest.raises(offramp.Error, match=r"ScatterND.*an index is out of range"):
+        check(model, [inputs], oracle)
+    inputs = inputs | {"at_": at[:2], "updates": inputs["updates"][:2]}
     check(model_of("y = ScatterND(x, at_, updates)", "y", inputs), [inputs], oracle)
 
 
