@@ -21,9 +21,10 @@ struct OptionSpec {
   std::string_view flag;         ///< Empty if another option's flag sets it.
   std::string_view placeholder;  ///< Stands for the flag's value in the help.
   std::variant<bool Options::*, std::int64_t Options::*, std::string Options::*,
-               std::vector<std::string> Options::*, ShapeRanges Options::*, std::optional<double> Options::*,
-               Samples Options::*, std::optional<std::int64_t> Options::*,
-               std::optional<ByteCount> Options::*, std::vector<ShapeRanges> Options::*>
+               std::vector<std::string> Options::*, ShapeRanges Options::*,
+               std::optional<double> Options::*, Samples Options::*,
+               std::optional<std::int64_t> Options::*, std::optional<ByteCount> Options::*,
+               std::vector<ShapeRanges> Options::*>
       member;
   Scope scope;
   std::string_view help;
