@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import offramp
+import release
 from support import checks, emulator, models
 
 X = models.floats(3, 4)
@@ -106,6 +107,13 @@ def saved_and_bound(path):
 
 def test_a_saved_program_names_the_first_node_at_fault(tmp_path):
     emulator.on_a_gpu(saved_and_bound, tmp_path / "m.ofr")
+
+
+def test_a_file_that_holds_its_own_checks_opens():
+    """Release 0.1 saved them as nodes and a state."""
+    program = offramp.load(release.STORED / "checked-0.1.ofr")
+    assert [port.name for port in program.inputs + program.outputs] == ["x", "i", "y"]
+    expect_errors(program, "loop")
 
 
 def checks_in(model, folder):
