@@ -79,7 +79,7 @@ def sentences():
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
 def test_minilm_in_8_bits(precision):
     path, batches = exported.pretrained_minilm(), sentences()
-    program = offramp.compile(path, precision=precision, samples=batches[:8])
+    program = offramp.compile(path, precision=precision, samples=batches[:8], max_error=0)
     assert len(program.report.to_dict()["quantized"]) == 24
     found = []
     for batch in batches[8:]:
