@@ -53,6 +53,9 @@ struct Frame {
   Slots& scratch;
 
   Stream stream = nullptr;
+
+  /// Whether the stream is being captured into a CUDA graph, after a run like this one.
+  bool is_captured = false;
 };
 
 /// The GPU's time for one kernel, or one layer of an engine.
@@ -69,6 +72,9 @@ class Runner {
 
   /// On a GPU this only queues work on the frame's stream.
   virtual void run(Frame& frame) = 0;
+
+  /// Takes now the scratch memory that runs at any sizes up to `largest` need.
+  virtual void reserve(const Bindings& /*largest*/, Slots& /*scratch*/) {}
 
   /// Whether repeating the last run, with the same sizes and memory, may be captured.
   virtual bool can_capture(Stream /*stream*/) { return false; }
@@ -87,6 +93,9 @@ class Executable {
 
   /// The runner must not outlive this object.
   virtual std::unique_ptr<Runner> create_runner() = 0;
+
+  /// Whether its runners keep CUDA graphs of their own, which follow any sizes and addresses.
+  virtual bool keeps_graphs() const { return false; }
 
   /// What `Backend::load` needs to skip compiling. Empty if there is nothing worth keeping.
   virtual std::vector<Bytes> save() const { return {}; }

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "backends/cuda/kernel.h"
+#include "backends/cuda/run/kernel.h"
 #include "support/error.h"
 #include "support/library.h"
 

@@ -1,6 +1,6 @@
 // How the kernel tuner tells a wrong way from a right one.
 
-#include "backends/cuda/spot_check.h"
+#include "backends/cuda/schedule/spot_check.h"
 
 #include "fakes.h"
 #include "helpers.h"

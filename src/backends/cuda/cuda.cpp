@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "backends/cuda/formulas.h"
+#include "backends/cuda/codegen/formulas.h"
+#include "backends/cuda/codegen/nvrtc.h"
 #include "backends/cuda/libraries/libraries.h"
-#include "backends/cuda/nvrtc.h"
-#include "backends/cuda/quantized.h"
+#include "backends/cuda/lower/quantized.h"
 #include "backends/cuda/routines/routines.h"
-#include "backends/cuda/spares.h"
-#include "backends/cuda/tuner.h"
+#include "backends/cuda/schedule/spares.h"
+#include "backends/cuda/schedule/tuner.h"
 #include "backends/rebuilding.h"
 #include "ops/quantized_layers.h"
 #include "support/json.h"

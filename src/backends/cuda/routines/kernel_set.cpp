@@ -1,6 +1,6 @@
 #include "backends/cuda/routines/kernel_set.h"
 
-#include "backends/cuda/elements.h"
+#include "backends/cuda/codegen/elements.h"
 #include "support/error.h"
 
 namespace offramp::cuda::routines {

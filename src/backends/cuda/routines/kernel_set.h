@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "backends/cuda/step.h"
+#include "backends/cuda/schedule/step.h"
 
 namespace offramp::cuda::routines {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "backends/cuda/step.h"
+#include "backends/cuda/schedule/step.h"
 
 // The method of each operator that has a routine. It refers to the node, which must outlive it.
 

@@ -1,4 +1,4 @@
-#include "backends/cuda/elements.h"
+#include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/routines/kernel_set.h"
 #include "backends/cuda/routines/methods.h"
 #include "ops/sampling.h"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "backends/cuda/step.h"
+#include "backends/cuda/schedule/step.h"
 
 // Operators that no formula of an element's position describes, such as sorting and scattering.
 // Each has kernels written by hand, and is a step of its own.

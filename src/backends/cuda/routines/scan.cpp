@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "backends/cuda/elements.h"
+#include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/routines/methods.h"
 
 namespace offramp::cuda::routines {

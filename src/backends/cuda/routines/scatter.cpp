@@ -1,6 +1,6 @@
 #include <span>
 
-#include "backends/cuda/elements.h"
+#include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/routines/kernel_set.h"
 #include "backends/cuda/routines/methods.h"
 #include "ops/indexing.h"

@@ -3,7 +3,7 @@
 #include <bit>
 #include <limits>
 
-#include "backends/cuda/elements.h"
+#include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/routines/methods.h"
 #include "ops/sorting.h"
 

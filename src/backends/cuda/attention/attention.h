@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backends/cuda/codegen/emitter.h"
+
+namespace offramp::cuda {
+
+/// Whether the node is an `ops::Attention` that stays whole on the target.
+bool has_attention_kernel(const Node& node, const Target& target);
+
+/// `FusedAttention`'s field for such a node. Nothing if the kernel could never skip a key.
+std::optional<float> skipping_limit(const Node& node);
+
+/// For a group whose anchor is a `FusedAttention`.
+std::vector<Way> attention_ways(const Group& group, const Workshop& workshop);
+
+}  // namespace offramp::cuda

@@ -1,0 +1,198 @@
+#include "backends/cuda/codegen/emitter.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cuda/codegen/elements.h"
+#include "backends/cuda/codegen/formulas.h"
+#include "backends/cuda/codegen/views.h"
+#include "backends/cuda/lower/operators.h"
+#include "ops/indexing.h"
+#include "tensor/elements.h"
+
+namespace offramp::cuda {
+namespace {
+
+constexpr int kAccessBits = 128;
+
+std::string literal(const Tensor& scalar) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, scalar.data(), scalar.byte_count());
+  const std::string_view type = element_type(scalar.dtype());
+  if (scalar.dtype() != DType::Float16) return fmt::format("literal<{}>({:#x}ULL)", type, bits);
+  // Decoding float16 takes an instruction, which the compiler cannot see through.
+  return literal(converted(scalar, DType::Float32));
+}
+
+}  // namespace
+
+void Generated::launch(Call& call, const Grid& grid, Arguments leading) const {
+  for (const Value* tensor : tensors) leading.add(call.address(tensor));
+  for (const std::string& symbol : symbols) leading.add(call.sizes().at(symbol));
+  call.launch(*kernel, grid, std::move(leading));
+}
+
+Emitter::Emitter(const Group& group, const Workshop& workshop, std::int64_t chunk)
+    : group_(group),
+      workshop_(workshop),
+      chunk_(chunk),
+      code_(workshop.symbols),
+      nodes_(group.nodes.begin(), group.nodes.end()) {}
+
+std::string Emitter::pointer(const Value* value) {
+  value = home_of(value);
+  if (std::ranges::count(tensors_, value) == 0) tensors_.push_back(value);
+  return fmt::format("t{}", std::ranges::find(tensors_, value) - tensors_.begin());
+}
+
+std::int64_t Emitter::chunk_for(const Value* value, const Index& address) const {
+  std::int64_t count = std::min<std::int64_t>(chunk_, kAccessBits / bit_width(value->dtype()));
+  count = power_of_two_in(product(value->shape()), count);
+  count = power_of_two_in(address.offset() - address.offset().offset(), count);
+  for (const Index::Term& term : address.terms()) count = power_of_two_in(term.factor, count);
+  return count;
+}
+
+std::string Emitter::load(const Value* value, const Index& address, const std::string& guard) {
+  const std::string_view type = element_type(value->dtype());
+  const std::string_view number = number_type(value->dtype());
+  const std::string condition = guard.empty() ? "true" : guard;
+  const int width = bit_width(value->dtype());
+  const std::int64_t count = chunk_for(value, address);
+  if (width * count < 8) {
+    return code_.number(number, fmt::format("load_packed<{}, {}>({}, {}, {})", type, width,
+                                            pointer(value), code_.text(address), condition));
+  }
+  // Neighbours name the same chunk, which is therefore loaded once.
+  const std::int64_t place = address.offset().offset() & (count - 1);
+  if (width < 8) {
+    const std::string bytes = code_.place(
+        "auto", fmt::format("load<{}>({} + quotient({}, {}), {})", count * width / 8,
+                            pointer(value), code_.text(address + -place), 8 / width, condition));
+    return code_.number(number,
+                        fmt::format("packed_element<{}, {}, {}>({})", type, width, place, bytes));
+  }
+  const std::string chunk =
+      code_.place("auto", fmt::format("load<{}>({} + ({}), {})", count, pointer(value),
+                                      code_.text(address + -place), condition));
+  return code_.number(number, fmt::format("element<{}, {}>({})", type, place, chunk));
+}
+
+std::string Emitter::element(const Value* value, const Position& position,
+                             const std::string& guard) {
+  const Value* home = home_of(value);
+  if (const auto given = given_.find(home); given != given_.end()) return given->second;
+  if (product(value->shape()) == 0) return code_.number(number_type(value->dtype()), "0");
+  if (holders_.contains(home)) {
+    return load(holders_[home], flatten(position, value->shape()), guard);
+  }
+  if (home->constant && home->constant->tensor.element_count() == 1) {
+    return code_.number(number_type(value->dtype()), literal(home->constant->tensor));
+  }
+  if (!nodes_.contains(home->producer)) return load(home, flatten(position, value->shape()), guard);
+
+  std::string key = fmt::format("{} {}", static_cast<const void*>(value), guard);
+  for (const Index& index : position) key += ", " + code_.text(index);
+  if (const std::string* known = code_.recall(key)) return *known;
+  const std::string number = formula(*this, *value->producer, position, guard);
+  return code_.remember(key, number);
+}
+
+std::string Emitter::exact_element(const Value* value, const Position& position,
+                                   const std::string& guard) {
+  std::string number = element(value, position, guard);
+  if (!is_float(value->dtype()) || bit_width(value->dtype()) >= 32) return number;
+  return code_.number("float",
+                      fmt::format("rounded<{}>({})", element_type(value->dtype()), number));
+}
+
+void Emitter::store(const Value* value, std::span<const Element> elements) {
+  const std::string_view type = element_type(value->dtype());
+  const int width = bit_width(value->dtype());
+  while (!elements.empty()) {
+    const Element& first = elements.front();
+    std::int64_t run = 1;
+    while (run < std::ssize(elements) && elements[run].address == first.address + run &&
+           elements[run].guard == first.guard) {
+      ++run;
+    }
+    std::int64_t count =
+        width < 8 ? 1 : power_of_two_in(first.address.offset(), chunk_for(value, first.address));
+    while (count > run) count /= 2;
+    std::vector<std::string> numbers;
+    std::ranges::transform(elements.first(count), std::back_inserter(numbers), &Element::number);
+    const std::string function =
+        width < 8 ? fmt::format("store_packed<{}, {}>", type, width)
+                  : fmt::format("store{}<{}>", is_encoded(value) ? "_saturated" : "", type);
+    code_.line(fmt::format("{}{}({}, {}, {});",
+                           first.guard.empty() ? "" : "if (" + first.guard + ") ", function,
+                           pointer(value), code_.text(first.address), fmt::join(numbers, ", ")));
+    elements = elements.subspan(count);
+  }
+}
+
+void Emitter::store_all(std::span<const Position> positions) {
+  std::vector<std::vector<Element>> results(group_.stored.size());
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    const Value* value = group_.stored[index];
+    for (const Position& position : positions) {
+      results[index].push_back({flatten(position, value->shape()), element(value, position)});
+    }
+  }
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    store(group_.stored[index], results[index]);
+  }
+}
+
+std::string Emitter::prefetches() {
+  constexpr std::size_t kMaxBytes = 12 << 20;
+  const auto is_a_table = [&](const Value* value) {
+    return std::ranges::any_of(group_.nodes, [&](const Node* node) {
+      const bool picks = node->op.as<ops::Gather>() || node->op.as<ops::GatherNd>();
+      return picks && home_of(node->input(0)) == value;
+    });
+  };
+  std::string text;
+  for (const Value* value : tensors_) {
+    if (group_.is_setup || !workshop_.constants.contains(value) || is_a_table(value)) continue;
+    const std::size_t bytes = byte_count(value->dtype(), evaluate(value->shape()));
+    if (bytes <= kMaxBytes) text += fmt::format("  prefetch({}, {});\n", pointer(value), bytes);
+  }
+  return text;
+}
+
+bool Emitter::needs_wide_indices() const {
+  // The margin is for threads beyond the end, and for windows beyond the edge.
+  const auto is_large = [&](const Value* value) {
+    return workshop_.symbols.bounds(product(value->shape())).max > 0.5 * kMaxExtent;
+  };
+  return std::ranges::any_of(group_.nodes, [&](const Node* node) {
+    return std::ranges::any_of(node->inputs, is_large) || is_large(node->output());
+  });
+}
+
+Generated Emitter::finish(const Frame& frame) {
+  std::vector<std::string> parameters;
+  for (const Value* value : tensors_) {
+    // A pointer that is both const and restrict could be read before `await_inputs`.
+    const bool is_written = std::ranges::count(group_.stored, value) > 0;
+    parameters.push_back(fmt::format("{}{}::Bits* {}t{}", is_written ? "" : "const ",
+                                     element_type(value->dtype()),
+                                     is_written ? "__restrict__ " : "", parameters.size()));
+  }
+  for (std::size_t index = 0; index < code_.used_symbols().size(); ++index) {
+    parameters.push_back(fmt::format("int64 s{}", index));
+  }
+  const std::string name = fmt::format("offramp_{}", frame.kind);
+  std::string source = fmt::format(
+      "using Index = {};\n{}{}\nextern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
+      "    {}{}) {{\n{}}}\n",
+      needs_wide_indices() ? "int64" : "int32", kernel_file("formulas.cuh"), frame.before,
+      frame.threads, frame.resident_blocks, name, frame.parameters, fmt::join(parameters, ", "),
+      frame.body);
+  return {
+      Kernel::of({name, std::move(source), {}, frame.shared_bytes}, workshop_.target.capability),
+      tensors_, code_.used_symbols()};
+}
+
+}  // namespace offramp::cuda

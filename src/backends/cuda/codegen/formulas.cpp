@@ -1,0 +1,149 @@
+// The formulas of operators that move elements or make them from positions.
+
+#include "backends/cuda/codegen/formulas.h"
+
+#include "backends/cuda/codegen/elements.h"
+#include "backends/cuda/codegen/views.h"
+#include "backends/cuda/lower/operators.h"
+#include "ops/activation.h"
+#include "ops/indexing.h"
+#include "ops/linear.h"
+#include "ops/movement.h"
+#include "ops/sizes.h"
+
+namespace offramp::cuda {
+namespace {
+
+struct Site {
+  Emitter& out;
+  const Node& node;
+  Position position;
+  std::string guard;
+
+  Code& code() const { return out.code(); }
+
+  std::string either(const std::string& condition, const std::string& yes,
+                     const std::string& no) const {
+    return code().number(
+        number_type(node.output()->dtype()),
+        fmt::format("{} ? {} : {}", condition.empty() ? "true" : condition, yes, no));
+  }
+
+  /// An index from the data, where a negative one counts from the end. One out of range fails the
+  /// guard, so it reads nothing.
+  Index pick(const Position& where, const Size& extent, std::string& narrowed) const {
+    const std::string index = out.element(node.input(1), where, guard);
+    const std::string picked =
+        code().number("Index", fmt::format("from_the_end({}, {})", index, code().text(extent)));
+    narrowed = code().number(
+        "bool", fmt::format("{} && {} >= 0", narrowed.empty() ? "true" : narrowed, picked));
+    return Index({picked, extent});
+  }
+};
+
+std::string concatenated(const ops::Concat& op, const Site& site) {
+  std::string result;
+  Position position = site.position;
+  for (const Value* part : site.node.inputs) {
+    const Size& extent = part->shape()[op.axis];
+    const std::string inside = site.code().within(position[op.axis], extent, site.guard);
+    const std::string number = site.out.element(part, stretched(position, part->shape()), inside);
+    result = result.empty() ? number : site.either(inside, number, result);
+    position[op.axis] = position[op.axis] + -extent;
+  }
+  return result;
+}
+
+std::string padded(const ops::Pad& op, const Site& site) {
+  Code& code = site.code();
+  const Shape& shape = site.node.input(0)->shape();
+  Position source = site.position;
+  std::string inside = site.guard;
+  for (std::size_t axis = 0; axis < source.size(); ++axis) {
+    if (op.before[axis] == 0 && op.after[axis] == 0) continue;
+    source[axis] = source[axis] + -op.before[axis];
+    if (op.mode == ops::PadMode::Constant) {
+      inside = code.within(source[axis], shape[axis], inside);
+    } else {
+      source[axis] = code.variable(fmt::format("pad_by_{}({}, {})", op.mode,
+                                               code.text(source[axis]), code.text(shape[axis])),
+                                   shape[axis]);
+    }
+  }
+  std::string number = site.out.element(site.node.input(0), stretched(source, shape), inside);
+  if (op.mode != ops::PadMode::Constant) return number;
+  return site.either(inside, number, site.out.element(site.node.input(1), {}, site.guard));
+}
+
+std::string gathered(const ops::Gather& op, const Site& site) {
+  const Value* data = site.node.input(0);
+  Position source = site.position;
+  const auto first = source.begin() + op.axis;
+  const auto last = first + site.node.input(1)->rank();
+  std::string guard = site.guard;
+  const Index picked = site.pick({first, last}, data->shape()[op.axis], guard);
+  source.insert(source.erase(first, last), picked);
+  return site.out.element(data, source, guard);
+}
+
+std::string gathered(const ops::GatherElements& op, const Site& site) {
+  const Value* data = site.node.input(0);
+  Position source = site.position;
+  std::string guard = site.guard;
+  source[op.axis] = site.pick(site.position, data->shape()[op.axis], guard);
+  return site.out.element(data, source, guard);
+}
+
+std::string gathered(const ops::GatherNd& op, const Site& site) {
+  const Value* data = site.node.input(0);
+  const Shape& indices = site.node.input(1)->shape();
+  const auto slices = site.position.begin() + std::ssize(indices) - 1;
+  Position source(site.position.begin(), site.position.begin() + op.batch_axes);
+  std::string guard = site.guard;
+  for (std::int64_t coordinate = 0; coordinate < indices.back().constant(); ++coordinate) {
+    Position where(site.position.begin(), slices);
+    where.emplace_back(coordinate);
+    source.push_back(site.pick(where, data->shape()[source.size()], guard));
+  }
+  source.insert(source.end(), slices, site.position.end());
+  return site.out.element(data, source, guard);
+}
+
+std::string listed(const ops::Sizes& op, const Site& site) {
+  Code& code = site.code();
+  const std::string place = code.text(flatten(site.position, site.node.output()->shape()));
+  std::string choices;
+  for (std::size_t index = 0; index < op.values.size(); ++index) {
+    choices += fmt::format("{} == {} ? {} : ", place, index, code.wide_text(op.values[index]));
+  }
+  return wrapped(code, op.dtype, choices + "0");
+}
+
+}  // namespace
+
+bool has_formula(const Op& op) {
+  return ops::is_elementwise(op) || is_view(op) || op.as<ops::BitCast>() || op.as<ops::Gelu>() ||
+         op.as<ops::Concat>() || op.as<ops::Pad>() || op.as<ops::Gather>() ||
+         op.as<ops::GatherElements>() || op.as<ops::GatherNd>() || op.as<ops::Sizes>() ||
+         op.as<ops::Iota>() || op.as<ops::Reduce>() || op.as<ops::MatMul>() ||
+         op.as<ops::Convolution>() || op.as<ops::Pool>();
+}
+
+std::string formula(Emitter& out, const Node& node, const Position& position,
+                    const std::string& guard) {
+  const Site site = {out, node, position, guard};
+  if (is_view(node.op)) {
+    return out.element(node.input(0), viewed_position(node, position, out.code()), guard);
+  }
+  if (const auto* op = node.op.as<ops::Concat>()) return concatenated(*op, site);
+  if (const auto* op = node.op.as<ops::Pad>()) return padded(*op, site);
+  if (const auto* op = node.op.as<ops::Gather>()) return gathered(*op, site);
+  if (const auto* op = node.op.as<ops::GatherElements>()) return gathered(*op, site);
+  if (const auto* op = node.op.as<ops::GatherNd>()) return gathered(*op, site);
+  if (const auto* op = node.op.as<ops::Sizes>()) return listed(*op, site);
+  if (node.op.as<ops::Iota>()) return out.code().number("int64", out.code().text(position[0]));
+  if (std::optional<std::string> sum = window_formula(out, node, position, guard)) return *sum;
+  return arithmetic_formula(out, node, position, guard);
+}
+
+}  // namespace offramp::cuda

@@ -1,0 +1,90 @@
+#include "backends/cuda/codegen/views.h"
+
+#include <algorithm>
+
+#include "backends/cuda/lower/operators.h"
+#include "ops/activation.h"
+#include "ops/movement.h"
+
+namespace offramp::cuda {
+namespace {
+
+/// A variable for each axis, named after its number.
+Position any_position(const Shape& shape) {
+  Position position;
+  for (const Size& extent : shape) {
+    position.push_back(Index({std::to_string(position.size()), extent}));
+  }
+  return position;
+}
+
+std::optional<StridedView> as_view(const Value* base, const Position& position, std::int64_t rank) {
+  const Index address = flatten(position, base->shape());
+  StridedView view = {base, address.offset(), Shape(rank, 0)};
+  for (const auto& [variable, factor] : address.terms()) {
+    if (variable->name.front() == 'v') return std::nullopt;
+    view.strides[std::stoul(variable->name)] = factor;
+  }
+  return view;
+}
+
+}  // namespace
+
+bool is_pointwise(const Op& op) {
+  return ops::is_elementwise(op) || op.as<ops::Gelu>() || op.as<ops::BitCast>() || op.as<Scale>() ||
+         op.as<Copy>();
+}
+
+bool is_view(const Op& op) {
+  return op.as<ops::Reshape>() || op.as<ops::Transpose>() || op.as<ops::Slice>() ||
+         op.as<ops::Broadcast>();
+}
+
+Position stretched(Position position, const Shape& shape) {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) position[axis] = 0;
+  }
+  return position;
+}
+
+Position viewed_position(const Node& view, const Position& position, Code& code) {
+  const Shape& from = view.input(0)->shape();
+  const Shape& to = view.output()->shape();
+  if (view.op.as<ops::Reshape>()) return code.unflatten(flatten(position, to), from);
+  Position source = position;
+  for (std::size_t axis = 0; axis < position.size(); ++axis) {
+    if (const auto* transpose = view.op.as<ops::Transpose>()) {
+      source[transpose->order[axis]] = position[axis];
+    } else if (const auto* slice = view.op.as<ops::Slice>()) {
+      source[axis] = position[axis] * slice->steps[axis] + slice->starts[axis];
+    } else if (!from[axis].is_constant() && from[axis] != to[axis]) {
+      source[axis] = code.variable(
+          fmt::format("{} == 1 ? 0 : {}", code.text(from[axis]), code.text(position[axis])),
+          from[axis]);
+    }
+  }
+  return stretched(source, from);
+}
+
+const Value* home_of(const Value* value) {
+  while (produced_by<ops::Reshape>(value)) value = value->producer->input(0);
+  return value;
+}
+
+StridedView dense_view(const Value* value) {
+  return as_view(value, any_position(value->shape()), value->rank()).value_or(StridedView());
+}
+
+StridedView strided_view(const Value* value, const Symbols& symbols) {
+  Code code(symbols);
+  StridedView best = dense_view(value);
+  Position position = any_position(value->shape());
+  for (const Value* base = value; base->producer && is_view(base->producer->op);) {
+    position = viewed_position(*base->producer, position, code);
+    base = base->producer->input(0);
+    best = as_view(base, position, value->rank()).value_or(best);
+  }
+  return best;
+}
+
+}  // namespace offramp::cuda

@@ -1,0 +1,329 @@
+// Works from the outputs back. Each kernel asks for the operands of its nodes, and says how it
+// would walk them. A node that is wanted in one way joins that kernel; others are stored.
+
+#include "backends/cuda/fuse/fusion.h"
+
+#include <algorithm>
+#include <deque>
+#include <ranges>
+#include <unordered_map>
+
+#include "backends/cuda/codegen/views.h"
+#include "backends/cuda/lower/operators.h"
+#include "backends/cuda/routines/routines.h"
+#include "ir/extract.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+
+namespace offramp::cuda {
+namespace {
+
+// These bound the size of a kernel, and so the time to compile it.
+constexpr std::size_t kMaxOperands = 160;
+constexpr std::size_t kMaxReductions = 4;
+
+enum class Reuse { Once, Broadcast, Window };
+
+/// How one kernel would walk a value.
+struct Demand {
+  std::size_t group = 0;
+  const Node* path = nullptr;  ///< The last node that changed the position.
+  bool aligned = false;        ///< It is at the position of the kernel's result, stretched.
+  bool flat = false;           ///< It is as far along, in row-major order, as the kernel's result.
+  bool in_rows = false;        ///< It is at the position of the reductions' operands, stretched.
+  Reuse reuse = Reuse::Once;
+
+  bool merge(const Demand& other) {
+    const bool same = path == other.path || (aligned && other.aligned) || (flat && other.flat) ||
+                      (in_rows && other.in_rows);
+    if (group != other.group || !same) return false;
+    aligned = aligned && other.aligned;
+    flat = flat && other.flat;
+    in_rows = in_rows && other.in_rows;
+    reuse = std::max(reuse, other.reuse);
+    return true;
+  }
+};
+
+struct Facts {
+  bool follows_heavy = false;        ///< It follows a product, window or reduction one to one.
+  const Node* statistic = nullptr;   ///< The reduction that it is an elementwise function of.
+  const Node* normalizer = nullptr;  ///< Likewise, where it is as large as what was reduced.
+  bool in_memory = false;            ///< Some reader needs it there.
+  std::size_t first_reader = 0;      ///< Of those, the group that runs first.
+  std::vector<Demand> demands = {};
+};
+
+bool stands_alone(const Op& op) { return op.as<FusedAttention>() || has_routine(op); }
+
+/// An anchor's kernel computes the others itself: a mask, or indices and updates.
+std::size_t operands_in_memory(const Node& anchor) {
+  if (anchor.op.as<FusedAttention>()) return 3;
+  return is_overwrite(anchor) ? 1 : anchor.inputs.size();
+}
+
+bool have_one_count(const Value* one, const Value* other) {
+  return product(one->shape()) == product(other->shape());
+}
+
+bool is_binary(const Op& op, std::initializer_list<ops::BinaryKind> kinds) {
+  const auto* binary = op.as<ops::Binary>();
+  return binary != nullptr && std::ranges::count(kinds, binary->kind) > 0;
+}
+
+/// Whether every kernel that wants it may as well compute it.
+bool is_trivial(const Node& node) {
+  if (node.op.as<ops::Cast>()) {
+    return bit_width(node.output()->dtype()) > bit_width(node.input(0)->dtype());
+  }
+  return is_view(node.op) || node.op.as<ops::Pad>() || node.inputs.empty();
+}
+
+/// Whether computing it again for each element of a broadcast costs less than storing it.
+bool is_cheap(const Node& node) {
+  using enum ops::BinaryKind;
+  if (const auto* op = node.op.as<ops::Unary>()) {
+    using enum ops::UnaryKind;
+    return op->kind == Abs || op->kind == Neg || op->kind == Relu || op->kind == Not;
+  }
+  if (node.op.as<Scale>()) return !is_encoded(node.output());
+  return ops::is_elementwise(node.op) && !is_binary(node.op, {Div, FloorDiv, Rem, Mod, Pow});
+}
+
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph) : uses_(count_uses(graph)) {
+    for (const Output& output : graph.outputs()) need_in_memory(output.value, 0);
+    for (const Node& node : graph.nodes()) learn(node);
+    for (const Node& node : std::views::reverse(graph.nodes())) settle(node);
+  }
+
+  Fusion finish() && {
+    Fusion fusion = {{}, std::move(constants_)};
+    for (Draft& draft : std::views::reverse(drafts_)) {
+      std::ranges::reverse(draft.nodes);
+      std::ranges::reverse(draft.reductions);
+      draft.nodes.erase(std::ranges::unique(draft.nodes).begin(), draft.nodes.end());
+      fusion.groups.push_back(std::move(draft));
+    }
+    return fusion;
+  }
+
+ private:
+  struct Draft : Group {
+    std::size_t operands = 0;
+    bool has_window = false;
+  };
+
+  void learn(const Node& node) {
+    for (const Value* input : node.inputs) {
+      if (input->constant) constants_.insert(input);
+    }
+    if (stands_alone(node.op)) return;
+    const Value* result = node.output();
+    Facts& facts = facts_[result];
+    const auto is_constant = [&](const Value* input) { return constants_.contains(input); };
+    if (!node.inputs.empty() && std::ranges::all_of(node.inputs, is_constant) && !facts.in_memory &&
+        !node.op.as<ops::Broadcast>() && !node.op.as<Scale>() && node.used_symbols().empty()) {
+      constants_.insert(result);
+    }
+    if (node.op.as<ops::Reduce>()) facts.statistic = &node;
+    facts.follows_heavy = facts.statistic || is_product(node.op) || is_window(node.op);
+    if (!is_pointwise(node.op) && !node.op.as<ops::Reshape>()) return;
+    for (const Value* input : node.inputs) {
+      const bool is_residual = uses_.at(input) > 1 && is_binary(node.op, {ops::BinaryKind::Add});
+      if (is_residual) continue;
+      const Facts& source = facts_[input];
+      const Node* reduction = source.statistic != nullptr ? source.statistic : source.normalizer;
+      if (reduction != nullptr && is_pointwise(node.op) &&
+          reduction->input(0)->shape() == result->shape()) {
+        facts.normalizer = reduction;
+      }
+      if (!have_one_count(input, result)) continue;
+      facts.follows_heavy = facts.follows_heavy || facts_[input].follows_heavy;
+      if (is_pointwise(node.op) && !facts.statistic) facts.statistic = facts_[input].statistic;
+    }
+  }
+
+  void need_in_memory(const Value* value, std::size_t reader) {
+    Facts& facts = facts_[home_of(value)];
+    facts.in_memory = true;
+    facts.first_reader = std::max(facts.first_reader, reader);
+  }
+
+  void ask(const Value* value, const Demand& demand) {
+    std::vector<Demand>& demands = facts_[value].demands;
+    if (std::ranges::none_of(demands, [&](Demand& other) { return other.merge(demand); })) {
+      demands.push_back(demand);
+    }
+  }
+
+  bool takes_reduction(const Node& node, const Demand& demand) const {
+    const Draft& group = drafts_[demand.group];
+    const Shape& rows = node.input(0)->shape();
+    if (group.anchor != nullptr || group.reductions.size() == kMaxReductions) return false;
+    if (!group.reductions.empty()) {
+      const Node& other = *group.reductions.front();
+      if (other.input(0)->shape() != rows || other.output()->shape() != node.output()->shape()) {
+        return false;
+      }
+    }
+    return demand.flat || demand.in_rows || (demand.aligned && group.stored[0]->shape() == rows);
+  }
+
+  bool sees_whole_rows(const Node& reduction, Demand demand) const {
+    demand.flat = false;
+    return takes_reduction(reduction, demand);
+  }
+
+  bool can_join(const Node& node, const Demand& demand) {
+    const Draft& group = drafts_[demand.group];
+    if (constants_.contains(node.output()) && !group.is_setup) return false;
+    if (group.operands + node.inputs.size() > kMaxOperands) return false;
+    if (is_trivial(node)) return true;
+    if (node.op.as<ops::Reduce>()) return takes_reduction(node, demand);
+    if (is_product(node.op)) {
+      return demand.flat && !group.anchor && group.reductions.empty() && !group.has_window;
+    }
+    // Sums of codes take 32 bits until they are scaled.
+    if (const Node* source = node.op.as<Scale>() ? home_of(node.input(0))->producer : nullptr;
+        source != nullptr && is_product(source->op) && !can_join(*source, demand)) {
+      return false;
+    }
+    if (is_window(node.op)) return demand.flat && !group.anchor && group.reductions.empty();
+    const Facts& facts = facts_[node.output()];
+    // A norm's last steps stay with its statistics, rather than follow a reader that cannot.
+    if (facts.normalizer != nullptr && !sees_whole_rows(*facts.normalizer, demand)) return false;
+    if (demand.reuse != Reuse::Broadcast) return demand.reuse == Reuse::Once;
+    if (facts.statistic != nullptr && takes_reduction(*facts.statistic, demand)) return true;
+    return is_cheap(node) && !facts.follows_heavy;
+  }
+
+  /// A kernel of reductions that would read the value first can compute and store it instead.
+  std::optional<Demand> host_for(const Node& node, const Facts& facts) {
+    if (facts.demands.empty() || facts.follows_heavy || is_trivial(node)) return std::nullopt;
+    const Demand first = std::ranges::max(facts.demands, {}, &Demand::group);
+    const Draft& group = drafts_[first.group];
+    if (group.reductions.empty() || first.group < facts.first_reader || !can_join(node, first) ||
+        std::ranges::count(facts.demands, first.group, &Demand::group) > 1) {
+      return std::nullopt;
+    }
+    const Shape& rows = group.reductions[0]->input(0)->shape();
+    const bool is_in_step = first.in_rows || (first.aligned && group.stored[0]->shape() == rows);
+    return is_in_step && node.output()->shape() == rows ? std::optional(first) : std::nullopt;
+  }
+
+  /// Whether the demand is of a kernel that so far only quantizes.
+  bool only_encodes(const Demand& demand) const {
+    const Draft& group = drafts_[demand.group];
+    return is_encoded(group.stored[0]) && demand.flat && demand.reuse == Reuse::Once &&
+           !group.anchor && group.reductions.empty() && !group.has_window;
+  }
+
+  /// Such a kernel can also compute a value that others read in floats, and store both.
+  std::optional<Demand> encoder_for(const Node& node, const Facts& facts) {
+    if (facts.demands.empty()) return std::nullopt;
+    const Demand first = std::ranges::max(facts.demands, {}, &Demand::group);
+    const bool suits = only_encodes(first) && first.aligned && first.group >= facts.first_reader &&
+                       drafts_[first.group].stored[0]->shape() == node.output()->shape() &&
+                       std::ranges::count(facts.demands, first.group, &Demand::group) == 1;
+    return suits && !is_trivial(node) && can_join(node, first) ? std::optional(first)
+                                                               : std::nullopt;
+  }
+
+  void join(const Node& node, const Demand& demand) {
+    Draft& group = drafts_[demand.group];
+    group.nodes.push_back(&node);
+    group.operands += node.inputs.size();
+    if (is_product(node.op) || stands_alone(node.op)) {
+      group.anchor = &node;
+      const std::size_t from_memory = operands_in_memory(node);
+      for (const Value* input : std::span(node.inputs).first(from_memory))
+        need_in_memory(input, demand.group);
+      for (const Value* input : std::span(node.inputs).subspan(from_memory)) {
+        const bool is_update = is_overwrite(node) && input == node.input(2);
+        ask(input, {.group = demand.group,
+                    .path = &node,
+                    .reuse = is_update ? Reuse::Once : Reuse::Broadcast});
+      }
+      return;
+    }
+    if (node.op.as<ops::Reduce>()) group.reductions.push_back(&node);
+    group.has_window = group.has_window || is_window(node.op);
+    for (const Value* input : node.inputs) ask(input, demand_on(input, node, demand));
+  }
+
+  Demand demand_on(const Value* input, const Node& node, Demand demand) const {
+    const bool stretches = !have_one_count(input, node.output());
+    const Reuse repeated = std::max(demand.reuse, Reuse::Broadcast);
+    if (is_pointwise(node.op)) {
+      demand.flat = demand.flat && !stretches;
+      if (stretches) demand.reuse = repeated;
+      return demand;
+    }
+    Demand moved = {.group = demand.group, .path = &node, .reuse = demand.reuse};
+    if (node.op.as<ops::Reduce>()) {
+      moved.aligned = drafts_[demand.group].stored[0]->shape() == input->shape();
+      moved.in_rows = true;
+      moved.reuse = Reuse::Once;
+    } else if (node.op.as<ops::Reshape>()) {
+      moved.flat = demand.flat;
+    } else if (is_window(node.op)) {
+      moved.reuse = Reuse::Window;
+    } else if (!is_view(node.op) || node.op.as<ops::Broadcast>()) {
+      moved.reuse = repeated;
+    }
+    return moved;
+  }
+
+  void settle(const Node& node) {
+    if (!stands_alone(node.op)) {
+      const Facts& facts = facts_[node.output()];
+      const auto is_met = [&](const Demand& demand) { return can_join(node, demand); };
+      const bool is_inlined = !facts.in_memory && (facts.demands.size() <= 1 || is_trivial(node)) &&
+                              std::ranges::all_of(facts.demands, is_met);
+      if (is_inlined || node.op.as<ops::Reshape>()) {
+        for (const Demand& demand : facts.demands) join(node, demand);
+        return;
+      }
+      std::optional<Demand> host = encoder_for(node, facts);
+      if (!host) host = host_for(node, facts);
+      if (host) {
+        drafts_[host->group].stored.push_back(node.output());
+        return join(node, *host);
+      }
+    } else if (node.op.as<FusedAttention>()) {
+      const Facts& facts = facts_[node.output()];
+      if (!facts.in_memory && facts.demands.size() == 1 && only_encodes(facts.demands[0])) {
+        return join(node, Demand(facts.demands[0]));
+      }
+    }
+    Draft& group = drafts_.emplace_back();
+    group.stored = node.outputs;
+    group.is_setup = node.outputs.size() == 1 && constants_.contains(node.output());
+    join(node, {.group = drafts_.size() - 1, .aligned = true, .flat = true});
+  }
+
+  std::unordered_map<const Value*, std::size_t> uses_;
+  std::unordered_map<const Value*, Facts> facts_;
+  std::unordered_set<const Value*> constants_;
+  std::deque<Draft> drafts_;  // The last to run comes first.
+};
+
+}  // namespace
+
+bool is_product(const Op& op) {
+  return op.as<Product>() || op.as<BatchedProduct>() || op.as<ImageConvolution>();
+}
+
+bool is_window(const Op& op) { return op.as<Depthwise>() || op.as<ImagePool>(); }
+
+bool is_overwrite(const Node& node) {
+  const auto* op = node.op.as<ops::ScatterNd>();
+  return op != nullptr && op->kind == ops::ScatterKind::Replace &&
+         bit_width(node.output()->dtype()) >= 8;
+}
+
+Fusion fuse(const Graph& graph) { return Fuser(graph).finish(); }
+
+}  // namespace offramp::cuda

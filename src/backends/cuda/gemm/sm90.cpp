@@ -1,0 +1,229 @@
+#include "backends/cuda/gemm/sm90.h"
+
+#include <algorithm>
+
+#include "backends/cuda/codegen/elements.h"
+#include "backends/cuda/codegen/views.h"
+#include "backends/cuda/gemm/tiling.h"
+#include "backends/cuda/lower/operators.h"
+
+namespace offramp::cuda {
+namespace {
+
+constexpr std::uint32_t kStepDepth = 64;
+
+/// A product's operands, as the kernel sees them.
+struct Operands {
+  const Value* left;
+  const Value* right;
+  const Value* result;
+  const ImageConvolution* window;
+
+  explicit Operands(const Node& node)
+      : left(node.input(0)),
+        right(node.input(1)),
+        result(node.output()),
+        window(node.op.as<ImageConvolution>()) {}
+
+  Size rows() const { return product(std::span(result->shape()).first(result->rank() - 1)); }
+  std::int64_t columns() const { return result->shape().back().constant(); }
+  bool are_bytes() const { return bit_width(left->dtype()) == 8; }
+
+  /// In units of 16 bits. Only the instruction that multiplies them knows if they are two bytes.
+  std::int64_t channels() const { return left->shape().back().constant() / (are_bytes() ? 2 : 1); }
+  std::int64_t taps() const { return window != nullptr ? product(window->kernel).constant() : 1; }
+  std::int64_t steps() const { return taps() * ceil_div(channels(), kStepDepth).constant(); }
+  Extents extents(const Bindings& sizes) const {
+    const double fill =
+        static_cast<double>(std::min<std::int64_t>(channels() + 16, kStepDepth)) / kStepDepth;
+    return {rows().evaluate(sizes), columns(), steps(), fill};
+  }
+};
+
+bool is_suitable(const Node& node) {
+  const Operands operands(node);
+  const DType dtype = operands.result->dtype();
+  const bool sums_codes = operands.are_bytes() && bit_width(dtype) == 32;
+  if (node.op.as<BatchedProduct>() || !(is_half(dtype) || sums_codes)) return false;
+  if (!is_static(operands.right->shape()) || product(operands.right->shape()) == 0 ||
+      !operands.left->shape().back().is_constant()) {
+    return false;
+  }
+  return operands.channels() % kChunk == 0 &&
+         (operands.window == nullptr ||
+          (operands.window->groups == 1 && operands.window->suits_the_copy_engine()));
+}
+
+TileLayout left_tiles(const Operands& operands, const Tiling& tiling, Call& call) {
+  const Tensor left = call.tensor(operands.left);
+  const std::uint64_t channels = operands.channels();
+  TileLayout layout = {left.data(),
+                       {channels, left.byte_count() / 2 / channels},
+                       {2 * channels},
+                       {kStepDepth, static_cast<std::uint32_t>(tiling.tile_rows())}};
+  if (const ImageConvolution* op = operands.window) {
+    layout.extents.assign(left.shape().rbegin(), left.shape().rend());
+    layout.extents[0] = channels;
+    for (const std::size_t axis : {1, 0}) {
+      layout.strides.push_back(layout.strides.back() * left.shape()[axis + 1]);
+      const Size reach = (op->kernel[axis] - 1) * op->dilations[axis];
+      layout.windows.first.push_back(static_cast<int>(-op->pads_before[axis].constant()));
+      layout.windows.last.push_back(static_cast<int>((op->pads_after[axis] - reach).constant()));
+      layout.windows.steps.push_back(op->strides[axis]);
+    }
+  }
+  return layout;
+}
+
+/// The matrix unit gives a thread columns 0, 1, 8, 9, 16, 17, 24 and 25 of each 32. The rows of the
+/// weights are fetched in the order that makes those neighbours.
+TileLayout right_tiles(const Operands& operands, const Tiling& tiling, Call& call) {
+  const std::uint64_t depth = operands.taps() * operands.channels();
+  const std::uint64_t groups = operands.right->shape()[0].constant() / kColumnGroup;
+  const std::uint32_t groups_at_once = tiling.columns / kColumnGroup / (tiling.paired ? 2 : 1);
+  return {call.address(operands.right),
+          {depth, 2, 4, 4, groups},
+          {2 * depth, 16 * depth, 4 * depth, 64 * depth},
+          {kStepDepth, 2, 4, 4, groups_at_once}};
+}
+
+/// The depth and types of the instruction, and its last operands, which change nothing.
+std::pair<std::string_view, std::string_view> instruction_for(DType left) {
+  switch (left) {
+    case DType::Float16: return {"k16.f32.f16.f16", ", 1, 1, 0, 0"};
+    case DType::BFloat16: return {"k16.f32.bf16.bf16", ", 1, 1, 0, 0"};
+    case DType::Int8: return {"k32.s32.s8.s8", ""};
+    case DType::UInt8: return {"k32.s32.u8.s8", ""};
+    default: return {"k32.f32.e4m3.e4m3", ", 1, 1"};
+  }
+}
+
+std::string multiply_add(const Operands& operands, int columns) {
+  const DType dtype = operands.result->dtype();
+  const char constraint = is_float(dtype) ? 'f' : 'r';
+  std::vector<std::string> places;
+  std::vector<std::string> sums;
+  for (int index = 0; index < columns / 2; ++index) {
+    places.push_back(fmt::format("%{}", index));
+    sums.push_back(fmt::format("\"+{}\"(sums[{}])", constraint, index));
+  }
+  const auto [types, options] = instruction_for(operands.left->dtype());
+  return fmt::format(
+      R"(using Sum = {8};
+INLINE void pin(Sum& sum) {{ asm volatile("" : "+{9}"(sum)::"memory"); }}
+INLINE void multiply_add(Sum (&sums)[{2}], uint64 left, uint64 right, int adds) {{
+  asm volatile("{{ .reg .pred adds; setp.ne.b32 adds, %{4}, 0;"
+      "wgmma.mma_async.sync.aligned.m64n{1}{0} {{{5}}}, %{2}, %{3}, adds{7}; }}"
+      : {6} : "l"(left), "l"(right), "r"(adds));
+}}
+)",
+      types, columns, columns / 2, columns / 2 + 1, columns / 2 + 2, fmt::join(places, ", "),
+      fmt::join(sums, ", "), options, number_type(dtype), constraint);
+}
+
+std::string settings(const Operands& operands, const Tiling& tiling, const Workshop& workshop) {
+  return fmt::format(
+      "constexpr int kRows = {}, kColumns = {}, kGroups = {}, kStages = {}, kSlices = {};\n"
+      "constexpr int kSplit = {}, kAhead = {};\n"
+      "constexpr bool kTakeTurns = {}, kPaired = {}, kConvolves = {}, kConstantWeights = {};\n",
+      tiling.rows, tiling.columns, tiling.groups, tiling.stages(operands.steps()),
+      min(ceil_div(operands.channels(), 16), 4), tiling.split,
+      tiling.units_ahead(operands.are_bytes()), tiling.take_turns, tiling.paired,
+      operands.window != nullptr, workshop.constants.contains(home_of(operands.right)));
+}
+
+std::string problem(const Operands& operands, Code& code) {
+  Shape fields = {operands.rows(), operands.columns(), operands.channels()};
+  if (const ImageConvolution* op = operands.window) {
+    for (const Shape& pair : {{op->shape[1], op->shape[2]},
+                              op->kernel,
+                              to_shape(op->strides),
+                              to_shape(op->dilations),
+                              op->pads_before}) {
+      fields.insert(fields.end(), pair.begin(), pair.end());
+    }
+  }
+  std::vector<std::string> texts;
+  for (const Size& field : fields) texts.push_back(fmt::format("int({})", code.text(field)));
+  return fmt::format("{{{}}}", fmt::join(texts, ", "));
+}
+
+/// Beyond the edge it repeats the last row or column, so that only stores need a guard.
+std::string epilogue(const Group& group, const Operands& operands, Emitter& out) {
+  Code& code = out.code();
+  code.hoist_places();
+  const std::int64_t columns = operands.columns();
+  const std::int64_t run = power_of_two_in(columns, kChunk);
+  const auto clamped = [&](const std::string& index, const Size& extent) {
+    return code.variable(fmt::format("smaller<Index>({}, {} - 1)", index, code.text(extent)),
+                         extent);
+  };
+  std::vector<std::vector<Emitter::Element>> elements(group.stored.size());
+  for (std::int64_t place = 0; place < 2 * kChunk; ++place) {
+    const std::int64_t half = place / kChunk;
+    const std::int64_t column = place % kChunk;
+    const std::string row = fmt::format("row + {}", 8 * half);
+    const std::string part = fmt::format("chunk * {} + {}", kChunk / run, column / run);
+    const Index address =
+        clamped(row, operands.rows()) * columns + clamped(part, columns / run) * run + column % run;
+    out.give(operands.result,
+             code.number("Sum", fmt::format("sums[{}]", column / 2 * 4 + half * 2 + column % 2)));
+    const Position position = code.unflatten(address, group.stored[0]->shape());
+    const std::string guard =
+        fmt::format("{} < {} && {} < {}", row, code.text(operands.rows()), part, columns / run);
+    for (std::size_t index = 0; index < elements.size(); ++index) {
+      elements[index].push_back({address, out.element(group.stored[index], position), guard});
+    }
+  }
+  for (std::size_t index = 0; index < elements.size(); ++index) {
+    out.store(group.stored[index], elements[index]);
+  }
+  return fmt::format(
+      "[&](int row, int chunk) {{\n{}  return [=](const Sum* sums) {{\n{}  }};\n  }}",
+      code.hoisted(), code.body());
+}
+
+Method generate(const Group& group, const Workshop& workshop, const Tiling& tiling) {
+  const Operands operands(*group.anchor);
+  Emitter out(group, workshop, kChunk);
+  const std::string finish = epilogue(group, operands, out);
+  out.pointer(operands.right);
+  const Generated generated = out.finish(
+      {operands.window != nullptr ? "convolution" : "product",
+       fmt::format("{}  multiply(left, right, {}, {});\n", out.prefetches(),
+                   problem(operands, out.code()), finish),
+       tiling.threads(),
+       settings(operands, tiling, workshop) + multiply_add(operands, tiling.columns) +
+           std::string(kernel_file("product.cuh")),
+       "const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right, ",
+       static_cast<unsigned>(tiling.shared_bytes(operands.steps())), tiling.residents});
+  return {{generated.kernel}, [=](Call& call) {
+            Launcher& launcher = call.gpu().launcher();
+            const int multiprocessors = call.gpu().properties().multiprocessors;
+            generated.launch(call, tiling.grid(operands.extents(call.sizes()), multiprocessors),
+                             Arguments(launcher.map_tiles(left_tiles(operands, tiling, call)),
+                                       launcher.map_tiles(right_tiles(operands, tiling, call))));
+          }};
+}
+
+}  // namespace
+
+std::vector<Way> wgmma_ways(const Group& group, const Workshop& workshop) {
+  if (workshop.target.capability != 90 || !is_suitable(*group.anchor)) return {};
+  const Operands operands(*group.anchor);
+  std::vector<Way> ways;
+  for (const Tiling& tiling : tilings()) {
+    const auto estimate = [=, &workshop](const Bindings& sizes) {
+      const Extents extents = operands.extents(sizes);
+      const bool fits =
+          extents.rows <= kMaxExtent / 2 && product(operands.left->shape()).evaluate(sizes) > 0;
+      return fits ? tiling.estimate(extents, workshop.target) : std::nullopt;
+    };
+    ways.push_back({tiling.name(),
+                    [=, &group, &workshop] { return generate(group, workshop, tiling); },
+                    estimate});
+  }
+  return ways;
+}
+
+}  // namespace offramp::cuda

@@ -1,0 +1,258 @@
+// A row is the elements that one result is reduced from. The threads of a row pass over it once
+// for each reduction, and once more to store what is as large as the row. A short row stays in
+// registers between the passes.
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "backends/cuda/codegen/elements.h"
+#include "backends/cuda/codegen/formulas.h"
+#include "backends/cuda/loops/loops.h"
+#include "ops/reduction.h"
+
+namespace offramp::cuda {
+namespace {
+
+constexpr std::int64_t kMaxInRegisters = 48;
+constexpr std::int64_t kMaxStaticSharedBytes = 48 << 10;
+
+struct Rows {
+  Shape shape;
+  Shape kept;
+  Shape reduced;
+  std::vector<bool> is_reduced;
+  bool are_contiguous = true;  ///< Whether the innermost axis is reduced.
+  std::int64_t chunk = 1;      ///< Along that axis, so it spans rows if they are not contiguous.
+
+  explicit Rows(const Group& group) : shape(group.reductions[0]->input(0)->shape()) {
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      is_reduced.push_back(group.reductions[0]->output()->shape()[axis] != shape[axis]);
+      (is_reduced.back() ? reduced : kept).push_back(shape[axis]);
+      if (shape[axis] != 1) are_contiguous = is_reduced.back();
+    }
+    chunk = power_of_two_in(product(are_contiguous ? reduced : kept), widest_chunk(group));
+  }
+
+  std::int64_t rows_at_once() const { return are_contiguous ? 1 : chunk; }
+  std::int64_t steps_at_once() const { return are_contiguous ? chunk : 1; }
+  Size bundles() const { return floor_div(product(kept), rows_at_once()); }
+  Size steps() const { return floor_div(product(reduced), steps_at_once()); }
+};
+
+/// A block has `span` threads for each of its `bundles` of rows.
+struct Block {
+  std::int64_t span = 1;
+  std::int64_t bundles = 1;
+
+  std::int64_t threads() const { return span * bundles; }
+};
+
+/// The type whose numbers a reduction's totals are kept in.
+DType total_type(const Node& reduction) {
+  const DType dtype = reduction.output()->dtype();
+  if (is_float(dtype)) return dtype == DType::Float64 ? dtype : DType::Float32;
+  return is_unsigned_integer(dtype) ? DType::UInt64 : DType::Int64;
+}
+
+/// Each reduction's `combine` has room for each warp's total of each row that the warp works on.
+std::int64_t shared_bytes(const Group& group, const Rows& rows, const Block& block) {
+  if (block.span == 1) return 0;
+  const std::int64_t rows_of_a_warp = rows.are_contiguous ? 1 : rows.chunk * block.bundles;
+  std::int64_t bytes = 0;
+  for (const Node* reduction : group.reductions) bytes += bit_width(total_type(*reduction)) / 8;
+  return block.threads() / 32 * rows_of_a_warp * bytes;
+}
+
+class RowKernel {
+ public:
+  RowKernel(const Group& group, const Workshop& workshop, const Block& block)
+      : group_(group), rows_(group), block_(block), out_(group, workshop, rows_.chunk) {}
+
+  Method generate() && {
+    find_own_rows();
+    for (const Node* node : group_.reductions) reduce(*node);
+    for (const Value* value : group_.stored) {
+      value->shape() == rows_.shape ? store_whole_rows(value) : store_one_for_each_row(value);
+    }
+    const auto threads = static_cast<unsigned>(block_.threads());
+    return one_launch(out_.finish({"reduction", awaiting_body(out_), threads}),
+                      ceil_div(rows_.bundles(), block_.bundles), threads);
+  }
+
+ private:
+  /// The positions of a step, and the condition under which it is in the row at all.
+  using Pass = std::function<void(const std::vector<Position>&, const std::string& is_real)>;
+
+  // Threads beyond the last row repeat it, since all must reach the barriers.
+  void find_own_rows() {
+    const bool lanes_first = rows_.are_contiguous;
+    const std::int64_t inner = lanes_first ? block_.span : block_.bundles;
+    lane_ = code().place("Index", fmt::format("threadIdx.x {} {}", lanes_first ? '%' : '/', inner));
+    const std::string bundle =
+        code().place("Index", fmt::format("Index(blockIdx.x) * {} + threadIdx.x {} {}",
+                                          block_.bundles, lanes_first ? '/' : '%', inner));
+    const std::string count = code().text(rows_.bundles());
+    has_rows_ = code().place("bool", fmt::format("{} < {}", bundle, count));
+    bundle_ =
+        code().variable(fmt::format("{} ? {} : {} - 1", has_rows_, bundle, count), rows_.bundles());
+  }
+
+  Index row(std::int64_t place) const { return bundle_ * rows_.rows_at_once() + place; }
+
+  std::vector<Position> positions_at(const Index& step) {
+    std::vector<Position> positions;
+    for (std::int64_t place = 0; place < rows_.chunk; ++place) {
+      const Position kept = code().unflatten(row(place % rows_.rows_at_once()), rows_.kept);
+      const Position reduced = code().unflatten(
+          step * rows_.steps_at_once() + place % rows_.steps_at_once(), rows_.reduced);
+      std::array next = {kept.begin(), reduced.begin()};
+      Position& position = positions.emplace_back();
+      for (const bool is_reduced : rows_.is_reduced)
+        position.push_back(*next[is_reduced ? 1 : 0]++);
+    }
+    return positions;
+  }
+
+  void pass_over_the_row(const Pass& pass) {
+    const Size steps = rows_.steps();
+    if (!steps.is_constant() ||
+        ceil_div(steps, block_.span).constant() * rows_.chunk > kMaxInRegisters) {
+      code().line("#pragma unroll 4");
+      pass(positions_at(code().open_loop(steps, lane_, block_.span)), "true");
+      return code().close();
+    }
+    for (std::int64_t first = 0; first < steps.constant(); first += block_.span) {
+      const std::int64_t left = std::min(steps.constant() - first, block_.span);
+      const std::string is_real =
+          left == block_.span ? "true" : fmt::format("{} < {}", lane_, left);
+      const Index lane = code().variable(fmt::format("{} ? {} : 0", is_real, lane_), left);
+      pass(positions_at(lane + first), is_real);
+    }
+  }
+
+  std::string element(const Value* value, const Position& position, std::int64_t place) {
+    for (const auto& [result, numbers] : results_)
+      out_.give(result, numbers[place % numbers.size()]);
+    return out_.element(value, position);
+  }
+
+  void reduce(const Node& node) {
+    using enum ops::ReduceKind;
+    const ops::ReduceKind kind = node.op.as<ops::Reduce>()->kind;
+    const DType dtype = node.output()->dtype();
+    const std::string_view type = number_type(total_type(node));
+    auto [operation, neutral] = std::pair<std::string, std::string>("plus", "0");
+    if (kind == Product) std::tie(operation, neutral) = std::pair("times", "1");
+    if (kind == Min) std::tie(operation, neutral) = std::pair("smaller", highest(dtype));
+    if (kind == Max) std::tie(operation, neutral) = std::pair("larger", lowest(dtype));
+    neutral = fmt::format("{}({})", type, neutral);
+
+    const std::string totals = code().fresh();
+    const std::int64_t count = rows_.rows_at_once();
+    code().line(fmt::format("{} {}[] = {{{}}};", type, totals,
+                            fmt::join(std::vector(count, neutral), ", ")));
+    pass_over_the_row([&](const std::vector<Position>& positions, const std::string& is_real) {
+      for (std::int64_t place = 0; place < rows_.chunk; ++place) {
+        const std::string x = element(node.input(0), positions[place], place);
+        code().line(fmt::format("if ({0}) {1}[{2}] = {3}<{4}>({1}[{2}], {5});", is_real, totals,
+                                place % count, operation, type, x));
+      }
+    });
+    const bool is_for_all = &node != group_.reductions.back() || group_.stored.size() > 1 ||
+                            group_.stored[0]->shape() == rows_.shape;
+    code().line(fmt::format(
+        "combine<{0}, {1}, {2}, {3}>({4}, {5}, []({6} x, {6} y) {{ return {7}(x, y); }});",
+        block_.threads(), block_.span, rows_.are_contiguous ? 1 : block_.bundles, is_for_all,
+        totals, neutral, type, operation));
+
+    std::vector<std::string>& numbers = results_[node.output()];
+    for (std::int64_t place = 0; place < count; ++place) {
+      const std::string total = fmt::format("{}[{}]", totals, place);
+      const std::string length = code().text(product(rows_.reduced));
+      numbers.push_back(
+          wrapped(code(), dtype,
+                  kind == Mean ? fmt::format("divide<{}>({}, {})", type, total, length) : total));
+    }
+  }
+
+  void store_whole_rows(const Value* value) {
+    pass_over_the_row([&](const std::vector<Position>& positions, const std::string& is_real) {
+      std::vector<Emitter::Element> elements;
+      for (const Position& position : positions) {
+        elements.push_back({flatten(position, rows_.shape),
+                            element(value, position, std::ssize(elements)),
+                            has_rows_ + " && " + is_real});
+      }
+      out_.store(value, elements);
+    });
+  }
+
+  void store_one_for_each_row(const Value* value) {
+    code().open(fmt::format("if ({} && {} == 0)", has_rows_, lane_));
+    std::vector<Emitter::Element> elements;
+    for (std::int64_t place = 0; place < rows_.rows_at_once(); ++place) {
+      const Position position = code().unflatten(row(place), value->shape());
+      elements.push_back({row(place), element(value, position, place)});
+    }
+    out_.store(value, elements);
+    code().close();
+  }
+
+  Code& code() { return out_.code(); }
+
+  const Group& group_;
+  Rows rows_;
+  Block block_;
+  Emitter out_;
+  std::string lane_;
+  std::string has_rows_;
+  Index bundle_;
+  std::map<const Value*, std::vector<std::string>> results_;
+};
+
+double estimate(const Rows& rows, const Block& block, const Target& target, const Bindings& sizes) {
+  const auto span = static_cast<double>(block.span);
+  const auto bundles = static_cast<double>(rows.bundles().evaluate(sizes));
+  const double turns = std::ceil(static_cast<double>(rows.steps().evaluate(sizes)) / span);
+  const double blocks = std::ceil(bundles / static_cast<double>(block.bundles));
+  // In cycles. A warp's accesses cost more the fewer of them are neighbours.
+  const auto together = static_cast<double>(rows.are_contiguous ? block.span : block.bundles);
+  const double access = 10 * std::max(1.0, 4 / together);
+  const double combining =
+      (std::log2(span) * 2 + (block.span > 32 ? 12 : 0)) * static_cast<double>(rows.rows_at_once());
+  const double warps =
+      static_cast<double>(block.threads()) / 32 * std::ceil(blocks / target.multiprocessors);
+  return 1.5 + (warps * (turns * access + combining) + turns * 120 + combining * 8) / 1700;
+}
+
+}  // namespace
+
+std::vector<Way> reduction_ways(const Group& group, const Workshop& workshop) {
+  const Rows rows(group);
+  std::vector<Block> blocks;
+  for (std::int64_t span = 1; span <= 1024; span *= 2) {
+    if (rows.are_contiguous) {
+      blocks.push_back({span, std::max<std::int64_t>(128 / span, 1)});
+    } else if (span == 1) {
+      blocks.push_back({1, 128});
+    } else {
+      for (const std::int64_t bundles : {2, 8}) {
+        if (span * bundles >= 64 && span * bundles <= 1024) blocks.push_back({span, bundles});
+      }
+    }
+  }
+  std::vector<Way> ways;
+  for (const Block& block : blocks) {
+    if (shared_bytes(group, rows, block) > kMaxStaticSharedBytes) continue;
+    ways.push_back(
+        {fmt::format("{} threads by {} rows", block.span, block.bundles),
+         [&group, &workshop, block] { return RowKernel(group, workshop, block).generate(); },
+         [rows, block, &workshop](const Bindings& sizes) {
+           return std::optional(estimate(rows, block, workshop.target, sizes));
+         }});
+  }
+  return ways;
+}
+
+}  // namespace offramp::cuda

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "backends/cuda/lower/operators.h"
+#include "ops/builder.h"
+
+namespace offramp::cuda {
+
+/// A value of the old graph in the new one, where its axis `order[i]` is axis i.
+struct Laid {
+  const Value* value = nullptr;
+  Axes order;
+};
+
+/// [0, 2, ..., 1]
+Axes channels_last(std::int64_t rank);
+
+/// The state of `lower`. A transpose only changes how a value is said to lie, and is carried out
+/// when a reader needs another order.
+class Lowering {
+ public:
+  explicit Lowering(const Symbols& symbols) : graph_(symbols), builder_(graph_) {}
+
+  Builder& builder() { return builder_; }
+  Graph finish() && { return std::move(graph_); }
+
+  const Laid& laid(const Value* old);
+  void lay(const Value* old, Laid laid) { values_[old] = std::move(laid); }
+
+  const Value* in_order(const Value* old, const Axes& order);
+  const Value* plain(const Value* old) { return in_order(old, axes_between(0, old->rank())); }
+
+  // These add nodes without asking their type rules, which the old graph has satisfied.
+  const Value* add(Op op, Values inputs, const Type& result);
+  const Value* reshape(const Value* x, const Shape& shape);
+
+  template <std::derived_from<Shaped> T>
+  const Value* add(const T& op, const Values& inputs) {
+    return add(private_op(op), inputs, {inputs[0]->dtype(), op.shape});
+  }
+
+ private:
+  Graph graph_;
+  Builder builder_;
+  std::unordered_map<const Value*, Laid> values_;
+  std::map<std::pair<const Value*, Axes>, const Value*> transposed_;
+};
+
+Laid lower_matmul(Lowering& to, const Node& node);
+Laid lower_convolution(Lowering& to, const Node& node, const ops::Convolution& op);
+Laid lower_pool(Lowering& to, const Node& node, const ops::Pool& op);
+Laid lower_attention(Lowering& to, const Node& node, const ops::Attention& op);
+
+}  // namespace offramp::cuda
