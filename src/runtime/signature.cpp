@@ -1,6 +1,7 @@
 #include "runtime/signature.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
 #include "passes/checks.h"
@@ -17,39 +18,20 @@ constexpr const char* kSizeOfOneHint =
     "PyTorch exports as if a size were at least 2, so an export alone cannot prove that. Given "
     "the module, Offramp exports it again at 1, and admits 1 only if nothing differs.";
 
-/// `given` in the order of `names`. `role` is "input" or "output".
-std::vector<Tensor> in_order(const NamedTensors& given, const std::vector<std::string_view>& names,
-                             std::string_view role) {
-  const auto listed = [&] {
-    std::vector<std::string> quoted;
-    std::ranges::transform(names, std::back_inserter(quoted), in_quotes);
-    return names.empty() ? "none" : fmt::to_string(fmt::join(quoted, ", "));
-  };
-  struct Wanted {
-    std::size_t count = 0;  // Two outputs may share a name.
-    const Tensor* tensor = nullptr;
-  };
-  std::unordered_map<std::string_view, Wanted> wanted(names.size());
-  for (const std::string_view name : names) ++wanted[name].count;
-  for (const auto& [name, tensor] : given) {
-    const auto found = wanted.find(name);
-    if (found == wanted.end()) {
-      fail("the model has no {0} {1}; its {0}s are {2}", role, in_quotes(name), listed());
-    }
-    if (found->second.count-- == 0) fail("{} {} is given twice", role, in_quotes(name));
-    if (tensor.data() == nullptr && tensor.element_count() > 0) {
-      fail("{} {} has no memory", role, in_quotes(name));
-    }
-    if (found->second.tensor == nullptr) found->second.tensor = &tensor;
+void expect_memory(const Tensor& tensor, std::string_view role, std::string_view name) {
+  if (tensor.data() == nullptr && tensor.element_count() > 0) {
+    fail("{} {} has no memory", role, in_quotes(name));
   }
+}
+
+std::vector<Tensor> arranged(const NamedTensors& given, std::span<const std::string_view> names,
+                             std::string_view role) {
+  const auto keys = std::views::keys(given);
+  const std::vector<std::string_view> given_names(keys.begin(), keys.end());
   std::vector<Tensor> ordered;
   ordered.reserve(names.size());
-  for (const std::string_view name : names) {
-    const Tensor* tensor = wanted[name].tensor;
-    if (tensor == nullptr) {
-      fail("{0} {1} is missing; the model's {0}s are {2}", role, in_quotes(name), listed());
-    }
-    ordered.push_back(*tensor);
+  for (const std::size_t position : match_names(given_names, names, role)) {
+    ordered.push_back(given[position].second);
   }
   return ordered;
 }
@@ -78,29 +60,6 @@ std::optional<std::size_t> find_overlap(const std::vector<Tensor>& inputs,
     if (span.end > furthest.end) furthest = span;
   }
   return std::nullopt;
-}
-
-/// PyTorch would show a write to one input in another that overlaps it.
-void expect_written_apart(const Graph& graph, const std::vector<Tensor>& inputs) {
-  constexpr std::string_view kPrefix = "mutated.";
-  std::set<std::string_view> mutated;
-  for (const auto& output : graph.outputs()) {
-    const std::string_view name = output.name;
-    if (name.starts_with(kPrefix)) mutated.insert(name.substr(kPrefix.size()));
-  }
-  if (mutated.empty()) return;
-  std::vector<std::string_view> names;
-  std::vector<Tensor> written;
-  std::vector<Tensor> others;
-  for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const std::string& name = graph.inputs()[index]->name;
-    (mutated.contains(name) ? written : others).push_back(inputs[index]);
-    if (mutated.contains(name)) names.push_back(name);
-  }
-  if (const std::optional<std::size_t> index = find_overlap(others, written)) {
-    fail("the model writes input {}, which shares memory with another\n  hint: pass a copy",
-         in_quotes(names[*index]));
-  }
 }
 
 [[noreturn]] void fail_outside_range(const Value& input, const Dims& shape, std::size_t axis,
@@ -160,6 +119,41 @@ Port port_of(const std::string& name, const Type& type) {
   return port;
 }
 
+std::vector<std::size_t> match_names(std::span<const std::string_view> given,
+                                     std::span<const std::string_view> wanted,
+                                     std::string_view role) {
+  const auto listed = [&] {
+    std::vector<std::string> quoted;
+    std::ranges::transform(wanted, std::back_inserter(quoted), in_quotes);
+    return wanted.empty() ? "none" : fmt::to_string(fmt::join(quoted, ", "));
+  };
+  struct Match {
+    std::size_t count = 0;  // Two outputs may share a name.
+    std::optional<std::size_t> position = std::nullopt;
+  };
+  std::unordered_map<std::string_view, Match> matches(wanted.size());
+  for (const std::string_view name : wanted) ++matches[name].count;
+  for (std::size_t position = 0; position < given.size(); ++position) {
+    const std::string_view name = given[position];
+    const auto found = matches.find(name);
+    if (found == matches.end()) {
+      fail("the model has no {0} {1}; its {0}s are {2}", role, in_quotes(name), listed());
+    }
+    if (found->second.count-- == 0) fail("{} {} is given twice", role, in_quotes(name));
+    if (!found->second.position) found->second.position = position;
+  }
+  std::vector<std::size_t> positions;
+  positions.reserve(wanted.size());
+  for (const std::string_view name : wanted) {
+    const std::optional<std::size_t> position = matches[name].position;
+    if (!position) {
+      fail("{0} {1} is missing; the model's {0}s are {2}", role, in_quotes(name), listed());
+    }
+    positions.push_back(*position);
+  }
+  return positions;
+}
+
 Signature::Signature(const Graph& graph, std::vector<ShapeRanges> profiles)
     : graph_(graph), profiles_(std::move(profiles)) {
   for (std::size_t index = 0; index < graph.inputs().size(); ++index) {
@@ -168,6 +162,19 @@ Signature::Signature(const Graph& graph, std::vector<ShapeRanges> profiles)
   const std::size_t outputs = passes::find_verdict(graph).value_or(graph.outputs().size());
   for (std::size_t index = 0; index < outputs; ++index) {
     if (std::ranges::count(graph.states(), index, &State::output) == 0) outputs_.push_back(index);
+  }
+
+  constexpr std::string_view kPrefix = "mutated.";
+  std::set<std::string_view> mutated;
+  for (const Output& output : graph.outputs()) {
+    const std::string_view name = output.name;
+    if (name.starts_with(kPrefix)) mutated.insert(name.substr(kPrefix.size()));
+  }
+  for (std::size_t index = 0; index < inputs_.size(); ++index) {
+    const Value& input = input_at(index);
+    const bool is_fixed = std::ranges::all_of(input.shape(), &Size::is_constant);
+    fixed_shapes_.push_back(is_fixed ? std::optional(evaluate(input.shape(), {})) : std::nullopt);
+    if (mutated.contains(input.name)) written_.push_back(index);
   }
 }
 
@@ -207,10 +214,8 @@ void Signature::bind_symbols(const Value& input, const Tensor& given, Bindings& 
   }
 }
 
-void Signature::expect_in_a_profile(const std::vector<Tensor>& ordered) const {
-  const auto name_of = [&](std::size_t index) -> auto& {
-    return graph_.inputs()[inputs_[index]]->name;
-  };
+void Signature::expect_in_a_profile(std::span<const Tensor> ordered) const {
+  const auto name_of = [&](std::size_t index) -> auto& { return input_at(index).name; };
   const auto fits = [&](const ShapeRanges& profile) {
     for (std::size_t index = 0; index < ordered.size(); ++index) {
       const auto range = profile.find(name_of(index));
@@ -232,22 +237,34 @@ void Signature::expect_in_a_profile(const std::vector<Tensor>& ordered) const {
        fmt::join(given, " and "), fmt::join(ranges, ", or for "));
 }
 
-Signature::Arguments Signature::check_inputs(const NamedTensors& given,
-                                             const Bindings& known) const {
-  std::vector<std::string_view> names;
-  for (const std::size_t index : inputs_) names.push_back(graph_.inputs()[index]->name);
-  const std::vector<Tensor> ordered = in_order(given, names, "input");
-  expect_in_a_profile(ordered);
-
-  Arguments arguments = {std::vector<Tensor>(graph_.inputs().size()), known};
-  for (std::size_t index = 0; index < ordered.size(); ++index) {
-    arguments.inputs[inputs_[index]] = ordered[index];
-    bind_symbols(*graph_.inputs()[inputs_[index]], ordered[index], arguments.sizes);
+// PyTorch would show a write to one input in another that overlaps it.
+void Signature::expect_written_apart(std::span<const Tensor> given) const {
+  if (written_.empty()) return;
+  std::vector<Tensor> written;
+  std::vector<Tensor> others;
+  for (std::size_t index = 0; index < given.size(); ++index) {
+    (std::ranges::binary_search(written_, index) ? written : others).push_back(given[index]);
   }
-  for (const std::size_t index : inputs_) {
-    const Value& input = *graph_.inputs()[index];
-    const Dims& shape = arguments.inputs[index].shape();
-    const Dims expected = evaluate(input.shape(), arguments.sizes);
+  if (const std::optional<std::size_t> index = find_overlap(others, written)) {
+    fail("the model writes input {}, which shares memory with another\n  hint: pass a copy",
+         in_quotes(input_at(written_[*index]).name));
+  }
+}
+
+Bindings Signature::bind_sizes(std::span<const Tensor> given, Bindings sizes) const {
+  expect_in_a_profile(given);
+  std::vector<std::size_t> unsettled;
+  for (std::size_t index = 0; index < given.size(); ++index) {
+    const Value& input = input_at(index);
+    const Tensor& tensor = given[index];
+    if (tensor.dtype() == input.dtype() && tensor.shape() == fixed_shapes_[index]) continue;
+    bind_symbols(input, tensor, sizes);
+    unsettled.push_back(index);
+  }
+  for (const std::size_t index : unsettled) {
+    const Value& input = input_at(index);
+    const Dims& shape = given[index].shape();
+    const Dims expected = evaluate(input.shape(), sizes);
     if (shape == expected) continue;
     const bool by_others =
         std::ranges::equal(shape, input.shape(), [](std::int64_t extent, const Size& wanted) {
@@ -257,8 +274,54 @@ Signature::Arguments Signature::check_inputs(const NamedTensors& given,
          input.shape(),
          by_others ? fmt::format(", which the other extents make {}", expected) : kFixedExtentHint);
   }
-  graph_.symbols().check(arguments.sizes);
-  expect_written_apart(graph_, arguments.inputs);
+  graph_.symbols().check(sizes);
+  return sizes;
+}
+
+std::vector<Tensor> Signature::in_order(const NamedTensors& inputs) const {
+  std::vector<std::string_view> names;
+  names.reserve(inputs_.size());
+  for (const std::size_t index : inputs_) names.push_back(graph_.inputs()[index]->name);
+  return arranged(inputs, names, "input");
+}
+
+NamedTensors Signature::name_outputs(std::vector<Tensor> outputs) const {
+  NamedTensors named;
+  named.reserve(outputs.size());
+  for (const std::size_t index : outputs_) {
+    named.emplace_back(graph_.outputs()[index].name, std::move(outputs[named.size()]));
+  }
+  return named;
+}
+
+bool Signature::update(Arguments& arguments, std::span<const Tensor> given,
+                       const Bindings& known) const {
+  invariant(given.size() == inputs_.size(), "a call has a tensor for each input");
+  arguments.inputs.resize(graph_.inputs().size());
+  bool has_new_shapes = !std::exchange(arguments.is_checked, false);
+  for (std::size_t index = 0; index < given.size(); ++index) {
+    const Tensor& tensor = given[index];
+    Tensor& last = arguments.inputs[inputs_[index]];
+    const bool is_alike = tensor.dtype() == last.dtype() && tensor.shape() == last.shape();
+    if (is_alike && tensor.data() == last.data() && tensor.device() == last.device()) continue;
+    expect_memory(tensor, "input", input_at(index).name);
+    last = Tensor(tensor.dtype(), tensor.shape(), tensor.data(), tensor.device());
+    has_new_shapes = has_new_shapes || !is_alike;
+  }
+  if (has_new_shapes) arguments.sizes = bind_sizes(given, known);
+  expect_written_apart(given);
+  arguments.is_checked = true;
+  return has_new_shapes;
+}
+
+Signature::Arguments Signature::check_inputs(const NamedTensors& given,
+                                             const Bindings& known) const {
+  std::vector<Tensor> ordered = in_order(given);
+  Arguments arguments;
+  update(arguments, ordered, known);
+  for (std::size_t index = 0; index < ordered.size(); ++index) {
+    arguments.inputs[inputs_[index]] = std::move(ordered[index]);
+  }
   return arguments;
 }
 
@@ -266,11 +329,12 @@ std::vector<std::optional<Tensor>> Signature::check_outputs(const NamedTensors& 
                                                             const Arguments& arguments) const {
   std::vector<std::string_view> names;
   for (const std::size_t index : outputs_) names.push_back(graph_.outputs()[index].name);
-  const std::vector<Tensor> ordered = in_order(given, names, "output");
+  const std::vector<Tensor> ordered = arranged(given, names, "output");
 
   std::vector<std::optional<Tensor>> targets(graph_.outputs().size());
   for (std::size_t index = 0; index < ordered.size(); ++index) {
     const Tensor& tensor = ordered[index];
+    expect_memory(tensor, "output", names[index]);
     const std::string name = in_quotes(names[index]);
     const Type& type = graph_.outputs()[outputs_[index]].value->type;
     std::set<std::string> needed;
