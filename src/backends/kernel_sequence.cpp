@@ -101,7 +101,7 @@ void KernelSequence::run(Frame& frame, std::vector<LayerTime>* times) const {
   check_interrupt();  // A loop's body may have no steps.
   for (const Step& step : steps_) {
     check_interrupt();
-    const std::string& name = step.node->source.name;
+    const std::string& name = step.node->source->name;
     const TraceRange range(name);
     try {
       if (times == nullptr) {

@@ -81,7 +81,7 @@ Report checked_report(const Graph& whole, const Placement& placement,
 /// Such as "tensorrt: conv1 to fc".
 std::string name_of(const Backend& backend, Nodes nodes) {
   const auto name = [](const Node* node) {
-    return node->source.name.empty() ? node->op.label() : node->source.name;
+    return node->source->name.empty() ? node->op.label() : node->source->name;
   };
   if (nodes.size() == 1) return fmt::format("{}: {}", backend.name(), name(nodes[0]));
   return fmt::format("{}: {} to {}", backend.name(), name(nodes.front()), name(nodes.back()));

@@ -15,7 +15,7 @@ constexpr std::int64_t kMaxFoldedWindow = 1 << 12;
 
 bool uses_symbols(const Op& op) {
   bool found = false;
-  op.visit_sizes({.used = [&](Size& size) { found = found || !size.is_constant(); }});
+  op.read_sizes({.used = [&](const Size& size) { found = found || !size.is_constant(); }});
   return found;
 }
 

@@ -6,7 +6,6 @@
 
 #include "backends/reference/reference.h"
 #include "fold/float_sizes.h"
-#include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/sizes.h"
 #include "tensor/elements.h"
@@ -57,7 +56,8 @@ class Arithmetic {
     if (const auto* op = node.op.as<ops::Cast>()) {
       return op->to == DType::Bool ? less(0, in[0]) + less(in[0], 0) : in[0];
     }
-    return in[0] * in[1] + (1 - in[0]) * in[2];
+    if (node.op.as<ops::Select>()) return in[0] * in[1] + (1 - in[0]) * in[2];
+    return std::nullopt;
   }
 
  private:
@@ -147,18 +147,12 @@ std::optional<Shape> evaluate_node(const Node& node, const Type& result, Symbols
   const Op& op = node.op;
   if (truncates_floats(node)) return truncated_sizes(node.input(0), symbols);
   if (const auto* sizes = op.as<ops::Sizes>()) return sizes->values;
-  if (ops::is_elementwise(op)) return elementwise(node, result.shape, symbols);
+  if (op.facts().is_elementwise) return elementwise(node, result.shape, symbols);
   if (const auto* reduce = op.as<ops::Reduce>(); reduce && product(result.shape) == 1) {
     return reduced(reduce->kind, known_sizes(node.input(0)).value());
   }
-  const auto* scatter = op.as<ops::ScatterElements>();
-  if (op.as<ops::Gather>() || op.as<ops::GatherElements>() || op.as<ops::GatherNd>() ||
-      (scatter != nullptr && scatter->kind == ops::ScatterKind::Replace)) {
-    return moved(op, node.inputs, true);
-  }
-  const bool moves = op.as<ops::Reshape>() || op.as<ops::Transpose>() || op.as<ops::Broadcast>() ||
-                     op.as<ops::Slice>() || op.as<ops::Concat>() || op.as<ops::Pad>();
-  return moves ? moved(op, node.inputs) : std::nullopt;
+  const Facts facts = op.facts();
+  return facts.moves_data ? moved(op, node.inputs, facts.indexing.has_value()) : std::nullopt;
 }
 
 }  // namespace
@@ -178,7 +172,7 @@ std::optional<Values> fold_sizes(Builder& builder, const Node& node) {
   if (!has_only_sizes && !truncates_floats(node)) return std::nullopt;
 
   Symbols& symbols = builder.symbols();
-  Operands operands(types_of(node.inputs), node.bodies, symbols);
+  Operands operands(node, symbols);
   const Types results = node.op.infer(operands);
   if (results.size() != 1 || !can_hold_sizes(results[0])) return std::nullopt;
 

@@ -1,10 +1,11 @@
 #include "ir/extract.h"
 
+#include <memory_resource>
+
 namespace offramp {
 
-std::unordered_map<const Value*, std::size_t> count_uses(const Graph& graph) {
-  std::unordered_map<const Value*, std::size_t> counts;
-  counts.reserve(2 * graph.nodes().size());
+ValueTable<std::size_t> count_uses(const Graph& graph) {
+  ValueTable<std::size_t> counts(graph);
   for (const Node& node : graph.nodes()) {
     for (const Value* input : node.inputs) ++counts[input];
   }
@@ -25,8 +26,13 @@ Layout Extractor::layout_of(const Value* value) const {
 Extract Extractor::extract(std::span<const Node* const> nodes) const {
   Extract result;
   Graph part = whole_.empty_part();
-  std::unordered_map<const Value*, const Value*> copies;
-  std::unordered_map<const Value*, std::size_t> uses_inside;
+  struct Inside {
+    const Value* copy = nullptr;
+    std::size_t uses = 0;
+  };
+  // By number, but no table: a graph may have as many parts as nodes.
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_map<std::uint32_t, Inside> known(2 * nodes.size(), &arena);
 
   std::set<std::string> taken;
   const auto name_for = [&](const Value* value) {
@@ -40,8 +46,8 @@ Extract Extractor::extract(std::span<const Node* const> nodes) const {
   for (const Node* node : nodes) {
     Node copy = *node;
     for (const Value*& input : copy.inputs) {
-      ++uses_inside[input];
-      const Value*& inside = copies[input];
+      auto& [inside, uses] = known[input->number];
+      ++uses;
       if (inside == nullptr && input->constant) {
         inside = part.add_constant(*input->constant);
       } else if (inside == nullptr) {
@@ -54,14 +60,15 @@ Extract Extractor::extract(std::span<const Node* const> nodes) const {
     for (const Value* output : node->outputs) layouts.push_back(layout_of(output));
     const Node& added = part.add_node(std::move(copy), types_of(node->outputs), layouts);
     for (std::size_t index = 0; index < node->outputs.size(); ++index) {
-      copies[node->outputs[index]] = added.outputs[index];
+      known[node->outputs[index]->number].copy = added.outputs[index];
     }
   }
 
   for (const Node* node : nodes) {
     for (const Value* output : node->outputs) {
-      if (!use_counts_.contains(output) || use_counts_.at(output) == uses_inside[output]) continue;
-      part.add_output(name_for(output), copies.at(output));
+      const auto& [copy, uses] = known.at(output->number);
+      if (use_counts_[output] == uses) continue;
+      part.add_output(name_for(output), copy);
       result.outputs.push_back(output);
     }
   }

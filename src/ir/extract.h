@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "ir/graph.h"
+#include "ir/tables.h"
 
 namespace offramp {
 
@@ -33,11 +33,11 @@ class Extractor {
 
   const Graph& whole_;
   Layouts layouts_;
-  std::unordered_map<const Value*, std::size_t> use_counts_;
+  ValueTable<std::size_t> use_counts_;
   std::unordered_map<const Value*, std::string> output_names_;
 };
 
 /// How often each value is an operand or a graph output.
-std::unordered_map<const Value*, std::size_t> count_uses(const Graph& graph);
+ValueTable<std::size_t> count_uses(const Graph& graph);
 
 }  // namespace offramp

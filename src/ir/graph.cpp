@@ -1,48 +1,36 @@
 #include "ir/graph.h"
 
 #include "ir/operands.h"
-#include "support/printable.h"
 
 namespace offramp {
 namespace {
 
-void collect_symbols(const Values& values, std::set<std::string>& names) {
+void collect_extents(const Values& values, std::set<std::string>& names) {
   for (const Value* value : values) {
     for (const Size& size : value->shape()) size.collect_symbols(names);
   }
 }
 
-/// Much work on shapes is quadratic in their rank. NumPy has the same limit.
-Type with_modest_rank(Type type) {
-  constexpr std::int64_t kMaxRank = 64;
-  require(type.rank() <= kMaxRank, "a tensor has rank {}, and the limit is {}", type.rank(),
-          kMaxRank);
-  return type;
-}
-
 }  // namespace
-
-std::string to_text(const Source& source) {
-  std::vector<std::string> details = {printable_name(source.op), printable_name(source.location)};
-  std::erase(details, "");
-  const std::string node = source.name.empty() ? "a node" : "node " + in_quotes(source.name);
-  return details.empty() ? node : fmt::format("{} ({})", node, fmt::join(details, ", "));
-}
 
 std::set<std::string> Node::defined_symbols() const {
   std::set<std::string> names;
-  op.visit_sizes({.defined = [&](const NewSize& size) { names.insert(size.name); }});
+  op.read_sizes({.defined = [&](const NewSize& size) { names.insert(size.name); }});
   return names;
 }
 
 std::set<std::string> Node::used_symbols() const {
   std::set<std::string> names;
-  op.visit_sizes({.used = [&](Size& size) { size.collect_symbols(names); }});
-  collect_symbols(inputs, names);
-  collect_symbols(outputs, names);
-  for (const auto& body : bodies) names.merge(body->free_symbols());
+  collect_symbols(names);
   for (const std::string& name : defined_symbols()) names.erase(name);
   return names;
+}
+
+void Node::collect_symbols(std::set<std::string>& names) const {
+  op.read_sizes({.used = [&](const Size& size) { size.collect_symbols(names); }});
+  collect_extents(inputs, names);
+  collect_extents(outputs, names);
+  for (const auto& body : bodies) names.merge(body->free_symbols());
 }
 
 Types types_of(const Values& values) {
@@ -52,41 +40,72 @@ Types types_of(const Values& values) {
   return types;
 }
 
+struct Graph::Storage {
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::deque<Value> values{&memory};
+  std::pmr::deque<Node> nodes{&memory};
+};
+
+Graph::Graph(Symbols symbols)
+    : symbols_(std::make_shared<Symbols>(std::move(symbols))),
+      storage_(std::make_shared<Storage>()) {}
+
+const std::pmr::deque<Node>& Graph::nodes() const { return storage_->nodes; }
+const std::pmr::deque<Value>& Graph::values() const { return storage_->values; }
+
 Graph Graph::empty_part() const {
   Graph part;
   part.symbols_ = symbols_;
   return part;
 }
 
+Graph Graph::share() const {
+  Graph copy = *this;
+  copy.symbols_ = std::make_shared<Symbols>(*symbols_);
+  return copy;
+}
+
+Graph::Storage& Graph::own_storage() {
+  invariant(storage_.use_count() == 1, "a graph that grows shares no nodes");
+  return *storage_;
+}
+
+const Value* Graph::add_value(Value value) {
+  // Much work on shapes is quadratic in their rank. NumPy has the same limit.
+  constexpr std::int64_t kMaxRank = 64;
+  require(value.rank() <= kMaxRank, "a tensor has rank {}, and the limit is {}", value.rank(),
+          kMaxRank);
+  value.number = static_cast<std::uint32_t>(values().size());
+  return &own_storage().values.emplace_back(std::move(value));
+}
+
 const Value* Graph::add_input(std::string name, Type type, Layout layout) {
-  values_.push_back(
-      {.type = with_modest_rank(std::move(type)), .name = std::move(name), .layout = layout});
-  return inputs_.emplace_back(&values_.back());
+  return inputs_.emplace_back(
+      add_value({.type = std::move(type), .layout = layout, .name = std::move(name)}));
 }
 
 const Value* Graph::add_constant(Constant constant) {
-  Type type = with_modest_rank(type_of(constant.tensor));
-  values_.push_back({.type = std::move(type), .constant = std::move(constant)});
-  return &values_.back();
+  Type type = type_of(constant.tensor);
+  return add_value({.type = std::move(type), .constant = std::move(constant)});
 }
 
 const Node& Graph::add_node(Node node) {
-  Operands operands(types_of(node.inputs), node.bodies, symbols());
-  const Types results = node.op.infer(operands);
+  Operands operands(node, symbols());
+  Types results = node.op.infer(operands);
   for (const Type& type : results) {
     if (is_static(type.shape)) element_count(evaluate(type.shape));
   }
-  return add_node(std::move(node), results);
+  return add_node(std::move(node), std::move(results));
 }
 
-const Node& Graph::add_node(Node node, const Types& results, std::span<const Layout> layouts) {
-  Node& added = nodes_.emplace_back(std::move(node));
+const Node& Graph::add_node(Node node, Types results, std::span<const Layout> layouts) {
+  node.number = static_cast<std::uint32_t>(nodes().size());
+  Node& added = own_storage().nodes.emplace_back(std::move(node));
   added.outputs.clear();
   for (std::size_t index = 0; index < results.size(); ++index) {
     const Layout layout = layouts.empty() ? Layout::RowMajor : layouts[index];
-    values_.push_back(
-        {.type = with_modest_rank(results[index]), .producer = &added, .layout = layout});
-    added.outputs.push_back(&values_.back());
+    added.outputs.push_back(
+        add_value({.type = std::move(results[index]), .producer = &added, .layout = layout}));
   }
   return added;
 }
@@ -103,9 +122,9 @@ Types Graph::output_types() const {
 
 std::set<std::string> Graph::free_symbols() const {
   std::set<std::string> names;
-  collect_symbols(inputs_, names);
-  for (const Node& node : nodes_) names.merge(node.used_symbols());
-  for (const Node& node : nodes_) {
+  collect_extents(inputs_, names);
+  for (const Node& node : nodes()) node.collect_symbols(names);
+  for (const Node& node : nodes()) {
     for (const std::string& name : node.defined_symbols()) names.erase(name);
   }
   return names;

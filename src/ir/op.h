@@ -3,10 +3,12 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "ir/facts.h"
 #include "ir/type.h"
 
 namespace offramp {
@@ -14,6 +16,7 @@ namespace offramp {
 class Builder;
 class Operands;
 class Scanner;
+struct Node;
 struct Value;
 using Values = std::vector<const Value*>;
 
@@ -24,23 +27,41 @@ struct NewSize {
   Size size() const { return Size::symbol(name); }
 };
 
-/// Sees, and may replace, the sizes in an operator's fields.
-struct SizeVisitor {
-  std::function<void(Size&)> used = [](Size&) {};
+/// Sees the sizes in an operator's fields.
+struct SizeReader {
+  std::function<void(const Size&)> used = [](const Size&) {};
   std::function<void(const NewSize&)> defined = [](const NewSize&) {};
 };
+
+using SizeChange = std::function<void(Size&)>;
+
+/// Arithmetic operations, as factors whose product may be too large for a `Size`. Nothing if only
+/// running can tell.
+using Flops = std::optional<Shape>;
+
+/// The product of `each`, for each element of that shape.
+inline Flops flops_over(Shape shape, const Shape& each) {
+  shape.insert(shape.end(), each.begin(), each.end());
+  return shape;
+}
 
 /// What is known of one kind of operator. `define_op` derives it from a plain struct.
 struct OpDefinition {
   using Fields = std::shared_ptr<const void>;
 
   std::string_view name;
+  bool holds_sizes = false;  ///< Whether any field can.
   std::string (*label)(const void* fields) = nullptr;
   Types (*infer)(const void* fields, Operands& in) = nullptr;
   Values (*decompose)(const void* fields, Builder& builder, const Values& inputs) = nullptr;
+  Facts (*facts)(const void* fields) = nullptr;
+  Role (*role)(const void* fields, std::size_t operand) = nullptr;
+  bool (*is_batch_axis)(const void* fields, std::int64_t axis, std::int64_t rank) = nullptr;
+  Flops (*flops)(const void* fields, const Node& node) = nullptr;
   std::string (*print)(const void* fields) = nullptr;
   Fields (*parse)(Scanner& text) = nullptr;
-  Fields (*visit_sizes)(const void* fields, const SizeVisitor& visitor) = nullptr;
+  void (*read_sizes)(const void* fields, const SizeReader& reader) = nullptr;
+  Fields (*change_sizes)(const void* fields, const SizeChange& change) = nullptr;
 };
 
 /// An operator with its fields. It is immutable and cheap to copy.
@@ -71,9 +92,33 @@ class Op {
     return definition_->decompose(fields_.get(), builder, inputs);
   }
 
-  /// A copy with the visitor's changes.
-  Op visit_sizes(const SizeVisitor& visitor) const {
-    return {*definition_, definition_->visit_sizes(fields_.get(), visitor)};
+  Facts facts() const { return definition_->facts(fields_.get()); }
+
+  Role role(std::size_t operand) const {
+    const std::optional<Indexing> indexing = facts().indexing;
+    if (indexing && indexing->operand == operand) return Role::Selector;
+    return definition_->role(fields_.get(), operand);
+  }
+
+  /// Whether each slice of a result of that rank along `axis` needs only the same slice of each
+  /// `Data` or `Selector` operand that has one.
+  bool is_batch_axis(std::int64_t axis, std::int64_t rank) const {
+    return facts().is_elementwise || definition_->is_batch_axis(fields_.get(), axis, rank);
+  }
+
+  /// The cost of `node`, whose operator this is, without that of its bodies.
+  Flops flops(const Node& node) const { return definition_->flops(fields_.get(), node); }
+
+  bool holds_sizes() const { return definition_->holds_sizes; }
+
+  void read_sizes(const SizeReader& reader) const {
+    if (holds_sizes()) definition_->read_sizes(fields_.get(), reader);
+  }
+
+  /// A copy with that change to each size that it uses.
+  Op with_sizes(const SizeChange& change) const {
+    return holds_sizes() ? Op(*definition_, definition_->change_sizes(fields_.get(), change))
+                         : *this;
   }
 
   /// Such as "softmax{axis=1}". Equal operators have equal texts.

@@ -4,7 +4,7 @@ namespace offramp {
 
 const Type& Operands::operator[](std::size_t index) const {
   require(index < size(), "operand {} is missing", index);
-  return types_[index];
+  return values_.empty() ? types_[index] : values_[index]->type;
 }
 
 void Operands::expect_count(std::size_t least, std::size_t most) const {
@@ -53,8 +53,8 @@ void Operands::expect_axes(const Axes& axes) const {
 DType Operands::common_dtype(std::size_t first) const {
   const DType dtype = (*this)[first].dtype;
   for (std::size_t index = first; index < size(); ++index) {
-    require(types_[index].dtype == dtype, "its operands must have one type, but are {} and {}",
-            dtype, types_[index].dtype);
+    require((*this)[index].dtype == dtype, "its operands must have one type, but are {} and {}",
+            dtype, (*this)[index].dtype);
   }
   return dtype;
 }
@@ -75,7 +75,9 @@ Shape Operands::broadcast(const Shape& left, const Shape& right) {
 
 Shape Operands::broadcast() {
   Shape shape = (*this)[0].shape;
-  for (const Type& type : types_) shape = broadcast(shape, type.shape);
+  for (std::size_t index = 1; index < size(); ++index) {
+    if ((*this)[index].shape != shape) shape = broadcast(shape, (*this)[index].shape);
+  }
   return shape;
 }
 

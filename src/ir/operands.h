@@ -13,8 +13,11 @@ class Operands {
   Operands(Types types, const Bodies& bodies, Symbols& symbols)
       : types_(std::move(types)), bodies_(bodies), symbols_(symbols) {}
 
-  std::size_t size() const { return types_.size(); }
-  const Types& types() const { return types_; }
+  /// Those of a node, which must outlive this.
+  Operands(const Node& node, Symbols& symbols)
+      : values_(node.inputs), bodies_(node.bodies), symbols_(symbols) {}
+
+  std::size_t size() const { return types_.size() + values_.size(); }
   const Type& operator[](std::size_t index) const;
   const Bodies& bodies() const { return bodies_; }
   Symbols& symbols() { return symbols_; }
@@ -41,6 +44,7 @@ class Operands {
   }
 
   void at_most(const Size& left, const Size& right, std::string_view what) {
+    if (symbols_.known_at_most(left, right)) return;
     symbols_.require({left, Requirement::Relation::AtMost, right, std::string(what)});
   }
 
@@ -54,7 +58,8 @@ class Operands {
   void expect_stretches_to(std::size_t index, const Shape& shape);
 
  private:
-  Types types_;
+  Types types_;  // One of these two is empty.
+  std::span<const Value* const> values_;
   const Bodies& bodies_;
   Symbols& symbols_;
 };

@@ -79,7 +79,7 @@ class Verifier {
     }
     for (const auto& body : node.bodies) Verifier(*body, known_).run();
 
-    Operands operands(types_of(node.inputs), node.bodies, symbols_);
+    Operands operands(node, symbols_);
     const Types expected = node.op.infer(operands);
     const Types stated = types_of(node.outputs);
     const auto same_type = [&](const Type& left, const Type& right) { return same(left, right); };

@@ -9,6 +9,8 @@ struct Softmax {
   std::int64_t axis = 0;
   OFFRAMP_FIELDS(axis);
 
+  Facts facts() const { return kLayer; }
+
   Types infer(Operands& in) const {
     in.expect_count(1);
     in.expect_float(0);
@@ -23,6 +25,8 @@ struct Gelu {
   static constexpr std::string_view name = "gelu";
   bool tanh = false;  ///< Whether to use the approximation by tanh.
   OFFRAMP_FIELDS(tanh);
+
+  Facts facts() const { return kElementwise; }
 
   Types infer(Operands& in) const {
     in.expect_count(1);

@@ -81,6 +81,12 @@ const Value* guard_result(Builder& b, const Attention& op, const Values& in,
 
 }  // namespace
 
+Flops Attention::flops(const Node& node) const {
+  Shape depths = node.input(0)->shape();
+  depths.back() = depths.back() + node.output()->shape().back();
+  return flops_over(depths, {2, node.input(1)->shape()[2]});
+}
+
 Types Attention::infer(Operands& in) const {
   in.expect_count(3, 5);
   for (std::size_t index = 0; index < in.size(); ++index) in.expect_rank(index, 4);

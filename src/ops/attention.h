@@ -61,6 +61,10 @@ struct Attention {
     const Value* mask = nullptr;
   };
 
+  Facts facts() const { return kLayer; }
+  Role role(std::size_t operand) const { return operand < 3 ? Role::Data : Role::Mask; }
+  Flops flops(const Node& node) const;
+
   Types infer(Operands& in) const;
   Values decompose(Builder& b, const Values& in) const;
 
@@ -87,6 +91,8 @@ struct RotaryEmbedding {
   static constexpr std::string_view name = "rotary_embedding";
   bool interleaved = false;  ///< Pairs are neighbours, rather than one feature from each half.
   OFFRAMP_FIELDS(interleaved);
+
+  Facts facts() const { return {.suits_16_bits = true}; }
 
   Types infer(Operands& in) const;
   Values decompose(Builder& b, const Values& in) const;

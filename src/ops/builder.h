@@ -37,8 +37,8 @@ class Builder {
   Symbols& symbols() { return graph_.symbols(); }
 
   /// The source of the nodes that are added from now on.
-  const Source& source() const { return source_; }
-  void set_source(Source source) { source_ = std::move(source); }
+  const SharedSource& source() const { return source_; }
+  void set_source(SharedSource source) { source_ = std::move(source); }
 
   Values apply(Op op, Values inputs, Bodies bodies = {});
 
@@ -118,7 +118,7 @@ class Builder {
 
   Graph& graph_;
   Shortcut shortcut_;
-  Source source_;
+  SharedSource source_;
 };
 
 }  // namespace offramp

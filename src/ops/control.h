@@ -60,6 +60,8 @@ struct Opaque {
   OFFRAMP_FIELDS(function, results, arguments, operand_sizes, sizes);
 
   std::string label() const { return function; }
+  Flops flops(const Node& /*node*/) const { return std::nullopt; }
+
   Types infer(Operands& /*in*/) const { return results; }
 };
 
@@ -68,6 +70,8 @@ struct Expect {
   static constexpr std::string_view name = "expect";
   std::string complaint;
   OFFRAMP_FIELDS(complaint);
+
+  Flops flops(const Node& /*node*/) const { return Shape{0}; }
 
   Types infer(Operands& in) const;
 };

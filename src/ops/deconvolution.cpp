@@ -47,8 +47,7 @@ Types Deconvolution::infer(Operands& in) const {
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     in.at_most(1, weights[axis + 2], "the extent of a window");
     in.at_most(1, in[0].shape[axis + 2], "the extent of the input");
-    const Size full = full_extent(axis, in[0].shape[axis + 2], weights[axis + 2]);
-    shape.push_back(full - pads_before[axis] - pads_after[axis]);
+    shape.push_back(window_axis(*this, axis, weights[axis + 2]).extent(in[0].shape[axis + 2]));
     in.at_most(1, shape.back(), "the extent that the padding leaves of the result");
   }
   return {{in.common_dtype(), shape}};
@@ -59,7 +58,7 @@ Values Deconvolution::decompose(Builder& b, const Values& in) const {
   Shape before = {0, 0};
   Shape after = {0, 0};
   for (std::int64_t axis = 0; axis < std::ssize(strides); ++axis) {
-    const Size margin = window_span(in[1]->shape()[axis + 2], dilations[axis]) - 1;
+    const Size margin = window_axis(*this, axis, in[1]->shape()[axis + 2]).span() - 1;
     before.push_back(margin - pads_before[axis]);
     after.push_back(margin - pads_after[axis] - (strides[axis] - 1));
     operands[0] = spread(b, operands[0], axis + 2, strides[axis]);

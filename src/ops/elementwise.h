@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "ir/operands.h"
 #include "ops/operators.h"
 
@@ -13,12 +15,47 @@ OFFRAMP_ENUM(UnaryKind, Abs, Neg, Sign, Relu, Not, Floor, Ceil, Round, Reciproca
              Erf, Sigmoid, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
              Expm1, Log1p, IsNan, IsInf);
 
+using RealFunction = double (*)(double);
+
+/// What a kind that takes and gives only floats means, and so what the CPU computes unless it
+/// knows a quicker way. Null for the other kinds.
+inline RealFunction real_function(UnaryKind kind) {
+  using enum UnaryKind;
+  switch (kind) {
+    case Floor: return std::floor;
+    case Ceil: return std::ceil;
+    case Round: return std::nearbyint;
+    case Reciprocal: return [](double x) { return 1 / x; };
+    case Sqrt: return std::sqrt;
+    case Exp: return std::exp;
+    case Log: return std::log;
+    case Expm1: return std::expm1;
+    case Log1p: return std::log1p;
+    case Erf: return std::erf;
+    case Sigmoid: return [](double x) { return 1 / (1 + std::exp(-x)); };
+    case Sin: return std::sin;
+    case Cos: return std::cos;
+    case Tan: return std::tan;
+    case Asin: return std::asin;
+    case Acos: return std::acos;
+    case Atan: return std::atan;
+    case Sinh: return std::sinh;
+    case Cosh: return std::cosh;
+    case Tanh: return std::tanh;
+    case Asinh: return std::asinh;
+    case Acosh: return std::acosh;
+    case Atanh: return std::atanh;
+    default: return nullptr;
+  }
+}
+
 struct Unary {
   static constexpr std::string_view name = "unary";
   UnaryKind kind = UnaryKind::Abs;
   OFFRAMP_FIELDS(kind);
 
   std::string label() const { return to_text(kind); }
+  Facts facts() const { return kElementwise; }
 
   Types infer(Operands& in) const {
     using enum UnaryKind;
@@ -52,6 +89,8 @@ struct Binary {
   }
   bool is_shift() const { return kind == BinaryKind::ShiftLeft || kind == BinaryKind::ShiftRight; }
 
+  Facts facts() const { return kElementwise; }
+
   Types infer(Operands& in) const {
     in.expect_count(2);
     const DType dtype = in.common_dtype();
@@ -71,6 +110,7 @@ struct Compare {
   OFFRAMP_FIELDS(kind);
 
   std::string label() const { return to_text(kind); }
+  Facts facts() const { return kElementwise; }
 
   Types infer(Operands& in) const {
     in.expect_count(2);
@@ -82,6 +122,11 @@ struct Compare {
 /// (condition, if true, if false)
 struct Select {
   static constexpr std::string_view name = "select";
+
+  Facts facts() const {
+    return {.is_elementwise = true, .moves_data = true, .suits_16_bits = true};
+  }
+  Role role(std::size_t operand) const { return operand == 0 ? Role::Selector : Role::Data; }
 
   Types infer(Operands& in) const {
     in.expect_count(3);
@@ -96,6 +141,9 @@ struct Cast {
   DType to = DType::Float32;
   OFFRAMP_FIELDS(to);
 
+  Facts facts() const { return kElementwise; }
+  Flops flops(const Node& /*node*/) const { return Shape{0}; }
+
   Types infer(Operands& in) const {
     in.expect_count(1);
     return {{to, in[0].shape}};
@@ -108,6 +156,9 @@ struct BitCast {
   DType to = DType::Float32;
   OFFRAMP_FIELDS(to);
 
+  Facts facts() const { return {.is_elementwise = true}; }
+  Flops flops(const Node& /*node*/) const { return Shape{0}; }
+
   Types infer(Operands& in) const {
     in.expect_count(1);
     require(bit_width(in[0].dtype) == bit_width(to), "{} and {} differ in width", in[0].dtype, to);
@@ -116,9 +167,5 @@ struct BitCast {
 };
 
 using ElementwiseOps = OpList<Unary, Binary, Compare, Select, Cast, BitCast>;
-
-inline bool is_elementwise(const Op& op) {
-  return op.as<Unary>() || op.as<Binary>() || op.as<Compare>() || op.as<Select>() || op.as<Cast>();
-}
 
 }  // namespace offramp::ops

@@ -8,12 +8,19 @@
 
 namespace offramp::ops {
 
+/// The facts of an operator whose second operand picks elements of its first.
+inline Facts picking_facts(const Indexing& indexing, bool moves_data = true) {
+  return {.moves_data = moves_data, .suits_16_bits = moves_data, .indexing = indexing};
+}
+
 /// (data, indices): `axis` of the data is replaced by all the axes of the indices.
 struct Gather {
   static constexpr std::string_view name = "gather";
   std::int64_t axis = 0;
   bool wraps = true;
   OFFRAMP_FIELDS(axis, wraps);
+
+  Facts facts() const { return picking_facts({.axis = axis, .wraps = wraps}); }
 
   Types infer(Operands& in) const {
     in.expect_count(2);
@@ -35,6 +42,8 @@ struct GatherElements {
   bool wraps = true;
   OFFRAMP_FIELDS(axis, wraps);
 
+  Facts facts() const { return picking_facts({.axis = axis, .wraps = wraps}); }
+
   Types infer(Operands& in) const {
     in.expect_count(2);
     expect_element_indices(in, axis);
@@ -53,6 +62,10 @@ struct GatherNd {
   bool wraps = true;
   OFFRAMP_FIELDS(batch_axes, wraps);
 
+  Facts facts() const {
+    return picking_facts({.axis = batch_axes, .has_coordinates = true, .wraps = wraps});
+  }
+
   Types infer(Operands& in) const {
     in.expect_count(2);
     return {{in[0].dtype, picked_shape(in, batch_axes)}};
@@ -70,6 +83,11 @@ struct ScatterElements {
   bool wraps = true;
   OFFRAMP_FIELDS(axis, kind, wraps);
 
+  Facts facts() const {
+    return picking_facts({.axis = axis, .wraps = wraps}, kind == ScatterKind::Replace);
+  }
+  Flops flops(const Node& /*node*/) const { return Shape{0}; }
+
   Types infer(Operands& in) const {
     in.expect_count(3);
     expect_element_indices(in, axis);
@@ -84,6 +102,11 @@ struct ScatterNd {
   ScatterKind kind = ScatterKind::Replace;
   bool wraps = true;
   OFFRAMP_FIELDS(kind, wraps);
+
+  Facts facts() const {
+    return picking_facts({.has_coordinates = true, .wraps = wraps}, kind == ScatterKind::Replace);
+  }
+  Flops flops(const Node& /*node*/) const { return Shape{0}; }
 
   Types infer(Operands& in) const {
     in.expect_count(3);

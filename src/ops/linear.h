@@ -9,6 +9,12 @@ namespace offramp::ops {
 struct MatMul {
   static constexpr std::string_view name = "matmul";
 
+  Facts facts() const { return kLayer; }
+  Role role(std::size_t operand) const { return operand == 0 ? Role::Data : Role::Weight; }
+  Flops flops(const Node& node) const {
+    return flops_over(node.output()->shape(), {2, node.input(0)->shape().back()});
+  }
+
   Types infer(Operands& in) const {
     in.expect_count(2);
     const Shape& left = in[0].shape;
@@ -29,6 +35,8 @@ struct MatMul {
 struct ByteMatMul {
   static constexpr std::string_view name = "byte_matmul";
 
+  Flops flops(const Node& node) const { return MatMul().flops(node); }
+
   Types infer(Operands& in) const {
     require(in[0].dtype == DType::Int32, "operand 0 must hold int32, but is {}", in[0]);
     return MatMul().infer(in);
@@ -40,6 +48,8 @@ struct ByteMatMul {
 /// [..., N, N] to [...].
 struct Determinant {
   static constexpr std::string_view name = "determinant";
+
+  bool is_batch_axis(std::int64_t /*place*/, std::int64_t /*rank*/) const { return true; }
 
   Types infer(Operands& in) const {
     in.expect_count(1);

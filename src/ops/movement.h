@@ -14,6 +14,8 @@ struct Reshape {
   Shape shape;
   OFFRAMP_FIELDS(shape);
 
+  Facts facts() const { return kView; }
+
   Types infer(Operands& in) const {
     in.expect_count(1);
     for (const Size& extent : shape) in.at_most(0, extent, "an extent of a reshape");
@@ -31,6 +33,8 @@ struct Transpose {
   Axes order;
   OFFRAMP_FIELDS(order);
 
+  Facts facts() const { return kView; }
+
   Types infer(Operands& in) const {
     in.expect_count(1);
     require(std::ranges::is_permutation(order, axes_between(0, in[0].rank())),
@@ -47,6 +51,9 @@ struct Broadcast {
   static constexpr std::string_view name = "broadcast";
   Shape shape;
   OFFRAMP_FIELDS(shape);
+
+  Facts facts() const { return kView; }
+  bool is_batch_axis(std::int64_t /*place*/, std::int64_t /*rank*/) const { return true; }
 
   Types infer(Operands& in) const {
     in.expect_count(1);
@@ -76,6 +83,8 @@ struct Slice {
   Shape steps;
   OFFRAMP_FIELDS(starts, shape, steps);
 
+  Facts facts() const { return kView; }
+
   Types infer(Operands& in) const {
     in.expect_count(1);
     for (const Shape* field : {&starts, &shape, &steps}) in.expect_rank(0, std::ssize(*field));
@@ -101,6 +110,8 @@ struct Concat {
   static constexpr std::string_view name = "concat";
   std::int64_t axis = 0;
   OFFRAMP_FIELDS(axis);
+
+  Facts facts() const { return kMovement; }
 
   Types infer(Operands& in) const {
     in.expect_axis(axis);
@@ -129,6 +140,11 @@ struct Pad {
   Shape after;
   PadMode mode = PadMode::Constant;
   OFFRAMP_FIELDS(before, after, mode);
+
+  Facts facts() const { return kMovement; }
+  bool is_batch_axis(std::int64_t place, std::int64_t /*rank*/) const {
+    return before[place] == 0 && after[place] == 0;
+  }
 
   Types infer(Operands& in) const {
     in.expect_count(mode == PadMode::Constant ? 2 : 1);

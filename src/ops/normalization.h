@@ -13,6 +13,8 @@ struct LayerNorm {
   double epsilon = 1e-5;
   OFFRAMP_FIELDS(axes, epsilon);
 
+  Facts facts() const { return kLayer; }
+
   Types infer(Operands& in) const {
     in.expect_count(3);
     in.expect_float(0);
@@ -32,6 +34,8 @@ struct RmsNorm {
   double epsilon = 1e-5;
   OFFRAMP_FIELDS(axes, epsilon);
 
+  Facts facts() const { return kLayer; }
+
   Types infer(Operands& in) const {
     in.expect_count(2);
     in.expect_float(0);
@@ -48,6 +52,9 @@ struct BatchNorm {
   static constexpr std::string_view name = "batch_norm";
   double epsilon = 1e-5;
   OFFRAMP_FIELDS(epsilon);
+
+  Facts facts() const { return {.suits_16_bits = true}; }
+  Role role(std::size_t operand) const { return operand == 0 ? Role::Data : Role::Setting; }
 
   Types infer(Operands& in) const {
     in.expect_count(5);

@@ -19,7 +19,8 @@ concept Operator = requires { T::name; };
 
 template <Operator T>
 Op make_op(T fields) {
-  return {operators().definitions.at(T::name), std::make_shared<T>(std::move(fields))};
+  static const OpDefinition& definition = operators().definitions.at(T::name);
+  return {definition, std::make_shared<T>(std::move(fields))};
 }
 
 }  // namespace offramp

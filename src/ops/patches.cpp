@@ -2,6 +2,7 @@
 
 #include "ops/indexing.h"
 #include "ops/movement.h"
+#include "ops/pooling.h"
 #include "ops/sampling.h"
 
 namespace offramp::ops {
@@ -25,7 +26,7 @@ struct Overlaps {
     const Value* stride = b.size(op.strides[axis]);
     const Value* dilation = b.size(op.dilations[axis]);
     const Value* place = b.add(b.iota(extent), b.size(op.pads_before[axis]));
-    const Size depth = ceil_div(window_span(kernel, op.dilations[axis]), op.strides[axis]);
+    const Size depth = ceil_div(window_axis(op, axis, kernel).span(), op.strides[axis]);
     window = b.sub(b.div(place, stride), b.unsqueeze(b.iota(depth), {1}));
     const Value* offset = b.sub(place, b.mul(window, stride));
     tap = b.min(b.div(offset, dilation), b.size(kernel - 1));
@@ -37,13 +38,12 @@ struct Overlaps {
 /// Where each window's elements lie on one spatial axis: [elements of a window, windows].
 const Value* regular_places(Builder& b, const Convolution& op, const Shape& kernel,
                             const Shape& windows, std::int64_t axis) {
-  const auto multiples = [&](const Shape& shape, std::int64_t step) {
-    const Value* line = b.mul(b.iota(shape[axis]), b.size(step));
-    const Value* all = b.broadcast(b.along_axis(line, axis, std::ssize(shape)), shape);
-    return b.reshape(all, {product(shape)});
+  const auto coordinates = [&](const Shape& shape) {
+    const Value* line = b.along_axis(b.iota(shape[axis]), axis, std::ssize(shape));
+    return b.reshape(b.broadcast(line, shape), {product(shape)});
   };
-  const Value* starts = b.sub(multiples(windows, op.strides[axis]), b.size(op.pads_before[axis]));
-  return b.add(b.unsqueeze(multiples(kernel, op.dilations[axis]), {1}), starts);
+  const Value* taps = b.unsqueeze(coordinates(kernel), {1});
+  return window_places(b, window_axis(op, axis, kernel[axis]), coordinates(windows), taps);
 }
 
 void expect_shape(Builder& b, const Value* value, const Shape& shape, std::string_view what) {
@@ -62,11 +62,12 @@ const Value* columns_to_image(Builder& b, const Convolution& geometry, const Val
   require(columns->rank() == 3, "the columns must have rank 3, but are {}", columns->type);
   Shape windows;
   for (std::size_t axis = 0; axis < image.size(); ++axis) {
-    const Size padded = image[axis] + geometry.pads_before[axis] + geometry.pads_after[axis];
-    const Size span = window_span(kernel[axis], geometry.dilations[axis]);
-    b.symbols().require({1, Requirement::Relation::AtMost, kernel[axis], "the extent of a block"});
-    b.symbols().require({span, Requirement::Relation::AtMost, padded, "the span of a block"});
-    windows.push_back(floor_div(padded - span, geometry.strides[axis]) + 1);
+    const WindowAxis<> block = window_axis(geometry, axis, kernel[axis]);
+    const Size padded = block.before + image[axis] + block.after;
+    b.symbols().require({1, Requirement::Relation::AtMost, block.kernel, "the extent of a block"});
+    b.symbols().require(
+        {block.span(), Requirement::Relation::AtMost, padded, "the span of a block"});
+    windows.push_back(block.count(image[axis]));
   }
   const Size& batch = columns->shape()[0];
   const Size channels = floor_div(columns->shape()[1], product(kernel));

@@ -9,12 +9,6 @@
 namespace offramp::ops {
 namespace {
 
-Shape pooled_shape(Builder& b, const Pool& op, const Value* x) {
-  const Bodies none;
-  Operands operands({x->type}, none, b.symbols());
-  return op.infer(operands)[0].shape;
-}
-
 /// The windows of a pool along one spatial axis.
 class Windows {
  public:
@@ -24,12 +18,9 @@ class Windows {
         rank_(x->rank()),
         extent_(x->shape()[axis_]),
         padding_after_(op.pads_after[spatial_axis]) {
-    const auto multiples = [&](const Size& count, std::int64_t step) {
-      return b.mul(b.iota(count), b.size(step));
-    };
-    const Value* taps = multiples(op.kernel[spatial_axis], op.dilations[spatial_axis]);
-    const Value* starts = multiples(pooled_shape(b, op, x)[axis_], op.strides[spatial_axis]);
-    places_ = b.add(b.unsqueeze(taps, {1}), b.sub(starts, b.size(op.pads_before[spatial_axis])));
+    const WindowAxis<> window = window_axis(op, spatial_axis);
+    const Value* taps = b.unsqueeze(b.iota(window.kernel), {1});
+    places_ = window_places(b, window, b.iota(pooled_shape(b, op, x)[axis_]), taps);
     indices_ = b.max(b.min(places_, b.size(extent_ - 1)), 0);
   }
 
@@ -87,6 +78,18 @@ const Value* magnitude_to_the(Builder& b, const Value* x, double p) {
 }
 
 }  // namespace
+
+const Value* window_places(Builder& b, const WindowAxis<>& window, const Value* windows,
+                           const Value* taps) {
+  const Value* starts = b.sub(b.mul(windows, b.size(window.stride)), b.size(window.before));
+  return b.add(b.mul(taps, b.size(window.dilation)), starts);
+}
+
+Shape pooled_shape(Builder& b, const Pool& op, const Value* x) {
+  const Bodies none;
+  Operands operands({{DType::Float32, x->shape()}}, none, b.symbols());
+  return op.infer(operands)[0].shape;
+}
 
 Values Pool::decompose(Builder& b, const Values& in) const {
   const DType dtype = in[0]->dtype();

@@ -7,6 +7,13 @@
 
 namespace offramp::ops {
 
+/// `window.place` of int64 tensors.
+const Value* window_places(Builder& b, const WindowAxis<>& window, const Value* windows,
+                           const Value* taps);
+
+/// The shape of the pool's result.
+Shape pooled_shape(Builder& b, const Pool& op, const Value* x);
+
 /// For each window, where its first maximum lies in the flattened spatial axes of its channel.
 const Value* max_pool_indices(Builder& b, const Pool& op, const Value* x);
 

@@ -16,6 +16,11 @@ struct Reduce {
   OFFRAMP_FIELDS(kind, axes);
 
   std::string label() const { return "reduce_" + to_text(kind); }
+  Facts facts() const { return {.suits_16_bits = true}; }
+  bool is_batch_axis(std::int64_t place, std::int64_t /*rank*/) const {
+    return std::ranges::count(axes, place) == 0;
+  }
+  Flops flops(const Node& node) const { return node.input(0)->shape(); }
 
   Types infer(Operands& in) const {
     in.expect_count(1);
@@ -38,6 +43,7 @@ struct Cumulative {
   OFFRAMP_FIELDS(kind, axis, exclusive, reverse);
 
   std::string label() const { return "cumulative_" + to_text(kind); }
+  bool is_batch_axis(std::int64_t place, std::int64_t /*rank*/) const { return place != axis; }
 
   Types infer(Operands& in) const {
     in.expect_count(1);

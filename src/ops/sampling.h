@@ -58,6 +58,12 @@ struct Resize {
   /// Takes the scale for the simplest fraction that rounds to it.
   void add_scaled_axis(std::int64_t axis, const Size& from, const Size& to, float scale);
 
+  Facts facts() const { return {.suits_16_bits = true}; }
+  Role role(std::size_t operand) const { return operand == 0 ? Role::Data : Role::Setting; }
+  bool is_batch_axis(std::int64_t place, std::int64_t /*rank*/) const {
+    return std::ranges::count(axes, place) == 0;
+  }
+
   Types infer(Operands& in) const;
   Values decompose(Builder& b, const Values& in) const;
 };
@@ -82,6 +88,8 @@ struct GridSample {
   /// If not, the grid holds plain coordinates, which spares them two roundings.
   bool normalized = true;
   OFFRAMP_FIELDS(interpolation, padding, align_corners, normalized);
+
+  bool is_batch_axis(std::int64_t place, std::int64_t /*rank*/) const { return place == 0; }
 
   Types infer(Operands& in) const;
   Values decompose(Builder& b, const Values& in) const;
@@ -121,6 +129,8 @@ struct RoiAlign {
 
   static constexpr std::int64_t kMaxSamples = 1 << 16;
 
+  Facts facts() const { return {.indexing = Indexing{.operand = 2}}; }
+
   Types infer(Operands& in) const {
     require(samples >= 0 && samples <= kMaxSamples, "a bin cannot have {} samples", samples);
     return pooled_regions(in, bins);
@@ -133,6 +143,8 @@ struct RoiPool {
   Dims bins;
   double scale = 1;
   OFFRAMP_FIELDS(bins, scale);
+
+  Facts facts() const { return {.indexing = Indexing{.operand = 2}}; }
 
   Types infer(Operands& in) const { return pooled_regions(in, bins); }
 };

@@ -14,6 +14,8 @@ struct NonZero {
   NewSize count;
   OFFRAMP_FIELDS(count);
 
+  Flops flops(const Node& node) const { return node.input(0)->shape(); }
+
   Types infer(Operands& in) const {
     in.expect_count(1);
     require(in[0].dtype == DType::Bool, "it needs bools, but has {}", in[0]);
@@ -28,6 +30,8 @@ struct Unique {
   NewSize count;
   bool sorted = true;
   OFFRAMP_FIELDS(count, sorted);
+
+  Flops flops(const Node& node) const { return node.input(0)->shape(); }
 
   Types infer(Operands& in) const {
     in.expect_count(1);
@@ -45,6 +49,8 @@ struct NonMaxSuppression {
   static constexpr std::string_view name = "non_max_suppression";
   NewSize count;
   OFFRAMP_FIELDS(count);
+
+  Flops flops(const Node& /*node*/) const { return std::nullopt; }
 
   Types infer(Operands& in) const {
     in.expect_count(4, 5);

@@ -19,6 +19,8 @@ struct Dft {
   bool inverse = false;
   OFFRAMP_FIELDS(length, bins, inverse);
 
+  bool is_batch_axis(std::int64_t place, std::int64_t rank) const { return place < rank - 2; }
+
   Types infer(Operands& in) const {
     in.expect_count(1);
     in.expect_float(0);

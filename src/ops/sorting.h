@@ -15,6 +15,9 @@ struct TopK {
   bool largest = true;
   OFFRAMP_FIELDS(axis, k, largest);
 
+  Facts facts() const { return {.suits_16_bits = true}; }
+  bool is_batch_axis(std::int64_t place, std::int64_t /*rank*/) const { return place != axis; }
+
   Types infer(Operands& in) const {
     in.expect_count(1);
     in.expect_axis(axis);

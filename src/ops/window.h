@@ -2,15 +2,11 @@
 
 #include "ir/operands.h"
 #include "ops/operators.h"
+#include "ops/window_axis.h"
 
 // Operators that slide a window over the spatial axes of [batch, channels, spatial...].
 
 namespace offramp::ops {
-
-/// The distance that a window of `kernel` elements covers.
-inline Size window_span(const Size& kernel, std::int64_t dilation) {
-  return (kernel - 1) * dilation + 1;
-}
 
 /// Checks the fields that all window operators have, one entry to a spatial axis.
 template <class Window>
@@ -36,12 +32,11 @@ void expect_window(const Window& op, Operands& in) {
   }
 }
 
-/// How far a window of `kernel` elements can move within the padded extent of a spatial axis.
-template <class Window>
-Size window_travel(const Window& op, Operands& in, std::size_t axis, const Size& kernel) {
-  in.at_most(1, kernel, "the extent of a window");
-  const Size padded = in[0].shape[axis + 2] + op.pads_before[axis] + op.pads_after[axis];
-  return padded - window_span(kernel, op.dilations[axis]);
+/// A product and a sum for each element of `image` and each of one filter.
+inline Flops filter_flops(const Node& node, const Value* image) {
+  Shape each = node.input(1)->shape();
+  each[0] = 2;
+  return flops_over(image->shape(), each);
 }
 
 /// (input, weights [out channels, channels / groups, kernel...], optional bias [out channels])
@@ -53,6 +48,11 @@ struct Convolution {
   Shape pads_after;
   std::int64_t groups = 1;
   OFFRAMP_FIELDS(strides, dilations, pads_before, pads_after, groups);
+
+  Facts facts() const { return kLayer; }
+  Role role(std::size_t operand) const { return operand == 0 ? Role::Data : Role::Weight; }
+  bool is_batch_axis(std::int64_t place, std::int64_t /*rank*/) const { return place == 0; }
+  Flops flops(const Node& node) const { return filter_flops(node, node.output()); }
 
   Types infer(Operands& in) const {
     in.expect_count(2, 3);
@@ -69,9 +69,11 @@ struct Convolution {
     }
     Shape shape = {in[0].shape[0], weights[0]};
     for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-      const Size travel = window_travel(*this, in, axis, weights[axis + 2]);
-      in.at_most(0, travel, "the room that the input leaves around the kernel");
-      shape.push_back(floor_div(travel, strides[axis]) + 1);
+      const WindowAxis<> window = window_axis(*this, axis, weights[axis + 2]);
+      const Size& extent = in[0].shape[axis + 2];
+      in.at_most(1, window.kernel, "the extent of a window");
+      in.at_most(0, window.travel(extent), "the room that the input leaves around the kernel");
+      shape.push_back(window.count(extent));
     }
     return {{in.common_dtype(), shape}};
   }
@@ -90,10 +92,10 @@ struct Deconvolution {
   std::int64_t groups = 1;
   OFFRAMP_FIELDS(strides, dilations, pads_before, pads_after, groups);
 
-  /// The extent of the result on a spatial axis, before the padding is cut.
-  Size full_extent(std::size_t axis, const Size& input, const Size& kernel) const {
-    return (input - 1) * strides[axis] + window_span(kernel, dilations[axis]);
-  }
+  Facts facts() const { return kLayer; }
+  Role role(std::size_t operand) const { return operand == 0 ? Role::Data : Role::Weight; }
+  bool is_batch_axis(std::int64_t place, std::int64_t /*rank*/) const { return place == 0; }
+  Flops flops(const Node& node) const { return filter_flops(node, node.input(0)); }
 
   Types infer(Operands& in) const;
   Values decompose(Builder& b, const Values& in) const;
@@ -117,6 +119,11 @@ struct Pool {
                  count_padding);
 
   std::string label() const { return to_text(kind) + "_pool"; }
+  Facts facts() const { return {.suits_16_bits = true}; }
+  bool is_batch_axis(std::int64_t place, std::int64_t /*rank*/) const { return place < 2; }
+  Flops flops(const Node& node) const {
+    return flops_over(node.output()->shape(), to_shape(kernel));
+  }
 
   Types infer(Operands& in) const {
     in.expect_count(1);
@@ -125,13 +132,15 @@ struct Pool {
     if (kind == PoolKind::Average) in.expect_float(0);
     Type result = in[0];
     for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-      const Size travel = window_travel(*this, in, axis, kernel[axis]);
+      const WindowAxis<> window = window_axis(*this, axis);
       Size& extent = result.shape[axis + 2];
+      in.at_most(1, window.kernel, "the extent of a window");
       if (ceil_mode) {
-        const Size starts_inside = ceil_div(extent + pads_before[axis], strides[axis]);
-        extent = in.symbols().simplify(min(ceil_div(travel, strides[axis]) + 1, starts_inside));
+        const Size starts_inside = ceil_div(extent + window.before, window.stride);
+        extent =
+            in.symbols().simplify(min(window.count(extent + (window.stride - 1)), starts_inside));
       } else {
-        extent = floor_div(travel, strides[axis]) + 1;
+        extent = window.count(extent);
       }
       in.at_most(1, extent, "the number of windows that fit the input");
     }
@@ -140,9 +149,7 @@ struct Pool {
 
   /// The padding after a spatial axis with which plain rounding down gives `result`.
   Size padding_with_overhang(std::size_t axis, const Size& input, const Size& result) const {
-    if (!ceil_mode) return pads_after[axis];
-    const Size reach = (result - 1) * strides[axis] + window_span(kernel[axis], dilations[axis]);
-    return max(reach - input - pads_before[axis], 0);
+    return ceil_mode ? max(window_axis(*this, axis).overhang(input, result), 0) : pads_after[axis];
   }
 
   Values decompose(Builder& b, const Values& in) const;

@@ -12,7 +12,7 @@ namespace {
 
 /// Lowering keeps all of this.
 std::string identity_of(const Node& node) {
-  return fmt::format("{} {} {}", node.op.label(), node.source.name, types_of(node.inputs));
+  return fmt::format("{} {} {}", node.op.label(), node.source->name, types_of(node.inputs));
 }
 
 Support check_kept(const Node& layer, const Node& placed, const Placement& placement) {

@@ -54,7 +54,7 @@ Rule fold_into_convolution(const Graph& graph, const Options& options) {
       return std::nullopt;
     }
     const Node& convolution = *node.input(0)->producer;
-    if (uses.at(original.input(0)) > 1 || !are_constants_after_first(node.inputs) ||
+    if (uses[original.input(0)] > 1 || !are_constants_after_first(node.inputs) ||
         !are_constants_after_first(convolution.inputs) || !can_absorb(convolution, node, options) ||
         FoldingMeter::defers()) {
       return std::nullopt;

@@ -69,7 +69,7 @@ class Trimmer {
     for (const auto& body : node.bodies) {
       const auto uses = count_uses(*body);
       for (std::size_t back = 1; back <= ops::capture_count(node); ++back) {
-        if (uses.contains(*(body->inputs().end() - back))) *(is_read.end() - back) = true;
+        if (uses[*(body->inputs().end() - back)] > 0) *(is_read.end() - back) = true;
       }
     }
     for (std::size_t index = 0; index < node.inputs.size(); ++index) {

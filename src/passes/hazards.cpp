@@ -4,9 +4,7 @@
 
 #include "ops/control.h"
 #include "ops/elementwise.h"
-#include "ops/indexing.h"
 #include "ops/movement.h"
-#include "ops/sampling.h"
 #include "passes/patterns.h"
 #include "tensor/elements.h"
 
@@ -17,10 +15,7 @@ using Hazards = std::vector<Hazard>;
 
 /// A tensor with the same numbers in it.
 const Value* origin_of(const Value* x) {
-  while (x->producer != nullptr &&
-         is_one_of<ops::Reshape, ops::Transpose, ops::Broadcast>(*x->producer)) {
-    x = x->producer->input(0);
-  }
+  while (x->producer != nullptr && shows_all(x->producer->op)) x = x->producer->input(0);
   return x;
 }
 
@@ -52,9 +47,10 @@ bool are_valid_coordinates(const Tensor& indices, const Shape& extents, bool wra
   });
 }
 
-Hazards coordinates(const Node& node, std::int64_t first_axis, bool wraps, IntegerRanges& ranges) {
-  const Value* indices = node.input(1);
-  const auto first = node.input(0)->shape().begin() + first_axis;
+Hazards coordinates(const Node& node, const Indexing& how, IntegerRanges& ranges) {
+  const Value* indices = node.input(how.operand);
+  const bool wraps = how.wraps;
+  const auto first = node.input(0)->shape().begin() + how.axis;
   const Shape extents(first, first + indices->shape().back().constant());
   if (extents.size() == 1) return along(indices, extents[0], wraps, ranges);
 
@@ -89,18 +85,9 @@ Hazards division(const Node& node, ops::BinaryKind kind, IntegerRanges& ranges) 
 }
 
 Hazards all_hazards_of(const Node& node, IntegerRanges& ranges) {
-  const auto on_axis = [&](const auto& op) {
-    return along(node.input(1), node.input(0)->shape()[op.axis], op.wraps, ranges);
-  };
-  if (const auto* op = node.op.as<ops::Gather>()) return on_axis(*op);
-  if (const auto* op = node.op.as<ops::GatherElements>()) return on_axis(*op);
-  if (const auto* op = node.op.as<ops::ScatterElements>()) return on_axis(*op);
-  if (const auto* op = node.op.as<ops::GatherNd>()) {
-    return coordinates(node, op->batch_axes, op->wraps, ranges);
-  }
-  if (const auto* op = node.op.as<ops::ScatterNd>()) return coordinates(node, 0, op->wraps, ranges);
-  if (is_one_of<ops::RoiAlign, ops::RoiPool>(node)) {
-    return along(node.input(2), node.input(0)->shape()[0], /*wraps=*/false, ranges);
+  if (const std::optional<Indexing> how = node.op.facts().indexing) {
+    if (how->has_coordinates) return coordinates(node, *how, ranges);
+    return along(node.input(how->operand), node.input(0)->shape()[how->axis], how->wraps, ranges);
   }
   if (const auto* op = node.op.as<ops::Binary>()) return division(node, op->kind, ranges);
   if (const auto* op = node.op.as<ops::Expect>()) {

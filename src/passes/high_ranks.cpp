@@ -116,7 +116,7 @@ const Value* folded(Builder& b, const Node& node, const Shape& result) {
     for (const Value* input : in) mask = 2 * mask + (input->shape()[axis] == 1 ? 1 : 0);
     return mask;
   };
-  if (ops::is_elementwise(node.op)) {
+  if (node.op.facts().is_elementwise) {
     return b.apply(node.op, merged(b, in, runs_of(result, stretched_operands)))[0];
   }
   if (node.op.as<ops::MatMul>()) {

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "ops/elementwise.h"
-#include "ops/indexing.h"
-#include "ops/movement.h"
 #include "ops/selection.h"
 #include "ops/sizes.h"
 #include "ops/sorting.h"
@@ -65,11 +63,7 @@ IntegerRange IntegerRanges::follow(const Node& node) {
   if (node.op.as<NonZero>() && node.input(0)->rank() == 1) {
     return {0, node.input(0)->shape()[0] - 1};
   }
-  if (is_one_of<Reshape, Transpose, Broadcast, Slice, Gather, GatherElements, GatherNd>(node)) {
-    return of(node.input(0));
-  }
-  if (is_one_of<Concat, Pad>(node)) return either(node.inputs);
-  if (node.op.as<Select>()) return either(std::span(node.inputs).subspan(1));
+  if (node.op.facts().moves_data) return either(data_operands(node));
   if (node.op.as<Binary>()) return arithmetic(node);
   if (const auto* op = node.op.as<Cast>()) {
     const IntegerRange range = of(node.input(0));

@@ -36,9 +36,9 @@ class Merger {
       if (!is_product_by_weight(node) || !is_computable_float(node.input(1))) continue;
       Projection projection = {&node};
       // A weight that something else reads would be stored twice.
-      if (uses.at(node.input(1)) > 1 || projection.width().constant() % kAlignment != 0) continue;
+      if (uses[node.input(1)] > 1 || projection.width().constant() % kAlignment != 0) continue;
       const auto reader = last_readers.find(node.output());
-      if (reader != last_readers.end() && uses.at(node.output()) == 1 &&
+      if (reader != last_readers.end() && uses[node.output()] == 1 &&
           can_absorb(node, *reader->second, options)) {
         find_bias(projection, *reader->second);
       }

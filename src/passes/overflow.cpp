@@ -7,9 +7,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
-#include "ops/linear.h"
 #include "ops/movement.h"
-#include "ops/window.h"
 #include "passes/patterns.h"
 #include "tensor/elements.h"
 
@@ -34,9 +32,10 @@ bool is_infinite_constant(const Value* value) {
 
 /// Whether an operand's infinity is apt to be the result's too.
 bool passes_infinities_on(const Node& node) {
-  return ops::is_elementwise(node.op) ||
-         is_one_of<ops::Reshape, ops::Transpose, ops::Broadcast, ops::Slice, ops::Concat, ops::Pad,
-                   ops::ScatterElements, ops::ScatterNd>(node);
+  const Facts facts = node.op.facts();
+  // A lookup in a table that holds an infinity seldom meets it, whereas a scatter keeps it.
+  if (facts.indexing) return is_one_of<ops::ScatterElements, ops::ScatterNd>(node);
+  return facts.is_elementwise || facts.moves_data;
 }
 
 /// What the model itself makes infinite, as by masking logits or taking logarithms.
@@ -96,8 +95,7 @@ Values results_to_watch(const Graph& graph) {
 
 /// Whether the operand is a weight, a table, a bias or a mask, were it an input of the model.
 bool is_parameter(const Node& node, std::size_t operand) {
-  if (node.op.as<ops::Gather>()) return true;
-  if (is_one_of<ops::MatMul, ops::Convolution, ops::Deconvolution>(node)) return operand > 0;
+  if (node.op.as<ops::Gather>() || node.op.role(operand) == Role::Weight) return true;
   return operand > 0 && !node.op.as<ops::Concat>() &&
          node.input(operand)->shape() != node.output()->shape();
 }

@@ -20,14 +20,11 @@ Readers::Readers(const Graph& old) : old_(count_uses(old)) {}
 void Readers::note(const Node& node, const Node& original) {
   for (std::size_t index = 0; index < node.inputs.size(); ++index) {
     std::size_t& count = copies_[node.input(index)];
-    count = std::max(count, old_.at(original.input(index)));
+    count = std::max(count, old_[original.input(index)]);
   }
 }
 
-std::size_t Readers::count(const Value* x) const {
-  const auto found = copies_.find(x);
-  return found != copies_.end() ? found->second : 1;
-}
+std::size_t Readers::count(const Value* x) const { return std::max<std::size_t>(copies_[x], 1); }
 
 Graph replace_matches(const Graph& graph, const Matcher& matcher, const Options& options) {
   const auto make_rule = [&](const Graph& old) -> Rule {
@@ -73,6 +70,16 @@ const Value* before_widening(const Value* x) {
   }
   return x;
 }
+
+Values data_operands(const Node& node) {
+  Values data;
+  for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
+    if (node.op.role(operand) == Role::Data) data.push_back(node.input(operand));
+  }
+  return data;
+}
+
+bool shows_all(const Op& op) { return op.facts().is_view && !op.as<ops::Slice>(); }
 
 std::optional<double> number(const Value* x) {
   if (!x->constant || x->constant->tensor.element_count() != 1) return std::nullopt;

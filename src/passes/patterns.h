@@ -2,8 +2,8 @@
 
 #include <functional>
 #include <optional>
-#include <unordered_map>
 
+#include "ir/tables.h"
 #include "offramp/options.h"
 #include "passes/rewrite.h"
 
@@ -23,8 +23,8 @@ class Readers {
   bool is_shared(const Value* x) const { return count(x) > 1; }
 
  private:
-  std::unordered_map<const Value*, std::size_t> old_;
-  std::unordered_map<const Value*, std::size_t> copies_;
+  ValueTable<std::size_t> old_;
+  ValueTable<std::size_t> copies_;
 };
 
 /// Returns what stands for the one result of a node, or null to keep it.
@@ -67,6 +67,12 @@ template <class... Ops>
 bool is_one_of(const Node& node) {
   return is_one_of<Ops...>(node.op);
 }
+
+/// The operands whose role is `Data`.
+Values data_operands(const Node& node);
+
+/// Whether it is a view that leaves out no element.
+bool shows_all(const Op& op);
 
 /// The value of a constant with one element.
 std::optional<double> number(const Value* x);

@@ -96,8 +96,8 @@ class Rewriter {
   }
 
   Node copy_of(const Node& original) {
-    const SizeVisitor visitor = {.used = [this](Size& size) { restate(size); }};
-    Node node = {original.op.visit_sizes(visitor), {}, {}, original.source};
+    Node node = {
+        original.op.with_sizes([this](Size& size) { restate(size); }), {}, {}, original.source};
     for (const Value* input : original.inputs) node.inputs.push_back(copy_of(input));
     for (const auto& body : original.bodies) {
       Rewriter inner(*body, symbols_within(*body, original, result_.symbols(), how_), how_);

@@ -16,7 +16,7 @@ constexpr int kMaxDepth = 64;
 constexpr std::array kSelections = {Selection::Fallback, Selection::Fp32, Selection::Float};
 
 bool has_op(const Node& node, std::string_view op) {
-  return node.source.op == op || node.op.label() == op;
+  return node.source->op == op || node.op.label() == op;
 }
 
 /// A report tells the parts of a model's node apart as "name#2". Any of them stands for the whole.
@@ -24,11 +24,11 @@ bool has_name(const Node& node, std::string_view name) {
   const std::size_t mark = name.find_last_not_of("0123456789");
   const bool names_a_part =
       mark != std::string_view::npos && name[mark] == '#' && mark + 1 < name.size();
-  return node.source.name == name || (names_a_part && node.source.name == name.substr(0, mark));
+  return node.source->name == name || (names_a_part && node.source->name == name.substr(0, mark));
 }
 
 bool is_in_module(const Node& node, std::string_view module) {
-  const std::string& own = node.source.module;
+  const std::string& own = node.source->module;
   return own.starts_with(module) && (own.size() == module.size() || own[module.size()] == '.');
 }
 

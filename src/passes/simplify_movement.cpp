@@ -108,7 +108,7 @@ class Carrier {
       return reshape_ != nullptr && reshape_->shape.size() >= 2 && can_carry(node.input(0));
     }
     const auto can = [&](const Value* input) { return can_carry(input); };
-    return ops::is_elementwise(node.op) && std::ranges::all_of(node.inputs, can);
+    return node.op.facts().is_elementwise && std::ranges::all_of(node.inputs, can);
   }
 
   /// A constant with its last `count` extents, at the rank of the result.
@@ -175,7 +175,7 @@ bool changes_nothing(const Node& node) {
 
 const Value* simplify(Builder& b, const Node& node, const Readers& readers) {
   if (changes_nothing(node)) return node.input(0);
-  if (ops::is_elementwise(node.op)) return without_broadcasts(b, node);
+  if (node.op.facts().is_elementwise) return without_broadcasts(b, node);
   const auto* reshape = node.op.as<ops::Reshape>();
   const auto* transpose = node.op.as<ops::Transpose>();
   if (reshape == nullptr && transpose == nullptr) return nullptr;

@@ -31,7 +31,7 @@ class Narrowing {
     Values inputs = node.inputs;
     const bool has_large_masks = policy_.with_large_masks.contains(&original);
     for (std::size_t index = 0; index < inputs.size(); ++index) {
-      if (!narrows_operand(node, index) || (has_large_masks && is_attention_mask(node, index)))
+      if (!narrows_operand(node, index) || (has_large_masks && node.op.role(index) == Role::Mask))
         continue;
       inputs[index] = lowered(b, inputs[index]);
     }

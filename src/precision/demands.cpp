@@ -60,11 +60,11 @@ std::unordered_set<const Node*> find_inner_layers(const Graph& graph) {
   std::unordered_set<const Node*> after_layer;
   for (const Node& node : graph.nodes()) {
     const auto is_learned = [&](const Value* x) {
-      return x->producer && (is_layer(x->producer->op) || after_layer.contains(x->producer));
+      return x->producer && (x->producer->op.facts().is_layer || after_layer.contains(x->producer));
     };
     if (std::ranges::any_of(node.inputs, is_learned)) after_layer.insert(&node);
   }
-  std::erase_if(after_layer, [](const Node* node) { return !is_layer(node->op); });
+  std::erase_if(after_layer, [](const Node* node) { return !node->op.facts().is_layer; });
   return after_layer;
 }
 
@@ -78,7 +78,7 @@ void find_state_updates(const Graph& graph, Reasons& found) {
   }
   for (const Node& node : graph.nodes()) {
     const auto is_from_state = [&](const Value* x) { return from_state.contains(x); };
-    if (!is_layer(node.op) && std::ranges::any_of(node.inputs, is_from_state)) {
+    if (!node.op.facts().is_layer && std::ranges::any_of(node.inputs, is_from_state)) {
       from_state.insert(node.outputs.begin(), node.outputs.end());
     }
   }
@@ -126,10 +126,10 @@ Reasons find_exact_nodes(const Graph& graph) {
 ValueSet find_masks(const Graph& graph) {
   ValueSet masks;
   for (const Node& node : std::views::reverse(graph.nodes())) {
-    const bool passes_on = (only_moves(node.op) || is<ops::Binary>(node, BinaryKind::Add)) &&
+    const bool passes_on = (node.op.facts().moves_data || is<ops::Binary>(node, BinaryKind::Add)) &&
                            masks.contains(node.output());
     for (std::size_t index = 0; index < node.inputs.size(); ++index) {
-      if (passes_on || node.op.as<ops::Softmax>() || is_attention_mask(node, index)) {
+      if (passes_on || node.op.as<ops::Softmax>() || node.op.role(index) == Role::Mask) {
         masks.insert(node.input(index));
       }
     }

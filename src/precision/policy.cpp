@@ -49,7 +49,7 @@ bool is_long_sum(const Node& node) {
 bool tames(const Node& node) {
   using enum UnaryKind;
   const auto is_kind = [&](UnaryKind kind) { return is<ops::Unary>(node, kind); };
-  return is_layer(node.op) ||
+  return node.op.facts().is_layer ||
          std::ranges::any_of(std::array{Exp, Log, Sigmoid, Tanh, Erf, Sign, Sin, Cos}, is_kind);
 }
 
@@ -104,9 +104,9 @@ class Chooser {
     for (std::size_t index = 0; index < node.inputs.size(); ++index) {
       const Value* x = node.input(index);
       const Hazard hazard = hazard_of(x);
-      const bool is_harmless = !narrows_operand(node, index) || is_attention_mask(node, index) ||
+      const bool is_harmless = !narrows_operand(node, index) || node.op.role(index) == Role::Mask ||
                                (hazard == Hazard::Large && is_idle_bound(node, x, limit_)) ||
-                               (hazard == Hazard::Unbounded && is_layer(node.op));
+                               (hazard == Hazard::Unbounded && node.op.facts().is_layer);
       if (!is_harmless) worst = std::max(worst, hazard);
     }
     return worst;
@@ -124,7 +124,7 @@ class Chooser {
       const DType from = node.input(0)->dtype();
       return is_integer(from) && bit_width(from) > 8 ? Hazard::Counted : Hazard::None;
     }
-    if (only_moves(node.op) && given != Hazard::Counted) return given;
+    if (node.op.facts().moves_data && given != Hazard::Counted) return given;
     if (given == Hazard::Large) {
       const bool only_divides =
           is<ops::Binary>(node, BinaryKind::Div) && hazard_of(node.input(0)) != given;
@@ -138,7 +138,7 @@ class Chooser {
     if (is_long_sum(node) || (exact_.contains(&node) && exact_.at(&node) == kStatistics)) {
       return Hazard::Unbounded;
     }
-    if (given == Hazard::Tiny) return is_layer(node.op) ? Hazard::None : Hazard::Unbounded;
+    if (given == Hazard::Tiny) return node.op.facts().is_layer ? Hazard::None : Hazard::Unbounded;
     const bool goes_on = given == Hazard::Unbounded && reads_only(node, given) && !tames(node);
     return goes_on ? given : Hazard::None;
   }
@@ -148,11 +148,11 @@ class Chooser {
     if (exact_.contains(&node)) return exact_.at(&node);
     if (is_long_sum(node)) return "it is a long sum or product";
     if (!node.bodies.empty()) return "it is control flow";
-    if (!can_narrow(node.op)) return "its operator is not lowered to 16 bits";
+    if (!node.op.facts().suits_16_bits) return "its operator is not lowered to 16 bits";
     if (std::ranges::any_of(node.inputs, produced_by<ops::Dequantize>)) {
       return "it reads quantized values";
     }
-    if (only_moves(node.op)) return "";
+    if (node.op.facts().moves_data) return "";
     const auto overflows = [&](const Value* x) { return evidence_.overflowing.contains(x); };
     if (std::ranges::any_of(node.outputs, overflows)) {
       return fmt::format("its result overflows on {}", evidence_.seen_on);
@@ -200,7 +200,7 @@ class Chooser {
     const auto is_wide = [&](const Value* x) {
       return is_fp32(x) && !x->constant && !is_narrowed(x);
     };
-    if (only_moves(node.op) &&
+    if (node.op.facts().moves_data &&
         (given != Hazard::None || std::ranges::any_of(node.inputs, is_wide))) {
       undecided_.insert(&node);
     }
@@ -212,7 +212,7 @@ class Chooser {
   }
 
   bool is_large_mask(const Node& node, std::size_t operand) {
-    return is_attention_mask(node, operand) && hazard_of(node.input(operand)) == Hazard::Large;
+    return node.op.role(operand) == Role::Mask && hazard_of(node.input(operand)) == Hazard::Large;
   }
 
   bool has_large_masks(const Node& node) {

@@ -19,7 +19,7 @@ namespace {
 class Quantizer {
  public:
   Quantizer(const Graph& graph, const Recipes& recipes, const LayerKeys& chosen) {
-    std::unordered_map<const Value*, std::size_t> other_uses = count_uses(graph);
+    ValueTable<std::size_t> other_uses = count_uses(graph);
     for (const Layer& layer : find_layers(graph)) {
       if (!chosen.contains(layer.key)) continue;
       const Recipe& recipe = *(recipes_[layer.node] = &recipes.by_layer.at(layer.key));

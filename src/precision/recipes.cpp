@@ -23,7 +23,7 @@ constexpr float kLeastRange = 32 * kLeastInputScale;
 const Activation* find_input(const Layer& layer, const Calibration& calibration) {
   const bool by_tensor = !calibration.tensors.empty();
   const auto& entries = by_tensor ? calibration.tensors : calibration.layers;
-  const auto found = entries.find(by_tensor ? layer.node->source.operand : layer.key);
+  const auto found = entries.find(by_tensor ? layer.node->source->operand : layer.key);
   if (found == entries.end()) return nullptr;
   const auto channels = layer.input()->shape()[layer.channel_axis()].constant();
   const auto listed = std::ssize(found->second.largest);

@@ -19,10 +19,10 @@ ValueSet find_decided(const Graph& graph) {
   ValueSet decided;
   for (const Node& node : graph.nodes()) {
     const auto is_learned = [&](const Value* x) { return learned.contains(x); };
-    if (!is_layer(node.op) && std::ranges::none_of(node.inputs, is_learned)) continue;
+    if (!node.op.facts().is_layer && std::ranges::none_of(node.inputs, is_learned)) continue;
     learned.insert(node.outputs.begin(), node.outputs.end());
     const auto passes_on = [&](const Value* x) {
-      const bool only_weighs = ops::is_elementwise(node.op) || node.op.as<ops::Dequantize>();
+      const bool only_weighs = node.op.facts().is_elementwise || node.op.as<ops::Dequantize>();
       return decided.contains(x) && (is_float(x->dtype()) || !only_weighs);
     };
     const bool follows = std::ranges::any_of(node.inputs, passes_on);
@@ -36,7 +36,7 @@ ValueSet find_decided(const Graph& graph) {
 Values results_of_layers(const Graph& graph) {
   Values results;
   for (const Node& node : graph.nodes()) {
-    if (is_layer(node.op)) results.push_back(node.output());
+    if (node.op.facts().is_layer) results.push_back(node.output());
   }
   return results;
 }

@@ -37,8 +37,9 @@ constexpr std::string_view kScores = "scores of ";
 std::string key_of_input(const Value* input) { return "input " + input->name; }
 
 bool never_grows(const Node& node) {
-  return only_moves(node.op) || is_clamp(node) || passes::is<ops::Unary>(node, UnaryKind::Relu) ||
-         node.op.as<ops::Gelu>() || node.op.as<ops::Softmax>();
+  return node.op.facts().moves_data || is_clamp(node) ||
+         passes::is<ops::Unary>(node, UnaryKind::Relu) || node.op.as<ops::Gelu>() ||
+         node.op.as<ops::Softmax>();
 }
 
 const Value* over_all(Builder& b, const Value* x) {

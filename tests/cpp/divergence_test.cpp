@@ -24,7 +24,7 @@ class FaultyBackend final : public Backend {
       const bool is_fused = operand->producer != nullptr &&
                             std::ranges::count(region->outputs(), operand, &Output::value) == 0;
       const Value* result = b.apply(node.op, node.inputs).at(0);
-      const bool is_wrong = node.source.name == victim && (is_fused || !needs_fusion);
+      const bool is_wrong = node.source->name == victim && (is_fused || !needs_fusion);
       return Values{is_wrong ? b.add(result, 1) : result};
     };
     const Rewrite how = {[&](const Graph&) { return plant; }};
@@ -67,7 +67,7 @@ class Divergence : public testing::Test {
 
   static std::vector<std::string> names(const std::optional<TestCase>& found) {
     std::vector<std::string> all;
-    for (const Node* node : found ? found->nodes : NodeList()) all.push_back(node->source.name);
+    for (const Node* node : found ? found->nodes : NodeList()) all.push_back(node->source->name);
     return all;
   }
 

@@ -31,6 +31,15 @@ Operation each(Function /*function*/) {
   };
 }
 
+/// For a function that has no vectorised form here. Null stays null.
+Operation one_by_one(ops::RealFunction function) {
+  if (function == nullptr) return nullptr;
+  return [function](const float* const* operands, float* result, std::int64_t count) {
+    std::transform(operands[0], operands[0] + count, result,
+                   [&](float x) { return static_cast<float>(function(x)); });
+  };
+}
+
 float truth(bool holds) { return holds ? 1 : 0; }
 
 /// Drops the fraction and wraps. The floats beyond int32 are multiples of 256.
@@ -60,7 +69,7 @@ Operation operation_of(const ops::Unary& op) {
     case Expm1: return each([](float x) { return std::expm1(x); });
     case IsNan: return each([](float x) { return truth(std::isnan(x)); });
     case IsInf: return each([](float x) { return truth(std::abs(x) == kInfinity); });
-    default: return nullptr;
+    default: return one_by_one(ops::real_function(op.kind));
   }
 }
 
@@ -126,8 +135,6 @@ void add_cast(const ops::Cast& op, const Node& node, Planner& planner) {
 }
 
 }  // namespace
-
-bool is_formula(const Op& op) { return ops::is_elementwise(op) || op.as<ops::Gelu>(); }
 
 Operation rounding_to(DType dtype) {
   switch (dtype) {

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <functional>
+
 #include "backends/onednn/plan.h"
 
 namespace offramp::onednn {
 
 /// One elementwise function over `count` neighbours. The result may be one of the operands.
-using Operation = void (*)(const float* const* operands, float* result, std::int64_t count);
+using Operation =
+    std::function<void(const float* const* operands, float* result, std::int64_t count)>;
 
 /// A tree of elementwise operations that has not been computed yet. Its leaves are views.
 struct Formula {

@@ -60,9 +60,6 @@ Support gives_floats(const T& /*op*/, const Node& node) {
   return check_float(node.output()->dtype());
 }
 
-/// Whether the operator reads its operands as formulas.
-bool is_formula(const Op& op);
-
 /// What casts a float32 to that type and back. Null for float32.
 Operation rounding_to(DType dtype);
 

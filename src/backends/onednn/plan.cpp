@@ -13,7 +13,7 @@ LayerTime layer_time(const std::vector<const Node*>& nodes, double milliseconds)
   LayerTime time = {.kernel = nodes.empty() ? "copy" : "", .milliseconds = milliseconds};
   for (const Node* node : nodes) {
     time.kernel += (time.kernel.empty() ? "" : "+") + node->op.label();
-    const std::string& name = node->source.name;
+    const std::string& name = node->source->name;
     if (!name.empty() && std::ranges::count(time.nodes, name) == 0) time.nodes.push_back(name);
   }
   return time;
@@ -93,7 +93,7 @@ void Plan::finish() {
 }
 
 void Plan::run_step(const Step& step, std::vector<LayerTime>* times) const {
-  const TraceRange range(step.nodes.empty() ? "copy" : step.nodes.front()->source.name.c_str());
+  const TraceRange range(step.nodes.empty() ? "copy" : step.nodes.front()->source->name.c_str());
   try {
     if (times == nullptr) return step.work(memory_);
     times->push_back(layer_time(step.nodes, milliseconds_for([&] { step.work(memory_); })));

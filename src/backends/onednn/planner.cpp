@@ -94,8 +94,8 @@ Formula Planner::formula(const Value* value) {
 
 void Planner::define(const Value* value, Formula formula) {
   const Node* reader = only_reader(value);
-  if (reader != nullptr && is_formula(reader->op) && reader->output()->shape() == value->shape() &&
-      formula.terms() <= Formula::kMaxTerms) {
+  if (reader != nullptr && reader->op.facts().is_elementwise &&
+      reader->output()->shape() == value->shape() && formula.terms() <= Formula::kMaxTerms) {
     formulas_[value] = std::move(formula);
     return;
   }

@@ -25,19 +25,14 @@ std::vector<Reach> reaches_on(std::size_t axis, const ops::Pool& op, const View&
                               const Bindings& sizes) {
   const std::int64_t extent = x.shape[axis + 2];
   const std::int64_t stride = x.strides[axis + 2];
-  const std::int64_t dilation = op.dilations[axis];
-  const std::int64_t padded_end = extent + op.pads_after[axis].evaluate(sizes);
-  std::int64_t start = -op.pads_before[axis].evaluate(sizes);
-  std::vector<Reach> reaches(y.shape[axis + 2]);
-  for (Reach& reach : reaches) {
-    const auto elements_before = [&](std::int64_t end) {
-      return std::clamp<std::int64_t>((end - start + dilation - 1) / dilation, 0, op.kernel[axis]);
-    };
-    const std::int64_t skipped = elements_before(0);
-    const std::int64_t inside = elements_before(extent) - skipped;
-    reach = {(start + skipped * dilation) * stride, dilation * stride, inside,
-             op.count_padding ? elements_before(padded_end) : inside};
-    start += op.strides[axis];
+  const auto sliding = ops::window_axis(op, axis).evaluate(sizes);
+  std::vector<Reach> reaches;
+  for (std::int64_t window = 0; window < y.shape[axis + 2]; ++window) {
+    const std::int64_t skipped = sliding.taps_before(window, 0);
+    const std::int64_t inside = sliding.taps_before(window, extent) - skipped;
+    reaches.push_back(
+        {sliding.place(window, skipped) * stride, sliding.dilation * stride, inside,
+         op.count_padding ? sliding.taps_before(window, extent + sliding.after) : inside});
   }
   return reaches;
 }

@@ -43,38 +43,6 @@ T sign(T x) {
   return x == 0 || std::isnan(x) ? x : T(-1);
 }
 
-using RealFunction = double (*)(double);
-
-RealFunction real_function(ops::UnaryKind kind) {
-  using enum ops::UnaryKind;
-  switch (kind) {
-    case Floor: return std::floor;
-    case Ceil: return std::ceil;
-    case Round: return std::nearbyint;
-    case Reciprocal: return [](double x) { return 1 / x; };
-    case Sqrt: return std::sqrt;
-    case Exp: return std::exp;
-    case Log: return std::log;
-    case Expm1: return std::expm1;
-    case Log1p: return std::log1p;
-    case Erf: return std::erf;
-    case Sigmoid: return [](double x) { return 1 / (1 + std::exp(-x)); };
-    case Sin: return std::sin;
-    case Cos: return std::cos;
-    case Tan: return std::tan;
-    case Asin: return std::asin;
-    case Acos: return std::acos;
-    case Atan: return std::atan;
-    case Sinh: return std::sinh;
-    case Cosh: return std::cosh;
-    case Tanh: return std::tanh;
-    case Asinh: return std::asinh;
-    case Acosh: return std::acosh;
-    case Atanh: return std::atanh;
-    default: fail("{} is not a real function", kind);
-  }
-}
-
 void run(const ops::Unary& op, Call& call) {
   with_number_type(call.dtype(), [&]<Number T>() {
     using enum ops::UnaryKind;
@@ -92,7 +60,8 @@ void run(const ops::Unary& op, Call& call) {
       if (op.kind == Abs) return map([](T x) { return std::abs(x); });
       if (op.kind == IsNan) return test([](T x) { return std::isnan(x); });
       if (op.kind == IsInf) return test([](T x) { return std::isinf(x); });
-      return map([function = real_function(op.kind)](T x) { return static_cast<T>(function(x)); });
+      return map(
+          [function = ops::real_function(op.kind)](T x) { return static_cast<T>(function(x)); });
     }
   });
 }

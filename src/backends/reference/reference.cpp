@@ -62,7 +62,8 @@ class ReferenceBackend final : public Backend {
     const auto is_plain = [&](const Value* input) {
       return input->shape() == node.output()->shape() || product(input->shape()) == 1;
     };
-    const bool uniform = ops::is_elementwise(node.op) && std::ranges::all_of(node.inputs, is_plain);
+    const bool uniform =
+        node.op.facts().is_elementwise && std::ranges::all_of(node.inputs, is_plain);
     return uniform ? LayoutRule::Uniform : LayoutRule::RowMajor;
   }
 

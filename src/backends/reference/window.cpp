@@ -20,13 +20,12 @@ struct Taps {
   template <class Window>
   Taps(const Window& op, const Call& call, const Dims& kernel) {
     const Dims result = call.output_shape();
-    const Dims before = call.evaluate(op.pads_before);
-    const Dims after = call.evaluate(op.pads_after);
     for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
       const std::int64_t extent = call.shape()[axis + 2];
+      const auto sliding = ops::window_axis(op, axis, kernel[axis]).evaluate(call.sizes());
       add_axis(kernel[axis], result[axis + 2], extent, [&](std::int64_t tap, std::int64_t window) {
-        const std::int64_t at = window * op.strides[axis] + tap * op.dilations[axis] - before[axis];
-        if (at >= extent + after[axis]) return kOverhang;
+        const std::int64_t at = sliding.place(window, tap);
+        if (at >= extent + sliding.after) return kOverhang;
         return at < 0 || at >= extent ? kPadding : at;
       });
     }

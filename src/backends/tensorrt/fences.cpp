@@ -70,7 +70,7 @@ class Neighbourhoods {
       for (const Value* input : node.inputs) {
         if (!starts_afresh && is_shared(input))
           shared_.insert(node.outputs.begin(), node.outputs.end());
-        if (is_product(node) || (ops::is_elementwise(node.op) && in_epilogue(input))) {
+        if (is_product(node) || (node.op.facts().is_elementwise && in_epilogue(input))) {
           epilogues_.insert(node.output());
         }
       }
@@ -115,8 +115,7 @@ const Node* cast_undone_by(const Node& node) {
   const auto keeps_whole_numbers = [](const Node& step) {
     using enum ops::UnaryKind;
     const auto* op = step.op.as<ops::Unary>();
-    return step.op.as<ops::Reshape>() || step.op.as<ops::Transpose>() || step.op.as<ops::Slice>() ||
-           step.op.as<ops::Broadcast>() ||
+    return step.op.facts().is_view ||
            (op != nullptr && (op->kind == Floor || op->kind == Ceil || op->kind == Round));
   };
   if (!node.op.as<ops::Cast>()) return nullptr;

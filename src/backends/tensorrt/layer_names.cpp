@@ -30,7 +30,8 @@ struct LayerName {
 std::vector<LayerName> split_names(const Network& network, const Graph& region) {
   std::map<std::string, std::string> nodes_by_stem;
   for (const Node& node : region.nodes()) {
-    nodes_by_stem[layer_stem(node)] = node.source.name.empty() ? node.op.label() : node.source.name;
+    nodes_by_stem[layer_stem(node)] =
+        node.source->name.empty() ? node.op.label() : node.source->name;
   }
   std::vector<LayerName> names;
   for (const Layer& layer : network.layers) {

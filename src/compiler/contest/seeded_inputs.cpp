@@ -31,18 +31,12 @@ struct IndexUse {
 
 std::optional<IndexUse> use_as_index(const Node& node, std::size_t operand) {
   if (!node.bodies.empty()) return IndexUse();
-  if (operand != 1) return std::nullopt;
-  const auto along = [&](std::int64_t axis, bool writes) {
-    const Size& extent = node.input(0)->shape()[axis];
-    return IndexUse{extent.is_constant() ? std::max<std::int64_t>(extent.constant(), 1) : 1,
-                    writes};
-  };
-  if (const auto* op = node.op.as<ops::Gather>()) return along(op->axis, false);
-  if (const auto* op = node.op.as<ops::GatherElements>()) return along(op->axis, false);
-  if (const auto* op = node.op.as<ops::ScatterElements>()) return along(op->axis, true);
-  if (node.op.as<ops::ScatterNd>() && node.input(1)->shape().back() == 1) return along(0, true);
-  if (passes::is_one_of<ops::GatherNd, ops::ScatterNd>(node)) return IndexUse();
-  return std::nullopt;
+  const std::optional<Indexing> how = node.op.facts().indexing;
+  if (!how || how->operand != operand) return std::nullopt;
+  if (how->has_coordinates && node.input(operand)->shape().back() != 1) return IndexUse();
+  const Size& extent = node.input(0)->shape()[how->axis];
+  return IndexUse{extent.is_constant() ? std::max<std::int64_t>(extent.constant(), 1) : 1,
+                  passes::is_one_of<ops::ScatterElements, ops::ScatterNd>(node)};
 }
 
 /// The integers that are indices, or that indices are computed from. What is summed up to give
@@ -55,7 +49,7 @@ std::unordered_map<const Value*, IndexUse> find_indices(const Graph& graph) {
   };
   for (const Node& node : std::views::reverse(graph.nodes())) {
     const bool keeps_values =
-        precision::only_moves(node.op) || precision::is_clamp(node) || node.op.as<ops::Cast>();
+        node.op.facts().moves_data || precision::is_clamp(node) || node.op.as<ops::Cast>();
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       const Value* input = node.input(operand);
       if (!is_integer(input->dtype()) || node.op.as<ops::Cumulative>()) continue;
@@ -75,11 +69,10 @@ std::unordered_map<const Value*, IndexUse> find_indices(const Graph& graph) {
 std::unordered_set<const Value*> find_masks(const Graph& graph) {
   std::unordered_set<const Value*> masks;
   for (const Node& node : std::views::reverse(graph.nodes())) {
-    const bool passes_on = (precision::only_moves(node.op) || ops::is_elementwise(node.op)) &&
+    const bool passes_on = (node.op.facts().moves_data || node.op.facts().is_elementwise) &&
                            node.output()->dtype() != DType::Bool && masks.contains(node.output());
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
-      if (passes_on || precision::is_attention_mask(node, operand))
-        masks.insert(node.input(operand));
+      if (passes_on || node.op.role(operand) == Role::Mask) masks.insert(node.input(operand));
     }
   }
   return masks;

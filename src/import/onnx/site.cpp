@@ -82,7 +82,7 @@ Items Site::inline_graph_items(Builder& b, const std::string& name, const Items&
   const auto graph = get<std::shared_ptr<const GraphDef>>(name);
   require(graph->inputs.size() == arguments.size(), "its graph {} has {}, but needs {}",
           in_quotes(name), counted(graph->inputs.size(), "input"), arguments.size());
-  const std::string path = fmt::format("{}/{}/", builder_.source().name, name);
+  const std::string path = fmt::format("{}/{}/", builder_.source()->name, name);
   return scope_.resolve(node_, name).owner->import_nested(b.graph(), *graph, arguments, path);
 }
 

@@ -113,7 +113,7 @@ class Parser {
       node.bodies.push_back(std::make_shared<Graph>(Parser(text_, ops_, blobs_).parse()));
     }
     // The verifier compares stated types with these.
-    Operands operands(types_of(node.inputs), node.bodies, graph_.symbols());
+    Operands operands(node, graph_.symbols());
     Types types = node.op.infer(operands);
     std::vector<Layout> layouts;
     if (text_.accept(":")) {
@@ -124,7 +124,7 @@ class Parser {
       } while (text_.accept(","));
     }
     if (text_.accept("@")) node.source = parse_fields<Source>(text_);
-    return graph_.add_node(std::move(node), types, layouts).outputs;
+    return graph_.add_node(std::move(node), std::move(types), layouts).outputs;
   }
 
   Op parse_op() {

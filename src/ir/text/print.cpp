@@ -113,8 +113,8 @@ class Printer {
       statement =
           fmt::format("{} = {} : {}", fmt::join(outputs, ", "), statement, fmt::join(types, ", "));
     }
-    const bool has_source = node.source.fields() != Source().fields();
-    if (options_.provenance && has_source) statement += " @" + fields_text(node.source);
+    const bool has_source = node.source->fields() != Source().fields();
+    if (options_.provenance && has_source) statement += " @" + fields_text(*node.source);
     line("{}", statement);
   }
 

@@ -91,7 +91,8 @@ class Prover {
     const std::size_t result =
         std::ranges::find(node->outputs, claim.value) - node->outputs.begin();
     if (!node->bodies.empty()) return of_control(*node, result, claim.rows);
-    if (!node->op.is_composite() || has_row_rule(node->op)) return premises(claim, batch_);
+    std::optional<Claims> direct = premises(claim, batch_);
+    if (direct || !node->op.is_composite()) return direct;
     return Claims{{parts(*node).outputs()[result].value, claim.rows}};
   }
 

@@ -63,7 +63,7 @@ class Numberings {
     if (const auto* op = node.op.as<ops::Sizes>(); op != nullptr && op->values.size() == 1) {
       return Numbering{0, op->values[0], op->values[0]};
     }
-    if (is_one_of<ops::Reshape, ops::Transpose, ops::Broadcast, ops::Cast>(node)) {
+    if (shows_all(node.op) || node.op.as<ops::Cast>()) {
       return of(operands[0]);
     }
     const bool adds = is<ops::Binary>(node, ops::BinaryKind::Add);

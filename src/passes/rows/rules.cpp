@@ -3,16 +3,10 @@
 #include <algorithm>
 
 #include "ops/control.h"
-#include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/reduction.h"
-#include "ops/sampling.h"
-#include "ops/signal.h"
-#include "ops/sizes.h"
-#include "ops/sorting.h"
-#include "ops/window.h"
 #include "passes/patterns.h"
 #include "passes/rows/row_numbers.h"
 
@@ -47,48 +41,30 @@ struct Goal {
   }
 
   Premises all(bool keeps_apart = true) const { return first(node.inputs.size(), keeps_apart); }
-  bool is_outside(const Axes& axes) const { return std::ranges::count(axes, rows.axis) == 0; }
-  bool is_before_last_two() const { return rows.axis < node.output()->rank() - 2; }
 };
 
-template <class T, class... Ops>
-concept OneOf = (std::same_as<T, Ops> || ...);
-
-template <OneOf<Unary, Binary, Compare, Select, Cast, BitCast, Broadcast> T>
-Premises rule(const T& /*op*/, const Goal& goal) {
-  return goal.all();
+/// For an operator that has no rule of its own.
+Premises along_batch_axis(const Goal& goal) {
+  const Node& node = goal.node;
+  if (!node.op.is_batch_axis(goal.rows.axis, node.output()->rank())) return std::nullopt;
+  Claims claims;
+  for (const Value* input : node.inputs) {
+    const Role role = node.op.role(claims.size());
+    const bool has_rows = (role == Role::Data || role == Role::Selector) && input->rank() > 0;
+    claims.push_back(has_rows ? goal.aligned(input) : Claim{input});
+  }
+  return claims;
 }
 
-template <OneOf<Cumulative, TopK, ScatterElements> T>
-Premises rule(const T& op, const Goal& goal) {
+Premises rule(const ScatterElements& op, const Goal& goal) {
   const auto is_as_long = [&](const Value* input) {
     return input->shape()[goal.rows.axis] == goal.node.output()->shape()[goal.rows.axis];
   };
   return goal.all(goal.rows.axis != op.axis && std::ranges::all_of(goal.node.inputs, is_as_long));
 }
 
-template <OneOf<Reduce, Resize> T>
-Premises rule(const T& op, const Goal& goal) {
-  return goal.first(1, goal.is_outside(op.axes));
-}
-
-template <OneOf<Convolution, Deconvolution> T>
-Premises rule(const T& /*op*/, const Goal& goal) {
-  return goal.first(1, goal.rows.axis == 0);
-}
-
-template <OneOf<Iota, Sizes> T>
-Premises rule(const T& /*op*/, const Goal& /*goal*/) {
-  return std::nullopt;
-}
-
-Premises rule(const Pool& /*op*/, const Goal& goal) { return goal.all(goal.rows.axis < 2); }
-Premises rule(const GridSample& /*op*/, const Goal& goal) { return goal.all(goal.rows.axis == 0); }
-Premises rule(const Dft& /*op*/, const Goal& goal) { return goal.all(goal.is_before_last_two()); }
-Premises rule(const Determinant& /*op*/, const Goal& goal) { return goal.all(); }
-
 Premises rule(const MatMul& /*op*/, const Goal& goal) {
-  if (goal.is_before_last_two()) return goal.all();
+  if (goal.rows.axis < goal.node.output()->rank() - 2) return goal.all();
   const bool is_left = goal.rows.axis == goal.node.output()->rank() - 2;
   return Claims{{goal.node.input(is_left ? 0 : 1), goal.rows}, {goal.node.input(is_left ? 1 : 0)}};
 }
@@ -126,10 +102,6 @@ Premises rule(const Concat& /*op*/, const Goal& goal) {
   Claims claims;
   for (const Value* part : goal.node.inputs) claims.push_back({part, goal.rows});
   return claims;
-}
-
-Premises rule(const Pad& op, const Goal& goal) {
-  return goal.first(1, op.before[goal.rows.axis] == 0 && op.after[goal.rows.axis] == 0);
 }
 
 /// The data and the indices of a gather or a scatter in which each row picks by its own indices.
@@ -218,32 +190,29 @@ Rules rules_of() {
 }
 
 const Rules& rules() {
-  static const Rules table =
-      rules_of<Unary, Binary, Compare, Select, Cast, BitCast, Reshape, Transpose, Broadcast, Slice,
-               Concat, Pad, Gather, GatherElements, GatherNd, ScatterElements, ScatterNd, MatMul,
-               Determinant, Reduce, Cumulative, TopK, Convolution, Deconvolution, Pool, Resize,
-               GridSample, Dft, Iota, Sizes, Expect>();
+  static const Rules table = rules_of<Reshape, Transpose, Slice, Concat, Gather, GatherElements,
+                                      GatherNd, ScatterElements, ScatterNd, MatMul, Expect>();
   return table;
 }
 
 bool has_fixed_fields(const Node& node, const Batch& batch) {
   bool are_fixed = true;
-  node.op.visit_sizes({.used = [&](Size& size) { are_fixed &= batch.is_fixed(size); }});
+  node.op.read_sizes({.used = [&](const Size& size) { are_fixed &= batch.is_fixed(size); }});
   return are_fixed;
 }
 
 }  // namespace
 
-bool has_row_rule(const Op& op) { return rules().contains(op.name()); }
-
 std::optional<Claims> premises(const Claim& result, const Batch& batch) {
   const Node& node = *result.value->producer;
-  const bool holds_its_shape = result.rows && is_one_of<Reshape, Broadcast, Slice>(node);
-  if (!has_row_rule(node.op) || !(holds_its_shape || has_fixed_fields(node, batch))) {
+  const bool holds_its_shape = result.rows && node.op.facts().is_view;
+  if (node.op.as<Opaque>() || !(holds_its_shape || has_fixed_fields(node, batch))) {
     return std::nullopt;
   }
   const Goal goal = {node, result.rows.value_or(RowAxis()), batch};
-  return result.rows ? rules().at(node.op.name())(goal) : goal.first(0);
+  if (!result.rows) return goal.first(0);
+  const auto own = rules().find(node.op.name());
+  return own != rules().end() ? own->second(goal) : along_batch_axis(goal);
 }
 
 }  // namespace offramp::passes

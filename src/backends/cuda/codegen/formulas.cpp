@@ -5,11 +5,11 @@
 #include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/operators.h"
-#include "ops/activation.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/sizes.h"
+#include "passes/patterns.h"
 
 namespace offramp::cuda {
 namespace {
@@ -122,17 +122,17 @@ std::string listed(const ops::Sizes& op, const Site& site) {
 }  // namespace
 
 bool has_formula(const Op& op) {
-  return ops::is_elementwise(op) || is_view(op) || op.as<ops::BitCast>() || op.as<ops::Gelu>() ||
-         op.as<ops::Concat>() || op.as<ops::Pad>() || op.as<ops::Gather>() ||
-         op.as<ops::GatherElements>() || op.as<ops::GatherNd>() || op.as<ops::Sizes>() ||
-         op.as<ops::Iota>() || op.as<ops::Reduce>() || op.as<ops::MatMul>() ||
-         op.as<ops::Convolution>() || op.as<ops::Pool>();
+  using namespace ops;  // NOLINT(google-build-using-namespace)
+  return has_arithmetic_formula(op) ||
+         passes::is_one_of<Reshape, Transpose, Slice, Broadcast, Concat, Pad, Gather,
+                           GatherElements, GatherNd, Sizes, Iota, Reduce, MatMul, Convolution,
+                           Pool>(op);
 }
 
 std::string formula(Emitter& out, const Node& node, const Position& position,
                     const std::string& guard) {
   const Site site = {out, node, position, guard};
-  if (is_view(node.op)) {
+  if (node.op.facts().is_view) {
     return out.element(node.input(0), viewed_position(node, position, out.code()), guard);
   }
   if (const auto* op = node.op.as<ops::Concat>()) return concatenated(*op, site);

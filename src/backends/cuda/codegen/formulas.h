@@ -8,6 +8,7 @@ namespace offramp::cuda {
 
 /// Whether `formula` knows the operator, or lowering turns it into ones that it does.
 bool has_formula(const Op& op);
+bool has_arithmetic_formula(const Op& op);
 
 std::string formula(Emitter& out, const Node& node, const Position& position,
                     const std::string& guard);

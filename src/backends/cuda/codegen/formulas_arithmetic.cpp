@@ -5,6 +5,7 @@
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/operators.h"
 #include "ops/activation.h"
+#include "passes/patterns.h"
 #include "tensor/elements.h"
 
 namespace offramp::cuda {
@@ -161,6 +162,11 @@ std::string highest(DType dtype) {
 std::string lowest(DType dtype) {
   return is_float(dtype) || is_signed_integer(dtype) ? fmt::format("(-{} - 1)", highest(dtype))
                                                      : "0";
+}
+
+bool has_arithmetic_formula(const Op& op) {
+  return passes::is_one_of<ops::Unary, ops::Binary, ops::Compare, ops::Select, ops::Cast,
+                           ops::BitCast, ops::Gelu>(op);
 }
 
 std::string arithmetic_formula(Emitter& out, const Node& node, const Position& position,

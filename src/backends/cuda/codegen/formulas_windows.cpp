@@ -37,8 +37,7 @@ Tap find_tap(Code& code, const Window& window, const Shape& image, Position posi
              const Position& tap, std::string guard) {
   for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
     Index& place = position[axis + 1];
-    place = place * window.strides[axis] + tap[axis] * window.dilations[axis] +
-            -window.pads_before[axis];
+    place = ops::window_axis(window, axis).place(place, tap[axis]);
     guard = code.within(place, image[axis + 1], guard);
   }
   return {stretched(position, image), guard};
@@ -113,7 +112,7 @@ class Summation {
     for (std::size_t axis = 0; axis < op.kernel.size(); ++axis) {
       const Size before = op.count_padding ? op.pads_before[axis] : 0;
       const Size after = op.count_padding ? op.pads_after[axis] : 0;
-      const Index first = position_[axis + 1] * op.strides[axis] + (before - op.pads_before[axis]);
+      const Index first = ops::window_axis(op, axis).place<Index>(position_[axis + 1], 0) + before;
       count += fmt::format(" * taps_inside({}, {}, {}, {})", code_.text(first),
                            code_.text(op.kernel[axis]), op.dilations[axis],
                            code_.text(before + image()[axis + 1] + after));

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cuda/lower/operators.h"
-#include "ops/activation.h"
 #include "ops/movement.h"
 
 namespace offramp::cuda {
@@ -29,16 +27,6 @@ std::optional<StridedView> as_view(const Value* base, const Position& position, 
 }
 
 }  // namespace
-
-bool is_pointwise(const Op& op) {
-  return ops::is_elementwise(op) || op.as<ops::Gelu>() || op.as<ops::BitCast>() || op.as<Scale>() ||
-         op.as<Copy>();
-}
-
-bool is_view(const Op& op) {
-  return op.as<ops::Reshape>() || op.as<ops::Transpose>() || op.as<ops::Slice>() ||
-         op.as<ops::Broadcast>();
-}
 
 Position stretched(Position position, const Shape& shape) {
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -79,7 +67,7 @@ StridedView strided_view(const Value* value, const Symbols& symbols) {
   Code code(symbols);
   StridedView best = dense_view(value);
   Position position = any_position(value->shape());
-  for (const Value* base = value; base->producer && is_view(base->producer->op);) {
+  for (const Value* base = value; base->producer && base->producer->op.facts().is_view;) {
     position = viewed_position(*base->producer, position, code);
     base = base->producer->input(0);
     best = as_view(base, position, value->rank()).value_or(best);

@@ -7,13 +7,7 @@
 
 namespace offramp::cuda {
 
-/// Whether each element of the result comes from those at its own position.
-bool is_pointwise(const Op& op);
-
-/// Whether each element of the result is one of the only operand, wherever it lies.
-bool is_view(const Op& op);
-
-/// Which element of a view's operand that is.
+/// Which element of its operand a view has at that position.
 Position viewed_position(const Node& view, const Position& position, Code& code);
 
 /// The position in an operand whose extents of 1 stretch.

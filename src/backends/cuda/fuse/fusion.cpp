@@ -76,7 +76,7 @@ bool is_trivial(const Node& node) {
   if (node.op.as<ops::Cast>()) {
     return bit_width(node.output()->dtype()) > bit_width(node.input(0)->dtype());
   }
-  return is_view(node.op) || node.op.as<ops::Pad>() || node.inputs.empty();
+  return node.op.facts().is_view || node.op.as<ops::Pad>() || node.inputs.empty();
 }
 
 /// Whether computing it again for each element of a broadcast costs less than storing it.
@@ -87,7 +87,8 @@ bool is_cheap(const Node& node) {
     return op->kind == Abs || op->kind == Neg || op->kind == Relu || op->kind == Not;
   }
   if (node.op.as<Scale>()) return !is_encoded(node.output());
-  return ops::is_elementwise(node.op) && !is_binary(node.op, {Div, FloorDiv, Rem, Mod, Pow});
+  return node.op.facts().is_elementwise && !node.op.is_composite() &&
+         !is_binary(node.op, {Div, FloorDiv, Rem, Mod, Pow});
 }
 
 class Fuser {
@@ -129,19 +130,20 @@ class Fuser {
     }
     if (node.op.as<ops::Reduce>()) facts.statistic = &node;
     facts.follows_heavy = facts.statistic || is_product(node.op) || is_window(node.op);
-    if (!is_pointwise(node.op) && !node.op.as<ops::Reshape>()) return;
+    if (!node.op.facts().is_elementwise && !node.op.as<ops::Reshape>()) return;
     for (const Value* input : node.inputs) {
-      const bool is_residual = uses_.at(input) > 1 && is_binary(node.op, {ops::BinaryKind::Add});
+      const bool is_residual = uses_[input] > 1 && is_binary(node.op, {ops::BinaryKind::Add});
       if (is_residual) continue;
       const Facts& source = facts_[input];
       const Node* reduction = source.statistic != nullptr ? source.statistic : source.normalizer;
-      if (reduction != nullptr && is_pointwise(node.op) &&
+      if (reduction != nullptr && node.op.facts().is_elementwise &&
           reduction->input(0)->shape() == result->shape()) {
         facts.normalizer = reduction;
       }
       if (!have_one_count(input, result)) continue;
       facts.follows_heavy = facts.follows_heavy || facts_[input].follows_heavy;
-      if (is_pointwise(node.op) && !facts.statistic) facts.statistic = facts_[input].statistic;
+      if (node.op.facts().is_elementwise && !facts.statistic)
+        facts.statistic = facts_[input].statistic;
     }
   }
 
@@ -256,7 +258,7 @@ class Fuser {
   Demand demand_on(const Value* input, const Node& node, Demand demand) const {
     const bool stretches = !have_one_count(input, node.output());
     const Reuse repeated = std::max(demand.reuse, Reuse::Broadcast);
-    if (is_pointwise(node.op)) {
+    if (node.op.facts().is_elementwise) {
       demand.flat = demand.flat && !stretches;
       if (stretches) demand.reuse = repeated;
       return demand;
@@ -270,7 +272,7 @@ class Fuser {
       moved.flat = demand.flat;
     } else if (is_window(node.op)) {
       moved.reuse = Reuse::Window;
-    } else if (!is_view(node.op) || node.op.as<ops::Broadcast>()) {
+    } else if (!node.op.facts().is_view || node.op.as<ops::Broadcast>()) {
       moved.reuse = repeated;
     }
     return moved;
@@ -304,7 +306,7 @@ class Fuser {
     join(node, {.group = drafts_.size() - 1, .aligned = true, .flat = true});
   }
 
-  std::unordered_map<const Value*, std::size_t> uses_;
+  const ValueTable<std::size_t> uses_;
   std::unordered_map<const Value*, Facts> facts_;
   std::unordered_set<const Value*> constants_;
   std::deque<Draft> drafts_;  // The last to run comes first.

@@ -66,7 +66,7 @@ TileLayout left_tiles(const Operands& operands, const Tiling& tiling, Call& call
     layout.extents[0] = channels;
     for (const std::size_t axis : {1, 0}) {
       layout.strides.push_back(layout.strides.back() * left.shape()[axis + 1]);
-      const Size reach = (op->kernel[axis] - 1) * op->dilations[axis];
+      const Size reach = ops::window_axis(*op, axis).span() - 1;
       layout.windows.first.push_back(static_cast<int>(-op->pads_before[axis].constant()));
       layout.windows.last.push_back(static_cast<int>((op->pads_after[axis] - reach).constant()));
       layout.windows.steps.push_back(op->strides[axis]);

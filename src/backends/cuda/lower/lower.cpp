@@ -14,7 +14,7 @@ namespace {
 /// The order of the first operand of the result's size that has left row-major order.
 Axes leading_order(Lowering& to, const Node& node) {
   for (const Value* input : node.inputs) {
-    const bool leads = !is_pointwise(node.op) || input->shape() == node.output()->shape();
+    const bool leads = !node.op.facts().is_elementwise || input->shape() == node.output()->shape();
     const Axes& order = to.laid(input).order;
     if (leads && !std::ranges::is_sorted(order)) return order;
   }
@@ -23,7 +23,7 @@ Axes leading_order(Lowering& to, const Node& node) {
 
 /// The same operator for operands whose axes are in `order`, if it works in any.
 std::optional<Op> reordered(const Op& op, const Axes& order) {
-  if (is_pointwise(op)) return op;
+  if (op.facts().is_elementwise) return op;
   if (const auto* reduce = op.as<ops::Reduce>()) {
     Axes axes = permuted(inverse_order(order), reduce->axes);
     std::ranges::sort(axes);

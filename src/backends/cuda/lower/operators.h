@@ -52,7 +52,7 @@ struct Window {
     };
     const auto fits = [&](std::size_t axis) {
       return strides[axis] <= 8 && is_small(pads_before[axis]) && is_small(pads_after[axis]) &&
-             is_small(ops::window_span(kernel[axis], dilations[axis]));
+             is_small(ops::window_axis(*this, axis).span());
     };
     return kernel.size() == 2 && fits(0) && fits(1);
   }
@@ -112,6 +112,8 @@ struct Scale {
   DType to = DType::Float16;
   OFFRAMP_FIELDS(to);
 
+  Facts facts() const { return kElementwise; }
+
   Types infer(Operands& in) const { return {{to, in[0].shape}}; }
 };
 
@@ -124,6 +126,8 @@ inline bool is_encoded(const Value* x) {
 struct Copy : Shaped {
   static constexpr std::string_view name = "copy";
   OFFRAMP_FIELDS(shape);
+
+  Facts facts() const { return kElementwise; }
 };
 
 template <class T>

@@ -42,7 +42,7 @@ Task::Task(Step step) : step_(std::move(step)) {
   for (const Node* node : step_.nodes) {
     text += fmt::format("{} {} {}\n", to_text(node->op), types_of(node->inputs),
                         types_of(node->outputs));
-    const std::string& name = node->source.name;
+    const std::string& name = node->source->name;
     if (!name.empty() && std::ranges::count(node_names_, name) == 0) node_names_.push_back(name);
   }
   trace_name_ = fmt::to_string(fmt::join(node_names_, " + "));

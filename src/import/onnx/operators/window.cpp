@@ -58,8 +58,8 @@ void read_window(Window& op, Builder& b, Site& node, const Value* x, const Shape
   const AutoPad mode = read_auto_pad(node);
   if (!keeps_size(mode)) return;
   for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
-    const Size last_start = (ceil_div(extents[axis], op.strides[axis]) - 1) * op.strides[axis];
-    const Size reach = last_start + ops::window_span(kernel[axis], op.dilations[axis]);
+    const Size windows = ceil_div(extents[axis], op.strides[axis]);
+    const Size reach = ops::window_axis(op, axis, kernel[axis]).span(windows);
     const Size total = b.symbols().simplify(max(reach - extents[axis], 0));
     op.pads_before[axis] = mode == AutoPad::SameUpper ? floor_div(total, 2) : ceil_div(total, 2);
     op.pads_after[axis] = total - op.pads_before[axis];
@@ -109,7 +109,8 @@ const Value* deconvolution(Builder& b, Site& node) {
   for (std::size_t axis = 0; axis < count; ++axis) {
     if (!wanted.empty() || keeps_size(mode)) {
       const Size result = wanted.empty() ? extents[axis] * op.strides[axis] : wanted[axis];
-      const Size total = op.full_extent(axis, extents[axis], kernel[axis]) + extra[axis] - result;
+      const Size full = ops::window_axis(op, axis, kernel[axis]).span(extents[axis]);
+      const Size total = full + extra[axis] - result;
       const Size half = mode == AutoPad::SameUpper ? floor_div(total, 2) : ceil_div(total, 2);
       // A result that has to grow does so at its end.
       op.pads_before[axis] = b.symbols().simplify(max(half, 0));
@@ -191,8 +192,7 @@ const Value* max_unpool(Builder& b, Site& node) {
   read_steps(geometry, node, kernel.size());
   Shape shape = x->shape();
   for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
-    const Size full = geometry.full_extent(axis, extents[axis], kernel[axis]);
-    shape[axis + 2] = full - geometry.pads_before[axis] - geometry.pads_after[axis];
+    shape[axis + 2] = ops::window_axis(geometry, axis, kernel[axis]).extent(extents[axis]);
   }
   if (const Value* given = node.optional_input(2)) shape = node.sizes(given);
   require(std::ssize(shape) == x->rank(), "the output shape {} does not fit {}", shape, x->type);

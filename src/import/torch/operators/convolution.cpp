@@ -3,6 +3,7 @@
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/patches.h"
+#include "ops/pooling.h"
 
 namespace offramp::torch {
 namespace {
@@ -27,7 +28,7 @@ ops::Convolution read_convolution(Call& call, const Shape& kernel) {
   if (padding == "valid") return op;
   require(padding == "same", "there is no padding {}", in_quotes(padding));
   for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
-    const Size total = ops::window_span(kernel[axis], op.dilations[axis]) - 1;
+    const Size total = ops::window_axis(op, axis, kernel[axis]).span() - 1;
     op.pads_before[axis] = floor_div(total, 2);
     op.pads_after[axis] = ceil_div(total, 2);
   }
@@ -93,11 +94,10 @@ const Value* im2col(Builder& b, Call& call) {
   const Value* x = ops::pad(b, images.input(), padding, padding);
   // Each spatial axis becomes [elements of a window, windows].
   for (const std::int64_t axis : {1, 0}) {
-    const Size travel = x->shape()[axis + 2] - ops::window_span(kernel[axis], op.dilations[axis]);
-    const Value* taps = b.mul(b.iota(kernel[axis]), b.size(op.dilations[axis]));
-    const Size windows = floor_div(travel, op.strides[axis]) + 1;
-    const Value* starts = b.mul(b.iota(windows), b.size(op.strides[axis]));
-    x = b.call(ops::Gather{axis + 2}, {x, b.add(b.unsqueeze(taps, {1}), starts)});
+    const ops::WindowAxis<> window = {kernel[axis], op.strides[axis], op.dilations[axis]};
+    const Value* windows = b.iota(window.count(x->shape()[axis + 2]));
+    const Value* taps = b.unsqueeze(b.iota(window.kernel), {1});
+    x = b.call(ops::Gather{axis + 2}, {x, ops::window_places(b, window, windows, taps)});
   }
   const Shape& shape = x->shape();
   const Shape columns = {shape[0], shape[1] * shape[2] * shape[4], shape[3] * shape[5]};

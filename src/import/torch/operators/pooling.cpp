@@ -33,9 +33,7 @@ Values max_pool(Builder& b, Call& call, std::int64_t count) {
 
 /// The sum of each window of `op`, exactly, with `padding` for the padding that it names.
 const Value* window_sums(Builder& b, const ops::Pool& op, const Value* x, double padding) {
-  const Bodies none;
-  Operands operands({{DType::Float32, x->shape()}}, none, b.symbols());
-  const Shape result = op.infer(operands)[0].shape;
+  const Shape result = ops::pooled_shape(b, op, x);
   const Shape from = extents_between(x, 2, x->rank());
   ops::Convolution summing = {op.strides, op.dilations, Shape(from.size(), 0), {}};
   Shape after = {0, 0};
