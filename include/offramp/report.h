@@ -48,6 +48,9 @@ struct Report {
     std::size_t engine_bytes = 0;  ///< 0 until an engine is built.
     Values inputs = {};            ///< Without constants.
     Values outputs = {};
+
+    /// The back end that takes over at sizes for which no engine is built, if there is one.
+    std::string standby = {};
   };
 
   struct Unavailable {
@@ -64,11 +67,21 @@ struct Report {
 
       /// How far its results were from those of a more exact run, relative to their magnitude.
       std::optional<double> error = std::nullopt;
+
+      /// What a size costs when it first comes, beyond its later calls. `milliseconds` holds the
+      /// share of this that an average call bears.
+      double new_size_milliseconds = 0;
     };
 
-    std::vector<std::string> nodes;  ///< Those of the region. Empty for the whole model.
+    std::vector<std::string> nodes;  ///< Of a region or a block. Empty for the whole model.
     std::vector<Entry> entries;
     std::string winner;
+
+    /// If the nodes are a block that was timed as a sample, how many like it the model has.
+    std::size_t repeats = 0;
+
+    /// The dynamic sizes at which it was timed, the typical ones first. A time is their mean.
+    std::vector<std::map<std::string, std::int64_t>> sizes = {};
   };
 
   std::string device;  ///< What the placement is for: a GPU's name, a target, or "CPU".

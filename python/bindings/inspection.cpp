@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/map.h>
 
+#include "backends/compile_context.h"
 #include "backends/reference/reference.h"
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/tensorrt.h"
@@ -51,7 +52,8 @@ std::pair<std::string, std::vector<Tensor>> layer_list(std::string_view text) {
 std::size_t build_text(const std::string& text, const std::string& driver) {
   const auto backend =
       tensorrt::backend({tensorrt::find_driver(driver), 89, std::chrono::hours(1)});
-  return backend->compile(std::make_shared<Graph>(parse_graph(text, operators())))->engine_bytes();
+  return backend->compile(std::make_shared<Graph>(parse_graph(text, operators())), {})
+      ->engine_bytes();
 }
 
 std::map<std::string, std::string> dependent_rows(const Graph& graph) {

@@ -15,6 +15,8 @@
 
 namespace offramp {
 
+class CompileContext;
+
 /// A back end's answer about one node.
 struct Support {
   std::string reason;  ///< Why not. Empty if it accepts.
@@ -97,6 +99,12 @@ class Executable {
   /// Whether its runners keep CUDA graphs of their own, which follow any sizes and addresses.
   virtual bool keeps_graphs() const { return false; }
 
+  /// Whether it runs at these sizes with nothing more to build.
+  virtual bool is_built_for(const Bindings& /*sizes*/) const { return true; }
+
+  /// Whether the GPU was too full for the best choices, so that no cache should keep these.
+  virtual bool lacked_memory() const { return false; }
+
   /// What `Backend::load` needs to skip compiling. Empty if there is nothing worth keeping.
   virtual std::vector<Bytes> save() const { return {}; }
 
@@ -143,12 +151,14 @@ class Backend {
   virtual LayoutRule layout_rule(const Node& /*node*/) const { return LayoutRule::RowMajor; }
 
   /// Takes a graph of accepted nodes. Throws BuildError or Unavailable.
-  virtual std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const = 0;
+  virtual std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,
+                                              const CompileContext& context) const = 0;
 
   /// Takes what `Executable::save` gave for the same region. Compiles anew if that is of no use.
   virtual std::unique_ptr<Executable> load(std::shared_ptr<const Graph> region,
-                                           std::span<const Bytes> /*saved*/) const {
-    return compile(std::move(region));
+                                           std::span<const Bytes> /*saved*/,
+                                           const CompileContext& context) const {
+    return compile(std::move(region), context);
   }
 };
 

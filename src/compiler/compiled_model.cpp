@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "backends/rebuilding.h"
 #include "compiler/cache/cached_compiler.h"
 #include "compiler/contest/contest.h"
 #include "compiler/dumps.h"
@@ -24,12 +23,12 @@ namespace offramp {
 
 CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lineup,
                              const Artifacts& saved, std::string convention, PrecisionNotes notes,
-                             std::optional<Blueprint> blueprint)
+                             std::optional<Blueprint> blueprint, const CompileContext& context)
     : options_(std::move(options)), lineup_(lineup), convention_(std::move(convention)) {
   const auto first = std::make_shared<Generation>(
       Generation{std::move(optimized), std::move(notes), std::move(blueprint)});
-  first->compiled =
-      std::make_shared<const Compilation>(compile_fastest(first->graph, options_, lineup, saved));
+  first->compiled = std::make_shared<const Compilation>(
+      compile_fastest(first->graph, options_, lineup, saved, context));
   generation_ = first;
   if (targets_this_machine(options_) || !first->compiled->plan->uses_gpu()) {
     runnable_ = first->compiled;
@@ -111,7 +110,6 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   validate(for_loading({}, given));
   const ThreadLimit threads(given.threads);
   const Bytes contents = read_file(path);
-  const Loading loading(!given.no_rebuild);
   ProgramFile file;
   Graph graph;
   Options options;
@@ -137,7 +135,8 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   const Lineup lineup = lineup_for_loading(options, file.artifacts, path);
   return std::make_shared<CompiledModel>(std::move(graph), options, lineup, file.artifacts,
                                          file.convention, PrecisionNotes::read(file.artifacts),
-                                         std::move(blueprint));
+                                         std::move(blueprint),
+                                         CompileContext::for_loading(!given.no_rebuild));
 }
 
 ProgramFile CompiledModel::to_file(bool with_graph) const {

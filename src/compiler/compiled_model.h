@@ -31,7 +31,8 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
 
   CompiledModel(Graph optimized, Options options, const Lineup& lineup, const Artifacts& saved,
                 std::string convention, PrecisionNotes notes = {},
-                std::optional<Blueprint> blueprint = std::nullopt);
+                std::optional<Blueprint> blueprint = std::nullopt,
+                const CompileContext& context = {});
 
   /// Takes what `wrap_plan` gave.
   CompiledModel(Compilation wrapped, Options options);

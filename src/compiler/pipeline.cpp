@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/rebuilding.h"
 #include "compiler/dumps.h"
 #include "compiler/extensions.h"
 #include "ops/control.h"
@@ -228,14 +227,15 @@ class Attempt {
                                     const std::string& key) {
     // An engine outlives changes to the regions around it. Host regions are cheap to redo.
     if (const auto built = built_.find(key); built != built_.end()) return built->second;
-    if (saved_.contains(key)) return backend.load(part.graph, saved_.at(key));
-    if (Loading::is_under_way() && is_gpu_backend(backend.name())) {
-      announce_rebuild(fmt::format("building on {}", backend.name()),
-                       has_regions_of(saved_, backend.name())
-                           ? "the file holds other regions than those that are formed here"
-                           : "the file holds nothing that it built");
+    if (saved_.contains(key)) return backend.load(part.graph, saved_.at(key), guidance_.context);
+    if (guidance_.context.is_loading() && is_gpu_backend(backend.name())) {
+      guidance_.context.announce_rebuild(
+          fmt::format("building on {}", backend.name()),
+          has_regions_of(saved_, backend.name())
+              ? "the file holds other regions than those that are formed here"
+              : "the file holds nothing that it built");
     }
-    return backend.compile(part.graph);
+    return backend.compile(part.graph, guidance_.context);
   }
 
   void activate(Executable& executable) const {
@@ -281,8 +281,9 @@ class Attempt {
       try {
         work();
       } catch (const BuildError& error) {
-        if (Loading::is_under_way() && saved_.contains(region_key(backend, region.nodes))) {
-          announce_rebuild(fmt::format("replacing a region on {}", backend.name()), error.what());
+        if (guidance_.context.is_loading() && saved_.contains(region_key(backend, region.nodes))) {
+          guidance_.context.announce_rebuild(
+              fmt::format("replacing a region on {}", backend.name()), error.what());
         }
         built_.erase(region_key(backend, region.nodes));
         log(LogLevel::Info, "{} failed on {}; looking for the cause", backend.name(),
@@ -373,9 +374,9 @@ Compilation compile_graph(const Graph& graph, const Options& options, Lineup lin
     try {
       return Attempt(graph, options, lineup, saved, guidance).run();
     } catch (const Attempt::Dropout& dropout) {
-      if (Loading::forbids_rebuilding()) {
-        announce_rebuild(fmt::format("going on without {}", dropout.backend->name()),
-                         dropout.reason);
+      if (!guidance.context.may_build()) {
+        guidance.context.announce_rebuild(
+            fmt::format("going on without {}", dropout.backend->name()), dropout.reason);
       }
       log(trouble_level(guidance), "{} is unavailable: {}", dropout.backend->name(),
           dropout.reason);

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "backends/compile_context.h"
 #include "compiler/backends.h"
 #include "runtime/file_format.h"
 #include "runtime/plan.h"
@@ -38,6 +39,8 @@ struct Guidance {
 
   /// Whether to add no checks, so that its regions have the model's own inputs and outputs.
   bool is_unchecked = false;
+
+  CompileContext context = {};
 };
 
 /// The messages of all that failed while it was compiled.

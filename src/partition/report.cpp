@@ -52,11 +52,13 @@ std::vector<Report::Node> nodes_from_json(const Json& json) {
 
 std::string describe_times(const Report::Contest& contest) {
   std::vector<std::string> parts;
-  for (const auto& [candidate, milliseconds, failure, error] : contest.entries) {
-    const std::string accuracy = error > 0 ? fmt::format(" (error {:.2g})", *error) : "";
-    parts.push_back(failure.empty()
-                        ? fmt::format("{} {:.3g} ms{}", candidate, milliseconds, accuracy)
-                        : fmt::format("{} dropped out ({})", candidate, failure));
+  for (const auto& [candidate, milliseconds, failure, error, stall] : contest.entries) {
+    std::vector<std::string> notes;
+    if (error > 0) notes.push_back(fmt::format("error {:.2g}", *error));
+    if (stall > 0) notes.push_back(fmt::format("a new size costs {:.3g} ms", stall));
+    const std::string aside = notes.empty() ? "" : fmt::format(" ({})", fmt::join(notes, ", "));
+    parts.push_back(failure.empty() ? fmt::format("{} {:.3g} ms{}", candidate, milliseconds, aside)
+                                    : fmt::format("{} dropped out ({})", candidate, failure));
   }
   return fmt::to_string(fmt::join(parts, ", "));
 }
@@ -65,13 +67,18 @@ Json contests_to_json(const std::vector<Report::Contest>& contests) {
   Json json = Json::array();
   for (const Report::Contest& contest : contests) {
     Json entries = Json::array();
-    for (const auto& [candidate, milliseconds, failure, error] : contest.entries) {
+    for (const auto& [candidate, milliseconds, failure, error, stall] : contest.entries) {
       entries.push_back({{"candidate", candidate},
                          {"ms", failure.empty() ? Json(milliseconds) : Json()},
+                         {"new_size_ms", stall},
                          {"error", error ? Json(*error) : Json()},
                          {"failure", failure}});
     }
-    json.push_back({{"nodes", contest.nodes}, {"entries", entries}, {"winner", contest.winner}});
+    json.push_back({{"nodes", contest.nodes},
+                    {"repeats", contest.repeats},
+                    {"sizes", contest.sizes},
+                    {"entries", entries},
+                    {"winner", contest.winner}});
   }
   return json;
 }
@@ -80,12 +87,15 @@ std::vector<Report::Contest> contests_from_json(const Json& json) {
   std::vector<Report::Contest> contests;
   for (const Json& item : json) {
     Report::Contest contest = {item.at("nodes"), {}, item.at("winner")};
+    contest.repeats = item.value("repeats", contest.repeats);
+    contest.sizes = item.value("sizes", contest.sizes);
     for (const Json& entry : item.at("entries")) {
       const Json& time = entry.at("ms");
       const Json error = entry.value("error", Json());
       contest.entries.push_back(
           {entry.at("candidate"), time.is_null() ? 0 : time.get<double>(), entry.at("failure"),
-           error.is_null() ? std::nullopt : std::optional(error.get<double>())});
+           error.is_null() ? std::nullopt : std::optional(error.get<double>()),
+           entry.value("new_size_ms", 0.0)});
     }
     contests.push_back(std::move(contest));
   }
@@ -159,6 +169,7 @@ Json report_to_json(const Report& report) {
     json["regions"].push_back({{"backend", region.backend},
                                {"nodes", region.nodes},
                                {"engine_bytes", region.engine_bytes},
+                               {"standby", region.standby},
                                {"inputs", region.inputs},
                                {"outputs", region.outputs}});
   }

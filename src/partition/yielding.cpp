@@ -30,13 +30,15 @@ class Yielding final : public Backend {
   }
   LayoutRule layout_rule(const Node& node) const override { return backend_->layout_rule(node); }
 
-  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
-    return backend_->compile(std::move(region));
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,
+                                      const CompileContext& context) const override {
+    return backend_->compile(std::move(region), context);
   }
 
   std::unique_ptr<Executable> load(std::shared_ptr<const Graph> region,
-                                   std::span<const Bytes> saved) const override {
-    return backend_->load(std::move(region), saved);
+                                   std::span<const Bytes> saved,
+                                   const CompileContext& context) const override {
+    return backend_->load(std::move(region), saved, context);
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "precision/interpreter.h"
 
+#include "backends/compile_context.h"
 #include "runtime/signature.h"
 
 namespace offramp::precision {
@@ -23,7 +24,7 @@ std::shared_ptr<Executable> Interpreter::compile_alone(const Node& node) const {
   for (const auto& backend : backends_) {
     if (backend->device() != Device::Host || !backend->supports(added)) continue;
     try {
-      return backend->compile(part);
+      return backend->compile(part, {});
     } catch (const BuildError&) {
       continue;
     }

@@ -17,7 +17,8 @@ class FaultyBackend final : public Backend {
   std::string_view name() const override { return "faulty"; }
   Support supports(const Node& /*node*/) const override { return accepted(); }
 
-  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,
+                                      const CompileContext& context) const override {
     ++builds;
     Rule plant = [&](Builder& b, const Node& node, const Node& original) {
       const Value* operand = original.input(0);
@@ -28,7 +29,7 @@ class FaultyBackend final : public Backend {
       return Values{is_wrong ? b.add(result, 1) : result};
     };
     const Rewrite how = {[&](const Graph&) { return plant; }};
-    return reference::backend()->compile(std::make_shared<Graph>(rewrite(*region, how)));
+    return reference::backend()->compile(std::make_shared<Graph>(rewrite(*region, how)), context);
   }
 
   std::string victim;

@@ -164,7 +164,8 @@ Support FakeBackend::supports(const Node& node) const {
   return declines.contains(node.op.label()) ? declined("no {}", node.op.label()) : accepted();
 }
 
-std::unique_ptr<Executable> FakeBackend::compile(std::shared_ptr<const Graph> region) const {
+std::unique_ptr<Executable> FakeBackend::compile(std::shared_ptr<const Graph> region,
+                                                 const CompileContext& /*context*/) const {
   std::set<std::string> labels;
   for (const Node& node : region->nodes()) labels.insert(node.op.label());
   if (!cannot_build.empty() && std::ranges::includes(labels, cannot_build)) {

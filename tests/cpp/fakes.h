@@ -59,7 +59,8 @@ class FakeBackend final : public Backend {
   Device device() const override { return Device::Gpu; }
   bool builds_engines() const override { return has_engines; }
   Support supports(const Node& node) const override;
-  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override;
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,
+                                      const CompileContext& context) const override;
 
   std::string title = "fake";
   bool has_engines = true;

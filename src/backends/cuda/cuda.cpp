@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/compile_context.h"
 #include "backends/cuda/codegen/formulas.h"
 #include "backends/cuda/codegen/nvrtc.h"
 #include "backends/cuda/libraries/libraries.h"
@@ -9,7 +10,6 @@
 #include "backends/cuda/routines/routines.h"
 #include "backends/cuda/schedule/spares.h"
 #include "backends/cuda/schedule/tuner.h"
-#include "backends/rebuilding.h"
 #include "ops/quantized_layers.h"
 #include "support/json.h"
 #include "support/log.h"
@@ -29,17 +29,18 @@ struct Saved {
   std::shared_ptr<Binaries> binaries = std::make_shared<Binaries>();
   std::optional<int> multiprocessors = std::nullopt;  ///< What its estimates were made for.
   bool exists = false;
-  bool may_compile = true;
+  CompileContext context = {};
 };
 
 // The first blob describes the rest, which are one kernel each.
-Saved read_saved(std::span<const Bytes> blobs, const Target& target) {
+Saved read_saved(std::span<const Bytes> blobs, const Target& target,
+                 const CompileContext& context) {
   Saved saved = {.exists = true};
   try {
     const Json header = Json::parse(shallow_json(blobs.empty() ? "" : blobs[0].view()));
     if (const int capability = header.at("capability"); capability != target.capability) {
-      announce_rebuild(kRemedy, fmt::format("they were compiled for sm{}, and this is sm{}",
-                                            capability, target.capability));
+      context.announce_rebuild(kRemedy, fmt::format("they were compiled for sm{}, and this is sm{}",
+                                                    capability, target.capability));
       return {};
     }
     saved.winners = header.at("winners").get<Winners>();
@@ -48,8 +49,9 @@ Saved read_saved(std::span<const Bytes> blobs, const Target& target) {
     }
     // The NVRTC that is loaded is one whose code this driver runs.
     if (const int cuda = header.value("cuda", 0); cuda > nvrtc_major_version()) {
-      announce_rebuild(kRemedy, fmt::format("they were compiled for CUDA {}, and this is CUDA {}",
-                                            cuda, nvrtc_major_version()));
+      context.announce_rebuild(
+          kRemedy, fmt::format("they were compiled for CUDA {}, and this is CUDA {}", cuda,
+                               nvrtc_major_version()));
       return {.winners = std::move(saved.winners)};
     }
     const auto keys = header.at("kernels").get<std::vector<std::string>>();
@@ -57,7 +59,7 @@ Saved read_saved(std::span<const Bytes> blobs, const Target& target) {
       (*saved.binaries)[keys[index - 1]] = blobs[index];
     }
   } catch (const Json::exception& error) {
-    announce_rebuild(kRemedy, fmt::format("their list cannot be read: {}", error.what()));
+    context.announce_rebuild(kRemedy, fmt::format("their list cannot be read: {}", error.what()));
     return {};
   }
   return saved;
@@ -77,7 +79,8 @@ class BodyCompiler final : public Backend {
   Support supports(const Node& node) const override { return backend_.supports(node); }
   bool waits(const Node& node) const override { return backend_.waits(node); }
 
-  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> body) const override {
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> body,
+                                      const CompileContext& /*context*/) const override {
     return compile_(*body);
   }
 
@@ -105,13 +108,13 @@ class CudaExecutable final : public Executable {
         tuner_(schedule_, region, target, timing, saved.winners),
         gpu_(gpu) {
     for (auto* tasks : {&schedule_.setup, &schedule_.tasks}) {
-      for (Task& task : *tasks) task.restore(saved.binaries, saved.may_compile);
+      for (Task& task : *tasks) task.restore(saved.binaries, saved.context.may_build());
     }
     const Kernels kernels = tuner_.kernels();
     const bool is_complete = std::ranges::all_of(
         kernels, [&](const auto& kernel) { return saved.binaries->contains(kernel->key()); });
     if (saved.exists && !is_complete) {
-      announce_rebuild(
+      saved.context.announce_rebuild(
           kRemedy,
           "those that were kept come from another Offramp, were not timed on such a GPU, "
           "or hold a scalar that has changed");
@@ -211,15 +214,17 @@ class CudaBackend final : public Backend {
     return keeps_quantized(node) && ops::find_dequantized(node.input(0));
   }
 
-  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,
+                                      const CompileContext& /*context*/) const override {
     return std::make_unique<CudaExecutable>(*region, target_, gpu_, timing_, *this, Saved());
   }
 
   std::unique_ptr<Executable> load(std::shared_ptr<const Graph> region,
-                                   std::span<const Bytes> blobs) const override {
-    Saved saved = read_saved(blobs, target_);
-    saved.may_compile = !Loading::forbids_rebuilding();
-    const bool timing = timing_ && saved.may_compile;
+                                   std::span<const Bytes> blobs,
+                                   const CompileContext& context) const override {
+    Saved saved = read_saved(blobs, target_, context);
+    saved.context = context;
+    const bool timing = timing_ && saved.context.may_build();
     // If nothing is timed, the estimates must come out as they did, to name the kept kernels.
     Target target = target_;
     if (!timing) target.multiprocessors = saved.multiprocessors.value_or(target.multiprocessors);

@@ -93,7 +93,8 @@ class FunctionBackend final : public Backend {
     return declined("it has no function for {}", node.op.label());
   }
 
-  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,
+                                      const CompileContext& /*context*/) const override {
     return std::make_unique<FunctionRegion>(region, functions_, device(), gpu_);
   }
 

@@ -96,7 +96,8 @@ class OneDnnBackend final : public Backend {
     return slides ? LayoutRule::PrefersChannelsLast : LayoutRule::RowMajor;
   }
 
-  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,
+                                      const CompileContext& /*context*/) const override {
     return std::make_unique<Region>(std::move(region));
   }
 };

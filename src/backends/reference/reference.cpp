@@ -67,7 +67,8 @@ class ReferenceBackend final : public Backend {
     return uniform ? LayoutRule::Uniform : LayoutRule::RowMajor;
   }
 
-  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,
+                                      const CompileContext& /*context*/) const override {
     return compile_graph(region);
   }
 };

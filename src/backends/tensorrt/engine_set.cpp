@@ -23,9 +23,10 @@ constexpr int kRevision = 2;
 
 }  // namespace
 
-EngineSet::EngineSet(std::shared_ptr<const Graph> region, Settings settings)
+EngineSet::EngineSet(std::shared_ptr<const Graph> region, Settings settings, CompileContext context)
     : region_(std::move(region)),
       settings_(std::move(settings)),
+      context_(std::move(context)),
       conversion_(converters().convert(*region_, settings_.is_refittable)) {
   invariant(settings_.driver != nullptr, "a back end that builds has a driver");
 }
@@ -37,7 +38,7 @@ EngineSet::Entry EngineSet::build(const std::vector<Profile>& candidates) const 
 
 void EngineSet::build_first() {
   // With no valid sizes to guess, the first call shows some.
-  for (const std::vector<Profile>& candidates : first_builds(*region_, settings_.profiles)) {
+  for (const std::vector<Profile>& candidates : first_builds(*region_, context_.profiles)) {
     entries_.push_back(build(candidates));
   }
 }
@@ -67,7 +68,7 @@ std::optional<std::size_t> EngineSet::find_entry(const Bindings& sizes) const {
 
 std::size_t EngineSet::engine_for(const Bindings& sizes) {
   if (const auto index = find_entry(sizes)) return *index;
-  require(may_build_,
+  require(context_.may_build(),
           "no_rebuild forbids building an engine for {}, which no saved one serves\n"
           "  hint: compile with shapes that cover it",
           sizes);
@@ -101,7 +102,7 @@ Bytes EngineSet::whole_plan() const {
   if (stripped_weights().empty()) return built[0].plan;
   Settings settings = settings_;
   settings.is_refittable = false;
-  return EngineSet(region_, settings).build({built[0].profile}).plan;
+  return EngineSet(region_, settings, context_).build({built[0].profile}).plan;
 }
 
 std::shared_ptr<Engine> EngineSet::load(const Entry& entry) const {
@@ -177,7 +178,7 @@ void EngineSet::activate() {
   if (gpu == nullptr) throw Unavailable(why_no_gpu());
   const auto current = gpu->make_current();
   // Those that calls have added since wait for such a call.
-  const std::size_t count = std::clamp<std::size_t>(settings_.profiles.size(), 1, entries_.size());
+  const std::size_t count = std::clamp<std::size_t>(context_.profiles.size(), 1, entries_.size());
   try {
     for (std::size_t index = 0; index < count; ++index) spares_[index] = take_execution(index);
   } catch (const Error& error) {

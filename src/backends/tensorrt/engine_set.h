@@ -2,9 +2,7 @@
 
 #include <mutex>
 
-#include "backends/profile.h"
-#include "backends/provisional.h"
-#include "backends/rebuilding.h"
+#include "backends/compile_context.h"
 #include "backends/tensorrt/net.h"
 #include "backends/tensorrt/tensorrt.h"
 
@@ -12,9 +10,9 @@ namespace offramp::tensorrt {
 
 /// A region on TensorRT: one engine for each profile. It starts with the user's, or with a guess,
 /// and builds another when a call falls outside them all.
-class EngineSet final : public Executable, public Provisional {
+class EngineSet final : public Executable {
  public:
-  EngineSet(std::shared_ptr<const Graph> region, Settings settings);
+  EngineSet(std::shared_ptr<const Graph> region, Settings settings, CompileContext context);
 
   void build_first();
 
@@ -25,6 +23,7 @@ class EngineSet final : public Executable, public Provisional {
   std::unique_ptr<Runner> create_runner() override;
   std::vector<Bytes> save() const override;
   std::size_t engine_bytes() const override;
+  bool is_built_for(const Bindings& sizes) const override { return find_entry(sizes).has_value(); }
   bool lacked_memory() const override;
 
   /// A plan for the first profile that holds its own weights.
@@ -66,7 +65,7 @@ class EngineSet final : public Executable, public Provisional {
 
   std::shared_ptr<const Graph> region_;
   Settings settings_;
-  bool may_build_ = !Loading::forbids_rebuilding();
+  CompileContext context_;
   Conversion conversion_;
 
   std::mutex building_;       // Held for a whole build, which never enters Python here.

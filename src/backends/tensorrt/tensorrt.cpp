@@ -1,6 +1,5 @@
 #include "backends/tensorrt/tensorrt.h"
 
-#include "backends/rebuilding.h"
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/engine_set.h"
 #include "backends/tensorrt/platform.h"
@@ -11,7 +10,7 @@
 namespace offramp::tensorrt {
 namespace {
 
-class TensorRtBackend final : public Backend, public Profiled {
+class TensorRtBackend final : public Backend {
  public:
   explicit TensorRtBackend(Settings settings) : settings_(std::move(settings)) {}
 
@@ -37,26 +36,22 @@ class TensorRtBackend final : public Backend, public Profiled {
            !(is_rtx() && settings_.capability == 90 && is_float(weights->codes()->dtype()));
   }
 
-  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region) const override {
-    auto engines = std::make_unique<EngineSet>(std::move(region), settings_);
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,
+                                      const CompileContext& context) const override {
+    auto engines = std::make_unique<EngineSet>(std::move(region), settings_, context);
     engines->build_first();
     return engines;
   }
 
   std::unique_ptr<Executable> load(std::shared_ptr<const Graph> region,
-                                   std::span<const Bytes> saved) const override {
-    auto engines = std::make_unique<EngineSet>(std::move(region), settings_);
+                                   std::span<const Bytes> saved,
+                                   const CompileContext& context) const override {
+    auto engines = std::make_unique<EngineSet>(std::move(region), settings_, context);
     if (const Support usable = engines->restore(saved); !usable) {
-      announce_rebuild("building an engine again", usable.reason);
+      context.announce_rebuild("building an engine again", usable.reason);
       engines->build_first();
     }
     return engines;
-  }
-
-  std::shared_ptr<const Backend> with_profiles(std::vector<Profile> profiles) const override {
-    Settings settings = settings_;
-    settings.profiles = std::move(profiles);
-    return std::make_shared<TensorRtBackend>(std::move(settings));
   }
 
  private:

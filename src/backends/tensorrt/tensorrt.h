@@ -31,7 +31,6 @@ struct Settings {
   /// The option for which engines need another runtime than TensorRT's usual one, if there is one.
   std::string only_for_export = {};
 
-  std::vector<Profile> profiles = {};  ///< The user's.
   std::optional<Store> store = std::nullopt;
   bool is_refittable = false;  ///< Its plans then lack the weights, which come from the graph.
   bool allows_tf32 = false;

@@ -5,7 +5,6 @@
 #include <chrono>
 #include <cstring>
 
-#include "backends/provisional.h"
 #include "compiler/cache/toolchain.h"
 #include "compiler/extensions.h"
 #include "compiler/options/options.h"
@@ -78,10 +77,7 @@ bool has_opaque_node(const Graph& graph) {
                              [](const Node& node) { return node.op.as<ops::Opaque>() != nullptr; });
 }
 
-bool lacked_memory(const CompiledRegion& region) {
-  const auto* built = dynamic_cast<const Provisional*>(region.executable.get());
-  return built != nullptr && built->lacked_memory();
-}
+bool lacked_memory(const CompiledRegion& region) { return region.executable->lacked_memory(); }
 
 /// Libraries give their causes only in words. One that is missed here is outlived by the expiry.
 bool may_pass(std::string_view troubles) {

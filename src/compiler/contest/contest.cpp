@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <future>
 
-#include "backends/rebuilding.h"
 #include "compiler/contest/race.h"
 #include "compiler/contest/seeded_inputs.h"
 #include "compiler/contest/verdict.h"
@@ -79,11 +78,12 @@ struct Candidate {
 class Contest {
  public:
   Contest(const Graph& graph, const Options& options, const Lineup& lineup, const Artifacts& saved,
-          std::size_t holder)
+          const CompileContext& context, std::size_t holder)
       : graph_(graph),
         options_(options),
         lineup_(lineup),
         saved_(saved),
+        context_(context),
         holder_(lineup.backends[holder]),
         challenger_(lineup.backends[holder + 1]),
         key_(fmt::format("{}{}/{}/sm{}", kVerdictKey, holder_->name(), challenger_->name(),
@@ -94,12 +94,14 @@ class Contest {
     // Engines that were built with no contest were built so that loading need build nothing.
     const auto is_verdict = [](const auto& entry) { return entry.first.starts_with(kVerdictKey); };
     if (!saved_.empty() && std::ranges::none_of(saved_, is_verdict)) {
-      return compile_graph(graph_, options_, untimed_lineup(graph_, options_, lineup_), saved_);
+      return compile_graph(graph_, options_, untimed_lineup(graph_, options_, lineup_), saved_,
+                           {.context = context_});
     }
-    if (Loading::is_under_way() && !graph_.nodes().empty()) {
-      announce_rebuild(fmt::format("compiling for {}", lineup_.gpu),
-                       saved_.empty() ? "the file holds no code for a GPU"
-                                      : "the file was made for another GPU or other back ends");
+    if (context_.is_loading() && !graph_.nodes().empty()) {
+      context_.announce_rebuild(fmt::format("compiling for {}", lineup_.gpu),
+                                saved_.empty()
+                                    ? "the file holds no code for a GPU"
+                                    : "the file was made for another GPU or other back ends");
     }
     Compilation winner = with_verdict(hold());
     winner.setbacks = setbacks_ + first_.setbacks + second_.setbacks + mixed_.setbacks;
@@ -119,7 +121,8 @@ class Contest {
     require(!saved_.at(key_).empty(), "the result of the contest is missing");
     verdict_ = parse_verdict(saved_.at(key_)[0]);
     const Lineup lineup = verdict_.yields.empty() ? lineup_ : challenger_first();
-    return with_verdict(compile_graph(graph_, options_, lineup, saved_, {.moves = verdict_.moves}));
+    return with_verdict(compile_graph(graph_, options_, lineup, saved_,
+                                      {.moves = verdict_.moves, .context = context_}));
   }
 
   Compilation with_verdict(Compilation compiled) const {
@@ -135,7 +138,8 @@ class Contest {
     return compiled;
   }
 
-  void build(Candidate& candidate, const Lineup& lineup, const Guidance& guidance) const {
+  void build(Candidate& candidate, const Lineup& lineup, Guidance guidance) const {
+    guidance.context.profiles = context_.profiles;
     try {
       candidate.compiled = compile_graph(graph_, options_, lineup, saved_, guidance);
       candidate.setbacks += troubles_of(*candidate.compiled, lineup);
@@ -228,7 +232,7 @@ class Contest {
         require(bool(support), "{}: {}", node.source, support.reason);
         require(!challenger_->waits(node), "{} would wait for the GPU", node.source);
       }
-      const std::shared_ptr<Executable> executable = challenger_->compile(region);
+      const std::shared_ptr<Executable> executable = challenger_->compile(region, context_);
       executable->activate();
       return {name, plan_of(region, executable)};
     } catch (const Error& error) {
@@ -304,6 +308,7 @@ class Contest {
   const Options& options_;
   const Lineup& lineup_;
   const Artifacts& saved_;
+  const CompileContext& context_;
   const std::shared_ptr<const Backend> holder_;
   const std::shared_ptr<const Backend> challenger_;
   const std::string key_;
@@ -334,12 +339,13 @@ Lineup untimed_lineup(const Graph& graph, const Options& options, Lineup lineup)
 }
 
 Compilation compile_fastest(const Graph& graph, const Options& options, const Lineup& lineup,
-                            const Artifacts& saved) {
+                            const Artifacts& saved, CompileContext context) {
   const std::optional<std::size_t> holder = find_holder(lineup, options);
-  const Lineup profiled = with_profiles(lineup, graph, options);
+  context.profiles = profiles_of(graph, options);
   if (!holder)
-    return compile_graph(graph, options, untimed_lineup(graph, options, profiled), saved);
-  return Contest(graph, options, profiled, saved, *holder).run();
+    return compile_graph(graph, options, untimed_lineup(graph, options, lineup), saved,
+                         {.context = context});
+  return Contest(graph, options, lineup, saved, context, *holder).run();
 }
 
 }  // namespace offramp

@@ -13,7 +13,7 @@ std::vector<std::string> contenders_in(const Lineup& lineup, const Options& opti
 /// As `compile_graph`, but where there are contenders it builds on both and keeps what is faster.
 /// A verdict in `saved` is repeated with no timing.
 Compilation compile_fastest(const Graph& graph, const Options& options, const Lineup& lineup,
-                            const Artifacts& saved = {});
+                            const Artifacts& saved = {}, CompileContext context = {});
 
 /// The line-up as it is, unless it is known beforehand who would win and the user named nobody.
 Lineup untimed_lineup(const Graph& graph, const Options& options, Lineup lineup);

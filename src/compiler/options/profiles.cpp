@@ -129,13 +129,4 @@ std::vector<ShapeRanges> allowed_profiles(const Options& options) {
   return options.grow_profiles ? std::vector<ShapeRanges>() : options.profiles;
 }
 
-Lineup with_profiles(Lineup lineup, const Graph& graph, const Options& options) {
-  const std::vector<Profile> profiles = profiles_of(graph, options);
-  for (std::shared_ptr<const Backend>& backend : lineup.backends) {
-    const auto* profiled = dynamic_cast<const Profiled*>(backend.get());
-    if (profiled != nullptr && !profiles.empty()) backend = profiled->with_profiles(profiles);
-  }
-  return lineup;
-}
-
 }  // namespace offramp

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backends/profile.h"
-#include "compiler/backends.h"
+#include "offramp/options.h"
 
 // The user's ranges of shapes. A model is imported once, for a range that spans them all, and back
 // ends may then build for each.
@@ -24,8 +24,5 @@ std::vector<Profile> profiles_of(const Graph& graph, const Options& options);
 
 /// The profiles of which a call must fit one. Empty if the graph's own ranges say all.
 std::vector<ShapeRanges> allowed_profiles(const Options& options);
-
-/// Tells the back ends of the profiles.
-Lineup with_profiles(Lineup lineup, const Graph& graph, const Options& options);
 
 }  // namespace offramp

@@ -3,7 +3,6 @@
 
 #include <utility>
 
-#include "backends/rebuilding.h"
 #include "compiler/compiled_model.h"
 #include "compiler/contest/contest.h"
 #include "compiler/lineups.h"
@@ -17,9 +16,9 @@ namespace {
 
 std::shared_ptr<const Compilation> compile_like(const Compilation& old, const Graph& graph,
                                                 const Options& options, const Lineup& lineup) {
-  std::optional<Loading> strict;
-  if (options.no_rebuild) strict.emplace(/*may_rebuild=*/false);
-  Compilation compiled = compile_fastest(graph, options, lineup, old.artifacts());
+  const CompileContext context =
+      options.no_rebuild ? CompileContext::for_loading(/*may_build=*/false) : CompileContext();
+  Compilation compiled = compile_fastest(graph, options, lineup, old.artifacts(), context);
   if (compiled.plan->uses_gpu() && compiled.keys != old.keys) {
     log(LogLevel::Warning, "the new weights change the optimized graph, so it was compiled again");
   }

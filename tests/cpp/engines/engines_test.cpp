@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "../helpers.h"
+#include "backends/compile_context.h"
 #include "backends/reference/reference.h"
 #include "backends/tensorrt/builder_process.h"
 #include "backends/tensorrt/converters.h"
@@ -222,10 +223,10 @@ TEST_F(Engines, WhatWasBuiltShortOfMemoryIsNotCached) {
 TEST_F(Engines, AGpuThatAdmitsOneProcessIsBuiltForInThisOne) {
   Settings settings = settings_for("{}");
   const auto graph = std::make_shared<Graph>(parse(kMagnitudes));
-  backend(settings)->compile(graph);
+  backend(settings)->compile(graph, {});
   EXPECT_EQ(driver_->builds, 0);
   settings.builds_in_process = true;
-  backend(settings)->compile(graph);
+  backend(settings)->compile(graph, {});
   EXPECT_EQ(driver_->builds, 1);
 }
 
@@ -261,15 +262,15 @@ TEST_F(Engines, AnEngineOfAnEarlierRevisionIsBuiltAgain) {
   const auto graph = std::make_shared<Graph>(parse(kMagnitudes));
   Settings settings = settings_for("{}");
   settings.builds_in_process = true;
-  std::vector<Bytes> saved = backend(settings)->compile(graph)->save();
-  backend(settings)->load(graph, saved);
+  std::vector<Bytes> saved = backend(settings)->compile(graph, {})->save();
+  backend(settings)->load(graph, saved, {});
   EXPECT_EQ(driver_->builds, 1);
   // Release 0.1 knew an engine by the hash of its layers alone.
   Json header = Json::parse(saved[0].view());
   const std::string layers = header.at("layers");
   header["layers"] = layers.substr(layers.find('-') + 1);
   saved[0] = Bytes(dump(header));
-  backend(settings)->load(graph, saved);
+  backend(settings)->load(graph, saved, {});
   EXPECT_EQ(driver_->builds, 2);
 }
 
@@ -313,7 +314,7 @@ TEST_F(Engines, TheCppDriverWritesEverySetting) {
       %0 = input "x" : float32[2]
       %1 = unary{kind=abs}(%0) : float32[2]
       output "y" = %1)"));
-    EXPECT_THAT(error_of([&] { backend(settings)->compile(graph); }),
+    EXPECT_THAT(error_of([&] { backend(settings)->compile(graph, {}); }),
                 HasSubstr(settings.builder.at(0).option));
   }
 }

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "backends/compile_context.h"
 #include "backends/control_flow.h"
 #include "backends/cuda/routines/kernel_set.h"
 #include "backends/cuda/routines/methods.h"
@@ -109,7 +110,7 @@ class GpuFlow final : public ControlFlow {
 Method control_flow(const Node& node, const Target& target, const Backend& backend) {
   const auto code = std::make_shared<Code>(
       node, Copier(target), KernelSet(KernelText().file("copy.cuh"), {"store_number"}, target));
-  for (const auto& body : node.bodies) code->bodies.push_back(backend.compile(body));
+  for (const auto& body : node.bodies) code->bodies.push_back(backend.compile(body, {}));
   const auto run = [code](Call& call) {
     if (!call.kept().has_value()) call.kept() = std::make_shared<Memory>(*code, call.gpu());
     std::vector<Tensor> inputs;
