@@ -49,6 +49,7 @@ struct Driver {
   Entry<void**, std::size_t> allocate{"cuMemAlloc_v2"};
   Entry<void**, std::size_t, unsigned> allocate_pinned{"cuMemHostAlloc"};
   Entry<void*> free{"cuMemFree_v2"};
+  Entry<void*> free_pinned{"cuMemFreeHost"};
   Entry<void*, const void*, std::size_t, Stream> copy{"cuMemcpyAsync"};
   Entry<Stream*, unsigned> create_stream{"cuStreamCreate"};
   Entry<Stream> destroy_stream{"cuStreamDestroy_v2"};
@@ -103,6 +104,13 @@ class CudaGpu final : public Gpu {
                         byte_size(free_memory()));
     }
     return owned(memory, cuda_.free);
+  }
+
+  std::shared_ptr<void> allocate_pinned(std::size_t bytes) override {
+    const Current current(*this);
+    void* memory = nullptr;
+    cuda_.allocate_pinned(&memory, bytes, 0);
+    return owned(memory, cuda_.free_pinned);
   }
 
   // Pinned memory is slow to get, and freeing it waits for the GPU, so words are used again.

@@ -44,6 +44,9 @@ class Gpu {
   /// Never null, even for no bytes. Releasing it waits for the work that uses it.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
 
+  /// The host's memory, to and from which a copy goes with no stop. It is slow to get.
+  virtual std::shared_ptr<void> allocate_pinned(std::size_t bytes) = 0;
+
   /// A word of the host's, at first 0, that kernels can write and the host can read with no wait.
   /// Releasing it waits for nothing, so no queued work may still write it.
   virtual std::shared_ptr<std::int32_t> allocate_mapped_word() = 0;

@@ -75,7 +75,7 @@ struct Output {
 struct State {
   std::size_t input = 0;
   std::size_t output = 0;
-  Tensor initial;
+  Tensor initial;  ///< Of the state's shape, or of none if every element starts as that one.
 };
 
 /// Nodes in an order in which they can run. A graph only grows: a pass builds a new one.

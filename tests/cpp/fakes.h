@@ -22,6 +22,7 @@ class FakeGpu final : public Gpu {
   const Properties& properties() const override { return properties_; }
   std::shared_ptr<void> make_current() override { return nullptr; }
   std::shared_ptr<void> allocate(std::size_t bytes) override;
+  std::shared_ptr<void> allocate_pinned(std::size_t bytes) override { return allocate(bytes); }
   std::shared_ptr<void> create_stream() override;
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override;
   std::shared_ptr<std::int32_t> allocate_mapped_word() override;

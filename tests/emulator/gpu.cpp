@@ -60,6 +60,10 @@ class EmulatedGpu final : public Gpu, Launcher {
   bool is_pinned(const void* /*address*/) override { return false; }
   std::shared_ptr<void> join_capture(Stream /*stream*/) override { return nullptr; }
 
+  std::shared_ptr<void> allocate_pinned(std::size_t bytes) override {
+    return {std::malloc(bytes), std::free};
+  }
+
   std::shared_ptr<std::int32_t> allocate_mapped_word() override {
     return std::make_shared<std::int32_t>();
   }
