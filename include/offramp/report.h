@@ -112,6 +112,9 @@ struct Report {
   /// dequantizes them all the same.
   std::vector<Node> quantized;
 
+  /// Of the program's constants, each counted once. An engine's copies are in its `engine_bytes`.
+  std::size_t weight_bytes = 0;
+
   bool from_cache = false;
 
   std::string to_json() const;
