@@ -139,6 +139,9 @@ class Backend {
   /// Whether a region costs so much to build and to enter that a small one is better left out.
   virtual bool builds_engines() const { return false; }
 
+  /// Whether `compile` times kernels on the GPU, and not only `Executable::activate`.
+  virtual bool times_while_compiling() const { return false; }
+
   /// Whether it runs an accepted node that reads dequantized weights without expanding them.
   virtual Support keeps_quantized(const Node& /*node*/) const {
     return declined("it multiplies only floats");

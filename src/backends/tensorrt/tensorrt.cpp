@@ -18,6 +18,7 @@ class TensorRtBackend final : public Backend {
   Device device() const override { return Device::Gpu; }
   bool waits(const Node& /*node*/) const override { return false; }
   bool builds_engines() const override { return true; }
+  bool times_while_compiling() const override { return !is_rtx(); }
 
   Support supports(const Node& node) const override {
     const Support support = converters().check(node);
