@@ -52,6 +52,19 @@ class Context {
   /// Returns the model's state to its initial values.
   void reset();
 
+  /// Does so for those places on the first axis alone, such as one sequence of a batch. The states
+  /// are those `named`, or else all that have more than one element, which must be equally long.
+  void reset(const std::vector<std::int64_t>& rows, const std::vector<std::string>& named = {});
+
+  /// The tensors that the model keeps from call to call.
+  std::vector<Port> states() const;
+
+  /// A copy of one, as all calls so far have left it.
+  Tensor state(const std::string& name, Device device = Device::Host);
+
+  /// Copies `value`, from the host or the GPU, over one.
+  void set_state(const std::string& name, const Tensor& value);
+
   /// The stream on which GPU inputs are read. Needs a GPU.
   Stream stream();
 

@@ -105,6 +105,9 @@ class Executable {
   /// Whether the GPU was too full for the best choices, so that no cache should keep these.
   virtual bool lacked_memory() const { return false; }
 
+  /// On a GPU, what the address of that input must be a multiple of.
+  virtual std::size_t input_alignment(std::size_t /*input*/) const { return Gpu::kAlignment; }
+
   /// What `Backend::load` needs to skip compiling. Empty if there is nothing worth keeping.
   virtual std::vector<Bytes> save() const { return {}; }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "device/cuda_launcher.h"
-#include "device/cuda_settlement.h"
+#include "device/cuda_runtime_kernels.h"
 #include "device/driver_entry.h"
 #include "device/machine.h"
 
@@ -51,6 +51,11 @@ struct Driver {
   Entry<void*> free{"cuMemFree_v2"};
   Entry<void*> free_pinned{"cuMemFreeHost"};
   Entry<void*, const void*, std::size_t, Stream> copy{"cuMemcpyAsync"};
+  Entry<void*, std::uint8_t, std::size_t, Stream> fill_8{"cuMemsetD8Async"};
+  Entry<void*, std::uint16_t, std::size_t, Stream> fill_16{"cuMemsetD16Async"};
+  Entry<void*, std::uint32_t, std::size_t, Stream> fill_32{"cuMemsetD32Async"};
+  Entry<void*, std::size_t, std::uint32_t, std::size_t, std::size_t, Stream> fill_columns{
+      "cuMemsetD2D32Async"};
   Entry<Stream*, unsigned> create_stream{"cuStreamCreate"};
   Entry<Stream> destroy_stream{"cuStreamDestroy_v2"};
   Entry<Stream> synchronize{"cuStreamSynchronize"};
@@ -146,10 +151,30 @@ class CudaGpu final : public Gpu {
     return cuda_.locate.unchecked(&type, kMemoryType, address) == 0 && type == kHostMemory;
   }
 
+  void fill(const Tensor& to, const Tensor& element, Stream stream) override {
+    const Current current(*this);
+    const std::size_t width = element.byte_count();
+    const std::size_t count = to.element_count();
+    if (count == 0) return;
+    if (width == 1) return cuda_.fill_8(to.data(), *element.data<std::uint8_t>(), count, stream);
+    if (width == 2) return cuda_.fill_16(to.data(), *element.data<std::uint16_t>(), count, stream);
+    const std::span words(element.data<std::uint32_t>(), width / sizeof(std::uint32_t));
+    if (words.front() == words.back()) {
+      return cuda_.fill_32(to.data(), words[0], count * words.size(), stream);
+    }
+    for (std::size_t word = 0; word < words.size(); ++word) {
+      cuda_.fill_columns(to.data<std::uint32_t>() + word, width, words[word], 1, count, stream);
+    }
+  }
+
+  void overwrite(const Overwriting& overwriting, Stream stream) override {
+    const Current current(*this);
+    own_kernels_.launch(overwriting, stream);
+  }
+
   void settle(const Settlement& settlement, Stream stream) override {
     const Current current(*this);
-    std::call_once(loading_settlement_, [&] { settlement_.emplace(); });
-    settlement_.value().launch(settlement, stream);
+    own_kernels_.launch(settlement, stream);
   }
 
   void synchronize(Stream stream) override {
@@ -283,8 +308,7 @@ class CudaGpu final : public Gpu {
   Properties properties_;
   std::once_flag creating_launcher_;
   std::unique_ptr<Launcher> launcher_;
-  std::once_flag loading_settlement_;
-  std::optional<SettlementKernel> settlement_;
+  RuntimeKernels own_kernels_;
   std::mutex words_mutex_;
   std::vector<std::int32_t*> spare_words_;
 };

@@ -11,6 +11,7 @@
 namespace offramp {
 
 class Launcher;
+struct Overwriting;
 struct Settlement;
 using Stream = void*;
 
@@ -60,6 +61,11 @@ class Gpu {
   /// Whether a copy from this memory of the host's reads it only when its turn on the stream comes.
   virtual bool is_pinned(const void* address) = 0;
 
+  /// Queues setting every element of `to`, which has whole bytes, to one that is on the host.
+  virtual void fill(const Tensor& to, const Tensor& element, Stream stream) = 0;
+
+  /// These queue the runtime's own kernels, which need no back end.
+  virtual void overwrite(const Overwriting& overwriting, Stream stream) = 0;
   virtual void settle(const Settlement& settlement, Stream stream) = 0;
 
   virtual void synchronize(Stream stream) = 0;

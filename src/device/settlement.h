@@ -8,18 +8,26 @@ namespace offramp {
 
 /// The last work of a call that has checks. If they found no fault, it writes nothing.
 struct Settlement {
-  /// Overwrites memory on the GPU, with a copy of other memory there or with one byte throughout.
+  /// Overwrites memory, with a copy of other memory or with one byte throughout.
   struct Repair {
     void* to = nullptr;
     const void* from = nullptr;
     std::uint64_t bytes = 0;
-    std::uint64_t fill = 0;
+
+    /// If it is set, `from` holds rows, and these are their places in `to`. A negative one has
+    /// none.
+    const std::int64_t* rows = nullptr;
+    std::uint64_t row_bytes = 0;
+
+    std::uint32_t fill = 0;
+    std::uint32_t lane = 0;  ///< Repairs of rows are made in their order if they share it.
   };
 
   /// A verdict that only a second run can turn into a fault. It counts as 0 here.
   static constexpr std::int32_t kDoubt = 1;
 
-  /// On the GPU: the code of this call's fault, which is larger than that, or 0.
+  /// On the GPU: the code of this call's fault, which is larger than that, or 0. If it is null,
+  /// the repairs are made in any case, and nothing else is done.
   const std::int32_t* verdict = nullptr;
 
   /// In mapped memory. It gets the code, unless it holds one already.
@@ -33,5 +41,7 @@ struct Settlement {
 
   std::vector<Repair> repairs = {};
 };
+
+void repair_on_host(const Settlement::Repair& repair);
 
 }  // namespace offramp

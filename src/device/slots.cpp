@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "device/machine.h"
+#include "support/error.h"
 #include "tensor/dtype.h"
 
 namespace offramp {
@@ -38,6 +39,10 @@ Tensor Slots::tensor(std::size_t slot, DType dtype, const Dims& shape) {
     // Room to spare, so that sizes that creep upwards seldom move it.
     const std::size_t roomy = std::max(needed, memory.byte_count() * 3 / 2);
     const auto allocate = [&](std::size_t bytes) {
+      const auto add = [](std::size_t sum, const Tensor& held) { return sum + held.byte_count(); };
+      if (limit_ && std::accumulate(memory_.begin(), memory_.end(), bytes, add) > *limit_) {
+        fail<OutOfMemory>("more than {} of memory is needed", byte_size(*limit_));
+      }
       memory = allocate_tensor(DType::UInt8, {static_cast<std::int64_t>(bytes)}, gpu_);
     };
     ++generation_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "device/gpu.h"
@@ -26,12 +27,16 @@ class Slots {
   /// A view of the slot, valid until the slot next grows. Growing discards its contents.
   Tensor tensor(std::size_t slot, DType dtype, const Dims& shape);
 
+  /// Growing beyond that many bytes in all then throws OutOfMemory.
+  void limit_to(std::optional<std::size_t> bytes) { limit_ = bytes; }
+
   /// Changes whenever a slot moves.
   std::size_t generation() const { return generation_; }
 
  private:
   Gpu* gpu_;
   std::vector<Tensor> memory_;
+  std::optional<std::size_t> limit_;
   std::size_t generation_ = 0;
 };
 

@@ -56,7 +56,8 @@ void Executor::queue_settlement(const Tensor& verdict, Call& call) {
   for (const std::size_t output : signature_->output_positions()) {
     const Tensor& tensor = destination(output, call);
     if (const std::optional<std::uint8_t> fill = nan_byte(tensor.dtype())) {
-      settlement.repairs.push_back({tensor.data(), nullptr, tensor.byte_count(), *fill});
+      settlement.repairs.push_back(
+          {.to = tensor.data(), .bytes = tensor.byte_count(), .fill = *fill});
     }
   }
   if (!states_.empty()) {

@@ -7,8 +7,10 @@
 
 #include "../emulator/settle.h"
 #include "backends/reference/kernels.h"
+#include "device/overwriting.h"
 #include "passes/rewrite.h"
 #include "tensor/elements.h"
+#include "tensor/fill.h"
 
 namespace offramp {
 namespace {
@@ -119,6 +121,14 @@ void FakeGpu::copy(void* to, const void* from, std::size_t bytes, Stream stream)
 
 std::shared_ptr<std::int32_t> FakeGpu::allocate_mapped_word() {
   return std::make_shared<std::int32_t>();
+}
+
+void FakeGpu::fill(const Tensor& to, const Tensor& element, Stream stream) {
+  enqueue(stream, [here = on_host(to), element] { fill_elements(here, element); });
+}
+
+void FakeGpu::overwrite(const Overwriting& overwriting, Stream stream) {
+  enqueue(stream, [overwriting] { overwrite_on_host(overwriting); });
 }
 
 void FakeGpu::settle(const Settlement& settlement, Stream stream) {

@@ -27,6 +27,8 @@ class FakeGpu final : public Gpu {
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override;
   std::shared_ptr<std::int32_t> allocate_mapped_word() override;
   bool is_pinned(const void* /*address*/) override { return true; }
+  void fill(const Tensor& to, const Tensor& element, Stream stream) override;
+  void overwrite(const Overwriting& overwriting, Stream stream) override;
   void settle(const Settlement& settlement, Stream stream) override;
   void synchronize(Stream stream) override;
   std::function<bool()> mark(Stream stream) override;

@@ -9,11 +9,13 @@
 #include <vector>
 
 #include "device/machine.h"
+#include "device/overwriting.h"
 #include "memory.h"
 #include "module.h"
 #include "settle.h"
 #include "support/error.h"
 #include "support/log.h"
+#include "tensor/fill.h"
 #include "threads.h"
 
 namespace offramp::emulator {
@@ -72,9 +74,26 @@ class EmulatedGpu final : public Gpu, Launcher {
     return [] { return true; };
   }
 
+  void fill(const Tensor& to, const Tensor& element, Stream stream) override {
+    if (!memory_.holds(to.data(), to.byte_count())) refuse("a fill is not in the GPU's memory");
+    const Tensor here(to.dtype(), to.shape(), to.data());
+    enqueue(stream, [here, element] { fill_elements(here, element); });
+  }
+
+  void overwrite(const Overwriting& work, Stream stream) override {
+    const std::size_t bytes = work.count * work.row_bytes;
+    if (!memory_.holds(work.table, work.table_rows * work.row_bytes) || !memory_.holds(work.rows) ||
+        !memory_.holds(work.updates, bytes) || !memory_.holds(work.replaced, bytes) ||
+        !memory_.holds(work.places)) {
+      refuse("an overwriting is not in the GPU's memory");
+    }
+    enqueue(stream, [work] { overwrite_on_host(work); });
+  }
+
   void settle(const Settlement& settlement, Stream stream) override {
     for (const Settlement::Repair& repair : settlement.repairs) {
-      if (!memory_.holds(repair.to, repair.bytes)) refuse("a repair is not in the GPU's memory");
+      const std::size_t bytes = repair.rows != nullptr ? repair.row_bytes : repair.bytes;
+      if (!memory_.holds(repair.to, bytes)) refuse("a repair is not in the GPU's memory");
     }
     enqueue(stream, [settlement] { emulator::settle(settlement); });
   }
