@@ -49,7 +49,7 @@ class LanguageModel(Network):
         # The rotary frequencies stay in fp32, as they do in a checkpoint that is loaded in fp16.
         for parameter in model.parameters():
             parameter.data = parameter.data.to(dtype)
-        return _WithStaticCache(model).eval()
+        return WithStaticCache(model).eval()
 
     def calls(self, batch: int, dtype: Any) -> dict[str, Inputs]:
         x = self.input(batch, dtype)
@@ -68,7 +68,7 @@ class LanguageModel(Network):
         return program
 
 
-class _WithStaticCache(torch.nn.Module):  # type: ignore[misc]
+class WithStaticCache(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any) -> None:
         import transformers
         from transformers.integrations.executorch import TorchExportableModuleWithStaticCache

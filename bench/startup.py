@@ -2,10 +2,13 @@
 
     python bench/startup.py [--networks resnet50 bert-base] [--options '{"backends": ["cuda"]}']
 
-The files are in the system's page cache, as they are when a server restarts.
+The files are in the system's page cache, as they are when a server restarts. Starting CUDA and
+importing Offramp come before that call, and are timed apart.
 """
 
 import argparse
+import contextlib
+import ctypes
 import json
 import os
 import statistics
@@ -18,13 +21,23 @@ from typing import Any
 
 import numpy as np
 
-COLUMNS = ["import", "open", "first call", "to result", "second call"]
+COLUMNS = ["CUDA", "import", "open", "first call", "to result", "second call"]
+
+
+def start_cuda() -> None:
+    """Loads the driver and makes the GPU's primary context, as any program that uses it must."""
+    with contextlib.suppress(OSError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        driver.cuInit(0)
+        driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
 
 
 def measure(way: str, model: Path, options: dict[str, Any]) -> dict[str, Any]:
-    """Runs in a process that has done nothing yet. Starting CUDA is part of `open`."""
+    """Runs in a process that has done nothing yet."""
     x = np.load(model.with_suffix(".npy"))
     saved, expected = model.with_suffix(".ofr"), model.with_suffix(".expected.npy")
+    before = time.perf_counter()
+    start_cuda()
     start = time.perf_counter()
     import offramp
 
@@ -44,6 +57,7 @@ def measure(way: str, model: Path, options: dict[str, Any]) -> dict[str, Any]:
         np.save(expected, y)
     first = np.load(expected).astype(float)
     return {
+        "CUDA": start - before,
         "import": imported - start,
         "open": opened - imported,
         "first call": answered - opened,

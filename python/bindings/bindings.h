@@ -23,7 +23,7 @@ void bind_functions(nb::module_& module);
 void bind_tensorrt(nb::module_& module);
 void bind_inspection(nb::module_& module);
 
-/// From a path, or from the bytes of an ONNX model or a `.pt2` archive.
+/// From a path, the bytes of an ONNX model or a `.pt2` archive, or a `_torch.archive.Archive`.
 ModelSource to_model_source(nb::handle model);
 
 }  // namespace offramp::python

@@ -114,6 +114,17 @@ NamedTensors run(HeldExecutor& executor, const NamedTensors& inputs, nb::handle 
 }  // namespace
 
 ModelSource to_model_source(nb::handle model) {
+  if (nb::isinstance<nb::tuple>(model)) {
+    torch::LentArchive archive = {std::get<Bytes>(to_model_source(model[0]))};
+    for (const auto [name, storage] : nb::cast<nb::dict>(model[1])) {
+      archive.storages[nb::cast<std::string>(name)] = {
+          DType::UInt8,
+          {nb::cast<std::int64_t>(storage.attr("nbytes")())},
+          to_pointer(nb::cast<std::uintptr_t>(storage.attr("data_ptr")())),
+          nb::cast<bool>(storage.attr("is_cuda")) ? Device::Gpu : Device::Host};
+    }
+    return archive;
+  }
   if (!nb::isinstance<nb::bytes>(model)) return nb::cast<std::filesystem::path>(model);
   // The caller's reference keeps the bytes alive for the whole import.
   const auto bytes = nb::borrow<nb::bytes>(model);

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tvm import IRModule
 
 Model: TypeAlias = "str | os.PathLike[str] | ModelProto | Module | ExportedProgram | IRModule"
-Source: TypeAlias = str | os.PathLike[str] | bytes
+Source: TypeAlias = "_core._Source"
 Result = TypeVar("Result")
 
 

@@ -28,7 +28,7 @@ def to_tensor(value: Any) -> _core.Tensor:
     return _arrays.to_tensor(value, None, lambda: 0)
 
 
-def read_model(model: Any, consume: Callable[[str | os.PathLike[str] | bytes], None]) -> None:
+def read_model(model: Any, consume: Callable[["_core._Source"], None]) -> None:
     if isinstance(model, str | os.PathLike):
         consume(model)
     elif type(model).__name__ == "ModelProto":

@@ -81,7 +81,7 @@ Json describe_file(const Bytes& contents) {
   const Graph graph =
       passes::without_stored_verdict(parse_graph(file.graph.view(), operators(), file.constants));
   const Signature signature(graph);
-  return {{"format", kFormatVersion},
+  return {{"format", file.version},
           {"producer", file.producer},
           {"bytes", contents.size()},
           {"options", changed_options(file.options)},

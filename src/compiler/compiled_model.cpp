@@ -14,6 +14,7 @@
 #include "compiler/tensorrt_settings.h"
 #include "ir/text/text.h"
 #include "ops/operators.h"
+#include "passes/constant_sizes.h"
 #include "support/files.h"
 #include "support/log.h"
 #include "support/parallel.h"
@@ -58,6 +59,7 @@ Report CompiledModel::report() const { return report_of(*generation()->compiled)
 Report CompiledModel::report_of(const Compilation& compiled) const {
   Report report = compiled.report();
   generation()->notes.add_to(report, options_);
+  report.weight_bytes = passes::constant_bytes(generation()->graph);
   report.from_cache = is_from_cache_;
   return report;
 }
@@ -100,6 +102,7 @@ Report CompiledModel::explain(const ModelSource& source, const Options& options,
   Report report = explain_graph(graph, options, untimed_lineup(graph, options, lineup));
   expect_tensorrt_for(options, report);
   notes.add_to(report, options);
+  report.weight_bytes = passes::constant_bytes(graph);
   if (!report.regions.empty()) report.contenders = contenders_in(lineup, options);
   return report;
 }
@@ -147,7 +150,7 @@ ProgramFile CompiledModel::to_file(bool with_graph) const {
   now->notes.write(file.artifacts);
   if (!with_graph) return file;
   file.graph = Bytes(print_graph(now->graph, operators(), {.blobs = &file.constants}));
-  if (now->blueprint) now->blueprint->add_to(file.artifacts);
+  if (now->blueprint) now->blueprint->add_to(file, now->graph);
   return file;
 }
 

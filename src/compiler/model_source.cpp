@@ -6,12 +6,14 @@
 #include "import/onnx/onnx.h"
 #include "runtime/file_format.h"
 #include "support/files.h"
+#include "support/progress.h"
 
 namespace offramp {
 
 Bytes contents_of(const ModelSource& source) {
-  const auto* path = std::get_if<std::filesystem::path>(&source);
-  return path != nullptr ? map_file(*path) : std::get<Bytes>(source);
+  if (const auto* path = std::get_if<std::filesystem::path>(&source)) return map_file(*path);
+  const auto* lent = std::get_if<torch::LentArchive>(&source);
+  return lent != nullptr ? lent->contents : std::get<Bytes>(source);
 }
 
 bool is_archive(const Bytes& contents) { return contents.view().starts_with("PK\x03\x04"); }
@@ -19,6 +21,7 @@ bool is_archive(const Bytes& contents) { return contents.view().starts_with("PK\
 Graph import_model(const ModelSource& source, const Options& options, const torch::Hook& hook,
                    std::string* convention) {
   validate(options);
+  const Progress progress("importing");
   const auto* path = std::get_if<std::filesystem::path>(&source);
   const Bytes contents = contents_of(source);
   std::optional<std::filesystem::path> folder;
@@ -32,8 +35,11 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
     if (!is_archive(contents)) {
       return onnx::import_model(contents.view(), folder, shapes);
     }
-    torch::Imported imported = path != nullptr ? torch::import_model(*path, shapes, hook)
-                                               : torch::import_model(contents, shapes, hook);
+    const auto* lent = std::get_if<torch::LentArchive>(&source);
+    torch::Imported imported =
+        path != nullptr
+            ? torch::import_model(*path, shapes, hook)
+            : torch::import_model(lent ? *lent : torch::LentArchive{contents}, shapes, hook);
     if (convention != nullptr) *convention = std::move(imported.convention);
     return std::move(imported.graph);
   } catch (const OptionError&) {

@@ -10,8 +10,8 @@
 
 namespace offramp {
 
-/// A model's file, or the contents of one.
-using ModelSource = std::variant<std::filesystem::path, Bytes>;
+/// A model's file, the contents of one, or a PyTorch program that is in memory.
+using ModelSource = std::variant<std::filesystem::path, Bytes, torch::LentArchive>;
 
 Bytes contents_of(const ModelSource& source);
 

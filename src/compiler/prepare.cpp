@@ -12,6 +12,7 @@
 #include "precision/precision.h"
 #include "support/nesting.h"
 #include "support/parallel.h"
+#include "support/progress.h"
 
 namespace offramp {
 namespace {
@@ -75,11 +76,13 @@ void PrecisionNotes::add_to(Report& report, const Options& options) const {
 
 Prepared prepare(Graph imported, const Options& options, const Lineup& lineup,
                  const PrecisionNotes& earlier) {
+  const Progress progress("optimizing");
   StageDumper dump_after(options);
   auto [graph, in_fp32, in_float, found] = precision::lower(
       optimize(std::move(imported), options, dump_after), options, workbench_for(options, lineup),
       earlier.findings.empty() ? precision::Calibration()
                                : precision::parse_calibration(earlier.findings));
+  graph = passes::share_constants(std::move(graph), options);
   dump_after("precision", graph);
   const bool has_findings = !found.overflows.empty() || !found.kept_in_fp32.empty();
   return {std::move(graph),

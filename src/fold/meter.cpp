@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kMaxGrowth = 64;
 constexpr std::size_t kAlwaysAllowed = 1'000'000'000;
 
-constexpr std::size_t kRounds = 8;
+constexpr std::size_t kRounds = 32;
 constexpr std::size_t kSmallestRound = 128'000'000;
 
 thread_local FoldingMeter* current = nullptr;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ir/graph.h"
+#include "support/bytes.h"
 
 namespace offramp {
 
@@ -15,6 +16,13 @@ struct WeightTable {
   WeightsByName values = {};
   std::map<std::string, std::string> ties = {};  ///< Further names of some among `values`.
   std::set<std::string> unused = {};             ///< Those that the importer did not even read.
+
+  /// The shapes of those among `values` that are held as one element, which they repeat.
+  std::map<std::string, Dims> repeated = {};
+
+  const Dims& shape_of(const std::string& name) const {
+    return repeated.contains(name) ? repeated.at(name) : values.at(name).shape();
+  }
 };
 
 /// While it lives, it is told of each weight that the calling thread imports. Those that it
@@ -32,6 +40,9 @@ class WeightLedger {
   const Value* add(Graph& graph, const std::string& name, const Tensor& tensor);
 
   WeightTable table;
+
+  /// What has been read of a PyTorch archive, by entry. A second import may start from a first's.
+  std::map<std::string, Bytes> storages;
 
   /// The axes, by input, on which the program that is to take these weights admits an extent of 1.
   std::map<std::string, std::set<std::size_t>> admits_one;

@@ -92,7 +92,10 @@ class Verifier {
     require(state.input < graph_.inputs().size() && state.output < graph_.outputs().size(),
             "a state names an input or output that does not exist");
     const Value* input = graph_.inputs()[state.input];
-    require(same(input->type, type_of(state.initial)) &&
+    const Type initial = type_of(state.initial);
+    const bool is_repeated = initial == Type{input->dtype(), {}} && is_static(input->shape()) &&
+                             bit_width(input->dtype()) >= 8;
+    require((is_repeated || same(input->type, initial)) &&
                 same(input->type, graph_.outputs()[state.output].value->type),
             "the state {} changes its type", in_quotes(input->name));
   }

@@ -4,6 +4,10 @@
 
 namespace offramp::ops {
 
+Values Linear::decompose(Builder& b, const Values& in) const {
+  return {b.matmul(in[0], b.swap_axes(in[1], 0, 1))};
+}
+
 Values ByteMatMul::decompose(Builder& b, const Values& in) const {
   // No sum of this many products passes 2^24, up to which float32 holds every integer.
   constexpr std::int64_t kExactDepth = 256;

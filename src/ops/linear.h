@@ -30,6 +30,30 @@ struct MatMul {
   }
 };
 
+/// (input [..., K], weights [N, K]) of floats: a `MatMul` by the transpose of the weights. So they
+/// stay as a checkpoint has them, and as a table of embeddings that is tied to them does.
+struct Linear {
+  static constexpr std::string_view name = "linear";
+
+  std::string label() const { return std::string(MatMul::name); }
+  Facts facts() const { return MatMul().facts(); }
+  Role role(std::size_t operand) const { return MatMul().role(operand); }
+  Flops flops(const Node& node) const { return MatMul().flops(node); }
+
+  Types infer(Operands& in) const {
+    in.expect_count(2);
+    in.expect_float(0);
+    in.expect_rank(1, 2);
+    Shape shape = in[0].shape;
+    require(shape.size() >= 2, "{} is not a matrix", in[0]);
+    in.equal(shape.back(), in[1].shape[1], "the inner extents of a matrix product");
+    shape.back() = in[1].shape[0];
+    return {{in.common_dtype(), shape}};
+  }
+
+  Values decompose(Builder& b, const Values& in) const;
+};
+
 /// A `MatMul` of int32 operands that lie between -255 and 255, as bytes less their zero points do.
 /// That lets float hardware compute it exactly.
 struct ByteMatMul {
@@ -61,6 +85,6 @@ struct Determinant {
   }
 };
 
-using LinearOps = OpList<MatMul, ByteMatMul, Determinant>;
+using LinearOps = OpList<MatMul, Linear, ByteMatMul, Determinant>;
 
 }  // namespace offramp::ops

@@ -154,6 +154,7 @@ Json report_to_json(const Report& report) {
                {"kept_in_fp32", nodes_to_json(report.kept_in_fp32)},
                {"kept_in_float", nodes_to_json(report.kept_in_float)},
                {"quantized", nodes_to_json(report.quantized)},
+               {"weight_bytes", report.weight_bytes},
                {"from_cache", report.from_cache}};
   for (const auto& [backend, reason] : report.unavailable) {
     json["unavailable"].push_back({{"backend", backend}, {"reason", reason}});

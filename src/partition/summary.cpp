@@ -114,6 +114,11 @@ std::string share_lines(const Report& report) {
         percent(share.work, whole), counted(share.nodes, "node"), counted(share.regions, "region"),
         share.bytes > 0 ? fmt::format(", {} built", byte_size(share.bytes)) : "");
   }
+  const auto is_engine = [](const Report::Region& region) { return region.engine_bytes > 0; };
+  if (report.weight_bytes > 0 && std::ranges::any_of(report.regions, is_engine)) {
+    text += fmt::format("The weights take {}. An engine has its own copy of those that it reads.\n",
+                        byte_size(report.weight_bytes));
+  }
   return text;
 }
 

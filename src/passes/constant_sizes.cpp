@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/constants.h"
 #include "support/error.h"
 
 namespace offramp::passes {
@@ -10,23 +11,15 @@ namespace {
 
 constexpr std::size_t kMaxBytes = 1'000'000'000'000;
 
-std::size_t unseen_bytes(const Graph& graph, std::unordered_set<const void*>& seen) {
-  std::size_t bytes = 0;
-  for (const Node& node : graph.nodes()) {
-    for (const Value* input : node.inputs) {
-      if (!input->constant || !seen.insert(input->constant->tensor.data()).second) continue;
-      bytes += input->constant->tensor.byte_count();
-    }
-    for (const auto& body : node.bodies) bytes += unseen_bytes(*body, seen);
-  }
-  return bytes;
-}
-
 }  // namespace
 
 std::size_t constant_bytes(const Graph& graph) {
   std::unordered_set<const void*> seen;
-  return unseen_bytes(graph, seen);
+  std::size_t bytes = 0;
+  for_each_constant(graph, [&](const Constant& constant) {
+    if (seen.insert(constant.tensor.data()).second) bytes += constant.tensor.byte_count();
+  });
+  return bytes;
 }
 
 void refuse_huge_constants(const Graph& graph) {

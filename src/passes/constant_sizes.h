@@ -4,7 +4,7 @@
 
 namespace offramp::passes {
 
-/// The memory that the constants which its nodes read take, those of nested graphs included.
+/// The memory that its constants take, those of nested graphs included.
 std::size_t constant_bytes(const Graph& graph);
 
 /// Fails if something that depends on no input is too large for any machine.

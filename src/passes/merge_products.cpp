@@ -4,6 +4,7 @@
 #include "fold/constants.h"
 #include "fold/meter.h"
 #include "ir/extract.h"
+#include "ops/linear.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/selection.h"
@@ -21,8 +22,15 @@ struct Projection {
   const Value* bias = nullptr;
 
   const Value* weight() const { return product->input(1); }
-  const Size& width() const { return weight()->shape().back(); }
+  const Size& width() const { return product->output()->shape().back(); }
 };
+
+using Group = std::vector<Projection>;
+
+/// Tied weights are one, even where they have different shapes.
+using Memory = const void*;
+
+Memory memory_of(const Value* constant) { return constant->constant->tensor.data(); }
 
 class Merger {
  public:
@@ -35,8 +43,7 @@ class Merger {
     for (const Node& node : graph.nodes()) {
       if (!is_product_by_weight(node) || !is_computable_float(node.input(1))) continue;
       Projection projection = {&node};
-      // A weight that something else reads would be stored twice.
-      if (uses[node.input(1)] > 1 || projection.width().constant() % kAlignment != 0) continue;
+      if (projection.width().constant() % kAlignment != 0) continue;
       const auto reader = last_readers.find(node.output());
       if (reader != last_readers.end() && uses[node.output()] == 1 &&
           can_absorb(node, *reader->second, options)) {
@@ -44,14 +51,16 @@ class Merger {
       }
       siblings_[family_of(node)].push_back(projection);
     }
+    leave_out_shared_weights(graph, uses);
   }
 
   std::optional<Values> operator()(Builder& builder, const Node& node, const Node& original) {
     if (is_product_by_weight(original)) {
-      const auto group = siblings_.find(family_of(original));
-      if (group != siblings_.end() && group->second.size() > 1 &&
-          group->second.front().product == &original && !FoldingMeter::defers()) {
-        merge(builder, node.input(0), group->second);
+      const auto found = siblings_.find(family_of(original));
+      if (found != siblings_.end() && found->second.size() > 1 &&
+          found->second.front().product == &original &&
+          (merged_.contains(key_of(found->second)) || !FoldingMeter::defers())) {
+        merge(builder, node, found->second);
       }
     }
     const auto result = results_.find(&original);
@@ -59,11 +68,39 @@ class Merger {
   }
 
  private:
-  /// Products merge if they read one value, and the options select them alike.
-  using Family = std::pair<const Value*, std::uint64_t>;
+  /// Products merge if they read one value with one operator, and the options select them alike.
+  using Family = std::tuple<const Value*, std::string_view, std::uint64_t>;
+
+  /// Groups with one of these have the same merged weights.
+  using Key = std::string;
 
   Family family_of(const Node& product) const {
-    return {product.input(0), selections_of(product, options_).to_ullong()};
+    return {product.input(0), product.op.name(), selections_of(product, options_).to_ullong()};
+  }
+
+  static Key key_of(const Group& group) {
+    Key key(group.front().product->op.name());
+    for (const Projection& part : group) {
+      key += fmt::format(" {} {}", memory_of(part.weight()), part.weight()->type);
+    }
+    return key;
+  }
+
+  /// A weight would be held twice if anything read it but groups that merge it alike, as those of
+  /// a block that is applied again and again do.
+  void leave_out_shared_weights(const Graph& graph, const ValueTable<std::size_t>& uses) {
+    std::unordered_map<Memory, std::size_t> readers;
+    for (const Value& value : graph.values()) {
+      if (value.constant) readers[memory_of(&value)] += uses[&value];
+    }
+    std::map<Key, std::size_t> repeats;
+    for (const auto& [family, group] : siblings_) ++repeats[key_of(group)];
+    for (auto& [family, group] : siblings_) {
+      const std::size_t alike = repeats.at(key_of(group));
+      std::erase_if(group, [&](const Projection& part) {
+        return readers.at(memory_of(part.weight())) > alike;
+      });
+    }
   }
 
   static void find_bias(Projection& projection, const Node& reader) {
@@ -76,15 +113,20 @@ class Merger {
     }
   }
 
-  void merge(Builder& builder, const Value* x, const std::vector<Projection>& group) {
+  void merge(Builder& builder, const Node& first, const Group& group) {
+    const Value* x = first.input(0);
     Builder b(builder.graph(), fold_constants);
     b.set_source(builder.source());
     const std::int64_t last = x->rank() - 1;
     const auto copy = [&](const Value* old) { return b.graph().add_constant(*old->constant); };
 
-    Values weights;
-    for (const Projection& part : group) weights.push_back(copy(part.weight()));
-    const Value* y = b.matmul(x, b.concat(weights, last));
+    const Value*& merged = merged_[key_of(group)];
+    if (merged == nullptr) {
+      Values weights;
+      for (const Projection& part : group) weights.push_back(copy(part.weight()));
+      merged = b.concat(weights, first.op.as<ops::Linear>() ? 0 : last);
+    }
+    const Value* y = b.apply(first.op, {x, merged}).at(0);
 
     if (std::ranges::any_of(group, &Projection::bias)) {
       Values biases;
@@ -105,7 +147,8 @@ class Merger {
   }
 
   const Options& options_;
-  std::map<Family, std::vector<Projection>> siblings_;
+  std::map<Family, Group> siblings_;
+  std::map<Key, const Value*> merged_;
   std::unordered_map<const Node*, const Value*> results_;
 };
 

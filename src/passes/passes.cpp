@@ -9,6 +9,7 @@
 #include "ir/verify.h"
 #include "ops/activation.h"
 #include "ops/attention.h"
+#include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
 #include "passes/constant_sizes.h"
@@ -101,6 +102,7 @@ std::span<const Pass> pass_list() {
   static constexpr auto kPasses = std::to_array<Pass>({
       {"unify_sizes", plain<unify_sizes>},
       {"fold_high_ranks", plain<fold_high_ranks>, has_high_rank},
+      {"find_linear_layers", find_linear_layers, is_one_of<ops::MatMul>},
       {"fold", plain<fold>},
       {"fold_batch_norm", fold_batch_norm, is_one_of<ops::BatchNorm>},
       {"simplify_arithmetic", plain<simplify_arithmetic>},

@@ -31,6 +31,12 @@ Graph truncate(const Graph& graph, DType wide, DType narrow);
 
 // The passes that take `options` merge no node that those select into one that they do not.
 
+/// Makes a `Linear` of each product by transposed weights, before folding would copy them.
+Graph find_linear_layers(const Graph& graph, const Options& options);
+
+/// Gives constants with the same contents the same memory, in nested graphs too.
+Graph share_constants(Graph graph, const Options& options);
+
 /// Finds the layer and RMS norms that a model spells out, as exports to older opsets do. As one
 /// operator they take their statistics in float32, where the squares of float16 cannot overflow.
 /// It expects common subexpressions to have been merged.

@@ -113,7 +113,7 @@ bool keeps_matrices(const Value* x) {
 }
 
 bool is_product_by_weight(const Node& node) {
-  return node.op.as<ops::MatMul>() && node.input(1)->constant &&
+  return is_one_of<ops::MatMul, ops::Linear>(node) && node.input(1)->constant &&
          varies_only_in_last(node.input(1), 2);
 }
 

@@ -1,4 +1,5 @@
 #include "backends/tensorrt/converters.h"
+#include "ops/linear.h"
 #include "ops/movement.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -130,7 +131,11 @@ class Carrier {
     Values inputs;
     for (const Value* input : node.inputs) {
       const bool is_weight = is_product_by_weight(node) && !inputs.empty();
-      inputs.push_back(is_weight ? realigned(input, 2) : carried(input));
+      if (!is_weight) {
+        inputs.push_back(carried(input));
+      } else {
+        inputs.push_back(node.op.as<ops::Linear>() ? input : realigned(input, 2));
+      }
     }
     b_.set_source(node.source);
     return b_.apply(node.op, inputs).at(0);

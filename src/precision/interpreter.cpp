@@ -1,6 +1,7 @@
 #include "precision/interpreter.h"
 
 #include "backends/compile_context.h"
+#include "ir/states.h"
 #include "runtime/signature.h"
 
 namespace offramp::precision {
@@ -52,7 +53,9 @@ Kernel Interpreter::make_kernel(const Node& node) {
 NamedTensors Interpreter::run(const NamedTensors& inputs) {
   const Signature signature(graph_);
   Signature::Arguments arguments = signature.check_inputs(inputs);
-  for (const State& state : graph_.states()) arguments.inputs[state.input] = state.initial;
+  for (const State& state : graph_.states()) {
+    arguments.inputs[state.input] = initial_value(graph_, state);
+  }
   const std::vector<Tensor> results = sequence_.run(arguments.inputs, arguments.sizes);
   NamedTensors outputs;
   for (const std::size_t position : signature.output_positions()) {

@@ -1,7 +1,9 @@
 #include "precision/precision.h"
 
+#include "ops/linear.h"
 #include "partition/forced.h"
 #include "partition/report.h"
+#include "passes/passes.h"
 #include "precision/convert.h"
 #include "precision/error_budget.h"
 #include "precision/steady_outputs.h"
@@ -200,7 +202,15 @@ class Lowering {
 
 Lowered lower(Graph graph, const Options& options, const Workbench& workbench,
               Calibration earlier) {
-  if (find_mode(options.precision).floats == DType::Float32) return {std::move(graph)};
+  const Mode& mode = find_mode(options.precision);
+  if (mode.floats == DType::Float32) return {std::move(graph)};
+  // Weights are quantized, and calibration tables know them, as those of a `MatMul`.
+  if (mode.codes || !options.calibration.empty()) {
+    const auto is_linear = [](const Node& node, const Symbols&) {
+      return node.op.as<ops::Linear>() != nullptr;
+    };
+    graph = passes::decompose(graph, is_linear);
+  }
   return Lowering(graph, options, workbench, std::move(earlier)).run();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device/machine.h"
+#include "ir/states.h"
 #include "support/parallel.h"
 #include "support/replacing.h"
 #include "support/stopwatch.h"
@@ -377,7 +378,8 @@ void Executor::set_states() {
   const std::vector<State>& states = plan_->graph->states();
   if (states_.empty()) states_ = States(*plan_->graph, plan_->uses_gpu() ? &gpu() : nullptr);
   for (std::size_t index = 0; index < states.size(); ++index) {
-    copy(states[index].initial, states_.present(index));
+    const Tensor initial = initial_value(*plan_->graph, states[index]);
+    copy(initial, states_.present(index));
   }
   states_are_set_ = true;
 }

@@ -11,6 +11,7 @@
 #include "support/lookalikes.h"
 #include "support/nesting.h"
 #include "support/parallel.h"
+#include "tensor/dtype.h"
 
 namespace offramp {
 namespace {
@@ -64,6 +65,16 @@ void verify(const Bytes& contents, const std::set<Blob>& blobs) {
   });
 }
 
+std::vector<Bytes> carry_out(const std::vector<Derivation>& derivations, std::size_t data_size) {
+  std::size_t allowed = Derivation::kMaxGrowth * data_size;
+  std::vector<Bytes> constants;
+  for (const Derivation& derivation : derivations) {
+    require(derivation.byte_count() <= allowed, "it is damaged: it derives too much from its data");
+    allowed -= constants.emplace_back(derivation.carry_out()).size();
+  }
+  return constants;
+}
+
 ProgramFile parse_manifest(const Json& manifest, const Bytes& data) {
   std::set<Blob> blobs;
   const auto read = [&](const Json& entry) {
@@ -75,11 +86,29 @@ ProgramFile parse_manifest(const Json& manifest, const Bytes& data) {
   ProgramFile file = {dump(manifest.at("options")), read(manifest.at("graph")), {}, {}};
   file.convention = manifest.value("convention", "");
   file.producer = manifest.value("producer", "");
-  for (const Json& entry : manifest.at("constants")) file.constants.push_back(read(entry));
+  std::vector<Derivation> derivations;
+  for (const Json& entry : manifest.value("derivations", Json::array())) {
+    Derivation derivation = {parse_dtype(entry.at("from").get<std::string>()),
+                             parse_dtype(entry.at("to").get<std::string>()), entry.at("rows")};
+    for (const Json& part : entry.at("parts")) derivation.parts.push_back(read(part));
+    derivations.push_back(std::move(derivation));
+  }
+  for (const Json& entry : manifest.at("constants")) {
+    file.constants.push_back(entry.is_number() ? Bytes() : read(entry));
+  }
   for (const auto& [key, entries] : manifest.at("artifacts").items()) {
     for (const Json& entry : entries) file.artifacts[key].push_back(read(entry));
   }
   verify(data, blobs);
+
+  const std::vector<Bytes> derived = carry_out(derivations, data.size());
+  for (std::size_t index = 0; const Json& entry : manifest.at("constants")) {
+    if (entry.is_number()) {
+      require(entry.get<std::size_t>() < derived.size(), "it is damaged: a derivation is missing");
+      file.constants[index] = derived[entry.get<std::size_t>()];
+    }
+    ++index;
+  }
   return file;
 }
 
@@ -95,8 +124,8 @@ ProgramFile parse_program_file(const Bytes& contents) {
   Header header;
   require(contents.size() >= sizeof header, "it is cut short");
   std::memcpy(&header, contents.data(), sizeof header);
-  require(header.version == kFormatVersion,
-          "it has format version {}, and this Offramp reads version {}", header.version,
+  require(header.version >= 1 && header.version <= kFormatVersion,
+          "it has format version {}, and this Offramp reads versions 1 to {}", header.version,
           kFormatVersion);
   const Blob place = {sizeof header, header.manifest_size, header.manifest_hash};
   const Bytes manifest = slice(contents, place);
@@ -104,8 +133,10 @@ ProgramFile parse_program_file(const Bytes& contents) {
   const std::size_t end = sizeof header + manifest.size();
   const std::size_t start = std::min(end + padding_after(end).size(), contents.size());
   try {
-    return parse_manifest(Json::parse(shallow_json(manifest.view())),
-                          contents.slice(start, contents.size() - start));
+    ProgramFile file = parse_manifest(Json::parse(shallow_json(manifest.view())),
+                                      contents.slice(start, contents.size() - start));
+    file.version = header.version;
+    return file;
   } catch (const Json::exception& error) {
     fail("its manifest cannot be read: {}", error.what());
   }
@@ -130,7 +161,23 @@ std::vector<Bytes> encode_program_file(const ProgramFile& file) {
                    {"constants", Json::array()},
                    {"artifacts", Json::object()}};
   if (!file.convention.empty()) manifest["convention"] = file.convention;
-  for (const Bytes& constant : file.constants) manifest["constants"].push_back(append(constant));
+  std::map<const Derivation*, std::size_t> positions;
+  for (const Bytes& constant : file.constants) {
+    const auto found = file.derivations.find({constant.data(), constant.size()});
+    if (found == file.derivations.end()) {
+      manifest["constants"].push_back(append(constant));
+      continue;
+    }
+    const Derivation& derivation = found->second;
+    const auto [position, is_new] = positions.try_emplace(&derivation, positions.size());
+    manifest["constants"].push_back(position->second);
+    if (!is_new) continue;
+    Json entry = {{"from", to_text(derivation.from)},
+                  {"to", to_text(derivation.to)},
+                  {"rows", derivation.rows}};
+    for (const Bytes& part : derivation.parts) entry["parts"].push_back(append(part));
+    manifest["derivations"].push_back(std::move(entry));
+  }
   for (const auto& [key, blobs] : file.artifacts) {
     for (const Bytes& blob : blobs) manifest["artifacts"][key].push_back(append(blob));
   }

@@ -6,13 +6,14 @@
 #include <string>
 #include <vector>
 
+#include "runtime/derivation.h"
 #include "support/bytes.h"
 
 // The `.ofr` file. docs/file-format.md describes it.
 
 namespace offramp {
 
-inline constexpr std::uint64_t kFormatVersion = 1;
+inline constexpr std::uint64_t kFormatVersion = 2;
 
 /// What compiling made that is worth keeping, by a key that says what it was made from.
 using Artifacts = std::map<std::string, std::vector<Bytes>>;
@@ -22,13 +23,16 @@ struct ProgramFile {
   Bytes graph;          ///< The text form.
   std::vector<Bytes> constants;
   Artifacts artifacts;
-  std::string convention = {};  ///< JSON, or empty.
-  std::string producer = {};    ///< Which Offramp wrote it. Only reading sets this.
+  Derivations derivations = {};  ///< Written in place of those constants. Reading carries them out.
+  std::string convention = {};   ///< JSON, or empty.
+  std::string producer = {};     ///< Which Offramp wrote it. Only reading sets this.
+  std::uint64_t version = kFormatVersion;  ///< As it was read. Only the latest is written.
 };
 
 bool has_program_magic(std::string_view contents);
 
-/// The result's bytes are views of `contents`. Fails if a checksum does not match.
+/// The result's bytes are views of `contents`, but for derived constants. Fails if a checksum does
+/// not match.
 ProgramFile parse_program_file(const Bytes& contents);
 
 /// The file's parts, end to end. Most are views of `file`'s own bytes.

@@ -5,7 +5,8 @@ namespace offramp {
 States::States(const Graph& graph, Gpu* gpu) {
   for (const State& state : graph.states()) {
     const auto allocate = [&] {
-      return allocate_tensor(state.initial.dtype(), state.initial.shape(), gpu);
+      const Value* input = graph.inputs()[state.input];
+      return allocate_tensor(input->dtype(), evaluate(input->shape()), gpu);
     };
     const bool changes = graph.outputs()[state.output].value != graph.inputs()[state.input];
     const Tensor first = allocate();

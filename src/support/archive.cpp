@@ -3,10 +3,14 @@
 #include <zip.h>
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 
 #include "support/error.h"
+#include "support/interrupt.h"
 #include "support/litter.h"
+#include "support/pages.h"
+#include "support/parallel.h"
 
 namespace offramp {
 namespace {
@@ -43,33 +47,40 @@ Bytes read_entry(zip_t* archive, std::uint64_t index, std::size_t size) {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> entry(zip_fopen_index(archive, index, 0),
                                                                  zip_fclose);
   if (!entry) fail("{}", zip_strerror(archive));
-  std::string contents;
-  contents.reserve(size);
-  std::vector<char> block(std::min<std::size_t>(size + 1, 1 << 16));
+  const std::shared_ptr<void> memory = allocate_zeros(size);
+  char* const contents = static_cast<char*>(memory.get());
+  std::size_t filled = 0;
+  std::vector<char> block(std::min<std::size_t>(size + 1, 1 << 18));
   while (const zip_int64_t count = zip_fread(entry.get(), block.data(), block.size())) {
     if (count < 0) fail("{}", zip_file_strerror(entry.get()));
-    require(contents.size() + count <= size, "it is longer than the archive says");
-    contents.append(block.data(), count);
+    require(filled + count <= size, "it is longer than the archive says");
+    copy_over_zeros(contents + filled, block.data(), count);
+    filled += count;
   }
-  return Bytes(std::move(contents));
+  return {{contents, filled}, memory};
 }
 
 }  // namespace
 
-ZipReader::ZipReader(Bytes archive, std::size_t allowance) : bytes_(std::move(archive)) {
-  zip_error_t error;
-  zip_error_init(&error);
-  archive_ = open_source(zip_source_buffer_create(bytes_.data(), bytes_.size(), 0, &error), error);
+ZipReader::ZipReader(Bytes archive, std::size_t allowance)
+    : bytes_(std::move(archive)), archive_(open()) {
   list_entries(bytes_.size(), allowance);
 }
 
-ZipReader::ZipReader(const std::filesystem::path& path, std::size_t allowance) {
-  zip_error_t error;
-  zip_error_init(&error);
-  archive_ = open_source(zip_source_file_create(path.c_str(), 0, 0, &error), error);
+ZipReader::ZipReader(const std::filesystem::path& path, std::size_t allowance)
+    : path_(path), archive_(open()) {
   std::error_code failure;
   const std::size_t size = std::filesystem::file_size(path, failure);
   list_entries(failure ? 0 : size, allowance);
+}
+
+std::shared_ptr<zip> ZipReader::open() const {
+  zip_error_t error;
+  zip_error_init(&error);
+  return open_source(path_.empty()
+                         ? zip_source_buffer_create(bytes_.data(), bytes_.size(), 0, &error)
+                         : zip_source_file_create(path_.c_str(), 0, 0, &error),
+                     error);
 }
 
 void ZipReader::list_entries(std::size_t archive_size, std::size_t allowance) {
@@ -88,21 +99,44 @@ void ZipReader::list_entries(std::size_t archive_size, std::size_t allowance) {
           byte_size(archive_size), byte_size(limit));
     }
     unpacked_size_ += entry.size;
-    if (!entries_.emplace(name, Entry{entry.index, entry.size}).second) {
+    if (!entries_.emplace(name, Entry{entry.index, entry.size, entry.crc}).second) {
       fail("the zip archive has two entries named {}", in_quotes(name));
     }
     names_.push_back(name);
   }
 }
 
-Bytes ZipReader::read(const std::string& name) const {
-  const auto entry = entries_.find(name);
-  require(entry != entries_.end(), "the archive has no entry {}", in_quotes(name));
+Bytes ZipReader::read(zip& archive, const std::string& name) const {
+  const auto found = entries_.find(name);
+  require(found != entries_.end(), "the archive has no entry {}", in_quotes(name));
+  const auto [index, size, checksum] = found->second;
+  zip_stat_t now;
+  require(zip_stat_index(&archive, index, 0, &now) == 0 && now.crc == checksum,
+          "the archive was replaced while it was being read");
   try {
-    return read_entry(archive_.get(), entry->second.index, entry->second.size);
+    return read_entry(&archive, index, size);
   } catch (const Error& error) {
     fail("the entry {} is damaged: {}", in_quotes(name), error.what());
   }
+}
+
+Bytes ZipReader::read(const std::string& name) const { return read(*archive_, name); }
+
+std::vector<Bytes> ZipReader::read(std::span<const std::string> names) const {
+  constexpr std::size_t kBytesPerThread = 32 << 20;
+  std::vector<Bytes> contents(names.size());
+  std::atomic<std::size_t> next = 0;
+  const auto threads = std::min(names.size(), 1 + unpacked_size_ / kBytesPerThread);
+  parallel_for(static_cast<std::int64_t>(threads), kBytesPerThread,
+               [&](std::int64_t first, std::int64_t) {
+                 if (next >= names.size()) return;
+                 const std::shared_ptr<zip> own = first == 0 ? archive_ : open();
+                 for (std::size_t index = next++; index < names.size(); index = next++) {
+                   check_interrupt();
+                   contents[index] = read(*own, names[index]);
+                 }
+               });
+  return contents;
 }
 
 void write_zip(const std::filesystem::path& path, const std::vector<ArchiveEntry>& entries) {

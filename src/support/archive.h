@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -33,15 +34,23 @@ class ZipReader {
   /// A copy of the entry. Fails if it is missing, or if its checksum is wrong.
   Bytes read(const std::string& name) const;
 
+  /// The same for many, on several threads.
+  std::vector<Bytes> read(std::span<const std::string> names) const;
+
  private:
   struct Entry {
     std::uint64_t index = 0;
     std::size_t size = 0;
+    std::uint32_t checksum = 0;
   };
 
+  /// One thread at a time may use the result.
+  std::shared_ptr<zip> open() const;
+  Bytes read(zip& archive, const std::string& name) const;
   void list_entries(std::size_t archive_size, std::size_t allowance);
 
   Bytes bytes_;
+  std::filesystem::path path_;  // If it is not in `bytes_`.
   std::shared_ptr<zip> archive_;
   std::vector<std::string> names_;
   std::map<std::string, Entry> entries_;

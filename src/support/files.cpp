@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "support/error.h"
+#include "support/pages.h"
 #include "support/parallel.h"
 
 namespace offramp {
@@ -44,12 +45,23 @@ std::pair<Descriptor, std::size_t> open_to_read(const std::filesystem::path& pat
   return {std::move(file), status.st_size};
 }
 
-Bytes map(const std::filesystem::path& path, std::size_t size, int protection, int flags,
-          int file) {
-  void* address = mmap(nullptr, size, protection, flags, file, 0);
-  if (address == MAP_FAILED) cannot("read", path, last_system_error());
-  return {{static_cast<const char*>(address), size},
-          std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};
+Bytes read_part(const std::filesystem::path& path, const Descriptor& file, std::size_t offset,
+                std::size_t size) {
+  constexpr std::size_t kPiece = 2 << 20;  // Two threads should not fault on one huge page.
+  const std::shared_ptr<void> memory = allocate_zeros(size);
+  char* const start = static_cast<char*>(memory.get());
+  const auto pieces = static_cast<std::int64_t>((size + kPiece - 1) / kPiece);
+  parallel_for(pieces, kPiece, [&](std::int64_t first, std::int64_t last) {
+    const std::size_t end = std::min(last * kPiece, size);
+    for (std::size_t at = first * kPiece; at < end;) {
+      const ssize_t count =
+          pread(file.get(), start + at, end - at, static_cast<off_t>(offset + at));
+      if (count == 0) cannot("read", path, "it was cut short while it was being read");
+      if (count < 0 && errno != EINTR) cannot("read", path, last_system_error());
+      at += std::max<ssize_t>(count, 0);
+    }
+  });
+  return {{start, size}, memory};
 }
 
 /// A file with no name, of which a killed writer leaves nothing. Not every file system has them,
@@ -82,32 +94,20 @@ std::string extension_of(const std::filesystem::path& path) {
 
 Bytes map_file(const std::filesystem::path& path) {
   const auto [file, size] = open_to_read(path);
-  return size == 0 ? Bytes() : map(path, size, PROT_READ, MAP_PRIVATE, file.get());
+  if (size == 0) return {};
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (address == MAP_FAILED) cannot("read", path, last_system_error());
+  return {{static_cast<const char*>(address), size},
+          std::shared_ptr<void>(address, [size = size](void* start) { munmap(start, size); })};
 }
 
 Bytes read_file(const std::filesystem::path& path) {
-  constexpr std::int64_t kHugePage = 2 << 20;
   const auto [file, size] = open_to_read(path);
-  if (size == 0) return {};
-  const Bytes room =
-      map(path, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-  const Bytes contents =
-      room.slice(-reinterpret_cast<std::uintptr_t>(room.data()) % kHugePage, size);
-  char* const start = const_cast<char*>(contents.data());
-  // With small pages, most of the time would go to their faults.
-  madvise(start, size, MADV_HUGEPAGE);
-  const auto total = static_cast<std::int64_t>(size);
-  parallel_for((total + kHugePage - 1) / kHugePage, kHugePage,
-               [&, descriptor = file.get()](std::int64_t first, std::int64_t last) {
-                 const std::int64_t end = std::min(last * kHugePage, total);
-                 for (std::int64_t at = first * kHugePage; at < end;) {
-                   const ssize_t count = pread(descriptor, start + at, end - at, at);
-                   if (count == 0) cannot("read", path, "it was cut short while it was being read");
-                   if (count < 0 && errno != EINTR) cannot("read", path, last_system_error());
-                   at += std::max<ssize_t>(count, 0);
-                 }
-               });
-  return contents;
+  return read_part(path, file, 0, size);
+}
+
+Bytes read_file(const std::filesystem::path& path, std::size_t offset, std::size_t size) {
+  return read_part(path, open_to_read(path).first, offset, size);
 }
 
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> parts) {

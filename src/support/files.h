@@ -39,6 +39,7 @@ Bytes map_file(const std::filesystem::path& path);
 
 /// A copy, which nothing that happens to the file can change.
 Bytes read_file(const std::filesystem::path& path);
+Bytes read_file(const std::filesystem::path& path, std::size_t offset, std::size_t size);
 
 /// Writes `parts` end to end. The file appears whole or not at all.
 void write_file(const std::filesystem::path& path, std::span<const std::string_view> parts);

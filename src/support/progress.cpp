@@ -74,7 +74,10 @@ Progress::Progress(std::string work, std::chrono::milliseconds period) {
 }
 
 Progress::~Progress() {
-  if (reporter_) reporter_->remove(entry_);
+  if (!reporter_) return;
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+  log(LogLevel::Debug, "{} took {:.3f} s", *entry_, elapsed.count());
+  reporter_->remove(entry_);
 }
 
 }  // namespace offramp

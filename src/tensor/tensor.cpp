@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "support/error.h"
+#include "support/pages.h"
 #include "tensor/dtype.h"
 
 namespace offramp {
@@ -12,6 +13,7 @@ Tensor::Tensor(DType dtype, Dims shape) : Tensor(dtype, std::move(shape), nullpt
   data_ = std::aligned_alloc(kAlignment, (byte_count() / kAlignment + 1) * kAlignment);
   if (data_ == nullptr) fail("out of host memory: {} were needed", byte_size(byte_count()));
   owner_ = std::shared_ptr<void>(data_, std::free);
+  prefer_huge_pages(data_, byte_count());
 }
 
 Tensor::Tensor(DType dtype, Dims shape, void* data, Device device,

@@ -1,6 +1,7 @@
 #include "verify/oracle.h"
 
 #include "ir/bodies.h"
+#include "ir/states.h"
 #include "passes/rewrite.h"
 #include "precision/convert.h"
 #include "precision/interpreter.h"
@@ -30,7 +31,9 @@ NodeList all_nodes(const Graph& graph) {
 Oracle::Oracle(const Graph& graph, const NamedTensors& inputs, const Backends& host)
     : extractor_(graph) {
   Signature::Arguments arguments = Signature(graph).check_inputs(inputs);
-  for (const State& state : graph.states()) arguments.inputs[state.input] = state.initial;
+  for (const State& state : graph.states()) {
+    arguments.inputs[state.input] = initial_value(graph, state);
+  }
   for (std::size_t index = 0; index < arguments.inputs.size(); ++index) {
     values_[graph.inputs()[index]] = arguments.inputs[index];
   }

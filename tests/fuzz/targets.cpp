@@ -43,7 +43,9 @@ void expect_sound(const Graph& graph) {
 void onnx_model(const Bytes& input) { expect_sound(onnx::import_model(input.view(), {}, {})); }
 
 void torch_archive(const Bytes& input) {
-  expect_sound(torch::import_model(has_sections(input) ? as_zip(input) : input, {}, {}).graph);
+  expect_sound(
+      torch::import_model(torch::LentArchive{has_sections(input) ? as_zip(input) : input}, {}, {})
+          .graph);
 }
 
 void numpy_file(const Bytes& input) {

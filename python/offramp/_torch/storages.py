@@ -32,7 +32,7 @@ def written_weights(program: Any) -> dict[str, Any]:
 
 
 def file_of(weight: Any) -> Any:
-    """What PyTorch groups the weights by as it saves them. None for one that it pickles."""
+    """The weights with one of these share a file of an archive. None for one that needs pickle."""
     is_plain = type(weight) in (torch.Tensor, torch.nn.Parameter) and weight.layout == torch.strided
     return (weight.untyped_storage().data_ptr(), weight.dtype) if is_plain else None
 

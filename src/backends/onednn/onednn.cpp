@@ -4,8 +4,8 @@
 
 #include <list>
 
+#include "backends/onednn/constants.h"
 #include "backends/onednn/operators.h"
-#include "backends/onednn/primitives.h"
 #include "ops/window.h"
 #include "support/fork.h"
 

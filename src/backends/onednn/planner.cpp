@@ -1,8 +1,8 @@
 #include "backends/onednn/planner.h"
 
+#include "backends/onednn/constants.h"
 #include "backends/onednn/copy.h"
 #include "backends/onednn/operators.h"
-#include "backends/onednn/primitives.h"
 #include "support/interrupt.h"
 
 namespace offramp::onednn {

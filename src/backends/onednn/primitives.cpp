@@ -1,16 +1,11 @@
 #include "backends/onednn/primitives.h"
 
 #include "backends/onednn/vectors.h"
-#include "tensor/elements.h"
 
 namespace offramp::onednn {
 namespace {
 
 constexpr auto kFloat32 = dnnl::memory::data_type::f32;
-
-Dims room_for(const Description& description) {
-  return {static_cast<std::int64_t>((description.get_size() + sizeof(float) - 1) / sizeof(float))};
-}
 
 }  // namespace
 
@@ -41,6 +36,10 @@ dnnl::primitive_attr attributes() {
   result.set_fpmath_mode(dnnl::fpmath_mode::strict);
   result.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   return result;
+}
+
+Dims room_for(const Description& description) {
+  return {static_cast<std::int64_t>((description.get_size() + sizeof(float) - 1) / sizeof(float))};
 }
 
 View allocate(Plan& plan, const Description& description) {
@@ -75,32 +74,6 @@ void add_reorder(Plan& plan, const View& from, const Description& from_descripti
   const dnnl::reorder::primitive_desc reorder(cpu(), from_description, cpu(), to_description,
                                               attributes());
   add_primitive(plan, reorder, {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
-}
-
-Tensor Constants::floats(const Value* constant) {
-  const std::scoped_lock lock(mutex_);
-  if (!floats_.contains(constant)) {
-    floats_.emplace(constant, converted(constant->constant->tensor, DType::Float32));
-  }
-  return floats_.at(constant);
-}
-
-Tensor Constants::packed(const Value* constant, const Description& plain,
-                         const Description& wanted) {
-  if (plain == wanted) return floats(constant);
-  const std::scoped_lock lock(mutex_);
-  std::vector<Packed>& known = packed_[constant];
-  for (const Packed& entry : known) {
-    if (entry.plain == plain && entry.wanted == wanted) return entry.floats;
-  }
-  const Tensor source = converted(constant->constant->tensor, DType::Float32);
-  const Tensor result(DType::Float32, room_for(wanted));
-  dnnl::memory from(plain, cpu(), source.data());
-  dnnl::memory to(wanted, cpu(), result.data());
-  dnnl::stream stream(cpu());
-  dnnl::reorder(from, to).execute(stream, from, to);
-  stream.wait();
-  return known.emplace_back(Packed{plain, wanted, result}).floats;
 }
 
 }  // namespace offramp::onednn

@@ -3,7 +3,6 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <map>
-#include <mutex>
 
 #include "backends/onednn/plan.h"
 
@@ -32,25 +31,7 @@ void add_reorder(Plan& plan, const View& from, const Description& from_descripti
                  const Description& to_description);
 
 /// Room for what may be padded or blocked.
+Dims room_for(const Description& description);
 View allocate(Plan& plan, const Description& description);
-
-/// A region's constants as float32, in each arrangement that has been asked for. Each is made when
-/// it is first needed, and all plans share it.
-class Constants {
- public:
-  Tensor floats(const Value* constant);
-  Tensor packed(const Value* constant, const Description& plain, const Description& wanted);
-
- private:
-  struct Packed {
-    Description plain;
-    Description wanted;
-    Tensor floats;
-  };
-
-  std::mutex mutex_;
-  std::map<const Value*, Tensor> floats_;
-  std::map<const Value*, std::vector<Packed>> packed_;
-};
 
 }  // namespace offramp::onednn

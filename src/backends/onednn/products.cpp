@@ -1,3 +1,4 @@
+#include "backends/onednn/constants.h"
 #include "backends/onednn/copy.h"
 #include "backends/onednn/epilogue.h"
 #include "backends/onednn/operators.h"
@@ -17,6 +18,10 @@ Support check_operands(const Node& node, std::int64_t highest_rank) {
 }
 
 Support check(const ops::MatMul& /*op*/, const Node& node) {
+  return check_operands(node, DNNL_MAX_NDIMS);
+}
+
+Support check(const ops::Linear& /*op*/, const Node& node) {
   return check_operands(node, DNNL_MAX_NDIMS);
 }
 
@@ -40,6 +45,23 @@ View packed(Planner& planner, const Value* weights, const Description& plain,
   View result = allocate(plan, wanted);
   add_reorder(plan, given, plain, result, wanted);
   return result;
+}
+
+/// `create` describes a primitive for an arrangement of its weights. One that other sizes have had
+/// them packed in goes before oneDNN's choice, if the same kernels take it.
+template <class Create>
+auto with_few_copies(Planner& planner, const Value* weights, const Description& plain,
+                     const Create& create) {
+  auto chosen = create(any_arrangement(plain.get_dims()));
+  if (!weights->constant) return chosen;
+  const std::optional<Description> known = planner.constants().known_arrangement(weights, plain);
+  if (!known || *known == chosen.weights_desc()) return chosen;
+  try {
+    auto thrifty = create(*known);
+    return std::string_view(thrifty.impl_info_str()) == chosen.impl_info_str() ? thrifty : chosen;
+  } catch (const dnnl::error&) {
+    return chosen;
+  }
 }
 
 /// oneDNN counts the gaps between a window's elements.
@@ -87,18 +109,24 @@ void add_convolution(const Op& op, const Node& node, Planner& planner) {
   }
   const Description plain = grouped_weights(planner.shape(node.input(1)), op.groups, kTransposed);
   Epilogue epilogue(node, planner);
-  const typename Primitive::primitive_desc convolution(
-      cpu(), dnnl::prop_kind::forward_inference,
-      kTransposed ? dnnl::algorithm::deconvolution_direct : dnnl::algorithm::convolution_direct,
-      describe(x.shape, order), any_arrangement(plain.get_dims()), bias, describe(y.shape, order),
-      op.strides, gaps(op.dilations), planner.evaluate(op.pads_before),
-      planner.evaluate(op.pads_after), kTransposed ? attributes() : epilogue.take_activation());
+  const dnnl::primitive_attr settings = kTransposed ? attributes() : epilogue.take_activation();
+  const auto convolution =
+      with_few_copies(planner, node.input(1), plain, [&](const Description& weights) {
+        return typename Primitive::primitive_desc(
+            cpu(), dnnl::prop_kind::forward_inference,
+            kTransposed ? dnnl::algorithm::deconvolution_direct
+                        : dnnl::algorithm::convolution_direct,
+            describe(x.shape, order), weights, bias, describe(y.shape, order), op.strides,
+            gaps(op.dilations), planner.evaluate(op.pads_before), planner.evaluate(op.pads_after),
+            settings);
+      });
   arguments[DNNL_ARG_WEIGHTS] = packed(planner, node.input(1), plain, convolution.weights_desc());
   epilogue.finish(convolution, arguments);
 }
 
-/// One matrix of weights for the whole batch makes one large product.
-void add_linear(const Node& node, Planner& planner) {
+/// One matrix of weights for the whole batch makes one large product. `order` is that of its depth
+/// and its columns in memory.
+void add_one_product(const Node& node, const Axes& order, Planner& planner) {
   Plan& plan = planner.plan();
   const View x = arranged(plan, planner.view(node.input(0)));
   const View y = plan.allocate(planner.shape(node.output()));
@@ -112,12 +140,20 @@ void add_linear(const Node& node, Planner& planner) {
     arguments[DNNL_ARG_BIAS] = planner.view(row);
     bias = describe({1, columns});
   }
-  const dnnl::matmul::primitive_desc matmul(cpu(), describe({rows, depth}),
-                                            any_arrangement({depth, columns}), bias,
-                                            describe({rows, columns}), epilogue.take_activation());
-  arguments[DNNL_ARG_WEIGHTS] =
-      packed(planner, node.input(1), describe({depth, columns}), matmul.weights_desc());
+  const Description plain = describe({depth, columns}, order);
+  const dnnl::primitive_attr settings = epilogue.take_activation();
+  const auto matmul =
+      with_few_copies(planner, node.input(1), plain, [&](const Description& weights) {
+        return dnnl::matmul::primitive_desc(cpu(), describe({rows, depth}), weights, bias,
+                                            describe({rows, columns}), settings);
+      });
+  arguments[DNNL_ARG_WEIGHTS] = packed(planner, node.input(1), plain, matmul.weights_desc());
   epilogue.finish(matmul, arguments);
+}
+
+void add_linear(const ops::Linear& /*op*/, const Node& node, Planner& planner) {
+  if (planner.shape(node.input(0)).back() > 0) return add_one_product(node, {1, 0}, planner);
+  planner.define(node.output(), zeros(planner.plan(), planner.shape(node.output())));
 }
 
 void add_matmul(const ops::MatMul& /*op*/, const Node& node, Planner& planner) {
@@ -126,7 +162,7 @@ void add_matmul(const ops::MatMul& /*op*/, const Node& node, Planner& planner) {
   const std::int64_t depth = planner.shape(node.input(0)).back();
   if (depth == 0) return planner.define(node.output(), zeros(plan, shape));
   const bool is_one_matrix = element_count(planner.shape(node.input(1))) == depth * shape.back();
-  if (is_one_matrix && node.input(1)->constant) return add_linear(node, planner);
+  if (is_one_matrix && node.input(1)->constant) return add_one_product(node, {0, 1}, planner);
 
   const View left = arranged(plan, planner.view(node.input(0)));
   // A linear layer's weights lie transposed, and a copy would cost as much as the product.
@@ -154,6 +190,7 @@ void define_products(Operators& table) {
   table.define<ops::Convolution>(check, add_convolution);
   table.define<ops::Deconvolution>(check, add_convolution);
   table.define<ops::MatMul>(check, add_matmul);
+  table.define<ops::Linear>(check, add_linear);
 }
 
 }  // namespace offramp::onednn

@@ -35,6 +35,7 @@ void run(const ops::Slice& op, Call& call) {
 }
 
 void run(const ops::Concat& op, Call& call) {
+  constexpr std::int64_t kCopiedAtOnce = 1 << 20;
   const Tensor out = call.write_bytes();
   if (out.element_count() == 0) return;
   const std::int64_t rows = element_count(std::span(out.shape()).first(op.axis));
@@ -43,9 +44,16 @@ void run(const ops::Concat& op, Call& call) {
   for (std::size_t index = 0; index < call.inputs().size(); ++index) {
     const Tensor part = call.read_bytes(index);
     const std::size_t bytes = part.byte_count() / rows;
-    for (std::int64_t row = 0; row < rows; ++row) {
-      std::copy_n(part.data() + row * bytes, bytes, column + row * row_bytes);
-    }
+    const auto size = static_cast<std::int64_t>(part.byte_count());
+    parallel_for(
+        size / kCopiedAtOnce + 1, kCopiedAtOnce / 16, [&](std::int64_t first, std::int64_t last) {
+          const std::size_t end = std::min(last * kCopiedAtOnce, size);
+          for (std::size_t at = first * kCopiedAtOnce; at < end;) {
+            const std::size_t count = std::min(bytes - at % bytes, end - at);
+            std::copy_n(part.data() + at, count, column + at / bytes * row_bytes + at % bytes);
+            at += count;
+          }
+        });
     column += bytes;
   }
 }

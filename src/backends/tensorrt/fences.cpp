@@ -147,7 +147,7 @@ bool are_confused(const Node& earlier, const Node& later) {
 }
 
 bool is_short_product(const Node& node) {
-  if (!node.op.as<ops::MatMul>()) return false;
+  if (!node.op.as<ops::MatMul>() && !node.op.as<ops::Linear>()) return false;
   const Size& depth = node.input(0)->shape().back();
   return depth.is_constant() && depth.constant() <= kMaxUnrolled;
 }

@@ -83,7 +83,7 @@ Type held_type(Type type) {
 }
 
 bool is_product(const Node& node) {
-  return node.op.as<ops::MatMul>() || node.op.as<ops::Convolution>() ||
+  return node.op.as<ops::MatMul>() || node.op.as<ops::Linear>() || node.op.as<ops::Convolution>() ||
          node.op.as<ops::Deconvolution>();
 }
 

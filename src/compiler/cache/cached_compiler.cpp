@@ -59,7 +59,9 @@ std::shared_ptr<CompiledModel> CachedCompiler::compile(const ModelSource& source
       blueprint ? blueprint->graph() : import_model(source, options_, find_extension, &convention);
   // The file may have been replaced since its key was made.
   if (key.empty() || !is_whole_model(source) || cache_.key_of_file(source) != key) {
-    key = cache_.key_of_imported(imported, convention + digest_of(blueprint));
+    key = cache_.is_quicker_to_prepare(imported)
+              ? ""
+              : cache_.key_of_imported(imported, convention + digest_of(blueprint));
     if (auto model = restore(key, source)) return model;
   }
 

@@ -11,12 +11,14 @@
 #include "ir/text/text.h"
 #include "ops/control.h"
 #include "ops/operators.h"
+#include "passes/constant_sizes.h"
 #include "precision/mode.h"
 #include "precision/samples.h"
 #include "support/digest.h"
 #include "support/files.h"
 #include "support/json.h"
 #include "support/log.h"
+#include "support/progress.h"
 
 namespace offramp {
 namespace {
@@ -26,8 +28,8 @@ namespace fs = std::filesystem;
 constexpr std::string_view kKind = "program";
 constexpr const char* kTermsKey = "cache";
 
-/// Beyond this, writing a program for the CPU costs more than a hit would ever save.
-constexpr std::size_t kMaxHostBytes = 32 << 20;
+/// Beyond this, writing weights costs more than importing and the passes do.
+constexpr std::size_t kMaxCheapBytes = 32 << 20;
 
 /// How long a program is used, if something failed while it was built.
 constexpr std::int64_t kSecondsUntilRetry = std::int64_t{24} * 60 * 60;
@@ -134,7 +136,7 @@ bool ProgramCache::runs_callers_inputs() const {
 bool ProgramCache::is_worth_keeping(std::span<const Bytes> weights) const {
   std::size_t bytes = 0;
   for (const Bytes& weight : weights) bytes += weight.size();
-  return lineup_.has_gpu_backend() || !options_.samples.empty() || bytes <= kMaxHostBytes;
+  return lineup_.has_gpu_backend() || !options_.samples.empty() || bytes <= kMaxCheapBytes;
 }
 
 std::string ProgramCache::key_of(std::string_view stage, std::string_view text,
@@ -147,6 +149,11 @@ std::string ProgramCache::key_of_file(const ModelSource& source) const {
   if (circumstances_.empty() || runs_callers_inputs()) return "";
   const Bytes contents = contents_of(source);
   return is_archive(contents) ? "" : key_of("file", "", {&contents, 1});
+}
+
+bool ProgramCache::is_quicker_to_prepare(const Graph& imported) const {
+  return precision::find_mode(options_.precision).floats == DType::Float32 &&
+         passes::constant_bytes(imported) > kMaxCheapBytes;
 }
 
 std::string ProgramCache::key_of_imported(const Graph& graph, std::string_view convention) const {
@@ -188,6 +195,7 @@ std::optional<ProgramFile> ProgramCache::find(const std::string& key) const {
 void ProgramCache::keep(const std::string& key, std::string_view name, const Compilation& compiled,
                         const std::function<ProgramFile()>& contents) const {
   if (!store_ || key.empty()) return;
+  const Progress progress("writing to the cache");
   try {
     const std::string troubles = troubles_of(compiled, lineup_);
     require(!may_pass(troubles + compiled.setbacks), "something failed that may work next time");

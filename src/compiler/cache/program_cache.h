@@ -21,6 +21,9 @@ class ProgramCache {
   /// Spares even the import. Keep a program under it only if `is_whole_model` holds.
   std::string key_of_file(const ModelSource& source) const;
 
+  /// Whether to run the passes again takes less than to store and read the weights that they give.
+  bool is_quicker_to_prepare(const Graph& imported) const;
+
   /// Empty if `prepare` would call code of the user's, of which no key can be made.
   std::string key_of_imported(const Graph& graph, std::string_view convention) const;
 

@@ -4,7 +4,9 @@
 #include <array>
 
 #include "compiler/extensions.h"
+#include "compiler/refit/derivations.h"
 #include "compiler/refit/new_weights.h"
+#include "ir/constants.h"
 #include "ir/text/text.h"
 #include "ops/operators.h"
 #include "passes/rewrite.h"
@@ -12,6 +14,7 @@
 #include "support/log.h"
 #include "support/nesting.h"
 #include "tensor/elements.h"
+#include "tensor/repeats.h"
 
 namespace offramp {
 namespace {
@@ -28,23 +31,18 @@ struct Threshold {
 // knows them. So each threshold is tried only if the one before spoils the graph.
 constexpr auto kThresholds = std::to_array<Threshold>({{0, 8}, {8, 8}, {8, 4096}, {4096, 4096}});
 
-/// Adds the weights that went into an operand or an output.
-void collect_weights(const Graph& graph, std::set<std::string>& names) {
+/// Those that went into an operand or an output.
+std::set<std::string> weights_read_by(const Graph& graph) {
   std::set<const Origin*> seen;
   std::vector<const Origin*> origins;
-  const auto visit = [&](const Value* value) {
-    if (value->constant && value->constant->origin) {
-      collect_origins(*value->constant->origin, seen, origins);
-    }
-  };
-  for (const Node& node : graph.nodes()) {
-    std::ranges::for_each(node.inputs, visit);
-    for (const auto& body : node.bodies) collect_weights(*body, names);
-  }
-  for (const Output& output : graph.outputs()) visit(output.value);
+  for_each_constant(graph, [&](const Constant& constant) {
+    if (constant.origin) collect_origins(*constant.origin, seen, origins);
+  });
+  std::set<std::string> names;
   for (const Origin* origin : origins) {
     if (origin->weight) names.insert(*origin->weight);
   }
+  return names;
 }
 
 /// What two models of one structure have in common, whatever their nodes are called.
@@ -89,6 +87,12 @@ void expect_same_outline(std::string_view ours, std::string_view theirs) {
 Blueprint::Blueprint(const Graph& skeleton, std::set<std::string> withheld, WeightTable table)
     : withheld_(std::move(withheld)), table_(std::move(table)) {
   text_ = Bytes(print_graph(skeleton, operators(), {.blobs = &constants_}));
+  for (auto& [name, tensor] : table_.values) {
+    if (withheld_.contains(name)) continue;
+    const Dims shape = tensor.shape();
+    tensor = without_repeats(tensor);
+    if (tensor.shape() != shape) table_.repeated[name] = shape;
+  }
 }
 
 Blueprint Blueprint::of(const ModelSource& source, const Options& options,
@@ -97,11 +101,13 @@ Blueprint Blueprint::of(const ModelSource& source, const Options& options,
   std::set<std::string> operands;
   std::map<std::string, std::pair<bool, std::int64_t>> sizes;
   std::size_t symbols = 0;
+  std::map<std::string, Bytes> storages;
   {
-    const WeightLedger ledger;
+    WeightLedger ledger;
     const Graph plain = import_model(source, options, find_extension, convention);
-    collect_weights(plain, operands);
+    operands = weights_read_by(plain);
     symbols = plain.symbols().ranges().size();
+    storages = std::move(ledger.storages);
     for (const auto& [name, tensor] : ledger.table.values) {
       sizes[name] = {is_float(tensor.dtype()), tensor.element_count()};
     }
@@ -116,6 +122,7 @@ Blueprint Blueprint::of(const ModelSource& source, const Options& options,
     }
     try {
       WeightLedger ledger(withheld);
+      ledger.storages = storages;
       const Graph skeleton = import_model(source, options, find_extension);
       require(skeleton.symbols().ranges().size() <= symbols, "sizes depend on their values");
       return {skeleton, std::move(withheld), std::move(ledger.table)};
@@ -174,7 +181,8 @@ std::vector<Bytes> Blueprint::to_blobs() const {
   for (const auto& [name, tensor] : table_.values) {
     header["weights"].push_back({{"name", name},
                                  {"dtype", to_text(tensor.dtype())},
-                                 {"shape", tensor.shape()},
+                                 {"shape", table_.shape_of(name)},
+                                 {"repeats", table_.repeated.contains(name)},
                                  {"fixed", !withheld_.contains(name)}});
     blobs.emplace_back(bytes_of(tensor), std::make_shared<Tensor>(tensor));
   }
@@ -187,7 +195,10 @@ std::vector<Bytes> Blueprint::to_blobs() const {
   return blobs;
 }
 
-void Blueprint::add_to(Artifacts& saved) const { saved[kKey] = to_blobs(); }
+void Blueprint::add_to(ProgramFile& file, const Graph& prepared) const {
+  file.artifacts[kKey] = to_blobs();
+  file.derivations = find_derivations(prepared, table_);
+}
 
 std::optional<Blueprint> Blueprint::take_from(Artifacts& saved) {
   const auto entry = saved.extract(kKey);
@@ -203,12 +214,14 @@ std::optional<Blueprint> Blueprint::take_from(Artifacts& saved) {
     for (const auto& weight : header.at("weights")) {
       const auto name = weight.at("name").get<std::string>();
       const Bytes& blob = blobs.at(next++);
-      const Tensor tensor(parse_dtype(weight.at("dtype").get<std::string>()),
-                          weight.at("shape").get<Dims>(), const_cast<char*>(blob.data()),
-                          Device::Host, blob.owner());
+      const bool is_fixed = weight.at("fixed");
+      Dims shape = weight.at("shape");
+      if (is_fixed && weight.value("repeats", false)) result.table_.repeated[name].swap(shape);
+      const Tensor tensor(parse_dtype(weight.at("dtype").get<std::string>()), shape,
+                          const_cast<char*>(blob.data()), Device::Host, blob.owner());
       require(tensor.byte_count() == blob.size(), "{} has the wrong size", in_quotes(name));
       result.table_.values[name] = tensor;
-      if (!weight.at("fixed").get<bool>()) result.withheld_.insert(name);
+      if (!is_fixed) result.withheld_.insert(name);
     }
     std::ranges::copy(std::span(blobs).subspan(next), std::back_inserter(result.constants_));
     return result;

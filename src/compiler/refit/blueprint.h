@@ -18,7 +18,9 @@ class Blueprint {
   /// Removes it from a file's artifacts, if it is there.
   static std::optional<Blueprint> take_from(Artifacts& saved);
   std::vector<Bytes> to_blobs() const;
-  void add_to(Artifacts& saved) const;
+
+  /// `prepared` is the file's graph, whose constants it need not store if its weights give them.
+  void add_to(ProgramFile& file, const Graph& prepared) const;
 
   /// The imported graph, with the weights in place.
   Graph graph() const;

@@ -4,13 +4,14 @@
 #include <atomic>
 #include <cmath>
 
-#include "device/machine.h"
+#include "device/transfer.h"
 #include "import/numpy_files.h"
 #include "import/safetensors.h"
 #include "support/files.h"
 #include "support/parallel.h"
 #include "tensor/elements.h"
 #include "tensor/minifloat.h"
+#include "tensor/repeats.h"
 
 namespace offramp {
 namespace {
@@ -28,19 +29,9 @@ struct Arrival {
 
 bool is_plain_float(DType dtype) { return is_float(dtype) && bit_width(dtype) >= 16; }
 
-Tensor copy_to_host(const Tensor& tensor) {
-  if (tensor.device() == Device::Host) return copy_of(tensor);
-  Gpu& gpu = chosen_gpu(gpu_holding(tensor).value_or(0));
-  const std::shared_ptr<void> stream = gpu.create_stream();
-  Tensor copy(tensor.dtype(), tensor.shape());
-  gpu.copy(copy.data(), tensor.data(), tensor.byte_count(), stream.get());
-  gpu.synchronize(stream.get());
-  return copy;
-}
-
 /// Copies it, since its owner may go on training it, and rounds it as loading a state dict would.
 void take_over(Arrival& arrival) {
-  const Tensor given = copy_to_host(arrival.tensor);
+  const Tensor given = snapshots_of({&arrival.tensor, 1}).front();
   arrival.tensor = converted(given, arrival.dtype);
   if (given.dtype() == arrival.dtype) return;
   const double limit = largest_float(arrival.dtype);
@@ -118,12 +109,14 @@ WeightsByName accept_weights(const NamedTensors& given, const WeightTable& table
       problems.add(name, problems.has_room() ? no_such_weight(name, table.values) : "");
       continue;
     }
-    const Tensor& old = weight->second;
-    const bool converts = is_plain_float(tensor.dtype()) && is_plain_float(old.dtype());
-    if (tensor.shape() == old.shape() && (converts || tensor.dtype() == old.dtype())) {
-      arrivals.push_back({name, weight->first, tensor, old.dtype()});
+    const DType dtype = weight->second.dtype();
+    const Dims& shape = table.shape_of(weight->first);
+    const bool converts = is_plain_float(tensor.dtype()) && is_plain_float(dtype);
+    if (tensor.shape() == shape && (converts || tensor.dtype() == dtype)) {
+      arrivals.push_back({name, weight->first, tensor, dtype});
     } else {
-      problems.add(name, fmt::format("is {}, but must be {}", type_of(tensor), type_of(old)));
+      problems.add(name, fmt::format("is {}, but must be {}", type_of(tensor),
+                                     Type{dtype, to_shape(shape)}));
     }
   }
   problems.expect_none();
@@ -134,7 +127,7 @@ WeightsByName accept_weights(const NamedTensors& given, const WeightTable& table
   for (const Arrival& arrival : arrivals) {
     const Arrival& first = *firsts.try_emplace(arrival.name, &arrival).first->second;
     const auto equals = [&](const Tensor& other) {
-      return bytes_of(arrival.tensor) == bytes_of(other);
+      return bytes_of(without_repeats(arrival.tensor)) == bytes_of(without_repeats(other));
     };
     if (!arrival.problem.empty()) {
       problems.add(arrival.given_name, arrival.problem);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <fstream>
 
 #include "support/error.h"
 #include "support/files.h"
@@ -97,20 +96,16 @@ Tensor ExternalData::read(DType dtype, const Dims& shape,
   require(offset <= file.size && needed <= file.size - offset,
           "the external data file {} is cut short", name);
 
-  Tensor& part = file.parts[{offset, length}];
+  Bytes& part = file.parts[{offset, length}];
   if (part.data() == nullptr) {
     file.copied += length;
     require(file.copied / kMaxCopies <= file.size,
             "the weights in {} overlap so much that they come to more than {} times its size", name,
             kMaxCopies);
-    part = Tensor(DType::UInt8, {static_cast<std::int64_t>(length)});
     // Pages of a mapping would count as this process's memory, beside the copy.
-    std::ifstream stream(file.path, std::ios::binary);
-    stream.seekg(static_cast<std::streamoff>(offset));
-    stream.read(part.data<char>(), part.element_count());
-    require(stream.good(), "cannot read its external data {}", name);
+    part = read_file(file.path, offset, length);
   }
-  return {dtype, shape, part.data(), Device::Host, std::make_shared<Tensor>(part)};
+  return {dtype, shape, const_cast<char*>(part.data()), Device::Host, part.owner()};
 }
 
 }  // namespace offramp::onnx

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "offramp/tensor.h"
+#include "support/bytes.h"
 
 namespace offramp::onnx {
 
@@ -24,7 +25,7 @@ class ExternalData {
     std::filesystem::path path;
     std::size_t size = 0;
     std::size_t copied = 0;
-    std::map<std::pair<std::size_t, std::size_t>, Tensor> parts = {};  ///< By offset and length.
+    std::map<std::pair<std::size_t, std::size_t>, Bytes> parts = {};  ///< By offset and length.
   };
 
   File& find(const std::string& location);

@@ -11,6 +11,7 @@
 #include "import/torch/sharing.h"
 #include "import/torch/weights.h"
 #include "import/weight_ledger.h"
+#include "tensor/repeats.h"
 
 namespace offramp::torch {
 namespace {
@@ -167,7 +168,7 @@ class Attempt {
 
   Scalar bind_number(const Value* input, const NumberDef& number) {
     if (number.dtype != DType::Int64) return Scalar(input);
-    builder_.set_source({.name = input->name, .op = "input"});
+    builder_.set_source(Source{.name = input->name, .op = "input"});
     return bind_integer(builder_, sizes_, input, number.expression);
   }
 
@@ -240,6 +241,12 @@ class Attempt {
   }
 
   void add_weights() {
+    std::vector<std::string> needed;
+    for (std::size_t input = 0; input < arguments_.size(); ++input) {
+      if (is_needed(input)) needed.push_back(program_.inputs[input].target);
+    }
+    weights_.read_ahead(needed);
+
     std::map<std::size_t, Place> places;
     std::map<std::string, std::set<Place>> sharers;
     for (std::size_t input = 0; input < arguments_.size(); ++input) {
@@ -290,7 +297,7 @@ class Attempt {
     const Value* memory = storage.read(builder_);
     require(memory->dtype() == place.dtype, "the weight {} shares its file with another type",
             in_quotes(name));
-    builder_.set_source({.name = name, .op = "buffer"});
+    builder_.set_source(Source{.name = name, .op = "buffer"});
     Trail trail(builder_);
     const Value* value = strided_view(trail.builder(), memory, to_shape(place.shape),
                                       to_shape(place.strides), place.offset);
@@ -300,7 +307,7 @@ class Attempt {
   Alias add_state(const std::string& name, const std::string& file, const Tensor& initial,
                   const TensorDef* layout) {
     if (!states_.contains(file)) {
-      const State state = {graph_.inputs().size(), 0, initial};
+      const State state = {graph_.inputs().size(), 0, without_repeats(initial)};
       const Value* input = graph_.add_input("state:" + name, type_of(initial));
       states_.emplace(file, std::pair(state, Alias(input, layout)));
     }
@@ -321,7 +328,7 @@ class Attempt {
   }
 
   void add_outputs(Items& results) {
-    builder_.set_source({.name = "output", .op = "output"});
+    builder_.set_source(Source{.name = "output", .op = "output"});
     Values values;
     for (Item& item : results) {
       values.push_back(std::holds_alternative<std::monostate>(item) ? nullptr
@@ -364,16 +371,17 @@ class Attempt {
   std::map<std::string, std::pair<State, Alias>> states_;
 };
 
-Imported import_archive(const ZipReader& zip, const ShapeRanges& shapes, const Hook& hook) {
+Imported import_archive(const ZipReader& zip, const LentStorages& lent, const ShapeRanges& shapes,
+                        const Hook& hook) {
   Program program = read_program(zip);
   admit_ones(program, shapes);
   const Sharing sharing = find_sharing(program);
   expect_known_operators(program.graph, hook);
-  Weights weights(zip, program);
+  Weights weights(zip, lent, program);
   // An archive does not say which weights change: only following the writes through views does.
   Files state_files;
   while (true) {
-    const FoldingMeter meter(zip.unpacked_size());
+    const FoldingMeter meter(weights.total_bytes());
     Attempt attempt(program, sharing, weights, state_files);
     Imported imported = attempt.run(shapes, hook);
     const std::size_t known = state_files.size();
@@ -387,13 +395,14 @@ Imported import_archive(const ZipReader& zip, const ShapeRanges& shapes, const H
 
 }  // namespace
 
-Imported import_model(const Bytes& archive, const ShapeRanges& shapes, const Hook& hook) {
-  return import_archive(ZipReader(archive, kAlwaysUnpacked), shapes, hook);
+Imported import_model(const LentArchive& archive, const ShapeRanges& shapes, const Hook& hook) {
+  return import_archive(ZipReader(archive.contents, kAlwaysUnpacked), archive.storages, shapes,
+                        hook);
 }
 
 Imported import_model(const std::filesystem::path& archive, const ShapeRanges& shapes,
                       const Hook& hook) {
-  return import_archive(ZipReader(archive, kAlwaysUnpacked), shapes, hook);
+  return import_archive(ZipReader(archive, kAlwaysUnpacked), {}, shapes, hook);
 }
 
 }  // namespace offramp::torch

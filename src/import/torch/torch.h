@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,16 @@ struct NodeError : Error {
   std::vector<std::string> nodes;
 };
 
+/// By the name of the archive's entry that each stands for.
+using LentStorages = std::map<std::string, Tensor>;
+
+/// An archive whose storages are still PyTorch's, on the host or on a GPU. An import copies those
+/// that it needs.
+struct LentArchive {
+  Bytes contents;
+  LentStorages storages = {};
+};
+
 struct Imported {
   Graph graph;
   std::string convention;  ///< See `Convention::describe`.
@@ -34,7 +45,7 @@ struct Imported {
 ///
 /// A buffer that the model changes becomes a state. An input that it changes is left alone, and its
 /// new value is a further output, named "mutated." and then as the input.
-Imported import_model(const Bytes& archive, const ShapeRanges& shapes, const Hook& hook);
+Imported import_model(const LentArchive& archive, const ShapeRanges& shapes, const Hook& hook);
 
 /// The same for a file, which is never in memory beside the weights that are read from it.
 Imported import_model(const std::filesystem::path& archive, const ShapeRanges& shapes,

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "backends/reference/strides.h"
+#include "device/transfer.h"
+#include "import/weight_ledger.h"
 #include "tensor/elements.h"
 
 namespace offramp::torch {
@@ -68,6 +70,48 @@ Dims used_strides(const Place& place) {
 
 }  // namespace
 
+Weights::Weights(const ZipReader& archive, const LentStorages& lent, const Program& program)
+    : archive_(archive),
+      lent_(lent),
+      program_(program),
+      files_(WeightLedger::current() != nullptr ? WeightLedger::current()->storages : own_files_) {}
+
+std::size_t Weights::total_bytes() const {
+  std::size_t bytes = archive_.unpacked_size();
+  for (const auto& [file, storage] : lent_) bytes += storage.byte_count();
+  return bytes;
+}
+
+void Weights::read_ahead(std::span<const std::string> names) {
+  std::set<std::string> files;
+  for (const std::string& name : names) {
+    const auto weight = program_.weights.find(name);
+    if (weight == program_.weights.end() || !weight->second.tensor) continue;
+    const std::string& file = weight->second.file;
+    if (lent_.contains(file) || archive_.contains(file)) files.insert(file);
+  }
+  read(files);
+}
+
+void Weights::read(const std::set<std::string>& files) {
+  std::vector<std::string> stored;
+  std::vector<std::string> borrowed;
+  std::vector<Tensor> originals;
+  for (const std::string& file : files) {
+    if (files_.contains(file)) continue;
+    const auto lent = lent_.find(file);
+    (lent == lent_.end() ? stored : borrowed).push_back(file);
+    if (lent != lent_.end()) originals.push_back(lent->second);
+  }
+  const std::vector<Bytes> entries = archive_.read(stored);
+  for (std::size_t index = 0; index < stored.size(); ++index)
+    files_[stored[index]] = entries[index];
+  const std::vector<Tensor> copies = snapshots_of(originals);
+  for (std::size_t index = 0; index < borrowed.size(); ++index) {
+    files_[borrowed[index]] = {bytes_of(copies[index]), std::make_shared<Tensor>(copies[index])};
+  }
+}
+
 // Of a storage on a GPU, PyTorch saves the bytes up to the end of its contiguous weights. If there
 // are none it saves a dense copy of any one weight, and still records the strides of the original.
 void Weights::expect_saved_as_recorded(const Place& place, std::int64_t held) const {
@@ -121,7 +165,8 @@ Place Weights::find(const std::string& name) {
     const std::int64_t held = storage(place).element_count();
     require(held > 0, "its file is empty\n  hint: export the model with real weights loaded");
     require(end.constant() <= held, "it needs {} elements, but its file holds {}", end, held);
-    if (first_names_.emplace(file, name).second && tensor->device != "cpu") {
+    if (first_names_.emplace(file, name).second && tensor->device != "cpu" &&
+        !program_.shows_shared_storage) {
       expect_saved_as_recorded(place, held);
     }
     return place;
@@ -131,7 +176,7 @@ Place Weights::find(const std::string& name) {
 }
 
 Tensor Weights::storage(const Place& place) {
-  if (!files_.contains(place.file)) files_[place.file] = archive_.read(place.file);
+  if (!files_.contains(place.file)) read({place.file});
   const Bytes& bytes = files_.at(place.file);
   const auto count = static_cast<std::int64_t>(bytes.size() * 8 / bit_width(place.dtype));
   return {place.dtype, {count}, const_cast<char*>(bytes.data()), Device::Host, bytes.owner()};

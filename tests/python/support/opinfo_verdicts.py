@@ -2,6 +2,7 @@
 
 import collections
 import warnings
+import zipfile
 
 import numpy as np
 
@@ -27,7 +28,11 @@ def _decomposed(archive):
 
     path = archive.with_suffix(".decomposed.pt2")
     with warnings.catch_warnings(action="ignore"):
-        path.write_bytes(translate(torch.export.load(archive), consume))
+        contents, storages = translate(torch.export.load(archive), consume)
+    path.write_bytes(contents)
+    with zipfile.ZipFile(path, "a") as written:
+        for name, storage in storages.items():
+            written.writestr(name, bytes(storage.tolist()))
     return path
 
 

@@ -93,6 +93,7 @@ std::optional<Laid> lower_one(Lowering& to, const Node& node) {
   }
   if (node.op.as<ops::Reshape>()) return lower_reshape(to, node);
   if (node.op.as<ops::MatMul>()) return lower_matmul(to, node);
+  if (const auto* op = node.op.as<ops::Gather>()) return lower_gather(to, node, *op);
   if (const auto* op = node.op.as<ops::Convolution>()) return lower_convolution(to, node, *op);
   if (const auto* op = node.op.as<ops::Pool>()) return lower_pool(to, node, *op);
   if (const auto* op = node.op.as<ops::Attention>()) return lower_attention(to, node, *op);
@@ -151,6 +152,7 @@ const Value* Lowering::reshape(const Value* x, const Shape& shape) {
 
 Graph lower(const Graph& expanded) {
   Lowering to(expanded.symbols());
+  to.padded_tables = find_padded_tables(expanded);
   Graph& graph = to.builder().graph();
   for (const Value* input : expanded.inputs()) {
     to.lay(input, {graph.add_input(input->name, input->type), axes_between(0, input->rank())});

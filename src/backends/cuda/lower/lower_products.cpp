@@ -6,6 +6,7 @@
 #include "backends/cuda/codegen/index.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/lowering.h"
+#include "ops/linear.h"
 #include "ops/movement.h"
 
 namespace offramp::cuda {
@@ -27,10 +28,17 @@ const Value* with_zeros_up_to(Lowering& to, const Value* x, std::int64_t axis, c
   return ops::pad(to.builder(), x, Shape(x->rank(), 0), after);
 }
 
-const Value* in_column_groups(Lowering& to, const Value* weights) {
+bool needs_padding(const Value* weights) {
   const Size& columns = weights->shape()[0];
-  if (bit_width(weights->dtype()) > 16 || !columns.is_constant()) return weights;
-  return with_zeros_up_to(to, weights, 0, round_up(columns, kColumnGroup));
+  return bit_width(weights->dtype()) <= 16 && columns.is_constant() &&
+         columns.constant() % kColumnGroup != 0;
+}
+
+const Value* in_column_groups(Lowering& to, const Value* weights) {
+  if (!needs_padding(weights)) return weights;
+  const Value*& padded = to.padded[weights];
+  if (padded != nullptr) return padded;
+  return padded = with_zeros_up_to(to, weights, 0, round_up(weights->shape()[0], kColumnGroup));
 }
 
 /// With so few rows, reading the weights is all the work, and a reduction fuses with more.
@@ -122,6 +130,35 @@ bool is_read_in_chunks(const StridedView& view) {
 }
 
 }  // namespace
+
+std::set<const Value*> find_padded_tables(const Graph& old) {
+  std::set<const Value*> tables;
+  for (const Node& node : old.nodes()) {
+    if (!node.op.as<ops::MatMul>()) continue;
+    const Value* right = home_of(node.input(1));
+    if (!produced_by<ops::Transpose>(right) || right->rank() != 2) continue;
+    const Value* table = right->producer->input(0);
+    if (table->constant && needs_padding(table) && !is_thin(node.input(0), table)) {
+      tables.insert(table);
+    }
+  }
+  return tables;
+}
+
+// It reads the padded table too, so that the GPU need not keep the other.
+std::optional<Laid> lower_gather(Lowering& to, const Node& node, const ops::Gather& op) {
+  const Value* table = node.input(0);
+  if (op.axis != 0 || !to.padded_tables.contains(table)) return std::nullopt;
+  Builder& b = to.builder();
+  const Value* rows = to.plain(node.input(1));
+  if (op.wraps) {
+    const Value* count = b.sizes({table->shape()[0]}, {}, rows->dtype());
+    rows = b.select(b.less(rows, 0), b.add(rows, count), rows);
+  }
+  const Value* result =
+      to.add(node.op, {in_column_groups(to, to.plain(table)), rows}, node.output()->type);
+  return Laid{result, axes_between(0, result->rank())};
+}
 
 Laid lower_matmul(Lowering& to, const Node& node) {
   const Shape& shape = node.output()->shape();

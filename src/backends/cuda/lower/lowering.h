@@ -5,6 +5,7 @@
 
 #include "backends/cuda/lower/operators.h"
 #include "ops/builder.h"
+#include "ops/indexing.h"
 
 namespace offramp::cuda {
 
@@ -32,6 +33,12 @@ class Lowering {
   const Value* in_order(const Value* old, const Axes& order);
   const Value* plain(const Value* old) { return in_order(old, axes_between(0, old->rank())); }
 
+  /// By the old graph's value: the tables that a product will read with rows of zeros after them.
+  std::set<const Value*> padded_tables;
+
+  /// Those rows are added once to each value.
+  std::unordered_map<const Value*, const Value*> padded;
+
   // These add nodes without asking their type rules, which the old graph has satisfied.
   const Value* add(Op op, Values inputs, const Type& result);
   const Value* reshape(const Value* x, const Shape& shape);
@@ -48,6 +55,10 @@ class Lowering {
   std::map<std::pair<const Value*, Axes>, const Value*> transposed_;
 };
 
+std::set<const Value*> find_padded_tables(const Graph& old);
+
+/// Nothing, unless its table is among `padded_tables`.
+std::optional<Laid> lower_gather(Lowering& to, const Node& node, const ops::Gather& op);
 Laid lower_matmul(Lowering& to, const Node& node);
 Laid lower_convolution(Lowering& to, const Node& node, const ops::Convolution& op);
 Laid lower_pool(Lowering& to, const Node& node, const ops::Pool& op);

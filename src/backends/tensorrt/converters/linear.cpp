@@ -46,15 +46,22 @@ bool are_quantized_weights(const Value* x) {
 }
 
 NetTensor multiply_floats(const Node& node, Net& net) {
-  const NetTensors in = {net.input(0), net.input(1)};
+  const auto arranged = [&](NetTensors factors) {
+    if (node.op.as<ops::Linear>()) {
+      factors[1] = with_rank(net, transpose(net, factors[1], {1, 0}), factors[0].rank());
+    }
+    return factors;
+  };
+  const NetTensors in = arranged({net.input(0), net.input(1)});
   // It expands quantized weights within a product only if nothing lies between.
   if (in[0].dtype() == DType::Float16 && std::ranges::none_of(node.inputs, are_quantized_weights)) {
     // These casts cost nothing. They ask for the sums in float32, which it else holds in float16.
     const NetTensors wide = {cast(net, in[0], DType::Float32), cast(net, in[1], DType::Float32)};
     return cast(net, multiply(net, wide), DType::Float16);
   }
-  return with_infinite_sums(net, node, multiply(net, in),
-                            [&](const NetTensors& signs) { return multiply(net, signs); });
+  return with_infinite_sums(net, node, multiply(net, in), [&](const NetTensors& signs) {
+    return multiply(net, arranged(signs));
+  });
 }
 
 NetTensors convert(const ops::MatMul& /*op*/, const Node& node, Net& net) {
@@ -72,6 +79,12 @@ NetTensors convert(const ops::MatMul& /*op*/, const Node& node, Net& net) {
   sums.shape[inner] = 1;
   const layers::Reduce layer = {layers::ReduceOperation::Sum, axis_mask({inner})};
   return {reshape(net, net.add(layer, {products}, sums), net.result().shape)};
+}
+
+Support check(const ops::Linear& /*op*/, const Node& /*node*/) { return accepted(); }
+
+NetTensors convert(const ops::Linear& /*op*/, const Node& node, Net& net) {
+  return {multiply_floats(node, net)};
 }
 
 Support check(const ops::Determinant& /*op*/, const Node& node) {
@@ -111,6 +124,7 @@ NetTensors convert(const ops::Determinant& /*op*/, const Node& /*node*/, Net& ne
 
 void add_linear(Converters& table) {
   table.add<ops::MatMul>(check, convert);
+  table.add<ops::Linear>(check, convert);
   table.add<ops::Determinant>(check, convert);
 }
 

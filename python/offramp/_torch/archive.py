@@ -1,0 +1,84 @@
+"""An exported program as the importer reads it, without a copy of its weights."""
+
+import copy
+import dataclasses
+import io
+import json
+import zipfile
+from typing import Any, NamedTuple
+
+import torch
+from torch._export.serde.serialize import _dataclass_to_dict, serialize, serialize_tensor_meta
+from torch._subclasses import FakeTensor
+
+from offramp import _core
+from offramp._torch import trees
+from offramp._torch.storages import file_of
+
+_WEIGHTS = "model/data/weights"
+
+
+class Archive(NamedTuple):
+    """What `torch.export.save` writes, less the storages and what the importer does not read."""
+
+    contents: bytes
+    storages: dict[str, Any]  # By the entry that each stands for. The importer copies them.
+
+
+def archive_of(program: Any, notes: dict[str, Any]) -> Archive:
+    numbers: dict[Any, int] = {}
+    storages: dict[str, Any] = {}
+    config: dict[str, Any] = {}
+    for name, weight in (program.state_dict | program.constants).items():
+        is_raw = isinstance(weight, FakeTensor) or file_of(weight) is not None
+        config[name] = {"path_name": "", "use_pickle": not is_raw}
+        if not is_raw:
+            continue
+        is_real = not (isinstance(weight, FakeTensor) or weight.is_meta)
+        number = numbers.setdefault(file_of(weight) if is_real else None, len(numbers))
+        config[name] |= {"path_name": str(number), "tensor_meta": _description(weight)}
+        storage = weight.untyped_storage() if is_real else torch.UntypedStorage(0)
+        # Two storages start at one address if one is a slice of the other.
+        entry = f"{_WEIGHTS}/{number}"
+        storages[entry] = max(storage, storages.get(entry, storage), key=len)
+
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("model/models/model.json", graph_of(program))
+        archive.writestr(f"{_WEIGHTS}/model_weights_config.json", json.dumps({"config": config}))
+        archive.writestr("model/data/constants/model_constants_config.json", '{"config": {}}')
+        archive.writestr("model/extra/offramp.json", json.dumps(notes))
+    for device in {x.device for x in storages.values() if x.is_cuda}:
+        torch.cuda.synchronize(device)
+    return Archive(buffer.getvalue(), {name: _readable(x) for name, x in storages.items()})
+
+
+def graph_of(program: Any) -> bytes:
+    """In PyTorch's JSON."""
+    entry = program.module_call_graph[0]
+    signature = dataclasses.replace(
+        entry.signature,
+        in_spec=trees.storable(entry.signature.in_spec),
+        out_spec=trees.storable(entry.signature.out_spec),
+    )
+    bare = copy.copy(program)
+    bare._example_inputs = None
+    bare._module_call_graph = [dataclasses.replace(entry, signature=signature)]
+    bare._state_dict, bare._constants = {}, {}
+    bare.validate = lambda: None  # It would look for each weight in its usual place.
+    try:
+        return bytes(serialize(bare).exported_program)
+    except Exception as error:
+        raise _core.Error(f"PyTorch cannot serialize the exported program: {error}") from error
+
+
+def _description(weight: Any) -> Any:
+    try:
+        return _dataclass_to_dict(serialize_tensor_meta(weight))
+    except KeyError as error:
+        raise _core.Error(f"PyTorch cannot serialize a weight of {error}") from None
+
+
+def _readable(storage: Any) -> Any:
+    """Offramp reads the memory of the host and of NVIDIA's GPUs."""
+    return storage if storage.is_cuda and torch.version.cuda else storage.cpu()

@@ -1,0 +1,65 @@
+#include "compiler/refit/derivations.h"
+
+#include "ir/constants.h"
+#include "tensor/elements.h"
+
+namespace offramp {
+namespace {
+
+/// A smaller constant takes less room than its derivation would.
+constexpr std::size_t kSmallestDerived = 512;
+
+std::optional<Derivation> derivation_of(const Constant& constant, const WeightTable& table) {
+  const Tensor& tensor = constant.tensor;
+  Derivation derivation = {.to = tensor.dtype()};
+  std::int64_t count = 0;
+  std::int64_t rows = tensor.element_count() / tensor.shape().back();
+  for (const std::string& name : weights_in(*constant.origin)) {
+    const auto found = table.values.find(name);
+    if (found == table.values.end()) return std::nullopt;
+    const Tensor& weight = found->second;
+    if (count == 0) derivation.from = weight.dtype();
+    if (weight.dtype() != derivation.from || bit_width(weight.dtype()) < 8 ||
+        weight.element_count() == 0 || weight.data() == tensor.data()) {
+      return std::nullopt;
+    }
+    count += weight.element_count();
+    if (weight.element_count() % rows != 0) rows = 1;
+    derivation.parts.emplace_back(bytes_of(weight), std::make_shared<Tensor>(weight));
+  }
+  if (count != tensor.element_count()) return std::nullopt;
+
+  // Weights are merged along their first axis or along their last.
+  if (derivation.carry_out().view() == bytes_of(tensor)) return derivation;
+  if (rows == 1 || derivation.parts.size() == 1) return std::nullopt;
+  derivation.rows = rows;
+  if (derivation.carry_out().view() == bytes_of(tensor)) return derivation;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Derivations find_derivations(const Graph& graph, const WeightTable& table) {
+  std::map<const void*, std::size_t> stored;
+  for (const auto& [name, weight] : table.values) stored[weight.data()] = weight.byte_count();
+  std::size_t allowed = 0;
+  for (const auto& [address, size] : stored) allowed += Derivation::kMaxGrowth * size;
+
+  Derivations found;
+  std::set<const void*> seen;
+  for_each_constant(graph, [&](const Constant& constant) {
+    const std::string_view bytes = bytes_of(constant.tensor);
+    if (!constant.origin || bit_width(constant.tensor.dtype()) < 8 ||
+        bytes.size() < kSmallestDerived || bytes.size() > allowed ||
+        !seen.insert(bytes.data()).second) {
+      return;
+    }
+    if (std::optional<Derivation> derivation = derivation_of(constant, table)) {
+      found[{bytes.data(), bytes.size()}] = *std::move(derivation);
+      allowed -= bytes.size();
+    }
+  });
+  return found;
+}
+
+}  // namespace offramp
