@@ -89,6 +89,9 @@ NB_MODULE(_core, module) {
   bind_tensors(module);
   bind_functions(module);
   bind_programs(module);
+  bind_conventions(module);
+  bind_calls(module);
+  bind_graph_calls(module);
   bind_tensorrt(module);
   bind_inspection(module);
 }

@@ -1,5 +1,6 @@
 #include <nanobind/stl/map.h>
 
+#include "bindings/call.h"
 #include "bindings/python_lock.h"
 #include "compiler/compiled_model.h"
 #include "compiler/extensions.h"
@@ -12,10 +13,6 @@ using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Long = nb::call_guard<Interruptible>;
 using Handle = std::optional<std::uintptr_t>;
 using GivenFunctions = std::map<std::string, functions::Function>;
-
-void* to_pointer(std::uintptr_t number) {
-  return reinterpret_cast<void*>(number);  // NOLINT(performance-no-int-to-ptr)
-}
 
 std::optional<Stream> to_stream(Handle handle) {
   return handle ? std::optional(to_pointer(*handle)) : std::nullopt;
@@ -82,34 +79,7 @@ void refit_from(CompiledModel& self, nb::handle model) {
   self.refit(source);
 }
 
-/// A traceback may keep this alive for long, so a borrowed executor is given back by `release`.
-struct HeldExecutor {
-  std::shared_ptr<Executor> executor;
-
-  Executor* operator->() const {
-    invariant(executor != nullptr, "an executor is not used after its release");
-    return executor.get();
-  }
-};
-
-void bind_buffers(HeldExecutor& self, const NamedTensors& inputs, const NamedTensors& outputs) {
-  self->bind(inputs, outputs);
-}
-
-/// `allocate`, unless it is None, gives the address of each output on the GPU, and keeps it alive.
-NamedTensors run(HeldExecutor& executor, const NamedTensors& inputs, nb::handle allocate) {
-  Executor::Allocator allocator;
-  if (!allocate.is_none()) {
-    allocator = [allocate](DType dtype, const Dims& shape) {
-      require(bit_width(dtype) >= 8, "an output is of {}, which needs NumPy arrays", dtype);
-      const auto given =
-          in_python([&] { return nb::cast<std::uintptr_t>(allocate(to_text(dtype), shape)); });
-      return Tensor(dtype, shape, to_pointer(given), Device::Gpu);
-    };
-  }
-  const Interruptible unlocked;
-  return executor->run(inputs, allocator);
-}
+void wait_for_this_thread(CompiledModel& self) { self.borrow_executor()->wait(); }
 
 }  // namespace
 
@@ -144,24 +114,11 @@ void bind_programs(nb::module_& module) {
       .def("summary", &Report::summary);
 
   nb::class_<HeldExecutor>(module, "Executor")
-      .def("run", run, nb::arg("inputs"), nb::arg("allocate") = nb::none())
-      .def("bind", bind_buffers, Unlocked())
       .def(
           "run_bound", [](HeldExecutor& self) { self->run_bound(); }, Unlocked())
       .def(
           "reset", [](HeldExecutor& self) { self->reset(); }, Unlocked())
-      .def(
-          "wait", [](HeldExecutor& self) { self->wait(); }, Unlocked())
-      .def("stream", [](HeldExecutor& self) { return address(self->stream()); })
-      .def("release", [](HeldExecutor& self) { self.executor.reset(); });
-
-  nb::class_<ExecutorPool>(module, "ExecutorPool")
-      .def(
-          "borrow_executor",
-          [](ExecutorPool& self, Handle stream) {
-            return HeldExecutor{self.borrow(to_stream(stream))};
-          },
-          nb::arg("stream").none(), Unlocked());
+      .def("wait", [](HeldExecutor& self) { self->wait(); }, Unlocked());
 
   nb::class_<CompiledModel>(module, "Model")
       .def("inputs", &CompiledModel::inputs, Unlocked())
@@ -173,19 +130,13 @@ void bind_programs(nb::module_& module) {
       .def("refit_from", refit_from)
       .def("save", &CompiledModel::save, Unlocked())
       .def("export_plan", &CompiledModel::export_plan, Unlocked())
-      .def("create_pool", &CompiledModel::create_pool, Long())
+      .def("wait", wait_for_this_thread, Unlocked())
       .def(
           "create_executor",
           [](CompiledModel& self, Handle stream) {
             return HeldExecutor{self.create_executor(to_stream(stream))};
           },
-          nb::arg("stream").none(), Long())
-      .def(
-          "borrow_executor",
-          [](CompiledModel& self, Handle stream) {
-            return HeldExecutor{self.borrow_executor(to_stream(stream))};
-          },
-          nb::arg("stream").none(), Unlocked());
+          nb::arg("stream").none(), Long());
 
   const auto functions = nb::arg("functions") = nb::dict();
   const auto batches = nb::arg("batches") = nb::none();

@@ -1,5 +1,6 @@
 """The functions that make programs and reports."""
 
+import functools
 import json
 import operator
 import os
@@ -86,6 +87,7 @@ def _import(
     from offramp._torch.storages import merged_inputs, weights_of
     from offramp._torch.tensors import default_to_own_gpu
     from offramp._torch.translate import translate
+    from offramp._torch.trees import result_tree
 
     examples, dynamic = options.pop("example_inputs", None), options.pop("dynamic_shapes", None)
     default_to_own_gpu(options, model, examples)
@@ -96,8 +98,8 @@ def _import(
     result = translate(
         exported, lambda archive, functions: consume(archive, encoded, functions, batches, example)
     )
-    rebuild = exported.call_spec.out_spec.unflatten
-    return result, Origin(rebuild, weights_of(exported), merged_inputs(exported))
+    nesting = functools.partial(result_tree, exported.call_spec.out_spec)
+    return result, Origin(nesting, weights_of(exported), merged_inputs(exported))
 
 
 def _source(model: Any) -> Source:

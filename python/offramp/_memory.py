@@ -86,6 +86,10 @@ class Weights:
         self._is_written = np.array([name in written for name in extents], bool)
         self.has_state = bool(written)
 
+    def spans(self) -> list[tuple[int, int, bool]]:
+        """The bounds of each, and whether it is written."""
+        return list(zip(*self._bounds.T.tolist(), self._is_written.tolist(), strict=True))
+
     def overlapped(self, extent: Extent, is_written: bool) -> str | None:
         """One that has an element in common with `extent`, where either is written."""
         low, high = extent.bounds()
@@ -110,6 +114,11 @@ class Layout:
     offset: int | None
     may_be_copied: bool
 
+    def admits_contiguous(self) -> bool:
+        """Whether it fits every contiguous tensor."""
+        row_major = _dense_strides(self.shape, range(len(self.shape)))
+        return self.offset is None and self.strides == row_major
+
     def fits(self, value: Any) -> bool:
         extent = Extent.of(value)
         shape = np.shape(value) if extent is None else extent.shape
@@ -129,6 +138,9 @@ class Layout:
 
 
 class MemoryRules:
+    """The extension reads the public attributes, and asks only about the calls that they leave in
+    doubt."""
+
     def __init__(
         self,
         written: Collection[str],
@@ -136,26 +148,24 @@ class MemoryRules:
         weights: Weights | None,
         merged: list[tuple[str, str]],
     ) -> None:
-        self._written = frozenset(written)
-        self._layouts = layouts
+        self.written = frozenset(written)
+        self.layouts = layouts
         self._weights = weights
         self._merged = merged
         self._has_writes = bool(written) or (weights is not None and weights.has_state)
-
-    def fixes_offset_of(self, name: str) -> bool:
-        return name in self._layouts and self._layouts[name].offset is not None
+        self.has_rules = self._has_writes or bool(layouts or merged)
+        self.admits_contiguous = not merged and all(x.admits_contiguous() for x in layouts.values())
+        self.weight_spans = weights.spans() if weights is not None else []
 
     def copied(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """With a contiguous copy of each input that the model would write only such a copy of."""
-        for name, layout in self._layouts.items():
+        for name, layout in self.layouts.items():
             if layout.may_be_copied and not layout.fits(x := inputs[name]):
                 inputs[name] = x.contiguous() if hasattr(x, "contiguous") else x.copy()
         return inputs
 
     def check(self, inputs: Mapping[str, Any]) -> None:
-        if not isinstance(inputs, Mapping):
-            return
-        for name, layout in self._layouts.items():
+        for name, layout in self.layouts.items():
             if name in inputs and not layout.fits(inputs[name]):
                 offset = "" if layout.offset is None else f", storage offset {layout.offset}"
                 raise _core.Error(
@@ -176,12 +186,12 @@ class MemoryRules:
 
     def _check_overlaps(self, extents: dict[str, Extent]) -> None:
         hint = "\n  hint: pass a clone"
-        if pair := overlapping(extents, self._written):
+        if pair := overlapping(extents, self.written):
             raise _core.Error(
                 f'the model writes input "{pair[0]}", which shares memory with "{pair[1]}"{hint}'
             )
         for name, extent in extents.items():
-            is_written = name in self._written
+            is_written = name in self.written
             if is_written and _repeats(extent):
                 raise _core.Error(f'the model writes input "{name}", whose elements overlap{hint}')
             if self._weights is not None and (

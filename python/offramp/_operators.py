@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from offramp import _arrays, _core
+from offramp import _core
 
 # By qualified name. Kernels are kept in the core, where C++ callers register theirs too.
 lowerings: dict[str, Callable[..., Any]] = {}
@@ -34,7 +34,7 @@ def register_kernel(
     def expose(tensor: _core.Tensor, *, writable: bool) -> Any:
         if device == "cuda":
             return tensor.dlpack()
-        array = _arrays.to_numpy(tensor)
+        array = tensor.numpy()
         array.flags.writeable = writable
         return array
 

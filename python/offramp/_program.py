@@ -2,16 +2,16 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes  # noqa: F401 - it teaches NumPy the names of bfloat16 and the narrower types.
 import numpy as np
 
-from offramp import _arrays, _core, _refit
-from offramp._calling import FlatConvention, NestedConvention, Origin
-from offramp._memory import MemoryRules
+from offramp import _core, _refit
+from offramp._calling import Origin, convention_of
 from offramp._report import Report
 
 _IN_USE = "another thread is using this context; give each thread its own"
@@ -31,12 +31,8 @@ class Program:
 
     def __init__(self, model: _core.Model, origin: Origin | None = None) -> None:
         self._model = model
-        self._dtypes = {port.name: port.dtype for port in model.inputs()}
-        self._convention = (
-            NestedConvention(model.convention(), origin)
-            if model.convention()
-            else FlatConvention(list(self._dtypes), [port.name for port in model.outputs()])
-        )
+        convention, self._memory = convention_of(model, origin)
+        self._caller = _core.Caller(model, convention, self._memory)
 
     @property
     def inputs(self) -> list[Port]:
@@ -57,37 +53,17 @@ class Program:
         NumPy arrays give NumPy arrays. Tensors of another DLPack library give that library's, on
         the GPU if any input is. PyTorch's GPU tensors are computed on its current stream.
         """
-        return self._run(self._model, inputs, [])
-
-    def _run(
-        self,
-        lender: _core.Model | _core.ExecutorPool,
-        inputs: Mapping[str, Any],
-        shared: list[tuple[str, _core.Tensor]],
-    ) -> dict[str, Any]:
-        """`shared` are further inputs, which are ready whenever `inputs` are."""
-        self._convention.memory.check(inputs)
-        stream = _torch_stream(inputs)
-        executor = lender.borrow_executor(stream)
-        try:
-            return _run(executor, inputs, self._dtypes, stream, shared)
-        finally:
-            executor.release()
+        return self._caller.run(inputs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes and returns what a PyTorch model does, however nested. For another model, takes
         the inputs in order or by name, and returns the output, or a tuple of several."""
-        inputs = self._convention.inputs(args, kwargs)
-        return self._convention.result(inputs, self.run(inputs))
+        return self._caller.call(args, kwargs)
 
     def wait(self) -> None:
         """Waits for this thread's calls on GPU tensors. If the data of one had a fault, such as an
         index out of range, this raises, as the thread's next call otherwise would."""
-        executor = self._model.borrow_executor(None)
-        try:
-            executor.wait()
-        finally:
-            executor.release()
+        self._model.wait()
 
     def context(self, stream: Any = None) -> "Context":
         """A context for one thread.
@@ -95,8 +71,7 @@ class Program:
         `stream` is a CUDA stream: PyTorch's, CuPy's, or its handle as an int. With one, calls whose
         results stay on the GPU return once the work is queued. Without, once it is done.
         """
-        executor = self._model.create_executor(_stream_handle(stream))
-        return Context(executor, self._dtypes, self._convention.memory)
+        return Context(self._model.create_executor(_stream_handle(stream)), self._caller)
 
     def refit(self, weights: Any) -> None:
         """Replaces weights of a program that was compiled with `refittable=True`.
@@ -109,7 +84,7 @@ class Program:
         if named is None:
             _refit.read_model(weights, self._model.refit_from)
         else:
-            self._model.refit(_convert("weight", named, lambda _, x: _refit.to_tensor(x)))
+            self._model.refit(_core.convert_named("weight", named, _refit.to_tensor))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an `.ofr` file. An existing file is replaced only once the new one is whole."""
@@ -123,12 +98,9 @@ class Program:
 class Context:
     """The memory, stream and state of one caller. `Program.context` makes one."""
 
-    def __init__(
-        self, executor: _core.Executor, dtypes: Mapping[str, str], memory: MemoryRules
-    ) -> None:
-        self._memory = memory
+    def __init__(self, executor: _core.Executor, caller: _core.Caller) -> None:
         self._executor = executor
-        self._dtypes = dtypes
+        self._caller = caller
         self._lock = threading.Lock()
         self._bound_outputs: dict[str, Any] = {}
 
@@ -139,8 +111,7 @@ class Context:
             raise _core.Error(_IN_USE)
         try:
             if inputs is not None:
-                self._memory.check(inputs)
-                return _run(self._executor, inputs, self._dtypes, _torch_stream(inputs))
+                return self._caller.run(inputs, self._executor)
             self._executor.run_bound()
             return self._bound_outputs.copy()
         finally:
@@ -148,13 +119,8 @@ class Context:
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         """Fixes the contiguous buffers that `run()` reads and writes, so it need not copy them."""
-        self._memory.check(inputs)
-        stream = self._executor.stream
         with self._exclusive():
-            self._executor.bind(
-                _convert("input", inputs, lambda _, x: _arrays.share(x, stream, writes=False)),
-                _convert("output", outputs, lambda _, x: _arrays.share(x, stream, writes=True)),
-            )
+            self._caller.bind(inputs, outputs, self._executor)
             self._bound_outputs = dict(outputs)
 
     def wait(self) -> None:
@@ -175,50 +141,6 @@ class Context:
             yield
         finally:
             self._lock.release()
-
-
-def _torch_stream(inputs: Mapping[str, Any]) -> int | None:
-    """PyTorch's current stream, if the call is one for that stream."""
-    values = inputs.values() if isinstance(inputs, Mapping) else ()
-    if not any(getattr(value, "is_cuda", False) for value in values):
-        return None
-    from offramp._torch import tensors
-
-    return tensors.current_stream(values)
-
-
-def _run(
-    executor: _core.Executor,
-    inputs: Mapping[str, Any],
-    dtypes: Mapping[str, str],
-    torch_stream: int | None,
-    shared: Iterable[tuple[str, _core.Tensor]] = (),
-) -> dict[str, Any]:
-    tensors = _convert(
-        "input", inputs, lambda name, x: _arrays.to_tensor(x, dtypes.get(name), executor.stream)
-    )
-    tensors += shared
-    if torch_stream is not None and torch_stream == executor.stream():
-        from offramp._torch.tensors import Outputs
-
-        outputs = Outputs(inputs.values())
-        return {name: outputs.find(x) for name, x in executor.run(tensors, outputs.allocate)}
-    make_output = _arrays.output_maker(inputs.values())
-    return {name: make_output(tensor) for name, tensor in executor.run(tensors)}
-
-
-def _convert(
-    role: str, values: Mapping[str, Any], convert: Callable[[str, Any], _core.Tensor]
-) -> list[tuple[str, _core.Tensor]]:
-    if not isinstance(values, Mapping):
-        raise _core.Error(f"the {role}s must be a dict by name, not a {type(values).__name__}")
-    tensors = []
-    for name, value in values.items():
-        try:
-            tensors.append((str(name), convert(name, value)))
-        except (_core.Error, BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise _core.Error(f'{role} "{name}": {error}') from None
-    return tensors
 
 
 def _to_port(port: _core.Port) -> Port:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from offramp import _arrays, _core, _torch
+from offramp import _core, _torch
 
 
 def named_weights(source: Any) -> Mapping[str, Any] | None:
@@ -22,10 +22,7 @@ def named_weights(source: Any) -> Mapping[str, Any] | None:
 
 
 def to_tensor(value: Any) -> _core.Tensor:
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-    # A copy from a GPU waits for the default stream.
-    return _arrays.to_tensor(value, None, lambda: 0)
+    return _core.Tensor.of(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
 def read_model(model: Any, consume: Callable[["_core._Source"], None]) -> None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from offramp import _arrays, _core
+from offramp import _core
 
 Batch: TypeAlias = list[tuple[str, _core.Tensor]]
 Batches: TypeAlias = Iterator[Batch]
@@ -48,7 +48,7 @@ def example_of(exported: Any) -> Example | None:
 
 
 def _on_host(value: Any) -> _core.Tensor:
-    return _arrays.to_tensor(value.cpu() if hasattr(value, "cpu") else value, None, lambda: 0)
+    return _core.Tensor.of(value.cpu() if hasattr(value, "cpu") else value)
 
 
 def _convert(samples: Iterable[Any]) -> Batches:

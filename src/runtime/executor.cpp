@@ -134,6 +134,15 @@ NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocato
   return results;
 }
 
+std::vector<Tensor> Executor::run_in_order(std::span<const Tensor> inputs,
+                                           const Allocator& allocator) {
+  NamedTensors named;
+  for (Port& port : signature_->inputs()) named.emplace_back(port.name, inputs[named.size()]);
+  std::vector<Tensor> results;
+  for (auto& [name, tensor] : run(named, allocator)) results.push_back(std::move(tensor));
+  return results;
+}
+
 Executor::Call Executor::bound_call(const NamedTensors& inputs, const NamedTensors& outputs) const {
   Call call = {.arguments = signature_->check_inputs(inputs, settings_.sizes), .is_bound = true};
   call.outputs = signature_->check_outputs(outputs, call.arguments);

@@ -52,6 +52,8 @@ class Executor {
   ~Executor();
 
   NamedTensors run(const NamedTensors& inputs, const Allocator& allocator = nullptr);
+  std::vector<Tensor> run_in_order(std::span<const Tensor> inputs,
+                                   const Allocator& allocator = nullptr);
   void bind(const NamedTensors& inputs, const NamedTensors& outputs);
   void run_bound();
   void reset();

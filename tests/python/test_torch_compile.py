@@ -5,18 +5,17 @@ import importlib.metadata
 import subprocess
 import sys
 import weakref
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
 import offramp
-from offramp import _arrays
 from offramp._torch.dynamo import backend
 from support import checks
 
@@ -48,6 +47,14 @@ def layers():
 
 def floats(*shape):
     return torch.randn(shape, device=DEVICE)
+
+
+def copies_in(call):
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True
+    ) as profile:
+        call()
+    return sum(event.name == "aten::copy_" for event in profile.events())
 
 
 def assert_each_is_one_engine(reports, count):
@@ -167,7 +174,7 @@ def test_attributes_globals_closures_and_arrays_may_change_too():
 
 
 @pytest.mark.parametrize("backend_name", BACKENDS)
-def test_weights_in_any_layout(backend_name, monkeypatch):
+def test_weights_in_any_layout(backend_name):
     convolutions = nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, groups=8)
     model = nn.Sequential(*convolutions, nn.ConvTranspose2d(8, 4, 2), nn.Linear(5, 6))
     model.to(DEVICE, memory_format=torch.channels_last).eval()
@@ -180,11 +187,7 @@ def test_weights_in_any_layout(backend_name, monkeypatch):
         for _ in range(4):
             assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
             torch._foreach_mul_([weight.data for weight in model.parameters()], 1.1)
-    # Only the image and the weight with gaps are converted at a call.
-    monkeypatch.setattr(_arrays, "to_tensor", converting := Mock(wraps=_arrays.to_tensor))
-    with torch.backends.cudnn.flags(enabled=False):
-        fast(x)
-    assert converting.call_count == 2
+        assert copies_in(lambda: fast(x)) == 1, "only the weight with gaps is copied"
     assert [checks.backends_of(report) for report in reports] == [[backend_name]]
 
 
@@ -332,6 +335,41 @@ def test_results_have_the_strides_and_the_aliases_that_they_have_in_pytorch(dyna
     assert ours[1].data_ptr() == ours[0][1:].data_ptr()
     assert ours[2].data_ptr() == x[1:].data_ptr()
     assert len(reports) == 1
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_images_that_are_channels_last_go_in_and_out_with_no_copy(dynamic):
+    model = nn.Conv2d(4, 8, 3).to(DEVICE, memory_format=torch.channels_last)
+    fast, reports = compiled(model, dynamic=dynamic)
+    for shape in [(2, 4, 6, 7), (3, 4, 9, 5)][: 1 + dynamic]:
+        x = floats(*shape).contiguous(memory_format=torch.channels_last)
+        expected = nn.functional.conv2d(*(y.cpu() for y in (x, model.weight, model.bias)))
+        assert_close(y := fast(x), expected, check_device=False, rtol=1e-4, atol=1e-4)
+        assert y.is_contiguous(memory_format=torch.channels_last)
+        assert y._base is None
+    assert (copies_in(lambda: fast(x)), len(reports)) == (0, 1)
+
+
+def test_shapes_are_given_in_the_callers_order_of_axes():
+    shapes = {"inputs_0": ((2, 3), (2, 5), (4, 9))}
+    fast, _ = compiled(torch.sin, dynamic=True, shapes=shapes)
+    assert_close(fast(x := floats(8, 2).T), x.sin())
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_attention_stays_whole_whichever_kernel_pytorch_would_pick(autocast):
+    def model(x, seen):
+        x = x.transpose(1, 2)
+        with torch.autocast(DEVICE, torch.bfloat16, autocast), sdpa_kernel(SDPBackend.MATH):
+            mixed = scaled_dot_product_attention(x, x, value=x * 2, attn_mask=seen, scale=0.3)
+        return mixed.transpose(1, 2).flatten(2) + 1
+
+    given = floats(2, 5, 4, 8).half(), torch.ones(5, 5, dtype=torch.bool, device=DEVICE).tril()
+    fast, reports = compiled(model, backends=["reference"])
+    assert_close(fast(*given), model(*given), rtol=2**-6, atol=2**-6)
+    operators = [node["op"] for node in reports[0].to_dict()["nodes"]]
+    assert "attention" in operators
+    assert operators.count("cast") == 2 * autocast
 
 
 def test_the_fast_paths_of_transformer_layers_stay_on_tensorrt():

@@ -10,6 +10,8 @@ from torch.testing import assert_close
 
 import offramp
 from offramp import _core
+from offramp._calling import convention_of
+from offramp._memory import MemoryRules
 from support import checks
 from support.torch_archives import VARIES, module_of, numbered, save
 
@@ -176,10 +178,11 @@ def test_a_written_input_may_overlap_no_other(form, tmp_path):
     if form == "module":
         assert_as_eager(program, function, lambda: ((w := whole.clone())[::2], w[1::2], other))
 
-    # As from C++.
-    tensor = _core.Tensor.from_array(array.view("u4"), "float32")
-    with pytest.raises(offramp.Error, match="shares memory"):
-        program._model.create_executor(None).run([(name, tensor) for name in "xyz"])
+    # As from C++, where the rules that need strides are not there to see it first.
+    convention, _ = convention_of(program._model, None)
+    caller = _core.Caller(program._model, convention, MemoryRules((), {}, None, []))
+    with pytest.raises(offramp.Error, match="shares memory with another"):
+        caller.run(dict.fromkeys("xyz", array))
 
 
 def test_one_example_may_stand_for_two_inputs(tmp_path):

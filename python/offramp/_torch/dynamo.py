@@ -21,7 +21,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from offramp import _api, _core
 from offramp._report import Report
-from offramp._torch.graph_call import GraphCall, GraphInputs
+from offramp._torch.attention import hide_attention, restore_attention
+from offramp._torch.graph_call import Arguments, GraphInputs
 from offramp._torch.lifted import LiftedGraph
 from offramp._torch.split import SplitGraph
 from offramp._torch.tensors import default_to_own_gpu
@@ -30,9 +31,10 @@ from offramp._torch.tensors import default_to_own_gpu
 _MAX_CHANGES = 2
 # How these errors begin. Any other is a fault in data, perhaps an earlier call's, and is raised.
 _REFUSALS_OF_SIZES = ('input "', "the model needs ", "the size ")
+# These describe the inputs as the caller sees them, so their axes must stay in that order.
+_OPTIONS_ABOUT_INPUTS = ("calibration", "profiles", "samples", "shapes")
 
-Run = Callable[[Sequence[Any]], Any]
-Stamp = tuple[int, int]
+Run = Callable[[Arguments], Any]
 
 
 def backend(
@@ -51,6 +53,7 @@ def backend(
     _check_freezing(freezes, settings)
 
     def for_inference(module: Any, _: Any) -> Any:
+        restore_attention(module)
         return make_boxed_func(_Graph(module, freezes, settings, on_report))
 
     def for_training(module: Any, _: Any) -> Any:
@@ -61,6 +64,7 @@ def backend(
         )
         return make_boxed_func(module)
 
+    hide_attention(graph)
     return aot_autograd(
         inference_compiler=for_inference,
         fw_compiler=for_training,
@@ -83,18 +87,13 @@ def _check_freezing(freezes: object, options: Mapping[str, Any]) -> None:
         raise _core.OptionError(f"samples in files need freeze, since they lack the weights{hint}")
 
 
-def _stamp(weight: Any) -> Stamp:
-    """Most changes to a weight change this, and nothing else does."""
-    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
-
-
 @dataclass
 class _Instance:
     """The modules of one class share a graph. This is what belongs to the weights of one."""
 
     watchers: list[weakref.ref[Any]]
-    stamps: dict[int, Stamp]
-    """Of those that are frozen."""
+    frozen: list[int]
+    stamps: _core.Stamps
     changes: Counter[int] = field(default_factory=Counter)
     run: Run | None = None
 
@@ -114,7 +113,7 @@ class _Graph:
         self._freezes = freezes
         self._options = options
         self._on_report = on_report
-        self._instances: dict[tuple[int, ...], _Instance] = {}
+        self._instances: dict[bytes, _Instance] = {}
         self._unfrozen: Callable[[], Run] | None = None
 
         metadata = torch._guards.TracingContext.get().fw_metadata
@@ -126,39 +125,41 @@ class _Graph:
         }
         written = {index for index, info in enumerate(metadata.input_info) if info.mutates_data}
         self._read_only = sorted(self._weights - written)
+        self._identity = _core.Identity(self._read_only)
 
     def __call__(self, *args: Any) -> Any:
         instance = self._instance_for(args)
         if instance.run is None:
-            if instance.stamps:
-                instance.run = self._compile(args, set(instance.stamps))()
+            if instance.frozen:
+                instance.run = self._compile(args, set(instance.frozen))()
             else:
                 self._unfrozen = self._unfrozen or self._compile(args, set())
                 instance.run = self._unfrozen()
         return instance.run(args)
 
-    def _instance_for(self, args: Sequence[Any]) -> _Instance:
-        identity = tuple(map(id, map(args.__getitem__, self._read_only)))
+    def _instance_for(self, args: Arguments) -> _Instance:
+        identity = self._identity.of(args)
         instance = self._instances.get(identity)
         if instance is None:
 
             def forget(_: object) -> None:
                 self._instances.pop(identity, None)
 
-            instance = self._instances[identity] = _Instance(
-                [weakref.ref(args[index], forget) for index in self._read_only],
-                {index: _stamp(args[index]) for index in self._read_only if self._freezes},
-            )
-        changed = [index for index, old in instance.stamps.items() if _stamp(args[index]) != old]
-        if changed:
+            watchers = [weakref.ref(args[index], forget) for index in self._read_only]
+            frozen = self._read_only if self._freezes else []
+            instance = _Instance(watchers, frozen, _core.Stamps(frozen, args))
+            self._instances[identity] = instance
+        elif changed := instance.stamps.changed(args):
             changes = instance.changes + Counter(changed)
-            stamps = {i: _stamp(args[i]) for i in instance.stamps if changes[i] < _MAX_CHANGES}
-            instance = self._instances[identity] = _Instance(instance.watchers, stamps, changes)
+            frozen = [index for index in instance.frozen if changes[index] < _MAX_CHANGES]
+            instance = _Instance(instance.watchers, frozen, _core.Stamps(frozen, args), changes)
+            self._instances[identity] = instance
         return instance
 
-    def _compile(self, args: Sequence[Any], frozen: set[int]) -> Callable[[], Run]:
+    def _compile(self, args: Arguments, frozen: set[int]) -> Callable[[], Run]:
         """Gives what makes each instance's way to run the program."""
-        graph = LiftedGraph(self._parts.head, args, self._weights, frozen)
+        reorders = all(self._options.get(name) is None for name in _OPTIONS_ABOUT_INPUTS)
+        graph = LiftedGraph(self._parts.head, args, self._weights, frozen, reorders_all=reorders)
         if not self._parts.computes or not any(torch.is_tensor(args[i]) for i in graph.names):
             return lambda: self._in_pytorch
         options = dict(self._options)
@@ -176,9 +177,9 @@ class _Graph:
             self._give_up("a graph", error)
             return lambda: self._in_pytorch
         self._on_report(program.report)
-        return lambda: functools.partial(self._run, GraphCall(program, inputs))
+        return lambda: functools.partial(self._run, inputs.create_call())
 
-    def _run(self, call: GraphCall, args: Sequence[Any]) -> Any:
+    def _run(self, call: Run, args: Arguments) -> Any:
         try:
             results = call(args)
         except _core.Error as error:
@@ -194,7 +195,7 @@ class _Graph:
             raise error
         warnings.warn(f"Offramp leaves {what} to PyTorch: {error}", stacklevel=1)
 
-    def _in_pytorch(self, args: Sequence[Any]) -> Any:
+    def _in_pytorch(self, args: Arguments) -> Any:
         return self._module(*args)
 
 

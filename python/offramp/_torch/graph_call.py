@@ -1,76 +1,47 @@
 """Calls a program on the arguments of a graph of `torch.compile`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from offramp import _core
 from offramp._program import Program
-from offramp._torch.lifted import LiftedGraph
+from offramp._torch.lifted import LiftedGraph, reordered
 
-Shared = list[tuple[str, _core.Tensor]]
+Arguments = tuple[Any, ...]
 
 
 class GraphInputs:
-    """Dynamo guards each weight's type, shape and strides, so a call need only learn its address.
-    Sharing hundreds through DLPack would take longer than running a small model."""
+    """Where among those arguments the program's inputs are."""
 
     def __init__(self, program: Program, graph: LiftedGraph) -> None:
-        ports = {port.name: port for port in program.inputs}
+        self._model, self._memory = program._model, program._memory
+        positions = {name: index for index, name in graph.names.items()}
         examples = {index: graph.input_at(index) for index in graph.names}
-        self._fixed = {i: examples[i] for i, name in graph.names.items() if name not in ports}
-
-        # One tensor of each device goes the usual way, which chooses the stream and the outputs.
-        first = {x.device: i for i, x in reversed(examples.items()) if torch.is_tensor(x)}
-        # So does one whose offset in its storage matters, which Dynamo does not guard.
-        is_checked = program._convention.memory.fixes_offset_of
-        self._weights = [
-            i for i in graph.orders if i not in first.values() and not is_checked(graph.names[i])
-        ]
-        self._descriptions = [
-            (name, ports[name].dtype.name, tuple(x.shape), x.is_cuda)
-            for name, x in ((graph.names[index], examples[index]) for index in self._weights)
-        ]
-        self._others = [
-            (index, graph.names[index], graph.orders.get(index))
-            for index in sorted(graph.names.keys() - {*self._weights, *self._fixed})
+        taken = [positions.pop(port.name) for port in program.inputs]
+        self._sources = [_core.Source(i, graph.orders.get(i), i in graph.weights) for i in taken]
+        self._leaders = list(
+            {x.device: i for i, x in examples.items() if torch.is_tensor(x)}.values()
+        )
+        self._fixed = {index: examples[index] for index in positions.values()}
+        # Dynamo guards the strides of a tensor, but not its offset in its storage.
+        self._laid_out = [
+            (name, index, graph.orders.get(index))
+            for index, name in graph.names.items()
+            if name in self._memory.layouts
         ]
 
-    def addresses(self, args: Sequence[Any]) -> list[int]:
-        return list(map(torch.Tensor.data_ptr, map(args.__getitem__, self._weights)))
+    def create_call(self) -> Callable[[Arguments], list[Any]]:
+        """For one module's weights."""
+        call = _core.GraphCall(self._model, self._sources, self._leaders)
+        if not self._fixed and not self._laid_out:
+            return call
+        return lambda args: call(self._checked(args))
 
-    def weights_at(self, addresses: Sequence[int]) -> Shared:
-        return [
-            (name, _core.Tensor.at(at, dtype, shape, on_gpu))
-            for at, (name, dtype, shape, on_gpu) in zip(addresses, self._descriptions, strict=True)
-        ]
-
-    def others(self, args: Sequence[Any]) -> dict[str, Any]:
+    def _checked(self, args: Arguments) -> Arguments:
         for index, value in self._fixed.items():
             if args[index] != value:
                 raise _core.Error(f"the size {args[index]} is not {value}, which the export fixed")
-        return {
-            name: args[index] if order is None else args[index].permute(order)
-            for index, name, order in self._others
-        }
-
-
-class GraphCall:
-    """For one module's weights. A CUDA graph holds their addresses, so it has its own executors."""
-
-    def __init__(self, program: Program, inputs: GraphInputs) -> None:
-        self._program = program
-        self._inputs = inputs
-        self._executors = program._model.create_pool()
-        self._latest: tuple[list[int], Shared] = [], []
-
-    def __call__(self, args: Sequence[Any]) -> list[Any]:
-        addresses = self._inputs.addresses(args)
-        known, weights = self._latest
-        if addresses != known:
-            weights = self._inputs.weights_at(addresses)
-            self._latest = addresses, weights
-        return list(
-            self._program._run(self._executors, self._inputs.others(args), weights).values()
-        )
+        self._memory.check({name: reordered(args[i], order) for name, i, order in self._laid_out})
+        return args

@@ -14,11 +14,22 @@ _ORIGIN = "offramp_origin"
 class LiftedGraph:
     """Of the arguments at the positions `weights`, those in `frozen` become constants. A size that
     is some tensor's extent is read from that tensor. The arguments that remain are the inputs of
-    the export: `names` has the name of each by its position, with the weights last."""
+    the export: `names` has the name of each by its position, with the weights last.
+
+    An input is row-major, so a weight that lies otherwise is given with its axes reordered, and if
+    `reorders_all` then any other tensor too. `orders` has the order of each that can be read so.
+    """
 
     def __init__(
-        self, graph_module: Any, args: Sequence[Any], weights: Set[int], frozen: Set[int]
+        self,
+        graph_module: Any,
+        args: Sequence[Any],
+        weights: Set[int],
+        frozen: Set[int],
+        *,
+        reorders_all: bool,
     ) -> None:
+        self.weights = weights
         self._graph_module = graph_module
         self._args = args
         nodes = graph_module.graph.find_nodes(op="placeholder")
@@ -47,17 +58,15 @@ class LiftedGraph:
         positions = sorted(needed - {*self._constants, *self._extents})
         positions.sort(key=weights.__contains__)
         self.names = {index: f"inputs_{number}" for number, index in enumerate(positions)}
-        # An input is row-major, so a weight that lies otherwise is given with its axes reordered.
         self.orders = {
-            index: order
+            index: _dense_order(x) if reorders_all or index in weights else list(range(x.dim()))
             for index in positions
-            if index in weights and (order := _dense_order(examples[index])) is not None
+            if torch.is_tensor(x := args[index]) and x.layout == torch.strided and not x.is_neg()
         }
 
     def input_at(self, index: int) -> Any:
         """The first call's argument, as the export takes it."""
-        value = self._args[index]
-        return value.permute(self.orders[index]) if index in self.orders else value
+        return reordered(self._args[index], self.orders.get(index))
 
     def export(self) -> Any:
         nodes = list(self._graph_module.graph.nodes)
@@ -67,7 +76,7 @@ class LiftedGraph:
         program = capture_graph(
             self._module(),
             [self.input_at(index) for index in self.names],
-            (tuple(_dynamic_shape(self._examples[index]) for index in self.names),),
+            (tuple(_dynamic_shape(self._examples[i], self.orders.get(i)) for i in self.names),),
         )
         for node in program.graph.nodes:
             origin = node.meta.pop("custom", {}).get(_ORIGIN)
@@ -85,8 +94,7 @@ class LiftedGraph:
             args = {i: getattr(module, f"weight_{i}", self._args[i]) for i in self._constants}
             args.update(zip(self.names, inputs, strict=True))
             for index, order in self.orders.items():
-                if order != sorted(order):
-                    args[index] = args[index].permute([order.index(axis) for axis in sorted(order)])
+                args[index] = reordered(args[index], inverse(order))
             args.update(
                 {i: args[source].shape[axis] for i, (source, axis) in self._extents.items()}
             )
@@ -98,26 +106,25 @@ class LiftedGraph:
         return module
 
 
-def _dense_order(example: Any) -> list[int] | None:
-    """The order of its axes in which a tensor of fixed shape is row-major, if there is one."""
-    sizes = (*example.shape, *example.stride())
-    if example.is_neg() or not all(isinstance(size, int) for size in sizes):
-        return None
-    order = list(range(example.dim()))
-    if not example.is_contiguous():
-        order.sort(key=lambda axis: -example.stride(axis))
-    expected = 1
-    for axis in reversed(order):
-        if example.shape[axis] != 1 and example.stride(axis) != expected:
-            return None
-        expected *= example.shape[axis]
-    return order
+def reordered(value: Any, order: list[int] | None) -> Any:
+    return value if order is None or order == sorted(order) else value.permute(order)
 
 
-def _dynamic_shape(example: Any) -> Any:
+def inverse(order: list[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def _dense_order(tensor: Any) -> list[int]:
+    """The order of its axes in which it is row-major, or their own if there is none."""
+    own = list(range(tensor.dim()))
+    order = sorted(own, key=lambda axis: -tensor.stride(axis))
+    return order if not tensor.is_contiguous() and tensor.permute(order).is_contiguous() else own
+
+
+def _dynamic_shape(example: Any, order: list[int] | None) -> Any:
     if isinstance(example, torch.SymInt):
         return torch.export.Dim.AUTO
-    extents = enumerate(example.shape)
+    extents = enumerate(example.shape if order is None else (example.shape[x] for x in order))
     return {axis: torch.export.Dim.AUTO for axis, x in extents if isinstance(x, torch.SymInt)}
 
 

@@ -1,7 +1,8 @@
 """Keeps the last views of a graph in PyTorch.
 
 The code after a graph may rely on the strides of its results, and on what they alias. A program
-gives only fresh dense tensors, so it computes the head of the graph, and PyTorch takes the views.
+gives only fresh row-major tensors, so it computes the head of the graph, each result with its axes
+in the order in which they lie in PyTorch's memory, and PyTorch takes the views.
 """
 
 import operator
@@ -9,6 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+
+from offramp._torch.lifted import inverse
 
 
 class SplitGraph:
@@ -18,22 +21,26 @@ class SplitGraph:
         read = {operand for node in tail for operand in node.all_input_nodes}
         crossing = [x for x in graph.nodes if x in read - tail and x.op != "placeholder"]
         self.computes = bool(crossing)
-        self.head = torch.fx.GraphModule(module, _head(graph, crossing))
-        self._tail = torch.fx.GraphModule(module, _tail(graph, crossing, tail))
-        self._layouts = [(x.meta["val"].device, _memory_order(x.meta["val"])) for x in crossing]
+        orders = [_memory_order(x.meta["val"]) for x in crossing]
+        self.head = torch.fx.GraphModule(module, _head(graph, crossing, orders))
+        self._layouts = [
+            (x.meta["val"].device, order and inverse(order))
+            for x, order in zip(crossing, orders, strict=True)
+        ]
+        viewed = {i: x for i, x in enumerate(graph.find_nodes(op="placeholder")) if x in read}
+        self._viewed = list(viewed)
+        self._tail = torch.fx.GraphModule(module, _tail(graph, [*viewed.values(), *crossing], tail))
 
     def finish(self, args: Sequence[Any], results: Sequence[Any]) -> Any:
         """The whole graph's results, from its arguments and the results of `head`."""
-        arranged = []
-        for result, (device, order) in zip(results, self._layouts, strict=True):
-            if order is None:
-                arranged.append(result.to(device))
-            else:
-                target = torch.empty_permuted(
-                    result.shape, order, dtype=result.dtype, device=device
-                )
-                arranged.append(target.copy_(result))
-        return self._tail(*args, *arranged)
+        given = [args[index] for index in self._viewed]
+        for result, (device, axes) in zip(results, self._layouts, strict=True):
+            x = result.to(device)
+            if axes is not None:
+                # Unlike `permute`, this leaves it no view of another tensor.
+                x.as_strided_([x.shape[axis] for axis in axes], [x.stride(axis) for axis in axes])
+            given.append(x)
+        return self._tail.forward(*given)
 
 
 def _is_view(node: Any) -> bool:
@@ -57,10 +64,14 @@ def _tail_of(graph: Any) -> set[Any]:
     return tail
 
 
-def _head(graph: Any, crossing: list[Any]) -> Any:
+def _head(graph: Any, crossing: list[Any], orders: list[list[int] | None]) -> Any:
     head = torch.fx.Graph()
     copies: dict[Any, Any] = {}
     head.graph_copy(graph, copies)
+    for node, order in zip(crossing, orders, strict=True):
+        if order is not None:
+            copies[node] = head.call_function(torch.ops.aten.permute.default, (copies[node], order))
+            copies[node].meta.update(node.meta)
     head.output([copies[node] for node in crossing])
     # A weight or an input may come to be exported with other strides than it was traced with.
     for node in head.find_nodes(op="call_function", target=torch.ops.aten.view.default):
@@ -69,9 +80,8 @@ def _head(graph: Any, crossing: list[Any]) -> Any:
     return head
 
 
-def _tail(graph: Any, crossing: list[Any], members: set[Any]) -> Any:
+def _tail(graph: Any, given: list[Any], members: set[Any]) -> Any:
     tail = torch.fx.Graph()
-    given = [*graph.find_nodes(op="placeholder"), *crossing]
     copies = {node: tail.placeholder(f"given_{index}") for index, node in enumerate(given)}
     for node in graph.nodes:
         if node in members:

@@ -1,10 +1,12 @@
 """The containers that are registered with PyTorch, such as a model's own output class."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch.utils import _pytree as pytree
+
+from offramp._core import Tree
 
 _NAMED_TUPLE = "collections.namedtuple"
 
@@ -19,14 +21,30 @@ def build(name: str, context: Any, children: list[Any]) -> Any:
     return pytree.SUPPORTED_NODES[kind].unflatten_fn(children, read(context))
 
 
-def children_of(value: Any, name: str | None, context: Any) -> Sequence[Any] | None:
-    """None unless `value` is the container that `storable` would record so."""
-    if type(value) not in pytree.SUPPORTED_NODES:
+def flatten(value: Any) -> tuple[Sequence[Any], Any] | None:
+    """Its children and its context, unless it is no container."""
+    node = pytree.SUPPORTED_NODES.get(type(value))
+    if node is None:
         return None
-    children, own_context = pytree.SUPPORTED_NODES[type(value)].flatten_fn(value)
-    spec = _storable_node(type(value), own_context, [pytree.tree_structure(0)] * len(children))
+    children, context = node.flatten_fn(value)
+    return list(children), context
+
+
+def stored_form(kind: Any, context: Any, count: int) -> tuple[str, Any]:
+    """The name and the context that `storable` would record of a container."""
+    spec = _storable_node(kind, context, [pytree.tree_structure(0)] * count)
     _protocol, stored = json.loads(pytree.treespec_dumps(spec))
-    return list(children) if (stored["type"], stored["context"]) == (name, context) else None
+    return stored["type"], stored["context"]
+
+
+def result_tree(spec: Any, leaves: Iterator[Tree]) -> Tree:
+    if spec.is_leaf():
+        return next(leaves)
+    children = [result_tree(child, leaves) for child in spec.children()]
+    if spec.type in (tuple, list, dict):
+        return Tree.container(spec.type.__name__, spec.context, children, spec.type)
+    unflatten = pytree.SUPPORTED_NODES[spec.type].unflatten_fn
+    return Tree.container(str(spec.type), None, children, lambda x: unflatten(x, spec.context))
 
 
 def storable(spec: Any) -> Any:

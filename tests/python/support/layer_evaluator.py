@@ -11,7 +11,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from offramp import _arrays, _core
+from offramp import _core
 from support import sampling_layers
 from support.layer_walk import Walk
 
@@ -30,7 +30,7 @@ def evaluate(graph_text, inputs):
     }
     for carrier in network["inputs"][len(inputs) :]:
         tensors.append(np.zeros((0, sizes[carrier["sizes"][1]]), carrier["dtype"]))
-    layers = Layers([_arrays.to_numpy(tensor) for tensor in weights])
+    layers = Layers([tensor.numpy() for tensor in weights])
     outputs = [binding["tensor"] for binding in network["outputs"]]
     with np.errstate(all="ignore"):
         return Walk(network["layers"], layers).run(tensors, outputs)

@@ -1,0 +1,92 @@
+#include "bindings/call.h"
+
+#include "bindings/arrays.h"
+#include "bindings/python_lock.h"
+#include "tensor/dtype.h"
+
+namespace offramp::python {
+
+Call::Call(Lender lender, std::span<const nb::object> values)
+    : lender_(std::move(lender)), values_(values) {
+  for (const nb::object& value : values) {
+    PyTorch* torch = PyTorch::of(value);
+    const std::optional<int> gpu = torch != nullptr ? torch->gpu_of(value) : std::nullopt;
+    if (!gpu) continue;
+    torch_ = torch;
+    gpu_ = *gpu;
+    torch_stream_ = torch->current_stream(*gpu);
+    break;
+  }
+}
+
+Call::Call(const HeldExecutor& context, std::span<const nb::object> values)
+    : Call(nullptr, values) {
+  executor_ = context.executor;
+  if (torch_stream_ && torch_stream_ != executor_->stream()) {
+    torch_ = nullptr;
+    torch_stream_.reset();
+  }
+}
+
+Stream Call::stream() {
+  if (torch_stream_) return *torch_stream_;
+  if (!executor_) {
+    const nb::gil_scoped_release unlocked;
+    executor_ = lender_(std::nullopt);
+  }
+  return executor_->stream();
+}
+
+Tensor Call::read(const Port& port, nb::handle value) {
+  try {
+    std::optional<Tensor> view = peek(value);
+    if (view && view->device() == Device::Host) return *std::move(view);
+    if (view && torch_ != nullptr) {
+      protect(value);
+      return *std::move(view);
+    }
+    return to_tensor(value, port.dtype, [this] { return stream(); });
+  } catch (...) {
+    blame("input", port.name);
+  }
+}
+
+void Call::protect(nb::handle tensor) { protected_.push_back(tensor); }
+
+Tensor Call::allocate(DType dtype, const Dims& shape) {
+  require(bit_width(dtype) >= 8, "an output is of {}, which needs NumPy arrays", dtype);
+  return in_python([&] {
+    const nb::object tensor = torch_->empty(dtype, shape, gpu_);
+    void* data = torch_->address_of(tensor);
+    allocated_[data] = tensor;
+    return Tensor(dtype, shape, data, Device::Gpu);
+  });
+}
+
+nb::object Call::find_allocated(const Tensor& output) {
+  if (output.element_count() == 0) return torch_->empty(output.dtype(), output.shape(), gpu_);
+  return allocated_.at(output.data());
+}
+
+nb::list Call::run(std::span<const Tensor> inputs) {
+  Executor::Allocator allocator;
+  if (torch_ != nullptr) {
+    allocator = [this](DType dtype, const Dims& shape) { return allocate(dtype, shape); };
+  }
+  std::vector<Tensor> outputs;
+  {
+    const Interruptible unlocked;
+    const auto executor = executor_ ? std::move(executor_) : lender_(torch_stream_);
+    outputs = executor->run_in_order(inputs, allocator);
+  }
+  // The GPU is at work by now. A call that failed has waited for it.
+  for (const nb::handle tensor : protected_) torch_->record_stream(tensor, gpu_, stream());
+  const auto make_result = torch_ != nullptr
+                               ? [this](const Tensor& output) { return find_allocated(output); }
+                               : result_maker(values_);
+  nb::list results;
+  for (const Tensor& output : outputs) results.append(make_result(output));
+  return results;
+}
+
+}  // namespace offramp::python

@@ -1,0 +1,117 @@
+// The calls of a program and of its contexts.
+
+#include "bindings/arrays.h"
+#include "bindings/call.h"
+#include "bindings/convention.h"
+#include "bindings/memory_screen.h"
+#include "compiler/compiled_model.h"
+
+namespace offramp::python {
+namespace {
+
+class Caller {
+ public:
+  Caller(std::shared_ptr<CompiledModel> model, Convention convention, nb::object rules)
+      : model_(std::move(model)),
+        inputs_(model_->inputs()),
+        convention_(std::move(convention)),
+        rules_(std::move(rules)),
+        screen_(rules_) {
+    for (const Port& port : inputs_) input_names_.push_back(nb::cast(port.name));
+    for (const Port& port : model_->outputs()) output_names_.push_back(nb::cast(port.name));
+    // What this imports and looks up would else delay the first call.
+    peek(nb::none());
+  }
+
+  nb::object call(const nb::tuple& args, const nb::dict& kwargs) const {
+    const nb::dict inputs = convention_.inputs_of(args, kwargs);
+    if (!screen_.passes(inputs)) rules_.attr("check")(rules_.attr("copied")(inputs));
+    return convention_.result_of(inputs, run_checked(inputs, nullptr));
+  }
+
+  /// On the `context`, or if that is null on an executor that the program lends.
+  nb::dict run(nb::handle inputs, const HeldExecutor* context) const {
+    return run_checked(checked(inputs), context);
+  }
+
+  void bind(nb::handle inputs, nb::handle outputs, const HeldExecutor& context) const {
+    const auto shared = [&](std::string_view role, nb::handle values, bool writes) {
+      return convert_named(role, values, [&](nb::handle value) {
+        return share(value, [&] { return context->stream(); }, writes);
+      });
+    };
+    const NamedTensors read = shared("input", checked(inputs), false);
+    const NamedTensors written = shared("output", outputs, true);
+    const nb::gil_scoped_release unlocked;
+    context->bind(read, written);
+  }
+
+ private:
+  nb::dict checked(nb::handle given) const {
+    nb::dict inputs = as_dict("input", given);
+    if (!screen_.passes(inputs)) rules_.attr("check")(inputs);
+    return inputs;
+  }
+
+  std::vector<nb::object> in_order(const nb::dict& inputs) const {
+    std::vector<nb::object> values;
+    values.reserve(input_names_.size());
+    for (const nb::object& name : input_names_) {
+      const nb::handle value = PyDict_GetItem(inputs.ptr(), name.ptr());
+      if (value) values.push_back(nb::borrow(value));
+    }
+    const bool is_whole = values.size() == input_names_.size() && values.size() == inputs.size();
+    return is_whole ? values : matched_as_text(inputs);
+  }
+
+  /// Fails on a wrong name, and says which.
+  std::vector<nb::object> matched_as_text(const nb::dict& inputs) const {
+    std::vector<std::string> keys;
+    for (const nb::handle key : inputs.keys()) keys.emplace_back(nb::str(key).c_str());
+    const std::vector<std::string_view> given(keys.begin(), keys.end());
+    std::vector<std::string_view> wanted;
+    for (const Port& port : inputs_) wanted.push_back(port.name);
+    const nb::list all = inputs.values();
+    std::vector<nb::object> values;
+    for (const std::size_t position : match_names(given, wanted, "input")) {
+      values.emplace_back(all[position]);
+    }
+    return values;
+  }
+
+  nb::dict run_checked(const nb::dict& inputs, const HeldExecutor* context) const {
+    const std::vector<nb::object> values = in_order(inputs);
+    const auto lend = [this](std::optional<Stream> on) { return model_->borrow_executor(on); };
+    Call call = context != nullptr ? Call(*context, values) : Call(lend, values);
+    std::vector<Tensor> tensors;
+    tensors.reserve(values.size());
+    for (const Port& port : inputs_) tensors.push_back(call.read(port, values[tensors.size()]));
+    const nb::list results = call.run(tensors);
+    nb::dict outputs;
+    for (std::size_t index = 0; index < output_names_.size(); ++index) {
+      outputs[output_names_[index]] = results[index];
+    }
+    return outputs;
+  }
+
+  std::shared_ptr<CompiledModel> model_;
+  std::vector<Port> inputs_;
+  std::vector<nb::object> input_names_;
+  std::vector<nb::object> output_names_;
+  Convention convention_;
+  nb::object rules_;
+  MemoryScreen screen_;
+};
+
+}  // namespace
+
+void bind_calls(nb::module_& module) {
+  using nb::literals::operator""_a;
+  nb::class_<Caller>(module, "Caller")
+      .def(nb::init<std::shared_ptr<CompiledModel>, Convention, nb::object>())
+      .def("call", &Caller::call)
+      .def("run", &Caller::run, "inputs"_a.none(), "context"_a = nb::none())
+      .def("bind", &Caller::bind, "inputs"_a.none(), "outputs"_a.none(), "context"_a);
+}
+
+}  // namespace offramp::python
