@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -23,7 +24,7 @@ from contenders import CONTENDERS, PEERS
 from jobs import Job, write_files
 from networks import NETWORKS, STANDARD
 from results import HEADER, MAX_ERROR, Case, Result, speedup
-from worker import PROCESSES, TIMED_CALLS, Worker
+from worker import PROCESSES, TIMED_CALLS, Session, Worker
 
 ROUNDS = 5
 
@@ -34,7 +35,8 @@ class Heat:
     def __init__(self, job: Job, contenders: list[str], scratch: str) -> None:
         self._job = job
         self._workers = {
-            name: Worker(job, name, Path(tempfile.mkdtemp(dir=scratch))) for name in contenders
+            name: Worker(partial(Session, job, name), Path(tempfile.mkdtemp(dir=scratch)))
+            for name in contenders
         }
         self._seconds: dict[str, float | None] = {}
 

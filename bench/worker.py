@@ -6,6 +6,7 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -37,12 +38,12 @@ def time_calls(call: Call) -> tuple[list[float], list[float]]:
 
 
 class Worker:
-    """Has the process run the methods of `_Session`. After a failure, every answer is None."""
+    """Has the process run the methods of a session. After a failure, every answer is None."""
 
-    def __init__(self, job: Job, contender: str, caches: Path) -> None:
+    def __init__(self, create_session: Callable[[], Any], caches: Path) -> None:
         self.failure = ""
         self._pipe, theirs = PROCESSES.Pipe()
-        self._process = PROCESSES.Process(target=_serve, args=(job, contender, caches, theirs))
+        self._process = PROCESSES.Process(target=_serve, args=(create_session, caches, theirs))
         self._process.start()
         theirs.close()
 
@@ -71,7 +72,7 @@ class Worker:
         self._process.join()
 
 
-class _Session:
+class Session:
     def __init__(self, job: Job, contender: str) -> None:
         self._job = job
         self._create = CONTENDERS[contender]
@@ -100,11 +101,11 @@ class _Session:
         return time_calls(self._call)
 
 
-def _serve(job: Job, contender: str, caches: Path, pipe: Connection) -> None:
+def _serve(create_session: Callable[[], Any], caches: Path, pipe: Connection) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     os.environ.update({name: str(caches / name.lower()) for name in CACHES})
     torch.set_num_threads(2)
-    session = _Session(job, contender)
+    session = create_session()
     while True:
         method, arguments = pipe.recv()
         try:
