@@ -90,7 +90,7 @@ void KernelSequence::run_step(const Step& step, std::vector<Tensor>& values, Fra
                                       : frame.scratch.tensor(result.slot, type.dtype,
                                                              evaluate(type.shape, frame.sizes));
   };
-  Frame node_frame = {inputs, output, frame.sizes, frame.scratch, frame.stream};
+  Frame node_frame = {inputs, output, frame.sizes, frame.scratch, frame.stream, frame.is_captured};
   step.kernel(node_frame);
   if (step.defines_sizes) graph_->symbols().check(frame.sizes);
 }

@@ -19,6 +19,21 @@ void Context::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
 void Context::run() { executor_->run_bound(); }
 void Context::wait() { executor_->wait(); }
 void Context::reset() { executor_->reset(); }
+
+void Context::reset(const std::vector<std::int64_t>& rows, const std::vector<std::string>& named) {
+  executor_->reset(rows, named);
+}
+
+std::vector<Port> Context::states() const { return executor_->states(); }
+
+Tensor Context::state(const std::string& name, Device device) {
+  return executor_->state(name, device);
+}
+
+void Context::set_state(const std::string& name, const Tensor& value) {
+  executor_->set_state(name, value);
+}
+
 Stream Context::stream() { return executor_->stream(); }
 
 Program::Program(std::shared_ptr<CompiledModel> model) : model_(std::move(model)) {}

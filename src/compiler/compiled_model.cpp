@@ -38,6 +38,7 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
   options_.samples = {};
   lineup_.example = nullptr;
   dump_compilation(*first->compiled, options_);
+  if (runnable_) prepared_ = prepared_executor();
 }
 
 CompiledModel::CompiledModel(Compilation wrapped, Options options)
@@ -47,6 +48,7 @@ CompiledModel::CompiledModel(Compilation wrapped, Options options)
   generation_ =
       std::make_shared<Generation>(Generation{.graph = std::move(copy), .compiled = runnable_});
   latest_->exchange(runnable_->plan);
+  prepared_ = prepared_executor();
 }
 
 std::shared_ptr<const CompiledModel::Generation> CompiledModel::generation() const {
@@ -222,18 +224,33 @@ Executor::Settings CompiledModel::executor_settings(std::optional<Stream> stream
           .kept_for_graphs = kept_for_graphs_};
 }
 
+std::unique_ptr<Executor> CompiledModel::prepared_executor(std::optional<Stream> stream) {
+  auto executor = std::make_unique<Executor>(runnable()->plan, executor_settings(stream));
+  executor->prepare();
+  return executor;
+}
+
 std::unique_ptr<Executor> CompiledModel::create_executor(std::optional<Stream> stream) {
-  return std::make_unique<Executor>(runnable()->plan, executor_settings(stream));
+  std::unique_lock lock(mutex_);
+  std::unique_ptr<Executor> executor = std::move(prepared_);
+  lock.unlock();
+  if (!executor) return prepared_executor(stream);
+  executor->switch_stream(stream);
+  return executor;
 }
 
 std::shared_ptr<ExecutorPool> CompiledModel::create_pool() {
-  return std::make_shared<ExecutorPool>(runnable()->plan, executor_settings());
+  return std::make_shared<ExecutorPool>(runnable()->plan, executor_settings(),
+                                        create_executor(std::nullopt));
 }
 
 std::shared_ptr<Executor> CompiledModel::borrow_executor(std::optional<Stream> stream) {
   runnable();
   std::unique_lock lock(mutex_);
-  if (!pool_) pool_ = std::make_shared<ExecutorPool>(runnable_->plan, executor_settings());
+  if (!pool_) {
+    pool_ =
+        std::make_shared<ExecutorPool>(runnable_->plan, executor_settings(), std::move(prepared_));
+  }
   const std::shared_ptr<ExecutorPool> pool = pool_;
   lock.unlock();
   return pool->borrow(stream);

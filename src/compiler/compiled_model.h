@@ -92,6 +92,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
 
   std::shared_ptr<const Compilation> runnable();
   Executor::Settings executor_settings(std::optional<Stream> stream = std::nullopt) const;
+  std::unique_ptr<Executor> prepared_executor(std::optional<Stream> stream = std::nullopt);
   Report report_of(const Compilation& compiled) const;
 
   Options options_;
@@ -105,6 +106,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   std::shared_ptr<const Generation> generation_;
   std::shared_ptr<const Compilation> runnable_;
   std::shared_ptr<ExecutorPool> pool_;
+  std::unique_ptr<Executor> prepared_;  // For whichever context or pool first needs one.
 };
 
 }  // namespace offramp

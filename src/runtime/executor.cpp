@@ -1,469 +1,430 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "device/machine.h"
-#include "ir/states.h"
-#include "support/parallel.h"
-#include "support/replacing.h"
-#include "support/stopwatch.h"
+#include "runtime/preparation.h"
+#include "support/log.h"
 #include "support/trace.h"
-#include "tensor/elements.h"
 
 namespace offramp {
 namespace {
 
-constexpr const char* kCallName = "offramp: call";
+using Kind = CallFrame::Kind;
 
-/// Whether a region on `device` can use the caller's tensor where it lies.
-bool is_usable_in_place(const Tensor& tensor, Device device, bool stays_put) {
-  const std::size_t alignment =
-      device == Device::Gpu ? Gpu::kAlignment : std::max(bit_width(tensor.dtype()) / 8, 1);
-  return tensor.device() == device && (device == Device::Host || stays_put) &&
-         tensor.data() != nullptr &&
-         reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0;
+constexpr const char* kCallName = "offramp: call";
+constexpr std::string_view kNoCapture = "this call cannot be captured in a CUDA graph";
+
+void expect_recordable(const Plan& plan, const CallFrame& call, bool waits_for_verdict) {
+  for (const Plan::Stage& stage : plan.stages) {
+    require(stage.is_captured, "{}, since it {} in the region {}", kNoCapture,
+            stage.device == Device::Host ? "runs on the CPU" : "needs the host",
+            in_quotes(stage.steps[0].name));
+  }
+  require(!waits_for_verdict || !plan.verdict, "{}, since the option checked makes it wait",
+          kNoCapture);
+  require(call.returns_early && call.reads_only_the_gpu(),
+          "{}, since some of its tensors are not on the GPU", kNoCapture);
 }
 
 }  // namespace
 
 Executor::Executor(std::shared_ptr<const Plan> plan, Settings settings)
-    : settings_(std::move(settings)) {
+    : settings_(std::move(settings)), queue_(settings_.gpu, settings_.device, settings_.stream) {
   adopt(std::move(plan));
 }
 
+void Executor::Binding::interrupt() {
+  scripts = {};
+  if (call) call->kind = Kind::Bound;
+}
+
 void Executor::adopt(std::shared_ptr<const Plan> plan) {
+  runner_ = std::make_unique<PlanRunner>(plan, queue_, states_, settings_.threads);
   signature_ = std::make_unique<Signature>(*plan->graph, settings_.profiles);
   plan_ = std::move(plan);
-  verdict_ = passes::find_verdict(*plan_->graph);
-  histories_.assign(plan_->buffers.size(), {});
-}
-
-// Freeing GPU memory waits for the work that uses it, and the runners must outlast that work.
-Executor::~Executor() { gpu_memory_.reset(); }
-
-void Executor::inherit_state(const Executor& other) {
-  if (!other.states_are_set_) return;
-  states_ = other.states_;
-  states_are_set_ = true;
-}
-
-States Executor::carried_over_to(const Plan& plan) {
-  States states(*plan.graph, plan.uses_gpu() ? &gpu() : nullptr);
-  for (std::size_t index = 0; index < plan.graph->states().size(); ++index) {
-    copy(states_.present(index), states.present(index));
-  }
-  return states;
+  plain_ = {};
+  plain_.outputs.resize(plan_->outputs.size());
+  if (binding_) binding_ = {std::move(binding_->inputs), std::move(binding_->outputs)};
 }
 
 void Executor::catch_up() {
   if (settings_.latest == nullptr || settings_.latest->is(plan_.get())) return;
   std::shared_ptr<const Plan> plan = settings_.latest->get();
-  script_.reset();
-  const bool moves_state = !states_.empty() && plan->uses_gpu() != plan_->uses_gpu();
-  States states = moves_state ? carried_over_to(*plan) : states_;
+  States states = states_;
+  if (!states_.empty() && !states_.suit(*plan)) {
+    states = States(*plan, queue_);
+    for (std::size_t index = 0; index < plan->graph->states().size(); ++index) {
+      queue_.copy(states_.present(index), states.present(index));
+    }
+  }
   // Work that is still queued reads the old weights, which may go with the old plan.
-  if (has_left_work_ || has_queued_work_) gpu().synchronize(stream());
-  has_left_work_ = has_queued_work_ = host_awaits_copy_ = false;
+  queue_.finish_all();
   states_ = std::move(states);
-  scripts_ = {};
-  bound_.reset();
-  for (auto& graphs : graphs_) graphs.clear();
-  direct_runners_.clear();
-  profiling_runners_.clear();
-  uploaded_outputs_.clear();
   adopt(std::move(plan));
 }
 
-Gpu& Executor::gpu() {
-  if (settings_.gpu == nullptr) settings_.gpu = find_gpu(settings_.device);
-  if (settings_.gpu == nullptr) fail("this call needs a GPU, but {}", why_no_gpu());
-  return *settings_.gpu;
-}
-
-Stream Executor::stream() {
-  if (settings_.stream) return *settings_.stream;
-  if (!own_stream_) own_stream_ = gpu().create_stream();
-  return own_stream_.get();
-}
-
-void Executor::switch_stream(std::optional<Stream> stream) {
-  const bool must_wait = settings_.stream != stream && std::exchange(has_left_work_, false);
-  const std::optional<Stream> earlier = std::exchange(settings_.stream, stream);
-  if (!must_wait) return;
+void Executor::prepare() {
+  if (!plan_->uses_gpu()) return;
   const std::shared_ptr<void> capture = join_capture();
-  gpu().synchronize(earlier.value_or(own_stream_.get()));
-}
-
-Executor::Memory& Executor::memory_on(Device device) {
-  if (device == Device::Host) return host_memory_;
-  if (!gpu_memory_) gpu_memory_ = {Slots(&gpu()), Slots(&gpu())};
-  return *gpu_memory_;
-}
-
-void Executor::expect_our_gpu(std::string_view role, const NamedTensors& tensors) {
-  for (const auto& [name, tensor] : tensors) {
-    const std::optional<int> holder = gpu_holding(tensor);
-    if (!holder || *holder == gpu().properties().index) continue;
-    fail(
-        "{} {} is on GPU {}, but the program is on GPU {}\n"
-        "  hint: move it, or compile or load the program with device={}",
-        role, in_quotes(name), *holder, gpu().properties().index, *holder);
+  reserve_for_stated_sizes(*runner_, *plan_->graph, queue_.gpu());
+  try {
+    // The caller's stream may be busy, or captured.
+    const std::shared_ptr<void> stream = queue_.gpu().create_stream();
+    queue_.divert(stream.get(), [&] {
+      provide_states();
+      verdicts_.warm_up(*plan_);
+      queue_.finish_call();
+      const std::optional<std::vector<Tensor>> inputs = harmless_inputs(*plan_, queue_.gpu());
+      if (!inputs) return;
+      // The second has a stage's CUDA graph captured.
+      for (int count = 0; count < 2; ++count) {
+        CallFrame call = {.outputs = plain_.outputs};
+        signature_->update(call.arguments, *inputs, settings_.sizes);
+        rehearse(*runner_, call);
+      }
+    });
+    if (!queue_.is_on_callers_stream()) queue_.stream();
+  } catch (const Error& error) {
+    log(LogLevel::Info, "the first call could not be rehearsed: {}", error.what());
   }
 }
 
-NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocator) {
-  const std::shared_ptr<void> capture = join_capture();
-  catch_up();
-  expect_our_gpu("input", inputs);
-  const std::vector<Output>& outputs = plan_->graph->outputs();
-  Call call = {signature_->check_inputs(inputs, settings_.sizes),
-               std::vector<std::optional<Tensor>>(outputs.size())};
-  if (std::ranges::count(call.arguments.inputs, Device::Gpu, &Tensor::device) > 0) {
-    call.fresh_device = Device::Gpu;
-    call.allocator = allocator;
-  }
-  call.returns_early = can_return_early(call);
-  capture ? record(call) : execute(call);
-  if (call.returns_early && !allocator && !capture) {
-    kept_.add(std::make_shared<std::vector<Tensor>>(call.arguments.inputs), stream(), gpu());
-  }
-  NamedTensors results;
-  for (const std::size_t index : signature_->output_positions()) {
-    results.emplace_back(outputs[index].name, destination(index, call));
-  }
-  return results;
+void Executor::expect_our_gpu(std::string_view role, const std::string& name,
+                              const Tensor& tensor) {
+  const std::optional<int> holder = gpu_holding(tensor);
+  if (!holder || *holder == queue_.gpu().properties().index) return;
+  fail(
+      "{} {} is on GPU {}, but the program is on GPU {}\n"
+      "  hint: move it, or compile or load the program with device={}",
+      role, in_quotes(name), *holder, queue_.gpu().properties().index, *holder);
 }
 
-std::vector<Tensor> Executor::run_in_order(std::span<const Tensor> inputs,
-                                           const Allocator& allocator) {
-  NamedTensors named;
-  for (Port& port : signature_->inputs()) named.emplace_back(port.name, inputs[named.size()]);
-  std::vector<Tensor> results;
-  for (auto& [name, tensor] : run(named, allocator)) results.push_back(std::move(tensor));
-  return results;
+void Executor::expect_our_gpu(std::span<const Tensor> inputs) {
+  checked_addresses_.resize(inputs.size());
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    if (checked_addresses_[index] == inputs[index].data()) continue;
+    expect_our_gpu("input", signature_->input_at(index).name, inputs[index]);
+    checked_addresses_[index] = inputs[index].data();
+  }
 }
 
-Executor::Call Executor::bound_call(const NamedTensors& inputs, const NamedTensors& outputs) const {
-  Call call = {.arguments = signature_->check_inputs(inputs, settings_.sizes), .is_bound = true};
-  call.outputs = signature_->check_outputs(outputs, call.arguments);
-  call.returns_early = can_return_early(call);
-  return call;
+std::shared_ptr<void> Executor::join_capture() {
+  return plan_->uses_gpu() ? queue_.join_capture() : nullptr;
 }
 
-bool Executor::can_return_early(const Call& call) const {
+bool Executor::can_return_early(const CallFrame& call) const {
   const auto is_on_gpu = [&](std::size_t output) {
     const std::optional<Tensor>& given = call.outputs[output];
     return (given ? given->device() : call.fresh_device) == Device::Gpu;
   };
   const std::vector<std::size_t>& outputs = signature_->output_positions();
-  return settings_.stream && !(settings_.waits_for_verdict && verdict_) &&
+  return queue_.is_on_callers_stream() && !(settings_.waits_for_verdict && plan_->verdict) &&
          (outputs.empty() ? plan_->uses_gpu() : std::ranges::all_of(outputs, is_on_gpu));
 }
 
-void Executor::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
-  expect_our_gpu("input", inputs);
-  expect_our_gpu("output", outputs);
+std::vector<Tensor> Executor::run_in_order(std::span<const Tensor> inputs,
+                                           const Allocator& allocator) {
+  const std::shared_ptr<void> capture = join_capture();
   catch_up();
-  bound_ = bound_call(inputs, outputs);
-  bound_tensors_ = {inputs, outputs};
-  scripts_ = {};
+  CallFrame& call = plain_;
+  signature_->update(call.arguments, inputs, settings_.sizes);
+  expect_our_gpu(inputs);
+  const bool is_on_gpu = std::ranges::find(inputs, Device::Gpu, &Tensor::device) != inputs.end();
+  call.fresh_device = is_on_gpu ? Device::Gpu : Device::Host;
+  call.allocator = is_on_gpu && allocator ? &allocator : nullptr;
+  call.returns_early = can_return_early(call);
+  std::vector<Tensor> results;
+  try {
+    capture ? record(call) : execute(call);
+    results.reserve(signature_->output_positions().size());
+    for (const std::size_t output : signature_->output_positions()) {
+      results.push_back(std::move(runner_->destination(output, call)));
+      call.outputs[output].reset();
+    }
+  } catch (...) {
+    std::ranges::fill(call.outputs, std::nullopt);
+    throw;
+  }
+  if (call.returns_early && !allocator && !capture) {
+    queue_.keep(std::make_shared<std::vector<Tensor>>(inputs.begin(), inputs.end()));
+  }
+  return results;
+}
+
+NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocator) {
+  std::vector<Tensor> results = run_in_order(signature_->in_order(inputs), allocator);
+  return signature_->name_outputs(std::move(results));
+}
+
+CallFrame Executor::bound_call(const NamedTensors& inputs, const NamedTensors& outputs) const {
+  CallFrame call = {Kind::Bound, signature_->check_inputs(inputs, settings_.sizes)};
+  call.outputs = signature_->check_outputs(outputs, call.arguments);
+  call.returns_early = can_return_early(call);
+  return call;
+}
+
+void Executor::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
+  for (const auto& [name, tensor] : inputs) expect_our_gpu("input", name, tensor);
+  for (const auto& [name, tensor] : outputs) expect_our_gpu("output", name, tensor);
+  catch_up();
+  binding_ = {inputs, outputs, bound_call(inputs, outputs)};
 }
 
 void Executor::run_bound() {
-  if (!bound_tensors_) fail("no buffers are bound: call bind first, or pass the inputs");
+  if (!binding_) fail("no buffers are bound: call bind first, or pass the inputs");
   const std::shared_ptr<void> capture = join_capture();
   catch_up();
-  if (!bound_) bound_ = bound_call(bound_tensors_->first, bound_tensors_->second);
-  if (capture) return record(*bound_);
-  const Script& script = scripts_[states_.side()];
-  if (!script) return execute(*bound_);
-  const TraceRange range(kCallName);
-  raise_earlier_fault();
-  for (const Gpu::Replay& work : *script) work(stream());
-  has_queued_work_ = !script->empty();
-  finish_call(*bound_);
-}
-
-void Executor::reset() {
-  states_are_set_ = false;
-  scripts_ = {};
-  // A caller's CUDA graph makes no call that would see to it.
-  if (states_.is_pinned()) set_states();
+  Binding& binding = binding_.value();
+  if (!binding.call) binding.call = bound_call(binding.inputs, binding.outputs);
+  CallFrame& call = *binding.call;
+  if (capture) return record(call);
+  if (const WorkQueue::Script& script = binding.scripts[states_.side()]) {
+    return replay(*script, call);
+  }
+  execute(call);
+  const auto is_on_host = [](const auto& output) { return output.second.device() == Device::Host; };
+  if (plan_->is_one_graph() && call.reads_only_the_gpu() &&
+      std::ranges::none_of(binding.outputs, is_on_host)) {
+    call.kind = Kind::Repeated;
+  }
 }
 
 std::vector<std::vector<LayerTime>> Executor::profile(const NamedTensors& inputs) {
   catch_up();
   std::vector<std::vector<LayerTime>> times;
-  Call call = {.arguments = signature_->check_inputs(inputs, settings_.sizes), .times = &times};
-  call.outputs.resize(plan_->graph->outputs().size());
+  CallFrame call = {.arguments = signature_->check_inputs(inputs, settings_.sizes),
+                    .outputs = plain_.outputs,
+                    .times = &times};
   execute(call);
   return times;
 }
 
-void Executor::copy(const Tensor& from, const Tensor& to) {
-  if (from.device() == Device::Host || to.device() == Device::Host) script_.reset();
-  if (from.device() == Device::Host && to.device() == Device::Host)
-    return convert_elements(from, to);
-  queue([&gpu = gpu(), from, to](Stream stream) {
-    gpu.copy(to.data(), from.data(), from.byte_count(), stream);
-  });
-  host_awaits_copy_ = host_awaits_copy_ || to.device() == Device::Host;
-}
-
-// Pinned memory is read only when the copy runs, by when the caller may have written it again.
-void Executor::copy_from_caller(const Tensor& from, const Tensor& to, const Call& call) {
-  const bool is_upload = from.device() == Device::Host && to.device() == Device::Gpu;
-  if (!call.returns_early || !is_upload || !gpu().is_pinned(from.data())) return copy(from, to);
-  const auto staged = std::make_shared<Tensor>(from.dtype(), from.shape());
-  convert_elements(from, *staged);
-  copy(*staged, to);
-  kept_.add(staged, stream(), gpu());
-}
-
-void Executor::queue(Gpu::Replay work) {
-  work(stream());
-  has_queued_work_ = true;
-  if (script_) script_->push_back(std::move(work));
-}
-
-void Executor::finish_copies() {
-  if (std::exchange(host_awaits_copy_, false)) {
-    gpu().synchronize(stream());
-    has_queued_work_ = false;
-  }
-}
-
-Tensor& Executor::destination(std::size_t output, Call& call) {
-  std::optional<Tensor>& tensor = call.outputs[output];
-  if (!tensor) {
-    const Type& type = plan_->graph->outputs()[output].value->type;
-    Gpu* device = call.fresh_device == Device::Gpu ? &gpu() : nullptr;
-    const Dims shape = evaluate(type.shape, sizes_);
-    tensor = call.allocator ? call.allocator(type.dtype, shape)
-                            : allocate_tensor(type.dtype, shape, device);
-  }
-  return *tensor;
-}
-
-Tensor Executor::place(std::size_t index, Call& call) {
-  const Plan::Buffer& buffer = plan_->buffers[index];
-  if (buffer.model_output) {
-    const Tensor& target = destination(*buffer.model_output, call);
-    if (is_usable_in_place(target, buffer.device, call.is_bound)) return buffers_[index] = target;
-  }
-  if (buffer.state && states_.next(*buffer.state).device() == buffer.device) {
-    return buffers_[index] = states_.next(*buffer.state);
-  }
-  const Type& type = buffer.value->type;
-  Slots& slots = memory_on(buffer.device).values;
-  return buffers_[index] = slots.tensor(buffer.slot, type.dtype, evaluate(type.shape, sizes_));
-}
-
-void Executor::fetch(std::size_t index, const Call& call) {
-  const Plan::Buffer& buffer = plan_->buffers[index];
-  const Tensor& source = buffer.copy_of ? buffers_[*buffer.copy_of]
-                                        : call.arguments.inputs[buffer.model_input.value()];
-  const bool stays_put = call.is_bound || call.is_recorded || buffer.is_present_state ||
-                         (buffer.model_input && histories_[index].is_steady_at(source.data()));
-  if (is_usable_in_place(source, buffer.device, stays_put)) {
-    buffers_[index] = source;
-    return;
-  }
-  buffers_[index] =
-      memory_on(buffer.device).values.tensor(buffer.slot, source.dtype(), source.shape());
-  buffer.copy_of ? copy(source, buffers_[index]) : copy_from_caller(source, buffers_[index], call);
-}
-
-void Executor::run_step(const Plan::Step& step, Runner& runner, Call& call, Bindings& sizes,
-                        Device device, Stream stream) {
-  const TraceRange range(step.name);
-  std::vector<Tensor> inputs;
-  inputs.reserve(step.inputs.size());
-  for (const std::size_t input : step.inputs) inputs.push_back(buffers_[input]);
-  const auto output = [&](std::size_t index) { return place(step.outputs.at(index), call); };
-  Frame frame = {inputs, output, sizes, memory_on(device).scratch, stream};
-  if (call.times == nullptr) return runner.run(frame);
-  call.times->push_back(time_step(runner, frame, device));
-}
-
-std::vector<LayerTime> Executor::time_step(Runner& runner, Frame& frame, Device device) {
-  if (std::vector<LayerTime> parts = runner.profile(frame); !parts.empty()) return parts;
-  const auto run = [&] { runner.run(frame); };
-  return {{.milliseconds =
-               device == Device::Gpu ? gpu().time(frame.stream, run) : milliseconds_for(run)}};
-}
-
-void Executor::run_directly(const Plan::Stage& stage, Call& call) {
-  script_.reset();
-  const bool is_on_gpu = stage.device == Device::Gpu;
-  if (!is_on_gpu) finish_copies();
-  has_queued_work_ = has_queued_work_ || is_on_gpu;
-  const ThreadLimit threads(settings_.threads);
-  const auto current = is_on_gpu ? gpu().make_current() : nullptr;
-  for (const Plan::Step& step : stage.steps) {
-    auto& runner = (call.times != nullptr ? profiling_runners_ : direct_runners_)[&step];
-    if (!runner) runner = step.executable->create_runner();
-    run_step(step, *runner, call, sizes_, stage.device, is_on_gpu ? stream() : nullptr);
-  }
-  if (is_on_gpu) plan_->graph->symbols().check(sizes_);
-}
-
-// That spares a launch for the verdict, and the gap before it on the GPU.
-bool Executor::delivers_in_graph(const Call& call) const {
-  const auto is_captured = std::mem_fn(&Plan::Stage::is_captured);
-  return verdict_ && call.is_bound && call.returns_early && !plan_->stages.empty() &&
-         std::ranges::all_of(plan_->stages, is_captured) &&
-         std::ranges::count(call.arguments.inputs, Device::Host, &Tensor::device) == 0;
-}
-
-void Executor::run_captured(const Plan::Stage& stage, Call& call) {
-  std::vector<void*> addresses;
-  for (const Plan::Step& step : stage.steps) {
-    for (const std::size_t input : step.inputs) addresses.push_back(buffers_[input].data());
-    for (const std::size_t output : step.outputs) addresses.push_back(place(output, call).data());
-  }
-  // A size that was found in the data must not cost a graph to a stage that does not use it.
-  Bindings sizes = call.arguments.sizes;
-  for (const std::string& symbol : stage.symbols) {
-    if (const auto found = sizes_.find(symbol); found != sizes_.end()) sizes.insert(*found);
-  }
-  const bool delivers = &stage == &plan_->stages.back() && delivers_in_graph(call);
-  if (delivers) {
-    for (const Tensor& input : call.arguments.inputs) addresses.push_back(input.data());
-    for (const auto& output : call.outputs) addresses.push_back(output ? output->data() : nullptr);
-    for (const auto& buffer : plan_->outputs) {
-      if (buffer) addresses.push_back(buffers_[*buffer].data());
-    }
-  }
-  const auto enqueue = [&](const GraphCache::Runners& runners, Stream target) {
-    for (std::size_t step = 0; step < runners.size(); ++step) {
-      run_step(stage.steps[step], *runners[step], call, sizes, Device::Gpu, target);
-    }
-    if (!delivers) return;
-    const Replacing on_target(settings_.stream, std::optional(target));
-    const Replacing unscripted(script_, Script());
-    deliver(call);
-  };
-  const Slots& scratch = memory_on(Device::Gpu).scratch;
-  auto& graphs = graphs_[states_.side()].try_emplace(&stage, stage, gpu(), scratch).first->second;
-  has_queued_work_ = true;
-  const Gpu::Replay& launched = graphs.run(sizes, addresses, stream(), enqueue);
-  if (!launched) script_.reset();
-  if (script_) script_->push_back(launched);
-}
-
-const Tensor& Executor::source_of(std::size_t output, const Call& call, Device wanted) {
-  if (const auto& buffer = plan_->outputs[output]) return buffers_[*buffer];
-  const Value* value = plan_->graph->outputs()[output].value;
-  if (!value->constant) return call.arguments.inputs[plan_->passed_inputs.at(output)];
-  const Tensor& constant = value->constant->tensor;
-  if (wanted == Device::Host) return constant;
-  // A copy from the host may wait for the stream, so it is made once.
-  if (!uploaded_outputs_.contains(output)) {
-    const Tensor uploaded = allocate_tensor(constant.dtype(), constant.shape(), &gpu());
-    copy(constant, uploaded);
-    uploaded_outputs_[output] = uploaded;
-  }
-  return uploaded_outputs_[output];
-}
-
-void Executor::deliver(Call& call) {
-  const auto write = [&](std::size_t output, const Tensor& target) {
-    const Tensor& source = source_of(output, call, target.device());
-    if (target.data() == source.data()) return;
-    plan_->outputs[output] ? copy(source, target) : copy_from_caller(source, target, call);
-  };
-  for (const std::size_t output : signature_->output_positions()) {
-    write(output, destination(output, call));
-  }
-  const std::vector<State>& states = plan_->graph->states();
-  for (std::size_t index = 0; index < states.size(); ++index) {
-    write(states[index].output, states_.next(index));
-  }
-  if (verdict_) queue_verdict(call);
-}
-
-void Executor::set_states() {
-  const std::vector<State>& states = plan_->graph->states();
-  if (states_.empty()) states_ = States(*plan_->graph, plan_->uses_gpu() ? &gpu() : nullptr);
-  for (std::size_t index = 0; index < states.size(); ++index) {
-    const Tensor initial = initial_value(*plan_->graph, states[index]);
-    copy(initial, states_.present(index));
-  }
-  states_are_set_ = true;
-}
-
-void Executor::provide_states(Call& call) {
-  const std::vector<State>& states = plan_->graph->states();
-  if (states.empty()) return;
-  prepare_stop();
-  if (!states_are_set_) set_states();
-  for (std::size_t index = 0; index < states.size(); ++index) {
-    call.arguments.inputs[states[index].input] = states_.present(index);
-  }
-}
-
-void Executor::commit_state() {
-  if (settings_.freezes_state) return;
-  if (!states_.is_pinned()) return states_.advance();
-  for (const auto& [present, next] : states_.changing()) copy(next, present);
-}
-
-void Executor::finish_call(Call& call) {
-  const auto finish_work = [&] {
-    if (!std::exchange(has_queued_work_, false)) return;
-    has_left_work_ = call.returns_early;
-    has_left_work_ ? status_->note_work_on(stream(), gpu()) : gpu().synchronize(stream());
-  };
-  finish_work();
-  if (verdict_) raise_present_fault(call);
-  commit_state();
-  finish_work();
-}
-
-void Executor::run_stages(Call& call) {
-  provide_states(call);
-  sizes_ = call.arguments.sizes;
-  buffers_.assign(plan_->buffers.size(), {});
-
-  for (const Plan::Stage& stage : plan_->stages) {
-    for (const std::size_t buffer : stage.fetched) fetch(buffer, call);
-    if (stage.is_captured && call.times == nullptr && !call.is_recorded) {
-      run_captured(stage, call);
-    } else {
-      run_directly(stage, call);
-    }
-  }
-}
-
-// The caller may release its tensors as soon as the error reaches it.
-void Executor::abandon_call() {
-  buffers_.clear();
-  host_awaits_copy_ = false;
-  if (std::exchange(has_queued_work_, false)) gpu().synchronize(stream());
-}
-
-void Executor::execute(Call& call) {
+void Executor::replay(const std::vector<Gpu::Replay>& script, CallFrame& call) {
   const TraceRange range(kCallName);
-  kept_.release_done();
-  raise_earlier_fault();
-  // Whatever is not a mere repetition may move the memory that the scripts rely on.
-  std::array<Script, 2> scripts = std::exchange(scripts_, {});
-  script_ = call.is_bound ? Script(std::in_place) : std::nullopt;
+  verdicts_.raise_earlier();
+  for (const Gpu::Replay& work : script) queue_.add(std::cref(work));
+  finish_call(call);
+}
+
+void Executor::execute(CallFrame& call) {
+  const TraceRange range(kCallName);
+  queue_.release_kept();
+  verdicts_.raise_earlier();
+  if (binding_ && !call.is_bound()) binding_->interrupt();
+  provide_states();
+  const Replacing in_call(is_in_call_, true);
+  if (call.is_bound()) queue_.start_script();
   try {
-    run_stages(call);
-    if (!delivers_in_graph(call)) deliver(call);
-    buffers_.clear();
-    finish_copies();
+    run_plan(*runner_, call);
+    queue_.finish_copies();
   } catch (...) {
-    abandon_call();
+    queue_.end_script();
+    if (binding_) binding_->interrupt();
+    undo_writes(*runner_);
+    // The caller may release its tensors as soon as the error reaches it.
+    queue_.finish_call();
     throw;
   }
-  if (script_) {
-    scripts[states_.side()] = std::exchange(script_, std::nullopt);
-    scripts_ = std::move(scripts);
+  if (call.is_bound()) {
+    auto& scripts = binding_.value().scripts;
+    WorkQueue::Script script = queue_.end_script();
+    if (!script) scripts = {};
+    scripts[states_.side()] = std::move(script);
   }
   finish_call(call);
+}
+
+void Executor::run_plan(PlanRunner& runner, CallFrame& call) {
+  const auto deliver = [&] {
+    for (const std::size_t output : signature_->output_positions()) {
+      runner.deliver(output, runner.destination(output, call), call);
+    }
+    for (const std::size_t state : states_.replaced()) {
+      runner.deliver(plan_->graph->states()[state].output, states_.next(state), call);
+    }
+    if (plan_->verdict) pass_verdict(runner, call);
+  };
+  runner.run(call, std::ref(deliver));
+}
+
+void Executor::pass_verdict(PlanRunner& runner, CallFrame& call) {
+  const Tensor& verdict = runner.result(plan_->verdict.value(), call, Device::Host);
+  if (!call.returns_early || verdict.device() == Device::Host) return verdicts_.read(verdict);
+  if (settings_.ignores_faults) return verdicts_.settle_unheard(verdict);
+  Verdicts::Repairs repairs;
+  for (const std::size_t output : signature_->output_positions()) {
+    if (const auto repair = spoiling(runner.destination(output, call))) repairs.push_back(*repair);
+  }
+  for (const std::size_t state : states_.replaced()) {
+    const Tensor& present = states_.present(state);
+    repairs.push_back({states_.next(state).data(), present.data(), present.byte_count()});
+  }
+  runner.add_undoing(repairs);
+  verdicts_.settle(*plan_, verdict, std::move(repairs));
+}
+
+void Executor::finish_call(CallFrame& call) {
+  const auto finish_work = [&] { call.returns_early ? verdicts_.leave() : queue_.finish_call(); };
+  finish_work();
+  try {
+    if (plan_->verdict && !settings_.ignores_faults) raise_present_fault(call);
+  } catch (...) {
+    undo_writes(*runner_);
+    queue_.finish_all();
+    throw;
+  }
+  if (!settings_.freezes_state) states_.commit(queue_);
+  finish_work();
+}
+
+void Executor::raise_present_fault(CallFrame& call) {
+  const std::int32_t code = verdicts_.take();
+  if (!call.returns_early) verdicts_.raise_earlier();
+  if (code == 0) return;
+  const passes::Fault& fault = passes::fault_of(*plan_->faults, code);
+  if (!fault.is_overflow || has_overflowed(call)) fail("{}", fault.message);
+}
+
+bool Executor::has_overflowed(CallFrame& call) {
+  if (!settings_.has_overflowed) return true;
+  const auto on_host = [&](const Tensor& tensor) {
+    Tensor copied(tensor.dtype(), tensor.shape());
+    queue_.copy(tensor, copied);
+    return copied;
+  };
+  NamedTensors inputs;
+  for (const Value* input : plan_->graph->inputs()) {
+    inputs.emplace_back(input->name, on_host(runner_->input(inputs.size(), call)));
+  }
+  NamedTensors outputs;
+  for (const std::size_t output : signature_->output_positions()) {
+    outputs.emplace_back(plan_->graph->outputs()[output].name,
+                         on_host(runner_->destination(output, call)));
+  }
+  // The call may yet stand, so only these copies lose what it wrote.
+  for (const Plan::Write& write : std::views::reverse(plan_->writes)) {
+    const Tensor replaced = on_host(runner_->buffer(write.replaced));
+    const Tensor places = on_host(runner_->buffer(write.places));
+    queue_.finish_copies();
+    const Tensor& state = inputs[plan_->graph->states()[write.state].input].second;
+    repair_on_host(putting_back(replaced, places, state));
+  }
+  queue_.finish_copies();
+  return settings_.has_overflowed(plan_, inputs, outputs);
+}
+
+void Executor::undo_writes(const PlanRunner& runner) {
+  Settlement undoing;
+  runner.add_undoing(undoing.repairs);
+  if (undoing.repairs.empty()) return;
+  if (!plan_->uses_gpu()) return void(std::ranges::for_each(undoing.repairs, repair_on_host));
+  queue_.add([&gpu = queue_.gpu(), undoing](Stream stream) { gpu.settle(undoing, stream); });
+}
+
+void Executor::rehearse(PlanRunner& runner, CallFrame& call) {
+  const auto deliver = [&] {
+    for (std::size_t output = 0; output < plan_->outputs.size(); ++output) {
+      runner.result(output, call, Device::Gpu);
+    }
+  };
+  const auto leave_no_trace = [&] {
+    undo_writes(runner);
+    queue_.finish_call();
+  };
+  try {
+    runner.run(call, deliver);
+  } catch (...) {
+    leave_no_trace();
+    throw;
+  }
+  leave_no_trace();
+}
+
+void Executor::record(CallFrame& call) {
+  expect_recordable(*plan_, call, settings_.waits_for_verdict);
+  if (binding_) binding_->interrupt();
+
+  // The graph freezes memory and runners, so it gets its own, which no later call touches.
+  const auto runner = std::make_shared<PlanRunner>(plan_, queue_, states_, settings_.threads);
+  settings_.kept_for_graphs->add(runner);
+
+  // Runners allocate and compile when they first meet a shape, which no graph can hold. What they
+  // read is not there yet, and what they write is nobody's.
+  CallFrame recorded = call;
+  recorded.kind = Kind::Rehearsed;
+  const std::shared_ptr<void> stream = queue_.gpu().create_stream();
+  queue_.divert(stream.get(), [&] {
+    provide_states();
+    rehearse(*runner, recorded);
+    if (const Plan::Step* step = runner->find_uncapturable()) {
+      fail("{}, since the region {} cannot", kNoCapture, in_quotes(step->name));
+    }
+  });
+  states_.pin();
+
+  recorded.kind = Kind::Recorded;
+  queue_.divert(queue_.stream(), [&] {
+    run_plan(*runner, recorded);
+    states_.commit(queue_);
+  });
+  call.outputs = recorded.outputs;
+  settings_.kept_for_graphs->add(std::make_shared<States>(states_));
+  settings_.kept_for_graphs->add(verdicts_.memory());
+}
+
+void Executor::provide_states() {
+  if (plan_->graph->states().empty()) return;
+  verdicts_.prepare(*plan_);
+  if (!states_.empty()) return;
+  States states(*plan_, queue_);
+  states.reset(*plan_->graph, queue_);
+  states_ = std::move(states);
+}
+
+void Executor::inherit_state(const Executor& other) {
+  states_ = other.states_;
+  if (other.is_in_call_ && !plan_->uses_gpu()) undo_writes(*other.runner_);
+}
+
+void Executor::reset() {
+  catch_up();
+  states_.reset(*plan_->graph, queue_);
+  verdicts_.leave();
+}
+
+void Executor::reset(std::span<const std::int64_t> rows, std::span<const std::string> named) {
+  catch_up();
+  provide_states();
+  states_.reset_rows(*plan_->graph, rows, named, queue_);
+  verdicts_.leave();
+}
+
+Tensor Executor::state(const std::string& name, Device device) {
+  catch_up();
+  const std::size_t state = find_state(*plan_->graph, name);
+  provide_states();
+  const Tensor& present = states_.present(state);
+  Gpu* gpu = device == Device::Gpu ? &queue_.gpu() : nullptr;
+  Tensor copied = allocate_tensor(present.dtype(), present.shape(), gpu);
+  queue_.copy(present, copied);
+  queue_.finish_call();
+  return copied;
+}
+
+void Executor::set_state(const std::string& name, const Tensor& value) {
+  catch_up();
+  const std::size_t state = find_state(*plan_->graph, name);
+  const Type& type = plan_->graph->inputs()[plan_->graph->states()[state].input]->type;
+  require(type_of(value) == type, "state {} is {}, but the value for it is {}", in_quotes(name),
+          type, type_of(value));
+  require(value.data() != nullptr || value.element_count() == 0,
+          "the value for state {} has no memory", in_quotes(name));
+  expect_our_gpu("the value for state", name, value);
+  provide_states();
+  queue_.copy(value, states_.present(state));
+  queue_.finish_call();
 }
 
 }  // namespace offramp

@@ -5,10 +5,12 @@
 
 namespace offramp {
 
-ExecutorPool::ExecutorPool(std::shared_ptr<const Plan> plan, Executor::Settings settings)
+ExecutorPool::ExecutorPool(std::shared_ptr<const Plan> plan, Executor::Settings settings,
+                           std::unique_ptr<Executor> prepared)
     : settings_(std::move(settings)),
       has_state_(!plan->graph->states().empty()),
-      plan_(std::move(plan)) {}
+      plan_(std::move(plan)),
+      prepared_(std::move(prepared)) {}
 
 // What was lent when the process forked never comes back. Its state is that of the last whole call.
 void ExecutorPool::forget_other_threads() {
@@ -30,7 +32,7 @@ std::unique_ptr<Executor> ExecutorPool::take(std::optional<Stream> home) {
   const auto found = std::ranges::find(idle_, home, &Idle::home);
   std::unique_ptr<Executor> executor;
   if (found == idle_.end()) {
-    executor = std::make_unique<Executor>(plan_, settings_);
+    executor = prepared_ ? std::move(prepared_) : std::make_unique<Executor>(plan_, settings_);
   } else {
     executor = std::move(found->executor);
     idle_.erase(found);
@@ -62,7 +64,9 @@ std::shared_ptr<Status> ExecutorPool::status_of_this_thread() {
 void ExecutorPool::catch_up() {
   std::shared_ptr<const Plan> old;  // These are destroyed once the lock is released.
   std::list<Idle> surplus;
+  std::unique_ptr<Executor> unused;
   const std::scoped_lock lock(mutex_);
+  unused.swap(prepared_);
   old = std::exchange(plan_, settings_.latest->get());
   if (!has_state_) surplus.swap(idle_);
 }

@@ -21,7 +21,9 @@ class ExecutorPool : public std::enable_shared_from_this<ExecutorPool> {
   /// ever lent at once. Beyond that, the one that has been idle longest goes.
   static constexpr std::size_t kMaxIdle = 32;
 
-  ExecutorPool(std::shared_ptr<const Plan> plan, Executor::Settings settings);
+  /// `prepared`, if there is one, is the first that it lends, on whichever stream.
+  ExecutorPool(std::shared_ptr<const Plan> plan, Executor::Settings settings,
+               std::unique_ptr<Executor> prepared = nullptr);
 
   /// Lets go of an older plan's memory, but for executors that hold state.
   void catch_up();
@@ -49,6 +51,7 @@ class ExecutorPool : public std::enable_shared_from_this<ExecutorPool> {
   std::shared_ptr<const Plan> plan_;
   // By something that lives as long as the thread. They outlive the executors, which wait.
   std::map<std::weak_ptr<void>, std::shared_ptr<Status>, std::owner_less<>> statuses_;
+  std::unique_ptr<Executor> prepared_;
   std::list<Idle> idle_;  // The most recently used first.
   std::size_t lent_ = 0;
   const Executor* last_lent_ = nullptr;

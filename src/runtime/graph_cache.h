@@ -9,6 +9,18 @@
 
 namespace offramp {
 
+/// One for each step of a stage.
+using Runners = std::vector<std::unique_ptr<Runner>>;
+Runners create_runners(const Plan::Stage& stage);
+
+/// Queues a stage's work on a stream, and is told whether that is being captured.
+using Enqueue = std::function<void(const Runners&, Stream, bool is_captured)>;
+
+/// A CUDA graph that repeats the runners' last run, on `stream`. Null if capturing fails, which
+/// `failures` counts, or has failed too often.
+Gpu::Replay try_capturing(Gpu& gpu, const Runners& runners, Stream stream, const Enqueue& enqueue,
+                          int& failures);
+
 /// Runs one GPU stage for one caller, keeping a CUDA graph for each of the latest shapes.
 ///
 /// A graph freezes the addresses and the state of the runners it was captured from, so each shape
@@ -16,9 +28,6 @@ namespace offramp {
 /// captures them, if no memory has moved since, and later ones only launch the graph.
 class GraphCache {
  public:
-  using Runners = std::vector<std::unique_ptr<Runner>>;
-  using Enqueue = std::function<void(const Runners&, Stream)>;
-
   static constexpr std::size_t kMaxShapes = 16;
 
   GraphCache(const Plan::Stage& stage, Gpu& gpu, const Slots& scratch)
@@ -42,7 +51,6 @@ class GraphCache {
 
   Entry& entry_for(const Bindings& sizes, Stream stream);
   void remember(const Bindings& sizes);
-  void capture(Entry& entry, Stream stream, const Enqueue& enqueue);
 
   const Plan::Stage& stage_;
   Gpu& gpu_;

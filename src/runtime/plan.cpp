@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tensor/dtype.h"
+
 namespace offramp {
 namespace {
 
@@ -9,6 +11,11 @@ class Planner {
  public:
   explicit Planner(Plan& plan) : plan_(plan) {
     for (const Value* input : plan.graph->inputs()) inputs_.emplace(input, inputs_.size());
+    plan.input_states.resize(inputs_.size());
+    const std::vector<State>& states = plan.graph->states();
+    for (std::size_t index = 0; index < states.size(); ++index) {
+      plan.input_states[states[index].input] = index;
+    }
   }
 
   void add(const CompiledRegion& region) {
@@ -20,19 +27,27 @@ class Planner {
     } else if (region.device == Device::Host) {
       ++now_;
     }
-    plan_.stages.back().symbols.merge(region.part.graph->free_symbols());
+    Plan::Stage& stage = plan_.stages.back();
+    stage.symbols.merge(region.part.graph->free_symbols());
+    stage.keeps_graphs = stage.keeps_graphs && region.executable->keeps_graphs();
+    const bool is_on_gpu = region.device == Device::Gpu;
     Plan::Step step = {region.executable, region.name};
-    for (const Value* value : region.part.inputs) step.inputs.push_back(read(value, region.device));
+    for (const Value* value : region.part.inputs) {
+      const std::size_t buffer = read(value, region.device);
+      if (is_on_gpu) align(buffer, region.executable->input_alignment(step.inputs.size()));
+      step.inputs.push_back(buffer);
+    }
     for (const Value* value : region.part.outputs) {
       step.outputs.push_back(homes_[value] = create({value, region.device}, now_));
+      if (is_on_gpu) align(step.outputs.back(), Gpu::kAlignment);
     }
-    plan_.stages.back().steps.push_back(std::move(step));
+    step.writes_so_far = plan_.writes.size();
+    stage.steps.push_back(std::move(step));
   }
 
   void finish() {
     ++now_;
     const std::vector<State>& states = plan_.graph->states();
-    const std::optional<std::size_t> verdict = passes::find_verdict(*plan_.graph);
     for (const Output& output : plan_.graph->outputs()) {
       const std::size_t position = plan_.outputs.size();
       plan_.outputs.emplace_back();
@@ -42,17 +57,32 @@ class Planner {
       lifetimes_[buffer].last = now_;
       Plan::Buffer& written = plan_.buffers[buffer];
       const auto state = std::ranges::find(states, position, &State::output);
-      const bool is_for_caller = state == states.end() && position != verdict;
+      const bool is_for_caller = state == states.end() && position != plan_.verdict;
       if (is_for_caller && !written.model_output) written.model_output = position;
       if (state != states.end() && !written.state) written.state = state - states.begin();
+    }
+    for (const Plan::Stage& stage : plan_.stages) {
+      if (stage.is_frozen()) freeze(stage);
     }
     assign_slots_on(Device::Host);
     assign_slots_on(Device::Gpu);
   }
 
  private:
+  void align(std::size_t buffer, std::size_t bytes) {
+    plan_.buffers[buffer].alignment = std::max(plan_.buffers[buffer].alignment, bytes);
+  }
+
+  void freeze(const Plan::Stage& stage) {
+    for (const Plan::Step& step : stage.steps) {
+      for (const std::size_t buffer : step.inputs) plan_.buffers[buffer].is_frozen = true;
+      for (const std::size_t buffer : step.outputs) plan_.buffers[buffer].is_frozen = true;
+    }
+  }
+
   std::size_t create(const Plan::Buffer& buffer, std::size_t time) {
     plan_.buffers.push_back(buffer);
+    align(plan_.buffers.size() - 1, std::max(bit_width(buffer.value->dtype()) / 8, 1));
     lifetimes_.push_back({time, time});
     return places_[{buffer.value, buffer.device}] = plan_.buffers.size() - 1;
   }
@@ -65,8 +95,6 @@ class Planner {
         lifetimes_[home].last = std::max(lifetimes_[home].last, stage_start_);
       } else {
         buffer.model_input = inputs_.at(value);
-        buffer.is_present_state =
-            std::ranges::count(plan_.graph->states(), *buffer.model_input, &State::input) > 0;
       }
       plan_.stages.back().fetched.push_back(create(buffer, stage_start_));
     }
@@ -102,7 +130,9 @@ class Planner {
 
 Plan::Plan(std::shared_ptr<const Graph> whole, const std::vector<CompiledRegion>& regions,
            Faults checked)
-    : graph(std::move(whole)), faults(std::make_shared<Faults>(std::move(checked))) {
+    : graph(std::move(whole)),
+      faults(std::make_shared<Faults>(std::move(checked))),
+      verdict(passes::find_verdict(*graph)) {
   Planner planner(*this);
   for (const CompiledRegion& region : regions) planner.add(region);
   planner.finish();

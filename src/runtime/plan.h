@@ -31,11 +31,12 @@ struct Plan {
     const Value* value = nullptr;
     Device device = Device::Host;
     std::size_t slot = 0;
+    std::size_t alignment = 1;  ///< What its regions need.
+    bool is_frozen = false;     ///< Whether a stage that `is_frozen` uses it.
 
     /// Where it comes from, unless a region writes it.
     std::optional<std::size_t> model_input = std::nullopt;
     std::optional<std::size_t> copy_of = std::nullopt;
-    bool is_present_state = false;
 
     /// The first of the caller's outputs that a region writes here, and the first state.
     std::optional<std::size_t> model_output = std::nullopt;
@@ -47,6 +48,14 @@ struct Plan {
     std::string name;
     std::vector<std::size_t> inputs = {};  ///< Buffers.
     std::vector<std::size_t> outputs = {};
+    std::size_t writes_so_far = 0;  ///< Of the plan's `writes`, with its own.
+  };
+
+  /// Rows of a state that a step overwrites in place, and the buffers in which it keeps them.
+  struct Write {
+    std::size_t state = 0;
+    std::size_t replaced = 0;
+    std::size_t places = 0;
   };
 
   /// Steps in a row on one device. On a GPU they become one CUDA graph, but for a direct region,
@@ -57,6 +66,10 @@ struct Plan {
     std::set<std::string> symbols = {};     ///< Those that its steps need.
     std::vector<std::size_t> fetched = {};  ///< Buffers to fill before the steps run.
     std::vector<Step> steps = {};
+    bool keeps_graphs = true;  ///< Whether all its executables do.
+
+    /// Whether it needs a CUDA graph around it, which holds only for one shape and fixed addresses.
+    bool is_frozen() const { return is_captured && !keeps_graphs; }
   };
 
   using Faults = std::vector<passes::Fault>;
@@ -66,11 +79,17 @@ struct Plan {
        Faults checked = {});
 
   bool uses_gpu() const;
+  bool is_one_graph() const { return stages.size() == 1 && stages[0].is_captured; }
 
   std::shared_ptr<const Graph> graph;
   std::shared_ptr<const Faults> faults;
   std::vector<Buffer> buffers;
   std::vector<Stage> stages;
+  std::vector<Write> writes;           ///< In the order they are made.
+  std::optional<std::size_t> verdict;  ///< Its position among the graph's outputs.
+
+  /// The state that each of the graph's inputs is, if it is one.
+  std::vector<std::optional<std::size_t>> input_states;
 
   /// The buffer behind each of the graph's outputs. Nothing for a constant or an input.
   std::vector<std::optional<std::size_t>> outputs;

@@ -33,6 +33,8 @@ class Signature {
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;
 
+  const Value& input_at(std::size_t index) const { return *graph_.inputs()[inputs_[index]]; }
+
   /// The positions of the caller's outputs in the graph.
   const std::vector<std::size_t>& output_positions() const { return outputs_; }
 
@@ -56,7 +58,6 @@ class Signature {
                                                    const Arguments& arguments) const;
 
  private:
-  const Value& input_at(std::size_t index) const { return *graph_.inputs()[inputs_[index]]; }
   Bindings bind_sizes(std::span<const Tensor> given, Bindings sizes) const;
   void bind_symbols(const Value& input, const Tensor& given, Bindings& sizes) const;
   void expect_in_a_profile(std::span<const Tensor> given) const;

@@ -47,6 +47,10 @@ class FakeExecutable final : public Executable {
     }
   }
 
+  bool keeps_graphs() const override { return backend_.keeps_graphs; }
+  std::size_t input_alignment(std::size_t /*input*/) const override {
+    return backend_.keeps_graphs ? 16 : Gpu::kAlignment;
+  }
   void activate() override { backend_.on_activating(); }
   std::unique_ptr<Runner> create_runner() override { return std::make_unique<FakeRunner>(*this); }
 
@@ -54,7 +58,13 @@ class FakeExecutable final : public Executable {
   struct FakeRunner final : Runner {
     explicit FakeRunner(const FakeExecutable& of) : region(of) {}
 
+    void reserve(const Bindings& sizes, Slots& scratch) override {
+      const auto bytes = static_cast<std::int64_t>(region.backend_.scratch_per_row);
+      if (bytes > 0) scratch.tensor(0, DType::UInt8, {sizes.at("n"), bytes});
+    }
+
     void run(Frame& frame) override {
+      if (!frame.is_captured) reserve(frame.sizes, frame.scratch);
       std::vector<Tensor> inputs;
       std::ranges::transform(frame.inputs, std::back_inserter(inputs), on_host);
       region.waits_ ? region.wait_and_run(inputs, frame) : region.enqueue(inputs, frame);

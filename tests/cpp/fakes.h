@@ -35,13 +35,15 @@ class FakeGpu final : public Gpu {
   std::shared_ptr<void> join_capture(Stream stream) override;
   Replay capture(const std::function<void(Stream)>& enqueue) override;
   double time(Stream stream, const std::function<void()>& enqueue) override;
-  std::size_t free_memory() override { return 0; }
+  std::size_t free_memory() override { return spare_bytes; }
   Launcher& launcher() override { fail("a fake GPU runs no kernels"); }
 
   /// Milliseconds, which only the work of a FakeBackend adds to.
   static inline double clock = 0;
 
   Stream callers_capture = nullptr;  ///< A stream whose work a test keeps, to run it many times.
+
+  std::size_t spare_bytes = 0;
 
   int allocations = 0;
   int waits = 0;
@@ -67,6 +69,8 @@ class FakeBackend final : public Backend {
 
   std::string title = "fake";
   bool has_engines = true;
+  bool keeps_graphs = false;
+  std::size_t scratch_per_row = 0;     ///< What its runners reserve, times the size "n".
   std::set<std::string> declines;      ///< Labels of operators.
   std::set<std::string> cannot_build;  ///< A region that holds all these labels fails to build.
   mutable std::atomic<int> builds = 0;

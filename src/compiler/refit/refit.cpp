@@ -71,6 +71,7 @@ void CompiledModel::replace_blueprint(const std::function<Blueprint(const Bluepr
     runnable_ = runnable;
     if (runnable) latest_->exchange(runnable->plan);
     const std::shared_ptr<ExecutorPool> pool = pool_;
+    const std::unique_ptr<Executor> outdated = std::move(prepared_);
     swapping.unlock();
     if (pool) pool->catch_up();
     return;

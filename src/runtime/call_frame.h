@@ -1,0 +1,45 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "backends/backend.h"
+#include "runtime/signature.h"
+
+namespace offramp {
+
+/// Gives GPU memory for a fresh output, which must be safe to write on the executor's stream.
+/// Whoever passes one also sees to it that the inputs last until that stream has read them.
+using OutputAllocator = std::function<Tensor(DType, const Dims&)>;
+
+/// The caller's side of one run of a plan.
+struct CallFrame {
+  enum class Kind {
+    Plain,
+    Bound,      ///< Its GPU addresses may come again, so a CUDA graph may hold them.
+    Repeated,   ///< The bound call before it again, and all its tensors are on the GPU.
+    Rehearsed,  ///< As the next kind, but on another stream, and with results that nobody reads.
+    Recorded,   ///< Its work goes into the caller's CUDA graph.
+  };
+
+  Kind kind = Kind::Plain;
+  Signature::Arguments arguments = {};
+  std::vector<std::optional<Tensor>> outputs = {};  ///< By position in the graph. Else fresh.
+  Device fresh_device = Device::Host;
+  const OutputAllocator* allocator = nullptr;
+  bool returns_early = false;  ///< Whether it leaves its work queued on the caller's stream.
+  std::vector<std::vector<LayerTime>>* times = nullptr;  ///< Set to profile it.
+
+  bool is_bound() const { return kind == Kind::Bound || kind == Kind::Repeated; }
+
+  /// Whether none of its inputs has memory on the host.
+  bool reads_only_the_gpu() const {
+    return std::ranges::none_of(arguments.inputs, [](const Tensor& x) {
+      return x.device() == Device::Host && x.data() != nullptr;
+    });
+  }
+};
+
+}  // namespace offramp

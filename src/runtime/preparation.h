@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "runtime/plan_runner.h"
+
+// What an executor does before its first call, so that neither that nor a larger one stalls.
+
+namespace offramp {
+
+/// Reserves for the largest sizes that the graph's ranges state. If that would take more than a
+/// modest share of the GPU's free memory, it reserves for smaller ones.
+void reserve_for_stated_sizes(PlanRunner& runner, const Graph& graph, Gpu& gpu);
+
+/// Zeros on the host, of the smallest sizes, in the order of the Signature's inputs. Nothing if a
+/// call with them could call the user's code, never end, or cost more than it saves.
+std::optional<std::vector<Tensor>> harmless_inputs(const Plan& plan, const Gpu& gpu);
+
+}  // namespace offramp
