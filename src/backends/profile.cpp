@@ -46,16 +46,6 @@ bool fits(const Graph& region, const Bindings& sizes) {
   }
 }
 
-/// The first valid point on the way from `start` to `limit`, all symbols moving at once.
-std::optional<Bindings> first_valid(const Graph& region, Bindings start, const Bindings& limit) {
-  for (std::int64_t distance = 0; distance <= kSearchDistance; ++distance) {
-    if (is_valid(region, start)) return start;
-    for (auto& [name, value] : start)
-      value += std::clamp<std::int64_t>(limit.at(name) - value, -1, 1);
-  }
-  return std::nullopt;
-}
-
 /// Pulls both ends of `wanted` towards its optimum until the model allows them.
 Profile made_valid(const Graph& region, Profile wanted) {
   while (!fits(region, wanted.max)) {
@@ -117,6 +107,36 @@ bool Profile::covers(const Bindings& sizes) const {
   return std::ranges::all_of(opt, [&](const auto& entry) {
     const std::string& name = entry.first;
     return min.at(name) <= sizes.at(name) && sizes.at(name) <= max.at(name);
+  });
+}
+
+double Profile::count() const {
+  double choices = 1;
+  for (const auto& [name, low] : min) choices *= static_cast<double>(max.at(name) - low + 1);
+  return choices;
+}
+
+std::optional<Bindings> first_valid(const Graph& region, Bindings start, const Bindings& limit) {
+  for (std::int64_t distance = 0; distance <= kSearchDistance; ++distance) {
+    if (is_valid(region, start)) return start;
+    for (auto& [name, value] : start)
+      value += std::clamp<std::int64_t>(limit.at(name) - value, -1, 1);
+  }
+  return std::nullopt;
+}
+
+Bindings largest_allowed(const Graph& region, const Profile& profile) {
+  Bindings largest = profile.max;
+  for (auto& [name, value] : largest) {
+    const Range& range = region.symbols().ranges().at(name);
+    if (!is_given(range)) value = range.max;
+  }
+  return largest;
+}
+
+bool has_stated_ranges(const Graph& region) {
+  return std::ranges::all_of(region.free_symbols(), [&](const std::string& name) {
+    return is_given(region.symbols().ranges().at(name));
   });
 }
 

@@ -19,35 +19,52 @@ constexpr std::array kNames = {tensorrt::kName, cuda::kName, onednn::kName, refe
 
 int device_of(const Options& options) { return static_cast<int>(options.device); }
 
-/// The capability of the GPU that is compiled for.
-int choose_gpu(const Options& options, std::string& name) {
+/// Which libraries must work for their back ends to count as available.
+struct Needs {
+  bool tensorrt = false;
+  bool nvrtc = false;
+};
+
+void choose_gpu(const Options& options, Lineup& lineup) {
   if (!options.target.empty()) {
-    name = fmt::format("sm{}", parse_target(options.target));
-    return parse_target(options.target);
+    lineup.capability = parse_target(options.target);
+    lineup.gpu = fmt::format("sm{}", lineup.capability);
+    return;
   }
-  const Gpu* gpu = find_gpu(device_of(options));
+  const Gpu* gpu = find_gpu(lineup.device);
   if (gpu == nullptr) throw Unavailable(why_no_gpu());
-  name = gpu->properties().name;
-  return gpu->properties().capability;
+  lineup.capability = gpu->properties().capability;
+  lineup.gpu = gpu->properties().name;
 }
 
-bool needs_libraries(const Options& options, Purpose purpose) {
-  return options.target.empty() || purpose == Purpose::Build;
+std::shared_ptr<const Backend> create_backend(std::string_view name, const Options& options,
+                                              int capability, Needs needs) {
+  if (name == onednn::kName) return onednn::backend();
+  if (name == tensorrt::kName) {
+    return tensorrt::backend(tensorrt_settings(options, capability, needs.tensorrt));
+  }
+  if (needs.nvrtc) cuda::describe_nvrtc();
+  return cuda::backend(
+      {capability, !options.reproducible, device_of(options), options.precision == "tf32"});
 }
 
-std::shared_ptr<const Backend> cuda_backend(const Options& options, Purpose purpose,
-                                            std::string& gpu_name) {
-  const cuda::Settings settings = {choose_gpu(options, gpu_name), !options.reproducible,
-                                   device_of(options), options.precision == "tf32"};
-  if (needs_libraries(options, purpose)) cuda::describe_nvrtc();
-  return cuda::backend(settings);
-}
-
-std::shared_ptr<const Backend> tensorrt_backend(const Options& options, Purpose purpose,
-                                                std::string& gpu_name) {
-  const int capability = choose_gpu(options, gpu_name);
-  return tensorrt::backend(
-      tensorrt_settings(options, capability, needs_libraries(options, purpose)));
+Lineup assemble(const Options& options, const std::vector<std::string>& named, Needs needs) {
+  // The default is also for machines with no GPU, but any other index was asked for.
+  if (options.device != 0) chosen_gpu(options.device);
+  Lineup lineup = {.device = device_of(options)};
+  for (const std::string& name : named) {
+    if (name == reference::kName) continue;
+    try {
+      if (is_gpu_backend(name)) choose_gpu(options, lineup);
+      lineup.backends.push_back(create_backend(name, options, lineup.capability, needs));
+    } catch (const Unavailable& error) {
+      lineup.unavailable.push_back({name, error.what()});
+    }
+  }
+  lineup.backends.push_back(reference::backend());
+  if (lineup.has_gpu_backend() && targets_this_machine(options))
+    lineup.here = find_gpu(lineup.device);
+  return lineup;
 }
 
 }  // namespace
@@ -57,34 +74,30 @@ bool Lineup::has_gpu_backend() const {
   return std::ranges::any_of(backends, on_gpu);
 }
 
+Backends Lineup::gpu_pair() const {
+  const auto first = std::ranges::adjacent_find(backends, [](const auto& one, const auto& other) {
+    return one->device() == Device::Gpu && other->device() == Device::Gpu;
+  });
+  return first == backends.end() ? Backends() : Backends(first, first + 2);
+}
+
 void Lineup::drop(const Backend& backend, const std::string& reason) {
   unavailable.push_back({std::string(backend.name()), reason});
+  if (yielding.rival.get() == &backend) yielding = {};
   std::erase_if(backends, [&](const auto& other) { return other.get() == &backend; });
 }
 
 Lineup choose_backends(const Options& options, Purpose purpose) {
   std::vector<std::string> names = options.backends;
   if (names.empty()) names.assign(kNames.begin(), kNames.end());
-  // The default is also for machines with no GPU, but any other index was asked for.
-  if (options.device != 0) chosen_gpu(options.device);
-  Lineup lineup = {.device = device_of(options)};
-  for (const std::string& name : names) {
-    try {
-      if (name == tensorrt::kName) {
-        lineup.backends.push_back(tensorrt_backend(options, purpose, lineup.gpu));
-      } else if (name == cuda::kName) {
-        lineup.backends.push_back(cuda_backend(options, purpose, lineup.gpu));
-      } else if (name == onednn::kName) {
-        lineup.backends.push_back(onednn::backend());
-      }
-    } catch (const Unavailable& error) {
-      lineup.unavailable.push_back({name, error.what()});
-    }
-  }
-  lineup.backends.push_back(reference::backend());
-  if (lineup.has_gpu_backend() && targets_this_machine(options))
-    lineup.here = find_gpu(lineup.device);
-  return lineup;
+  const bool needs_libraries = options.target.empty() || purpose == Purpose::Build;
+  return assemble(options, names, {needs_libraries, needs_libraries});
+}
+
+Lineup choose_backends_for_loading(const Options& options, const std::vector<std::string>& named,
+                                   bool loads_engines) {
+  validate_backend_names(named);
+  return assemble(options, named, {.tensorrt = loads_engines});
 }
 
 bool is_gpu_backend(std::string_view name) {

@@ -8,6 +8,7 @@
 #include "backends/functions/functions.h"
 #include "offramp/options.h"
 #include "offramp/report.h"
+#include "partition/yielding.h"
 
 namespace offramp {
 
@@ -26,7 +27,17 @@ struct Lineup {
   Gpu* here = nullptr;  ///< The GPU that is compiled for, if it is in this machine.
   int device = 0;       ///< The index of the GPU to run on.
 
+  int capability = 0;  ///< Of the GPU that is compiled for.
+  Yielding yielding = {};
+
+  /// Set if it can only repeat a saved placement, since nothing else was looked for. It gives the
+  /// line-up that can place and build anew, and changes the options that cannot hold here.
+  std::function<Lineup(Options&)> complete = nullptr;
+
   bool has_gpu_backend() const;
+
+  /// The two back ends on the GPU, if they are next to each other, or else none.
+  Backends gpu_pair() const;
 
   /// Takes a back end out that has turned out not to work here.
   void drop(const Backend& backend, const std::string& reason);
@@ -38,6 +49,10 @@ enum class Purpose {
 };
 
 Lineup choose_backends(const Options& options, Purpose purpose);
+
+/// Of those `named`. TensorRT is started only if `loads_engines`, and NVRTC is not.
+Lineup choose_backends_for_loading(const Options& options, const std::vector<std::string>& named,
+                                   bool loads_engines);
 
 bool is_gpu_backend(std::string_view name);
 

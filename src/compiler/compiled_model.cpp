@@ -6,6 +6,7 @@
 #include "compiler/contest/contest.h"
 #include "compiler/dumps.h"
 #include "compiler/extensions.h"
+#include "compiler/fastest.h"
 #include "compiler/fp32_twin.h"
 #include "compiler/lineups.h"
 #include "compiler/options/options.h"
@@ -101,7 +102,7 @@ Report CompiledModel::explain(const ModelSource& source, const Options& options,
   lineup.functions = std::move(functions);
   lineup.example = std::move(example);
   auto [graph, notes] = prepare(std::move(imported), options, lineup);
-  Report report = explain_graph(graph, options, untimed_lineup(graph, options, lineup));
+  Report report = GraphCompiler(graph, options, {}).explain(untimed_lineup(graph, options, lineup));
   expect_tensorrt_for(options, report);
   notes.add_to(report, options);
   report.weight_bytes = passes::constant_bytes(graph);
@@ -173,10 +174,11 @@ void CompiledModel::export_plan(const std::filesystem::path& path) const {
     const std::shared_ptr<const Generation> now = generation();
     expect_all_on_tensorrt(now->compiled->placement);
     // The verdict of the checks would be one more output.
-    plan = plan_of(now->compiled->plan->faults->empty()
-                       ? *now->compiled
-                       : compile_graph(now->graph, options_, lineup_, {}, {.is_unchecked = true}),
-                   options_);
+    plan =
+        plan_of(now->compiled->plan->faults->empty()
+                    ? *now->compiled
+                    : GraphCompiler(now->graph, options_, {.is_unchecked = true}).compile(lineup_),
+                options_);
   } catch (const Error& error) {
     fail("the program is no single TensorRT plan: {}", error.what());
   }

@@ -55,14 +55,23 @@ std::shared_ptr<const Plan> rounding_plan(const Graph& graph, const Options& giv
 }  // namespace
 
 std::shared_ptr<const Plan> plan_for_trial(const Graph& graph, const Options& given,
-                                           const functions::Functions& functions,
-                                           std::function<void()> before_activating) {
+                                           const functions::Functions& functions) {
   const Options options = for_trials(given);
   Lineup lineup = choose_backends(options, Purpose::Build);
   lineup.functions = functions;
-  const Guidance guidance = {.before_activating = std::move(before_activating),
-                             .is_tentative = true};
-  return compile_graph(graph, options, lineup, {}, guidance).plan;
+  return compile_graph(graph, options, lineup, {}, {.is_tentative = true}).plan;
+}
+
+std::shared_ptr<const Plan> plan_for_one_call(const Graph& graph, const Bindings& sizes,
+                                              const Options& given,
+                                              std::function<void()> before_activating) {
+  const Options options = for_trials(given);
+  CompileContext context;
+  context.profiles = {{sizes, sizes, sizes}};
+  return GraphCompiler(graph, options, {.context = context, .is_unchecked = true})
+      .compile(choose_backends(options, Purpose::Build),
+               {.before_activating = std::move(before_activating), .is_tentative = true})
+      .plan;
 }
 
 precision::Evaluator evaluator_for(const Options& given, const functions::Functions& functions) {

@@ -10,8 +10,12 @@ namespace offramp {
 
 /// On the GPU, if there is one and `given` allow it.
 std::shared_ptr<const Plan> plan_for_trial(const Graph& graph, const Options& given,
-                                           const functions::Functions& functions = {},
-                                           std::function<void()> before_activating = nullptr);
+                                           const functions::Functions& functions = {});
+
+/// The same, for these sizes alone and with no checks. `before_activating` is as in `Guidance`.
+std::shared_ptr<const Plan> plan_for_one_call(const Graph& graph, const Bindings& sizes,
+                                              const Options& given,
+                                              std::function<void()> before_activating);
 
 precision::Evaluator evaluator_for(const Options& given, const functions::Functions& functions);
 

@@ -183,6 +183,10 @@ std::vector<std::string> builder_settings_in(const Options& options) {
   return names;
 }
 
+bool insists_on_first(const Options& options) {
+  return options.require_full || !builder_settings_in(options).empty();
+}
+
 void validate_builder_settings(const Options& options) {
   expect_within("workspace_limit", options.workspace_limit, 1, kMaxBytes);
   expect_within("optimization_level", options.optimization_level, 0, 5);

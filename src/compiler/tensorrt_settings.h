@@ -14,6 +14,9 @@ namespace offramp {
 /// The names of the options that are set and ask for TensorRT.
 std::vector<std::string> builder_settings_in(const Options& options);
 
+/// Whether the options ask for the first back end, so that no other may take its nodes unasked.
+bool insists_on_first(const Options& options);
+
 /// Throws OptionError on a value that no TensorRT takes.
 void validate_builder_settings(const Options& options);
 

@@ -18,14 +18,23 @@ bool only_handles_shapes(const Node* node) {
 
 }  // namespace
 
-Placement::Placement(const Graph& graph, const Backends& backends, const Options& options)
-    : graph_(graph), backends_(backends), options_(options), checks_(passes::find_checks(graph)) {
+Placement::Placement(const Graph& graph, const Backends& backends, const Options& options,
+                     Yielding yielding, std::span<const Seat> seats)
+    : graph_(graph),
+      backends_(backends),
+      options_(options),
+      yielding_(std::move(yielding)),
+      checks_(passes::find_checks(graph)) {
   for (const Node& node : graph.nodes()) {
     for (const Value* input : node.inputs) {
       const Node* source = input->producer;
       if (source == nullptr) continue;
       if (only_handles_shapes(&node)) neighbours_.emplace(&node, source);
       if (only_handles_shapes(source)) neighbours_.emplace(source, &node);
+    }
+    if (!seats.empty()) {
+      seats_.emplace(&node, seats[seats_.size()]);
+      continue;
     }
     const Support allowed = check_not_forced(node, options);
     if (!allowed && backends.size() > 1) {
@@ -38,24 +47,22 @@ Placement::Placement(const Graph& graph, const Backends& backends, const Options
 
 void Placement::settle(const Node& node) {
   const Backend& backend = *backends_[seats_[&node].backend];
-  const Support whole = backend.supports(node);
+  const Support whole = yielding_.offer(backend, node, graph_.symbols());
   if (whole) return;
   // A composite is still whole because of some part, so that is the reason to give.
-  const Support parts =
-      node.op.is_composite() ? supports_parts(backend, node, graph_.symbols()) : accepted();
+  const Support parts = node.op.is_composite()
+                            ? supports_parts(backend, node, graph_.symbols(), yielding_)
+                            : accepted();
   refuse(node, (parts ? whole : parts).reason);
 }
 
 void Placement::refuse(const Node& node, const std::string& reason) {
   Seat& seat = seats_[&node];
-  seat.reasons.push_back(fmt::format("{}: {}", backends_[seat.backend]->name(), reason));
+  seat.reason += fmt::format("{}{}: {}", seat.reason.empty() ? "" : "; ",
+                             backends_[seat.backend]->name(), reason);
   require(++seat.backend < backends_.size(), "no back end can run {}: {}", node.source,
           reason_for(node));
   settle(node);
-}
-
-std::string Placement::reason_for(const Node& node) const {
-  return fmt::to_string(fmt::join(seats_.at(&node).reasons, "; "));
 }
 
 bool Placement::is_on_gpu(const Node& node) const {

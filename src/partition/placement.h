@@ -7,6 +7,7 @@
 
 #include "backends/backend.h"
 #include "offramp/options.h"
+#include "partition/yielding.h"
 
 namespace offramp {
 
@@ -20,8 +21,15 @@ struct Region {
 /// Which back end each node of a graph is on, and why not on an earlier one.
 class Placement {
  public:
-  /// Each node goes to the first back end that accepts it. The arguments must outlive this object.
-  Placement(const Graph& graph, const Backends& backends, const Options& options);
+  struct Seat {
+    std::size_t backend = 0;
+    std::string reason = {};
+  };
+
+  /// Each node goes to the first back end that accepts it, or to its place in `seats` if those are
+  /// given. The first three arguments must outlive this object.
+  Placement(const Graph& graph, const Backends& backends, const Options& options,
+            Yielding yielding = {}, std::span<const Seat> seats = {});
 
   const Graph& graph() const { return graph_; }
   const Backends& backends() const { return backends_; }
@@ -31,7 +39,7 @@ class Placement {
   bool is_check(const Node& node) const { return checks_.contains(&node); }
 
   /// Such as "tensorrt: TensorRT has no float64". Empty on the first back end.
-  std::string reason_for(const Node& node) const;
+  const std::string& reason_for(const Node& node) const { return seats_.at(&node).reason; }
 
   /// Moves a node on to the next back end that accepts it.
   void refuse(const Node& node, const std::string& reason);
@@ -40,11 +48,6 @@ class Placement {
   std::vector<Region> form_regions();
 
  private:
-  struct Seat {
-    std::size_t backend = 0;
-    std::vector<std::string> reasons;
-  };
-
   void settle(const Node& node);
   bool is_on_gpu(const Node& node) const;
   bool is_among_host_nodes(const Region& region) const;
@@ -53,6 +56,7 @@ class Placement {
   const Graph& graph_;
   const Backends& backends_;
   const Options& options_;
+  Yielding yielding_;
   std::unordered_set<const Node*> checks_;
   std::unordered_map<const Node*, Seat> seats_;
   std::unordered_multimap<const Node*, const Node*> neighbours_;  // Of nodes that handle shapes.

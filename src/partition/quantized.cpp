@@ -5,7 +5,6 @@
 
 #include "ops/quantized_layers.h"
 #include "partition/report.h"
-#include "partition/yielding.h"
 
 namespace offramp {
 namespace {
@@ -51,16 +50,13 @@ std::vector<Report::Node> list_quantized(const Graph& whole, const Placement& pl
   return entries;
 }
 
-Backends favouring_quantized(const Graph& graph, Backends backends) {
+Yielding favouring_quantized(const Graph& graph, const Backends& backends) {
   const auto decides = [&](const Node& node) {
     return backends[1]->excels_at(node) && !backends[0]->excels_at(node);
   };
-  if (backends.size() > 1 && std::ranges::any_of(graph.nodes(), decides)) {
-    backends[0] =
-        yielding(backends[0], backends[1], graph.symbols(),
-                 fmt::format("{} is faster at this model's 8-bit layers", backends[1]->name()));
-  }
-  return backends;
+  if (backends.size() < 2 || std::ranges::none_of(graph.nodes(), decides)) return {};
+  return {backends[0], backends[1],
+          fmt::format("{} is faster at this model's 8-bit layers", backends[1]->name())};
 }
 
 }  // namespace offramp

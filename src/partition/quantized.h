@@ -11,6 +11,6 @@ std::vector<Report::Node> list_quantized(const Graph& whole, const Placement& pl
 
 /// For when nothing is timed. If the second back end excels at a quantized layer of the graph and
 /// the first does not, the first leaves to it all that it can take.
-Backends favouring_quantized(const Graph& graph, Backends backends);
+Yielding favouring_quantized(const Graph& graph, const Backends& backends);
 
 }  // namespace offramp

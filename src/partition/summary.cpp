@@ -148,8 +148,9 @@ std::string region_lines(const Report& report, const Detail& detail) {
   std::string text;
   for (const std::size_t index : shown) {
     const Report::Region& region = report.regions[index];
-    text += fmt::format("Region {}: {} on {}\n", index, counted(region.nodes.size(), "node"),
-                        region.backend);
+    text += fmt::format("Region {}: {} on {}{}{}\n", index, counted(region.nodes.size(), "node"),
+                        region.backend, region.standby.empty() ? "" : ", and at larger sizes on ",
+                        region.standby);
     text += value_line("  in   ", report, region.inputs);
     text += value_line("  out  ", report, region.outputs);
   }
@@ -157,6 +158,18 @@ std::string region_lines(const Report& report, const Detail& detail) {
     text += fmt::format("The JSON report has {}.\n", counted(hidden, "more region"));
   }
   return text;
+}
+
+std::string subject_of(const Report::Contest& contest) {
+  std::string subject = "the whole model";
+  if (!contest.nodes.empty()) {
+    subject = fmt::format("{} from {}", counted(contest.nodes.size(), "node"),
+                          in_quotes(contest.nodes[0]));
+  }
+  if (contest.repeats > 0)
+    subject += fmt::format(", as a sample of {}", counted(contest.repeats, "block"));
+  if (contest.sizes.size() > 1) subject += fmt::format(", over {} sizes", contest.sizes.size());
+  return subject;
 }
 
 std::string contest_lines(const Report& report, const Detail& detail) {
@@ -170,11 +183,8 @@ std::string contest_lines(const Report& report, const Detail& detail) {
   // The whole model's comes last, and has the last word.
   const std::size_t shown = std::min(report.contests.size(), detail.regions + 1);
   for (const Report::Contest& contest : std::span(report.contests).last(shown)) {
-    const std::string subject =
-        contest.nodes.empty() ? "the whole model"
-                              : fmt::format("{} from {}", counted(contest.nodes.size(), "node"),
-                                            in_quotes(contest.nodes[0]));
-    text += fmt::format("  {}: {}; {} wins\n", subject, describe_times(contest), contest.winner);
+    text += fmt::format("  {}: {}; {} wins\n", subject_of(contest), describe_times(contest),
+                        contest.winner);
   }
   if (const std::size_t hidden = report.contests.size() - shown; hidden > 0) {
     text += fmt::format("The JSON report has {}.\n", counted(hidden, "more contest"));

@@ -7,10 +7,15 @@
 
 namespace offramp {
 
-/// `backend`, except that it declines with `reason` whatever `rival` takes, whole or in parts. In a
-/// line-up this puts the rival first, while reasons and forced fallbacks keep to the user's order.
-std::shared_ptr<const Backend> yielding(std::shared_ptr<const Backend> backend,
-                                        std::shared_ptr<const Backend> rival, Symbols symbols,
-                                        std::string reason);
+/// One back end leaves to its rival whatever that takes, whole or in parts. This puts the rival
+/// first, while reasons and forced fallbacks keep to the user's order. By default nobody yields.
+struct Yielding {
+  std::shared_ptr<const Backend> backend = nullptr;
+  std::shared_ptr<const Backend> rival = nullptr;
+  std::string reason = {};
+
+  /// Whether `asked` gets the node, if no back end before it does.
+  Support offer(const Backend& asked, const Node& node, const Symbols& symbols) const;
+};
 
 }  // namespace offramp

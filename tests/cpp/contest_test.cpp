@@ -7,6 +7,7 @@
 
 #include "backends/reference/reference.h"
 #include "compiler/contest/seeded_inputs.h"
+#include "compiler/fastest.h"
 #include "fakes.h"
 #include "helpers.h"
 #include "runtime/executor.h"

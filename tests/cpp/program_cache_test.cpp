@@ -4,7 +4,7 @@
 
 #include "backends/reference/reference.h"
 #include "compiler/cache/toolchain.h"
-#include "compiler/contest/contest.h"
+#include "compiler/fastest.h"
 #include "fakes.h"
 #include "helpers.h"
 

@@ -125,7 +125,8 @@ ProfiledPlan build_widest(const Graph& region, const Conversion& conversion,
         fail<OptionError>("TensorRT builds this model{} only without {}: {}", describe(profile),
                           options_behind(request.settings), error.what());
       }
-      if (is_last) {
+      // A narrower engine would leave calls within the user's range to build more.
+      if (is_last || has_stated_ranges(region)) {
         expect_working_builder(settings);
         throw;
       }

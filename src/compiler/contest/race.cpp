@@ -4,8 +4,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/contest/seeded_inputs.h"
 #include "compiler/contest/trial.h"
+#include "partition/report.h"
 #include "support/interrupt.h"
+#include "support/log.h"
 #include "support/progress.h"
 #include "tensor/difference.h"
 #include "tensor/elements.h"
@@ -20,6 +23,12 @@ constexpr double kMaxCallsInSample = 32;
 constexpr std::size_t kMinRounds = 3;
 constexpr std::size_t kMaxRounds = 11;
 constexpr double kBudgetMilliseconds = 1000;
+
+// Other sizes than the typical ones are left out if a call would take longer than this.
+constexpr double kLongestCallMilliseconds = 200;
+
+// New sizes that have cost this much are not tried further, since each takes as long again.
+constexpr double kPlainStallMilliseconds = 100;
 
 // To win, a plan must be faster by this fraction, and faster in this share of the rounds.
 constexpr double kMargin = 0.01;
@@ -37,8 +46,8 @@ struct Lane {
   Report::Contest::Entry entry;
   std::unique_ptr<Trial> trial = nullptr;  // Null once it has dropped out.
   int calls = 1;
-  std::vector<double> samples = {};
-  std::vector<double> errors = {};  // By output.
+  std::vector<std::vector<double>> samples = {};  // By size, and then by round.
+  std::vector<double> errors = {};                // By output.
 
   void attempt(const std::function<void()>& work) {
     if (!entry.failure.empty()) return;
@@ -50,6 +59,14 @@ struct Lane {
       trial.reset();
     }
   }
+
+  /// Returns what the first calls took beyond what later ones do.
+  double settle() {
+    const double first = trial->warm_up();
+    const double later = trial->time();
+    calls = static_cast<int>(std::clamp(kSampleMilliseconds / later, 1.0, kMaxCallsInSample));
+    return std::max(0.0, (first - later) * Trial::kWarmUpCalls);
+  }
 };
 
 double median(std::vector<double> values) {
@@ -58,25 +75,77 @@ double median(std::vector<double> values) {
 }
 
 /// They take turns, and each round reverses the order, so that a drifting clock favours none.
-void take_samples(std::vector<Lane>& lanes) {
+void take_samples(std::vector<Lane>& lanes, double budget) {
+  for (Lane& lane : lanes) lane.samples.emplace_back();
   double spent = 0;
   for (std::size_t round = 0; round < kMaxRounds; ++round) {
-    if (round >= kMinRounds && spent > kBudgetMilliseconds) return;
+    if (round >= kMinRounds && spent > budget) return;
     for (std::size_t turn = 0; turn < lanes.size(); ++turn) {
       Lane& lane = lanes[round % 2 == 0 ? turn : lanes.size() - 1 - turn];
-      lane.attempt(
-          [&] { spent += lane.calls * lane.samples.emplace_back(lane.trial->time(lane.calls)); });
+      lane.attempt([&] {
+        spent += lane.calls * lane.samples.back().emplace_back(lane.trial->time(lane.calls));
+      });
     }
   }
 }
 
-bool beats(const Lane& lane, const Lane& other) {
+/// The time of an average call, where `pick` takes one time from the samples of each size. In the
+/// geometric mean no size counts more for being slow. The typical sizes count as all others do.
+double overall(const Lane& lane, const Course& course, const auto& pick) {
+  double time = pick(lane.samples[0]);
+  if (const auto others = static_cast<double>(lane.samples.size() - 1); others > 0) {
+    for (const std::vector<double>& samples : std::span(lane.samples).subspan(1)) {
+      time *= std::pow(pick(samples), 1 / others);
+    }
+    time = std::sqrt(time);
+  }
+  return time + course.share_of_new * lane.entry.new_size_milliseconds;
+}
+
+bool beats(const Lane& lane, const Lane& other, const Course& course) {
+  const std::size_t rounds = lane.samples[0].size();
   double wins = 0;
-  for (std::size_t round = 0; round < lane.samples.size(); ++round) {
-    wins += lane.samples[round] < other.samples[round] ? 1 : 0;
+  for (std::size_t round = 0; round < rounds; ++round) {
+    const auto pick = [&](const auto& samples) { return samples[round % samples.size()]; };
+    wins += overall(lane, course, pick) < overall(other, course, pick) ? 1 : 0;
   }
   return lane.entry.milliseconds < (1 - kMargin) * other.entry.milliseconds &&
-         wins >= kShareOfRounds * static_cast<double>(lane.samples.size());
+         wins >= kShareOfRounds * static_cast<double>(rounds);
+}
+
+void time_new_sizes(Lane& lane, const Yardstick& yardstick) {
+  double total = 0;
+  double count = 0;
+  for (const Bindings& sizes : yardstick.course.fresh) {
+    if (total > kPlainStallMilliseconds) return;
+    lane.trial->switch_to(seeded_inputs(*yardstick.graph, sizes), sizes);
+    total += lane.settle();
+    lane.entry.new_size_milliseconds = total / ++count;
+  }
+}
+
+/// Returns whether they were timed. Sizes that the GPU has no room for count against none.
+bool time_other_sizes(std::vector<Lane>& lanes, const Yardstick& yardstick, const Bindings& sizes) {
+  const double factor = growth(yardstick.course.sizes[0], sizes);
+  const auto is_affordable = [&](const Lane& lane) {
+    return !lane.trial || factor <= 1 ||
+           factor * median(lane.samples[0]) <= kLongestCallMilliseconds;
+  };
+  if (!std::ranges::all_of(lanes, is_affordable)) return false;
+  bool has_room = true;
+  for (Lane& lane : lanes) {
+    lane.attempt([&] {
+      try {
+        if (!has_room) return;
+        lane.trial->switch_to(seeded_inputs(*yardstick.graph, sizes), sizes);
+        lane.settle();
+      } catch (const OutOfMemory&) {
+        has_room = false;
+      }
+    });
+  }
+  if (has_room) take_samples(lanes, kBudgetMilliseconds / 4);
+  return has_room;
 }
 
 double error_of(const Tensor& actual, const Tensor& expected) {
@@ -93,6 +162,7 @@ double error_of(const Tensor& actual, const Tensor& expected) {
 /// With no exact run, the last entrant stands in for it, since our own kernels round the least.
 void measure_errors(const std::vector<Lane*>& running, const Yardstick& yardstick) {
   const auto outputs = [](const Lane* lane) {
+    lane->trial->start_over();
     return lane->trial->outputs(Yardstick::kComparedElements);
   };
   const NamedTensors expected = yardstick.expected ? *yardstick.expected : outputs(running.back());
@@ -137,27 +207,38 @@ Report::Contest race(const std::vector<Entrant>& entrants, const Yardstick& yard
     Lane& lane = lanes.emplace_back(Lane{{.candidate = entrant.name, .failure = entrant.failure}});
     lane.attempt([&] {
       lane.trial =
-          std::make_unique<Trial>(entrant.plan, yardstick.inputs,
-                                  Executor::Settings{.gpu = &gpu, .sizes = yardstick.sizes});
-      lane.trial->warm_up();
-      const double calls = kSampleMilliseconds / lane.trial->time();
-      lane.calls = static_cast<int>(std::clamp(calls, 1.0, kMaxCallsInSample));
+          std::make_unique<Trial>(entrant.plan, yardstick.inputs, Executor::Settings{.gpu = &gpu});
+      lane.settle();
     });
   }
   drop_the_inaccurate(lanes, yardstick);
-  take_samples(lanes);
 
   Report::Contest contest;
+  const Course& course = yardstick.course;
+  take_samples(lanes, kBudgetMilliseconds);
+  if (!course.sizes[0].empty()) contest.sizes.push_back(course.sizes[0]);
+  for (Lane& lane : lanes) lane.attempt([&] { time_new_sizes(lane, yardstick); });
+  for (const Bindings& sizes : std::span(course.sizes).subspan(1)) {
+    if (time_other_sizes(lanes, yardstick, sizes)) contest.sizes.push_back(sizes);
+  }
+
   const Lane* best = nullptr;
   for (Lane& lane : lanes) {
     if (lane.trial) {
-      lane.entry.milliseconds = median(lane.samples);
-      if (best == nullptr || beats(lane, *best)) best = &lane;
+      lane.entry.milliseconds = overall(lane, course, median);
+      if (best == nullptr || beats(lane, *best, course)) best = &lane;
     }
     contest.entries.push_back(lane.entry);
   }
   if (best != nullptr) contest.winner = best->entry.candidate;
+  log(LogLevel::Info, "timed {}", describe_times(contest));
   return contest;
+}
+
+std::string failures_in(const Report::Contest& contest) {
+  std::string failures;
+  for (const Report::Contest::Entry& entry : contest.entries) failures += entry.failure;
+  return failures;
 }
 
 }  // namespace offramp

@@ -8,9 +8,6 @@
 namespace offramp {
 namespace {
 
-// The first call runs directly and the second captures. Scratch memory that grew costs one more.
-constexpr int kWarmUpCalls = 3;
-
 Executor::Settings for_trial(Executor::Settings settings, Stream stream) {
   if (stream != nullptr) settings.stream = stream;
   settings.freezes_state = true;
@@ -30,16 +27,32 @@ bool can_bind(const Graph& graph) {
 
 Trial::Trial(const std::shared_ptr<const Plan>& plan, NamedTensors inputs,
              Executor::Settings settings)
-    : gpu_(settings.gpu),
+    : graph_(plan->graph),
+      gpu_(settings.gpu),
       stream_(gpu_ != nullptr ? gpu_->create_stream() : nullptr),
-      inputs_(std::move(inputs)),
       executor_(plan, for_trial(std::move(settings), stream_.get())) {
-  if (gpu_ != nullptr) {
-    for (auto& [name, tensor] : inputs_) tensor = copied(tensor, gpu_);
-  }
+  take(std::move(inputs));
   call();
-  is_bound_ = can_bind(*plan->graph);
+  is_bound_ = can_bind(*graph_);
   if (is_bound_) executor_.bind(inputs_, outputs_);
+}
+
+void Trial::take(NamedTensors inputs) {
+  inputs_ = std::move(inputs);
+  if (gpu_ == nullptr) return;
+  for (auto& [name, tensor] : inputs_) {
+    if (tensor.device() == Device::Host) tensor = copied(tensor, gpu_);
+  }
+}
+
+void Trial::switch_to(NamedTensors inputs, const Bindings& sizes) {
+  take(std::move(inputs));
+  if (!is_bound_) return;
+  for (auto& [name, tensor] : outputs_) {
+    const Value* output = std::ranges::find(graph_->outputs(), name, &Output::name)->value;
+    tensor = allocate_tensor(output->dtype(), evaluate(output->shape(), sizes), gpu_);
+  }
+  executor_.bind(inputs_, outputs_);
 }
 
 Tensor Trial::copied(const Tensor& tensor, Gpu* destination) const {
@@ -54,9 +67,9 @@ void Trial::call() {
   outputs_ = executor_.run(inputs_);
 }
 
-void Trial::warm_up() {
-  for (int index = 0; index < kWarmUpCalls; ++index) call();
-  if (gpu_ != nullptr) gpu_->synchronize(stream_.get());
+void Trial::start_over() {
+  executor_.reset();
+  time();
 }
 
 double Trial::time(int calls) {

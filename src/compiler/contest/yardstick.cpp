@@ -5,9 +5,9 @@
 #include "compiler/contest/seeded_inputs.h"
 #include "compiler/contest/trial.h"
 #include "compiler/evaluator.h"
-#include "ir/bodies.h"
-#include "ops/builder.h"
 #include "ops/quantization.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
 #include "precision/convert.h"
 #include "precision/mode.h"
 #include "support/log.h"
@@ -21,6 +21,8 @@ constexpr double kHarmlessInFloat32 = 5e-4;
 // Where activations are quantized, two right results differ by as much as the codes are coarse.
 constexpr double kHarmlessInCodes = 0.2;
 
+constexpr std::int64_t kLeastLifted = 1 << 16;
+
 double harmless_error_in(const Graph& graph, const Options& options) {
   const auto quantizes = [](const Node& node) { return node.op.as<ops::Quantize>() != nullptr; };
   if (std::ranges::any_of(graph.nodes(), quantizes)) return kHarmlessInCodes;
@@ -28,48 +30,40 @@ double harmless_error_in(const Graph& graph, const Options& options) {
   return std::max(kHarmlessInFloat32, std::max(allowed, precision::tolerance_of(graph)) / 2);
 }
 
-Axes channels_last(const Value* x) {
-  Axes order = axes_between(0, x->rank());
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return order;
-}
-
-/// A graph of row-major values that reads and writes the same memory as a region with layouts.
-Graph without_layouts(const Graph& graph) {
-  Graph result(graph.symbols());
-  Builder b(result);
-  Values inputs;
-  for (const Value* input : graph.inputs()) {
-    const Value* x = result.add_input(input->name, input->type);
-    if (input->layout == Layout::ChannelsLast) {
-      const Axes order = channels_last(x);
-      x = b.transpose(b.reshape(x, permuted(x->shape(), order)), inverse_order(order));
-    }
-    inputs.push_back(x);
-  }
-  const Values outputs = inline_body(result, graph, inputs);
-  for (std::size_t index = 0; index < outputs.size(); ++index) {
-    const auto& [name, original] = graph.outputs()[index];
-    const Value* y = outputs[index];
-    if (original->layout == Layout::ChannelsLast) y = b.transpose(y, channels_last(y));
-    result.add_output(name, y);
-  }
-  for (const State& state : graph.states()) result.add_state(state);
-  return result;
+/// Widening a constant would copy it on the host. As an input it is widened where it is used.
+Graph with_weights_as_inputs(const Graph& graph, NamedTensors& inputs) {
+  std::map<const Value*, const Value*> lifted;
+  return passes::remove_dead_code(
+      rewrite_outermost(graph, [&](Builder& b, const Node& node, const Node&) {
+        Node copy = node;
+        for (const Value*& x : copy.inputs) {
+          const bool is_narrow = is_float(x->dtype()) && bit_width(x->dtype()) == 16;
+          if (!x->constant || !is_narrow || x->constant->tensor.element_count() < kLeastLifted)
+            continue;
+          if (!lifted.contains(x)) {
+            inputs.emplace_back(fmt::format("the weight {}", inputs.size()), x->constant->tensor);
+            lifted[x] = b.graph().add_input(inputs.back().first, x->type);
+          }
+          x = lifted.at(x);
+        }
+        if (copy.inputs == node.inputs) return std::optional<Values>();
+        return std::optional(b.graph().add_node(std::move(copy)).outputs);
+      }));
 }
 
 }  // namespace
 
-Yardstick make_yardstick(const Graph& graph, const Bindings& sizes, const NamedTensors& example,
-                         const Options& options, Gpu& gpu,
-                         const std::function<void()>& before_activating) {
-  Yardstick yardstick = {sizes, {}, std::nullopt, harmless_error_in(graph, options)};
+Yardstick make_yardstick(const Graph& graph, Course course, const NamedTensors& example,
+                         const Options& options, Gpu& gpu, const std::function<void()>& await_gpu) {
+  Yardstick yardstick = {.graph = &graph,
+                         .course = std::move(course),
+                         .harmless_error = harmless_error_in(graph, options)};
+  const Bindings& sizes = yardstick.course.sizes[0];
   try {
-    yardstick.inputs = seeded_inputs(graph, sizes, example);
-    const auto plan =
-        plan_for_trial(precision::widen(without_layouts(graph)), options, {}, before_activating);
-    const Trial trial(plan, yardstick.inputs,
-                      {.gpu = plan->uses_gpu() ? &gpu : nullptr, .sizes = sizes});
+    NamedTensors inputs = yardstick.inputs = seeded_inputs(graph, sizes, example);
+    const Graph wide = precision::widen(with_weights_as_inputs(graph, inputs));
+    const auto plan = plan_for_one_call(wide, sizes, options, await_gpu);
+    const Trial trial(plan, std::move(inputs), {.gpu = plan->uses_gpu() ? &gpu : nullptr});
     yardstick.expected = trial.outputs(Yardstick::kComparedElements);
   } catch (const std::exception& error) {
     log(LogLevel::Info, "there is no run in fp32 to judge the contest by: {}", error.what());

@@ -4,26 +4,28 @@
 #include <optional>
 
 #include "compiler/backends.h"
+#include "compiler/contest/course.h"
 
 namespace offramp {
 
-/// The call on which the entrants of a race are judged and timed.
+/// The calls on which the entrants of a race are judged and timed.
 struct Yardstick {
   static constexpr std::int64_t kComparedElements = 1 << 20;
 
-  Bindings sizes;
-  NamedTensors inputs;
+  const Graph* graph = nullptr;
+  Course course = {};
+  NamedTensors inputs = {};  ///< At the typical sizes.
 
-  /// The start of each output of a run in float32. Nothing if that failed.
-  std::optional<NamedTensors> expected;
+  /// The start of each output of a run on those in float32. Nothing if that failed.
+  std::optional<NamedTensors> expected = std::nullopt;
 
   /// A relative error that the graph's own types account for, whatever the model.
   double harmless_error = 0;
 };
 
-/// `graph` is a model or a region. `before_activating` is as in `Guidance`.
-Yardstick make_yardstick(const Graph& graph, const Bindings& sizes, const NamedTensors& example,
+/// The graph must outlive the result. `await_gpu` is called before the GPU is used.
+Yardstick make_yardstick(const Graph& graph, Course course, const NamedTensors& example,
                          const Options& options, Gpu& gpu,
-                         const std::function<void()>& before_activating = nullptr);
+                         const std::function<void()>& await_gpu = nullptr);
 
 }  // namespace offramp

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "compiler/compiled_model.h"
-#include "compiler/contest/contest.h"
+#include "compiler/fastest.h"
 #include "compiler/lineups.h"
 #include "compiler/refit/new_weights.h"
 #include "support/log.h"

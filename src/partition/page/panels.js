@@ -78,7 +78,8 @@ function reasonSection(title, entries, show) {
 }
 
 function contestRow(contest, show) {
-  const subject = contest.nodes.length > 0 ? `From ${contest.nodes[0]}` : "The whole model";
+  const part = contest.repeats > 0 ? `One of ${contest.repeats} blocks, from` : "From";
+  const subject = contest.nodes.length > 0 ? `${part} ${contest.nodes[0]}` : "The whole model";
   const entries = contest.entries.flatMap(({ candidate, ms, failure, error }) => [
     coloured(note(line(candidate, failure ? "dropped out" : duration(ms))), candidate),
     note(failure || (error ? `error ${error.toPrecision(2)}` : "")),

@@ -13,7 +13,7 @@
 #include "backends/tensorrt/platform.h"
 #include "backends/tensorrt/renewal.h"
 #include "compiler/cache/program_cache.h"
-#include "compiler/contest/contest.h"
+#include "compiler/fastest.h"
 #include "compiler/options/options.h"
 #include "compiler/options/profiles.h"
 #include "compiler/tensorrt_settings.h"
