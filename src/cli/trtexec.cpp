@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "backends/tensorrt/options.h"
 #include "cli/trtexec_flags.h"
 #include "compiler/compiled_model.h"
 #include "compiler/plan_files.h"
-#include "compiler/tensorrt_settings.h"
 #include "support/files.h"
 #include "support/log.h"
 
@@ -68,8 +68,8 @@ Options untuned(Options options) {
 
 /// A command line that was written for a GPU should still give a program where there is none.
 void drop_idle_tuning(const std::string& model, Options& options) {
-  const std::vector<std::string> settings = builder_settings_in(options);
-  if (settings.empty() || !builder_settings_in(untuned(options)).empty()) return;
+  const std::vector<std::string> settings = tensorrt::builder_settings_in(options);
+  if (settings.empty() || !tensorrt::builder_settings_in(untuned(options)).empty()) return;
   const Report report = CompiledModel::explain(model, {.backends = options.backends,
                                                        .target = options.target,
                                                        .shapes = options.shapes,
@@ -77,7 +77,7 @@ void drop_idle_tuning(const std::string& model, Options& options) {
   if (std::ranges::count(report.regions, tensorrt::kName, &Report::Region::backend) > 0) return;
   Options on_tensorrt = options;
   on_tensorrt.backends.clear();
-  validate_builder_settings(on_tensorrt);
+  tensorrt::validate_builder_settings(on_tensorrt);
   log(LogLevel::Warning, "no node goes to TensorRT, so its settings are left out: {}",
       fmt::join(settings, ", "));
   options = untuned(options);

@@ -7,9 +7,9 @@
 #include "backends/cuda/cuda.h"
 #include "backends/onednn/onednn.h"
 #include "backends/reference/reference.h"
+#include "backends/tensorrt/options.h"
 #include "backends/tensorrt/tensorrt.h"
 #include "compiler/options/options.h"
-#include "compiler/tensorrt_settings.h"
 #include "device/machine.h"
 
 namespace offramp {
@@ -41,7 +41,7 @@ std::shared_ptr<const Backend> create_backend(std::string_view name, const Optio
                                               int capability, Needs needs) {
   if (name == onednn::kName) return onednn::backend();
   if (name == tensorrt::kName) {
-    return tensorrt::backend(tensorrt_settings(options, capability, needs.tensorrt));
+    return tensorrt::backend(tensorrt::find_settings(options, capability, needs.tensorrt));
   }
   if (needs.nvrtc) cuda::describe_nvrtc();
   return cuda::backend(
@@ -102,6 +102,10 @@ Lineup choose_backends_for_loading(const Options& options, const std::vector<std
 
 bool is_gpu_backend(std::string_view name) {
   return name == tensorrt::kName || name == cuda::kName;
+}
+
+bool insists_on_first(const Options& options) {
+  return options.require_full || !tensorrt::builder_settings_in(options).empty();
 }
 
 bool targets_this_machine(const Options& options) {

@@ -56,6 +56,9 @@ Lineup choose_backends_for_loading(const Options& options, const std::vector<std
 
 bool is_gpu_backend(std::string_view name);
 
+/// Whether the options ask for the first back end, so that no other may take its nodes unasked.
+bool insists_on_first(const Options& options);
+
 /// Whether what is built with these options is built for the GPU that is here, if for any.
 bool targets_this_machine(const Options& options);
 

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "backends/tensorrt/options.h"
 #include "compiler/cache/cached_compiler.h"
 #include "compiler/contest/contest.h"
 #include "compiler/dumps.h"
@@ -12,7 +13,6 @@
 #include "compiler/options/options.h"
 #include "compiler/options/profiles.h"
 #include "compiler/plan_files.h"
-#include "compiler/tensorrt_settings.h"
 #include "ir/text/text.h"
 #include "ops/operators.h"
 #include "passes/constant_sizes.h"
@@ -77,7 +77,7 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(const ModelSource& source,
   Lineup lineup = lineup_for_compiling(options, std::move(functions));
   lineup.example = std::move(example);
   auto model = CachedCompiler(options, lineup).compile(source);
-  expect_tensorrt_for(options, model->report());
+  tensorrt::expect_used(options, model->report());
   return model;
 }
 
@@ -89,7 +89,7 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(Graph imported, const Opti
   auto [graph, notes] = prepare(std::move(imported), options, lineup);
   auto model = std::make_shared<CompiledModel>(std::move(graph), options, lineup, Artifacts(),
                                                std::move(convention), std::move(notes));
-  expect_tensorrt_for(options, model->report());
+  tensorrt::expect_used(options, model->report());
   return model;
 }
 
@@ -103,7 +103,7 @@ Report CompiledModel::explain(const ModelSource& source, const Options& options,
   lineup.example = std::move(example);
   auto [graph, notes] = prepare(std::move(imported), options, lineup);
   Report report = GraphCompiler(graph, options, {}).explain(untimed_lineup(graph, options, lineup));
-  expect_tensorrt_for(options, report);
+  tensorrt::expect_used(options, report);
   notes.add_to(report, options);
   report.weight_bytes = passes::constant_bytes(graph);
   if (!report.regions.empty()) report.contenders = contenders_in(lineup, options);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/tensorrt/options.h"
 #include "backends/tensorrt/tensorrt.h"
-#include "compiler/tensorrt_settings.h"
 #include "support/log.h"
 
 namespace offramp {
@@ -65,7 +65,7 @@ Lineup lineup_for_compiling(const Options& options, functions::Functions functio
   if (options.no_rebuild) fail<OptionError>("no_rebuild is only for loading a compiled program");
   Lineup lineup = choose_backends(options, Purpose::Build);
   lineup.functions = std::move(functions);
-  expect_tensorrt_for(options, lineup);
+  tensorrt::expect_available(options, lineup.unavailable);
   expect_builder_for_target(lineup, options);
   warn_of_missing(lineup, options);
   return lineup;

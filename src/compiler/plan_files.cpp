@@ -4,9 +4,9 @@
 
 #include "backends/tensorrt/converters.h"
 #include "backends/tensorrt/engine_set.h"
+#include "backends/tensorrt/options.h"
 #include "backends/tensorrt/plugins.h"
 #include "backends/tensorrt/wrapped_plan.h"
-#include "compiler/tensorrt_settings.h"
 #include "partition/dataflow.h"
 #include "partition/report.h"
 #include "support/files.h"
@@ -86,7 +86,7 @@ Compilation wrap_plan(const Bytes& plan, const Bytes& kernel_cache, const Option
   Gpu* gpu = find_gpu(static_cast<int>(options.device));
   if (gpu == nullptr) fail("a TensorRT plan runs only on a GPU, and {}", why_no_gpu());
   const tensorrt::Settings settings =
-      tensorrt_settings(options, gpu->properties().capability, /*needs_driver=*/true);
+      tensorrt::find_settings(options, gpu->properties().capability, /*needs_driver=*/true);
   settings.driver->register_standard_plugins();
   tensorrt::load_plugins(*settings.driver, settings.plugins);
   return wrap_plan(plan, kernel_cache, settings, *gpu);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/tensorrt_settings.h"
 #include "support/log.h"
 
 namespace offramp {

@@ -4,7 +4,6 @@
 
 #include "compiler/contest/sampling.h"
 #include "compiler/contest/seeded_inputs.h"
-#include "compiler/tensorrt_settings.h"
 #include "partition/quantized.h"
 
 namespace offramp {

@@ -6,6 +6,7 @@
 
 #include "compiler/contest/seeded_inputs.h"
 #include "compiler/contest/trial.h"
+#include "device/machine.h"
 #include "partition/report.h"
 #include "support/interrupt.h"
 #include "support/log.h"

@@ -1,8 +1,8 @@
+#include "backends/tensorrt/options.h"
 #include "compiler/backends.h"
 #include "compiler/dumps.h"
 #include "compiler/options/options.h"
 #include "compiler/options/profiles.h"
-#include "compiler/tensorrt_settings.h"
 #include "precision/mode.h"
 
 namespace offramp {
@@ -37,7 +37,7 @@ void validate(const Options& options) {
     fail<OptionError>(
         "refittable cannot go with samples, since what they show depends on the weights");
   }
-  validate_builder_settings(options);
+  tensorrt::validate_builder_settings(options);
   validate_dumps(options);
   validate("min_block_size", options.min_block_size, 1, kMaxExtent);
   validate("threads", options.threads, 0, 1024);

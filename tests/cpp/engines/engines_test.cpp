@@ -9,6 +9,7 @@
 #include "backends/reference/reference.h"
 #include "backends/tensorrt/builder_process.h"
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/options.h"
 #include "backends/tensorrt/plan_origin.h"
 #include "backends/tensorrt/platform.h"
 #include "backends/tensorrt/renewal.h"
@@ -16,7 +17,6 @@
 #include "compiler/fastest.h"
 #include "compiler/options/options.h"
 #include "compiler/options/profiles.h"
-#include "compiler/tensorrt_settings.h"
 #include "pretend_driver.h"
 #include "runtime/executor.h"
 #include "support/library.h"
@@ -43,7 +43,7 @@ class Engines : public testing::Test {
   Settings settings_for(std::string_view json, int capability = 89) {
     options_ = parse_options(json);
     validate(options_);
-    Settings settings = tensorrt_settings(options_, driver_, capability);
+    Settings settings = settings_with(options_, driver_, capability);
     settings.store = Store(folder_, 1 << 20);
     return settings;
   }
@@ -128,7 +128,7 @@ TEST_F(Engines, TheDlaGetsItsPoolsAndItsCoreWhenBuildingAndLoading) {
 
 TEST_F(Engines, ASettingThatTheBuilderIgnoresIsAnError) {
   const Compilation compiled = compile(R"({"precision": "fp16", "dla_core": 2})");
-  EXPECT_THAT(error_of([&] { expect_tensorrt_for(options_, compiled.report()); }),
+  EXPECT_THAT(error_of([&] { expect_used(options_, compiled.report()); }),
               HasSubstr("the builder does not take dla_core=2"));
 }
 

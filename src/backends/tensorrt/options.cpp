@@ -1,4 +1,4 @@
-#include "compiler/tensorrt_settings.h"
+#include "backends/tensorrt/options.h"
 
 #include <algorithm>
 #include <array>
@@ -6,10 +6,9 @@
 #include <filesystem>
 #include <limits>
 
-#include "compiler/options/options.h"
 #include "device/compute_mode.h"
 
-namespace offramp {
+namespace offramp::tensorrt {
 namespace {
 
 constexpr ByteCount kKiB = 1024;
@@ -147,15 +146,8 @@ void validate_dla(const Options& options) {
                     names.size() == 1 ? "needs" : "need", why);
 }
 
-void expect_available(const Options& options, const std::vector<Report::Unavailable>& missing) {
-  const auto found = std::ranges::find(missing, tensorrt::kName, &Report::Unavailable::backend);
-  if (found != missing.end() && !builder_settings_in(options).empty()) {
-    fail_unused(options, "it is unavailable: " + found->reason);
-  }
-}
-
-tensorrt::Portability portability_of(const Options& options, bool is_rtx) {
-  using enum tensorrt::Portability;
+Portability portability_of(const Options& options, bool is_rtx) {
+  using enum Portability;
   if (options.hardware_compatibility == "ampere_plus") return AmpereAndLater;
   // The others choose kernels that may need all of a GPU's multiprocessors.
   const bool is_asked = options.hardware_compatibility == "same_compute_capability";
@@ -170,7 +162,8 @@ void expect_rtx_has(const Options& options, const std::string& library) {
         "{} has no {}, which needs {}", library, wish.text(),
         needs_dla ? "a DLA, and only NVIDIA's aarch64 systems have one" : "TensorRT 10 or 11");
     // What a saved program asked for must not keep it from running on another machine.
-    if (find_option(wish.option).scope == OptionSpec::Scope::Machine) throw OptionError(problem);
+    const bool is_never_saved = wish.option == "version_compatible" || wish.option == "plugins";
+    if (is_never_saved) throw OptionError(problem);
     throw Unavailable(problem);
   }
 }
@@ -181,10 +174,6 @@ std::vector<std::string> builder_settings_in(const Options& options) {
   std::vector<std::string> names;
   std::ranges::transform(wishes_in(options), std::back_inserter(names), &Wish::option);
   return names;
-}
-
-bool insists_on_first(const Options& options) {
-  return options.require_full || !builder_settings_in(options).empty();
 }
 
 void validate_builder_settings(const Options& options) {
@@ -203,32 +192,32 @@ void validate_builder_settings(const Options& options) {
     }
   }
   const bool is_left_out =
-      !options.backends.empty() && std::ranges::count(options.backends, tensorrt::kName) == 0;
+      !options.backends.empty() && std::ranges::count(options.backends, kName) == 0;
   if (is_left_out && !builder_settings_in(options).empty()) {
     fail_unused(options, "it is not among the back ends");
   }
 }
 
-tensorrt::Settings tensorrt_settings(const Options& options, int capability, bool needs_driver) {
-  const auto driver = needs_driver ? tensorrt::find_driver(options.tensorrt_driver) : nullptr;
-  if (!targets_this_machine(options)) {
+Settings find_settings(const Options& options, int capability, bool needs_driver) {
+  const auto driver = needs_driver ? find_driver(options.tensorrt_driver) : nullptr;
+  const Gpu* gpu = find_gpu(static_cast<int>(options.device));
+  if (gpu == nullptr || gpu->properties().capability != capability) {
     if (!driver) expect_rtx_has(options, "TensorRT for RTX, which a target needs,");
     if (driver && !driver->info().is_rtx) {
       fail<Unavailable>("{} builds only for the GPU that is here; TensorRT for RTX needs none",
-                        tensorrt::library_name(driver->info()));
+                        library_name(driver->info()));
     }
   }
-  tensorrt::Settings settings = tensorrt_settings(options, driver, capability);
+  Settings settings = settings_with(options, driver, capability);
   if (driver) settings.store = open_store(options);
   settings.builds_in_process = driver && admits_one_process(settings.device);
   return settings;
 }
 
-tensorrt::Settings tensorrt_settings(const Options& options,
-                                     std::shared_ptr<tensorrt::Driver> driver, int capability) {
+Settings settings_with(const Options& options, std::shared_ptr<Driver> driver, int capability) {
   const bool is_rtx = driver && driver->info().is_rtx;
-  if (is_rtx) expect_rtx_has(options, tensorrt::library_name(driver->info()));
-  tensorrt::Settings settings = {
+  if (is_rtx) expect_rtx_has(options, library_name(driver->info()));
+  Settings settings = {
       .driver = std::move(driver),
       .capability = capability,
       .build_limit = std::chrono::seconds(options.build_timeout),
@@ -247,7 +236,7 @@ tensorrt::Settings tensorrt_settings(const Options& options,
   if (options.reproducible && !is_rtx && settings.driver) {
     if (options.optimization_level.value_or(0) != 0) {
       fail<OptionError>("reproducible needs optimization_level=0 on {}, which else times kernels",
-                        tensorrt::library_name(settings.driver->info()));
+                        library_name(settings.driver->info()));
     }
     settings.builder.push_back({"reproducible", "builder_optimization_level", 0});
   }
@@ -263,16 +252,19 @@ tensorrt::Settings tensorrt_settings(const Options& options,
   return settings;
 }
 
-void expect_tensorrt_for(const Options& options, const Lineup& lineup) {
-  expect_available(options, lineup.unavailable);
+void expect_available(const Options& options, std::span<const Report::Unavailable> missing) {
+  const auto found = std::ranges::find(missing, kName, &Report::Unavailable::backend);
+  if (found != missing.end() && !builder_settings_in(options).empty()) {
+    fail_unused(options, "it is unavailable: " + found->reason);
+  }
 }
 
-void expect_tensorrt_for(const Options& options, const Report& report) {
+void expect_used(const Options& options, const Report& report) {
   expect_available(options, report.unavailable);
   if (builder_settings_in(options).empty()) return;
-  if (std::ranges::count(report.regions, tensorrt::kName, &Report::Region::backend) == 0) {
+  if (std::ranges::count(report.regions, kName, &Report::Region::backend) == 0) {
     fail_unused(options, "no node goes there\n  hint: explain, with no such setting, says why");
   }
 }
 
-}  // namespace offramp
+}  // namespace offramp::tensorrt
