@@ -26,6 +26,9 @@ class CompileContext {
   /// The sizes to prepare for, as `first_builds` takes them. Empty for the graph's own ranges.
   std::vector<Profile> profiles;
 
+  /// Whether the result is only to be timed. It is then never saved or refitted.
+  bool is_rehearsal = false;
+
  private:
   struct Announced;
 

@@ -243,7 +243,8 @@ std::shared_ptr<Executable> Attempt::build(const Backend& backend, const Extract
   // An engine outlives changes to the regions around it. Host regions are cheap to redo.
   if (const auto built = built_.find(key); built != built_.end()) return built->second;
   const Artifacts& saved = compiler_.saved();
-  const CompileContext& context = compiler_.context();
+  CompileContext context = compiler_.context();
+  context.is_rehearsal = guidance_.is_rehearsal;
   if (saved.contains(key)) return backend.load(part.graph, saved.at(key), context);
   if (context.is_loading() && is_gpu_backend(backend.name())) {
     context.announce_rebuild(fmt::format("building on {}", backend.name()),

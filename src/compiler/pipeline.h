@@ -22,6 +22,9 @@ struct Guidance {
 
   /// Whether it may well be thrown away, so that its troubles are not worth a warning.
   bool is_tentative = false;
+
+  /// Whether it surely will be.
+  bool is_rehearsal = false;
 };
 
 /// Takes one optimized graph to any number of plans, on any number of threads.

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "backends/reference/reference.h"
+#include "compiler/contest/blocks.h"
 #include "compiler/contest/seeded_inputs.h"
 #include "compiler/fastest.h"
 #include "fakes.h"
@@ -33,6 +34,19 @@ std::function<void(const std::vector<Tensor>&)> scaling_by(float factor) {
   };
 }
 
+/// Residual layers that are all alike.
+std::string layers(int count) {
+  std::string text = R"(%h0 = input "h" : float32[n, 4])";
+  for (int layer = 0; layer < count; ++layer) {
+    text += fmt::format(R"(
+      %w{0} = constant float32[4, 4] [{0}, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]
+      %p{0} = matmul(%h{0}, %w{0})  %t{0} = unary{{kind=tanh}}(%p{0})
+      %s{0} = binary(%h{0}, %t{0})  %h{1} = unary{{kind=neg}}(%s{0}))",
+                        layer, layer + 1);
+  }
+  return text + fmt::format(R"(  output "y" = %h{})", count);
+}
+
 class Contest : public testing::Test {
  protected:
   Contest() {
@@ -45,7 +59,7 @@ class Contest : public testing::Test {
   ~Contest() override { set_log_sink(nullptr); }
 
   Compilation compile(const std::string& nodes, const Artifacts& saved = {}) {
-    const Graph graph = parse(R"(size n  %x = input "x" : float32[n])" + nodes);
+    const Graph graph = parse("size n " + range + R"( %x = input "x" : float32[n]  )" + nodes);
     const Lineup lineup = {.backends = {first, second, reference::backend()}, .here = &gpu};
     return compile_fastest(graph, options, lineup, saved);
   }
@@ -66,6 +80,7 @@ class Contest : public testing::Test {
   std::shared_ptr<FakeBackend> first = std::make_shared<FakeBackend>();
   std::shared_ptr<FakeBackend> second = std::make_shared<FakeBackend>();
   Options options;
+  std::string range;
   std::string warnings;
 };
 
@@ -253,6 +268,150 @@ TEST_F(Contest, AUsersFunctionIsNotRunOnMadeUpData) {
                          .here = &gpu};
   EXPECT_EQ(regions(compile_fastest(graph, options, lineup)),
             "first: concat abs | pytorch: mine | second: neg");
+}
+
+TEST_F(Contest, TheWholeRangeIsWeighed) {
+  // At the typical size of 128 the first is a little faster, and at the smallest far slower.
+  first->region_cost = 1;
+  second->element_cost = 1.1 / 128;
+  const Report::Contest contest = compile(kChain).placement.contests.at(0);
+  EXPECT_EQ(contest.winner, "second");
+  EXPECT_THAT(contest.sizes,
+              ElementsAre(Bindings{{"n", 128}}, Bindings{{"n", 1}}, Bindings{{"n", 1024}}));
+}
+
+TEST_F(Contest, AStallAtNewSizesCountsAsOftenAsSizesAreNew) {
+  first->region_cost = 1;
+  first->new_size_cost = 10;
+  second->region_cost = 2;
+  const Report report = compile(kChain).placement;
+  EXPECT_EQ(report.contests.at(0).winner, "second");
+  EXPECT_THAT(report.summary(), HasSubstr("a new size costs 10 ms"));
+  range = "in 1..8 opt 4";
+  EXPECT_EQ(compile(kChain).placement.contests.at(0).winner, "first");
+}
+
+TEST_F(Contest, SizesBeyondAnEngineGoToItsStandby) {
+  first->largest_size = 1024;
+  second->region_cost = 1;
+  const Compilation compiled = compile(kChain);
+  EXPECT_EQ(regions(compiled), "first: abs sqrt add neg");
+  EXPECT_EQ(compiled.placement.regions[0].standby, "second");
+  first->after_running = scaling_by(2);
+  EXPECT_THAT(run(compiled, std::vector<float>(1024, 1)), Each(-4));
+  EXPECT_THAT(run(compiled, std::vector<float>(1025, 1)), Each(-2));
+  first->after_running = scaling_by(1);
+  range = "in 1..1024 opt 4";
+  EXPECT_EQ(compile(kChain).placement.regions[0].standby, "");
+}
+
+TEST_F(Contest, ACandidateThatLosesOnASampleIsNeverBuiltWhole) {
+  first->costs = {{"matmul", 2}};
+  second->costs = {{"matmul", 1}};
+  const Compilation compiled = compile(layers(20));
+  const Report& report = compiled.placement;
+  EXPECT_EQ(first->most_nodes.load(), 4);
+  EXPECT_THAT(report.nodes, Each(Field(&Report::Node::reason,
+                                       "first: 40 ms in sampled blocks, against 20 ms on second")));
+  EXPECT_THAT(report.summary(), HasSubstr("as a sample of 20 blocks"));
+  EXPECT_THAT(report.summary(), HasSubstr("the whole model: second 20 ms"));
+  EXPECT_EQ(troubles_of(compiled, {}), "");
+  EXPECT_EQ(compile(layers(20), compiled.artifacts()).placement.to_json(), report.to_json());
+}
+
+TEST_F(Contest, ACloseSampleLeavesItToTheWholeModel) {
+  // The first pays for being entered, which counts once for each block but only once in the whole.
+  first->costs = {{"matmul", 0.95}};
+  first->region_cost = 0.1;
+  second->costs = {{"matmul", 1}};
+  const Report report = compile(layers(20)).placement;
+  EXPECT_EQ(report.contests.front().winner, "second");
+  EXPECT_EQ(report.contests.back().winner, "first");
+  EXPECT_THAT(report.nodes, Each(Field(&Report::Node::backend, "first")));
+}
+
+TEST_F(Contest, ASampleShowsWhoIsWrong) {
+  second->costs = {{"matmul", 1}};
+  first->after_running = scaling_by(2);
+  EXPECT_THAT(compile(layers(20)).placement.nodes[0].reason,
+              HasSubstr("dropped out on a sampled block"));
+  EXPECT_EQ(first->most_nodes.load(), 4);
+  std::swap(first->after_running, second->after_running);
+  std::swap(first->costs, second->costs);
+  EXPECT_EQ(compile(layers(20)).placement.nodes[0].backend, "first");
+}
+
+TEST_F(Contest, TheWinnerOfASampleMustBeRightAsAWhole) {
+  first->costs = {{"matmul", 1}};
+  second->after_running = [](const std::vector<Tensor>& outputs) {
+    if (outputs.size() > 1) scaling_by(2)(outputs);
+  };
+  const Report report =
+      compile(layers(20) + R"(  %z = unary{kind=abs}(%h1)  output "z" = %z)").placement;
+  EXPECT_EQ(report.nodes.back().backend, "first");
+}
+
+TEST_F(Contest, ARefittableEngineIsBuiltOnlyIfAPlainOneWins) {
+  options.refittable = true;
+  first->region_cost = 1;
+  EXPECT_EQ(regions(compile(kChain)), "second: abs sqrt add neg");
+  EXPECT_EQ(first->builds - first->rehearsals, 0);
+  second->region_cost = 2;
+  const Compilation compiled = compile(kChain);
+  EXPECT_EQ(regions(compiled), "first: abs sqrt add neg");
+  EXPECT_EQ(first->builds - first->rehearsals, 1);
+  EXPECT_EQ(compiled.placement.contests.size(), 1);
+}
+
+TEST_F(Contest, LoadingAsksNothingOfABackEndThatHasNoNode) {
+  first->region_cost = 1;
+  const Artifacts saved = compile(kChain).artifacts();
+  first->questions = 0;
+  EXPECT_EQ(regions(compile(kChain, saved)), "second: abs sqrt add neg");
+  EXPECT_EQ(first->questions.load(), 0);
+}
+
+TEST_F(Contest, TheVerdictOutlastsAPlacementThatNoLongerFits) {
+  first->region_cost = 1;
+  const Artifacts saved = compile(kChain).artifacts();
+  gpu.timings = 0;
+  second->declines = {"sqrt"};
+  EXPECT_EQ(regions(compile(kChain, saved)), "second: abs | first: sqrt | second: add neg");
+  EXPECT_EQ(gpu.timings, 0);
+}
+
+TEST_F(Contest, TheEntriesOfVersion1AreFollowed) {
+  const auto blob = [](const char* json) { return std::vector{Bytes(std::string(json))}; };
+  const std::string graph = compile(kChain).decisions.placement.graph;
+  const Artifacts saved = {
+      {"failures/first//" + graph, blob(R"([{"node": 1, "reason": "the build failed: why"}])")},
+      {"contest/first/second/sm0", blob(R"({"yields": "2 ms, against 1 ms on second", "moves": {},
+        "contests": [{"nodes": [], "winner": "second", "entries": [
+          {"candidate": "first", "ms": 2, "error": null, "failure": ""},
+          {"candidate": "second", "ms": 1, "error": 0.0, "failure": ""}]}]})")}};
+  gpu.timings = 0;
+  const Compilation loaded = compile(kChain, saved);
+  EXPECT_EQ(gpu.timings, 0);
+  EXPECT_EQ(regions(loaded), "second: abs | reference: sqrt | second: add neg");
+  EXPECT_EQ(loaded.placement.nodes[1].reason,
+            "first: 2 ms, against 1 ms on second; second: the build failed: why");
+  EXPECT_THAT(loaded.placement.summary(), HasSubstr("first 2 ms, second 1 ms; second wins"));
+  EXPECT_EQ(compile(kChain, loaded.artifacts()).placement.to_json(), loaded.placement.to_json());
+}
+
+TEST(Blocks, AMaskPassesThemByAndStateStaysState) {
+  std::string text = R"(%h0 = input "x" : float32[1, 8]  %w = input "w" : float32[8, 8]
+                        %mask = unary{kind=abs}(%h0))";
+  for (int layer = 0; layer < 12; ++layer) {
+    text += fmt::format(R"(
+      %c{0} = input "c{0}" : float32[1, 8]  %p{0} = matmul(%h{0}, %w)  %n{0} = binary(%c{0}, %p{0})
+      %m{0} = binary{{kind=mul}}(%n{0}, %mask)  %h{1} = binary(%h{0}, %m{0})  output "n{0}" = %n{0})",
+                        layer, layer + 1);
+  }
+  const Graph graph = parse(text + R"(  output "y" = %h12  state 2 0 = float32[] [0])");
+  const std::vector<Block> blocks = find_blocks(graph, {});
+  EXPECT_EQ(blocks.at(0).repeats, 12);
+  EXPECT_EQ(standing_alone(blocks[0], graph).states().size(), 1);
 }
 
 TEST(SeededInputs, IndicesAreValidAndOtherIntegersAreOne) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "../emulator/settle.h"
+#include "backends/compile_context.h"
 #include "backends/reference/kernels.h"
 #include "device/overwriting.h"
 #include "passes/rewrite.h"
@@ -54,6 +55,11 @@ class FakeExecutable final : public Executable {
   void activate() override { backend_.on_activating(); }
   std::unique_ptr<Runner> create_runner() override { return std::make_unique<FakeRunner>(*this); }
 
+  bool is_built_for(const Bindings& sizes) const override {
+    return std::ranges::all_of(
+        sizes, [&](const auto& size) { return size.second <= backend_.largest_size; });
+  }
+
  private:
   struct FakeRunner final : Runner {
     explicit FakeRunner(const FakeExecutable& of) : region(of) {}
@@ -92,7 +98,9 @@ class FakeExecutable final : public Executable {
       for (std::size_t index = 0; index < outputs_; ++index) {
         convert_elements(results[index], outputs[index]);
       }
-      FakeGpu::clock += cost_;
+      FakeGpu::clock +=
+          cost_ + backend_.element_cost * static_cast<double>(outputs[0].element_count());
+      if (met_.insert(sizes).second) FakeGpu::clock += backend_.new_size_cost;
       backend_.after_running(outputs);
     });
   }
@@ -102,6 +110,7 @@ class FakeExecutable final : public Executable {
   std::size_t outputs_;
   bool waits_;
   double cost_;
+  mutable std::set<Bindings> met_;
 };
 
 }  // namespace
@@ -181,11 +190,12 @@ double FakeGpu::time(Stream stream, const std::function<void()>& enqueue) {
 }
 
 Support FakeBackend::supports(const Node& node) const {
+  ++questions;
   return declines.contains(node.op.label()) ? declined("no {}", node.op.label()) : accepted();
 }
 
 std::unique_ptr<Executable> FakeBackend::compile(std::shared_ptr<const Graph> region,
-                                                 const CompileContext& /*context*/) const {
+                                                 const CompileContext& context) const {
   std::set<std::string> labels;
   for (const Node& node : region->nodes()) labels.insert(node.op.label());
   if (!cannot_build.empty() && std::ranges::includes(labels, cannot_build)) {
@@ -193,6 +203,10 @@ std::unique_ptr<Executable> FakeBackend::compile(std::shared_ptr<const Graph> re
     throw BuildError("no tactic was found");
   }
   ++builds;
+  rehearsals += context.is_rehearsal ? 1 : 0;
+  for (std::size_t most = 0; most < region->nodes().size();) {
+    if (most_nodes.compare_exchange_weak(most, region->nodes().size())) break;
+  }
   return std::make_unique<FakeExecutable>(region, *this);
 }
 

@@ -76,8 +76,14 @@ class FakeBackend final : public Backend {
   mutable std::atomic<int> builds = 0;
   mutable std::atomic<int> failed_builds = 0;
 
-  double region_cost = 0;               ///< In milliseconds.
-  std::map<std::string, double> costs;  ///< Likewise, by label.
+  double region_cost = 0;                  ///< In milliseconds.
+  std::map<std::string, double> costs;     ///< Likewise, by label.
+  double element_cost = 0;                 ///< Likewise, for each element of the first output.
+  double new_size_cost = 0;                ///< Likewise, when a region first meets some sizes.
+  std::int64_t largest_size = kMaxExtent;  ///< That its regions are built for.
+  mutable std::atomic<std::size_t> most_nodes = 0;  ///< In any region that it has built.
+  mutable std::atomic<int> rehearsals = 0;
+  mutable std::atomic<int> questions = 0;
   std::function<void()> on_activating = [] {};
   std::function<void(const std::vector<Tensor>& outputs)> after_running = [](const auto&) {};
 };

@@ -39,7 +39,9 @@ class TensorRtBackend final : public Backend {
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,
                                       const CompileContext& context) const override {
-    auto engines = std::make_unique<EngineSet>(std::move(region), settings_, context);
+    Settings settings = settings_;
+    if (context.is_rehearsal) settings.is_refittable = false;
+    auto engines = std::make_unique<EngineSet>(std::move(region), std::move(settings), context);
     engines->build_first();
     return engines;
   }

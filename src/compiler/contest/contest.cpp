@@ -72,13 +72,29 @@ class Contest {
       return decide({});
     }
     const Sample sample = choose_sample(compiler_.graph(), course_.sizes[0]);
-    if (sample.blocks.empty()) {
-      build_both();
-    } else if (is_settled_by(sample)) {
-      return field_.cheaper();
-    } else {
-      field_.dearer().build(compiler_);
-    }
+    if (sample.blocks.empty()) return hold_on_the_whole();
+    if (is_settled_by(sample)) return field_.cheaper();
+    field_.dearer().build(compiler_);
+    return judge();
+  }
+
+  /// A refittable engine takes several times as long to build, so a plain one has to win first.
+  Candidate& hold_on_the_whole() {
+    Candidate& dearer = field_.dearer();
+    dearer.is_rehearsal = compiler_.options().refittable;
+    build_both();
+    Candidate& winner = judge();
+    const bool needs_dearer = &winner != &field_.cheaper() && winner.compiled &&
+                              std::ranges::count(winner.compiled->placement.regions, dearer.name,
+                                                 &Report::Region::backend) > 0;
+    if (!std::exchange(dearer.is_rehearsal, false) || !needs_dearer) return winner;
+    verdict_ = {verdict_.contenders, verdict_.capability};
+    mixed_.compiled.reset();
+    dearer.build(compiler_);
+    return judge();
+  }
+
+  Candidate& judge() {
     if (is_uncontested()) {
       verdict_.contests.clear();
       return holder_;

@@ -13,6 +13,9 @@ bool uses_host(const Compilation& compiled) {
 
 void Candidate::build(const GraphCompiler& compiler, Guidance guidance) {
   guidance.is_tentative = is_tentative;
+  guidance.is_rehearsal = is_rehearsal;
+  compiled.reset();
+  failure.clear();
   try {
     compiled = compiler.compile(lineup, guidance);
     setbacks += troubles_of(*compiled, lineup);

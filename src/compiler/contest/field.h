@@ -15,13 +15,14 @@ namespace offramp {
 struct Candidate {
   std::string name;
   Lineup lineup;
-  bool is_tentative = true;
+  bool is_tentative = true;  ///< These two are as in `Guidance`.
+  bool is_rehearsal = false;
   std::optional<Compilation> compiled = std::nullopt;
   std::string failure = {};
   std::exception_ptr thrown = nullptr;
   std::string setbacks = {};
 
-  /// If that fails, it drops out.
+  /// In place of what it had. If that fails, it drops out.
   void build(const GraphCompiler& compiler, Guidance guidance = {});
 
   void drop(const std::string& reason);

@@ -1,5 +1,7 @@
 #include "compiler/contest/sampling.h"
 
+#include <algorithm>
+
 #include "partition/report.h"
 
 namespace offramp {
@@ -15,7 +17,9 @@ Sampling::Heat::Heat(const Block& block, const GraphCompiler& whole, const Lineu
     : block(block),
       graph(standing_alone(block, whole.graph())),
       compiler(graph, whole.options(), {.context = whole.context(), .is_unchecked = true}),
-      field(lineup) {}
+      field(lineup) {
+  field.holder.is_rehearsal = field.challenger.is_rehearsal = true;
+}
 
 Sampling::Sampling(const Sample& sample, const GraphCompiler& whole, const Lineup& lineup,
                    const Course& course)
@@ -25,7 +29,13 @@ Sampling::Sampling(const Sample& sample, const GraphCompiler& whole, const Lineu
 }
 
 void Sampling::start(Turns& turns) {
-  for (Heat& heat : heats_) heat.field.start_dearer(turns, heat.compiler);
+  if (std::ranges::any_of(lineup_.backends, &Backend::times_while_compiling)) {
+    turns.lead([this] {
+      for (Heat& heat : heats_) heat.field.dearer().build(heat.compiler);
+    });
+  } else {
+    for (Heat& heat : heats_) heat.field.start_dearer(turns, heat.compiler);
+  }
   for (Heat& heat : heats_) {
     heat.field.start_cheaper(turns, heat.compiler);
     turns.follow([this, &heat](const Turns::AwaitGpu& await_gpu) {
