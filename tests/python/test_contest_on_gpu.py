@@ -81,3 +81,33 @@ def test_the_winner_in_float16_is_about_as_accurate_as_eager():
     assert checks.relative_error(ours, exact) <= max(0.005, 3 * checks.relative_error(eager, exact))
     (contest,) = program.report.to_dict()["contests"]
     assert all(entry["error"] > 0 for entry in contest["entries"])
+
+
+def test_the_ends_of_a_range_are_timed_too():
+    model = models.model("(float[n,64] x) => (y) { a = MatMul(x, w) y = Tanh(a) }", w=W)
+    program = offramp.compile(model, shapes={"x": ((1, 64), (8, 64), (300, 64))})
+    (contest,) = program.report.to_dict()["contests"]
+    assert contest["sizes"] == [{"n": 8}, {"n": 1}, {"n": 300}]
+    assert not any(entry["failure"] for entry in contest["entries"])
+
+
+def test_with_no_range_no_call_builds_an_engine(tmp_path):
+    model = models.model("(float[n,64] x) => (y) { a = MatMul(x, w) y = Tanh(a) }", w=W)
+    offramp.compile(model, reproducible=True).save(tmp_path / "m.ofr")
+    program = offramp.load(tmp_path / "m.ofr", no_rebuild=True)
+    (region,) = program.report.to_dict()["regions"]
+    assert (region["backend"], region["standby"]) == ("tensorrt", "cuda")
+    for rows in (3, 5000, 5000, 5000, 64, 65, 3, 3, 5000):
+        x = models.floats(rows, 64)
+        checks.assert_same([program(x)], [np.tanh(x @ W)])
+
+
+def test_a_repeated_block_is_timed_once():
+    layer = "a{0} = MatMul(h{0}, w) b{0} = Tanh(a{0}) c{0} = Add(b{0}, h{0}) h{1} = Sin(c{0})"
+    body = " ".join(layer.format(index, index + 1) for index in range(20))
+    model = models.model(f"(float[8,64] h0) => (h20) {{ {body} }}", w=W / 8)
+    program = offramp.compile(model)
+    block, whole = program.report.to_dict()["contests"]
+    assert (len(block["nodes"]), block["repeats"], whole["nodes"]) == (4, 20, [])
+    assert not any(entry["failure"] for entry in block["entries"] + whole["entries"])
+    checks.assert_same([program(X)], checks.onnx_runtime(model, {"h0": X}))

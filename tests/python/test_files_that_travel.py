@@ -88,6 +88,41 @@ def test_no_rebuild_takes_a_file_only_as_it_is(tmp_path, options):
         assert emulator.on_a_gpu(load_on_the_gpu, other, False) == backends
 
 
+LOAD_AND_LIST_LIBRARIES = """
+import sys, numpy as np, offramp
+from support import emulator
+emulator.ensure_gpu()
+program = offramp.load(sys.argv[1], no_rebuild=True)
+program(np.ones((5, 3), np.float32))
+print(program.report.to_dict()["backends"], open("/proc/self/maps").read())
+"""
+
+
+def test_a_program_on_cuda_starts_no_compiler(tmp_path):
+    options = {"backends": ["cuda", "tensorrt"], "reproducible": True}
+    emulator.on_a_gpu(save_on_the_gpu, path := tmp_path / "m.ofr", options)
+    line = [sys.executable, "-c", LOAD_AND_LIST_LIBRARIES, path]
+    result = subprocess.run(line, capture_output=True, text=True, cwd=Path(__file__).parent)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("['cuda', 'tensorrt', 'reference']")
+    assert not re.findall(r"lib(?:offramp_)?tensorrt\S*", result.stdout)
+
+
+def test_an_engine_with_no_range_is_saved_with_kernels_for_any_size(tmp_path):
+    def backends_in(**options):
+        program = offramp.compile(MODEL, target="sm89", **options)
+        program.save(path := tmp_path / "m.ofr")
+        assert offramp.load(path).report.to_dict() == program.report.to_dict()
+        (region,) = program.report.to_dict()["regions"]
+        file = json.loads(
+            command.succeeds("inspect", path, "--json", program=command.NATIVE).stdout
+        )
+        return region["standby"], [saved["backend"] for saved in file["regions"]]
+
+    assert backends_in() == ("cuda", ["cuda", "tensorrt"])
+    assert backends_in(shapes=RANGE) == ("", ["tensorrt"])
+
+
 def test_kernels_of_a_later_cuda_are_compiled_again(tmp_path):
     path, later = tmp_path / "m.ofr", tmp_path / "later.ofr"
     emulator.on_a_gpu(save_on_the_gpu, path, checks.CUDA)
