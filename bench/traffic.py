@@ -37,14 +37,17 @@ class Traffic:
     least: Shape
     typical: Shape
     most: Shape
+    steps: Shape
 
     def draw(self, source: random.Random, count: int) -> list[Shape]:
-        return [tuple(map(source.randint, self.least, self.most)) for _ in range(count)]
+        ends = [most + 1 for most in self.most]
+        return [tuple(map(source.randrange, self.least, ends, self.steps)) for _ in range(count)]
 
 
 TRAFFIC = {
-    "bert-base": Traffic((1, 16), (16, 128), (64, 512)),
-    "resnet50": Traffic((1, 3, 128, 128), (8, 3, 224, 224), (32, 3, 384, 384)),
+    "bert-base": Traffic((1, 16), (16, 128), (64, 512), (1, 1)),
+    # PyTorch guards the remainder that the strided pool leaves.
+    "resnet50": Traffic((1, 3, 128, 128), (8, 3, 224, 224), (32, 3, 384, 384), (1, 1, 4, 4)),
 }
 
 
