@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cuda/codegen/nvrtc.h"
 #include "backends/cuda/cuda.h"
+#include "backends/cuda/run/nvrtc.h"
 #include "backends/onednn/onednn.h"
 #include "backends/reference/reference.h"
 #include "backends/tensorrt/options.h"

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "device/cuda_graph.h"
 #include "device/cuda_launcher.h"
 #include "device/cuda_runtime_kernels.h"
 #include "device/driver_entry.h"
@@ -22,8 +23,6 @@ constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 constexpr int kDeviceOrdinal = 9;
 constexpr unsigned kOrderedWithDefaultStream = 0;
-constexpr unsigned kNonBlockingStream = 1;
-constexpr int kThreadLocalCapture = 1;
 constexpr int kRelaxedCapture = 2;
 constexpr int kMemoryType = 2;
 constexpr unsigned kHostMemory = 1;
@@ -59,14 +58,8 @@ struct Driver {
   Entry<Stream*, unsigned> create_stream{"cuStreamCreate"};
   Entry<Stream> destroy_stream{"cuStreamDestroy_v2"};
   Entry<Stream> synchronize{"cuStreamSynchronize"};
-  Entry<Stream, int> begin_capture{"cuStreamBeginCapture_v2"};
-  Entry<Stream, Handle*> end_capture{"cuStreamEndCapture"};
   Entry<Stream, int*> is_capturing{"cuStreamIsCapturing"};
   Entry<int*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
-  Entry<Handle> destroy_graph{"cuGraphDestroy"};
-  Entry<Handle*, Handle, std::uint64_t> instantiate{"cuGraphInstantiateWithFlags"};
-  Entry<Handle, Stream> launch{"cuGraphLaunch"};
-  Entry<Handle> destroy_instance{"cuGraphExecDestroy"};
   Entry<Handle*, unsigned> create_event{"cuEventCreate"};
   Entry<Handle, Stream> record_event{"cuEventRecord"};
   Entry<Handle> wait_for_event{"cuEventSynchronize"};
@@ -138,7 +131,12 @@ class CudaGpu final : public Gpu {
             }};
   }
 
-  std::shared_ptr<void> create_stream() override { return new_stream(kOrderedWithDefaultStream); }
+  std::shared_ptr<void> create_stream() override {
+    const Current current(*this);
+    Stream stream = nullptr;
+    cuda_.create_stream(&stream, kOrderedWithDefaultStream);
+    return owned(stream, cuda_.destroy_stream);
+  }
 
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
     const Current current(*this);
@@ -204,24 +202,12 @@ class CudaGpu final : public Gpu {
 
   Replay capture(const std::function<void(Stream)>& enqueue) override {
     const Current current(*this);
-    // A stream of its own: the caller's may be the default one, which cannot be captured.
-    const std::shared_ptr<void> stream = new_stream(kNonBlockingStream);
-    Handle graph = nullptr;
-    cuda_.begin_capture(stream.get(), kThreadLocalCapture);
-    try {
-      enqueue(stream.get());
-    } catch (...) {
-      cuda_.end_capture.unchecked(stream.get(), &graph);
-      if (graph != nullptr) cuda_.destroy_graph.unchecked(graph);
-      throw;
-    }
-    cuda_.end_capture(stream.get(), &graph);
-    const std::shared_ptr<void> recorded = owned(graph, cuda_.destroy_graph);
-    Handle instance = nullptr;
-    cuda_.instantiate(&instance, graph, 0);
-    return [this, instance = owned(instance, cuda_.destroy_instance)](Stream target) {
+    const std::shared_ptr<KernelGraph> graph = create_cuda_graph(*this);
+    graph->capture(enqueue);
+    graph->instantiate();
+    return [this, graph](Stream target) {
       const Current launching(*this);
-      cuda_.launch(instance.get(), target);
+      graph->run(target);
     };
   }
 
@@ -280,13 +266,6 @@ class CudaGpu final : public Gpu {
       context_ = retained;
     }
     return context_;
-  }
-
-  std::shared_ptr<void> new_stream(unsigned flags) {
-    const Current current(*this);
-    Stream stream = nullptr;
-    cuda_.create_stream(&stream, flags);
-    return owned(stream, cuda_.destroy_stream);
   }
 
   std::shared_ptr<void> new_event(unsigned flags) {

@@ -1,5 +1,6 @@
 #include "device/cuda_launcher.h"
 
+#include "device/cuda_graph.h"
 #include "device/driver_entry.h"
 
 namespace offramp {
@@ -44,19 +45,19 @@ class CudaLauncher final : public Launcher {
     const auto current = gpu_.make_current();
     Handle module = nullptr;
     load_module_(&module, image.binary.data());
-    const std::shared_ptr<Loaded> loaded(new Loaded{.shared_bytes = image.shared_bytes},
-                                         [this, module](const Loaded* released) {
-                                           const auto unloading = gpu_.make_current();
-                                           unload_module_.unchecked(module);
-                                           delete released;
-                                         });
+    const std::shared_ptr<CudaKernel> loaded(new CudaKernel{.shared_bytes = image.shared_bytes},
+                                             [this, module](const CudaKernel* released) {
+                                               const auto unloading = gpu_.make_current();
+                                               unload_module_.unchecked(module);
+                                               delete released;
+                                             });
     find_function_(&loaded->function, module, image.name.c_str());
     set_attribute_(loaded->function, kMaxDynamicSharedBytes, static_cast<int>(image.shared_bytes));
     return loaded;
   }
 
   void launch(void* kernel, const Grid& grid, std::span<void*> arguments, Stream stream) override {
-    const auto& [function, shared_bytes] = *static_cast<const Loaded*>(kernel);
+    const auto& [function, shared_bytes] = *static_cast<const CudaKernel*>(kernel);
     std::array<LaunchAttribute, 2> attributes;
     unsigned count = 0;
     if (starts_early_) attributes[count++] = {kProgrammaticSerialization, {1}};
@@ -85,12 +86,16 @@ class CudaLauncher final : public Launcher {
     return map;
   }
 
- private:
-  struct Loaded {
-    Handle function = nullptr;
-    unsigned shared_bytes = 0;
-  };
+  std::unique_ptr<KernelGraph> create_graph() override { return create_cuda_graph(gpu_); }
 
+  std::uint64_t create_condition(Stream stream) override { return create_cuda_condition(stream); }
+
+  void capture_conditional(Stream stream, std::uint64_t condition, bool repeats,
+                           const std::function<void(Stream)>& body) override {
+    capture_cuda_conditional(stream, condition, repeats, body);
+  }
+
+ private:
   template <class... Box>
   using Mapper = Entry<TensorMap*, int, unsigned, const void*, const std::uint64_t*,
                        const std::uint64_t*, Box..., const std::uint32_t*, int, int, int, int>;

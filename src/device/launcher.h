@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -45,6 +46,26 @@ struct alignas(64) TensorMap {
   std::array<std::uint64_t, 16> opaque;
 };
 
+/// A CUDA graph in which the launches of our own kernels can be changed. The GPU must be current.
+class KernelGraph {
+ public:
+  virtual ~KernelGraph() = default;
+
+  /// Records what `enqueue` queues on the stream it is given. Nothing runs.
+  virtual void capture(const std::function<void(Stream)>& enqueue) = 0;
+
+  /// Within `enqueue`, names the launch that it has just made.
+  virtual void* last_launch() = 0;
+
+  /// Must come between `capture` and the methods below. It takes about as long.
+  virtual void instantiate() = 0;
+
+  /// Gives a launch other arguments. Runs that are queued already keep theirs.
+  virtual void revise(void* launch, void* kernel, const Grid& grid, std::span<void*> arguments) = 0;
+
+  virtual void run(Stream stream) = 0;
+};
+
 /// Runs kernels of our own on a GPU. Every method may be called from any thread, but only `load`
 /// makes the GPU current by itself.
 class Launcher {
@@ -59,6 +80,16 @@ class Launcher {
                       Stream stream) = 0;
 
   virtual TensorMap map_tiles(const TileLayout& layout) = 0;
+
+  virtual std::unique_ptr<KernelGraph> create_graph() = 0;
+
+  /// For one conditional node in the graph that is capturing `stream`. A kernel must set it.
+  virtual std::uint64_t create_condition(Stream stream) = 0;
+
+  /// Adds that node, which runs what `body` queues on the stream it is given: if the condition
+  /// holds, or if it `repeats`, for as long as it does.
+  virtual void capture_conditional(Stream stream, std::uint64_t condition, bool repeats,
+                                   const std::function<void(Stream)>& body) = 0;
 };
 
 }  // namespace offramp

@@ -24,12 +24,11 @@ Gpu& emulated_gpu() {
 float run_kernel(std::string_view body) {
   Gpu& gpu = emulated_gpu();
   const std::string source = fmt::format(R"({} extern "C" __global__ void test(float* x) {{ {} }})",
-                                         cuda::kernel_file("prelude.cuh"), body);
+                                         cuda::kernel_files().at("prelude.cuh"), body);
   const std::shared_ptr<void> kernel = gpu.launcher().load({"test", source});
   const Tensor x = allocate_tensor(DType::Float32, {1000}, &gpu);
   cuda::Arguments arguments(x.data());
-  std::vector<void*> pointers = arguments.pointers();
-  gpu.launcher().launch(kernel.get(), {{2, 1, 1}, 100}, pointers, nullptr);
+  gpu.launcher().launch(kernel.get(), {{2, 1, 1}, 100}, arguments.pointers(), nullptr);
   return *x.data<float>();
 }
 

@@ -5,7 +5,9 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
+#include <deque>
 #include <functional>
+#include <mutex>
 #include <vector>
 
 #include "device/machine.h"
@@ -15,6 +17,7 @@
 #include "settle.h"
 #include "support/error.h"
 #include "support/log.h"
+#include "support/replacing.h"
 #include "tensor/fill.h"
 #include "threads.h"
 
@@ -24,7 +27,7 @@ namespace {
 using Work = std::function<void()>;
 
 struct Capture {
-  std::vector<Work> work;
+  std::deque<Work> work;
   bool freed_memory = false;
 };
 
@@ -33,6 +36,7 @@ thread_local int current_index = 0;
 
 // Offramp carries on after some errors, such as a failed capture, so tests ask for the count.
 std::atomic<int> faults = 0;
+std::atomic<int> revisions = 0;
 
 [[noreturn]] void refuse(const std::string& what) {
   ++faults;
@@ -49,6 +53,45 @@ void enqueue(Stream stream, Work work) {
   if (stream != capturing) forbid_in_capture("work on another stream");
   capturing->work.push_back(std::move(work));
 }
+
+class EmulatedGraph final : public KernelGraph {
+ public:
+  explicit EmulatedGraph(Launcher& launcher) : launcher_(launcher) {}
+
+  void capture(const std::function<void(Stream)>& record) override {
+    record_into(capture_, record);
+  }
+  void* last_launch() override { return &capture_.work.back(); }
+  void instantiate() override { is_instantiated_ = true; }
+
+  void revise(void* launch, void* kernel, const Grid& grid, std::span<void*> arguments) override {
+    if (!is_instantiated_) refuse("a graph is revised before it is instantiated");
+    Capture one;
+    record_into(one, [&](Stream stream) { launcher_.launch(kernel, grid, arguments, stream); });
+    *static_cast<Work*>(launch) = one.work.front();
+    ++revisions;
+  }
+
+  void run(Stream stream) override {
+    if (!is_instantiated_) refuse("a graph is run before it is instantiated");
+    forbid_in_capture("a graph's launch");
+    for (const Work& work : capture_.work) enqueue(stream, work);
+  }
+
+ private:
+  static void record_into(Capture& capture, const std::function<void(Stream)>& record) {
+    forbid_in_capture("a capture");
+    {
+      const std::shared_ptr<void> scope(capturing = &capture, [](void*) { capturing = nullptr; });
+      record(&capture);
+    }
+    if (capture.freed_memory) refuse("memory was freed during a capture");
+  }
+
+  Launcher& launcher_;
+  Capture capture_;
+  bool is_instantiated_ = false;
+};
 
 class EmulatedGpu final : public Gpu, Launcher {
  public:
@@ -134,16 +177,38 @@ class EmulatedGpu final : public Gpu, Launcher {
   }
 
   Replay capture(const std::function<void(Stream)>& record) override {
-    forbid_in_capture("a capture");
-    Capture capture;
+    const std::shared_ptr<KernelGraph> graph = create_graph();
+    graph->capture(record);
+    graph->instantiate();
+    return [graph](Stream stream) { graph->run(stream); };
+  }
+
+  std::unique_ptr<KernelGraph> create_graph() override {
+    return std::make_unique<EmulatedGraph>(launcher());
+  }
+
+  std::uint64_t create_condition(Stream stream) override {
+    if (capturing == nullptr || stream != capturing)
+      refuse("a condition is made outside a capture");
+    const auto condition = std::make_shared<unsigned>();
+    enqueue(stream, [condition] { *condition = 0; });
+    return reinterpret_cast<std::uintptr_t>(condition.get());
+  }
+
+  void capture_conditional(Stream stream, std::uint64_t condition, bool repeats,
+                           const std::function<void(Stream)>& body) override {
+    const std::shared_ptr<KernelGraph> graph = create_graph();
     {
-      const std::shared_ptr<void> scope(capturing = &capture, [](void*) { capturing = nullptr; });
-      record(&capture);
+      const Replacing<Capture*> nested(capturing, nullptr);
+      graph->capture(body);
+      graph->instantiate();
     }
-    if (capture.freed_memory) refuse("memory was freed during a capture");
-    return [recorded = std::move(capture.work)](Stream stream) {
-      for (const Work& work : recorded) enqueue(stream, work);
-    };
+    enqueue(stream, [=] {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      for (bool may = true; may && *reinterpret_cast<const unsigned*>(condition) != 0;
+           may = repeats)
+        graph->run(nullptr);
+    });
   }
 
   double time(Stream /*stream*/, const std::function<void()>& work) override {
@@ -155,11 +220,7 @@ class EmulatedGpu final : public Gpu, Launcher {
   }
 
   std::shared_ptr<void> load(const KernelImage& image) override {
-    try {
-      return std::make_shared<OwnKernel>(OwnKernel{load_kernel(image), this});
-    } catch (const Error& error) {
-      refuse(error.what());
-    }
+    return std::make_shared<OwnKernel>(std::make_shared<LazyKernel>(image), this);
   }
 
   void launch(void* kernel, const Grid& grid, std::span<void*> arguments, Stream stream) override {
@@ -171,11 +232,12 @@ class EmulatedGpu final : public Gpu, Launcher {
     for (const void* argument : arguments) {
       cells.push_back(*static_cast<const TensorMap*>(argument));
     }
-    enqueue(stream, [=, this, loaded = own.kernel]() mutable {
+    enqueue(stream, [=, this, lazy = own.kernel]() mutable {
       try {
-        run(loaded.module, grid, cells);
+        run(lazy->get().module, grid, cells);
       } catch (const Error& error) {
-        refuse(fmt::format("kernel {} ({}): {}", loaded.name, loaded.source_file, error.what()));
+        refuse(fmt::format("kernel {} ({}): {}", lazy->image.name, lazy->loaded.source_file,
+                           error.what()));
       }
     });
   }
@@ -185,8 +247,20 @@ class EmulatedGpu final : public Gpu, Launcher {
   }
 
  private:
+  /// Most variants are never launched, and compiling one for the host is slow.
+  struct LazyKernel {
+    KernelImage image;
+    std::once_flag loading = {};
+    LoadedKernel loaded = {};
+
+    const LoadedKernel& get() {
+      std::call_once(loading, [&] { loaded = load_kernel(image); });
+      return loaded;
+    }
+  };
+
   struct OwnKernel {
-    LoadedKernel kernel;
+    std::shared_ptr<LazyKernel> kernel;
     const Gpu* gpu;
   };
 
@@ -255,6 +329,9 @@ extern "C" std::size_t offramp_memory_in_use(int gpu) {
 extern "C" void offramp_limit_memory(int gpu, std::size_t bytes) {
   offramp::emulator::machine().gpu(gpu).limit_memory(bytes);
 }
+
+/// How many launches of graphs have been given other arguments since this was last called.
+extern "C" int offramp_take_revisions() { return offramp::emulator::revisions.exchange(0); }
 
 /// How often it has refused something since this was last called.
 extern "C" int offramp_take_faults() { return offramp::emulator::faults.exchange(0); }

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "backends/cuda/run/kernel.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/library.h"
@@ -21,8 +22,19 @@ constexpr std::string_view kFlags =
     "-fsanitize-undefined-trap-on-error -fmax-errors=3 -nostdlib";
 constexpr std::string_view kLibraries = "-l:libm.so.6 -l:libc.so.6 -lgcc";
 
+std::string with_included_files(std::string source) {
+  constexpr std::string_view kInclude = "#include \"";
+  for (std::size_t start = 0; (start = source.find(kInclude, start)) != std::string::npos;) {
+    const std::size_t name = start + kInclude.size();
+    const std::size_t end = source.find('"', name);
+    source.replace(start, end + 1 - start,
+                   cuda::kernel_files().at(source.substr(name, end - name)));
+  }
+  return source;
+}
+
 std::string adapted_source(const KernelImage& image) {
-  std::string source = image.source;
+  std::string source = with_included_files(image.source);
   constexpr std::string_view kAwait = "void await_inputs() {}";
   const std::size_t await = source.find(kAwait);
   invariant(await != std::string::npos, "the prelude has an empty await_inputs");

@@ -79,6 +79,10 @@ inline int __syncthreads_count(bool condition) {
 inline int __syncthreads_or(bool condition) { return __syncthreads_count(condition) > 0; }
 inline int __syncthreads_and(bool condition) { return __syncthreads_count(!condition) == 0; }
 inline void __syncthreads() { __syncthreads_count(false); }
+extern "C" void cudaGraphSetConditional(unsigned long long condition, unsigned value) {
+  *reinterpret_cast<unsigned*>(condition) = value;
+}
+
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 

@@ -79,7 +79,7 @@ def test_a_variable_that_steers_builds_is_in_the_key(monkeypatch):
     assert not is_hit(layer())
     monkeypatch.setenv("OFFRAMP_LOG", "error")
     assert is_hit(layer())
-    monkeypatch.setenv("OFFRAMP_CUDA_WAY", "pointwise")
+    monkeypatch.setenv("OFFRAMP_CUDA_VARIANT", "pointwise")
     assert not is_hit(layer())
 
 

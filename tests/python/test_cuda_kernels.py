@@ -136,7 +136,7 @@ def prepared(model, dtype=torch.float16):
 def compiled(archive, way="", **options):
     with tempfile.NamedTemporaryFile(suffix=".pt2") as file:
         Path(file.name).write_bytes(archive)
-        with mock.patch.dict(os.environ, OFFRAMP_CUDA_WAY=way):
+        with mock.patch.dict(os.environ, OFFRAMP_CUDA_VARIANT=way):
             return offramp.compile(file.name, **CUDA, **options)
 
 

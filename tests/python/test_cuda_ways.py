@@ -14,7 +14,7 @@ CUDA = checks.CUDA | {"require_full": True}
 
 
 def run(model, x, way):
-    with mock.patch.dict(os.environ, OFFRAMP_CUDA_WAY=way):
+    with mock.patch.dict(os.environ, OFFRAMP_CUDA_VARIANT=way):
         return offramp.compile(model, **CUDA)(x)
 
 

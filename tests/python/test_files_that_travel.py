@@ -148,8 +148,8 @@ LOAD_AND_CALL = """
 import sys, numpy as np, offramp
 from support import emulator
 emulator.ensure_gpu()
-program = offramp.load(sys.argv[1], no_rebuild=sys.argv[2] == "True")
 offramp.set_log_level("debug")
+program = offramp.load(sys.argv[1])
 for rows, columns in [(1, 1), (3, 7), (2000, 3), (2, 30000)]:
     x = np.arange(rows * columns, dtype=np.float32).reshape(rows, columns) % 17
     assert program(x).tolist() == x.max(1).tolist()
@@ -161,13 +161,13 @@ def save_with_any_shape(path):
     offramp.compile(models.model(text, axes=np.int64([1])), **checks.CUDA).save(path)
 
 
-@pytest.mark.parametrize("no_rebuild", [False, True])
-def test_no_rebuild_serves_new_shapes_with_the_saved_kernels(no_rebuild, tmp_path):
+def test_the_saved_kernels_serve_any_shape(tmp_path):
     emulator.on_a_gpu(save_with_any_shape, path := tmp_path / "m.ofr")
-    line = [sys.executable, "-c", LOAD_AND_CALL, path, str(no_rebuild)]
+    line = [sys.executable, "-c", LOAD_AND_CALL, path]
     result = subprocess.run(line, capture_output=True, text=True, cwd=Path(__file__).parent)
     assert result.returncode == 0, result.stderr
-    assert ("compiling the kernel" in result.stderr) != no_rebuild
+    assert "compiling the kernel" not in result.stderr
+    assert "a step does" not in result.stderr
 
 
 @checks.needs_gpu

@@ -106,7 +106,7 @@ def oracle(model, inputs):
 
 
 def run(model, inputs, way=""):
-    with mock.patch.dict(os.environ, OFFRAMP_CUDA_WAY=way):
+    with mock.patch.dict(os.environ, OFFRAMP_CUDA_VARIANT=way):
         program = offramp.compile(model, **CUDA)
     return program.report.to_dict()["quantized"], list(program.run(inputs).values())
 
@@ -137,7 +137,7 @@ def test_tensorrt_does_not_overflow_on_sums_of_codes(name):
 
 
 def steps_for_sm90(model, capfd, way=""):
-    with mock.patch.dict(os.environ, OFFRAMP_CUDA_WAY=way):
+    with mock.patch.dict(os.environ, OFFRAMP_CUDA_VARIANT=way):
         offramp.compile(model, **CUDA, target="sm90")
     return re.findall(r"a step does (.*) by one of: (.*)", capfd.readouterr().err)
 

@@ -47,7 +47,7 @@ def test_on_cuda(family, dtype, full):
     ids=str,
 )
 def test_attention_stays_in_one_kernel(family, dtype, way, monkeypatch):
-    monkeypatch.setenv("OFFRAMP_CUDA_WAY", way)
+    monkeypatch.setenv("OFFRAMP_CUDA_VARIANT", way)
     placed, mismatches = special_values.run(family, dtype, checks.CUDA)
     assert "softmax" not in placed["cuda"]
     assert not mismatches

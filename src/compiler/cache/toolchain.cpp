@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <set>
 
-#include "backends/cuda/codegen/nvrtc.h"
 #include "backends/cuda/cuda.h"
+#include "backends/cuda/run/nvrtc.h"
 #include "backends/tensorrt/tensorrt.h"
 
 namespace offramp {

@@ -4,7 +4,7 @@
 
 #include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/codegen/views.h"
-#include "backends/cuda/libraries/library_ways.h"
+#include "backends/cuda/libraries/offers.h"
 #include "backends/cuda/loops/loops.h"
 #include "backends/cuda/lower/operators.h"
 
@@ -94,8 +94,8 @@ void define_finish(Emitter& out, const Node& node) {
 }
 
 /// `function` is one of the two in attention.cuh.
-Method generate(const Group& group, const Workshop& workshop, const Blocking& blocking,
-                std::string_view function = "attend") {
+Commands generate(const Group& group, const Workshop& workshop, const Blocking& blocking,
+                  std::string_view function = "attend") {
   const Node& node = *group.anchor;
   const auto& op = *node.op.as<FusedAttention>();
   Emitter out(group, workshop, kChunk);
@@ -118,52 +118,44 @@ Method generate(const Group& group, const Workshop& workshop, const Blocking& bl
   const DType dtype = node.output()->dtype();
   const std::string before = fmt::format(
       "using Element = {};\nconstexpr int kWarps = {}, kParts = {}, kStages = {}, kDepth = {};\n"
-      "{}{}{}",
+      "{}{}#include \"attention.cuh\"",
       element_type(dtype), blocking.warps, blocking.parts, blocking.stages, op.shape[3],
-      hiding_constants(node, op), multiply_add(dtype), kernel_file("attention.cuh"));
+      hiding_constants(node, op), multiply_add(dtype));
   const auto threads = static_cast<unsigned>(32 * blocking.warps * blocking.parts);
   const bool is_crowded =
       blocking.parts == 1 && blocking.stages == 2 && op.shape[3].constant() <= 64;
-  const Generated generated = out.finish({"attention", out.prefetches() + body, threads, before, "",
-                                          static_cast<unsigned>(blocking.shared_bytes(op)),
-                                          is_crowded ? static_cast<int>(16 / blocking.warps) : 1});
-  return one_launch(generated, blocking.blocks(op), threads);
+  Launch launch = out.finish({"attention", out.prefetches() + body, threads, before, "",
+                              static_cast<unsigned>(blocking.shared_bytes(op)),
+                              is_crowded ? static_cast<int>(16 / blocking.warps) : 1});
+  return one_launch(std::move(launch), blocking.blocks(op));
 }
 
-double estimate(const FusedAttention& op, const Blocking& blocking, const Target& target,
-                const Bindings& sizes) {
-  const auto at = [&](const Size& size) { return static_cast<double>(size.evaluate(sizes)); };
-  const double turns = at(blocking.turns(op)) * at(op.shape[3]) / 64;
-  const double waves = std::ceil(at(blocking.blocks(op)) / target.multiprocessors);
-  const double per_turn = 0.17 * static_cast<double>(blocking.warps * blocking.parts);
+Cost cost_of(const FusedAttention& op, const Blocking& blocking, const Target& target) {
+  // In nanoseconds, for one turn at a depth of 64.
+  const std::int64_t busy = 170 * blocking.warps * blocking.parts;
+  const std::int64_t latency = 500 + 600 / blocking.stages;
+  const Size waves = ceil_div(blocking.blocks(op), target.multiprocessors);
   // More stages shorten one block's wait, and leave room for fewer blocks.
-  const double crowding = blocking.stages * blocking.parts > 2 && waves > 2 ? 1.3 : 1;
-  const double latency = 0.5 + 0.6 / static_cast<double>(blocking.stages);
-  return 1.5 + turns * std::max(waves * per_turn * crowding, latency);
+  const Size is_crowded = blocking.stages * blocking.parts > 2 ? min(max(waves - 2, 0), 1) : 0;
+  const Size turn = max(waves * (busy + is_crowded * (busy * 3 / 10)), latency);
+  return {{{1.5}, {1e-3 / 64, {blocking.turns(op), op.shape[3], turn}}}};
 }
 
 /// cuDNN skips the later keys whatever they hold, so where the model reads them, a kernel of ours
 /// follows it. That is slow if it finds fault, which then only an infinity or a NaN must cause.
-std::vector<Way> library_ways(const Group& group, const Workshop& workshop) {
+Offers library_offers(const Group& group, const Workshop& workshop) {
   const auto& op = *group.anchor->op.as<FusedAttention>();
   if (op.skipping_limit == 0 && op.guard == ops::Guard::NanRows) return {};
-  std::vector<Way> ways = library_attention_ways(group, workshop);
-  if (op.skipping_limit == 0) return ways;
+  Offers offers = library_attention_offers(group, workshop);
+  if (op.skipping_limit == 0) return offers;
   constexpr double kUnreached = 1e9;
   if (op.skipping_limit < kUnreached || op.keys != op.shape[1]) return {};
-  for (Way& way : ways) {
-    way.make = [&group, &workshop, make = way.make] {
-      Method both = make();
-      const Method amendment = generate(group, workshop, {4, 2}, "amend");
-      both.kernels.insert(both.kernels.end(), amendment.kernels.begin(), amendment.kernels.end());
-      both.run = [first = both.run, amendment](Call& call) {
-        first(call);
-        amendment.run(call);
-      };
-      return both;
+  for (Offer& offer : offers) {
+    offer.generate = [&group, &workshop, first = offer.generate] {
+      return first() + generate(group, workshop, {4, 2}, "amend");
     };
   }
-  return ways;
+  return offers;
 }
 
 }  // namespace
@@ -179,7 +171,7 @@ std::optional<float> skipping_limit(const Node& node) {
 
 bool has_attention_kernel(const Node& node, const Target& target) {
   const auto* op = node.op.as<ops::Attention>();
-  if (op == nullptr || target.capability < 80) return false;
+  if (op == nullptr || !target.arch().has_mma) return false;
   const DType dtype = node.input(0)->dtype();
   const Size& depth = node.input(0)->shape()[3];
   return is_half(dtype) && depth.is_constant() && depth != 0 && depth.constant() % kChunk == 0 &&
@@ -188,10 +180,9 @@ bool has_attention_kernel(const Node& node, const Target& target) {
          std::max(op->look_back, op->look_ahead) <= kMaxReach && skipping_limit(node);
 }
 
-std::vector<Way> attention_ways(const Group& group, const Workshop& workshop) {
+Offers attention_offers(const Group& group, const Workshop& workshop) {
   const auto& op = *group.anchor->op.as<FusedAttention>();
-  const std::int64_t room = (workshop.target.capability == 90 ? 200 : 96) << 10;
-  std::vector<Way> ways = library_ways(group, workshop);
+  Offers offers = library_offers(group, workshop);
   for (const Blocking blocking : {Blocking{4, 2},
                                   {8, 2},
                                   {2, 3},
@@ -201,15 +192,13 @@ std::vector<Way> attention_ways(const Group& group, const Workshop& workshop) {
                                   {4, 2, 2},
                                   {1, 2, 4},
                                   {2, 2, 4}}) {
-    if (blocking.shared_bytes(op) > room) continue;
-    ways.push_back(
-        {fmt::format("{}x{} warps in {} stages", blocking.warps, blocking.parts, blocking.stages),
-         [&group, &workshop, blocking] { return generate(group, workshop, blocking); },
-         [&op, &workshop, blocking](const Bindings& sizes) {
-           return std::optional(estimate(op, blocking, workshop.target, sizes));
-         }});
+    if (blocking.shared_bytes(op) > workshop.target.arch().shared_bytes) continue;
+    offers.push_back(
+        {{fmt::format("{}x{} warps in {} stages", blocking.warps, blocking.parts, blocking.stages),
+          cost_of(op, blocking, workshop.target)},
+         [&group, &workshop, blocking] { return generate(group, workshop, blocking); }});
   }
-  return ways;
+  return offers;
 }
 
 }  // namespace offramp::cuda

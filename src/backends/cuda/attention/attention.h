@@ -11,6 +11,6 @@ bool has_attention_kernel(const Node& node, const Target& target);
 std::optional<float> skipping_limit(const Node& node);
 
 /// For a group whose anchor is a `FusedAttention`.
-std::vector<Way> attention_ways(const Group& group, const Workshop& workshop);
+Offers attention_offers(const Group& group, const Workshop& workshop);
 
 }  // namespace offramp::cuda

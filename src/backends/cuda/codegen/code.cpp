@@ -74,15 +74,9 @@ Index Code::open_loop(const Size& end, const std::string& first, std::int64_t st
 }
 
 std::string Code::text(const Size::Factor& factor) {
-  using enum Size::Factor::Kind;
-  if (factor.kind != Symbol) {
-    const char* rounding = factor.kind == Min ? "smaller" : "larger";
-    const std::string left = wide_text(factor.left);
-    return fmt::format("{}<int64>({}, {})", factor.kind == FloorDiv ? "floor_divide" : rounding,
-                       left, wide_text(factor.right));
-  }
-  if (std::ranges::count(used_symbols_, factor.text) == 0) used_symbols_.push_back(factor.text);
-  return fmt::format("s{}", std::ranges::find(used_symbols_, factor.text) - used_symbols_.begin());
+  const Size size = factor.to_size();
+  if (std::ranges::count(parameters_, size) == 0) parameters_.push_back(size);
+  return fmt::format("s{}", std::ranges::find(parameters_, size) - parameters_.begin());
 }
 
 std::string Code::wide_text(const Size& size) {

@@ -56,8 +56,8 @@ class Code {
   const std::string& hoisted() const { return hoisted_; }
   const std::string& body() const { return body_; }
 
-  /// The symbols that it uses. The first is called `s0`, and so on.
-  const std::vector<std::string>& used_symbols() const { return used_symbols_; }
+  /// The symbols, quotients and extremes that the host works out for it: `s0`, `s1` and so on.
+  const Shape& parameters() const { return parameters_; }
 
  private:
   struct Division {
@@ -74,7 +74,7 @@ class Code {
 
   const Symbols& symbols_;
   std::vector<std::unordered_map<std::string, std::string>> scopes_;
-  std::vector<std::string> used_symbols_;
+  Shape parameters_;
   std::string hoisted_;
   std::string body_;
   std::size_t names_ = 0;

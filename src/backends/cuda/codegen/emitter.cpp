@@ -26,12 +26,6 @@ std::string literal(const Tensor& scalar) {
 
 }  // namespace
 
-void Generated::launch(Call& call, const Grid& grid, Arguments leading) const {
-  for (const Value* tensor : tensors) leading.add(call.address(tensor));
-  for (const std::string& symbol : symbols) leading.add(call.sizes().at(symbol));
-  call.launch(*kernel, grid, std::move(leading));
-}
-
 Emitter::Emitter(const Group& group, const Workshop& workshop, std::int64_t chunk)
     : group_(group),
       workshop_(workshop),
@@ -171,7 +165,7 @@ bool Emitter::needs_wide_indices() const {
   });
 }
 
-Generated Emitter::finish(const Frame& frame) {
+Launch Emitter::finish(const Frame& frame) {
   std::vector<std::string> parameters;
   for (const Value* value : tensors_) {
     // A pointer that is both const and restrict could be read before `await_inputs`.
@@ -180,19 +174,22 @@ Generated Emitter::finish(const Frame& frame) {
                                      element_type(value->dtype()),
                                      is_written ? "__restrict__ " : "", parameters.size()));
   }
-  for (std::size_t index = 0; index < code_.used_symbols().size(); ++index) {
+  for (std::size_t index = 0; index < code_.parameters().size(); ++index) {
     parameters.push_back(fmt::format("int64 s{}", index));
   }
   const std::string name = fmt::format("offramp_{}", frame.kind);
   std::string source = fmt::format(
-      "using Index = {};\n{}{}\nextern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
+      "#include \"prelude.cuh\"\nusing Index = {};\n#include \"formulas.cuh\"\n{}\n"
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
       "    {}{}) {{\n{}}}\n",
-      needs_wide_indices() ? "int64" : "int32", kernel_file("formulas.cuh"), frame.before,
-      frame.threads, frame.resident_blocks, name, frame.parameters, fmt::join(parameters, ", "),
-      frame.body);
-  return {
-      Kernel::of({name, std::move(source), {}, frame.shared_bytes}, workshop_.target.capability),
-      tensors_, code_.used_symbols()};
+      needs_wide_indices() ? "int64" : "int32", frame.before, frame.threads, frame.resident_blocks,
+      name, frame.parameters, fmt::join(parameters, ", "), frame.body);
+  Launch launch = {.kernel = Kernel::of({name, std::move(source), {}, frame.shared_bytes},
+                                        workshop_.target.capability),
+                   .sizes = code_.parameters(),
+                   .threads = frame.threads};
+  for (const Value* value : tensors_) launch.tensors.push_back(group_.operand_of(value));
+  return launch;
 }
 
 }  // namespace offramp::cuda

@@ -6,7 +6,7 @@
 
 #include "backends/cuda/codegen/code.h"
 #include "backends/cuda/fuse/fusion.h"
-#include "backends/cuda/schedule/step.h"
+#include "backends/cuda/schedule/offer.h"
 
 namespace offramp::cuda {
 
@@ -15,15 +15,6 @@ struct Workshop {
   const Symbols& symbols;
   const std::unordered_set<const Value*>& constants;
   Target target;
-};
-
-/// A generated kernel, and what it takes after any parameters of its own.
-struct Generated {
-  std::shared_ptr<Kernel> kernel;
-  Values tensors;
-  std::vector<std::string> symbols;
-
-  void launch(Call& call, const Grid& grid, Arguments leading = {}) const;
 };
 
 /// Writes one kernel. It is asked for the element of a value at a position, and answers with the
@@ -77,7 +68,8 @@ class Emitter {
     int resident_blocks = 1;
   };
 
-  Generated finish(const Frame& frame);
+  /// The launch lacks its grid, and any tiles that the frame's own parameters take.
+  Launch finish(const Frame& frame);
 
  private:
   std::string load(const Value* value, const Index& address, const std::string& guard);

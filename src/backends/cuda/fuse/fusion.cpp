@@ -91,6 +91,22 @@ bool is_cheap(const Node& node) {
          !is_binary(node.op, {Div, FloorDiv, Rem, Mod, Pow});
 }
 
+void list_operands(Group& group) {
+  std::unordered_set<const Value*> seen;
+  for (const Node* node : group.nodes) {
+    for (const Value* input : node->inputs) {
+      if (seen.insert(home_of(input)).second) group.operands.push_back(home_of(input));
+    }
+    seen.insert(node->outputs.begin(), node->outputs.end());
+  }
+  group.reads = group.operands.size();
+  group.operands.insert(group.operands.end(), group.stored.begin(), group.stored.end());
+  if (group.anchor != nullptr && group.anchor != group.nodes.back() &&
+      std::ranges::count(group.stored, group.anchor->output()) == 0) {
+    group.operands.push_back(group.anchor->output());
+  }
+}
+
 class Fuser {
  public:
   explicit Fuser(const Graph& graph) : uses_(count_uses(graph)) {
@@ -105,6 +121,7 @@ class Fuser {
       std::ranges::reverse(draft.nodes);
       std::ranges::reverse(draft.reductions);
       draft.nodes.erase(std::ranges::unique(draft.nodes).begin(), draft.nodes.end());
+      list_operands(draft);
       fusion.groups.push_back(std::move(draft));
     }
     return fusion;
@@ -112,7 +129,7 @@ class Fuser {
 
  private:
   struct Draft : Group {
-    std::size_t operands = 0;
+    std::size_t edges = 0;
     bool has_window = false;
   };
 
@@ -181,7 +198,7 @@ class Fuser {
   bool can_join(const Node& node, const Demand& demand) {
     const Draft& group = drafts_[demand.group];
     if (constants_.contains(node.output()) && !group.is_setup) return false;
-    if (group.operands + node.inputs.size() > kMaxOperands) return false;
+    if (group.edges + node.inputs.size() > kMaxOperands) return false;
     if (is_trivial(node)) return true;
     if (node.op.as<ops::Reduce>()) return takes_reduction(node, demand);
     if (is_product(node.op)) {
@@ -236,7 +253,7 @@ class Fuser {
   void join(const Node& node, const Demand& demand) {
     Draft& group = drafts_[demand.group];
     group.nodes.push_back(&node);
-    group.operands += node.inputs.size();
+    group.edges += node.inputs.size();
     if (is_product(node.op) || stands_alone(node.op)) {
       group.anchor = &node;
       const std::size_t from_memory = operands_in_memory(node);
@@ -313,6 +330,12 @@ class Fuser {
 };
 
 }  // namespace
+
+std::size_t Group::operand_of(const Value* value) const {
+  const auto found = std::ranges::find(operands, home_of(value));
+  invariant(found != operands.end(), "a kernel touches only its group's operands");
+  return found - operands.begin();
+}
 
 bool is_product(const Op& op) {
   return op.as<Product>() || op.as<BatchedProduct>() || op.as<ImageConvolution>();

@@ -20,6 +20,14 @@ struct Group {
 
   /// Whether it reads only constants, and so runs once.
   bool is_setup = false;
+
+  /// The memory that it touches: what it reads, then `stored`, and then perhaps the anchor's
+  /// result, which a library may leave there.
+  Values operands = {};
+  std::size_t reads = 0;
+
+  /// The position of the memory that holds `value`.
+  std::size_t operand_of(const Value* value) const;
 };
 
 struct Fusion {

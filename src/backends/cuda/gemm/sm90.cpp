@@ -33,10 +33,10 @@ struct Operands {
   std::int64_t channels() const { return left->shape().back().constant() / (are_bytes() ? 2 : 1); }
   std::int64_t taps() const { return window != nullptr ? product(window->kernel).constant() : 1; }
   std::int64_t steps() const { return taps() * ceil_div(channels(), kStepDepth).constant(); }
-  Extents extents(const Bindings& sizes) const {
+  Extents extents() const {
     const double fill =
         static_cast<double>(std::min<std::int64_t>(channels() + 16, kStepDepth)) / kStepDepth;
-    return {rows().evaluate(sizes), columns(), steps(), fill};
+    return {rows(), columns(), steps(), fill};
   }
 };
 
@@ -54,34 +54,34 @@ bool is_suitable(const Node& node) {
           (operands.window->groups == 1 && operands.window->suits_the_copy_engine()));
 }
 
-TileLayout left_tiles(const Operands& operands, const Tiling& tiling, Call& call) {
-  const Tensor left = call.tensor(operands.left);
-  const std::uint64_t channels = operands.channels();
-  TileLayout layout = {left.data(),
-                       {channels, left.byte_count() / 2 / channels},
-                       {2 * channels},
-                       {kStepDepth, static_cast<std::uint32_t>(tiling.tile_rows())}};
+Tiles left_tiles(const Group& group, const Operands& operands, const Tiling& tiling) {
+  const Shape& shape = operands.left->shape();
+  const std::int64_t channels = operands.channels();
+  Tiles tiles = {group.operand_of(operands.left),
+                 {channels, product(std::span(shape).first(shape.size() - 1))},
+                 {2 * channels},
+                 {kStepDepth, static_cast<std::uint32_t>(tiling.tile_rows())}};
   if (const ImageConvolution* op = operands.window) {
-    layout.extents.assign(left.shape().rbegin(), left.shape().rend());
-    layout.extents[0] = channels;
+    tiles.extents.assign(shape.rbegin(), shape.rend());
+    tiles.extents[0] = channels;
     for (const std::size_t axis : {1, 0}) {
-      layout.strides.push_back(layout.strides.back() * left.shape()[axis + 1]);
-      const Size reach = ops::window_axis(*op, axis).span() - 1;
-      layout.windows.first.push_back(static_cast<int>(-op->pads_before[axis].constant()));
-      layout.windows.last.push_back(static_cast<int>((op->pads_after[axis] - reach).constant()));
-      layout.windows.steps.push_back(op->strides[axis]);
+      tiles.strides.push_back(tiles.strides.back() * shape[axis + 1]);
+      const Size reach = (op->kernel[axis] - 1) * op->dilations[axis];
+      tiles.first_windows.push_back(static_cast<int>(-op->pads_before[axis].constant()));
+      tiles.last_windows.push_back(static_cast<int>((op->pads_after[axis] - reach).constant()));
+      tiles.window_steps.push_back(op->strides[axis]);
     }
   }
-  return layout;
+  return tiles;
 }
 
 /// The matrix unit gives a thread columns 0, 1, 8, 9, 16, 17, 24 and 25 of each 32. The rows of the
 /// weights are fetched in the order that makes those neighbours.
-TileLayout right_tiles(const Operands& operands, const Tiling& tiling, Call& call) {
-  const std::uint64_t depth = operands.taps() * operands.channels();
-  const std::uint64_t groups = operands.right->shape()[0].constant() / kColumnGroup;
+Tiles right_tiles(const Group& group, const Operands& operands, const Tiling& tiling) {
+  const std::int64_t depth = operands.taps() * operands.channels();
+  const std::int64_t groups = operands.right->shape()[0].constant() / kColumnGroup;
   const std::uint32_t groups_at_once = tiling.columns / kColumnGroup / (tiling.paired ? 2 : 1);
-  return {call.address(operands.right),
+  return {group.operand_of(operands.right),
           {depth, 2, 4, 4, groups},
           {2 * depth, 16 * depth, 4 * depth, 64 * depth},
           {kStepDepth, 2, 4, 4, groups_at_once}};
@@ -183,47 +183,41 @@ std::string epilogue(const Group& group, const Operands& operands, Emitter& out)
       code.hoisted(), code.body());
 }
 
-Method generate(const Group& group, const Workshop& workshop, const Tiling& tiling) {
+Commands generate(const Group& group, const Workshop& workshop, const Tiling& tiling) {
   const Operands operands(*group.anchor);
   Emitter out(group, workshop, kChunk);
   const std::string finish = epilogue(group, operands, out);
   out.pointer(operands.right);
-  const Generated generated = out.finish(
+  Launch launch = out.finish(
       {operands.window != nullptr ? "convolution" : "product",
        fmt::format("{}  multiply(left, right, {}, {});\n", out.prefetches(),
                    problem(operands, out.code()), finish),
        tiling.threads(),
        settings(operands, tiling, workshop) + multiply_add(operands, tiling.columns) +
-           std::string(kernel_file("product.cuh")),
+           "#include \"product.cuh\"",
        "const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right, ",
        static_cast<unsigned>(tiling.shared_bytes(operands.steps())), tiling.residents});
-  return {{generated.kernel}, [=](Call& call) {
-            Launcher& launcher = call.gpu().launcher();
-            const int multiprocessors = call.gpu().properties().multiprocessors;
-            generated.launch(call, tiling.grid(operands.extents(call.sizes()), multiprocessors),
-                             Arguments(launcher.map_tiles(left_tiles(operands, tiling, call)),
-                                       launcher.map_tiles(right_tiles(operands, tiling, call))));
-          }};
+  launch.tiles = {left_tiles(group, operands, tiling), right_tiles(group, operands, tiling)};
+  tiling.spread(launch, operands.extents());
+  return {std::move(launch)};
 }
 
 }  // namespace
 
-std::vector<Way> wgmma_ways(const Group& group, const Workshop& workshop) {
-  if (workshop.target.capability != 90 || !is_suitable(*group.anchor)) return {};
+Offers wgmma_offers(const Group& group, const Workshop& workshop) {
+  if (!workshop.target.arch().has_wgmma || !is_suitable(*group.anchor)) return {};
   const Operands operands(*group.anchor);
-  std::vector<Way> ways;
+  Offers offers;
   for (const Tiling& tiling : tilings()) {
-    const auto estimate = [=, &workshop](const Bindings& sizes) {
-      const Extents extents = operands.extents(sizes);
-      const bool fits =
-          extents.rows <= kMaxExtent / 2 && product(operands.left->shape()).evaluate(sizes) > 0;
-      return fits ? tiling.estimate(extents, workshop.target) : std::nullopt;
-    };
-    ways.push_back({tiling.name(),
-                    [=, &group, &workshop] { return generate(group, workshop, tiling); },
-                    estimate});
+    Variant variant = tiling.variant(operands.extents(), workshop.target);
+    variant.conditions.push_back(kMaxExtent / 2 - operands.rows());
+    // A window may lie wholly in the padding of an empty image, for which there is no map.
+    if (operands.window != nullptr)
+      variant.conditions.push_back(product(operands.left->shape()) - 1);
+    offers.push_back(
+        {variant, [=, &group, &workshop] { return generate(group, workshop, tiling); }});
   }
-  return ways;
+  return offers;
 }
 
 }  // namespace offramp::cuda

@@ -6,6 +6,6 @@ namespace offramp::cuda {
 
 /// Our own kernel for a group whose anchor is a product, with all the rest as its epilogue. None if
 /// the target or the operands do not allow it.
-std::vector<Way> wgmma_ways(const Group& group, const Workshop& workshop);
+Offers wgmma_offers(const Group& group, const Workshop& workshop);
 
 }  // namespace offramp::cuda

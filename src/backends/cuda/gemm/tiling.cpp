@@ -23,8 +23,8 @@ int exchange_bytes(const Tiling& tiling) {
 int cluster(const Tiling& tiling) { return tiling.paired ? 2 : tiling.split; }
 
 /// A cluster takes one of these at a time.
-std::int64_t tiles(const Tiling& tiling, const Extents& extents) {
-  return divided_up(extents.rows, std::int64_t{tiling.tile_rows()} * (tiling.paired ? 2 : 1)) *
+Size tiles(const Tiling& tiling, const Extents& extents) {
+  return ceil_div(extents.rows, std::int64_t{tiling.tile_rows()} * (tiling.paired ? 2 : 1)) *
          divided_up(extents.columns, tiling.columns);
 }
 
@@ -60,28 +60,23 @@ int Tiling::units_ahead(bool has_scales) const {
   return residents * groups > 2 || sums() > 128 ? 2 : 4;
 }
 
-Grid Tiling::grid(const Extents& extents, int multiprocessors) const {
-  std::int64_t clusters = tiles(*this, extents);
-  const std::int64_t room = multiprocessors * residents / cluster(*this);
-  if (split == 1 && clusters > room) {
-    // A block that stays in one column can keep its weights, which is worth a few idle ones.
-    const std::int64_t even = room - room % divided_up(extents.columns, columns);
-    const bool is_free =
-        even > 0 && divided_up(clusters, even) * 16 <= divided_up(clusters, room) * 17;
-    clusters = is_free ? even : room;
-  }
-  const auto size = static_cast<unsigned>(cluster(*this));
-  return {{static_cast<unsigned>(clusters) * size, 1, 1}, threads(), size};
+void Tiling::spread(Launch& launch, const Extents& extents) const {
+  launch.clusters = tiles(*this, extents);
+  launch.cluster = cluster(*this);
+  if (split > 1) return;
+  launch.residents = residents;
+  // A block that stays in one column can keep its weights.
+  launch.period = divided_up(extents.columns, columns);
 }
 
-std::optional<double> Tiling::estimate(const Extents& extents, const Target& target) const {
-  const std::int64_t blocks = tiles(*this, extents) * cluster(*this);
-  if (split > 1 &&
-      (extents.steps < std::int64_t{2} * split || blocks > 2L * target.multiprocessors)) {
-    return std::nullopt;
-  }
+Variant Tiling::variant(const Extents& extents, const Target& target) const {
+  constexpr double kCycle = 1.0 / 1700;
+  const Size blocks = tiles(*this, extents) * cluster(*this);
+  Shape conditions;
+  if (split > 1)
+    conditions = {extents.steps - std::int64_t{2} * split,
+                  Size(2) * target.multiprocessors - blocks};
   // In cycles. A step is bound by the matrix unit, by shared memory or by the L2 cache.
-  const auto waves = static_cast<double>(divided_up(blocks, target.multiprocessors));
   const double area = tile_rows() * columns;
   const double loaded = tile_rows() + columns * (paired ? 0.6 : 1.0);
   const double step =
@@ -90,8 +85,11 @@ std::optional<double> Tiling::estimate(const Extents& extents, const Target& tar
   const double finishing = 300 + area / (take_turns ? 6 : 6 * groups);
   const double lanes = take_turns ? 2 : residents;
   const double tile = std::max({multiplying, (multiplying + finishing + 300) / lanes, area / 8});
-  const double cycles = (waves - 1) * tile + multiplying + finishing + (split > 1 ? 600 : 0);
-  return (residents > 1 ? 1.5 : 2) + cycles / 1700;
+  const double first = multiplying + finishing + (split > 1 ? 600 : 0);
+  const Size later_waves = max(ceil_div(blocks, target.multiprocessors) - 1, 0);
+  return {name(),
+          {{{(residents > 1 ? 1.5 : 2) + first * kCycle}, {tile * kCycle, {later_waves}}}},
+          conditions};
 }
 
 std::vector<Tiling> tilings() {

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "backends/cuda/schedule/step.h"
+#include "backends/cuda/run/schedule.h"
 
 namespace offramp::cuda {
 
-/// A product's extents in one call.
 struct Extents {
-  std::int64_t rows = 0;
+  Size rows;
   std::int64_t columns = 0;
   std::int64_t steps = 0;  ///< Of 64 in depth.
   double fill = 1;         ///< How much of a step is not padding.
@@ -37,10 +35,11 @@ struct Tiling {
   /// How many units of the epilogue have room in a thread's registers.
   int units_ahead(bool has_scales) const;
 
-  Grid grid(const Extents& extents, int multiprocessors) const;
+  /// Gives a launch its grid.
+  void spread(Launch& launch, const Extents& extents) const;
 
-  /// Microseconds, or nothing if it does not suit.
-  std::optional<double> estimate(const Extents& extents, const Target& target) const;
+  /// Its name, its cost, and where it suits.
+  Variant variant(const Extents& extents, const Target& target) const;
 };
 
 std::vector<Tiling> tilings();

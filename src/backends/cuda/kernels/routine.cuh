@@ -1,6 +1,8 @@
 // What the files of routines share. Such a file follows the definitions that its first comment
 // names. One of its KERNELs is made the entry point, and the others are left unused.
 
+#include "prelude.cuh"
+
 #define KERNEL INLINE void
 
 constexpr int kThreads = 256;

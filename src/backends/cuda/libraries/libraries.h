@@ -6,80 +6,98 @@
 #include <vector>
 
 #include "device/gpu.h"
+#include "support/reflect.h"
 
 // What cuBLASLt and cuDNN do for us. Sums are kept in float32 at least.
 
 namespace offramp::cuda {
 
-enum class Activation { None, Relu, GeluTanh };
+OFFRAMP_ENUM(Activation, None, Relu, GeluTanh);
 
 /// What follows a product, in this order. Both operands have the result's type.
 struct Epilogue {
   bool bias = false;      ///< One value for each column, or channel.
   bool residual = false;  ///< A tensor that lies like the result.
   Activation activation = Activation::None;
+  OFFRAMP_FIELDS(bias, residual, activation);
 
   auto operator<=>(const Epilogue&) const = default;
 };
 
-/// Strides count elements. One of `row` and `column` is 1, and `batch` may be 0.
-struct MatrixStrides {
-  std::int64_t batch = 0;
-  std::int64_t row = 0;
-  std::int64_t column = 0;
+// `Int` is a `Size` in a schedule, and a number in a call.
 
-  auto operator<=>(const MatrixStrides&) const = default;
+/// Strides count elements. One of `row` and `column` is 1, and `batch` may be 0.
+template <class Int>
+struct MatrixStridesOf {
+  Int batch = 0;
+  Int row = 0;
+  Int column = 0;
+  OFFRAMP_FIELDS(batch, row, column);
+
+  auto operator<=>(const MatrixStridesOf&) const = default;
 };
 
 /// [batch, rows, depth] times [batch, depth, columns], giving dense [batch, rows, columns].
-struct MatrixProblem {
+template <class Int>
+struct MatrixProblemOf {
   DType dtype = DType::Float16;
-  std::int64_t batch = 1;
-  std::int64_t rows = 0;
-  std::int64_t columns = 0;
-  std::int64_t depth = 0;
-  MatrixStrides left = {};
-  MatrixStrides right = {};
+  Int batch = 1;
+  Int rows = 0;
+  Int columns = 0;
+  Int depth = 0;
+  MatrixStridesOf<Int> left = {};
+  MatrixStridesOf<Int> right = {};
   int alignment = 256;  ///< In bytes, of the two operands' addresses. All others have 256.
   Epilogue epilogue = {};
   bool allows_tf32 = false;
+  OFFRAMP_FIELDS(dtype, batch, rows, columns, depth, left, right, alignment, epilogue, allows_tf32);
 
-  auto operator<=>(const MatrixProblem&) const = default;
+  auto operator<=>(const MatrixProblemOf&) const = default;
 };
 
 /// All tensors are dense, with two or three spatial axes.
-struct ConvolutionProblem {
+template <class Int>
+struct ConvolutionProblemOf {
   DType dtype = DType::Float16;
-  Dims input = {};    ///< [batch, spatial..., channels]
-  Dims filters = {};  ///< [out channels, kernel..., channels / groups]
-  Dims result = {};   ///< [batch, spatial..., out channels]
+  std::vector<Int> input = {};    ///< [batch, spatial..., channels]
+  std::vector<Int> filters = {};  ///< [out channels, kernel..., channels / groups]
+  std::vector<Int> result = {};   ///< [batch, spatial..., out channels]
   Dims strides = {};
   Dims dilations = {};
-  Dims pads_before = {};
-  Dims pads_after = {};
+  std::vector<Int> pads_before = {};
+  std::vector<Int> pads_after = {};
   Epilogue epilogue = {};
   bool allows_tf32 = false;
+  OFFRAMP_FIELDS(dtype, input, filters, result, strides, dilations, pads_before, pads_after,
+                 epilogue, allows_tf32);
 
-  auto operator<=>(const ConvolutionProblem&) const = default;
+  auto operator<=>(const ConvolutionProblemOf&) const = default;
 };
 
 /// Gives dense [batch, queries, heads, depth], with no mask but a causal one.
-struct AttentionProblem {
-  using Strides = std::array<std::int64_t, 3>;  ///< Of batch, head and token, in elements.
+template <class Int>
+struct AttentionProblemOf {
+  using Strides = std::array<Int, 3>;  ///< Of batch, head and token, in elements.
 
   DType dtype = DType::Float16;
-  std::int64_t batch = 1;
-  std::int64_t heads = 1;
-  std::int64_t key_heads = 1;
-  std::int64_t queries = 0;
-  std::int64_t keys = 0;
-  std::int64_t depth = 0;
+  Int batch = 1;
+  Int heads = 1;
+  Int key_heads = 1;
+  Int queries = 0;
+  Int keys = 0;
+  Int depth = 0;
   std::array<Strides, 3> strides = {};  ///< Of queries, keys and values, all aligned to 16 bytes.
   double scale = 1;
   bool causal = false;  ///< Query i sees the keys up to i.
+  OFFRAMP_FIELDS(dtype, batch, heads, key_heads, queries, keys, depth, strides, scale, causal);
 
-  auto operator<=>(const AttentionProblem&) const = default;
+  auto operator<=>(const AttentionProblemOf&) const = default;
 };
+
+using MatrixStrides = MatrixStridesOf<std::int64_t>;
+using MatrixProblem = MatrixProblemOf<std::int64_t>;
+using ConvolutionProblem = ConvolutionProblemOf<std::int64_t>;
+using AttentionProblem = AttentionProblemOf<std::int64_t>;
 
 /// One algorithm for one problem. Many threads may run it at once, and a run may be captured.
 /// It must outlive a graph that captured it.

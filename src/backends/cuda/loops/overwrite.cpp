@@ -25,7 +25,7 @@ class Overwrite {
   }
 
   /// Each block looks at every update, and applies those that fall in what it has copied.
-  Method in_one_pass() const {
+  Commands in_one_pass() const {
     Emitter out(group_, workshop_, chunk_);
     copy(out);
     out.code().line("__syncthreads();");
@@ -34,18 +34,13 @@ class Overwrite {
     return launched(out, chunks(0));
   }
 
-  Method in_two_passes() const {
+  Commands in_two_passes() const {
     Emitter copying(group_, workshop_, chunk_);
     copy(copying);
     Emitter updating(group_, workshop_, chunk_);
     update(updating, open_own_chunk(updating.code(), chunks(2)), /*only_own=*/false);
     updating.code().close();
-    const Method first = launched(copying, chunks(0));
-    const Method second = launched(updating, chunks(2));
-    return {{first.kernels[0], second.kernels[0]}, [=](Call& call) {
-              first.run(call);
-              second.run(call);
-            }};
+    return launched(copying, chunks(0)) + launched(updating, chunks(2));
   }
 
  private:
@@ -56,9 +51,9 @@ class Overwrite {
     return Index({own, count});
   }
 
-  static Method launched(Emitter& out, const Size& threads) {
+  static Commands launched(Emitter& out, const Size& threads) {
     return one_launch(out.finish({"overwrite", awaiting_body(out), kThreads}),
-                      ceil_div(threads, kThreads), kThreads);
+                      ceil_div(threads, kThreads));
   }
 
   void move(Emitter& out, const Value* source, const Index& from, const Index& to) const {
@@ -112,16 +107,12 @@ class Overwrite {
 
 }  // namespace
 
-std::vector<Way> overwrite_ways(const Group& group, const Workshop& workshop) {
+Offers overwrite_offers(const Group& group, const Workshop& workshop) {
   const Overwrite work(group, workshop);
-  const auto turns = [work, &workshop](const Bindings& sizes) {
-    const Size waves = ceil_div(work.chunks(0), Size(kThreads) * workshop.target.multiprocessors);
-    return static_cast<double>((waves * ceil_div(work.chunks(2), kThreads)).evaluate(sizes));
-  };
-  return {{"one pass", [work] { return work.in_one_pass(); },
-           [turns](const Bindings& sizes) { return std::optional(1.5 + 0.4 * turns(sizes)); }},
-          {"two passes", [work] { return work.in_two_passes(); },
-           [](const Bindings&) { return std::optional(3.0); }}};
+  const Size waves = ceil_div(work.chunks(0), Size(kThreads) * workshop.target.multiprocessors);
+  const Cost by_turns = {{{1.5}, {0.4, {waves, ceil_div(work.chunks(2), kThreads)}}}};
+  return {{{"one pass", by_turns}, [work] { return work.in_one_pass(); }},
+          {{"two passes", {{{3}}}}, [work] { return work.in_two_passes(); }}};
 }
 
 }  // namespace offramp::cuda

@@ -2,7 +2,6 @@
 
 #include "backends/cuda/loops/loops.h"
 #include "backends/cuda/lower/operators.h"
-#include "support/error.h"
 
 namespace offramp::cuda {
 namespace {
@@ -15,11 +14,24 @@ struct Tile {
   std::int64_t pixels = 1;
 };
 
-Method generate(const Group& group, const Workshop& workshop, const Tile& tile,
-                const Value* done = nullptr, const Value* holder = nullptr) {
+/// A last tile that would not be whole moves back, and repeats some of the work before it.
+Index first_pixel(Code& code, const Index& tile, std::int64_t pixels, const Size& width) {
+  if (exact_quotient(width, pixels)) return tile * pixels;
+  const std::string start =
+      fmt::format("smaller<Index>({}, {})", code.text(tile * pixels), code.text(width - pixels));
+  return code.variable(start, width - pixels + 1);
+}
+
+Commands generate(const Group& group, const Workshop& workshop, const Tile& tile,
+                  const Value* done = nullptr, const Value* holder = nullptr) {
   const Shape& shape = group.stored[0]->shape();
-  const Size count = floor_div(product(shape), tile.chunk * tile.pixels);
-  if (count == 0) return {{}, [](Call&) {}};
+  Shape tiles = shape;
+  if (tile.pixels > 1) {
+    tiles.back() = floor_div(shape.back(), tile.chunk);
+    tiles.end()[-2] = ceil_div(shape.end()[-2], tile.pixels);
+  }
+  const Size count = tile.pixels > 1 ? product(tiles) : floor_div(product(shape), tile.chunk);
+  if (count == 0) return {};
   Emitter out(group, workshop, tile.chunk);
   if (done != nullptr) out.find_in(done, holder);
   Code& code = out.code();
@@ -35,16 +47,14 @@ Method generate(const Group& group, const Workshop& workshop, const Tile& tile,
       positions.push_back(code.unflatten(number * tile.chunk + place, shape));
       continue;
     }
-    Shape tiles = shape;
-    tiles.back() = floor_div(shape.back(), tile.chunk);
-    tiles.end()[-2] = floor_div(shape.end()[-2], tile.pixels);
     Position& position = positions.emplace_back(code.unflatten(number, tiles));
     position.back() = position.back() * tile.chunk + place % tile.chunk;
-    position.end()[-2] = position.end()[-2] * tile.pixels + place / tile.chunk;
+    position.end()[-2] =
+        first_pixel(code, position.end()[-2], tile.pixels, shape.end()[-2]) + place / tile.chunk;
   }
   out.store_all(positions);
   return one_launch(out.finish({"pointwise", awaiting_body(out), kThreads}),
-                    ceil_div(count, kThreads), kThreads);
+                    ceil_div(count, kThreads));
 }
 
 Tile plain_tile(const Group& group) {
@@ -61,18 +71,20 @@ const Window* find_window(const Group& group) {
 }
 
 /// Larger tiles load less, and smaller ones give more threads.
-std::vector<Way> window_ways(const Group& group, const Workshop& workshop, const Window& window) {
+Offers window_offers(const Group& group, const Workshop& workshop, const Window& window) {
   constexpr std::int64_t kMaxTerms = 900;
   const Shape& shape = group.stored[0]->shape();
   const std::int64_t taps = product(window.kernel).constant();
   const std::int64_t widest = power_of_two_in(shape.back(), widest_chunk(group));
   const auto width = static_cast<double>(window.kernel.back().constant());
-  std::vector<Way> ways;
+  Offers offers;
   for (std::int64_t chunk = widest; chunk >= std::min<std::int64_t>(widest, 2); chunk /= 2) {
     for (const std::int64_t pixels : {1, 2, 4, 7}) {
-      const bool fits =
-          exact_quotient(shape.end()[-2], pixels) && taps * chunk * pixels <= kMaxTerms;
-      if (pixels > 1 && !fits) continue;
+      const Size& across = shape.end()[-2];
+      const bool divides = !across.is_constant() || across.constant() % pixels == 0;
+      if (pixels > 1 && (!divides || taps * chunk * pixels > kMaxTerms)) continue;
+      Shape covered = shape;
+      covered.end()[-2] = ceil_div(across, pixels) * pixels;
       const double share = (width + static_cast<double>((pixels - 1) * window.strides.back())) /
                            width / static_cast<double>(pixels);
       const double loads = static_cast<double>(taps) * (share + 1.0 / static_cast<double>(pixels));
@@ -80,17 +92,15 @@ std::vector<Way> window_ways(const Group& group, const Workshop& workshop, const
       // A thread that holds many weights leaves room for few others.
       const double crowding = 1 + static_cast<double>(taps) * lanes / 150;
       const double work = (static_cast<double>(taps) + loads * (1 + 2 / lanes) + 12) * crowding;
-      const auto estimate = [=, &shape, &workshop](const Bindings& sizes) {
-        const auto elements = static_cast<double>(product(shape).evaluate(sizes));
-        const double in_all = elements * work / (workshop.target.multiprocessors * 220e3);
-        return std::optional(1.5 + in_all + work * static_cast<double>(chunk * pixels) / 600);
-      };
-      ways.push_back({fmt::format("{} channels by {} pixels", chunk, pixels),
-                      [=, &group, &workshop] { return generate(group, workshop, {chunk, pixels}); },
-                      estimate});
+      const Cost cost = {{{1.5 + work * static_cast<double>(chunk * pixels) / 600},
+                          {work / (workshop.target.multiprocessors * 220e3), covered}}};
+      offers.push_back(
+          {{fmt::format("{} channels by {} pixels", chunk, pixels), cost,
+            pixels > 1 ? Shape{across - pixels} : Shape()},
+           [=, &group, &workshop] { return generate(group, workshop, {chunk, pixels}); }});
     }
   }
-  return ways;
+  return offers;
 }
 
 }  // namespace
@@ -109,24 +119,22 @@ std::string awaiting_body(Emitter& out) {
   return "  release_successor();\n" + out.prefetches() + "  await_inputs();\n" + out.code().body();
 }
 
-Method one_launch(const Generated& generated, const Size& blocks, unsigned threads) {
-  return {{generated.kernel}, [=](Call& call) {
-            const std::int64_t count = blocks.evaluate(call.sizes());
-            require(count <= kMaxExtent, "a kernel cannot have {} blocks", count);
-            generated.launch(call, {{static_cast<unsigned>(count), 1, 1}, threads});
-          }};
+Commands one_launch(Launch launch, const Size& blocks) {
+  launch.clusters = blocks;
+  return {std::move(launch)};
 }
 
-std::vector<Way> pointwise_ways(const Group& group, const Workshop& workshop) {
+Offers pointwise_offers(const Group& group, const Workshop& workshop) {
   const Window* window = find_window(group);
-  if (window != nullptr && is_static(window->kernel)) return window_ways(group, workshop, *window);
+  if (window != nullptr && is_static(window->kernel))
+    return window_offers(group, workshop, *window);
   // Each result of a product has a loop of its own, which a chunk would only repeat.
   const Tile tile = group.anchor != nullptr ? Tile() : plain_tile(group);
-  return {{"plain", [&group, &workshop, tile] { return generate(group, workshop, tile); }}};
+  return {{{"plain"}, [&group, &workshop, tile] { return generate(group, workshop, tile); }}};
 }
 
-Method finish_from(const Group& group, const Workshop& workshop, const Value* done,
-                   const Value* holder) {
+Commands finish_from(const Group& group, const Workshop& workshop, const Value* done,
+                     const Value* holder) {
   return generate(group, workshop, plain_tile(group), done, holder);
 }
 

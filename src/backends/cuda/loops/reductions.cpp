@@ -69,7 +69,7 @@ class RowKernel {
   RowKernel(const Group& group, const Workshop& workshop, const Block& block)
       : group_(group), rows_(group), block_(block), out_(group, workshop, rows_.chunk) {}
 
-  Method generate() && {
+  Commands generate() && {
     find_own_rows();
     for (const Node* node : group_.reductions) reduce(*node);
     for (const Value* value : group_.stored) {
@@ -77,7 +77,7 @@ class RowKernel {
     }
     const auto threads = static_cast<unsigned>(block_.threads());
     return one_launch(out_.finish({"reduction", awaiting_body(out_), threads}),
-                      ceil_div(rows_.bundles(), block_.bundles), threads);
+                      ceil_div(rows_.bundles(), block_.bundles));
   }
 
  private:
@@ -211,24 +211,26 @@ class RowKernel {
   std::map<const Value*, std::vector<std::string>> results_;
 };
 
-double estimate(const Rows& rows, const Block& block, const Target& target, const Bindings& sizes) {
+Cost cost_of(const Rows& rows, const Block& block, const Target& target) {
+  constexpr double kCycle = 1.0 / 1700;
   const auto span = static_cast<double>(block.span);
-  const auto bundles = static_cast<double>(rows.bundles().evaluate(sizes));
-  const double turns = std::ceil(static_cast<double>(rows.steps().evaluate(sizes)) / span);
-  const double blocks = std::ceil(bundles / static_cast<double>(block.bundles));
+  const Size turns = ceil_div(rows.steps(), block.span);
+  const Size waves = ceil_div(rows.bundles(), block.bundles * target.multiprocessors);
   // In cycles. A warp's accesses cost more the fewer of them are neighbours.
   const auto together = static_cast<double>(rows.are_contiguous ? block.span : block.bundles);
   const double access = 10 * std::max(1.0, 4 / together);
   const double combining =
       (std::log2(span) * 2 + (block.span > 32 ? 12 : 0)) * static_cast<double>(rows.rows_at_once());
-  const double warps =
-      static_cast<double>(block.threads()) / 32 * std::ceil(blocks / target.multiprocessors);
-  return 1.5 + (warps * (turns * access + combining) + turns * 120 + combining * 8) / 1700;
+  const double warps = static_cast<double>(block.threads()) / 32;
+  return {{{1.5 + combining * 8 * kCycle},
+           {120 * kCycle, {turns}},
+           {warps * combining * kCycle, {waves}},
+           {warps * access * kCycle, {waves, turns}}}};
 }
 
 }  // namespace
 
-std::vector<Way> reduction_ways(const Group& group, const Workshop& workshop) {
+Offers reduction_offers(const Group& group, const Workshop& workshop) {
   const Rows rows(group);
   std::vector<Block> blocks;
   for (std::int64_t span = 1; span <= 1024; span *= 2) {
@@ -242,17 +244,15 @@ std::vector<Way> reduction_ways(const Group& group, const Workshop& workshop) {
       }
     }
   }
-  std::vector<Way> ways;
+  Offers offers;
   for (const Block& block : blocks) {
     if (shared_bytes(group, rows, block) > kMaxStaticSharedBytes) continue;
-    ways.push_back(
-        {fmt::format("{} threads by {} rows", block.span, block.bundles),
-         [&group, &workshop, block] { return RowKernel(group, workshop, block).generate(); },
-         [rows, block, &workshop](const Bindings& sizes) {
-           return std::optional(estimate(rows, block, workshop.target, sizes));
-         }});
+    offers.push_back(
+        {{fmt::format("{} threads by {} rows", block.span, block.bundles),
+          cost_of(rows, block, workshop.target)},
+         [&group, &workshop, block] { return RowKernel(group, workshop, block).generate(); }});
   }
-  return ways;
+  return offers;
 }
 
 }  // namespace offramp::cuda

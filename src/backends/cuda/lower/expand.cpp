@@ -135,12 +135,15 @@ class Expander {
 
 }  // namespace
 
-Graph expand(const Graph& region, const Target& target) {
-  Graph graph(region.symbols());
+Lowered expand(const Graph& region, const Target& target) {
+  Lowered expanded = {Graph(region.symbols())};
+  Graph& graph = expanded.graph;
   std::unordered_map<const Value*, const Value*> copies;
   const auto copy_of = [&](const Value* value) {
     const Value*& copy = copies[value];
-    if (copy == nullptr) copy = graph.add_constant(value->constant.value());
+    if (copy != nullptr) return copy;
+    copy = graph.add_constant(value->constant.value());
+    expanded.originals[copy] = value;
     return copy;
   };
   for (const Value* input : region.inputs())
@@ -160,7 +163,7 @@ Graph expand(const Graph& region, const Target& target) {
     }
   }
   for (const auto& [name, value] : region.outputs()) graph.add_output(name, copy_of(value));
-  return graph;
+  return expanded;
 }
 
 }  // namespace offramp::cuda

@@ -100,9 +100,20 @@ std::optional<Laid> lower_one(Lowering& to, const Node& node) {
   return lower_in_any_order(to, node);
 }
 
+/// A loop or a branch that goes into a CUDA graph. Its launches cannot be patched there, so it is
+/// kept from the caller's tensors, which may move.
+bool is_queued_flow(const Node* node) {
+  return !node->bodies.empty() && node->defined_symbols().empty();
+}
+
 void lower_as_it_is(Lowering& to, const Node& original) {
   Node node = {original.op, {}, original.bodies, original.source};
-  for (const Value* input : original.inputs) node.inputs.push_back(to.plain(input));
+  for (const Value* input : original.inputs) {
+    const Value* x = to.plain(input);
+    const bool is_callers = home_of(x)->producer == nullptr && !home_of(x)->constant;
+    node.inputs.push_back(is_callers && is_queued_flow(&original) ? to.add(Copy{{x->shape()}}, {x})
+                                                                  : x);
+  }
   const Node& added = to.builder().graph().add_node(std::move(node), types_of(original.outputs));
   for (std::size_t index = 0; index < added.outputs.size(); ++index) {
     const Value* result = added.output(index);
@@ -150,7 +161,8 @@ const Value* Lowering::reshape(const Value* x, const Shape& shape) {
   return x->shape() == shape ? x : add(make_op(ops::Reshape{shape}), {x}, {x->dtype(), shape});
 }
 
-Graph lower(const Graph& expanded) {
+Lowered lower(const Lowered& given) {
+  const Graph& expanded = given.graph;
   Lowering to(expanded.symbols());
   to.padded_tables = find_padded_tables(expanded);
   Graph& graph = to.builder().graph();
@@ -169,12 +181,15 @@ Graph lower(const Graph& expanded) {
   for (const auto& [name, old] : expanded.outputs()) {
     if (old->producer != nullptr) to.builder().set_source(old->producer->source);
     const Value* result = to.plain(old);
-    if (home_of(result)->producer == nullptr || !taken.insert(home_of(result)).second) {
+    const Node* producer = home_of(result)->producer;
+    if (producer == nullptr || is_queued_flow(producer) || !taken.insert(home_of(result)).second) {
       result = to.add(Copy{{result->shape()}}, {result});
     }
     graph.add_output(name, result);
   }
-  return std::move(to).finish();
+  std::unordered_map<const Value*, const Value*> originals;
+  for (const auto& [copy, original] : given.originals) originals[to.laid(copy).value] = original;
+  return {std::move(to).finish(), std::move(originals)};
 }
 
 }  // namespace offramp::cuda

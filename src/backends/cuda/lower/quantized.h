@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "backends/cuda/schedule/step.h"
+#include "backends/cuda/arch.h"
 #include "ops/builder.h"
 
 namespace offramp::cuda {

@@ -18,13 +18,13 @@ KernelText& KernelText::constant(std::string_view name, std::int64_t value) {
 }
 
 KernelText& KernelText::file(std::string_view name) {
-  text_ += kernel_file(name);
+  text_ += kernel_files().at(name);
   return *this;
 }
 
 KernelImage KernelText::image(std::string_view entry) const {
   constexpr std::string_view kMark = "KERNEL";
-  std::string source = std::string(kernel_file("routine.cuh")) + text_;
+  std::string source = "#include \"routine.cuh\"\n" + text_;
   const std::size_t start = source.find(fmt::format("{} {}(", kMark, entry));
   invariant(start != std::string::npos, "a routine names one of its kernels");
   source.replace(start, kMark.size(), R"(extern "C" __global__ void __launch_bounds__(kThreads))");

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "backends/cuda/schedule/step.h"
+#include "backends/cuda/routines/call.h"
 
 namespace offramp::cuda::routines {
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "backends/backend.h"
-#include "backends/cuda/schedule/step.h"
+#include "backends/cuda/routines/call.h"
 
 // The method of each operator that has a routine. It refers to the node, which must outlive it.
 
@@ -18,7 +17,7 @@ Method determinant(const Node& node, const Target& target);
 Method fourier_transform(const Node& node, const Target& target);
 Method roi_align(const Node& node, const Target& target);
 Method roi_pool(const Node& node, const Target& target);
-
-Method control_flow(const Node& node, const Target& target, const Backend& backend);
+Method host_control_flow(const Node& node, const Target& target);
+Method queued_control_flow(const Node& node, const Target& target);
 
 }  // namespace offramp::cuda::routines

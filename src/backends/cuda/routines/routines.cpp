@@ -19,20 +19,24 @@ namespace offramp::cuda {
 namespace {
 
 const auto& methods() {
-  static const std::map<std::string_view, Method (*)(const Node&, const Target&)> table = {
-      {ops::Cumulative::name, routines::cumulative},
-      {ops::TopK::name, routines::top_k},
-      {ops::ScatterElements::name, routines::scatter},
-      {ops::ScatterNd::name, routines::scatter},
-      {ops::NonZero::name, routines::nonzero},
-      {ops::Unique::name, routines::unique},
-      {ops::NonMaxSuppression::name, routines::non_max_suppression},
-      {ops::ReadSizes::name, routines::read_sizes},
-      {ops::Determinant::name, routines::determinant},
-      {ops::Dft::name, routines::fourier_transform},
-      {ops::RoiAlign::name, routines::roi_align},
-      {ops::RoiPool::name, routines::roi_pool},
-  };
+  static const std::map<std::string_view, routines::Method (*)(const Node&, const Target&)> table =
+      {
+          {ops::Cumulative::name, routines::cumulative},
+          {ops::TopK::name, routines::top_k},
+          {ops::ScatterElements::name, routines::scatter},
+          {ops::ScatterNd::name, routines::scatter},
+          {ops::NonZero::name, routines::nonzero},
+          {ops::Unique::name, routines::unique},
+          {ops::NonMaxSuppression::name, routines::non_max_suppression},
+          {ops::ReadSizes::name, routines::read_sizes},
+          {ops::Determinant::name, routines::determinant},
+          {ops::Dft::name, routines::fourier_transform},
+          {ops::RoiAlign::name, routines::roi_align},
+          {ops::RoiPool::name, routines::roi_pool},
+          {ops::If::name, routines::host_control_flow},
+          {ops::Loop::name, routines::host_control_flow},
+          {ops::While::name, routines::host_control_flow},
+      };
   return table;
 }
 
@@ -46,10 +50,7 @@ Support takes_whole_bytes(const Node& node, const Values& values) {
 
 }  // namespace
 
-bool has_routine(const Op& op) {
-  return methods().contains(op.name()) || op.as<ops::If>() || op.as<ops::Loop>() ||
-         op.as<ops::While>();
-}
+bool has_routine(const Op& op) { return methods().contains(op.name()); }
 
 Support routine_supports(const Node& node, const Backend& backend) {
   for (const auto& body : node.bodies) {
@@ -66,10 +67,31 @@ Support routine_supports(const Node& node, const Backend& backend) {
   return takes_whole_bytes(node, node.bodies.empty() ? node.inputs : node.outputs);
 }
 
-std::vector<Way> routine_ways(const Node& node, const Target& target, const Backend& backend) {
-  Method method = node.bodies.empty() ? methods().at(node.op.name())(node, target)
-                                      : routines::control_flow(node, target, backend);
-  return {{std::string(node.op.name()), [method = std::move(method)] { return method; }}};
+bool routine_waits(const Node& node, const Target& target) {
+  // What a body requires of the sizes may be checked only if it runs, which the host must then
+  // know.
+  const auto needs_the_host = [&](const auto& body) {
+    const auto waits = [&](const Node& inner) { return routine_waits(inner, target); };
+    return !target.has_conditional_nodes || !body->symbols().requirements().empty() ||
+           std::ranges::any_of(body->nodes(), waits);
+  };
+  return !node.defined_symbols().empty() || std::ranges::any_of(node.bodies, needs_the_host);
+}
+
+Routine::Routine(Op op, const Types& inputs, const Types& outputs, bool waits, const Target& target)
+    : waits_(waits) {
+  Node node = {std::move(op), {}};
+  for (const Type& type : inputs)
+    node.inputs.push_back(graph_.add_input(std::to_string(node.inputs.size()), type));
+  const Node& added = graph_.add_node(std::move(node), outputs);
+  const auto make = methods().at(added.op.name());
+  method_ = (make == routines::host_control_flow && !waits ? routines::queued_control_flow : make)(
+      added, target);
+}
+
+void Routine::run(const RoutineCall& command, Site& site) const {
+  routines::Call call(command, site);
+  method_.run(call);
 }
 
 }  // namespace offramp::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "backends/cuda/schedule/step.h"
+#include "backends/cuda/routines/call.h"
 
 // Operators that no formula of an element's position describes, such as sorting and scattering.
 // Each has kernels written by hand, and is a step of its own.
@@ -10,8 +10,26 @@ namespace offramp::cuda {
 
 bool has_routine(const Op& op);
 
-/// `backend` is asked about the nodes of nested graphs, and compiles them.
+/// `backend` is asked about the nodes of nested graphs.
 Support routine_supports(const Node& node, const Backend& backend);
-std::vector<Way> routine_ways(const Node& node, const Target& target, const Backend& backend);
+
+/// Whether running the node waits for the GPU, to learn a size or a condition.
+bool routine_waits(const Node& node, const Target& target);
+
+class Routine {
+ public:
+  Routine(Op op, const Types& inputs, const Types& outputs, bool waits, const Target& target);
+
+  const Node& node() const { return graph_.nodes().front(); }
+  bool waits() const { return waits_; }
+  const Kernels& kernels() const { return method_.kernels; }
+
+  void run(const RoutineCall& command, Site& site) const;
+
+ private:
+  Graph graph_;  // Its node, without any bodies.
+  bool waits_;
+  routines::Method method_;
+};
 
 }  // namespace offramp::cuda

@@ -1,60 +1,67 @@
 #include "backends/cuda/run/kernel.h"
 
 #include <algorithm>
-#include <atomic>
 #include <map>
 
-#include "backends/cuda/codegen/nvrtc.h"
+#include "backends/cuda/run/nvrtc.h"
 #include "support/error.h"
-#include "support/interrupt.h"
-#include "support/parallel.h"
+#include "support/progress.h"
+#include "support/share_out.h"
 
 namespace offramp::cuda {
 namespace {
 
-std::string key_of(const KernelImage& image, int capability) {
-  return fmt::format("sm{}/{:016x}", capability, hash_bytes(image.source));
+std::shared_ptr<Kernel> interned(const std::string& key, KernelImage image, int capability) {
+  static auto& mutex = *new std::mutex;
+  static auto& known = *new std::map<std::string, std::weak_ptr<Kernel>>;
+  const std::scoped_lock lock(mutex);
+  std::weak_ptr<Kernel>& entry = known[key];
+  std::shared_ptr<Kernel> kernel = entry.lock();
+  if (!kernel) entry = kernel = std::make_shared<Kernel>(key, std::move(image), capability);
+  return kernel;
 }
 
 }  // namespace
 
-std::string_view kernel_file(std::string_view name) {
-  static const std::map<std::string_view, std::string_view> files = {
+const std::map<std::string_view, std::string_view>& kernel_files() {
+  static const auto& files = *new std::map<std::string_view, std::string_view>{
 #include "kernel_files.inc"
   };
-  return files.at(name);
+  return files;
 }
 
-std::vector<void*> Arguments::pointers() {
-  std::vector<void*> pointers;
-  pointers.reserve(cells_.size());
-  for (TensorMap& cell : cells_) pointers.push_back(&cell);
-  return pointers;
+std::span<void*> Arguments::pointers() {
+  pointers_.clear();
+  for (TensorMap& cell : cells_) pointers_.push_back(&cell);
+  return pointers_;
 }
 
 std::shared_ptr<Kernel> Kernel::of(KernelImage image, int capability) {
-  static auto& mutex = *new std::mutex;
-  static auto& known = *new std::map<std::string, std::weak_ptr<Kernel>>;
-  image.source.insert(0, kernel_file("prelude.cuh"));
-  const std::scoped_lock lock(mutex);
-  std::weak_ptr<Kernel>& entry = known[key_of(image, capability)];
-  std::shared_ptr<Kernel> kernel = entry.lock();
-  if (!kernel) entry = kernel = std::make_shared<Kernel>(std::move(image), capability);
+  static const std::uint64_t files = hash_bytes(fmt::format("{}", kernel_files()));
+  const std::string key = fmt::format("sm{}/{:016x}", capability, hash_bytes(image.source) ^ files);
+  return interned(key, std::move(image), capability);
+}
+
+std::shared_ptr<Kernel> Kernel::restored(const std::string& key, const KernelImage& image,
+                                         int capability) {
+  std::shared_ptr<Kernel> kernel =
+      interned(key, {image.name, image.source, {}, image.shared_bytes}, capability);
+  const std::scoped_lock lock(kernel->mutex_);
+  // A copy, since the kernel may outlive the file.
+  if (kernel->image_.binary.size() == 0)
+    kernel->image_.binary = Bytes(std::string(image.binary.view()));
   return kernel;
 }
 
-Kernel::Kernel(KernelImage image, int capability)
-    : image_(std::move(image)), capability_(capability), key_(key_of(image_, capability)) {}
+bool Kernel::is_compiled() {
+  const std::scoped_lock lock(mutex_);
+  return image_.binary.size() > 0;
+}
 
 Bytes Kernel::binary() {
   const std::scoped_lock lock(mutex_);
   if (image_.binary.size() == 0) image_.binary = compile_source(image_, capability_);
   return image_.binary;
-}
-
-void Kernel::restore(Bytes binary) {
-  const std::scoped_lock lock(mutex_);
-  if (image_.binary.size() == 0) image_.binary = std::move(binary);
 }
 
 void* Kernel::load(Gpu& gpu) {
@@ -67,27 +74,18 @@ void* Kernel::load(Gpu& gpu) {
   return loaded.get();
 }
 
-void Kernel::launch(Gpu& gpu, const Grid& grid, Arguments arguments, Stream stream) {
-  if (std::ranges::count(grid.blocks, 0U) > 0) return;
-  std::vector<void*> pointers = arguments.pointers();
-  gpu.launcher().launch(load(gpu), grid, pointers, stream);
-}
-
 void compile_all(const Kernels& kernels) {
-  constexpr std::int64_t kWorthAThread = 1 << 30;
   std::vector<Kernel*> pending;
-  for (const auto& kernel : kernels) pending.push_back(kernel.get());
+  for (const auto& kernel : kernels) {
+    if (!kernel->is_compiled()) pending.push_back(kernel.get());
+  }
   // The longest go first, and each thread takes the next when it is free.
   std::ranges::sort(pending, std::greater(),
                     [](Kernel* kernel) { return std::pair(kernel->source().size(), kernel); });
   pending.erase(std::ranges::unique(pending).begin(), pending.end());
-  std::atomic<std::size_t> next = 0;
-  parallel_for(std::ssize(pending), kWorthAThread, [&](std::int64_t, std::int64_t) {
-    for (std::size_t index = next++; index < pending.size(); index = next++) {
-      check_interrupt();
-      pending[index]->binary();
-    }
-  });
+  if (pending.empty()) return;
+  const Progress progress(fmt::format("compiling {}", counted(pending.size(), "kernel")));
+  share_out(pending.size(), [&](std::size_t index) { pending[index]->binary(); });
 }
 
 }  // namespace offramp::cuda

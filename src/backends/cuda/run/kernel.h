@@ -12,8 +12,8 @@
 
 namespace offramp::cuda {
 
-/// The text of a file in `kernels/`, such as "prelude.cuh".
-std::string_view kernel_file(std::string_view name);
+/// The texts of the files in `kernels/`, which a kernel's source may include, by name.
+const std::map<std::string_view, std::string_view>& kernel_files();
 
 /// The parameters of one launch.
 class Arguments {
@@ -31,42 +31,47 @@ class Arguments {
     std::memcpy(&cells_.emplace_back(), static_cast<const void*>(&value), sizeof value);
   }
 
-  std::vector<void*> pointers();
+  void clear() { cells_.clear(); }
+
+  /// Valid until the next change.
+  std::span<void*> pointers();
 
  private:
   std::vector<TensorMap> cells_;
+  std::vector<void*> pointers_;
 };
 
-/// CUDA source with one entry point. It is compiled, and loaded on each GPU, when first needed.
+/// CUDA source with one entry point, and its machine code. Equal sources are one object.
 class Kernel {
  public:
-  /// Equal sources give one object. "prelude.cuh" is put before the source.
   static std::shared_ptr<Kernel> of(KernelImage image, int capability);
 
-  Kernel(KernelImage image, int capability);
+  /// One that was saved under `key`, with its machine code.
+  static std::shared_ptr<Kernel> restored(const std::string& key, const KernelImage& image,
+                                          int capability);
+
+  Kernel(std::string key, KernelImage image, int capability)
+      : key_(std::move(key)), image_(std::move(image)), capability_(capability) {}
 
   const std::string& name() const { return image_.name; }
   const std::string& source() const { return image_.source; }
+  unsigned shared_bytes() const { return image_.shared_bytes; }
 
-  /// Names the source and the GPU that it is compiled for.
+  /// Names the source, the files that it may include, and the GPU that it is compiled for.
   const std::string& key() const { return key_; }
 
-  /// Throws BuildError, or Unavailable if there is no NVRTC.
-  Bytes binary();
+  bool is_compiled();
 
-  /// Spares compiling it.
-  void restore(Bytes binary);
+  /// Compiles it if need be. Throws BuildError, or Unavailable if there is no NVRTC.
+  Bytes binary();
 
   /// What the GPU's launcher knows it by.
   void* load(Gpu& gpu);
 
-  /// Does nothing if the grid is empty.
-  void launch(Gpu& gpu, const Grid& grid, Arguments arguments, Stream stream);
-
  private:
+  std::string key_;
   KernelImage image_;
   int capability_;
-  std::string key_;
   std::mutex mutex_;
   std::mutex loading_;
   std::map<const Gpu*, std::shared_ptr<void>> loaded_;

@@ -1,186 +1,250 @@
 #include "backends/cuda/run/runner.h"
 
 #include <algorithm>
+#include <list>
+#include <typeinfo>
 
-#include "backends/cuda/codegen/views.h"
+#include "backends/cuda/run/replay.h"
+#include "backends/cuda/run/sized_variant.h"
+#include "backends/cuda/run/timing.h"
 #include "support/interrupt.h"
-#include "support/log.h"
 #include "support/trace.h"
 
 namespace offramp::cuda {
 namespace {
 
-class ScheduleRunner final : public Runner {
+constexpr std::size_t kMaxShapes = 64;
+
+// So few launches take no longer than one of a graph.
+constexpr std::size_t kFewSteps = 2;
+
+void* scratch_memory(Slots& scratch, std::size_t slot, std::size_t bytes) {
+  return scratch.tensor(slot, DType::UInt8, {static_cast<std::int64_t>(bytes)}).data();
+}
+
+/// A run of a schedule in a frame.
+class FrameSite : public Site {
  public:
-  ScheduleRunner(const Schedule& schedule, const Constants& constants, Gpu& gpu)
-      : schedule_(schedule),
-        constants_(constants),
-        gpu_(gpu),
-        ways_(schedule.tasks.size()),
-        kept_(schedule.tasks.size()) {}
+  FrameSite(const LoadedSchedule& loaded, Frame& frame, std::vector<std::any>& kept)
+      : Site(loaded, frame.sizes, frame.stream), frame_(frame), kept_(kept) {
+    is_captured = frame.is_captured;
+  }
+
+  /// Queues a step, in the variant that is `chosen` already or that it then chooses.
+  void enqueue(std::size_t index, std::optional<SizedVariant>& chosen) {
+    const Step& step = loaded.schedule().steps[index_ = index];
+    try {
+      const TraceRange range(loaded.trace_name(index));
+      const Task& task = loaded.schedule().tasks[step.task];
+      if (!chosen) chosen = SizedVariant::best_of(task, sizes, gpu);
+      chosen->enqueue(*this);
+      if (task.waits) loaded.schedule().symbols.value().check(sizes);
+    } catch (const Error& error) {
+      if (typeid(error) != typeid(Error)) throw;
+      fail("{}: {}", step.source, error.what());
+    }
+  }
+
+  void* workspace(std::size_t bytes, std::size_t part) override {
+    return scratch_memory(frame_.scratch, loaded.schedule().slots + part, bytes);
+  }
+
+  std::any& kept() override { return kept_[index_]; }
+
+ protected:
+  const Step& step() const { return loaded.schedule().steps[index_]; }
+  Frame& frame() const { return frame_; }
+
+ private:
+  Frame& frame_;
+  std::vector<std::any>& kept_;
+  std::size_t index_ = 0;
+};
+
+/// For a schedule that waits: each step may find sizes that the next needs.
+class StepwiseRunner final : public Runner {
+ public:
+  explicit StepwiseRunner(const LoadedSchedule& loaded)
+      : loaded_(loaded), kept_(loaded.schedule().steps.size()) {}
 
   void run(Frame& frame) override {
-    walk(frame, [](ScheduledCall&, const Task&, std::size_t) {});
+    check_interrupt();
+    LazySite site(loaded_, frame, kept_);
+    for (std::size_t step = 0; step < kept_.size(); ++step) {
+      std::optional<SizedVariant> chosen;
+      site.enqueue(step, chosen);
+    }
+    // An empty output has no kernel to ask for it.
+    for (std::size_t index = 0; index < loaded_.schedule().outputs.size(); ++index)
+      frame.output(index);
+  }
+
+ private:
+  struct LazySite final : FrameSite {
+    using FrameSite::FrameSite;
+
+    void* address(Operand operand) override {
+      const auto [memory, index] = step().operands[operand];
+      switch (memory) {
+        case Memory::Input: return frame().inputs[index].data();
+        case Memory::Output: return frame().output(index).data();
+        case Memory::Constant: return loaded.constant(index);
+        case Memory::Scratch: break;
+      }
+      const Type& type = loaded.schedule().tasks[step().task].operands[operand];
+      return frame().scratch.tensor(index, type.dtype, evaluate(type.shape, sizes)).data();
+    }
+  };
+
+  const LoadedSchedule& loaded_;
+  std::vector<std::any> kept_;
+};
+
+/// For a schedule whose sizes are all known before it starts.
+class ReplayingRunner final : public Runner {
+ public:
+  explicit ReplayingRunner(const LoadedSchedule& loaded)
+      : loaded_(loaded),
+        schedule_(loaded.schedule()),
+        table_(loaded.table()) {}
+
+  void run(Frame& frame) override {
+    check_interrupt();
+    Recurring& shape = recall(frame.sizes);
+    KnownSite site(*this, frame, shape);
+    const Replay::Enqueue enqueue = [&](std::size_t step) {
+      site.enqueue(step, variant_of(step, shape));
+    };
+    if (!frame.is_captured && schedule_.steps.size() > kFewSteps) {
+      note_moves(shape, frame.scratch);
+      return shape.replay.run(site, enqueue);
+    }
+    for (std::size_t step = 0; step < schedule_.steps.size(); ++step) enqueue(step);
+  }
+
+  void reserve(const Bindings& largest, Slots& scratch) override {
+    const std::vector<std::size_t> bytes = table_.slot_bytes(largest);
+    for (std::size_t slot = 0; slot < bytes.size(); ++slot)
+      scratch_memory(scratch, slot, bytes[slot]);
   }
 
   bool can_capture(Stream /*stream*/) override {
-    if (schedule_.waits || !chosen_for_) return false;
-    // A library allocates for a thread or a problem that is new to it, which a capture forbids.
-    for (std::size_t index = 0; index < ways_.size(); ++index) {
-      if (!schedule_.tasks[index].method(ways_[index]).suits(*chosen_for_)) return false;
+    if (shapes_.empty()) return false;
+    // A library allocates for a thread that is new to it, which a capture forbids.
+    for (const std::optional<SizedVariant>& chosen : shapes_.front().variants) {
+      if (!chosen) return false;
+      if (const LibraryCall* call = chosen->library_call())
+        find_algorithm(*call, shapes_.front().sizes);
     }
     return true;
   }
 
   std::vector<LayerTime> profile(Frame& frame) override {
+    constexpr int kRepeats = 8;
+    Recurring& shape = recall(frame.sizes);
+    KnownSite site(*this, frame, shape);
     std::vector<LayerTime> times;
-    if (schedule_.waits) return times;
-    walk(frame, [&](ScheduledCall& call, const Task& task, std::size_t way) {
-      times.push_back({fmt::format("{} ({})", task.label(), task.step().ways[way].name),
-                       task.node_names(), call.time(task, way)});
-    });
+    for (const Step& step : schedule_.steps) {
+      std::optional<SizedVariant>& chosen = variant_of(times.size(), shape);
+      const auto enqueue = [&](int /*repeat*/) { site.enqueue(times.size(), chosen); };
+      enqueue(0);
+      const double time = time_in_graph(site, kRepeats, enqueue) / 1000;
+      const std::string& label = schedule_.tasks[step.task].label;
+      times.push_back({fmt::format("{} ({})", label, chosen.value().name()), step.nodes, time});
+    }
     return times;
   }
 
  private:
-  template <class After>
-  void walk(Frame& frame, const After& after) {
-    check_interrupt();
-    ScheduledCall call(schedule_, constants_, frame, gpu_);
-    const bool is_new = std::exchange(chosen_for_, std::nullopt) != frame.sizes || schedule_.waits;
-    for (std::size_t index = 0; index < ways_.size(); ++index) {
-      const Task& task = schedule_.tasks[index];
-      try {
-        const TraceRange range(task.trace_name());
-        if (is_new) ways_[index] = task.choose(frame.sizes);
-        call.run(task, ways_[index], kept_[index]);
-        if (task.step().waits) schedule_.graph().symbols().check(frame.sizes);
-      } catch (const Error& error) {
-        fail("{}: {}", task.step().nodes.back()->source, error.what());
+  /// What is kept of one set of sizes, in case it comes again.
+  struct Recurring {
+    Bindings sizes;
+    std::vector<std::size_t> slot_bytes;
+    std::vector<std::optional<SizedVariant>> variants;  // For each task, once a step has needed it.
+    std::vector<std::any> kept;                         // For each step.
+    Replay replay;
+    std::size_t scratch_generation = 0;
+    std::vector<void*> addresses = {};  // Of its last replay.
+  };
+
+  class KnownSite final : public FrameSite {
+   public:
+    KnownSite(ReplayingRunner& runner, Frame& frame, Recurring& shape)
+        : FrameSite(runner.loaded_, frame, shape.kept), runner_(runner) {
+      std::vector<void*>& addresses = runner.addresses_;
+      addresses.clear();
+      for (const Tensor& input : frame.inputs) addresses.push_back(input.data());
+      for (std::size_t index = 0; index < runner.schedule_.outputs.size(); ++index) {
+        addresses.push_back(frame.output(index).data());
       }
-      after(call, task, ways_[index]);
+      for (std::size_t slot = 0; slot < shape.slot_bytes.size(); ++slot) {
+        addresses.push_back(scratch_memory(frame.scratch, slot, shape.slot_bytes[slot]));
+      }
     }
-    // An empty output has no kernel to ask for it.
-    for (std::size_t index = 0; index < schedule_.graph().outputs().size(); ++index) {
-      frame.output(index);
+
+    void* address(Operand operand) override {
+      const Place& place = step().operands[operand];
+      if (place.memory == Memory::Constant) return loaded.constant(place.index);
+      return runner_.addresses_[runner_.table_.position(place)];
     }
-    chosen_for_ = frame.sizes;
+
+   private:
+    const ReplayingRunner& runner_;
+  };
+
+  std::optional<SizedVariant>& variant_of(std::size_t step, Recurring& shape) const {
+    return shape.variants[schedule_.steps[step].task];
   }
 
+  Recurring& recall(const Bindings& sizes) {
+    const auto known = std::ranges::find(shapes_, sizes, &Recurring::sizes);
+    if (known != shapes_.end()) {
+      shapes_.splice(shapes_.begin(), shapes_, known);
+      return *known;
+    }
+    if (shapes_.size() == kMaxShapes) {
+      // Of the older half, one that came only once goes first.
+      const auto has_graphs = [](const Recurring& shape) { return shape.replay.has_graphs(); };
+      const auto middle = std::next(shapes_.rbegin(), kMaxShapes / 2);
+      const auto passing = std::find_if_not(shapes_.rbegin(), middle, has_graphs);
+      shapes_.erase(std::prev(passing != middle ? passing.base() : shapes_.end()));
+    }
+    return shapes_.emplace_front(sizes, table_.slot_bytes(sizes),
+                                 std::vector<std::optional<SizedVariant>>(schedule_.tasks.size()),
+                                 std::vector<std::any>(schedule_.steps.size()),
+                                 Replay(schedule_.steps.size()));
+  }
+
+  void note_moves(Recurring& shape, const Slots& scratch) {
+    if (std::exchange(shape.scratch_generation, scratch.generation()) != scratch.generation())
+      shape.replay.forget_graphs();
+    if (shape.addresses == addresses_) return;
+    for (std::size_t position = 0; position < shape.addresses.size(); ++position) {
+      if (shape.addresses[position] == addresses_[position]) continue;
+      if (!table_.is_callers(position)) {
+        shape.replay.forget_graphs();
+        continue;
+      }
+      for (const std::size_t step : table_.steps_at(position)) {
+        const std::optional<SizedVariant>& chosen = variant_of(step, shape);
+        shape.replay.note_move(step, chosen && chosen->can_be_patched());
+      }
+    }
+    shape.addresses = addresses_;
+  }
+
+  const LoadedSchedule& loaded_;
   const Schedule& schedule_;
-  const Constants& constants_;
-  Gpu& gpu_;
-  std::optional<Bindings> chosen_for_;
-  std::vector<std::size_t> ways_;
-  std::vector<std::any> kept_;
+  const AddressTable& table_;
+  std::list<Recurring> shapes_;   // The latest first.
+  std::vector<void*> addresses_;  // Of this run.
 };
-
-/// Another thread can spoil a capture, by waiting for the whole GPU.
-Gpu::Replay capture_with_retries(Gpu& gpu, const std::function<void(Stream)>& enqueue) {
-  constexpr int kAttempts = 3;
-  for (int attempt = 1; attempt < kAttempts; ++attempt) {
-    try {
-      return gpu.capture(enqueue);
-    } catch (const Error& error) {
-      log(LogLevel::Debug, "capturing a step to time it failed: {}", error.what());
-    }
-  }
-  return gpu.capture(enqueue);
-}
 
 }  // namespace
 
-void ScheduledCall::run(const Task& task, std::size_t way, std::any& kept) {
-  const auto is_empty = [&](const Value* value) {
-    return product(value->shape()).evaluate(sizes()) == 0;
-  };
-  if (!task.step().waits && std::ranges::all_of(task.step().writes, is_empty)) return;
-  kept_ = &kept;
-  task.method(way).run(*this);
-}
-
-double ScheduledCall::time(const Task& task, std::size_t way) {
-  constexpr int kRepeats = 8;
-  constexpr int kRounds = 3;
-  check_interrupt();
-  std::any kept;
-  run(task, way, kept);
-  const Gpu::Replay replay = capture_with_retries(gpu_, [&](Stream capturing) {
-    Frame captured = {frame_.inputs, frame_.output, frame_.sizes, frame_.scratch, capturing};
-    ScheduledCall call(schedule_, constants_, captured, gpu_);
-    for (int repeat = 0; repeat < kRepeats; ++repeat) call.run(task, way, kept);
-  });
-  double best = INFINITY;
-  for (int round = 0; round < kRounds; ++round) {
-    // The first keeps the GPU busy while the second is queued, which hides the host's delay.
-    replay(stream());
-    best = std::min(best, gpu_.time(stream(), [&] { replay(stream()); }));
-  }
-  return best / kRepeats;
-}
-
-Tensor ScheduledCall::memory_of(const Value* home) {
-  const Place& place = schedule_.places.at(home);
-  switch (place.kind) {
-    case Place::Kind::Input: return frame_.inputs[place.index];
-    case Place::Kind::Output: return frame_.output(place.index);
-    case Place::Kind::Constant: return constants_.at(home);
-    case Place::Kind::Scratch: break;
-  }
-  return frame_.scratch.tensor(place.index, home->dtype(), evaluate(home->shape(), sizes()));
-}
-
-Tensor ScheduledCall::tensor(const Value* value) {
-  return {value->dtype(), evaluate(value->shape(), sizes()), memory_of(home_of(value)).data(),
-          Device::Gpu};
-}
-
-void* ScheduledCall::workspace(std::size_t bytes) {
-  const Dims shape = {static_cast<std::int64_t>(bytes)};
-  return frame_.scratch.tensor(schedule_.slots, DType::UInt8, shape).data();
-}
-
-Constants prepare_constants(const Schedule& schedule, Gpu& gpu) {
-  std::unordered_map<const Value*, std::size_t> readers;
-  for (const auto* tasks : {&schedule.setup, &schedule.tasks}) {
-    for (const Task& task : *tasks) {
-      for (const Value* value : task.step().reads) ++readers[value];
-    }
-  }
-  Constants constants;
-  const std::shared_ptr<void> stream = gpu.create_stream();
-  const auto allocate = [&](const Value* value) -> const Tensor& {
-    return constants[value] = allocate_tensor(value->dtype(), evaluate(value->shape()), &gpu);
-  };
-  const auto upload_for = [&](const Task& task) {
-    for (const Value* value : task.step().reads) {
-      if (!value->constant || constants.contains(value)) continue;
-      const Tensor& source = value->constant->tensor;
-      gpu.copy(allocate(value).data(), source.data(), source.byte_count(), stream.get());
-    }
-  };
-  Bindings sizes;
-  Slots scratch(&gpu);
-  Frame frame = {{}, nullptr, sizes, scratch, stream.get()};
-  ScheduledCall call(schedule, constants, frame, gpu);
-  for (const Task& task : schedule.setup) {
-    upload_for(task);
-    std::ranges::for_each(task.step().writes, allocate);
-    std::any kept;
-    call.run(task, task.choose(sizes), kept);
-    gpu.synchronize(stream.get());
-    for (const Value* value : task.step().reads) {
-      if (--readers[value] == 0) constants.erase(value);
-    }
-  }
-  std::ranges::for_each(schedule.tasks, upload_for);
-  gpu.synchronize(stream.get());
-  return constants;
-}
-
-std::unique_ptr<Runner> create_runner(const Schedule& schedule, const Constants& constants,
-                                      Gpu& gpu) {
-  return std::make_unique<ScheduleRunner>(schedule, constants, gpu);
+std::unique_ptr<Runner> create_runner(const LoadedSchedule& loaded) {
+  if (loaded.schedule().waits()) return std::make_unique<StepwiseRunner>(loaded);
+  return std::make_unique<ReplayingRunner>(loaded);
 }
 
 }  // namespace offramp::cuda

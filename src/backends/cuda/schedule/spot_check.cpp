@@ -64,14 +64,15 @@ Tensor blank() {
 
 }  // namespace
 
-double tolerance_of(const Step& step, const Target& target) {
+double tolerance_of(const Task& task, const Target& target) {
   double tolerance = 0;
-  for (const Value* x : step.writes)
-    tolerance = std::max(tolerance, roundings_to(x->dtype(), target));
-  // One way may round a value inside the step that another does not. Codes come rounded already.
-  for (const Value* x : step.reads) {
-    const DType dtype = bit_width(x->dtype()) > 8 ? x->dtype() : DType::Float16;
-    if (x->dtype() != DType::Bool) tolerance = std::max(tolerance, roundings_to(dtype, target));
+  for (Operand operand = 0; operand < task.operands.size(); ++operand) {
+    DType dtype = task.operands[operand].dtype;
+    // One variant may round a value inside the task that another does not.
+    if (operand < task.reads && dtype == DType::Bool) continue;
+    // Codes come rounded already.
+    if (operand < task.reads && bit_width(dtype) <= 8) dtype = DType::Float16;
+    tolerance = std::max(tolerance, roundings_to(dtype, target));
   }
   return tolerance;
 }

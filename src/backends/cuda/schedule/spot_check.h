@@ -1,11 +1,11 @@
 #pragma once
 
-#include "backends/cuda/schedule/step.h"
+#include "backends/cuda/run/schedule.h"
 
 namespace offramp::cuda {
 
-/// How far two right ways of a step may differ, relative to the largest result.
-double tolerance_of(const Step& step, const Target& target);
+/// How far two right variants of a task may differ, relative to the largest result.
+double tolerance_of(const Task& task, const Target& target);
 
 /// Tells whether ways of doing one thing agree, on seeded operands. Copying whole results back
 /// would take longer than timing the ways, so it looks at stretches of each.

@@ -1,27 +1,32 @@
 #include "backends/cuda/schedule/tuner.h"
 
 #include <algorithm>
-#include <set>
+#include <cmath>
 
-#include "backends/cuda/schedule/spot_check.h"
-#include "backends/profile.h"
+#include "backends/cuda/schedule/test_bench.h"
+#include "backends/cuda/schedule/variants.h"
 #include "device/machine.h"
+#include "support/digest.h"
 #include "support/log.h"
 
 namespace offramp::cuda {
 namespace {
 
-// A way is worth timing if its estimate is this near the best, and few of ours are before it.
-constexpr double kSlack = 1.6;
-constexpr double kSlackMicroseconds = 1;
-constexpr std::size_t kMaxCompiled = 5;
+// One more variant must gain this much somewhere.
+constexpr double kSlack = 0.03;
 
-constexpr std::size_t kPreparingThreads = 4;  // Each needs a handle of cuDNN's.
+// A variant that was too unlikely to be timed is thought this much slower than its estimate says.
+constexpr double kPessimism = 1.25;
 
-/// What this process has timed. Holding the lock also keeps other timings off the GPU.
+// Beyond the usual sizes, a sample tells little if it is this near another, or takes this long.
+constexpr double kNearRatio = 1.12;
+constexpr double kLongMicroseconds = 1500;
+
+/// What this process has timed.
 struct Record {
-  std::mutex mutex;
-  Winners winners;
+  std::mutex timing;  // Keeps other timings off the GPU.
+  std::mutex reading;
+  std::map<std::string, Task> tasks;
 };
 
 Record& record() {
@@ -29,209 +34,158 @@ Record& record() {
   return instance;
 }
 
-std::string problem_of(const Task& task, const Bindings& sizes) {
-  std::string text = task.signature();
-  for (const auto& [name, value] : sizes) text += fmt::format(" {}={}", name, value);
-  return text;
+std::string key_of(const Trial& trial, const Gpu& gpu) {
+  Digest digest;
+  digest.add(gpu.properties().name).add(trial.task().signature);
+  for (const Sample& sample : trial.samples)
+    digest.add(fmt::format("{} {}", sample.sizes, sample.is_usual));
+  return digest.text();
 }
 
-/// The usual sizes. If only one varies, also its least: a decoder runs at both.
-std::vector<Bindings> sizes_to_tune(const Graph& region) {
-  const std::vector<Profile> profiles = first_profiles(region);
-  if (profiles.empty()) return {};
-  const Profile& profile = profiles[0];
-  if (profile.opt.size() != 1 || profile.min == profile.opt) return {profile.opt};
-  return {profile.opt, profile.min};
+std::vector<Selection::Entry> entries_of(const Task& task) {
+  std::vector<Selection::Entry> entries;
+  for (const Variant& variant : task.variants)
+    entries.push_back({&variant, variant.library_call() != nullptr});
+  return entries;
 }
 
-void append(Kernels& kernels, const Task& task, std::size_t way) {
-  std::ranges::copy(task.method(way).kernels, std::back_inserter(kernels));
-}
+class Tuner {
+ public:
+  Tuner(const Trial& trial, TestBench& bench)
+      : trial_(trial),
+        task_(trial.task()),
+        bench_(bench),
+        selection_(entries_of(task_), trial.samples, trial.symbols),
+        is_barred_(task_.variants.size()) {}
 
-/// The step's operands other than constants, and those of its results that are read.
-SpotCheck::Site site_of(const Step& step, const Schedule& schedule, Call& call) {
-  SpotCheck::Site site = {{}, {}, call.gpu(), call.stream()};
-  const auto kind_of = [&](const Value* x) { return schedule.places.at(x).kind; };
-  for (const Value* x : step.reads) {
-    if (kind_of(x) != Place::Kind::Constant) site.operands.push_back(call.tensor(x));
+  void run() && {
+    task_.work = {{{1}}};
+    for (const Type& type : task_.operands) {
+      if (!is_static(type.shape)) task_.work.terms.push_back({1, type.shape});
+    }
+    for (std::size_t sample = 0; sample < trial_.samples.size(); ++sample) {
+      try {
+        if (is_worth_timing(sample)) time_at(sample);
+      } catch (const OutOfMemory& error) {
+        // The sizes may be a guess, and far larger than those of any call.
+        const Sample& missed = trial_.samples[sample];
+        log(missed.is_usual ? LogLevel::Warning : LogLevel::Debug,
+            "kernels are chosen by estimate at {}: {}", missed.sizes, error.what());
+      }
+    }
+    for (const auto& [work, corrections] : corrections_) {
+      task_.timed_work.push_back(work);
+      for (std::size_t index = 0; index < corrections.size(); ++index) {
+        task_.variants[index].corrections.push_back(corrections[index]);
+      }
+    }
+    keep_the_best();
   }
-  for (const Value* x : step.writes) {
-    const auto reads = [&](const Task& task) {
-      return std::ranges::count(task.step().reads, x) > 0;
-    };
-    if (kind_of(x) == Place::Kind::Output || std::ranges::any_of(schedule.tasks, reads)) {
-      site.results.push_back(call.tensor(x));
+
+ private:
+  bool is_worth_timing(std::size_t index) const {
+    const Sample& sample = trial_.samples[index];
+    const std::vector<std::size_t> contenders = selection_.contenders(index);
+    if (contenders.empty() || !sample.can_run) return false;
+    const double work = task_.work.at(sample.sizes);
+    if (sample.is_usual) return contenders.size() > 1 && !corrections_.contains(work);
+    const auto next = corrections_.lower_bound(work / kNearRatio);
+    // A library's first look at new sizes is slow.
+    return (next == corrections_.end() || next->first > work * kNearRatio) &&
+           task_.variants[contenders.back()].library_call() == nullptr &&
+           selection_.estimates()[index][contenders[0]] < kLongMicroseconds &&
+           bench_.has_room(task_, sample.sizes);
+  }
+
+  void time_at(std::size_t sample) {
+    const Bindings& sizes = trial_.samples[sample].sizes;
+    const std::vector<double>& estimates = selection_.estimates()[sample];
+    if (!bench_.set_up(trial_, sizes)) return;
+    std::map<std::size_t, double> times;
+    std::optional<std::size_t> winner;
+    for (const std::size_t index : selection_.contenders(sample)) {
+      if (is_barred_[index]) continue;
+      const Variant& variant = task_.variants[index];
+      const std::optional<double> time = bench_.time(variant, estimates[index]);
+      if (time) {
+        log(LogLevel::Debug, "{} at {}: {} takes {:.2f} us, estimated {:.2f}", task_.label, sizes,
+            variant.name, *time, estimates[index]);
+      }
+      // It could be chosen near here if it were only a little slower than the best.
+      const bool matters =
+          time && winner && *time < times[*winner] * (trial_.samples.size() > 1 ? kPessimism : 1);
+      if (matters && !bench_.agrees(variant)) {
+        log(LogLevel::Info, "{} is passed over for {} on {}: its result is not that of {}",
+            variant.name, task_.label, task_.operands, task_.variants[*winner].name);
+        is_barred_[index] = true;
+      } else if (!time) {
+        is_barred_[index] = true;
+      } else {
+        times[index] = *time;
+        if (!winner || *time < times[*winner]) winner = index;
+      }
+    }
+    if (!winner) return;
+    std::vector<double>& corrections = corrections_[task_.work.at(sizes)];
+    const double best = times[*winner];
+    for (std::size_t index = 0; index < estimates.size(); ++index) {
+      const double correction = best / std::min(estimates[*winner], estimates[index]) * kPessimism;
+      corrections.push_back(times.contains(index) ? times[index] / estimates[index] : correction);
     }
   }
-  return site;
-}
 
-/// Does `work` on a way, unless a library has no algorithm or fails to run the one that it named.
-void attempt(const Task& task, std::size_t way, Call& call, const std::function<void()>& work) {
-  const Way& tried = task.step().ways[way];
-  try {
-    if (task.method(way).suits(call.sizes())) work();
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Error& error) {
-    if (!tried.is_library) throw;
-    log(LogLevel::Warning, "{} is passed over for {}: {}", tried.name, task.label(), error.what());
+  void keep_the_best() {
+    Times foretold = selection_.estimates();
+    for (std::size_t sample = 0; sample < foretold.size(); ++sample) {
+      if (selection_.contenders(sample).empty()) continue;
+      std::ranges::fill(foretold[sample], INFINITY);
+      for (const auto& [time, variant] : task_.ranking(trial_.samples[sample].sizes)) {
+        const std::size_t index = variant - task_.variants.data();
+        if (!is_barred_[index]) foretold[sample][index] = time;
+      }
+    }
+    const Chosen chosen = selection_.covering(foretold, kSlack, is_barred_);
+    std::vector<Variant> kept;
+    for (std::size_t index = 0; index < chosen.size(); ++index) {
+      if (chosen[index]) kept.push_back(std::move(task_.variants[index]));
+    }
+    task_.variants = std::move(kept);
   }
-}
+
+  const Trial& trial_;
+  Task& task_;
+  TestBench& bench_;
+  const Selection selection_;
+  Chosen is_barred_;                                   // It failed, or its result is wrong.
+  std::map<double, std::vector<double>> corrections_;  // By the work of a sample.
+};
 
 }  // namespace
 
-Tuner::Tuner(Schedule& schedule, const Graph& region, const Target& target, bool timing,
-             Winners known)
-    : schedule_(schedule), target_(target), timing_(timing), winners_(std::move(known)) {
-  if (!schedule.waits) sizes_ = sizes_to_tune(region);
-  if (!timing) return;
-  const std::scoped_lock lock(record().mutex);
-  for (const Bindings& sizes : sizes_) {
-    for (const Task& task : schedule.tasks) {
-      const auto found = record().winners.find(problem_of(task, sizes));
-      if (found != record().winners.end()) winners_.insert(*found);
-    }
-  }
+bool recall_timings(const Trial& trial, const Gpu& gpu) {
+  const std::scoped_lock lock(record().reading);
+  const auto found = record().tasks.find(key_of(trial, gpu));
+  if (found != record().tasks.end()) trial.task() = found->second;
+  return found != record().tasks.end();
 }
 
-std::optional<std::size_t> Tuner::known_winner(const Task& task, const Bindings& sizes) const {
-  const auto winner = winners_.find(problem_of(task, sizes));
-  if (winner == winners_.end()) return std::nullopt;
-  for (const auto& [estimate, way] : task.ranking(sizes)) {
-    if (task.step().ways[way].name == winner->second) return way;
-  }
-  return std::nullopt;
-}
-
-std::vector<std::size_t> Tuner::contenders(const Task& task, const Bindings& sizes) const {
-  if (const std::optional<std::size_t> winner = known_winner(task, sizes)) return {*winner};
-  const auto ranked = task.ranking(sizes);
-  if (!timing_) return {ranked.at(0).second};
-  std::vector<std::size_t> ways;
-  std::vector<double> own;
-  for (const auto& [estimate, way] : ranked) {
-    // Estimates for libraries are too rough to rule out our own best.
-    const bool is_own = !task.step().ways[way].is_library;
-    if (is_own) own.push_back(estimate);
-    const double best = is_own ? std::min(own[0], 2 * ranked[0].first) : ranked[0].first;
-    if (estimate > best * kSlack + kSlackMicroseconds) continue;
-    if (!is_own || own.size() <= kMaxCompiled) ways.push_back(way);
-  }
-  return ways;
-}
-
-Kernels Tuner::kernels() const {
-  Kernels kernels = leading_kernels();
-  std::set<std::string> problems;
-  for (const Bindings& sizes : sizes_) {
-    for (const Task& task : schedule_.tasks) {
-      if (!problems.insert(problem_of(task, sizes)).second) continue;
-      for (const std::size_t way : contenders(task, sizes)) append(kernels, task, way);
-    }
-  }
-  return kernels;
-}
-
-Kernels Tuner::leading_kernels() const {
-  Kernels kernels;
-  for (const Task& task : schedule_.setup) append(kernels, task, task.ranking({}).at(0).second);
-  for (const Task& task : schedule_.tasks) {
-    if (task.step().ways.size() == 1) append(kernels, task, 0);
-    for (const Bindings& sizes : sizes_) append(kernels, task, contenders(task, sizes).at(0));
-  }
-  return kernels;
-}
-
-std::vector<std::future<void>> Tuner::prepare_winners(Gpu& gpu) const {
-  std::vector<std::vector<std::function<void()>>> shares(kPreparingThreads);
-  std::set<std::string> problems;
-  for (const Bindings& sizes : sizes_) {
-    for (const Task& task : schedule_.tasks) {
-      const std::optional<std::size_t> way = known_winner(task, sizes);
-      if (!way || !task.step().ways[*way].is_library) continue;
-      const Method& method = task.method(*way);
-      if (!method.prepare || !problems.insert(problem_of(task, sizes)).second) continue;
-      shares[problems.size() % shares.size()].emplace_back([&] { method.prepare(sizes); });
-    }
-  }
-  std::vector<std::future<void>> threads;
-  for (auto& share : shares) {
-    if (share.empty()) continue;
-    threads.push_back(std::async(std::launch::async, [&gpu, jobs = std::move(share)] {
-      const auto current = gpu.make_current();
-      for (const auto& job : jobs) job();
-    }));
-  }
-  return threads;
-}
-
-void Tuner::time_ways(const Task& task, ScheduledCall& call) {
-  std::vector<std::size_t> ways = contenders(task, call.sizes());
-  if (ways.size() < 2) return;
-  const Step& step = task.step();
-  std::ranges::stable_partition(ways, [&](std::size_t way) { return !step.ways[way].is_library; });
-  std::optional<SpotCheck> check;
-  double best = INFINITY;
-  const Way* winner = nullptr;
-  for (const std::size_t way : ways) {
-    const Way& tried = step.ways[way];
-    std::any kept;
-    const auto run = [&] { call.run(task, way, kept); };
-    attempt(task, way, call, [&] {
-      if (!check) check.emplace(site_of(step, schedule_, call), tolerance_of(step, target_), run);
-      const double time = call.time(task, way) * 1000;
-      log(LogLevel::Debug, "{} on {}: {} takes {:.2f} us, estimated {:.2f}", task.label(),
-          types_of(step.reads), tried.name, time, tried.estimate(call.sizes()).value_or(0));
-      if (time >= best) return;
-      if (winner != nullptr && !check->agrees(run)) {
-        return log(LogLevel::Info, "{} is passed over for {} on {}: its result is not that of {}",
-                   tried.name, task.label(), types_of(step.reads), winner->name);
+void tune(std::span<const Trial> trials, const LoadedSchedule& loaded, const Target& target) {
+  const std::scoped_lock timing(record().timing);
+  TestBench bench(loaded, target);
+  for (const Trial& trial : trials) {
+    const std::vector<Variant> offered = trial.task().variants;
+    // Another region may have held it since this one was drafted.
+    if (recall_timings(trial, loaded.gpu())) {
+      for (Variant& variant : trial.task().variants) {
+        variant.commands = std::ranges::find(offered, variant.name, &Variant::name)->commands;
       }
-      best = time;
-      winner = &tried;
-    });
-  }
-  if (winner == nullptr) return;
-  const std::string problem = problem_of(task, call.sizes());
-  record().winners[problem] = winners_[problem] = winner->name;
-}
-
-void Tuner::time_tasks(Bindings sizes, const Constants& constants, Gpu& gpu) {
-  const auto is_open = [&](const Task& task) { return contenders(task, sizes).size() > 1; };
-  if (std::ranges::none_of(schedule_.tasks, is_open)) return;
-  const std::scoped_lock lock(record().mutex);
-  const std::shared_ptr<void> stream = gpu.create_stream();
-  const Graph& graph = schedule_.graph();
-  Slots ends(&gpu);
-  Slots scratch(&gpu);
-  const auto memory = [&](std::size_t slot, const Value* value) {
-    return ends.tensor(slot, value->dtype(), evaluate(value->shape(), sizes));
-  };
-  std::vector<Tensor> inputs;
-  const auto output = [&](std::size_t index) {
-    return memory(inputs.size() + index, graph.outputs()[index].value);
-  };
-  for (const Value* input : graph.inputs()) inputs.push_back(memory(inputs.size(), input));
-  Frame frame = {inputs, output, sizes, scratch, stream.get()};
-  ScheduledCall call(schedule_, constants, frame, gpu);
-  for (const Task& task : schedule_.tasks) time_ways(task, call);
-  gpu.synchronize(stream.get());
-}
-
-void Tuner::run(const Constants& constants, Gpu& gpu) {
-  for (const Bindings& sizes : sizes_) {
-    try {
-      time_tasks(sizes, constants, gpu);
-    } catch (const OutOfMemory& error) {
-      // The sizes may be a guess, and far larger than those of any call.
-      log(LogLevel::Warning, "kernels are chosen by estimate at {}: {}", sizes, error.what());
+      continue;
     }
-    for (Task& task : schedule_.tasks) {
-      if (const std::optional<std::size_t> way = known_winner(task, sizes)) {
-        task.prefer(sizes, *way);
-      }
-    }
+    Tuner(trial, bench).run();
+    Task verdict = trial.task();
+    for (Variant& variant : verdict.variants) variant.commands.clear();
+    const std::scoped_lock reading(record().reading);
+    record().tasks[key_of(trial, loaded.gpu())] = std::move(verdict);
   }
 }
 

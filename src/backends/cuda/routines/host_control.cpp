@@ -1,12 +1,13 @@
-// If, Loop and While. The host queues the bodies, and waits for the GPU only to read a condition.
+// If, Loop and While whose sizes only running can tell. The host queues the bodies, and waits for
+// the GPU to read each condition.
 
 #include <map>
-#include <mutex>
 
 #include "backends/compile_context.h"
 #include "backends/control_flow.h"
 #include "backends/cuda/routines/kernel_set.h"
 #include "backends/cuda/routines/methods.h"
+#include "backends/cuda/run/runner.h"
 
 namespace offramp::cuda::routines {
 namespace {
@@ -16,32 +17,28 @@ struct Code {
   const Node& node;
   Copier copier;
   KernelSet numbers;
-  std::vector<std::unique_ptr<Executable>> bodies = {};
-  std::once_flag activation = {};
 };
 
 /// What one caller keeps. Freeing memory waits for the GPU, so the runners are destroyed last.
-struct Memory {
+struct Kept {
   std::vector<std::unique_ptr<Runner>> runners;
   Slots scratch;
   std::array<Slots, 2> results;  ///< A run writes one, while it reads its states from the other.
   Tensor number;
   std::map<std::size_t, Tensor> stacks = {};
 
-  Memory(Code& code, Gpu& gpu)
-      : scratch(&gpu),
-        results{Slots(&gpu), Slots(&gpu)},
-        number(allocate_tensor(DType::Int64, {}, &gpu)) {
-    std::call_once(code.activation, [&] {
-      for (const auto& body : code.bodies) body->activate();
-    });
-    for (const auto& body : code.bodies) runners.push_back(body->create_runner());
+  explicit Kept(Call& call)
+      : scratch(&call.gpu()),
+        results{Slots(&call.gpu()), Slots(&call.gpu())},
+        number(allocate_tensor(DType::Int64, {}, &call.gpu())) {
+    for (const auto& body : call.command().bodies)
+      runners.push_back(create_runner(*call.site().loaded.find(*body)));
   }
 };
 
 class GpuFlow final : public ControlFlow {
  public:
-  GpuFlow(const Code& code, Memory& memory, Call& call)
+  GpuFlow(const Code& code, Kept& memory, Call& call)
       : ControlFlow(code.node, call.sizes()), code_(code), memory_(memory), call_(call) {}
 
  private:
@@ -60,20 +57,16 @@ class GpuFlow final : public ControlFlow {
 
   std::vector<Tensor> run_body(std::size_t body, std::span<const Tensor> arguments,
                                Bindings sizes) override {
-    const Graph& graph = *code_.node.bodies[body];
-    graph.symbols().check(sizes);
+    const Schedule& schedule = *call_.command().bodies.at(body);
+    schedule.symbols.value().check(sizes);
     Slots& slots = memory_.results[runs_++ % 2];
-    std::vector<Tensor> results(graph.outputs().size());
+    std::vector<Tensor> results(schedule.outputs.size());
     const auto output = [&](std::size_t index) {
-      const Type& type = graph.outputs()[index].value->type;
+      const Type& type = schedule.outputs[index];
       return results[index] = slots.tensor(index, type.dtype, evaluate(type.shape, sizes));
     };
     Frame frame = {arguments, output, sizes, memory_.scratch, call_.stream()};
     memory_.runners[body]->run(frame);
-    // A runner need not ask for a result that has no elements.
-    for (std::size_t index = 0; index < results.size(); ++index) {
-      if (results[index].data() == nullptr) output(index);
-    }
     return results;
   }
 
@@ -99,7 +92,7 @@ class GpuFlow final : public ControlFlow {
   }
 
   const Code& code_;
-  Memory& memory_;
+  Kept& memory_;
   Call& call_;
   std::size_t runs_ = 0;
   std::map<std::size_t, std::int64_t> stacked_bytes_;
@@ -107,15 +100,15 @@ class GpuFlow final : public ControlFlow {
 
 }  // namespace
 
-Method control_flow(const Node& node, const Target& target, const Backend& backend) {
+Method host_control_flow(const Node& node, const Target& target) {
   const auto code = std::make_shared<Code>(
       node, Copier(target), KernelSet(KernelText().file("copy.cuh"), {"store_number"}, target));
-  for (const auto& body : node.bodies) code->bodies.push_back(backend.compile(body, {}));
   const auto run = [code](Call& call) {
-    if (!call.kept().has_value()) call.kept() = std::make_shared<Memory>(*code, call.gpu());
+    std::any& kept = call.site().kept();
+    if (!kept.has_value()) kept = std::make_shared<Kept>(call);
     std::vector<Tensor> inputs;
     for (const Value* input : code->node.inputs) inputs.push_back(call.tensor(input));
-    GpuFlow(*code, *std::any_cast<std::shared_ptr<Memory>>(call.kept()), call).run(inputs);
+    GpuFlow(*code, *std::any_cast<std::shared_ptr<Kept>>(kept), call).run(inputs);
   };
   return {joined({code->copier.kernels(), code->numbers.all()}), run};
 }

@@ -7,11 +7,11 @@
 namespace offramp::cuda {
 
 /// The library takes as much of the epilogue as it can, and a kernel of ours does the rest.
-std::vector<Way> library_product_ways(const Group& group, const Workshop& workshop);
+Offers library_product_offers(const Group& group, const Workshop& workshop);
 
-std::vector<Way> library_attention_ways(const Group& group, const Workshop& workshop);
+Offers library_attention_offers(const Group& group, const Workshop& workshop);
 
-/// How many multiplications a product's node takes.
-Size multiplications(const Node& node);
+/// How many multiplications each result of a product's node takes.
+Size depth_of(const Node& node);
 
 }  // namespace offramp::cuda

@@ -1,11 +1,13 @@
 // NVIDIA's run-time compiler. Its few entry points are declared here, so that building needs no
 // CUDA toolkit.
 
-#include "backends/cuda/codegen/nvrtc.h"
+#include "backends/cuda/run/nvrtc.h"
 
 #include <array>
 
 #include "backends/backend.h"
+#include "backends/cuda/arch.h"
+#include "backends/cuda/run/kernel.h"
 #include "device/nvidia_libraries.h"
 #include "support/log.h"
 
@@ -68,12 +70,19 @@ Bytes compile_source(const KernelImage& image, int capability) {
   const Nvrtc& api = nvrtc();
   log(LogLevel::Debug, "compiling the kernel {}", image.name);
   Program program = nullptr;
-  require(api.create(&program, image.source.c_str(), image.name.c_str(), 0, nullptr, nullptr) == 0,
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  // They are views of literals, so they end in a zero.
+  for (const auto& [name, text] : kernel_files()) {
+    names.push_back(name.begin());
+    texts.push_back(text.begin());
+  }
+  require(api.create(&program, image.source.c_str(), image.name.c_str(),
+                     static_cast<int>(names.size()), texts.data(), names.data()) == 0,
           "NVRTC cannot create a program");
   const std::unique_ptr<Program, int (*)(Program*)> owner(&program, api.destroy);
 
-  // Hopper's matrix instructions exist only in the target with the suffix.
-  const std::string target = fmt::format("-arch=sm_{}{}", capability, capability == 90 ? "a" : "");
+  const std::string target = fmt::format("-arch=sm_{}{}", capability, arch_of(capability).suffix);
   const std::array options = {target.c_str(), "-std=c++17", "-default-device", "-w"};
   if (api.compile(program, options.size(), options.data()) != 0) {
     const std::string output = fetch(program, api.log_size, api.log);

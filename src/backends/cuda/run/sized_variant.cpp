@@ -1,0 +1,136 @@
+#include "backends/cuda/run/sized_variant.h"
+
+#include <algorithm>
+
+#include "backends/cuda/routines/routines.h"
+
+namespace offramp::cuda {
+namespace {
+
+/// Copies a value, in which each `Size` becomes its number.
+template <class From, class To>
+void evaluate_into(const From& from, To& to, const Bindings& sizes) {
+  if constexpr (std::same_as<From, To>) {
+    to = from;
+  } else if constexpr (std::same_as<From, Size>) {
+    to = from.evaluate(sizes);
+  } else if constexpr (HasFields<From>) {
+    [&]<std::size_t... kField>(std::index_sequence<kField...>) {
+      (evaluate_into(std::get<kField>(from.fields()), std::get<kField>(to.fields()), sizes), ...);
+    }(std::make_index_sequence<std::tuple_size_v<decltype(to.fields())>>());
+  } else {
+    if constexpr (requires { to.resize(0); }) to.resize(from.size());
+    for (std::size_t index = 0; index < from.size(); ++index)
+      evaluate_into(from[index], to[index], sizes);
+  }
+}
+
+TileLayout layout_of(const Tiles& tiles, const Bindings& sizes) {
+  TileLayout layout = {.box = tiles.box,
+                       .windows = {tiles.first_windows, tiles.last_windows, tiles.window_steps}};
+  evaluate_into(tiles.extents, layout.extents, sizes);
+  evaluate_into(tiles.strides, layout.strides, sizes);
+  return layout;
+}
+
+Grid grid_of(const Launch& launch, const Bindings& sizes, int multiprocessors) {
+  std::int64_t clusters = launch.clusters.evaluate(sizes);
+  const std::int64_t room = std::int64_t{multiprocessors} * launch.residents / launch.cluster;
+  if (room > 0 && clusters > room) {
+    // Keeping to the period is worth a few idle multiprocessors.
+    const std::int64_t even = room - room % launch.period;
+    const bool is_free =
+        even > 0 && divided_up(clusters, even) * 16 <= divided_up(clusters, room) * 17;
+    clusters = is_free ? even : room;
+  }
+  const std::int64_t blocks = clusters * launch.cluster;
+  require(blocks <= kMaxExtent, "a kernel cannot have {} blocks", blocks);
+  return {{static_cast<unsigned>(blocks), 1, 1}, launch.threads, launch.cluster};
+}
+
+}  // namespace
+
+std::shared_ptr<const Algorithm> find_algorithm(const LibraryCall& call, const Bindings& sizes) {
+  const auto find = [&]<template <class> class ProblemOf>(const ProblemOf<Size>& general) {
+    ProblemOf<std::int64_t> problem;
+    evaluate_into(general, problem, sizes);
+    return libraries().find(problem, call.rank);
+  };
+  return std::visit(find, call.problem);
+}
+
+std::optional<SizedVariant> SizedVariant::of(const Variant& variant, const Bindings& sizes,
+                                             Gpu& gpu) {
+  SizedVariant sized;
+  sized.variant_ = &variant;
+  for (const Command& command : variant.commands) {
+    if (const auto* launch = std::get_if<Launch>(&command)) {
+      SizedLaunch own = {launch,
+                         launch->kernel->load(gpu),
+                         grid_of(*launch, sizes, gpu.properties().multiprocessors),
+                         {},
+                         evaluate(launch->sizes, sizes)};
+      for (const Tiles& tiles : launch->tiles) own.tiles.push_back(layout_of(tiles, sizes));
+      sized.commands_.emplace_back(std::move(own));
+    } else if (const auto* call = std::get_if<LibraryCall>(&command)) {
+      SizedLibraryCall own = {call, find_algorithm(*call, sizes), {}};
+      if (own.algorithm == nullptr) return std::nullopt;
+      for (const Pointer& pointer : call->operands)
+        own.offsets.push_back(pointer.offset.evaluate(sizes));
+      sized.commands_.emplace_back(std::move(own));
+    } else {
+      sized.commands_.emplace_back(&std::get<RoutineCall>(command));
+    }
+  }
+  return sized;
+}
+
+SizedVariant SizedVariant::best_of(const Task& task, const Bindings& sizes, Gpu& gpu) {
+  if (task.writes_nothing(sizes)) return {};
+  for (const auto& [time, variant] : task.ranking(sizes)) {
+    if (std::optional<SizedVariant> sized = of(*variant, sizes, gpu)) return *std::move(sized);
+  }
+  fail("no kernel can run {} at {}", task.label, sizes);
+}
+
+bool SizedVariant::can_be_patched() const {
+  return std::ranges::all_of(commands_, [](const auto& command) {
+    const auto* routine = std::get_if<const RoutineCall*>(&command);
+    return routine != nullptr ? (*routine)->bodies.empty()
+                              : std::holds_alternative<SizedLaunch>(command);
+  });
+}
+
+void SizedVariant::enqueue(Site& site) {
+  for (auto& command : commands_) std::visit([&](auto& sized) { enqueue(sized, site); }, command);
+}
+
+void SizedVariant::enqueue(SizedLaunch& sized, Site& site) {
+  Arguments& arguments = site.arguments;
+  arguments.clear();
+  for (std::size_t index = 0; index < sized.tiles.size(); ++index) {
+    sized.tiles[index].address = site.address(sized.launch->tiles[index].operand);
+    arguments.add(site.launcher.map_tiles(sized.tiles[index]));
+  }
+  for (const Operand operand : sized.launch->tensors) arguments.add(site.address(operand));
+  for (const std::int64_t size : sized.sizes) arguments.add(size);
+  site.launch(sized.kernel, sized.grid, arguments);
+}
+
+void SizedVariant::enqueue(const SizedLibraryCall& sized, Site& site) {
+  const LibraryCall& call = *sized.call;
+  Algorithm::Addresses at = {.bias = call.bias ? site.address(*call.bias) : nullptr,
+                             .residual = call.residual ? site.address(*call.residual) : nullptr,
+                             .result = site.address(call.result),
+                             .workspace = site.workspace(sized.algorithm->workspace_bytes(), 0)};
+  if (site.is_dry) return;
+  for (std::size_t index = 0; index < call.operands.size(); ++index) {
+    at.operands.at(index) =
+        static_cast<std::byte*>(site.address(call.operands[index].operand)) + sized.offsets[index];
+  }
+  sized.algorithm->run(at, site.stream);
+}
+
+void SizedVariant::enqueue(const RoutineCall* call, Site& site) { call->routine->run(*call, site); }
+
+}  // namespace offramp::cuda

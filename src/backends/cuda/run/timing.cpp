@@ -1,0 +1,47 @@
+#include "backends/cuda/run/timing.h"
+
+#include <cmath>
+
+#include "support/interrupt.h"
+#include "support/log.h"
+#include "support/replacing.h"
+
+namespace offramp::cuda {
+namespace {
+
+constexpr int kRounds = 3;
+
+/// Another thread can spoil a capture, by waiting for the whole GPU.
+Gpu::Replay capture_with_retries(Gpu& gpu, const std::function<void(Stream)>& enqueue) {
+  constexpr int kAttempts = 3;
+  for (int attempt = 1; attempt < kAttempts; ++attempt) {
+    try {
+      return gpu.capture(enqueue);
+    } catch (const Error& error) {
+      log(LogLevel::Debug, "capturing a step to time it failed: {}", error.what());
+    }
+  }
+  return gpu.capture(enqueue);
+}
+
+}  // namespace
+
+double time_in_graph(Site& site, int repeats, const std::function<void(int)>& enqueue,
+                     const std::function<void()>& prelude) {
+  check_interrupt();
+  const Gpu::Replay replay = capture_with_retries(site.gpu, [&](Stream capturing) {
+    const Replacing on_stream(site.stream, capturing);
+    const Replacing captured(site.is_captured, true);
+    for (int repeat = 0; repeat < repeats; ++repeat) enqueue(repeat);
+  });
+  double best = INFINITY;
+  for (int round = 0; round < kRounds; ++round) {
+    // These keep the GPU busy while the rest is queued, which hides the host's delay.
+    if (round == 0 || !prelude) replay(site.stream);
+    if (prelude) prelude();
+    best = std::min(best, site.gpu.time(site.stream, [&] { replay(site.stream); }));
+  }
+  return best * 1000 / repeats;
+}
+
+}  // namespace offramp::cuda

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+
+#include "backends/cuda/run/schedule.h"
+
+namespace offramp::cuda {
+
+/// A variant whose commands are generated only if it is worth it.
+struct Offer {
+  Variant variant;
+  std::function<Commands()> generate;
+
+  /// If so, it costs little to try, since there is little or nothing to compile.
+  bool is_library = false;
+};
+
+using Offers = std::vector<Offer>;
+
+inline Commands operator+(Commands first, const Commands& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace offramp::cuda
