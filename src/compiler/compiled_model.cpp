@@ -27,6 +27,7 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
                              const Artifacts& saved, std::string convention, PrecisionNotes notes,
                              std::optional<Blueprint> blueprint, const CompileContext& context)
     : options_(std::move(options)), lineup_(lineup), convention_(std::move(convention)) {
+  if (blueprint) blueprint->share_memory_with(optimized);
   const auto first = std::make_shared<Generation>(
       Generation{std::move(optimized), std::move(notes), std::move(blueprint)});
   first->compiled = std::make_shared<const Compilation>(

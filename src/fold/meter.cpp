@@ -13,7 +13,7 @@ constexpr std::size_t kMaxGrowth = 64;
 constexpr std::size_t kAlwaysAllowed = 1'000'000'000;
 
 constexpr std::size_t kRounds = 32;
-constexpr std::size_t kSmallestRound = 128'000'000;
+constexpr std::size_t kSmallestRound = 32'000'000;
 
 thread_local FoldingMeter* current = nullptr;
 

@@ -1,5 +1,7 @@
 #include "runtime/derivation.h"
 
+#include <algorithm>
+
 #include "support/error.h"
 #include "support/pages.h"
 #include "support/parallel.h"
@@ -9,7 +11,8 @@ namespace offramp {
 
 std::size_t Derivation::byte_count() const {
   const std::size_t width = bit_width(from) / 8;
-  require(width > 0 && bit_width(to) >= 8 && rows > 0, "a derived constant has no whole elements");
+  require(width > 0 && bit_width(to) >= 8 && rows > 0 && !parts.empty(),
+          "a derived constant has no whole elements");
   std::size_t count = 0;
   for (const Bytes& part : parts) {
     require(part.size() > 0 && part.size() % width == 0 && part.size() / width % rows == 0,
@@ -21,6 +24,12 @@ std::size_t Derivation::byte_count() const {
 
 Bytes Derivation::carry_out() const {
   const std::size_t size = byte_count();
+  const auto has_gap = [](const Bytes& one, const Bytes& next) {
+    return one.data() + one.size() != next.data();
+  };
+  if (from == to && rows == 1 && std::ranges::adjacent_find(parts, has_gap) == parts.end()) {
+    return {{parts.front().data(), size}, std::make_shared<std::vector<Bytes>>(parts)};
+  }
   const std::shared_ptr<void> memory = allocate_zeros(size);
   char* column = static_cast<char*>(memory.get());
   for (const Bytes& part : parts) {

@@ -21,6 +21,8 @@ struct Derivation {
 
   /// Of the constant. Fails if the fields do not go together.
   std::size_t byte_count() const;
+
+  /// Copies nothing if the parts already lie as the constant does.
   Bytes carry_out() const;
 };
 

@@ -135,6 +135,8 @@ Blueprint Blueprint::of(const ModelSource& source, const Options& options,
   fail("refittable is set, but the model cannot be imported apart from its weights: {}", obstacle);
 }
 
+void Blueprint::share_memory_with(const Graph& prepared) { point_into_constants(table_, prepared); }
+
 Graph Blueprint::skeleton() const { return parse_graph(text_.view(), operators(), constants_); }
 
 Graph Blueprint::graph() const {

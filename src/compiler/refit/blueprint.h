@@ -22,6 +22,9 @@ class Blueprint {
   /// `prepared` is the file's graph, whose constants it need not store if its weights give them.
   void add_to(ProgramFile& file, const Graph& prepared) const;
 
+  /// Lets go of the weights that the graph which was prepared from it holds too.
+  void share_memory_with(const Graph& prepared);
+
   /// The imported graph, with the weights in place.
   Graph graph() const;
 

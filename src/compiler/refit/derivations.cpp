@@ -9,6 +9,10 @@ namespace {
 /// A smaller constant takes less room than its derivation would.
 constexpr std::size_t kSmallestDerived = 512;
 
+bool are_equal(std::string_view one, std::string_view other) {
+  return one.size() == other.size() && (one.data() == other.data() || one == other);
+}
+
 std::optional<Derivation> derivation_of(const Constant& constant, const WeightTable& table) {
   const Tensor& tensor = constant.tensor;
   Derivation derivation = {.to = tensor.dtype()};
@@ -20,7 +24,7 @@ std::optional<Derivation> derivation_of(const Constant& constant, const WeightTa
     const Tensor& weight = found->second;
     if (count == 0) derivation.from = weight.dtype();
     if (weight.dtype() != derivation.from || bit_width(weight.dtype()) < 8 ||
-        weight.element_count() == 0 || weight.data() == tensor.data()) {
+        weight.element_count() == 0) {
       return std::nullopt;
     }
     count += weight.element_count();
@@ -28,12 +32,13 @@ std::optional<Derivation> derivation_of(const Constant& constant, const WeightTa
     derivation.parts.emplace_back(bytes_of(weight), std::make_shared<Tensor>(weight));
   }
   if (count != tensor.element_count()) return std::nullopt;
+  if (derivation.parts.size() == 1 && derivation.from == derivation.to) return std::nullopt;
 
   // Weights are merged along their first axis or along their last.
-  if (derivation.carry_out().view() == bytes_of(tensor)) return derivation;
+  if (are_equal(derivation.carry_out().view(), bytes_of(tensor))) return derivation;
   if (rows == 1 || derivation.parts.size() == 1) return std::nullopt;
   derivation.rows = rows;
-  if (derivation.carry_out().view() == bytes_of(tensor)) return derivation;
+  if (are_equal(derivation.carry_out().view(), bytes_of(tensor))) return derivation;
   return std::nullopt;
 }
 
@@ -60,6 +65,27 @@ Derivations find_derivations(const Graph& graph, const WeightTable& table) {
     }
   });
   return found;
+}
+
+void point_into_constants(WeightTable& table, const Graph& graph) {
+  for_each_constant(graph, [&](const Constant& constant) {
+    std::string_view rest = bytes_of(constant.tensor);
+    if (!constant.origin || rest.size() < kSmallestDerived) return;
+    for (const std::string& name : weights_in(*constant.origin)) {
+      const auto found = table.values.find(name);
+      if (found == table.values.end()) return;
+      Tensor& weight = found->second;
+      if (weight.dtype() != constant.tensor.dtype() ||
+          !are_equal(rest.substr(0, weight.byte_count()), bytes_of(weight))) {
+        return;
+      }
+      if (weight.data<char>() != rest.data()) {
+        weight = {weight.dtype(), weight.shape(), const_cast<char*>(rest.data()), Device::Host,
+                  std::make_shared<Tensor>(constant.tensor)};
+      }
+      rest.remove_prefix(weight.byte_count());
+    }
+  });
 }
 
 }  // namespace offramp

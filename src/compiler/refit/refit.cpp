@@ -54,6 +54,7 @@ void CompiledModel::replace_blueprint(const std::function<Blueprint(const Bluepr
 
     Blueprint blueprint = change(*base->blueprint);
     auto [graph, notes] = prepare(blueprint.graph(), options_, lineup_, base->notes);
+    blueprint.share_memory_with(graph);
     const auto next = std::make_shared<Generation>(
         Generation{std::move(graph), std::move(notes), std::move(blueprint)});
     next->compiled = compile_like(*base->compiled, next->graph, options_, lineup_);
