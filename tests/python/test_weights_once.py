@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import offramp
-from support import checks, emulator
+from support import checks, emulator, models, program_files
 
 torch = pytest.importorskip("torch")
 
@@ -127,6 +127,57 @@ def test_a_file_from_onnx_holds_each_weight_once(dynamo, options, tmp_path):
     program = offramp.load(path)
     inputs = [x.numpy() for x in step(0)][: len(program.inputs)]
     assert_close(program(*inputs), module(*step(0)), TOLERANCES[options.get("precision", "fp32")])
+
+
+SIDES = {"a": models.floats(64, 256), "b": models.floats(64, 128)}
+SIDE_BY_SIDE = models.model(
+    "(float[2, 64] x) => (float[2, 256] y, float[2, 128] z) { y = MatMul(x, a) z = MatMul(x, b) }",
+    **SIDES,
+)
+
+
+@pytest.fixture
+def merged(tmp_path):
+    offramp.compile(SIDE_BY_SIDE, refittable=True, **checks.CPU).save(tmp_path / "merged.ofr")
+    return tmp_path / "merged.ofr"
+
+
+def test_weights_that_were_merged_side_by_side_are_derived_again(merged):
+    assert merged.stat().st_size <= 1.05 * sum(w.nbytes for w in SIDES.values())
+    x = models.floats(2, 64)
+    checks.assert_same(offramp.load(merged).run({"x": x}), [x @ w for w in SIDES.values()])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda entry: [], "a derivation is missing"),
+        (lambda entry: [entry] * 5, "derives too much"),
+        (lambda entry: [entry | {"rows": 0}], "no whole elements"),
+        (lambda entry: [entry | {"parts": []}], "no whole elements"),
+        (lambda entry: [entry | {"from": "int4"}], "no whole elements"),
+        (lambda entry: [entry | {"rows": 7}], "no whole rows"),
+        (lambda entry: [entry | {"to": "float16"}], "does not hold a float32"),
+    ],
+)
+def test_a_damaged_derivation_is_refused(merged, damage, message):
+    manifest, data = program_files.read(merged)
+    (entry,) = manifest["derivations"]
+    program_files.write(merged, manifest | {"derivations": damage(entry)}, data)
+    with pytest.raises(offramp.Error, match=message):
+        offramp.load(merged)
+
+
+def test_a_file_of_a_later_version_is_refused(merged):
+    program_files.write(merged, *program_files.read(merged), version=3)
+    with pytest.raises(offramp.Error, match="version 3, and this Offramp reads versions 1 to 2"):
+        offramp.load(merged)
+
+
+def test_the_report_counts_each_weight_once(archive):
+    assert offramp.explain(archive).to_dict()["weight_bytes"] == pytest.approx(
+        distinct_bytes(decoder()), rel=0.01
+    )
 
 
 def test_a_block_that_is_applied_twice_still_has_its_products_merged(archive):

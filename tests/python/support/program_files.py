@@ -17,12 +17,22 @@ def _padded(data):
     return data + bytes(-len(data) % 64)
 
 
+def read(path):
+    """The manifest and the data."""
+    contents = path.read_bytes()
+    head = contents[: HEADER.size + HEADER.unpack_from(contents)[2]]
+    return json.loads(head[HEADER.size :]), contents[len(_padded(head)) :]
+
+
+def write(path, manifest, data, version=2):
+    text = json.dumps(manifest).encode()
+    head = HEADER.pack(b"\x89OFFRAMP", version, len(text), _checksum(text)) + text
+    path.write_bytes(_padded(head) + data)
+
+
 def edit_regions(source, destination, drop=False, **changes):
     """Changes fields in the header of each region, or drops the regions."""
-    contents = source.read_bytes()
-    magic, version, size, _ = HEADER.unpack_from(contents)
-    head = contents[: HEADER.size + size]
-    manifest, data = json.loads(head[HEADER.size :]), contents[len(_padded(head)) :]
+    manifest, data = read(source)
     for key in [key for key in manifest["artifacts"] if key.startswith("region/")]:
         blob = manifest["artifacts"][key][0]
         header = json.dumps(json.loads(data[blob["offset"] :][: blob["size"]]) | changes).encode()
@@ -31,6 +41,4 @@ def edit_regions(source, destination, drop=False, **changes):
         data += header
         if drop:
             del manifest["artifacts"][key]
-    text = json.dumps(manifest).encode()
-    head = HEADER.pack(magic, version, len(text), _checksum(text)) + text
-    destination.write_bytes(_padded(head) + data)
+    write(destination, manifest, data)
