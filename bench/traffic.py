@@ -131,7 +131,7 @@ def report_later_shapes(trial: Trial, workers: dict[str, Worker], fixed: Worker)
     errors: dict[str, list[float]] = {interface: [] for interface in workers}
     for shape in trial.later:
         fixed.ask("load", trial.program(shape))
-        times = []
+        times: list[float] = []
         for worker in (fixed, *workers.values()):
             worker.ask("draw", [shape])
             times += worker.ask("steady", FIXED_REPEATS) or [np.nan]
