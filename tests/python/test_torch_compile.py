@@ -105,6 +105,16 @@ def test_dynamic_sizes_share_one_engine():
     assert_each_is_one_engine(reports, 1)
 
 
+def test_the_range_that_mark_dynamic_states_is_the_programs(tmp_path):
+    model, x = layers(), floats(4, 8)
+    torch._dynamo.mark_dynamic(x, 0, min=2, max=48)
+    fast, reports = compiled(model, dump_dir=tmp_path)
+    for given in (x, floats(48, 8)):
+        assert_close(fast(given), model(given))
+    assert len(reports) == 1
+    assert "2..48" in min(tmp_path.iterdir()).read_text()
+
+
 def test_numbers_that_vary_need_no_compilation_each():
     def model(x, start, scale):
         return x[start:].relu() * scale + start

@@ -9,6 +9,8 @@ import torch
 from offramp._torch.capture import capture_graph
 
 _ORIGIN = "offramp_origin"
+# PyTorch's own kernels guard that a size fits their indices, which says nothing of the calls.
+_NO_BOUND = 1 << 16
 
 
 class LiftedGraph:
@@ -125,7 +127,13 @@ def _dynamic_shape(example: Any, order: list[int] | None) -> Any:
     if isinstance(example, torch.SymInt):
         return torch.export.Dim.AUTO
     extents = enumerate(example.shape if order is None else (example.shape[x] for x in order))
-    return {axis: torch.export.Dim.AUTO for axis, x in extents if isinstance(x, torch.SymInt)}
+    return {axis: _dynamic_size(x) for axis, x in extents if isinstance(x, torch.SymInt)}
+
+
+def _dynamic_size(extent: Any) -> Any:
+    """With the bound that Dynamo guards, as after `mark_dynamic`, so that it is prepared for."""
+    most = extent.node.shape_env.bound_sympy(extent.node.expr).upper
+    return torch.export.Dim.AUTO(max=int(most)) if most < _NO_BOUND else torch.export.Dim.AUTO
 
 
 def _copy_source(origin: dict[str, Any], meta: dict[str, Any]) -> None:
