@@ -7,7 +7,7 @@ Each figure comes from a process of its own. Times are CPU time, so other work m
 """
 
 import argparse
-import json
+import itertools
 import multiprocessing
 import resource
 import sys
@@ -27,22 +27,27 @@ import offramp
 
 WIDTH = 16
 STACK_BYTES = 256 * 1024
-MAX_TIME_RATIO = 15
+MAX_TIME_RATIO = 12
 MAX_MEMORY_RATIO = 2
 
 
 class Graph:
-    """A model from "x", of the shape [N, width], to whatever is made last."""
+    """A model from "x" and any further inputs, each [rows, width], to whatever is made last."""
 
     def __init__(self, width: int = WIDTH) -> None:
         self.width = width
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[TensorProto] = []
+        self.inputs = {"x": "N"}
         self.random = np.random.default_rng(0)
 
     def add(self, op: str, *inputs: str, **attributes: Any) -> str:
         name = f"v{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, inputs, [name], **attributes))
+        return name
+
+    def input(self, rows: str) -> str:
+        self.inputs[name := f"x{len(self.inputs)}"] = rows
         return name
 
     def constant(self, value: Any) -> str:
@@ -57,10 +62,28 @@ class Graph:
         return self.add("Add", product, self.weight(self.width))
 
     def model(self) -> onnx.ModelProto:
-        x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["N", self.width])
+        inputs = [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, self.width])
+            for name, rows in self.inputs.items()
+        ]
         y = helper.make_tensor_value_info(self.nodes[-1].output[0], TensorProto.FLOAT, None)
-        graph = helper.make_graph(self.nodes, "scale", [x], [y], self.weights)
+        graph = helper.make_graph(self.nodes, "scale", inputs, [y], self.weights)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+
+
+def elementwise(count: int) -> onnx.ModelProto:
+    graph, x = Graph(), "x"
+    while len(graph.nodes) < count:
+        x = graph.add("Add", graph.add("Tanh", graph.add("Mul", graph.add("Relu", x), x)), "x")
+    return graph.model()
+
+
+def inputs(count: int) -> onnx.ModelProto:
+    """Each input has a size of its own, which the sums show to be the first one's."""
+    graph, x = Graph(), "x"
+    while len(graph.nodes) < count:
+        x = graph.add("Add", graph.linear(x), graph.input(f"N{len(graph.inputs)}"))
+    return graph.model()
 
 
 def chain(count: int) -> onnx.ModelProto:
@@ -110,14 +133,14 @@ def islands(count: int) -> onnx.ModelProto:
     return graph.model()
 
 
-FAMILIES = {"chain": chain, "wide": wide, "transformer": transformer, "islands": islands}
-RUNS: list[tuple[str, dict[str, Any]]] = [
-    ("chain", {"backends": ["onednn"]}),
-    ("wide", {"backends": ["onednn"]}),
-    ("transformer", {"backends": ["onednn"]}),
-    ("transformer", {"target": "sm89"}),
-    ("islands", {"target": "sm89", "fallback_ops": ["Sin"]}),
-]
+FAMILIES = {
+    family.__name__: family for family in (elementwise, inputs, chain, wide, transformer, islands)
+}
+TARGETS: dict[str, dict[str, Any]] = {
+    "CPU": {"backends": ["onednn"]},
+    "sm90": {"target": "sm90", "backends": ["cuda"]},
+}
+COMMANDS: dict[str, Callable[..., Any]] = {"explain": offramp.explain, "compile": offramp.compile}
 
 
 def apart(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -125,37 +148,53 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def seconds_to_explain(family: str, count: int, options: dict[str, Any], repeats: int) -> float:
-    """Import, passes, partition and the report, on a small stack. The least of the repeats."""
-    offramp.explain(FAMILIES[family](100), **options)  # Loads the libraries.
+def seconds_to(command: str, small: Path, path: Path, options: dict[str, Any]) -> float:
+    """From the file to the report or the program, on a small stack and with an empty cache."""
     times = []
 
-    def measure(path: Path) -> None:
-        for _ in range(repeats):
+    def measure(model: Path) -> None:
+        with tempfile.TemporaryDirectory() as cache:
             start = time.process_time()
-            offramp.explain(path, threads=1, **options)
+            COMMANDS[command](model, threads=1, cache_dir=cache, **options)
             times.append(time.process_time() - start)
 
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(FAMILIES[family](count), path := Path(folder) / "model.onnx")
-        threading.stack_size(STACK_BYTES)
-        thread = threading.Thread(target=measure, args=[path])
+    threading.stack_size(STACK_BYTES)
+    for model in (small, path):  # The first loads the libraries.
+        thread = threading.Thread(target=measure, args=[model])
         thread.start()
         thread.join()
-    return min(times)
+    return times[1]
 
 
-def check_time(count: int, repeats: int) -> bool:
-    print(f"| Graph | Options | {count:,} nodes | {10 * count:,} nodes | Ratio |")
-    print("| --- " * 5 + "|")
+def check_time(given: argparse.Namespace) -> bool:
+    counts = 100, given.nodes, 10 * given.nodes
+    print(f"| Graph | Command | Target | {counts[1]:,} nodes | {counts[2]:,} nodes | Ratio |")
+    print("| --- " * 6 + "|")
     ratios: list[float] = []
-    for family, options in RUNS:
-        few, many = (
-            apart(seconds_to_explain, family, count * n, options, repeats) for n in (1, 10)
-        )
-        ratios.append(many / few)
-        cells = family, json.dumps(options), f"{few:.2f} s", f"{many:.2f} s", f"{ratios[-1]:.1f}"
-        print("|", " | ".join(cells), "|", flush=True)
+    for family in given.graphs:
+        with tempfile.TemporaryDirectory() as folder:
+            small, *paths = (Path(folder) / f"{count}.onnx" for count in counts)
+            for count, path in zip(counts, (small, *paths), strict=True):
+                onnx.save(FAMILIES[family](count), path)
+            for command, target in itertools.product(given.commands, given.targets):
+                options = TARGETS[target] | {"fallback_ops": ["Sin"] * (family == "islands")}
+                few, many = (
+                    min(
+                        apart(seconds_to, command, small, path, options)
+                        for _ in range(given.repeats)
+                    )
+                    for path in paths
+                )
+                ratios.append(many / few)
+                cells = (
+                    family,
+                    command,
+                    target,
+                    f"{few:.3f} s",
+                    f"{many:.2f} s",
+                    f"{ratios[-1]:.1f}",
+                )
+                print("|", " | ".join(cells), "|", flush=True)
     return max(ratios) <= MAX_TIME_RATIO
 
 
@@ -219,8 +258,10 @@ def main() -> int:
     parser.add_argument("what", choices=["time", "memory"])
     parser.add_argument("--nodes", type=int, default=10_000, help="of the smaller graphs")
     parser.add_argument("--repeats", type=int, default=2)
+    for name, choices in (("graphs", FAMILIES), ("commands", COMMANDS), ("targets", TARGETS)):
+        parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
     given = parser.parse_args()
-    holds = check_time(given.nodes, given.repeats) if given.what == "time" else check_memory()
+    holds = check_time(given) if given.what == "time" else check_memory()
     return 0 if holds else 1
 
 

@@ -4,6 +4,7 @@
 
 #include "device/machine.h"
 #include "passes/patterns.h"
+#include "passes/rewrite.h"
 #include "precision/roles.h"
 #include "runtime/executor.h"
 #include "support/log.h"

@@ -54,7 +54,7 @@ std::optional<Values> fold_constants(Builder& builder, const Node& node) {
       uses_symbols(node.op) || !node.defined_symbols().empty() || !reference::has_kernel(node.op)) {
     return std::nullopt;
   }
-  Operands operands(types_of(node.inputs), node.bodies, builder.symbols());
+  Operands operands(node, builder.symbols());
   const Types types = node.op.infer(operands);
   // A reshape shares its operand's memory.
   if (!node.op.as<ops::Reshape>()) {

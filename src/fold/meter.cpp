@@ -40,7 +40,6 @@ bool FoldingMeter::defers() {
 }
 
 void FoldingMeter::start_round(std::size_t held_bytes) {
-  round_start_ = spent_;
   round_end_ = spent_ + std::max(kSmallestRound, held_bytes / kRounds);
   has_deferred_ = false;
 }

@@ -23,14 +23,12 @@ class FoldingMeter {
 
   /// `held_bytes` is the size of the constants that the round starts from.
   void start_round(std::size_t held_bytes);
-  bool has_folded() const { return spent_ > round_start_; }
   bool has_deferred() const { return has_deferred_; }
 
  private:
   FoldingMeter* outer_;
   std::size_t limit_;
   std::size_t spent_ = 0;
-  std::size_t round_start_ = 0;
   std::size_t round_end_;
   bool has_deferred_ = false;
 };

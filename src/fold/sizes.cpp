@@ -163,14 +163,16 @@ std::optional<Shape> known_sizes(const Value* value) {
   return to_shape(elements<std::int64_t>(value->constant->tensor));
 }
 
-std::optional<Values> fold_sizes(Builder& builder, const Node& node) {
+bool may_fold_sizes(const Node& node) {
   const auto is_symbolic = [](const Value* input) { return produced_by<ops::Sizes>(input); };
   const auto is_known = [](const Value* input) { return known_sizes(input).has_value(); };
   const bool concerns_sizes =
       node.op.as<ops::Sizes>() || std::ranges::any_of(node.inputs, is_symbolic);
-  const bool has_only_sizes = concerns_sizes && std::ranges::all_of(node.inputs, is_known);
-  if (!has_only_sizes && !truncates_floats(node)) return std::nullopt;
+  return (concerns_sizes && std::ranges::all_of(node.inputs, is_known)) || truncates_floats(node);
+}
 
+std::optional<Values> fold_sizes(Builder& builder, const Node& node) {
+  if (!may_fold_sizes(node)) return std::nullopt;
   Symbols& symbols = builder.symbols();
   Operands operands(node, symbols);
   const Types results = node.op.infer(operands);

@@ -13,4 +13,7 @@ std::optional<Shape> known_sizes(const Value* value);
 /// This is what makes chains of Shape, Gather and Concat vanish.
 std::optional<Values> fold_sizes(Builder& builder, const Node& node);
 
+/// False if `fold_sizes` is sure to leave the node.
+bool may_fold_sizes(const Node& node);
+
 }  // namespace offramp

@@ -1,6 +1,6 @@
 #include "ir/extract.h"
 
-#include <memory_resource>
+#include "support/arena.h"
 
 namespace offramp {
 
@@ -31,7 +31,7 @@ Extract Extractor::extract(std::span<const Node* const> nodes) const {
     std::size_t uses = 0;
   };
   // By number, but no table: a graph may have as many parts as nodes.
-  std::pmr::monotonic_buffer_resource arena;
+  Arena arena;
   std::pmr::unordered_map<std::uint32_t, Inside> known(2 * nodes.size(), &arena);
 
   std::set<std::string> taken;

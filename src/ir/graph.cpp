@@ -1,6 +1,7 @@
 #include "ir/graph.h"
 
 #include "ir/operands.h"
+#include "support/arena.h"
 
 namespace offramp {
 namespace {
@@ -41,7 +42,7 @@ Types types_of(const Values& values) {
 }
 
 struct Graph::Storage {
-  std::pmr::monotonic_buffer_resource memory;
+  Arena memory;
   std::pmr::deque<Value> values{&memory};
   std::pmr::deque<Node> nodes{&memory};
 };

@@ -47,6 +47,7 @@ bool same_factors(const Term& left, const Term& right) {
 }
 
 bool same_terms(const Size& left, const Size& right) {
+  if (left.terms().data() == right.terms().data()) return true;
   return std::ranges::equal(left.terms(), right.terms(), [](const Term& one, const Term& other) {
     return one.coefficient == other.coefficient && same_factors(one, other);
   });
@@ -262,6 +263,11 @@ bool operator==(const Size& left, const Size& right) {
 }
 
 Size operator+(const Size& left, const Size& right) {
+  if (left.is_constant() || right.is_constant()) {
+    Size sum = left.is_constant() ? right : left;
+    sum.offset_ = checked_sum(left.offset_, right.offset_);
+    return sum;
+  }
   std::vector<Term> terms(left.terms().begin(), left.terms().end());
   terms.insert(terms.end(), right.terms().begin(), right.terms().end());
   return {std::move(terms), checked_sum(left.offset_, right.offset_)};
@@ -270,6 +276,7 @@ Size operator+(const Size& left, const Size& right) {
 Size operator*(const Size& left, const Size& right) {
   if (left.is_constant() && right.is_constant())
     return checked_product(left.offset_, right.offset_);
+  if (left == 1 || right == 1) return left == 1 ? right : left;
   require(left.terms().size() * right.terms().size() <= kMaxMultipliedTerms,
           "a size expression is too complex");
   std::vector<Term> terms;

@@ -213,12 +213,15 @@ void Symbols::narrow(const std::string& name, const Requirement& requirement) {
   Range& range = ranges_.at(name);
   for (const bool from_below : {true, false}) {
     const Range whole = range;
+    const auto can_cut = [&](std::int64_t length) {
+      if (length > whole.max - whole.min) return false;
+      range.min = from_below ? whole.min : whole.max - (length - 1);
+      range.max = from_below ? whole.min + (length - 1) : whole.max;
+      return refuted(requirement);
+    };
     std::int64_t cut = 0;
-    for (std::int64_t step = std::int64_t{1} << 30; step > 0; step /= 2) {
-      if (cut + step > whole.max - whole.min) continue;
-      range.min = from_below ? whole.min : whole.max - (cut + step - 1);
-      range.max = from_below ? whole.min + (cut + step - 1) : whole.max;
-      if (refuted(requirement)) cut += step;
+    for (std::int64_t step = can_cut(1) ? std::int64_t{1} << 30 : 0; step > 0; step /= 2) {
+      if (can_cut(cut + step)) cut += step;
     }
     range.min = whole.min + (from_below ? cut : 0);
     range.max = whole.max - (from_below ? 0 : cut);

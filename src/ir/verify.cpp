@@ -1,8 +1,6 @@
 #include "ir/verify.h"
 
 #include <algorithm>
-#include <memory_resource>
-#include <unordered_set>
 
 #include "ir/operands.h"
 
@@ -12,15 +10,13 @@ namespace {
 class Verifier {
  public:
   Verifier(const Graph& graph, std::set<std::string> known)
-      : graph_(graph), symbols_(graph.symbols()), known_(std::move(known)) {
-    defined_.reserve(graph.nodes().size());
-  }
+      : graph_(graph), symbols_(graph.symbols()), known_(std::move(known)) {}
 
   void run() {
     std::set<std::string> names;
     for (const Value* input : graph_.inputs()) {
       require(names.insert(input->name).second, "two inputs are named {}", in_quotes(input->name));
-      define(input);
+      check_layout(input);
       for (const Size& size : input->shape()) {
         if (const auto name = size.as_symbol()) known_.insert(*name);
       }
@@ -38,20 +34,23 @@ class Verifier {
       }
     }
     for (const Output& output : graph_.outputs()) {
-      require(is_defined(output.value), "the output {} is not defined", in_quotes(output.name));
+      require(is_defined(output.value, graph_.nodes().size()), "the output {} is not defined",
+              in_quotes(output.name));
     }
     for (const State& state : graph_.states()) check(state);
   }
 
  private:
-  bool is_defined(const Value* value) const {
-    return value != nullptr && (value->constant || defined_.contains(value));
+  /// Whether it is this graph's, and there once so many nodes have run.
+  bool is_defined(const Value* value, std::size_t nodes) const {
+    const auto& values = graph_.values();
+    return value != nullptr && value->number < values.size() && &values[value->number] == value &&
+           (value->producer == nullptr || value->producer->number < nodes);
   }
 
-  void define(const Value* value) {
+  static void check_layout(const Value* value) {
     require(value->layout == Layout::RowMajor || value->rank() >= 3,
             "{} has no channels to put last", value->type);
-    defined_.insert(value);
   }
 
   void expect_known(const std::set<std::string>& names) const {
@@ -70,7 +69,7 @@ class Verifier {
 
   void check(const Node& node) {
     for (const Value* input : node.inputs) {
-      require(is_defined(input), "an operand is used before it is defined");
+      require(is_defined(input, node.number), "an operand is used before it is defined");
     }
     expect_known(node.used_symbols());
     for (const std::string& name : node.defined_symbols()) {
@@ -81,11 +80,12 @@ class Verifier {
 
     Operands operands(node, symbols_);
     const Types expected = node.op.infer(operands);
-    const Types stated = types_of(node.outputs);
     const auto same_type = [&](const Type& left, const Type& right) { return same(left, right); };
-    require(std::ranges::equal(expected, stated, same_type), "its results are {}, not {}",
-            fmt::join(expected, ", "), fmt::join(stated, ", "));
-    for (const Value* output : node.outputs) define(output);
+    if (!std::ranges::equal(expected, node.outputs, same_type, {}, &Value::type)) {
+      fail("its results are {}, not {}", fmt::join(expected, ", "),
+           fmt::join(types_of(node.outputs), ", "));
+    }
+    for (const Value* output : node.outputs) check_layout(output);
   }
 
   void check(const State& state) const {
@@ -103,8 +103,6 @@ class Verifier {
   const Graph& graph_;
   Symbols symbols_;  // A copy, since type rules add to it.
   std::set<std::string> known_;
-  std::pmr::monotonic_buffer_resource arena_;
-  std::pmr::unordered_set<const Value*> defined_{&arena_};
 };
 
 }  // namespace

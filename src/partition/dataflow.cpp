@@ -1,29 +1,32 @@
 #include "partition/dataflow.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "backends/profile.h"
+#include "ir/tables.h"
 #include "partition/flops.h"
 
 namespace offramp {
 namespace {
 
-using Positions = std::unordered_map<const Value*, std::size_t>;
+using Positions = ValueTable<std::size_t>;
 
 Positions add_values(Report& report, const Graph& graph) {
   std::unordered_map<const Value*, std::string> output_names;
   for (const auto& [name, value] : graph.outputs()) output_names.emplace(value, name);
 
-  Positions positions;
+  Positions positions(graph);
+  ValueTable<bool> is_listed(graph);
+  report.values.reserve(graph.values().size());
   const auto position_of = [&](const Value* value, const std::string& name = "") {
-    const auto [entry, is_new] = positions.try_emplace(value, report.values.size());
-    if (is_new) {
+    if (!std::exchange(is_listed[value], true)) {
+      positions[value] = report.values.size();
       const bool is_output = value->name.empty() && output_names.contains(value);
       report.values.push_back({is_output ? output_names.at(value) : name, to_text(value->type),
                                value->constant.has_value()});
     }
-    return entry->second;
+    return positions[value];
   };
 
   for (const Value* input : graph.inputs())
@@ -46,24 +49,24 @@ Positions add_values(Report& report, const Graph& graph) {
 
 void add_boundaries(Report& report, const Graph& graph, std::span<const Region> regions,
                     const Positions& positions) {
-  std::unordered_set<const Value*> crossing;
-  for (const Output& output : graph.outputs()) crossing.insert(output.value);
+  ValueTable<bool> crosses(graph);
+  for (const Output& output : graph.outputs()) crosses[output.value] = true;
+  ValueTable<const Region*> last_known_in(graph);
   for (std::size_t index = 0; index < regions.size(); ++index) {
-    std::unordered_set<const Value*> known;
-    for (const Node* node : regions[index].nodes) {
+    const Region* region = &regions[index];
+    for (const Node* node : region->nodes) {
       for (const Value* input : node->inputs) {
-        if (input->constant || !known.insert(input).second) continue;
-        report.regions[index].inputs.push_back(positions.at(input));
-        crossing.insert(input);
+        if (input->constant || std::exchange(last_known_in[input], region) == region) continue;
+        report.regions[index].inputs.push_back(positions[input]);
+        crosses[input] = true;
       }
-      known.insert(node->outputs.begin(), node->outputs.end());
+      for (const Value* output : node->outputs) last_known_in[output] = region;
     }
   }
   for (std::size_t index = 0; index < regions.size(); ++index) {
     for (const Node* node : regions[index].nodes) {
       for (const Value* output : node->outputs) {
-        if (crossing.contains(output))
-          report.regions[index].outputs.push_back(positions.at(output));
+        if (crosses[output]) report.regions[index].outputs.push_back(positions[output]);
       }
     }
   }

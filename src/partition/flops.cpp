@@ -27,6 +27,7 @@ class Counter {
 
  private:
   double extent(const Size& size) const {
+    if (size.is_constant()) return static_cast<double>(std::max<std::int64_t>(size.offset(), 0));
     std::set<std::string> names;
     size.collect_symbols(names);
     if (!std::ranges::all_of(names, [&](auto& name) { return sizes_.contains(name); })) {

@@ -24,7 +24,9 @@ Placement::Placement(const Graph& graph, const Backends& backends, const Options
       backends_(backends),
       options_(options),
       yielding_(std::move(yielding)),
-      checks_(passes::find_checks(graph)) {
+      checks_(passes::find_checks(graph)),
+      seats_(seats.begin(), seats.end()) {
+  seats_.resize(graph.nodes().size());
   for (const Node& node : graph.nodes()) {
     for (const Value* input : node.inputs) {
       const Node* source = input->producer;
@@ -32,10 +34,7 @@ Placement::Placement(const Graph& graph, const Backends& backends, const Options
       if (only_handles_shapes(&node)) neighbours_.emplace(&node, source);
       if (only_handles_shapes(source)) neighbours_.emplace(source, &node);
     }
-    if (!seats.empty()) {
-      seats_.emplace(&node, seats[seats_.size()]);
-      continue;
-    }
+    if (!seats.empty()) continue;
     const Support allowed = check_not_forced(node, options);
     if (!allowed && backends.size() > 1) {
       refuse(node, allowed.reason);
@@ -46,7 +45,7 @@ Placement::Placement(const Graph& graph, const Backends& backends, const Options
 }
 
 void Placement::settle(const Node& node) {
-  const Backend& backend = *backends_[seats_[&node].backend];
+  const Backend& backend = *backends_[seats_[node.number].backend];
   const Support whole = yielding_.offer(backend, node, graph_.symbols());
   if (whole) return;
   // A composite is still whole because of some part, so that is the reason to give.
@@ -57,7 +56,7 @@ void Placement::settle(const Node& node) {
 }
 
 void Placement::refuse(const Node& node, const std::string& reason) {
-  Seat& seat = seats_[&node];
+  Seat& seat = seats_[node.number];
   seat.reason += fmt::format("{}{}: {}", seat.reason.empty() ? "" : "; ",
                              backends_[seat.backend]->name(), reason);
   require(++seat.backend < backends_.size(), "no back end can run {}: {}", node.source,

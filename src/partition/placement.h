@@ -33,13 +33,13 @@ class Placement {
 
   const Graph& graph() const { return graph_; }
   const Backends& backends() const { return backends_; }
-  std::size_t backend_of(const Node& node) const { return seats_.at(&node).backend; }
+  std::size_t backend_of(const Node& node) const { return seats_.at(node.number).backend; }
 
   /// Whether the node serves only the graph's verdict, and so is none of the model's.
   bool is_check(const Node& node) const { return checks_.contains(&node); }
 
   /// Such as "tensorrt: TensorRT has no float64". Empty on the first back end.
-  const std::string& reason_for(const Node& node) const { return seats_.at(&node).reason; }
+  const std::string& reason_for(const Node& node) const { return seats_.at(node.number).reason; }
 
   /// Moves a node on to the next back end that accepts it.
   void refuse(const Node& node, const std::string& reason);
@@ -58,7 +58,7 @@ class Placement {
   const Options& options_;
   Yielding yielding_;
   std::unordered_set<const Node*> checks_;
-  std::unordered_map<const Node*, Seat> seats_;
+  std::vector<Seat> seats_;
   std::unordered_multimap<const Node*, const Node*> neighbours_;  // Of nodes that handle shapes.
 };
 

@@ -107,18 +107,18 @@ Report make_report(const Placement& placement, const std::vector<Region>& region
   for (const auto& backend : placement.backends()) report.backends.emplace_back(backend->name());
 
   // One of the model's nodes may have become several of ours.
-  std::unordered_map<const Node*, std::string> names;
-  UniqueNames unique;
+  UniqueNames unique(placement.graph().nodes().size());
+  report.nodes.reserve(placement.graph().nodes().size());
   for (const Node& node : placement.graph().nodes()) {
     Report::Node& entry = report.nodes.emplace_back(report_entry(node));
-    entry.name = names[&node] = unique.take(entry.name);
+    entry.name = unique.take(entry.name);
     entry.backend = report.backends[placement.backend_of(node)];
     entry.reason = placement.reason_for(node);
   }
   for (const Region& region : regions) {
     Report::Region& entry = report.regions.emplace_back();
     entry.backend = report.backends[region.backend];
-    for (const Node* node : region.nodes) entry.nodes.push_back(names.at(node));
+    for (const Node* node : region.nodes) entry.nodes.push_back(report.nodes[node->number].name);
   }
   add_dataflow(report, placement.graph(), regions);
   return report;

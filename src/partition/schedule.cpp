@@ -22,24 +22,24 @@ struct Dependencies {
   std::vector<std::size_t> awaited;
 
   explicit Dependencies(const Placement& placement) {
-    std::unordered_map<const Node*, std::size_t> positions;
     std::map<std::string, std::size_t> definers;
     for (const Node& node : placement.graph().nodes()) {
-      const std::size_t position = positions[&node] = lane.size();
       lane.push_back(lane_of(node, placement));
       readers.emplace_back();
       awaited.push_back(0);
       const auto wait_for = [&](std::size_t earlier) {
-        readers[earlier].push_back(position);
-        ++awaited[position];
+        readers[earlier].push_back(node.number);
+        ++awaited[node.number];
       };
       for (const Value* input : node.inputs) {
-        if (input->producer != nullptr) wait_for(positions.at(input->producer));
+        if (input->producer != nullptr) wait_for(input->producer->number);
       }
-      for (const std::string& symbol : node.used_symbols()) {
-        if (definers.contains(symbol)) wait_for(definers[symbol]);
+      if (!definers.empty()) {
+        for (const std::string& symbol : node.used_symbols()) {
+          if (definers.contains(symbol)) wait_for(definers[symbol]);
+        }
       }
-      for (const std::string& symbol : node.defined_symbols()) definers[symbol] = position;
+      for (const std::string& symbol : node.defined_symbols()) definers[symbol] = node.number;
     }
   }
 };

@@ -1,16 +1,16 @@
-#include "fold/constants.h"
 #include "fold/meter.h"
-#include "ir/extract.h"
 #include "ops/normalization.h"
 #include "ops/window.h"
 #include "passes/passes.h"
-#include "passes/rewrite.h"
-#include "passes/selection.h"
+#include "passes/replace.h"
 
 namespace offramp::passes {
 namespace {
 
-bool are_constants_after_first(const Values& inputs) {
+using namespace match;  // NOLINT(google-build-using-namespace)
+
+bool has_constant_parameters(const Value* x) {
+  const Values& inputs = x->producer->inputs;
   return std::all_of(inputs.begin() + 1, inputs.end(),
                      [](const Value* input) { return input->constant.has_value(); });
 }
@@ -25,49 +25,38 @@ const Value* scaled_filters(Builder& b, const Op& op, const Value* weights, cons
   return b.reshape(b.mul(grouped, b.reshape(factor, {groups, 1, shape[1], 1})), shape);
 }
 
-bool is_convolved(const Value* x) {
-  return produced_by<ops::Convolution>(x) || produced_by<ops::Deconvolution>(x);
-}
+struct NormOfConvolution : Replacement {
+  Pattern pattern() const {
+    const Pattern convolved = op<ops::Convolution>() || op<ops::Deconvolution>();
+    const Pattern fixed = where(has_constant_parameters);
+    return op<ops::BatchNorm>(convolved && fixed && unshared()) && fixed;
+  }
 
-/// The new weights are built from operators and folded, so they keep their origins.
-Values scaled_convolution(Graph& graph, const Node& convolution, const Node& norm) {
-  Builder b(graph, fold_constants);
-  b.set_source(convolution.source);
-  const DType dtype = convolution.input(1)->dtype();
-  const Value* weights = b.widen(convolution.input(1));
-  const DType wide = weights->dtype();
+  const Value* replace(Builder& b, const Value* matched) const {
+    if (FoldingMeter::defers()) return nullptr;
+    const Node& norm = *matched->producer;
+    const Node& convolution = *norm.input(0)->producer;
+    b.set_source(convolution.source);
+    const DType dtype = convolution.input(1)->dtype();
+    const Value* weights = b.widen(convolution.input(1));
+    const DType wide = weights->dtype();
 
-  const Value* factor = norm.op.as<ops::BatchNorm>()->factor(b, norm.inputs, wide);
-  const Value* bias =
-      convolution.inputs.size() == 3 ? b.cast(convolution.input(2), wide) : b.scalar(0, wide);
-  const Value* centred = b.sub(bias, b.cast(norm.input(3), wide));
-  bias = b.add(b.mul(centred, factor), b.cast(norm.input(2), wide));
-  weights = scaled_filters(b, convolution.op, weights, factor);
-  return b.apply(convolution.op,
-                 {convolution.input(0), b.cast(weights, dtype), b.cast(bias, dtype)});
-}
-
-Rule fold_into_convolution(const Graph& graph, const Options& options) {
-  return [&options, uses = count_uses(graph)](Builder& builder, const Node& node,
-                                              const Node& original) -> std::optional<Values> {
-    if (!node.op.as<ops::BatchNorm>() || !is_convolved(node.input(0))) {
-      return std::nullopt;
-    }
-    const Node& convolution = *node.input(0)->producer;
-    if (uses[original.input(0)] > 1 || !are_constants_after_first(node.inputs) ||
-        !are_constants_after_first(convolution.inputs) || !can_absorb(convolution, node, options) ||
-        FoldingMeter::defers()) {
-      return std::nullopt;
-    }
-    return scaled_convolution(builder.graph(), convolution, node);
-  };
-}
+    const Value* factor = norm.op.as<ops::BatchNorm>()->factor(b, norm.inputs, wide);
+    const Value* bias =
+        convolution.inputs.size() == 3 ? b.cast(convolution.input(2), wide) : b.scalar(0, wide);
+    const Value* centred = b.sub(bias, b.cast(norm.input(3), wide));
+    bias = b.add(b.mul(centred, factor), b.cast(norm.input(2), wide));
+    weights = scaled_filters(b, convolution.op, weights, factor);
+    return b
+        .apply(convolution.op, {convolution.input(0), b.cast(weights, dtype), b.cast(bias, dtype)})
+        .at(0);
+  }
+};
 
 }  // namespace
 
 Graph fold_batch_norm(const Graph& graph, const Options& options) {
-  return rewrite(graph,
-                 Rewrite{[&](const Graph& old) { return fold_into_convolution(old, options); }});
+  return replace_matches<NormOfConvolution>(graph, options);
 }
 
 }  // namespace offramp::passes

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
-#include <unordered_map>
 
 #include "device/settlement.h"
 #include "fold/constants.h"
 #include "ir/bodies.h"
+#include "ir/tables.h"
 #include "ops/builder.h"
 #include "ops/control.h"
 #include "ops/movement.h"
@@ -305,7 +305,7 @@ class Checker {
   Graph result_;
   Builder builder_{result_, fold_constants};
   Tally tally_{builder_};
-  std::unordered_map<const Value*, const Value*> copies_;
+  ValueTable<const Value*> copies_{graph_};
   std::set<std::pair<const Value*, std::string>> checked_;
   std::unordered_set<const Node*> fallible_;
 };
@@ -332,14 +332,15 @@ std::optional<std::size_t> find_verdict(const Graph& graph) {
 std::unordered_set<const Node*> find_checks(const Graph& graph) {
   const std::optional<std::size_t> verdict = find_verdict(graph);
   if (!verdict) return {};
-  std::unordered_set<const Node*> needed;
-  for (const Output& output : std::span(graph.outputs()).first(*verdict)) {
-    needed.insert(output.value->producer);
-  }
+  NodeTable<bool> is_needed(graph);
+  const auto need = [&](const Value* x) {
+    if (x->producer != nullptr) is_needed[x->producer] = true;
+  };
+  for (const Output& output : std::span(graph.outputs()).first(*verdict)) need(output.value);
   std::unordered_set<const Node*> checks;
   for (const Node& node : std::views::reverse(graph.nodes())) {
-    if (needed.contains(&node) || !node.defined_symbols().empty()) {
-      for (const Value* input : node.inputs) needed.insert(input->producer);
+    if (is_needed[&node] || !node.defined_symbols().empty()) {
+      std::ranges::for_each(node.inputs, need);
     } else {
       checks.insert(&node);
     }

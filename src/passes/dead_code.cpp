@@ -1,7 +1,5 @@
 #include <algorithm>
-#include <memory_resource>
 #include <ranges>
-#include <unordered_set>
 
 #include "ir/bodies.h"
 #include "ir/extract.h"
@@ -16,30 +14,30 @@ namespace {
 /// The nodes that the outputs need, and those of their results that are read.
 class Live {
  public:
-  explicit Live(const Graph& graph) {
-    parts_.reserve(2 * graph.nodes().size());
+  explicit Live(const Graph& graph) : nodes_(graph), values_(graph) {
     std::set<std::string> needed_symbols;
     for (const Output& output : graph.outputs()) add(output.value);
     for (const Node& node : std::views::reverse(graph.nodes())) {
       for (const std::string& name : node.defined_symbols()) {
-        if (needed_symbols.contains(name)) parts_.insert(&node);
+        if (needed_symbols.contains(name)) nodes_[&node] = true;
       }
       if (!has(node)) continue;
       for (const Value* input : node.inputs) add(input);
-      needed_symbols.merge(node.used_symbols());
+      node.collect_symbols(needed_symbols);
     }
   }
 
-  bool has(const Node& node) const { return parts_.contains(&node); }
-  bool has(const Value* result) const { return parts_.contains(result); }
+  bool has(const Node& node) const { return nodes_[&node]; }
+  bool has(const Value* value) const { return values_[value]; }
 
  private:
   void add(const Value* value) {
-    if (value->producer != nullptr) parts_.insert({value, value->producer});
+    values_[value] = true;
+    if (value->producer != nullptr) nodes_[value->producer] = true;
   }
 
-  std::pmr::monotonic_buffer_resource arena_;
-  std::pmr::unordered_set<const void*> parts_{&arena_};
+  NodeTable<bool> nodes_;
+  ValueTable<bool> values_;
 };
 
 /// The branch that a constant condition takes, in place of the `If`.
@@ -150,21 +148,19 @@ Rule drop_dead_nodes(const Graph& graph) {
   };
 }
 
-}  // namespace
-
-// The last dead node has no readers, so this needs none of Live's work on symbols.
+/// A constant that nothing reads counts, since it holds memory, and so does any body.
 bool may_have_dead_code(const Graph& graph) {
-  std::pmr::monotonic_buffer_resource arena;
-  std::pmr::unordered_set<const Node*> unread(&arena);
-  for (const Node& node : graph.nodes()) {
-    if (!node.bodies.empty()) return true;
-    for (const Value* input : node.inputs) unread.erase(input->producer);
-    unread.insert(&node);
-  }
-  for (const Output& output : graph.outputs()) unread.erase(output.value->producer);
-  return !unread.empty();
+  const Live live(graph);
+  const auto may_go = [&](const Node& node) { return !live.has(node) || !node.bodies.empty(); };
+  const auto is_unread = [&](const Value& value) { return value.constant && !live.has(&value); };
+  return std::ranges::any_of(graph.nodes(), may_go) ||
+         std::ranges::any_of(graph.values(), is_unread);
 }
 
-Graph remove_dead_code(const Graph& graph) { return rewrite(graph, Rewrite{drop_dead_nodes}); }
+}  // namespace
+
+Graph remove_dead_code(const Graph& graph) {
+  return may_have_dead_code(graph) ? rewrite(graph, Rewrite{drop_dead_nodes}) : graph.share();
+}
 
 }  // namespace offramp::passes

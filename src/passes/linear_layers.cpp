@@ -2,11 +2,13 @@
 #include <map>
 
 #include "backends/reference/reference.h"
+#include "ir/tables.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/rewrite.h"
 
 namespace offramp::passes {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "backends/reference/reference.h"
 #include "ops/movement.h"
+#include "passes/match.h"
 #include "passes/patterns.h"
 #include "passes/ramps.h"
 #include "tensor/elements.h"
@@ -12,6 +13,7 @@
 namespace offramp::passes {
 namespace {
 
+using namespace match;  // NOLINT(google-build-using-namespace)
 using ops::BinaryKind;
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
@@ -83,10 +85,7 @@ MaskFacts facts_of_values(const Tensor& mask) {
 /// For the mask that shows the keys at which `condition` is `outcome`.
 MaskFacts facts_of_positions(const Value* condition, bool outcome, const Symbols& symbols) {
   if (keeps_matrices(condition)) condition = condition->producer->input(0);
-  if (const Node* negation = made_by<ops::Unary>(condition, ops::UnaryKind::Not)) {
-    condition = negation->input(0);
-    outcome = !outcome;
-  }
+  if (unary(ops::UnaryKind::Not, any(condition))(condition)) outcome = !outcome;
   Ramps ramps(symbols, condition->shape());
   if (const auto ramp = ramps.of(condition); ramp && ramp->start == (outcome ? 1 : 0)) {
     return {.least = 0, .is_open = true};
@@ -106,34 +105,38 @@ struct Choice {
   double bias = kHidden;
 };
 
+/// A number, perhaps broadcast, as the bias that it is in a mask.
+Pattern bias_of(double& bias) {
+  return where([&bias](const Value* x) {
+    if (!number(bias)(before_broadcasts(x))) return false;
+    if (x->dtype() == DType::Bool) bias = bias != 0 ? 0 : kHidden;
+    return true;
+  });
+}
+
 std::optional<Choice> as_choice(const Value* mask) {
-  if (!produced_by<ops::Select>(mask)) return std::nullopt;
-  const Values& in = mask->producer->inputs;
-  const auto bias_in = [&](const Value* x) {
-    const double value = number(before_broadcasts(x)).value_or(NAN);
-    if (x->dtype() != DType::Bool || std::isnan(value)) return value;
-    return value != 0 ? 0 : kHidden;
-  };
-  const bool outcome = bias_in(in[1]) == 0;
-  const double bias = bias_in(in[outcome ? 2 : 1]);
-  const bool matches = bias_in(in[outcome ? 1 : 2]) == 0 && bias <= kHidingBias &&
-                       end_alike(in[0]->shape(), mask->shape(), 2);
-  return matches ? std::optional(Choice{in[0], outcome, bias}) : std::nullopt;
+  const Value* condition = nullptr;
+  double if_true = 0;
+  double if_false = 0;
+  if (!op<ops::Select>(any(condition), bias_of(if_true), bias_of(if_false))(mask) ||
+      !end_alike(condition->shape(), mask->shape(), 2)) {
+    return std::nullopt;
+  }
+  if (if_true == 0 && if_false <= kHidingBias) return Choice{condition, true, if_false};
+  if (if_false == 0 && if_true <= kHidingBias) return Choice{condition, false, if_true};
+  return std::nullopt;
 }
 
 /// Joins two masks, each of which hides by itself.
-bool is_conjunction(const Value* mask) {
-  const auto* op = produced_by<ops::Binary>(mask);
-  return op != nullptr && (op->kind == BinaryKind::And || op->kind == BinaryKind::Add);
+Pattern conjunction(const Pattern& one, const Pattern& other) {
+  return binary(BinaryKind::And, one, other) || binary(BinaryKind::Add, one, other);
 }
 
 /// Of a conjunction, the other part if one can go. Else the mask itself.
-const Value* without_part(const Value* mask, const std::function<bool(const Value*)>& can_go) {
+const Value* without_part(const Value* mask, const Test& can_go) {
   mask = before_broadcasts(mask);
-  if (!is_conjunction(mask)) return mask;
-  const Values& parts = mask->producer->inputs;
-  if (can_go(parts[0])) return parts[1];
-  return can_go(parts[1]) ? parts[0] : mask;
+  const Value* rest = nullptr;
+  return conjunction(where(can_go), any(rest))(mask) ? rest : mask;
 }
 
 /// What is known of `part` once it is stretched to `whole`.
@@ -189,7 +192,7 @@ MaskFacts Masks::study(const Value* mask, const Symbols& symbols) {
     found.least = std::max(found.least, choice->bias);
     return found;
   }
-  if (is_conjunction(mask)) {
+  if (conjunction(any(), any())(mask)) {
     const MaskFacts left = of_part(in[0]);
     const MaskFacts right = of_part(in[1]);
     if (left.is_open || right.is_open) return left.is_open ? right : left;

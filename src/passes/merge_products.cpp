@@ -7,6 +7,7 @@
 #include "ops/linear.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/rewrite.h"
 #include "passes/selection.h"
 
 namespace offramp::passes {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
-#include <unordered_set>
 
+#include "ir/tables.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
@@ -14,7 +14,11 @@
 namespace offramp::passes {
 namespace {
 
-using ValueSet = std::unordered_set<const Value*>;
+using ValueSet = ValueTable<bool>;
+
+void add_all(ValueSet& set, const Values& values) {
+  for (const Value* value : values) set[value] = true;
+}
 
 bool is_narrow(const Value* value) {
   return value->dtype() == DType::Float16 || value->dtype() == DType::BFloat16;
@@ -40,28 +44,26 @@ bool passes_infinities_on(const Node& node) {
 
 /// What the model itself makes infinite, as by masking logits or taking logarithms.
 ValueSet infinite_by_design(const Graph& graph) {
-  ValueSet found;
+  ValueSet found(graph);
   for (const Node& node : graph.nodes()) {
-    const auto is_infinite = [&](const Value* x) {
-      return found.contains(x) || is_infinite_constant(x);
-    };
+    const auto is_infinite = [&](const Value* x) { return found[x] || is_infinite_constant(x); };
     // The bounds of a clamp are often infinite, and its result is not.
     const bool clamps =
         is<ops::Binary>(node, ops::BinaryKind::Min) || is<ops::Binary>(node, ops::BinaryKind::Max);
     if (is<ops::Unary>(node, ops::UnaryKind::Log) ||
         (passes_infinities_on(node) && !clamps && std::ranges::any_of(node.inputs, is_infinite))) {
-      found.insert(node.output());
+      found[node.output()] = true;
     }
   }
   return found;
 }
 
 ValueSet reached_by_narrow_floats(const Graph& graph) {
-  ValueSet found;
+  ValueSet found(graph);
   for (const Node& node : graph.nodes()) {
     if (std::ranges::any_of(node.outputs, is_narrow) ||
-        std::ranges::any_of(node.inputs, [&](const Value* x) { return found.contains(x); })) {
-      found.insert(node.outputs.begin(), node.outputs.end());
+        std::ranges::any_of(node.inputs, [&](const Value* x) { return found[x]; })) {
+      add_all(found, node.outputs);
     }
   }
   return found;
@@ -70,23 +72,23 @@ ValueSet reached_by_narrow_floats(const Graph& graph) {
 Values results_to_watch(const Graph& graph) {
   const ValueSet reached = reached_by_narrow_floats(graph);
   const ValueSet by_design = infinite_by_design(graph);
-  ValueSet wanted;
+  ValueSet wanted(graph);
   for (std::size_t index = 0; index < graph.outputs().size(); ++index) {
     // A state can be huge, and what is wrong in it shows in the outputs.
     if (std::ranges::count(graph.states(), index, &State::output) > 0) continue;
-    wanted.insert(graph.outputs()[index].value);
+    wanted[graph.outputs()[index].value] = true;
   }
   Values results;
   for (const Node& node : std::views::reverse(graph.nodes())) {
     for (const Value* output : node.outputs) {
-      if (!wanted.contains(output) || !reached.contains(output)) continue;
+      if (!wanted[output] || !reached[output]) continue;
       // A model that looks for infinities has a plan for them.
       const bool expects_them = is<ops::Unary>(node, ops::UnaryKind::IsInf) ||
                                 is<ops::Unary>(node, ops::UnaryKind::IsNan);
-      if (is_wide_float(output) && !by_design.contains(output)) {
+      if (is_wide_float(output) && !by_design[output]) {
         results.push_back(output);
       } else if (!expects_them) {
-        wanted.insert(node.inputs.begin(), node.inputs.end());
+        add_all(wanted, node.inputs);
       }
     }
   }
@@ -101,19 +103,20 @@ bool is_parameter(const Node& node, std::size_t operand) {
 }
 
 Values data_behind(const Graph& graph, const Values& results) {
-  ValueSet wanted(results.begin(), results.end());
+  ValueSet wanted(graph);
+  add_all(wanted, results);
   for (const Node& node : std::views::reverse(graph.nodes())) {
-    if (std::ranges::none_of(node.outputs, [&](const Value* x) { return wanted.contains(x); })) {
+    if (std::ranges::none_of(node.outputs, [&](const Value* x) { return wanted[x]; })) {
       continue;
     }
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
-      if (!is_parameter(node, operand)) wanted.insert(node.input(operand));
+      if (!is_parameter(node, operand)) wanted[node.input(operand)] = true;
     }
   }
-  for (const State& state : graph.states()) wanted.erase(graph.inputs()[state.input]);
+  for (const State& state : graph.states()) wanted[graph.inputs()[state.input]] = false;
   Values data;
   std::ranges::copy_if(graph.inputs(), std::back_inserter(data),
-                       [&](const Value* x) { return wanted.contains(x) && is_wide_float(x); });
+                       [&](const Value* x) { return wanted[x] && is_wide_float(x); });
   return data;
 }
 

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
 #include "fold/constants.h"
 #include "fold/meter.h"
 #include "fold/sizes.h"
 #include "ir/verify.h"
 #include "ops/activation.h"
-#include "ops/attention.h"
-#include "ops/linear.h"
+#include "ops/indexing.h"
 #include "ops/movement.h"
-#include "ops/normalization.h"
 #include "passes/constant_sizes.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
@@ -26,18 +25,17 @@ Graph plain(const Graph& graph, const Options& /*options*/) {
   return Run(graph);
 }
 
-bool is_root(const Node& node) { return is<ops::Unary>(node, ops::UnaryKind::Sqrt); }
-
 bool is_curve(const Node& node) {
   return is<ops::Unary>(node, ops::UnaryKind::Erf) || is<ops::Unary>(node, ops::UnaryKind::Tanh) ||
          is_one_of<ops::Gelu>(node);
 }
 
-bool has_work(const Pass& pass, const Graph& graph) {
-  const auto has_work_in = [&](const auto& body) { return has_work(pass, *body); };
-  return pass.concerns == nullptr || std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-           return pass.concerns(node) || std::ranges::any_of(node.bodies, has_work_in);
-         });
+void verify_after(std::string_view stage, const Graph& graph) {
+  try {
+    verify(graph);
+  } catch (const Error& error) {
+    fail("internal error: {} broke the graph: {}", stage, error.what());
+  }
 }
 
 /// `held` is the size of the graph's constants, when they were last counted.
@@ -46,37 +44,48 @@ Graph run_pass(const Pass& pass, Graph graph, const Options& options, FoldingMet
   do {
     meter.start_round(held);
     const std::size_t requirements = graph.symbols().requirements().size();
-    graph = pass.run(graph, options);
-    // Rebuilding also frees the constants that were folded, and restates sizes in narrowed ranges.
-    const bool has_narrowed = graph.symbols().requirements().size() != requirements;
-    if (meter.has_folded() || has_narrowed || may_have_dead_code(graph))
-      graph = remove_dead_code(graph);
+    Graph result = pass.run(graph, options);
+    if (result.shares_nodes_with(graph)) break;
+    graph = std::move(result);
+    graph = remove_dead_code(graph);
+    if (graph.symbols().requirements().size() != requirements) graph = restated(graph);
+    verify_after(fmt::format("the pass {}", pass.name), graph);
     if (meter.has_deferred()) held = constant_bytes(graph);
   } while (meter.has_deferred());
-  try {
-    verify(graph);
-  } catch (const Error& error) {
-    fail("internal error: the pass {} broke the graph: {}", pass.name, error.what());
-  }
   log(LogLevel::Debug, "{} after {}", counted(graph.nodes().size(), "node"), pass.name);
   return graph;
 }
 
 Graph run_list(Graph graph, const Options& options, const Observer& observe) {
   graph = remove_dead_code(graph);
+  verify_after("an earlier stage", graph);
   refuse_huge_constants(graph);
   std::size_t held = constant_bytes(graph);
   FoldingMeter meter(held);
   for (const Pass& pass : pass_list()) {
-    if (has_work(pass, graph)) graph = run_pass(pass, std::move(graph), options, meter, held);
+    if (pass.concerns == nullptr || any_node(graph, pass.concerns)) {
+      graph = run_pass(pass, std::move(graph), options, meter, held);
+    }
     if (observe) observe(pass.name, graph);
   }
   return graph;
 }
 
+void choose(const Graph& graph, const Choice& wanted, std::unordered_set<const Node*>& chosen) {
+  for (const Node& node : graph.nodes()) {
+    for (const auto& body : node.bodies) choose(*body, wanted, chosen);
+    if (node.op.is_composite() && wanted(node, graph.symbols())) chosen.insert(&node);
+  }
+}
+
 }  // namespace
 
 Graph fold(const Graph& graph) {
+  const auto may_fold = [](const Node& node) {
+    return may_fold_sizes(node) ||
+           std::ranges::all_of(node.inputs, [](const Value* x) { return x->constant.has_value(); });
+  };
+  if (!any_node(graph, may_fold)) return graph.share();
   return rewrite(graph, [](Builder& builder, const Node& node) {
     const std::optional<Values> sizes = fold_sizes(builder, node);
     return sizes || FoldingMeter::defers() ? sizes : fold_constants(builder, node);
@@ -84,16 +93,16 @@ Graph fold(const Graph& graph) {
 }
 
 Graph decompose(const Graph& graph, const Choice& wanted, const Options& options) {
-  bool changed = false;
+  std::unordered_set<const Node*> chosen;
+  choose(graph, wanted, chosen);
+  if (chosen.empty()) return restated(graph);
   Rule rule = [&](Builder& builder, const Node& node,
                   const Node& original) -> std::optional<Values> {
-    if (!node.op.is_composite() || !wanted(original, builder.symbols())) return std::nullopt;
-    changed = true;
+    if (!chosen.contains(&original)) return std::nullopt;
     builder.set_source(source_of_parts(original, options));
     return node.op.decompose(builder, node.inputs);
   };
-  Graph result = rewrite(graph, Rewrite{[&](const Graph&) { return rule; }});
-  if (!changed) return result;
+  const Graph result = rewrite(graph, Rewrite{[&](const Graph&) { return rule; }});
   const FoldingMeter meter(constant_bytes(result));
   return decompose(remove_dead_code(fold(result)), wanted, options);
 }
@@ -102,17 +111,17 @@ std::span<const Pass> pass_list() {
   static constexpr auto kPasses = std::to_array<Pass>({
       {"unify_sizes", plain<unify_sizes>},
       {"fold_high_ranks", plain<fold_high_ranks>, has_high_rank},
-      {"find_linear_layers", find_linear_layers, is_one_of<ops::MatMul>},
+      {"find_linear_layers", find_linear_layers, is_one_of<ops::Transpose, ops::Gather>},
       {"fold", plain<fold>},
-      {"fold_batch_norm", fold_batch_norm, is_one_of<ops::BatchNorm>},
+      {"fold_batch_norm", fold_batch_norm},
       {"simplify_arithmetic", plain<simplify_arithmetic>},
       {"simplify_movement", plain<simplify_movement>},
       {"remove_common_subexpressions", plain<remove_common_subexpressions>},
-      {"recognize_norms", recognize_norms, is_root},
-      {"absorb_into_norms", absorb_into_norms, is_one_of<ops::LayerNorm, ops::RmsNorm>},
+      {"recognize_norms", recognize_norms},
+      {"absorb_into_norms", absorb_into_norms},
       {"recognize_gelu", recognize_gelu, is_curve},
-      {"recognize_attention", recognize_attention, is_one_of<ops::Softmax>},
-      {"simplify_attention", simplify_attention, is_one_of<ops::Attention>},
+      {"recognize_attention", recognize_attention},
+      {"simplify_attention", simplify_attention},
       {"simplify_movement", plain<simplify_movement>},
       {"remove_common_subexpressions", plain<remove_common_subexpressions>},
       {"merge_products", merge_products, is_product_by_weight},

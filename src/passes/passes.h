@@ -7,6 +7,8 @@
 #include "ir/graph.h"
 #include "offramp/options.h"
 
+// A pass that finds nothing to do builds nothing, and returns `graph.share()`.
+
 namespace offramp::passes {
 
 /// Gives input sizes that must be equal one symbol, and those that can have one value that value.
@@ -65,9 +67,6 @@ Graph fold_batch_norm(const Graph& graph, const Options& options);
 Graph remove_common_subexpressions(const Graph& graph);
 Graph remove_dead_code(const Graph& graph);
 
-/// False if every node has a result that is read, and none has a body.
-bool may_have_dead_code(const Graph& graph);
-
 using Choice = std::function<bool(const Node& composite, const Symbols& symbols)>;
 
 /// Replaces the composites that `wanted` picks by their parts, again and again.
@@ -88,7 +87,7 @@ std::span<const Pass> pass_list();
 using Observer = std::function<void(std::string_view pass, const Graph&)>;
 
 /// Runs the list, and then the truncations that the options ask for. Dead code is removed and the
-/// graph verified after each pass.
+/// graph verified after each pass that has built a new one.
 Graph optimize(Graph graph, const Options& options = {}, const Observer& observe = nullptr);
 
 }  // namespace offramp::passes

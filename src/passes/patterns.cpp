@@ -1,10 +1,8 @@
 #include "passes/patterns.h"
 
-#include "fold/constants.h"
-#include "ir/extract.h"
+#include "ops/elementwise.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
-#include "passes/selection.h"
 #include "tensor/elements.h"
 
 namespace offramp::passes {
@@ -14,34 +12,6 @@ namespace {
 constexpr int kMaxCasts = 8;
 
 }  // namespace
-
-Readers::Readers(const Graph& old) : old_(count_uses(old)) {}
-
-void Readers::note(const Node& node, const Node& original) {
-  for (std::size_t index = 0; index < node.inputs.size(); ++index) {
-    std::size_t& count = copies_[node.input(index)];
-    count = std::max(count, old_[original.input(index)]);
-  }
-}
-
-std::size_t Readers::count(const Value* x) const { return std::max<std::size_t>(copies_[x], 1); }
-
-Graph replace_matches(const Graph& graph, const Matcher& matcher, const Options& options) {
-  const auto make_rule = [&](const Graph& old) -> Rule {
-    return [&options, matcher, readers = Readers(old)](Builder& builder, const Node& node,
-                                                       const Node& original) mutable {
-      readers.note(node, original);
-      Builder folding(builder.graph(), fold_constants);
-      folding.set_source(builder.source());
-      const std::size_t first_new = builder.graph().nodes().size();
-      const Value* result = matcher(folding, node, readers);
-      const bool replaces =
-          result != nullptr && can_replace(builder.graph(), first_new, node, options);
-      return replaces ? std::optional(Values{result}) : std::nullopt;
-    };
-  };
-  return rewrite(graph, Rewrite{make_rule});
-}
 
 bool is_computable_float(const Value* x) {
   return is_float(x->dtype()) && bit_width(x->dtype()) >= 16;
@@ -81,21 +51,9 @@ Values data_operands(const Node& node) {
 
 bool shows_all(const Op& op) { return op.facts().is_view && !op.as<ops::Slice>(); }
 
-std::optional<double> number(const Value* x) {
+std::optional<double> number_in(const Value* x) {
   if (!x->constant || x->constant->tensor.element_count() != 1) return std::nullopt;
   return elements<double>(x->constant->tensor)[0];
-}
-
-std::optional<Scaled> as_scaled(const Value* x) {
-  const auto* op = produced_by<ops::Binary>(x);
-  if (op == nullptr || !is_computable_float(x)) return std::nullopt;
-  const Values& in = x->producer->inputs;
-  const std::optional<double> left = number(in[0]);
-  const std::optional<double> right = number(in[1]);
-  if (op->kind == ops::BinaryKind::Div && right) return Scaled{in[0], 1 / *right};
-  if (op->kind != ops::BinaryKind::Mul) return std::nullopt;
-  if (right) return Scaled{in[0], *right};
-  return left ? std::optional(Scaled{in[1], *left}) : std::nullopt;
 }
 
 bool varies_only_in_last(const Value* x, std::int64_t count) {

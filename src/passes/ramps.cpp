@@ -64,7 +64,7 @@ std::optional<Ramp> Ramps::of(const Value* x) {
   if (known_.size() >= kMaxValues) return std::nullopt;
   std::optional<Ramp>& ramp = known_[x];
   if (x->dtype() != DType::Int64 && x->dtype() != DType::Bool) return std::nullopt;
-  if (const std::optional<double> value = number(x); value && std::abs(*value) <= kMaxNumber) {
+  if (const std::optional<double> value = number_in(x); value && std::abs(*value) <= kMaxNumber) {
     ramp = flat(static_cast<std::int64_t>(*value), x->rank());
   } else if (x->producer != nullptr) {
     ramp = follow(*x->producer);

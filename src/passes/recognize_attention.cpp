@@ -4,10 +4,13 @@
 #include "ops/movement.h"
 #include "passes/masks.h"
 #include "passes/passes.h"
+#include "passes/patterns.h"
 #include "passes/scores.h"
 
 namespace offramp::passes {
 namespace {
+
+using namespace match;  // NOLINT(google-build-using-namespace)
 
 constexpr int kMaxMoves = 8;
 
@@ -24,10 +27,11 @@ class Heads {
   /// Models that merge the two do so by a reshape, which tells what they were.
   explicit Heads(const Node& scores) {
     Shape axes = leading(scores.output()->shape());
-    const Value* query = before_widening(scores.input(0));
-    if (const std::optional<Scaled> scaled = as_scaled(query)) query = scaled->operand;
-    if (axes.size() == 1 && produced_by<ops::Reshape>(query)) {
-      const Shape& before = query->producer->input(0)->shape();
+    const Value* split = nullptr;
+    double factor = 1;
+    const Pattern merged = op<ops::Reshape>(any(split));
+    if (axes.size() == 1 && (scaled(merged, factor) || merged)(before_widening(scores.input(0)))) {
+      const Shape& before = split->shape();
       if (before.size() == 4 && before[0] * before[1] == axes[0]) axes = leading(before);
     }
     if (axes.size() > 1) {
@@ -75,10 +79,11 @@ const Value* transposed(Builder& b, const Value* x, int moves_left = kMaxMoves) 
                      shape);
   }
   const Value* arithmetic = before_casts(x);
-  if (const std::optional<Scaled> scaled = as_scaled(arithmetic); scaled && moves_left > 0) {
-    const Value* source = transposed(b, before_widening(scaled->operand), moves_left - 1);
+  const Value* operand = nullptr;
+  if (double factor = 1; moves_left > 0 && scaled(any(operand), factor)(arithmetic)) {
+    const Value* source = transposed(b, before_widening(operand), moves_left - 1);
     Values inputs = arithmetic->producer->inputs;
-    std::ranges::replace(inputs, scaled->operand, b.cast(source, arithmetic->dtype()));
+    std::ranges::replace(inputs, operand, b.cast(source, arithmetic->dtype()));
     return b.cast(b.apply(arithmetic->producer->op, inputs).at(0), x->dtype());
   }
   const auto* earlier = produced_by<ops::Transpose>(x);
@@ -88,13 +93,22 @@ const Value* transposed(Builder& b, const Value* x, int moves_left = kMaxMoves) 
   return b.transpose(x->producer->input(0), order);
 }
 
-class Recognizer {
- public:
-  const Value* operator()(Builder& b, const Node& node, const Readers& readers) {
-    if (!node.op.as<ops::MatMul>() || !is_computable_float(node.input(0))) return nullptr;
-    const std::optional<Scores> scores = read_scores(node.input(0), readers);
-    // A product by weights is a layer that happens to have a softmax, as a router has.
-    if (!scores || scores->product->input(1)->constant) return nullptr;
+/// softmax(query * key) * value
+struct SpelledAttention : Replacement {
+  std::optional<Scores> scores = std::nullopt;
+  Masks masks = {};
+
+  Pattern pattern() {
+    const auto has_scores = [this](const Value* weights) {
+      scores = read_scores(weights, readers);
+      // A product by weights is a layer that happens to have a softmax, as a router has.
+      return scores && !scores->product->input(1)->constant;
+    };
+    return op<ops::MatMul>(where(is_computable_float) && where(has_scores));
+  }
+
+  const Value* replace(Builder& b, const Value* matched) {
+    const Node& node = *matched->producer;
     const Shape& first_frame = scores->product->output()->shape();
     const Shape& last_frame = node.input(0)->shape();
     const auto fits = [](const Size& own, const Size& frame) { return own == 1 || own == frame; };
@@ -115,11 +129,10 @@ class Recognizer {
     const Size key_heads = key->shape()[1] == 1 ? value->shape()[1] : key->shape()[1];
     const Values operands = {heads.whole(b, query, heads.count()), heads.whole(b, key, key_heads),
                              heads.whole(b, value, key_heads)};
-    const Value* y = attend(b, *scores, heads, operands);
+    const Value* y = attend(b, heads, operands);
     return y != nullptr ? b.reshape(y, with_matrix_of(y, leading(last_frame))) : nullptr;
   }
 
- private:
   /// All the steps as one choice and then one bias. Either may be null.
   struct Joined {
     const Value* shown = nullptr;
@@ -128,10 +141,10 @@ class Recognizer {
   };
 
   /// Nothing if joining would change what the steps do.
-  std::optional<Joined> join_masks(Builder& b, const Scores& scores, const Heads& heads) {
+  std::optional<Joined> join_masks(Builder& b, const Heads& heads) {
     Joined joined;
     auto& [shown, fill, bias] = joined;
-    for (const MaskStep& step : scores.masks) {
+    for (const MaskStep& step : scores->masks) {
       const Value* operand = before_broadcasts(before_widening(step.operand));
       operand = heads.stretching(b, operand, step.frame);
       if (step.fill) {
@@ -148,7 +161,7 @@ class Recognizer {
         bias = b.add(bias, b.cast(operand, bias->dtype()));
         // In fewer bits than the model adds them in, two low biases may make minus infinity.
         if (!holds_all_of(bias->dtype(), step.operand->dtype()) &&
-            std::isinf(masks_.facts(bias, b.symbols()).least)) {
+            std::isinf(masks.facts(bias, b.symbols()).least)) {
           return std::nullopt;
         }
       }
@@ -156,28 +169,27 @@ class Recognizer {
     return joined;
   }
 
-  const Value* attend(Builder& b, const Scores& scores, const Heads& heads, Values in) {
-    const std::optional<Joined> joined = join_masks(b, scores, heads);
+  const Value* attend(Builder& b, const Heads& heads, Values in) {
+    const std::optional<Joined> joined = join_masks(b, heads);
     if (!joined) return nullptr;
-    ops::Attention op = {.scale = scores.scale, .softcap = scores.softcap, .guard = scores.guard};
+    ops::Attention op = {
+        .scale = scores->scale, .softcap = scores->softcap, .guard = scores->guard};
     if (joined->shown != nullptr) {
       op.hiding = ops::Hiding::Replace;
       op.hidden_score = joined->fill;
       in.push_back(joined->shown);
     }
     if (joined->bias != nullptr) in.push_back(joined->bias);
-    masks_.simplify(b, op, in);
+    masks.simplify(b, op, in);
     const bool fits = in.back()->dtype() == DType::Bool || in.back()->dtype() == in[0]->dtype();
     return fits ? b.call(op, in) : nullptr;
   }
-
-  Masks masks_;
 };
 
 }  // namespace
 
 Graph recognize_attention(const Graph& graph, const Options& options) {
-  return replace_matches(graph, Recognizer(), options);
+  return replace_matches<SpelledAttention>(graph, options);
 }
 
 }  // namespace offramp::passes

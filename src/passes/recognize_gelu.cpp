@@ -4,12 +4,14 @@
 #include "ops/activation.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/replace.h"
 
 // Arithmetic is multiplied out before it is compared, so its order and grouping do not matter.
 
 namespace offramp::passes {
 namespace {
 
+using namespace match;  // NOLINT(google-build-using-namespace)
 using ops::BinaryKind;
 using ops::UnaryKind;
 
@@ -44,7 +46,7 @@ class Expansion {
   explicit Expansion(const Readers& readers) : readers_(readers) {}
 
   Polynomial of(const Value* x) {
-    if (const std::optional<double> value = number(x)) return term(*value);
+    if (const std::optional<double> value = number_in(x)) return term(*value);
     const Value* inner = x;
     const Value* const source = before_casts(x);
     while (inner != source && !readers_.is_shared(inner)) inner = inner->producer->input(0);
@@ -60,7 +62,7 @@ class Expansion {
     if (op == nullptr || nodes_left_-- <= 0) return std::nullopt;
     if (op->kind == BinaryKind::Add) return of(node.input(0)) + of(node.input(1));
     if (op->kind == BinaryKind::Mul) return of(node.input(0)) * of(node.input(1));
-    const std::optional<double> right = number(node.input(1));
+    const std::optional<double> right = number_in(node.input(1));
     if (op->kind == BinaryKind::Div && right) return of(node.input(0)) * term(1 / *right);
     if (op->kind != BinaryKind::Pow || (right != 2 && right != 3)) return std::nullopt;
     const Polynomial base = term(1, {before_widening(node.input(0))});
@@ -100,43 +102,57 @@ std::optional<ops::Gelu> as_curve_of(const Value* curve, const Value* x, const R
   return ops::Gelu{tanh};
 }
 
-const Value* recognize(Builder& b, const Node& node, const Readers& readers) {
-  if (!node.op.as<ops::Binary>() || !is_computable_float(node.input(0))) return nullptr;
-  const std::optional<Polynomial> found = Expansion(readers).of(node);
-  if (!found || found->size() != 2) return nullptr;
-  for (const auto& [factors, coefficient] : *found) {
-    if (factors.size() != 2) continue;
-    for (const std::size_t side : {0, 1}) {
-      const Value* x = factors[side];
-      if (*found != term(0.5, {x}) + term(0.5, factors)) continue;
-      if (const auto op = as_curve_of(factors[1 - side], x, readers)) {
-        const DType dtype = node.input(0)->dtype();
-        return b.call(*op, {b.cast(x, dtype)});
+/// x / 2 * (1 + curve(x))
+struct SpelledGelu : Replacement {
+  const Value* x = nullptr;
+  ops::Gelu gelu = {};
+
+  Pattern pattern() {
+    return op<ops::Binary>() && where(is_computable_float) &&
+           where([this](const Value* y) { return multiplies_out(*y->producer); });
+  }
+
+  bool multiplies_out(const Node& node) {
+    const std::optional<Polynomial> found = Expansion(readers).of(node);
+    if (!found || found->size() != 2) return false;
+    for (const auto& [factors, coefficient] : *found) {
+      if (factors.size() != 2) continue;
+      for (const std::size_t side : {0, 1}) {
+        x = factors[side];
+        if (*found != term(0.5, {x}) + term(0.5, factors)) continue;
+        if (const auto curve = as_curve_of(factors[1 - side], x, readers)) {
+          gelu = *curve;
+          return true;
+        }
       }
     }
+    return false;
   }
-  return nullptr;
-}
+
+  const Value* replace(Builder& b, const Value* matched) const {
+    return b.call(gelu, {b.cast(x, matched->dtype())});
+  }
+};
 
 /// GELU computes in float32 by itself.
-const Value* without_casts(Builder& b, const Node& node, const Readers& readers) {
-  const auto* cast = node.op.as<ops::Cast>();
-  if (cast == nullptr) return nullptr;
-  const Value* wide = node.input(0);
-  const auto* op = produced_by<ops::Gelu>(wide);
-  if (op == nullptr || wide->dtype() != DType::Float32 || readers.is_shared(wide)) return nullptr;
-  const Value* x = before_widening(wide->producer->input(0));
-  return x->dtype() == cast->to ? b.call(*op, {x}) : nullptr;
-}
+struct WidenedGelu : Replacement {
+  const Value* wide = nullptr;
+  const ops::Gelu* gelu = nullptr;
+
+  Pattern pattern() {
+    return op<ops::Cast>(op(gelu, any(wide)) && of_type(DType::Float32) && unshared());
+  }
+
+  const Value* replace(Builder& b, const Value* matched) const {
+    const Value* x = before_widening(wide);
+    return x->dtype() == matched->dtype() ? b.call(*gelu, {x}) : nullptr;
+  }
+};
 
 }  // namespace
 
 Graph recognize_gelu(const Graph& graph, const Options& options) {
-  const auto match = [](Builder& b, const Node& node, const Readers& readers) {
-    const Value* found = recognize(b, node, readers);
-    return found != nullptr ? found : without_casts(b, node, readers);
-  };
-  return replace_matches(graph, match, options);
+  return replace_matches<SpelledGelu, WidenedGelu>(graph, options);
 }
 
 }  // namespace offramp::passes

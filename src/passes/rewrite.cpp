@@ -1,10 +1,9 @@
 #include "passes/rewrite.h"
 
 #include <algorithm>
-#include <memory_resource>
-#include <unordered_map>
 
 #include "ir/bodies.h"
+#include "ir/tables.h"
 #include "ops/control.h"
 #include "support/interrupt.h"
 
@@ -42,9 +41,7 @@ bool is_polynomial(const Size& size) {
 class Rewriter {
  public:
   Rewriter(const Graph& graph, Symbols symbols, const Rewrite& how)
-      : graph_(graph), how_(how), result_(std::move(symbols)) {
-    copies_.reserve(2 * graph.nodes().size());
-  }
+      : graph_(graph), how_(how), result_(std::move(symbols)), copies_(graph) {}
 
   /// `captures` are the operands behind a body's last inputs. A dead node's may be null.
   Graph run(std::span<const Value* const> captures) && {
@@ -64,10 +61,10 @@ class Rewriter {
       builder.set_source(original.source);
       try {
         Node node = copy_of(original);
-        std::optional<Values> results = rule(builder, node, original);
-        if (!results) results = result_.add_node(std::move(node)).outputs;
-        for (std::size_t index = 0; index < results->size(); ++index) {
-          copies_[original.output(index)] = (*results)[index];
+        const std::optional<Values> given = rule(builder, node, original);
+        const Values& results = given ? *given : result_.add_node(std::move(node)).outputs;
+        for (std::size_t index = 0; index < results.size(); ++index) {
+          copies_[original.output(index)] = results[index];
         }
       } catch (const Error& error) {
         fail("{}: {}", original.source, error.what());
@@ -98,6 +95,7 @@ class Rewriter {
   Node copy_of(const Node& original) {
     Node node = {
         original.op.with_sizes([this](Size& size) { restate(size); }), {}, {}, original.source};
+    node.inputs.reserve(original.inputs.size());
     for (const Value* input : original.inputs) node.inputs.push_back(copy_of(input));
     for (const auto& body : original.bodies) {
       Rewriter inner(*body, symbols_within(*body, original, result_.symbols(), how_), how_);
@@ -111,9 +109,7 @@ class Rewriter {
   const Graph& graph_;
   const Rewrite& how_;
   Graph result_;
-  // Apart from the heap, where its entries would leave holes between the new graph's nodes.
-  std::pmr::monotonic_buffer_resource arena_;
-  std::pmr::unordered_map<const Value*, const Value*> copies_{&arena_};
+  ValueTable<const Value*> copies_;
 };
 
 }  // namespace
@@ -134,6 +130,25 @@ Graph rewrite(const Graph& graph, const Builder::Shortcut& rule) {
 Graph rewrite_outermost(const Graph& graph, const Rule& rule) {
   return rewrite(graph,
                  Rewrite{[&](const Graph& met) { return &met == &graph ? rule : keep_node; }});
+}
+
+Graph restated(const Graph& graph) {
+  bool is_plain = graph.symbols().requirements().empty();
+  const SizeReader reader = {.used = [&](const Size& size) { is_plain &= is_polynomial(size); }};
+  for (const Value* input : graph.inputs()) std::ranges::for_each(input->shape(), reader.used);
+  for (const Node& node : graph.nodes()) {
+    node.op.read_sizes(reader);
+    is_plain &= node.bodies.empty();
+  }
+  return is_plain ? graph.share() : rewrite(graph, Rewrite{[](const Graph&) { return keep_node; }});
+}
+
+bool any_node(const Graph& graph, const std::function<bool(const Node&)>& holds) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return holds(node) || std::ranges::any_of(node.bodies, [&](const auto& body) {
+             return any_node(*body, holds);
+           });
+  });
 }
 
 std::optional<Values> keep_node(Builder& /*builder*/, const Node& /*node*/,

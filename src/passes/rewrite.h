@@ -30,6 +30,12 @@ Graph rewrite(const Graph& graph, const Builder::Shortcut& rule);
 /// Leaves nested graphs as they are.
 Graph rewrite_outermost(const Graph& graph, const Rule& rule);
 
+/// The graph with its sizes as simple as their ranges now allow. It is shared if that is clear.
+Graph restated(const Graph& graph);
+
+/// Looks in nested graphs too.
+bool any_node(const Graph& graph, const std::function<bool(const Node&)>& holds);
+
 /// The rule that changes nothing.
 std::optional<Values> keep_node(Builder& builder, const Node& node, const Node& original);
 

@@ -5,10 +5,12 @@
 #include "ops/activation.h"
 #include "ops/linear.h"
 #include "passes/masks.h"
+#include "passes/patterns.h"
 
 namespace offramp::passes {
 namespace {
 
+using namespace match;  // NOLINT(google-build-using-namespace)
 using ops::BinaryKind;
 using ops::ReduceKind;
 using ops::UnaryKind;
@@ -17,19 +19,11 @@ constexpr int kMaxSteps = 32;
 
 /// Whether `x` says of each row of `scores` that all of it is minus infinity.
 bool finds_blind_rows(const Value* x, const Value* scores) {
-  const auto negated = [](const Value* value) -> const Value* {
-    const Node* node = made_by<ops::Unary>(value, UnaryKind::Not);
-    return node != nullptr ? node->input(0) : nullptr;
-  };
-  const Value* any = negated(x);
-  const Node* reduce = any != nullptr ? made_by<ops::Reduce>(any, ReduceKind::Max)
-                                      : made_by<ops::Reduce>(x, ReduceKind::Min);
-  if (reduce == nullptr || reduce->op.as<ops::Reduce>()->axes != Axes{scores->rank() - 1}) {
-    return false;
-  }
-  const Value* hidden = any != nullptr ? negated(reduce->input(0)) : reduce->input(0);
-  const Node* test = hidden ? made_by<ops::Compare>(hidden, ops::CompareKind::Equal) : nullptr;
-  return test != nullptr && test->input(0) == scores && number(test->input(1)) == -INFINITY;
+  Axes axes;
+  const Pattern hidden = compare(ops::CompareKind::Equal, exactly(scores), equals(-INFINITY));
+  const Pattern sees_any = reduce(ReduceKind::Max, axes, unary(UnaryKind::Not, hidden));
+  const Pattern blind = unary(UnaryKind::Not, sees_any) || reduce(ReduceKind::Min, axes, hidden);
+  return blind(x) && axes == Axes{scores->rank() - 1};
 }
 
 class ScoreReader {
@@ -40,21 +34,15 @@ class ScoreReader {
     x = skip(x);
     if (x == nullptr) return std::nullopt;
     ops::Guard guard = ops::Guard::None;
-    if (produced_by<ops::Select>(x)) {
-      const Values& in = x->producer->inputs;
-      if (number(in[1]) != 0 || !produced_by<ops::Softmax>(in[2])) return std::nullopt;
-      x = in[2];
-      const Node* test = made_by<ops::Unary>(in[0], UnaryKind::IsNan);
-      if (test != nullptr && test->input(0) == x) {
-        read_by_guard_ = x;
-        guard = ops::Guard::NanRows;
-      } else if (finds_blind_rows(in[0], x->producer->input(0))) {
-        read_by_guard_ = x->producer->input(0);
-        guard = ops::Guard::BlindRows;
-      } else {
-        return std::nullopt;
-      }
-      if (!is_private(in[0]) || !is_private(x)) return std::nullopt;
+    const Value* test = nullptr;
+    const Value* unguarded = nullptr;
+    if (op<ops::Select>(any(test), equals(0), op<ops::Softmax>() && any(unguarded))(x)) {
+      x = unguarded;
+      const bool finds_nan = unary(UnaryKind::IsNan, exactly(x))(test);
+      read_by_guard_ = finds_nan ? x : x->producer->input(0);
+      guard = finds_nan ? ops::Guard::NanRows : ops::Guard::BlindRows;
+      if (!finds_nan && !finds_blind_rows(test, read_by_guard_)) return std::nullopt;
+      if (!is_private(test) || !is_private(x)) return std::nullopt;
     }
     const auto* softmax = produced_by<ops::Softmax>(x);
     if (softmax == nullptr || softmax->axis != x->rank() - 1) return std::nullopt;
@@ -82,41 +70,36 @@ class ScoreReader {
   std::optional<Scores> masked(const Value* x) {
     x = skip(x);
     if (x == nullptr) return std::nullopt;
-    const Node& node = *x->producer;
-    const auto through = [&](const Value* inner, const MaskStep& step) {
-      std::optional<Scores> scores = inner->shape() == x->shape() ? masked(inner) : std::nullopt;
-      if (scores) scores->masks.push_back(step);
+    std::optional<Scores> scores;
+    const Pattern inner = where([&](const Value* operand) {
+      return operand->shape() == x->shape() && (scores = masked(operand)).has_value();
+    });
+    const Value* mask = nullptr;
+    double fill = 0;
+    const Pattern low = number(fill) && where([&](const Value*) { return fill <= kHidingBias; });
+    const auto after = [&](const MaskStep& step) {
+      scores->masks.push_back(step);
       return scores;
     };
-    if (is<ops::Binary>(node, BinaryKind::Add)) {
-      const std::optional<Scores> scores = through(node.input(0), {node.input(1), x->shape()});
-      return scores ? scores : through(node.input(1), {node.input(0), x->shape()});
-    }
-    if (node.op.as<ops::Select>()) {
-      const bool hides_where_true = number(node.input(1)).has_value();
-      const std::optional<double> fill = number(node.input(hides_where_true ? 1 : 2));
-      if (!fill || !(*fill <= kHidingBias)) return std::nullopt;
-      return through(node.input(hides_where_true ? 2 : 1),
-                     {node.input(0), x->shape(), fill, hides_where_true});
-    }
-    return scaled(x);
+    if (binary(BinaryKind::Add, inner, any(mask))(x)) return after({mask, x->shape()});
+    if (op<ops::Select>(any(mask), low, inner)(x)) return after({mask, x->shape(), fill, true});
+    if (op<ops::Select>(any(mask), inner, low)(x)) return after({mask, x->shape(), fill, false});
+    return capped(x);
   }
 
-  std::optional<Scores> scaled(const Value* x) {
+  std::optional<Scores> capped(const Value* x) {
     double factor = 1;
-    for (x = skip(x); x != nullptr; x = skip(x)) {
-      const std::optional<Scaled> step = as_scaled(x);
-      if (!step) break;
-      factor *= step->factor;
-      x = step->operand;
-    }
+    double step = 1;
+    const Value* operand = nullptr;
+    const Pattern multiple = scaled(any(operand), step);
+    for (x = skip(x); x != nullptr && multiple(x); x = skip(operand)) factor *= step;
     if (x == nullptr) return std::nullopt;
     if (x->producer->op.as<ops::MatMul>()) return Scores{x->producer, factor};
     if (!is<ops::Unary>(*x->producer, UnaryKind::Tanh) || !is_usable_scale(factor)) {
       return std::nullopt;
     }
     // cap * tanh(s * scale) is cap * tanh(s * (scale * cap) / cap).
-    const std::optional<Scores> inner = scaled(x->producer->input(0));
+    const std::optional<Scores> inner = capped(x->producer->input(0));
     if (!inner || inner->softcap != 0) return std::nullopt;
     return Scores{inner->product, inner->scale * factor, factor};
   }

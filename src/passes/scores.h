@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "ops/attention.h"
-#include "passes/patterns.h"
+#include "passes/replace.h"
 
 // Reads attention as a model spells it out. It builds nothing.
 

@@ -5,9 +5,12 @@
 #include "passes/masks.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/replace.h"
 
 namespace offramp::passes {
 namespace {
+
+using namespace match;  // NOLINT(google-build-using-namespace)
 
 constexpr std::size_t kMaxMoves = 8;
 
@@ -20,11 +23,12 @@ const Value* unscaled(Builder& b, const Value* x, double& scale, const Readers& 
     moves.push_back(source->producer);
     source = source->producer->input(0);
   }
-  const std::optional<Scaled> scaled = as_scaled(before_casts(source));
-  if (!scaled || readers.is_shared(source) || !is_usable_scale(scale * scaled->factor)) return x;
-  source = before_widening(scaled->operand);
-  if (source->dtype() != x->dtype()) return x;
-  scale *= scaled->factor;
+  const Value* operand = nullptr;
+  double factor = 1;
+  if (readers.is_shared(source) || !through_casts(scaled(any(operand), factor))(source)) return x;
+  source = before_widening(operand);
+  if (source->dtype() != x->dtype() || !is_usable_scale(scale * factor)) return x;
+  scale *= factor;
   for (const Node* move : std::views::reverse(moves)) source = b.apply(move->op, {source}).at(0);
   return source;
 }
@@ -62,15 +66,15 @@ void share_heads(Builder& b, const Value*& key, const Value*& value) {
   value = values;
 }
 
-}  // namespace
+struct AnyAttention : Replacement {
+  const ops::Attention* given = nullptr;
+  Masks masks = {};
 
-Graph simplify_attention(const Graph& graph, const Options& options) {
-  const auto simplify = [masks = Masks()](Builder& b, const Node& node,
-                                          const Readers& readers) mutable -> const Value* {
-    const auto* given = node.op.as<ops::Attention>();
-    if (given == nullptr) return nullptr;
+  Pattern pattern() { return op(given); }
+
+  const Value* replace(Builder& b, const Value* matched) {
     ops::Attention op = *given;
-    Values in = node.inputs;
+    Values in = matched->producer->inputs;
     for (const std::size_t index : {0, 1}) in[index] = unscaled(b, in[index], op.scale, readers);
     share_heads(b, in[1], in[2]);
     masks.simplify(b, op, in);
@@ -78,8 +82,13 @@ Graph simplify_attention(const Graph& graph, const Options& options) {
     op.finite_mask =
         has_bias && (op.finite_mask || std::isfinite(masks.facts(in.back(), b.symbols()).least));
     return b.call(op, in);
-  };
-  return replace_matches(graph, simplify, options);
+  }
+};
+
+}  // namespace
+
+Graph simplify_attention(const Graph& graph, const Options& options) {
+  return replace_matches<AnyAttention>(graph, options);
 }
 
 }  // namespace offramp::passes

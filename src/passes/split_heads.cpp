@@ -2,6 +2,7 @@
 #include "ops/movement.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/rewrite.h"
 
 namespace offramp::passes {
 namespace {

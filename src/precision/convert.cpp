@@ -8,6 +8,7 @@
 #include "ops/attention.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/rewrite.h"
 #include "precision/masks.h"
 #include "precision/roles.h"
 

@@ -8,6 +8,7 @@
 #include "ops/quantization.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "passes/rewrite.h"
 #include "tensor/elements.h"
 
 // Only what a layer reads is quantized. Its result stays in floats, through its bias, activation

@@ -12,7 +12,7 @@ namespace {
 using namespace ops;
 
 bool is_never_negative(const Value* x, int reach) {
-  if (x->constant) return passes::number(x).value_or(-1) >= 0;
+  if (x->constant) return passes::number_in(x).value_or(-1) >= 0;
   if (x->producer == nullptr || reach == 0) return false;
   const Node& node = *x->producer;
   const auto holds = [&](const Value* input) { return is_never_negative(input, reach - 1); };

@@ -5,6 +5,7 @@
 #include "ops/quantization.h"
 #include "ops/sorting.h"
 #include "passes/patterns.h"
+#include "passes/rewrite.h"
 #include "precision/policy.h"
 #include "precision/roles.h"
 #include "runtime/signature.h"

@@ -13,6 +13,7 @@
 #include "partition/report.h"
 #include "partition/unique_names.h"
 #include "passes/patterns.h"
+#include "passes/rewrite.h"
 #include "precision/clipping.h"
 #include "precision/layers.h"
 #include "precision/roles.h"

@@ -38,6 +38,19 @@ TEST(CommonSubexpressions, AreComputedOnce) {
                    "%a = unary{kind=exp}(%x)  %b = unary{kind=log}(%x)  %y = binary(%a, %b)");
 }
 
+TEST(CommonSubexpressions, AreFoundBehindOthers) {
+  expect_rewrite(remove_common_subexpressions, kMatrix,
+                 R"(%a, %i = top_k{k=1, axis=1}(%x)  %b, %j = top_k{k=1, axis=1}(%x)
+                    %c = unary(%i)  %d = unary(%j)  %y = binary(%c, %d))",
+                 "%a, %i = top_k{k=1, axis=1}(%x)  %c = unary(%i)  %y = binary(%c, %c)");
+}
+
+TEST(Optimize, BuildsNothingIfThereIsNothingToDo) {
+  const Graph graph =
+      parse(kMatrix + std::string(R"( %y = unary{kind=tanh}(%x)  output "y" = %y)"));
+  EXPECT_TRUE(optimize(graph.share()).shares_nodes_with(graph));
+}
+
 TEST(Fold, ComputesWhatDependsOnConstantsAlone) {
   expect_rewrite(fold, kMatrix,
                  "%a = constant float32[1, 1] [9]  %b = unary{kind=sqrt}(%a)  %y = binary(%x, %b)",

@@ -65,7 +65,7 @@ def test_require_full_names_every_node_and_reason():
 
 
 def test_backends_go_by_priority():
-    model = models.model("(float[N,4] x) => (y) { a = Tanh(x) y = Atan(a) }")
+    model = models.model("(float[N,4] x) => (y) { a = Tanh(x) y = Sign(a) }")
     report = offramp.explain(model, target="sm89", backends=["onednn", "tensorrt"])
     assert checks.backends_of(report) == ["onednn", "tensorrt"]
     assert checks.backends_of(offramp.explain(layers(), backends=["reference"])) == ["reference"]

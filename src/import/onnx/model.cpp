@@ -153,6 +153,7 @@ NodeDef take_node(::onnx::NodeProto& proto, Storage& storage) {
 template <class Protos>
 std::vector<NodeDef> take_nodes(Protos& protos, Storage& storage) {
   std::vector<NodeDef> nodes;
+  nodes.reserve(protos.size());
   for (auto& proto : protos) nodes.push_back(take_node(proto, storage));
   return in_running_order(std::move(nodes));
 }

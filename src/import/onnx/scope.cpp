@@ -39,6 +39,7 @@ Items Scope::import_nested(Graph& target, const GraphDef& graph, const Items& ar
 Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments,
                     const std::string& path) {
   count_inlined(graph.nodes.size() + graph.initializers.size() + 1);
+  items_.reserve(2 * (arguments.size() + graph.initializers.size() + graph.nodes.size()));
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     define(graph.inputs.at(index), arguments[index]);
   }

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "import/onnx/site.h"
+#include "support/arena.h"
 
 namespace offramp::onnx {
 
@@ -57,7 +58,8 @@ class Scope {
   const Call* call_;     // Null outside functions.
   const Scope* around_;  // Null unless this is a nested graph.
   int depth_;
-  std::unordered_map<std::string, Item> items_;
+  Arena arena_;
+  std::pmr::unordered_map<std::string, Item> items_{&arena_};
 };
 
 }  // namespace offramp::onnx

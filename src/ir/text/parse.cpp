@@ -1,7 +1,10 @@
+#include <unordered_map>
+
 #include "ir/operands.h"
 #include "ir/text/fields.h"
 #include "ir/text/text.h"
 #include "ir/verify.h"
+#include "support/arena.h"
 #include "tensor/elements.h"
 
 namespace offramp {
@@ -164,7 +167,7 @@ class Parser {
   }
 
   template <class T>
-  T lookup(std::string_view sigil, const std::map<std::string, T>& defined) {
+  T lookup(std::string_view sigil, const std::pmr::unordered_map<std::string, T>& defined) {
     text_.expect(sigil);
     const std::string name = text_.word();
     const auto found = defined.find(name);
@@ -176,8 +179,9 @@ class Parser {
   const OpSet& ops_;
   std::span<const Bytes> blobs_;
   Graph graph_;
-  std::map<std::string, const Value*> values_;
-  std::map<std::string, std::shared_ptr<const Origin>> origins_;
+  Arena arena_;
+  std::pmr::unordered_map<std::string, const Value*> values_{&arena_};
+  std::pmr::unordered_map<std::string, std::shared_ptr<const Origin>> origins_{&arena_};
 };
 
 }  // namespace

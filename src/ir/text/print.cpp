@@ -1,6 +1,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "ir/tables.h"
 #include "ir/text/fields.h"
 #include "ir/text/text.h"
 #include "tensor/elements.h"
@@ -63,18 +64,16 @@ class Printer {
     });
   }
 
-  std::string define(const Value* value) {
-    return names_.emplace(value, fmt::format("%{}", names_.size())).first->second;
-  }
+  std::string define(const Value* value) { return names_[value] = fmt::format("%{}", defined_++); }
 
   /// A constant is printed just before its first use.
   std::string use(const Value* value) {
-    if (!names_.contains(value) && value->constant) {
+    if (names_[value].empty() && value->constant) {
       const auto& [tensor, origin] = *value->constant;
       const std::string from = options_.provenance && origin ? " from " + use(*origin) : "";
       line("{} = constant {}{}", define(value), tensor_text(tensor), from);
     }
-    return names_.at(value);
+    return names_[value];
   }
 
   std::string use(const Origin& root) {
@@ -121,7 +120,8 @@ class Printer {
   std::string& text_;
   const PrintOptions& options_;
   std::size_t depth_;
-  std::unordered_map<const Value*, std::string> names_;
+  ValueTable<std::string> names_;
+  std::size_t defined_ = 0;
   std::unordered_map<const Origin*, std::string> origin_names_;
   std::set<const Origin*> seen_origins_;
 };

@@ -5,11 +5,11 @@
 #include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/operators.h"
+#include "ir/kinds.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/sizes.h"
-#include "passes/patterns.h"
 
 namespace offramp::cuda {
 namespace {
@@ -124,9 +124,8 @@ std::string listed(const ops::Sizes& op, const Site& site) {
 bool has_formula(const Op& op) {
   using namespace ops;  // NOLINT(google-build-using-namespace)
   return has_arithmetic_formula(op) ||
-         passes::is_one_of<Reshape, Transpose, Slice, Broadcast, Concat, Pad, Gather,
-                           GatherElements, GatherNd, Sizes, Iota, Reduce, MatMul, Convolution,
-                           Pool>(op);
+         is_one_of<Reshape, Transpose, Slice, Broadcast, Concat, Pad, Gather, GatherElements,
+                   GatherNd, Sizes, Iota, Reduce, MatMul, Convolution, Pool>(op);
 }
 
 std::string formula(Emitter& out, const Node& node, const Position& position,

@@ -4,8 +4,8 @@
 #include "backends/cuda/codegen/formulas.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/operators.h"
+#include "ir/kinds.h"
 #include "ops/activation.h"
-#include "passes/patterns.h"
 #include "tensor/elements.h"
 
 namespace offramp::cuda {
@@ -165,8 +165,8 @@ std::string lowest(DType dtype) {
 }
 
 bool has_arithmetic_formula(const Op& op) {
-  return passes::is_one_of<ops::Unary, ops::Binary, ops::Compare, ops::Select, ops::Cast,
-                           ops::BitCast, ops::Gelu>(op);
+  return is_one_of<ops::Unary, ops::Binary, ops::Compare, ops::Select, ops::Cast, ops::BitCast,
+                   ops::Gelu>(op);
 }
 
 std::string arithmetic_formula(Emitter& out, const Node& node, const Position& position,
