@@ -36,7 +36,8 @@ Graph truncate(const Graph& graph, DType wide, DType narrow);
 /// Makes a `Linear` of each product by transposed weights, before folding would copy them.
 Graph find_linear_layers(const Graph& graph, const Options& options);
 
-/// Gives constants with the same contents the same memory, in nested graphs too.
+/// Gives constants with the same contents the same memory: in nested graphs too, and in all
+/// other graphs of this process that have been through here.
 Graph share_constants(Graph graph, const Options& options);
 
 /// Finds the layer and RMS norms that a model spells out, as exports to older opsets do. As one

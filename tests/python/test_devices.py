@@ -90,9 +90,11 @@ def full_gpu(path):
     program.save(path)
     assert_right(program)
     large = models.floats(64, 64)
+    # With the same weights, it would need no memory.
+    other = models.model("(float[N,64] x) => (y) { y = MatMul(x, w) }", w=-W)
     before = memory_in_use()
     with emulator.spare_memory(1000):
-        for attempt in (compiled, lambda: offramp.load(path)):
+        for attempt in (lambda: offramp.compile(other, **checks.CUDA), lambda: offramp.load(path)):
             with pytest.raises(offramp.Error, match="out of GPU memory"):
                 attempt()
             assert memory_in_use() == before

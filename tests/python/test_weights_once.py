@@ -228,6 +228,26 @@ def test_the_gpu_holds_a_tied_table_once_though_its_rows_are_padded(tmp_path):
     assert distinct_bytes(module) < held < 1.1 * distinct_bytes(module)
 
 
+def memory_for_two_programs():
+    weights = {"a": models.floats(512, 256), "b": models.floats(512, 256, seed=1)}
+    programs, uses = [], [emulator.memory_in_use()]
+    for rows in (1, 3):
+        text = f"(float[{rows}, 512] x) => (float[{rows}, 256] y) "
+        model = models.model(
+            text + "{ p = MatMul(x, a) q = MatMul(x, b) y = Sub(p, q) }", **weights
+        )
+        programs.append(offramp.compile(model, **checks.CUDA, require_full=True))
+        uses.append(emulator.memory_in_use())
+    del programs[0]
+    x = models.floats(3, 512)
+    assert_close(programs[0](x), x @ (weights["a"] - weights["b"]))
+    return np.diff(uses) / sum(w.nbytes for w in weights.values())
+
+
+def test_two_programs_with_the_same_weights_share_them_on_the_gpu():
+    assert emulator.emulated(memory_for_two_programs) == pytest.approx([1, 0], abs=0.05)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
 def test_weights_are_copied_from_a_gpu_however_they_lie():
     class Model(torch.nn.Module):
