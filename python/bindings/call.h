@@ -16,6 +16,8 @@ struct HeldExecutor {
   Executor* operator->() const { return executor.get(); }
 };
 
+void bind_states(nb::class_<HeldExecutor>& executor);
+
 /// One run, from Python's values to Python's results.
 ///
 /// If a value is PyTorch's and on a GPU, the call is one for PyTorch's current stream. On that

@@ -113,12 +113,11 @@ void bind_programs(nb::module_& module) {
       .def("to_html", &Report::to_html)
       .def("summary", &Report::summary);
 
-  nb::class_<HeldExecutor>(module, "Executor")
-      .def(
-          "run_bound", [](HeldExecutor& self) { self->run_bound(); }, Unlocked())
-      .def(
-          "reset", [](HeldExecutor& self) { self->reset(); }, Unlocked())
+  nb::class_<HeldExecutor> executor(module, "Executor");
+  executor.def(
+              "run_bound", [](HeldExecutor& self) { self->run_bound(); }, Unlocked())
       .def("wait", [](HeldExecutor& self) { self->wait(); }, Unlocked());
+  bind_states(executor);
 
   nb::class_<CompiledModel>(module, "Model")
       .def("inputs", &CompiledModel::inputs, Unlocked())

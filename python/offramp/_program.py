@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from offramp import _core, _refit
 from offramp._calling import Origin, convention_of
 from offramp._report import Report
+from offramp._state import State, row_numbers
 
 _IN_USE = "another thread is using this context; give each thread its own"
 
@@ -128,10 +129,25 @@ class Context:
         with self._exclusive():
             self._executor.wait()
 
-    def reset(self) -> None:
-        """Returns the model's state to its initial values."""
+    @property
+    def state(self) -> State:
+        """The model's state by name, to read and to assign to."""
+        return State(self._executor, self._exclusive)
+
+    def reset(self, rows: Iterable[int] | None = None, names: Iterable[str] = ()) -> None:
+        """Returns the model's state to its initial values.
+
+        With `rows`, only those places on the first axis are reset, such as one sequence of a batch.
+        That is done in the states of those `names`, or else in all that have more than one element.
+        """
+        named = [names] if isinstance(names, str) else [str(name) for name in names]
+        if rows is None and named:
+            raise _core.Error("names choose the states whose rows are reset, so they need rows")
         with self._exclusive():
-            self._executor.reset()
+            if rows is None:
+                self._executor.reset()
+            else:
+                self._executor.reset_rows(row_numbers(rows), named)
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
