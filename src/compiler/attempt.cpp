@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/state/state.h"
 #include "compiler/dumps.h"
 #include "ops/control.h"
 #include "partition/forced.h"
@@ -10,16 +11,28 @@
 #include "partition/lower.h"
 #include "partition/quantized.h"
 #include "partition/report.h"
+#include "passes/in_place/in_place.h"
 #include "support/log.h"
 
 namespace offramp {
 namespace {
 
 /// The functions come after even `reference`, so that they are asked only about opaque nodes.
-Backends candidates_in(const Lineup& lineup) {
+Backends candidates_in(const Lineup& lineup, const Graph& graph) {
   Backends all = lineup.backends;
   std::ranges::copy(functions::backends(lineup.functions, lineup.device), std::back_inserter(all));
+  if (!graph.states().empty()) {
+    all.push_back(
+        state::backend(lineup.has_gpu_backend() ? Device::Gpu : Device::Host, lineup.device));
+  }
   return all;
+}
+
+passes::StateHome state_home_in(const Lineup& lineup) {
+  if (!lineup.has_gpu_backend()) return passes::StateHome::Host;
+  const auto& first = lineup.backends[0];
+  const Backend& leader = first == lineup.yielding.backend ? *lineup.yielding.rival : *first;
+  return leader.builds_engines() ? passes::StateHome::Engines : passes::StateHome::Kernels;
 }
 
 /// Such as "tensorrt: conv1 to fc".
@@ -40,11 +53,11 @@ Attempt::Attempt(const GraphCompiler& compiler, const passes::CheckedGraph* chec
       subject_(checked != nullptr ? checked->graph : compiler.graph()),
       faults_(checked != nullptr ? checked->faults : Plan::Faults()),
       lineup_(lineup),
-      candidates_(candidates_in(lineup)),
+      candidates_(candidates_in(lineup, subject_)),
       guidance_(guidance) {}
 
 Report Attempt::explain() && {
-  place(subject_);
+  place(passes::write_state_in_place(subject_, state_home_in(lineup_)));
   warn_of_unmatched_fallbacks(compiler_.graph(), graph(), options_);
   const std::vector<Region> regions = placement_->form_regions();
   dump_placement(*placement_, regions, options_);
@@ -55,7 +68,7 @@ Compilation Attempt::compile() && {
   if (guidance_.earlier != nullptr) {
     resume(*guidance_.earlier);
   } else {
-    place(subject_);
+    place(passes::write_state_in_place(subject_, state_home_in(lineup_)));
     if (!guidance_.is_tentative) warn_of_unmatched_fallbacks(compiler_.graph(), graph(), options_);
     repeat_remedies();
   }
@@ -79,7 +92,15 @@ Compilation Attempt::compile() && {
 }
 
 std::optional<Compilation> Attempt::repeat(const SavedPlacement& placed) && {
-  if (!seat(Lowered::like(placed.lowering, subject_, options_), placed)) return std::nullopt;
+  const auto fits = [&](passes::StateHome home) {
+    const Graph written = passes::write_state_in_place(subject_, home);
+    return seat(Lowered::like(placed.lowering, written, options_), placed);
+  };
+  // The line-up does not tell that the engines lost the contest.
+  const passes::StateHome home = state_home_in(lineup_);
+  if (!fits(home) && (home != passes::StateHome::Engines || !fits(passes::StateHome::Kernels))) {
+    return std::nullopt;
+  }
   warn_of_unmatched_fallbacks(compiler_.graph(), graph(), options_);
   try {
     return build_regions([](const Region&, const Extractor&, const auto& work) { work(); });

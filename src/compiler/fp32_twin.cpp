@@ -5,6 +5,7 @@
 
 #include "compiler/evaluator.h"
 #include "ir/bodies.h"
+#include "passes/in_place/in_place.h"
 #include "passes/passes.h"
 #include "precision/convert.h"
 #include "tensor/elements.h"
@@ -22,7 +23,7 @@ Graph with_plain_ports(const Graph& checked) {
     result.add_output(checked.outputs()[output].name, results[output]);
   }
   result.add_output("verdict in fp32", results.back());
-  return passes::remove_dead_code(result);
+  return passes::remove_dead_code(passes::without_overwrites(result));
 }
 
 bool loses_a_finite_number(const Tensor& narrow, const Tensor& wide) {

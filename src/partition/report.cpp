@@ -2,8 +2,12 @@
 
 #include <algorithm>
 
+#include "backends/state/state.h"
+#include "ops/overwrite.h"
 #include "partition/dataflow.h"
 #include "partition/unique_names.h"
+#include "passes/checks.h"
+#include "passes/in_place/in_place.h"
 #include "support/printable.h"
 
 namespace offramp {
@@ -104,7 +108,16 @@ std::vector<Report::Contest> contests_from_json(const Json& json) {
 
 Report make_report(const Placement& placement, const std::vector<Region>& regions) {
   Report report;
-  for (const auto& backend : placement.backends()) report.backends.emplace_back(backend->name());
+  // What writes state serves the first back end, and is no fallback.
+  const auto is_helper = [&](std::size_t index) {
+    return placement.backends()[index]->name() == state::kName;
+  };
+  const auto name_of = [&](std::size_t index) {
+    return std::string(placement.backends()[is_helper(index) ? 0 : index]->name());
+  };
+  for (std::size_t index = 0; index < placement.backends().size(); ++index) {
+    if (!is_helper(index)) report.backends.push_back(name_of(index));
+  }
 
   // One of the model's nodes may have become several of ours.
   UniqueNames unique(placement.graph().nodes().size());
@@ -112,15 +125,18 @@ Report make_report(const Placement& placement, const std::vector<Region>& region
   for (const Node& node : placement.graph().nodes()) {
     Report::Node& entry = report.nodes.emplace_back(report_entry(node));
     entry.name = unique.take(entry.name);
-    entry.backend = report.backends[placement.backend_of(node)];
-    entry.reason = placement.reason_for(node);
+    entry.backend = name_of(placement.backend_of(node));
+    if (!node.op.as<ops::Overwrite>()) entry.reason = placement.reason_for(node);
   }
   for (const Region& region : regions) {
     Report::Region& entry = report.regions.emplace_back();
-    entry.backend = report.backends[region.backend];
+    entry.backend = name_of(region.backend);
     for (const Node* node : region.nodes) entry.nodes.push_back(report.nodes[node->number].name);
   }
   add_dataflow(report, placement.graph(), regions);
+  const auto own = static_cast<std::ptrdiff_t>(passes::count_own_outputs(placement.graph()));
+  const std::ptrdiff_t verdicts = passes::find_verdict(placement.graph()) ? 1 : 0;
+  report.outputs.erase(report.outputs.begin() + own, report.outputs.end() - verdicts);
   return report;
 }
 

@@ -20,12 +20,8 @@ const Value* origin_of(const Value* x) {
 }
 
 Hazard index_hazard(const Value* indices, const Shape& extents, bool wraps) {
-  std::string complaint =
-      fmt::format("an index is out of range for {} of {}",
-                  extents.size() == 1 ? "an extent" : "extents", fmt::join(extents, ", "));
-  if (!wraps) complaint += ", where none may be negative";
   return {.value = extents.size() == 1 ? origin_of(indices) : indices,
-          .complaint = std::move(complaint),
+          .complaint = index_complaint(extents, wraps),
           .uses = product(indices->shape()),
           .extents = extents,
           .wraps = wraps};
@@ -97,6 +93,12 @@ Hazards all_hazards_of(const Node& node, IntegerRanges& ranges) {
 }
 
 }  // namespace
+
+std::string index_complaint(const Shape& extents, bool wraps) {
+  return fmt::format("an index is out of range for {} of {}{}",
+                     extents.size() == 1 ? "an extent" : "extents", fmt::join(extents, ", "),
+                     wraps ? "" : ", where none may be negative");
+}
 
 std::vector<Hazard> hazards_of(const Node& node, IntegerRanges& ranges) {
   Hazards hazards = all_hazards_of(node, ranges);

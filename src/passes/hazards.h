@@ -31,4 +31,6 @@ struct Hazard {
 /// can tell, such as the operand of a broadcast.
 std::vector<Hazard> hazards_of(const Node& node, IntegerRanges& ranges);
 
+std::string index_complaint(const Shape& extents, bool wraps);
+
 }  // namespace offramp::passes

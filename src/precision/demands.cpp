@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "ops/activation.h"
+#include "ops/movement.h"
 #include "ops/sampling.h"
 #include "ops/selection.h"
 #include "ops/sizes.h"
@@ -92,6 +93,28 @@ void find_state_updates(const Graph& graph, Reasons& found) {
   }
 }
 
+/// The nodes that pick a part of a state. A cast before them would read all of it.
+void find_state_reads(const Graph& graph, Reasons& found) {
+  ValueSet memory;
+  for (const State& state : graph.states()) memory.insert(graph.inputs()[state.input]);
+  const auto is_memory = [&](const Value* x) { return memory.contains(x); };
+  for (const Node& node : graph.nodes()) {
+    const Facts facts = node.op.facts();
+    const bool shows_it = facts.is_view || (facts.indexing && node.inputs.size() > 2) ||
+                          node.op.as<ops::Concat>() != nullptr;
+    if (shows_it && std::ranges::any_of(node.inputs, is_memory)) memory.insert(node.output());
+  }
+  ValueSet picked_from;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (node.inputs.empty() || !is_memory(node.input(0))) continue;
+    const Facts facts = node.op.facts();
+    const bool picks = (facts.indexing && facts.moves_data) || node.op.as<ops::Slice>() != nullptr;
+    if (!picks && !(facts.is_view && picked_from.contains(node.output()))) continue;
+    found.emplace(&node, "it reads a part of the model's state");
+    picked_from.insert(node.input(0));
+  }
+}
+
 }  // namespace
 
 Reasons find_exact_nodes(const Graph& graph) {
@@ -120,6 +143,7 @@ Reasons find_exact_nodes(const Graph& graph) {
     for (const Node* part : {terms, &node}) found.emplace(part, kStatistics);
   }
   find_state_updates(graph, found);
+  find_state_reads(graph, found);
   return found;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/overwrite.h"
+#include "passes/in_place/in_place.h"
 #include "tensor/dtype.h"
 
 namespace offramp {
@@ -41,6 +43,11 @@ class Planner {
       step.outputs.push_back(homes_[value] = create({value, region.device}, now_));
       if (is_on_gpu) align(step.outputs.back(), Gpu::kAlignment);
     }
+    for (const Value* value : region.part.outputs) {
+      if (produced_by<ops::Overwrite>(value) && value == value->producer->output()) {
+        add_write(*value->producer);
+      }
+    }
     step.writes_so_far = plan_.writes.size();
     stage.steps.push_back(std::move(step));
   }
@@ -48,6 +55,7 @@ class Planner {
   void finish() {
     ++now_;
     const std::vector<State>& states = plan_.graph->states();
+    const std::size_t own_outputs = passes::count_own_outputs(*plan_.graph);
     for (const Output& output : plan_.graph->outputs()) {
       const std::size_t position = plan_.outputs.size();
       plan_.outputs.emplace_back();
@@ -57,7 +65,7 @@ class Planner {
       lifetimes_[buffer].last = now_;
       Plan::Buffer& written = plan_.buffers[buffer];
       const auto state = std::ranges::find(states, position, &State::output);
-      const bool is_for_caller = state == states.end() && position != plan_.verdict;
+      const bool is_for_caller = state == states.end() && position < own_outputs;
       if (is_for_caller && !written.model_output) written.model_output = position;
       if (state != states.end() && !written.state) written.state = state - states.begin();
     }
@@ -69,6 +77,15 @@ class Planner {
   }
 
  private:
+  void add_write(const Node& node) {
+    const Value* old = node.input(0);
+    const std::size_t state = old->producer != nullptr
+                                  ? plan_.buffers[homes_.at(old)].state.value()
+                                  : plan_.input_states[inputs_.at(old)].value();
+    plan_.buffers[homes_.at(node.output(0))].state = state;
+    plan_.writes.push_back({state, homes_.at(node.output(1)), homes_.at(node.output(2))});
+  }
+
   void align(std::size_t buffer, std::size_t bytes) {
     plan_.buffers[buffer].alignment = std::max(plan_.buffers[buffer].alignment, bytes);
   }

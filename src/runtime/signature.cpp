@@ -4,7 +4,7 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "passes/checks.h"
+#include "passes/in_place/in_place.h"
 #include "support/error.h"
 
 namespace offramp {
@@ -159,7 +159,7 @@ Signature::Signature(const Graph& graph, std::vector<ShapeRanges> profiles)
   for (std::size_t index = 0; index < graph.inputs().size(); ++index) {
     if (std::ranges::count(graph.states(), index, &State::input) == 0) inputs_.push_back(index);
   }
-  const std::size_t outputs = passes::find_verdict(graph).value_or(graph.outputs().size());
+  const std::size_t outputs = passes::count_own_outputs(graph);
   for (std::size_t index = 0; index < outputs; ++index) {
     if (std::ranges::count(graph.states(), index, &State::output) == 0) outputs_.push_back(index);
   }

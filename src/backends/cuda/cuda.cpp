@@ -11,6 +11,7 @@
 #include "backends/cuda/run/runner.h"
 #include "backends/cuda/run/schedule_file.h"
 #include "backends/cuda/schedule/scheduler.h"
+#include "ops/overwrite.h"
 #include "ops/quantized_layers.h"
 #include "support/progress.h"
 
@@ -115,7 +116,9 @@ class CudaBackend final : public Backend {
 
   Support supports(const Node& node) const override {
     if (has_routine(node.op)) return routine_supports(node, *this);
-    if (has_formula(node.op) || node.op.is_composite()) return accepted();
+    if (has_formula(node.op) || node.op.is_composite() || node.op.as<ops::Overwrite>()) {
+      return accepted();
+    }
     return declined("it has no kernel for {}", node.op.label());
   }
 

@@ -12,6 +12,7 @@
 #include "ops/control.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
+#include "ops/overwrite.h"
 #include "passes/patterns.h"
 #include "precision/roles.h"
 #include "runtime/signature.h"
@@ -174,6 +175,7 @@ NamedTensors seeded_inputs(const Graph& graph, const Bindings& sizes, const Name
 bool is_safe_to_try(const Graph& graph) {
   return std::ranges::all_of(graph.nodes(), [](const Node& node) {
     return node.op.as<ops::While>() == nullptr && node.op.as<ops::Opaque>() == nullptr &&
+           node.op.as<ops::Overwrite>() == nullptr &&
            std::ranges::all_of(node.bodies, [](const auto& body) { return is_safe_to_try(*body); });
   });
 }

@@ -8,12 +8,14 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "backends/backend.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/operators.h"
 #include "backends/cuda/routines/routines.h"
 #include "ir/extract.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
+#include "ops/overwrite.h"
 
 namespace offramp::cuda {
 namespace {
@@ -54,12 +56,15 @@ struct Facts {
   std::vector<Demand> demands = {};
 };
 
-bool stands_alone(const Op& op) { return op.as<FusedAttention>() || has_routine(op); }
+bool stands_alone(const Op& op) {
+  return op.as<FusedAttention>() || op.as<ops::Overwrite>() || has_routine(op);
+}
 
 /// An anchor's kernel computes the others itself: a mask, or indices and updates.
-std::size_t operands_in_memory(const Node& anchor) {
-  if (anchor.op.as<FusedAttention>()) return 3;
-  return is_overwrite(anchor) ? 1 : anchor.inputs.size();
+bool is_read_from_memory(const Node& anchor, std::size_t operand) {
+  if (anchor.op.as<FusedAttention>()) return operand < 3;
+  const bool writes_rows = is_slice_scatter(anchor) || anchor.op.as<ops::Overwrite>();
+  return !writes_rows || operand == 0 || operand >= ops::Overwrite::kOwnOperands;
 }
 
 bool have_one_count(const Value* one, const Value* other) {
@@ -107,6 +112,20 @@ void list_operands(Group& group) {
   }
 }
 
+/// Lowering may look through a value that was to be stored before a write, back to the state.
+void expect_no_stale_reads(const std::vector<Group>& groups) {
+  std::unordered_set<const Value*> overwritten;
+  for (const Group& group : groups) {
+    const auto is_gone = [&](const Value* operand) { return overwritten.contains(operand); };
+    if (std::ranges::any_of(group.operands, is_gone)) {
+      fail<BuildError>("{} would read a state after it was written", group.nodes.back()->source);
+    }
+    if (group.anchor != nullptr && group.anchor->op.as<ops::Overwrite>()) {
+      overwritten.insert(group.anchor->input(0));
+    }
+  }
+}
+
 class Fuser {
  public:
   explicit Fuser(const Graph& graph) : uses_(count_uses(graph)) {
@@ -124,6 +143,7 @@ class Fuser {
       list_operands(draft);
       fusion.groups.push_back(std::move(draft));
     }
+    expect_no_stale_reads(fusion.groups);
     return fusion;
   }
 
@@ -256,14 +276,13 @@ class Fuser {
     group.edges += node.inputs.size();
     if (is_product(node.op) || stands_alone(node.op)) {
       group.anchor = &node;
-      const std::size_t from_memory = operands_in_memory(node);
-      for (const Value* input : std::span(node.inputs).first(from_memory))
-        need_in_memory(input, demand.group);
-      for (const Value* input : std::span(node.inputs).subspan(from_memory)) {
-        const bool is_update = is_overwrite(node) && input == node.input(2);
-        ask(input, {.group = demand.group,
-                    .path = &node,
-                    .reuse = is_update ? Reuse::Once : Reuse::Broadcast});
+      for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
+        if (is_read_from_memory(node, operand)) {
+          need_in_memory(node.input(operand), demand.group);
+        } else {
+          const Reuse reuse = operand == 2 ? Reuse::Once : Reuse::Broadcast;
+          ask(node.input(operand), {.group = demand.group, .path = &node, .reuse = reuse});
+        }
       }
       return;
     }
@@ -343,7 +362,7 @@ bool is_product(const Op& op) {
 
 bool is_window(const Op& op) { return op.as<Depthwise>() || op.as<ImagePool>(); }
 
-bool is_overwrite(const Node& node) {
+bool is_slice_scatter(const Node& node) {
   const auto* op = node.op.as<ops::ScatterNd>();
   return op != nullptr && op->kind == ops::ScatterKind::Replace &&
          bit_width(node.output()->dtype()) >= 8;

@@ -44,6 +44,6 @@ bool is_product(const Op& op);
 bool is_window(const Op& op);
 
 /// A `ScatterNd` that replaces whole bytes.
-bool is_overwrite(const Node& node);
+bool is_slice_scatter(const Node& node);
 
 }  // namespace offramp::cuda

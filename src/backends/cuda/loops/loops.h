@@ -16,8 +16,18 @@ Commands finish_from(const Group& group, const Workshop& workshop, const Value* 
 /// Several threads share each row of the group's reductions.
 Offers reduction_offers(const Group& group, const Workshop& workshop);
 
-/// For a group whose anchor `is_overwrite`.
+/// For a group whose anchor `is_slice_scatter`.
+Offers slice_scatter_offers(const Group& group, const Workshop& workshop);
+
+/// For one whose anchor is an `Overwrite`.
 Offers overwrite_offers(const Group& group, const Workshop& workshop);
+
+/// Opens a scope for the first `count` threads of the grid, and gives the thread's number.
+Index open_own_turn(Code& code, const Size& count, unsigned threads);
+
+/// Stores one chunk of `source` as one of `destination`. Places are counted in chunks.
+void move_chunk(Emitter& out, std::int64_t chunk, const Value* source, const Index& from,
+                const Value* destination, const Index& to);
 
 /// How many elements of the group's narrowest large tensor fill an access, but at most 8.
 std::int64_t widest_chunk(const Group& group);

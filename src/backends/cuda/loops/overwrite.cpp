@@ -1,107 +1,94 @@
-// A scatter of whole slices that replace what is there, which is how a decoder fills its cache.
-// Unlike the routine for other scatters, it computes its updates itself.
+// Writes rows of a state where it lies, and keeps those that were there. The kernel computes the
+// rows' numbers and the updates itself.
 
 #include "backends/cuda/loops/loops.h"
 
 namespace offramp::cuda {
 namespace {
 
-constexpr unsigned kThreads = 1024;
+constexpr unsigned kThreads = 512;
 
-/// Counts in chunks. Each thread copies one, and has a turn at the updates.
+/// Counts in chunks of the updates. A row may be named twice, so all are saved before any is
+/// written.
 class Overwrite {
  public:
   Overwrite(const Group& group, const Workshop& workshop)
       : group_(group),
         workshop_(workshop),
         node_(*group.anchor),
-        shape_(node_.output()->shape()),
-        indexed_(node_.input(1)->shape().back().constant()),
-        slice_(product(std::span(shape_).subspan(indexed_))),
-        chunk_(power_of_two_in(slice_, widest_chunk(group))) {}
+        length_(node_.input(2)->shape()[1].constant()),
+        chunk_(power_of_two_in(length_, widest_chunk(group))) {}
 
-  Size chunks(std::size_t operand) const {
-    return floor_div(product(node_.input(operand)->shape()), chunk_);
-  }
+  Size chunks() const { return node_.input(2)->shape()[0] * (length_ / chunk_); }
 
-  /// Each block looks at every update, and applies those that fall in what it has copied.
-  Commands in_one_pass() const {
+  Commands in_one_block() const {
     Emitter out(group_, workshop_, chunk_);
-    copy(out);
-    out.code().line("__syncthreads();");
-    update(out, out.code().open_loop(chunks(2), "threadIdx.x", kThreads), /*only_own=*/true);
+    // One pointer both reads and writes, since the result's promises that no other reaches there.
+    out.find_in(node_.input(0), node_.output(0));
+    save(out, out.code().open_loop(chunks(), "threadIdx.x", kThreads));
     out.code().close();
-    return launched(out, chunks(0));
+    out.code().line("__syncthreads();");
+    write(out, out.code().open_loop(chunks(), "threadIdx.x", kThreads));
+    out.code().close();
+    return launched(out, 1);
   }
 
-  Commands in_two_passes() const {
-    Emitter copying(group_, workshop_, chunk_);
-    copy(copying);
-    Emitter updating(group_, workshop_, chunk_);
-    update(updating, open_own_chunk(updating.code(), chunks(2)), /*only_own=*/false);
-    updating.code().close();
-    return launched(copying, chunks(0)) + launched(updating, chunks(2));
-  }
+  Commands in_two_passes() const { return pass(&Overwrite::save) + pass(&Overwrite::write); }
 
  private:
-  static Index open_own_chunk(Code& code, const Size& count) {
-    const std::string own =
-        code.number("Index", fmt::format("Index(blockIdx.x) * {} + threadIdx.x", kThreads));
-    code.open(fmt::format("if ({} < {})", own, code.text(count)));
-    return Index({own, count});
+  /// Where a chunk of the updates belongs.
+  struct Target {
+    Position source;  // Its row among the updates, and its number in that.
+    std::string row;  // Of the state, or -1.
+    Index chunk;      // In the state.
+  };
+
+  static Commands launched(Emitter& out, const Size& blocks) {
+    return one_launch(out.finish({"overwrite", awaiting_body(out), kThreads}), blocks);
   }
 
-  static Commands launched(Emitter& out, const Size& threads) {
-    return one_launch(out.finish({"overwrite", awaiting_body(out), kThreads}),
-                      ceil_div(threads, kThreads));
-  }
-
-  void move(Emitter& out, const Value* source, const Index& from, const Index& to) const {
-    std::vector<Emitter::Element> elements;
-    for (std::int64_t place = 0; place < chunk_; ++place) {
-      const Position position = out.code().unflatten(from * chunk_ + place, source->shape());
-      elements.push_back({to * chunk_ + place, out.element(source, position)});
-    }
-    out.store(node_.output(), elements);
-  }
-
-  void copy(Emitter& out) const {
-    const Index own = open_own_chunk(out.code(), chunks(0));
-    move(out, node_.input(0), own, own);
+  Commands pass(void (Overwrite::*work)(Emitter&, const Index&) const) const {
+    Emitter out(group_, workshop_, chunk_);
+    (this->*work)(out, open_own_turn(out.code(), chunks(), kThreads));
     out.code().close();
+    return launched(out, max(ceil_div(chunks(), kThreads), 1));
   }
 
-  void update(Emitter& out, const Index& source, bool only_own) const {
+  Target target_of(Emitter& out, const Index& own) const {
     Code& code = out.code();
-    const Shape& indices = node_.input(1)->shape();
-    Shape by_slices = indices;
-    by_slices.back() = floor_div(slice_, chunk_);
-    Position where = code.unflatten(source, by_slices);
-    const Index within_slice = where.back();
-    Index slice;
-    std::string condition = "true";
-    for (std::int64_t axis = 0; axis < indexed_; ++axis) {
-      where.back() = axis;
-      const std::string given = out.element(node_.input(1), where);
-      const std::string coordinate =
-          code.number("Index", fmt::format("from_the_end({}, {})", given, code.text(shape_[axis])));
-      condition += fmt::format(" && {} >= 0", coordinate);
-      slice = slice * shape_[axis] + Index({coordinate, shape_[axis]});
-    }
-    const Index target = slice * by_slices.back() + within_slice;
-    if (only_own)
-      condition += fmt::format(" && ({}) / {} == blockIdx.x", code.text(target), kThreads);
-    code.open(fmt::format("if ({})", condition));
-    move(out, node_.input(2), source, target);
-    code.close();
+    const Size rows = floor_div(product(node_.input(0)->shape()), length_);
+    const Position source = code.unflatten(own, {node_.input(1)->shape()[0], length_ / chunk_});
+    const std::string row = code.number(
+        "Index", fmt::format("{0} >= 0 && {0} < {1} ? Index({0}) : -1",
+                             out.element(node_.input(1), {source[0]}), code.text(rows)));
+    return {source, row, Index({row, rows}) * (length_ / chunk_) + source[1]};
+  }
+
+  void save(Emitter& out, const Index& own) const {
+    const Target target = target_of(out, own);
+    const std::string is_first = fmt::format("({}) == 0", out.code().text(target.source[1]));
+    const Emitter::Element place = {target.source[0], fmt::format("int64({})", target.row),
+                                    is_first};
+    out.store(node_.output(2), {&place, 1});
+    move(out, target, node_.input(0), target.chunk, node_.output(1), own);
+  }
+
+  void write(Emitter& out, const Index& own) const {
+    const Target target = target_of(out, own);
+    move(out, target, node_.input(2), own, node_.output(0), target.chunk);
+  }
+
+  void move(Emitter& out, const Target& target, const Value* source, const Index& from,
+            const Value* destination, const Index& to) const {
+    out.code().open(fmt::format("if ({} >= 0)", target.row));
+    move_chunk(out, chunk_, source, from, destination, to);
+    out.code().close();
   }
 
   const Group& group_;
   const Workshop& workshop_;
   const Node& node_;
-  const Shape& shape_;
-  std::int64_t indexed_;
-  Size slice_;
+  std::int64_t length_;
   std::int64_t chunk_;
 };
 
@@ -109,9 +96,8 @@ class Overwrite {
 
 Offers overwrite_offers(const Group& group, const Workshop& workshop) {
   const Overwrite work(group, workshop);
-  const Size waves = ceil_div(work.chunks(0), Size(kThreads) * workshop.target.multiprocessors);
-  const Cost by_turns = {{{1.5}, {0.4, {waves, ceil_div(work.chunks(2), kThreads)}}}};
-  return {{{"one pass", by_turns}, [work] { return work.in_one_pass(); }},
+  const Cost by_turns = {{{1}, {0.8, {ceil_div(work.chunks(), kThreads)}}}};
+  return {{{"one block", by_turns}, [work] { return work.in_one_block(); }},
           {{"two passes", {{{3}}}}, [work] { return work.in_two_passes(); }}};
 }
 

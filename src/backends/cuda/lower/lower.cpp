@@ -7,6 +7,7 @@
 #include "backends/cuda/lower/lowering.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
+#include "ops/overwrite.h"
 
 namespace offramp::cuda {
 namespace {
@@ -106,14 +107,35 @@ bool is_queued_flow(const Node* node) {
   return !node->bodies.empty() && node->defined_symbols().empty();
 }
 
+/// What must be stored for `old` to outlast a write to `state`. Views are read through, so one of
+/// the state itself is copied, and its later readers get the copy.
+const Value* kept_from(Lowering& to, const Value* old, const Value* state) {
+  const Laid laid = to.laid(old);
+  const Value* base = laid.value;
+  while (base->producer != nullptr && base->producer->op.facts().is_view) {
+    base = base->producer->input(0);
+  }
+  if (base != state) return base;
+  const Value* copy = to.add(Copy{{laid.value->shape()}}, {laid.value});
+  to.lay(old, {copy, laid.order});
+  return copy;
+}
+
 void lower_as_it_is(Lowering& to, const Node& original) {
   Node node = {original.op, {}, original.bodies, original.source};
-  for (const Value* input : original.inputs) {
+  const std::size_t own =
+      original.op.as<ops::Overwrite>() ? ops::Overwrite::kOwnOperands : original.inputs.size();
+  Values earlier;
+  for (const Value* input : std::span(original.inputs).subspan(own)) {
+    earlier.push_back(kept_from(to, input, to.plain(original.input(0))));
+  }
+  for (const Value* input : std::span(original.inputs).first(own)) {
     const Value* x = to.plain(input);
     const bool is_callers = home_of(x)->producer == nullptr && !home_of(x)->constant;
     node.inputs.push_back(is_callers && is_queued_flow(&original) ? to.add(Copy{{x->shape()}}, {x})
                                                                   : x);
   }
+  node.inputs.insert(node.inputs.end(), earlier.begin(), earlier.end());
   const Node& added = to.builder().graph().add_node(std::move(node), types_of(original.outputs));
   for (std::size_t index = 0; index < added.outputs.size(); ++index) {
     const Value* result = added.output(index);

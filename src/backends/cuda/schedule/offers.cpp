@@ -6,6 +6,7 @@
 #include "backends/cuda/gemm/sm90.h"
 #include "backends/cuda/libraries/offers.h"
 #include "backends/cuda/loops/loops.h"
+#include "ops/overwrite.h"
 
 namespace offramp::cuda {
 namespace {
@@ -33,7 +34,8 @@ Offers offers_for(const Group& group, const Workshop& workshop) {
     return group.reductions.empty() ? pointwise_offers(group, workshop)
                                     : reduction_offers(group, workshop);
   }
-  if (is_overwrite(*group.anchor)) return overwrite_offers(group, workshop);
+  if (group.anchor->op.as<ops::Overwrite>()) return overwrite_offers(group, workshop);
+  if (is_slice_scatter(*group.anchor)) return slice_scatter_offers(group, workshop);
   return is_product(group.anchor->op) ? product_offers(group, workshop)
                                       : attention_offers(group, workshop);
 }

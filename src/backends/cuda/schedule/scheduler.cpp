@@ -11,6 +11,7 @@
 #include "backends/cuda/schedule/variants.h"
 #include "device/slots.h"
 #include "ops/movement.h"
+#include "ops/overwrite.h"
 #include "support/log.h"
 #include "support/share_out.h"
 
@@ -89,7 +90,8 @@ class Scheduler {
     examples_.push_back(&group);
     Task& task = schedule_.tasks.emplace_back(signature, label_of(group), types_of(group.operands),
                                               group.reads, group.stored.size());
-    if (group.anchor != nullptr && has_routine(group.anchor->op) && !is_overwrite(*group.anchor)) {
+    if (group.anchor != nullptr && has_routine(group.anchor->op) &&
+        !is_slice_scatter(*group.anchor)) {
       task.waits = routine_waits(*group.anchor, order_.target);
       task.variants = {{.name = std::string(group.anchor->op.name()),
                         .commands = {routine_call(group, task.waits)}}};
@@ -143,8 +145,10 @@ class Scheduler {
     }
     log(LogLevel::Debug, "a step does {} by one of: {}", task.label, fmt::join(names, ", "));
 
+    // Made-up rows would be named twice, which leaves a write's result open.
+    const bool writes_state = group.anchor != nullptr && group.anchor->op.as<ops::Overwrite>();
     const bool is_timed = order_.timer != nullptr && !group.is_setup && offers.size() > 1 &&
-                          std::ranges::any_of(trial.samples, &Sample::can_run);
+                          !writes_state && std::ranges::any_of(trial.samples, &Sample::can_run);
     if (is_timed && recall_timings(trial, *order_.timer)) {
       for (Variant& variant : task.variants) {
         const auto is_named = [&](const Offer& offer) {

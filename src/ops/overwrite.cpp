@@ -1,0 +1,12 @@
+#include "ops/overwrite.h"
+
+#include "ir/define_op.h"
+
+namespace offramp::ops {
+
+Op overwrite_op() {
+  static const OpDefinition& definition = *new OpDefinition(define_op<Overwrite>());
+  return {definition, std::make_shared<Overwrite>()};
+}
+
+}  // namespace offramp::ops
