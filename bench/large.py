@@ -59,7 +59,11 @@ class _Denoiser(torch.nn.Module):  # type: ignore[misc]
 
 
 def _llama(layers: int, width: int, hidden: int, **others: Any) -> Any:
-    sizes = {"num_hidden_layers": layers, "hidden_size": width, "intermediate_size": hidden}
+    sizes: dict[str, Any] = {
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "intermediate_size": hidden,
+    }
     return partial(decoder, dtype=torch.bfloat16, **sizes, **others)
 
 

@@ -72,7 +72,7 @@ def archive(tmp_path_factory):
 @pytest.mark.parametrize("precision", TOLERANCES)
 def test_a_file_holds_each_weight_once(archive, precision, refittable, tmp_path):
     path, again = tmp_path / "decoder.ofr", tmp_path / "again.ofr"
-    offramp.compile(archive, precision=precision, refittable=refittable).save(path)
+    offramp.compile(archive, precision=precision, refittable=refittable, **checks.CPU).save(path)
     # A refit starts from the weights as they were given.
     shrinkage = 1 if refittable or precision == "fp32" else 2
     assert path.stat().st_size <= 1.05 * distinct_bytes(decoder()) / shrinkage
@@ -90,7 +90,7 @@ def test_a_file_holds_each_weight_once(archive, precision, refittable, tmp_path)
 @pytest.mark.parametrize("empty", [0.0, -0.0, 1.5])
 def test_state_that_repeats_one_value_takes_no_room(empty, tmp_path):
     module, path = decoder(empty=empty), tmp_path / "decoder.ofr"
-    offramp.compile(module, example_inputs=step(0), refittable=True).save(path)
+    offramp.compile(module, example_inputs=step(0), refittable=True, **checks.CPU).save(path)
     assert path.stat().st_size <= 1.05 * distinct_bytes(module)
     program = offramp.load(path)
     program.refit({"cache": module.cache, "down.bias": module.down.bias})
@@ -109,7 +109,9 @@ def test_state_that_differs_in_its_last_element_is_kept_whole(tmp_path):
         def forward(self, x):
             return self.total.add_(x)[-2:].clone()
 
-    offramp.compile(Total(), example_inputs=(torch.ones(1),)).save(tmp_path / "total.ofr")
+    offramp.compile(Total(), example_inputs=(torch.ones(1),), **checks.CPU).save(
+        tmp_path / "total.ofr"
+    )
     assert offramp.load(tmp_path / "total.ofr")(torch.ones(1)).tolist() == [1, 2]
 
 
@@ -122,7 +124,7 @@ def test_state_that_differs_in_its_last_element_is_kept_whole(tmp_path):
 def test_a_file_from_onnx_holds_each_weight_once(dynamo, options, tmp_path):
     module, source, path = decoder(has_cache=False), tmp_path / "m.onnx", tmp_path / "m.ofr"
     torch.onnx.export(module, step(0), source, dynamo=dynamo, verbose=False)
-    offramp.compile(source, **options).save(path)
+    offramp.compile(source, **options, **checks.CPU).save(path)
     assert path.stat().st_size <= 1.05 * distinct_bytes(module)
     program = offramp.load(path)
     inputs = [x.numpy() for x in step(0)][: len(program.inputs)]
@@ -187,7 +189,7 @@ def test_a_block_that_is_applied_twice_still_has_its_products_merged(archive):
 
 def test_a_program_is_a_snapshot_of_its_module():
     module = decoder()
-    program = offramp.compile(module, example_inputs=step(0))
+    program = offramp.compile(module, example_inputs=step(0), **checks.CPU)
     for tensor in module.state_dict().values():
         tensor.fill_(7)
     assert_decodes_as(program, decoder())
@@ -198,7 +200,9 @@ def test_weights_that_happen_to_be_equal_can_be_refitted_apart(tmp_path):
     module = torch.nn.Sequential(*(torch.nn.Linear(64, 64, bias=False) for _ in range(2)))
     module[1].weight.data.copy_(module[0].weight)
     x = torch.randn(3, 64)
-    offramp.compile(module, example_inputs=(x,), refittable=True).save(tmp_path / "equal.ofr")
+    offramp.compile(module, example_inputs=(x,), refittable=True, **checks.CPU).save(
+        tmp_path / "equal.ofr"
+    )
     program = offramp.load(tmp_path / "equal.ofr")
     module[1].weight.data.neg_()
     program.refit({"1.weight": module[1].weight})
@@ -281,7 +285,8 @@ def test_compiling_copies_the_weights_once_and_an_empty_cache_not_at_all():
                 self.cache[:1] = x
                 return self.layers(x)
         def compiled(model):
-            return offramp.compile(model, example_inputs=(model.cache[:1] + 1,))
+            x = model.cache[:1] + 1
+            return offramp.compile(model, example_inputs=(x,), backends=["onednn"])
         compiled(Model(8))
         model = Model(2048)
         before = resident("VmRSS")
