@@ -37,6 +37,7 @@ thread_local int current_index = 0;
 // Offramp carries on after some errors, such as a failed capture, so tests ask for the count.
 std::atomic<int> faults = 0;
 std::atomic<int> revisions = 0;
+std::atomic<int> waits = 0;
 
 [[noreturn]] void refuse(const std::string& what) {
   ++faults;
@@ -99,7 +100,10 @@ class EmulatedGpu final : public Gpu, Launcher {
 
   const Properties& properties() const override { return properties_; }
   std::shared_ptr<void> create_stream() override { return std::make_shared<char>(); }
-  void synchronize(Stream /*stream*/) override { forbid_in_capture("a wait"); }
+  void synchronize(Stream /*stream*/) override {
+    forbid_in_capture("a wait");
+    ++waits;
+  }
   std::size_t free_memory() override { return limit_ - std::min<std::size_t>(limit_, used_); }
   Launcher& launcher() override { return *this; }
   bool is_pinned(const void* /*address*/) override { return false; }
@@ -326,12 +330,20 @@ extern "C" std::size_t offramp_memory_in_use(int gpu) {
   return offramp::emulator::machine().gpu(gpu).used();
 }
 
+/// It is never freed.
+extern "C" void* offramp_allocate(int gpu, std::size_t bytes) {
+  static auto& held = *new std::vector<std::shared_ptr<void>>;
+  return held.emplace_back(offramp::emulator::machine().gpu(gpu).allocate(bytes)).get();
+}
+
 extern "C" void offramp_limit_memory(int gpu, std::size_t bytes) {
   offramp::emulator::machine().gpu(gpu).limit_memory(bytes);
 }
 
 /// How many launches of graphs have been given other arguments since this was last called.
 extern "C" int offramp_take_revisions() { return offramp::emulator::revisions.exchange(0); }
+
+extern "C" int offramp_take_waits() { return offramp::emulator::waits.exchange(0); }
 
 /// How often it has refused something since this was last called.
 extern "C" int offramp_take_faults() { return offramp::emulator::faults.exchange(0); }

@@ -1,6 +1,5 @@
 """The choice of a GPU, and its memory. Two are emulated, since few machines have two."""
 
-import ctypes
 import gc
 import mmap
 from concurrent.futures import ThreadPoolExecutor
@@ -14,25 +13,6 @@ from support import checks, emulator, models
 W = models.floats(64, 64) / 8
 MODEL = models.model("(float[N,64] x) => (y) { a = MatMul(x, w) y = Tanh(a) }", w=W)
 X = models.floats(2, 64)
-DLPACK_CUDA = 2
-
-
-class OnSomeGpu:
-    """Host memory that says it is a GPU's, which the emulator's copies allow."""
-
-    def __init__(self, array):
-        self._array = array
-
-    def __dlpack_device__(self):
-        return DLPACK_CUDA, 0
-
-    def __dlpack__(self, stream):
-        capsule = self._array.__dlpack__()
-        open_capsule = ctypes.pythonapi.PyCapsule_GetPointer
-        open_capsule.restype = ctypes.c_void_p
-        header = open_capsule(ctypes.py_object(capsule), b"dltensor")
-        ctypes.c_int.from_address(header + 8).value = DLPACK_CUDA
-        return capsule
 
 
 def compiled(**options):
@@ -58,9 +38,12 @@ def two_programs(path):
     programs = [offramp.load(path), offramp.load(path, device=1)]
     for gpu, program in enumerate(programs * 3):
         assert_right(program)
-        assert program(OnSomeGpu(X)).__dlpack_device__() == (DLPACK_CUDA, gpu % 2)
+        assert program(emulator.on_the_gpu(X, gpu % 2)).__dlpack_device__() == (
+            emulator.DLPACK_CUDA,
+            gpu % 2,
+        )
 
-    on_second = second(OnSomeGpu(X))
+    on_second = second(emulator.on_the_gpu(X, 1))
     with pytest.raises(offramp.Error, match='input "x" is on GPU 1, but the program is on GPU 0'):
         programs[0](on_second)
     with pytest.raises(offramp.Error, match='output "y" is on GPU 1, but the program is on GPU 0'):

@@ -10,9 +10,11 @@
 #include "backends/cuda/run/nvrtc.h"
 #include "backends/cuda/run/runner.h"
 #include "backends/cuda/run/schedule_file.h"
+#include "backends/cuda/run/schedule_text.h"
 #include "backends/cuda/schedule/scheduler.h"
 #include "ops/overwrite.h"
 #include "ops/quantized_layers.h"
+#include "support/log.h"
 #include "support/progress.h"
 
 namespace offramp::cuda {
@@ -67,6 +69,7 @@ class CudaExecutable final : public Executable {
       std::future<void> preparing = prepare_in_background(*compiled_.schedule, *gpu_);
       loaded_.emplace(*compiled_.schedule, *gpu_);
       preparing.get();
+      log(LogLevel::Debug, "the schedule is:\n{}", *compiled_.schedule);
     });
   }
 

@@ -2,6 +2,7 @@
 
 #include "support/log.h"
 #include "support/replacing.h"
+#include "support/stopwatch.h"
 
 namespace offramp::cuda {
 namespace {
@@ -41,9 +42,14 @@ void Replay::run(Site& site, const Enqueue& enqueue) {
 }
 
 void Replay::make_headway(Site& site, const Enqueue& enqueue) {
-  if (!std::exchange(has_run_, true) || failures_ == kMaxFailures) return;
+  const bool is_first = !std::exchange(has_run_, true);
+  if ((is_first && !is_hasty_) || failures_ == kMaxFailures) return;
   try {
-    if (!has_graphs()) return capture(site, enqueue);
+    if (!has_graphs()) {
+      const double time = milliseconds_for([&] { capture(site, enqueue); });
+      log(LogLevel::Debug, "capturing took {:.3f} ms", time);
+      if (!is_first) return;
+    }
     for (const Piece& piece : pieces_) {
       if (piece.graph) piece.graph->instantiate();
     }

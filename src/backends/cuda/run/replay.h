@@ -14,7 +14,8 @@ class Replay {
  public:
   using Enqueue = std::function<void(std::size_t step)>;
 
-  explicit Replay(std::size_t steps) : steps_(steps) {}
+  /// If the sizes are `sure_to_recur`, the first run does all that work.
+  Replay(std::size_t steps, bool sure_to_recur) : steps_(steps), is_hasty_(sure_to_recur) {}
 
   bool has_graphs() const { return !pieces_.empty(); }
 
@@ -48,6 +49,7 @@ class Replay {
   std::vector<StepRecord> steps_;
   std::vector<std::size_t> moved_;
   std::vector<Piece> pieces_;
+  bool is_hasty_;
   bool has_run_ = false;
   bool is_instantiated_ = false;
   int failures_ = 0;

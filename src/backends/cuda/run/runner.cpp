@@ -104,9 +104,7 @@ class StepwiseRunner final : public Runner {
 class ReplayingRunner final : public Runner {
  public:
   explicit ReplayingRunner(const LoadedSchedule& loaded)
-      : loaded_(loaded),
-        schedule_(loaded.schedule()),
-        table_(loaded.table()) {}
+      : loaded_(loaded), schedule_(loaded.schedule()), table_(loaded.table()) {}
 
   void run(Frame& frame) override {
     check_interrupt();
@@ -117,7 +115,10 @@ class ReplayingRunner final : public Runner {
     };
     if (!frame.is_captured && schedule_.steps.size() > kFewSteps) {
       note_moves(shape, frame.scratch);
-      return shape.replay.run(site, enqueue);
+      shape.replay.run(site, enqueue);
+      // Its steps may have taken more memory, but did so before any capture.
+      shape.scratch_generation = frame.scratch.generation();
+      return;
     }
     for (std::size_t step = 0; step < schedule_.steps.size(); ++step) enqueue(step);
   }
@@ -212,7 +213,7 @@ class ReplayingRunner final : public Runner {
     return shapes_.emplace_front(sizes, table_.slot_bytes(sizes),
                                  std::vector<std::optional<SizedVariant>>(schedule_.tasks.size()),
                                  std::vector<std::any>(schedule_.steps.size()),
-                                 Replay(schedule_.steps.size()));
+                                 Replay(schedule_.steps.size(), sizes.empty()));
   }
 
   void note_moves(Recurring& shape, const Slots& scratch) {

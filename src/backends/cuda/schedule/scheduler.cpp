@@ -1,25 +1,18 @@
 #include "backends/cuda/schedule/scheduler.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/lower.h"
 #include "backends/cuda/routines/routines.h"
-#include "backends/cuda/schedule/offers.h"
 #include "backends/cuda/schedule/signature.h"
-#include "backends/cuda/schedule/variants.h"
+#include "backends/cuda/schedule/stocking.h"
 #include "device/slots.h"
 #include "ops/movement.h"
 #include "ops/overwrite.h"
-#include "support/log.h"
-#include "support/share_out.h"
 
 namespace offramp::cuda {
 namespace {
-
-// Where nothing is timed, one more kernel must promise this much.
-constexpr double kEstimatedSlack = 0.25;
 
 std::string label_of(const Group& group) {
   std::vector<std::string> labels;
@@ -38,15 +31,6 @@ const Task* find_task(const Schedule& schedule, const std::string& signature) {
   return nullptr;
 }
 
-/// Leaves the variant of that name, as the first choice wherever it applies.
-void force(Offers& offers, const std::string& name) {
-  const auto is_forced = [&](const Offer& offer) { return offer.variant.name == name; };
-  const auto forced = std::ranges::find_if(offers, is_forced);
-  if (forced == offers.end()) return;
-  forced->variant.cost = {{{1e-6}}};
-  forced->variant.serves_only_prepared = false;
-}
-
 class Scheduler {
  public:
   Scheduler(const Graph& region, const Order& order)
@@ -54,19 +38,14 @@ class Scheduler {
         lowered_(lower(expand(region, order.target))),
         fusion_(fuse(lowered_.graph)),
         workshop_{lowered_.graph.symbols(), fusion_.constants, order.target},
-        samples_(sample_sizes(region, order.profiles)) {
-    if (const char* name = std::getenv("OFFRAMP_CUDA_VARIANT")) forced_ = name;
-  }
+        samples_(sample_sizes(region, order.profiles)) {}
 
   Draft run() && {
     for (const Group& group : fusion_.groups) {
       (group.is_setup ? schedule_.setup : schedule_.steps).push_back(step_of(group));
     }
-    std::vector<std::optional<Trial>> trials(examples_.size());
-    share_out(examples_.size(), [&](std::size_t task) { trials[task] = fill(task); });
-    for (std::optional<Trial>& trial : trials) {
-      if (trial) draft_.trials.push_back(*std::move(trial));
-    }
+    std::ranges::move(stock_tasks(schedule_, vacancies_, workshop_, samples_, order_.timer),
+                      std::back_inserter(draft_.trials));
     plan_memory();
     return std::move(draft_);
   }
@@ -87,7 +66,6 @@ class Scheduler {
     const auto [entry, is_new] = tasks_.try_emplace(signature, schedule_.tasks.size());
     // A signature does not see into bodies.
     if (!is_new && !has_bodies) return entry->second;
-    examples_.push_back(&group);
     Task& task = schedule_.tasks.emplace_back(signature, label_of(group), types_of(group.operands),
                                               group.reads, group.stored.size());
     if (group.anchor != nullptr && has_routine(group.anchor->op) &&
@@ -95,6 +73,11 @@ class Scheduler {
       task.waits = routine_waits(*group.anchor, order_.target);
       task.variants = {{.name = std::string(group.anchor->op.name()),
                         .commands = {routine_call(group, task.waits)}}};
+    } else if (const Task* earlier =
+                   order_.earlier ? find_task(*order_.earlier, signature) : nullptr) {
+      task = *earlier;
+    } else {
+      vacancies_.push_back({schedule_.tasks.size() - 1, &group});
     }
     return schedule_.tasks.size() - 1;
   }
@@ -114,58 +97,6 @@ class Scheduler {
       std::ranges::move(nested.trials, std::back_inserter(draft_.trials));
     }
     return call;
-  }
-
-  /// Gives a task its variants, and says what is left to time. Several threads do this at once.
-  std::optional<Trial> fill(std::size_t index) {
-    Task& task = schedule_.tasks[index];
-    const Group& group = *examples_[index];
-    if (!task.variants.empty()) return std::nullopt;
-    if (const Task* earlier =
-            order_.earlier ? find_task(*order_.earlier, task.signature) : nullptr) {
-      task = *earlier;
-      return std::nullopt;
-    }
-
-    Offers offers = offers_for(group, workshop_);
-    force(offers, forced_);
-    const Trial trial = {&schedule_, index, restricted(samples_, symbols_of(group)),
-                         workshop_.symbols};
-    std::vector<Selection::Entry> entries;
-    std::vector<std::string_view> names;
-    for (Offer& offer : offers) {
-      for (const Sample& sample : trial.samples) {
-        if (offer.is_library && sample.is_usual && sample.can_run &&
-            offer.variant.meets_conditions(sample.sizes)) {
-          offer.variant.prepared.push_back(sample.sizes);
-        }
-      }
-      entries.push_back({&offer.variant, offer.is_library});
-      names.push_back(offer.variant.name);
-    }
-    log(LogLevel::Debug, "a step does {} by one of: {}", task.label, fmt::join(names, ", "));
-
-    // Made-up rows would be named twice, which leaves a write's result open.
-    const bool writes_state = group.anchor != nullptr && group.anchor->op.as<ops::Overwrite>();
-    const bool is_timed = order_.timer != nullptr && !group.is_setup && offers.size() > 1 &&
-                          !writes_state && std::ranges::any_of(trial.samples, &Sample::can_run);
-    if (is_timed && recall_timings(trial, *order_.timer)) {
-      for (Variant& variant : task.variants) {
-        const auto is_named = [&](const Offer& offer) {
-          return offer.variant.name == variant.name;
-        };
-        variant.commands = std::ranges::find_if(offers, is_named)->generate();
-      }
-      return std::nullopt;
-    }
-    const Selection selection(entries, trial.samples, workshop_.symbols);
-    const Chosen chosen = is_timed ? selection.worth_timing()
-                                   : selection.covering(selection.estimates(), kEstimatedSlack);
-    for (std::size_t offer = 0; offer < offers.size(); ++offer) {
-      if (chosen[offer])
-        task.variants.emplace_back(offers[offer].variant).commands = offers[offer].generate();
-    }
-    return is_timed && task.variants.size() > 1 ? std::optional(trial) : std::nullopt;
   }
 
   Place constant_place(const Value* value) {
@@ -219,11 +150,11 @@ class Scheduler {
   Fusion fusion_;
   Workshop workshop_;
   Samples samples_;
-  std::string forced_;
+  std::string forced_ = forced_variant();
   Draft draft_ = {std::make_shared<Schedule>(), {}};
   Schedule& schedule_ = *draft_.schedule;
   std::unordered_map<std::string, std::size_t> tasks_;  // By signature.
-  std::vector<const Group*> examples_;                  // Of each task.
+  std::vector<Vacancy> vacancies_;
 };
 
 }  // namespace

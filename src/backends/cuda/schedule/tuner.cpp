@@ -55,7 +55,7 @@ class Tuner {
       : trial_(trial),
         task_(trial.task()),
         bench_(bench),
-        selection_(entries_of(task_), trial.samples, trial.symbols),
+        selection_(entries_of(task_), trial.samples, *trial.symbols),
         is_barred_(task_.variants.size()) {}
 
   void run() && {

@@ -10,7 +10,7 @@ struct Trial {
   Schedule* schedule = nullptr;
   std::size_t task_index = 0;
   Samples samples;
-  Symbols symbols;
+  std::shared_ptr<const Symbols> symbols;
 
   Task& task() const { return schedule->tasks[task_index]; }
 };

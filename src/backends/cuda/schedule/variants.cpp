@@ -10,8 +10,7 @@ namespace {
 // A variant is worth timing if its estimate is this near the best, and few of ours are before it.
 constexpr double kDoubt = 1.6;
 constexpr double kDoubtMicroseconds = 1;
-constexpr std::size_t kMaxForOneSample = 5;
-constexpr std::size_t kMaxForARange = 12;
+constexpr std::size_t kTimesForARange = 3;
 
 constexpr double kNegligibleMicroseconds = 0.15;
 
@@ -60,7 +59,7 @@ std::vector<std::size_t> Selection::contenders(std::size_t sample) const {
   return own;
 }
 
-Chosen Selection::worth_timing() const {
+Chosen Selection::worth_timing(std::size_t kernels) const {
   Chosen chosen(entries_.size());
   std::vector<double> against(entries_.size(), INFINITY);  // Minus the votes of other samples.
   for (std::size_t sample = 0; sample < samples_.size(); ++sample) {
@@ -68,7 +67,7 @@ Chosen Selection::worth_timing() const {
     for (const std::size_t index : contenders(sample)) {
       if (entries_[index].is_library) {
         chosen[index] = true;
-      } else if (++own > kMaxForOneSample) {
+      } else if (++own > kernels) {
         continue;
       } else if (samples_[sample].is_usual) {
         chosen[index] = true;
@@ -84,7 +83,7 @@ Chosen Selection::worth_timing() const {
     return count;
   };
   for (const std::size_t index : rising(against)) {
-    if (count_own() < kMaxForARange) chosen[index] = true;
+    if (count_own() < kTimesForARange * (kernels - 1)) chosen[index] = true;
   }
   // No sample is left to variants that are far from its best.
   for (std::size_t sample = 0; sample < samples_.size(); ++sample) {

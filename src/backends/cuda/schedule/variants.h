@@ -27,8 +27,8 @@ class Selection {
   /// The variants that might be the quickest at a sample. Ours come first, the likeliest first.
   std::vector<std::size_t> contenders(std::size_t sample) const;
 
-  /// Those to time.
-  Chosen worth_timing() const;
+  /// Those to time: up to so many of ours for one sample, and a few times that for a range.
+  Chosen worth_timing(std::size_t kernels) const;
 
   /// Few, but such that at each sample one is within `slack`, as a share, of the quickest there,
   /// and at the usual sizes is the quickest itself.

@@ -1,0 +1,133 @@
+#include "backends/cuda/schedule/stocking.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "backends/cuda/schedule/offers.h"
+#include "backends/cuda/schedule/signature.h"
+#include "backends/cuda/schedule/variants.h"
+#include "support/log.h"
+#include "support/share_out.h"
+
+namespace offramp::cuda {
+namespace {
+
+// Where nothing is timed, one more kernel must promise this much.
+constexpr double kEstimatedSlack = 0.25;
+
+// A task may try one kernel at a sample for each such share of the region's time, within bounds.
+constexpr double kShareForAKernel = 0.0025;
+constexpr double kMaxKernels = 5;
+
+/// Makes the variant of that name the first choice wherever it applies.
+void force(Offers& offers, const std::string& name) {
+  for (Offer& offer : offers) {
+    if (offer.variant.name != name) continue;
+    offer.variant.cost = {{{1e-6}}};
+    offer.variant.serves_only_prepared = false;
+  }
+}
+
+/// The offers for one task.
+class Tender {
+ public:
+  Tender(Trial trial, const Group& group, const Workshop& workshop)
+      : trial_(std::move(trial)), offers_(offers_for(group, workshop)), is_setup_(group.is_setup) {
+    force(offers_, forced_variant());
+    std::vector<Selection::Entry> entries;
+    std::vector<std::string_view> names;
+    for (Offer& offer : offers_) {
+      if (offer.is_library) list_sizes_to_prepare(offer.variant);
+      entries.push_back({&offer.variant, offer.is_library});
+      names.push_back(offer.variant.name);
+    }
+    log(LogLevel::Debug, "a step does {} by one of: {}", trial_.task().label,
+        fmt::join(names, ", "));
+    selection_.emplace(std::move(entries), trial_.samples, *trial_.symbols);
+  }
+
+  /// The estimate for one run at the usual sizes.
+  double microseconds() const {
+    const Times& estimates = selection_.value().estimates();
+    const double best = estimates.empty() ? 0 : std::ranges::min(estimates[0]);
+    return std::isfinite(best) ? best : 0;
+  }
+
+  /// Gives the task its variants, and a trial if there is a choice to time.
+  std::optional<Trial> award(const Gpu* timer, std::size_t kernels) {
+    std::vector<Variant>& variants = trial_.task().variants;
+    const bool is_timed = timer != nullptr && !is_setup_ && kernels > 1 &&
+                          std::ranges::any_of(trial_.samples, &Sample::can_run);
+    if (is_timed && recall_timings(trial_, *timer)) {
+      for (Variant& variant : variants) {
+        const auto is_named = [&](const Offer& offer) {
+          return offer.variant.name == variant.name;
+        };
+        variant.commands = std::ranges::find_if(offers_, is_named)->generate();
+      }
+      return std::nullopt;
+    }
+    const Selection& selection = selection_.value();
+    const Chosen chosen = is_timed ? selection.worth_timing(kernels)
+                                   : selection.covering(selection.estimates(), kEstimatedSlack);
+    for (std::size_t index = 0; index < offers_.size(); ++index) {
+      if (chosen[index])
+        variants.emplace_back(offers_[index].variant).commands = offers_[index].generate();
+    }
+    return is_timed && variants.size() > 1 ? std::optional(trial_) : std::nullopt;
+  }
+
+ private:
+  void list_sizes_to_prepare(Variant& variant) const {
+    for (const Sample& sample : trial_.samples) {
+      if (sample.is_usual && sample.can_run && variant.meets_conditions(sample.sizes)) {
+        variant.prepared.push_back(sample.sizes);
+      }
+    }
+  }
+
+  Trial trial_;
+  Offers offers_;
+  bool is_setup_;
+  std::optional<Selection> selection_;
+};
+
+}  // namespace
+
+std::string forced_variant() {
+  const char* name = std::getenv("OFFRAMP_CUDA_VARIANT");
+  return name != nullptr ? name : "";
+}
+
+std::vector<Trial> stock_tasks(Schedule& schedule, std::span<const Vacancy> vacancies,
+                               const Workshop& workshop, const Samples& samples, const Gpu* timer) {
+  const auto symbols = std::make_shared<const Symbols>(workshop.symbols);
+  std::vector<std::optional<Tender>> tenders(vacancies.size());
+  std::vector<double> times(schedule.tasks.size());
+  share_out(vacancies.size(), [&](std::size_t index) {
+    const auto& [task, group] = vacancies[index];
+    const Trial trial = {&schedule, task, restricted(samples, symbols_of(*group)), symbols};
+    times[task] = tenders[index].emplace(trial, *group, workshop).microseconds();
+  });
+
+  std::vector<double> totals(times.size());
+  double whole = 0;
+  for (const Step& step : schedule.steps) {
+    totals[step.task] += times[step.task];
+    whole += times[step.task];
+  }
+  std::vector<std::optional<Trial>> awarded(vacancies.size());
+  share_out(vacancies.size(), [&](std::size_t index) {
+    const double share = whole > 0 ? totals[vacancies[index].task] / whole : 1;
+    const double kernels = std::clamp(std::ceil(share / kShareForAKernel), 1.0, kMaxKernels);
+    awarded[index] = tenders[index].value().award(timer, static_cast<std::size_t>(kernels));
+  });
+  std::vector<Trial> trials;
+  for (std::optional<Trial>& trial : awarded) {
+    if (trial) trials.push_back(*std::move(trial));
+  }
+  return trials;
+}
+
+}  // namespace offramp::cuda
