@@ -66,7 +66,7 @@ struct Lane {
     const double first = trial->warm_up();
     const double later = trial->time();
     calls = static_cast<int>(std::clamp(kSampleMilliseconds / later, 1.0, kMaxCallsInSample));
-    return std::max(0.0, (first - later) * Trial::kWarmUpCalls);
+    return first > (1 + kMargin) * later ? (first - later) * Trial::kWarmUpCalls : 0;
   }
 };
 
@@ -218,10 +218,11 @@ Report::Contest race(const std::vector<Entrant>& entrants, const Yardstick& yard
   const Course& course = yardstick.course;
   take_samples(lanes, kBudgetMilliseconds);
   if (!course.sizes[0].empty()) contest.sizes.push_back(course.sizes[0]);
-  for (Lane& lane : lanes) lane.attempt([&] { time_new_sizes(lane, yardstick); });
   for (const Bindings& sizes : std::span(course.sizes).subspan(1)) {
     if (time_other_sizes(lanes, yardstick, sizes)) contest.sizes.push_back(sizes);
   }
+  // Only now, since a program takes the memory for its largest sizes before any call.
+  for (Lane& lane : lanes) lane.attempt([&] { time_new_sizes(lane, yardstick); });
 
   const Lane* best = nullptr;
   for (Lane& lane : lanes) {
