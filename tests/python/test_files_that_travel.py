@@ -105,7 +105,7 @@ def test_a_program_on_cuda_starts_no_compiler(tmp_path):
     result = subprocess.run(line, capture_output=True, text=True, cwd=Path(__file__).parent)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("['cuda', 'tensorrt', 'reference']")
-    assert not re.findall(r"lib(?:offramp_)?tensorrt\S*", result.stdout)
+    assert not re.findall(r"lib(?:offramp_tensorrt|tensorrt|nvrtc)\S*", result.stdout)
 
 
 def test_an_engine_with_no_range_is_saved_with_kernels_for_any_size(tmp_path):

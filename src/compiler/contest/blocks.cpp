@@ -32,8 +32,11 @@ constexpr std::size_t kGraphPerSample = 4;
 constexpr std::size_t kSmallSampleBytes = std::size_t{256} << 20;
 constexpr std::size_t kWeightsPerSample = 16;
 
-// Where the whole is affordable, a sample counts only if it stands for this share of the cost.
-constexpr double kLeastCoverage = 0.8;
+// Shares of the graph's cost. A sample is complete at the first, and counts only then if the whole
+// is affordable. Otherwise the second will do, and beyond that a minor block is not worth a build.
+constexpr double kFullCoverage = 0.8;
+constexpr double kLeastCoverage = 0.2;
+constexpr double kMinorShare = 0.05;
 
 double bytes_at(const Value* value, const Bindings& sizes) {
   double elements = 1;
@@ -158,23 +161,24 @@ Sample choose_sample(const Graph& graph, const Bindings& sizes) {
   Sample sample = {.is_of_large_model = bytes >= kLargeModelBytes || nodes >= kLargeModelNodes};
   std::size_t nodes_left = std::min(nodes, kLargeModelNodes) / kGraphPerSample;
   std::size_t bytes_left = std::max(kSmallSampleBytes, bytes / kWeightsPerSample);
+  std::vector<Block> blocks = find_blocks(graph, sizes);
   double whole_cost = 0;
-  double sampled_cost = 0;
-  for (Block& block : find_blocks(graph, sizes)) {
-    whole_cost += cost_in_all(block);
+  for (const Block& block : blocks) whole_cost += cost_in_all(block);
+  double coverage = 0;
+  for (Block& block : blocks) {
+    const double share = cost_in_all(block) / std::max(whole_cost, 1.0);
+    const double enough = share < kMinorShare ? kLeastCoverage : kFullCoverage;
+    if (coverage >= enough || sample.blocks.size() == kMaxBlocks) break;
     // Without the dearest block a sample would say little, so that may take more room.
     const std::size_t room =
         sample.blocks.empty() ? std::max(bytes_left, bytes / kGraphPerSample) : bytes_left;
-    if (sample.blocks.size() == kMaxBlocks || block.nodes.size() > nodes_left ||
-        block.weight_bytes > room)
-      continue;
+    if (block.nodes.size() > nodes_left || block.weight_bytes > room) continue;
     nodes_left -= block.nodes.size();
     bytes_left -= std::min(bytes_left, block.weight_bytes);
-    sampled_cost += cost_in_all(block);
+    coverage += share;
     sample.blocks.push_back(std::move(block));
   }
-  const double least = sample.is_of_large_model ? 1 - kLeastCoverage : kLeastCoverage;
-  if (sampled_cost < least * whole_cost) sample.blocks.clear();
+  if (coverage < (sample.is_of_large_model ? kLeastCoverage : kFullCoverage)) sample.blocks.clear();
   return sample;
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/contest/sampling.h"
 #include "compiler/contest/seeded_inputs.h"
 #include "partition/quantized.h"
+#include "support/progress.h"
 
 namespace offramp {
 namespace {
@@ -141,6 +142,8 @@ class Contest {
   bool is_settled_by(const Sample& sample) {
     Sampling sampling(sample, compiler_, lineup_, course_);
     {
+      const Progress progress(
+          fmt::format("building the model and {}", counted(sample.blocks.size(), "sampled block")));
       Turns turns(compiler_.options().threads);
       sampling.start(turns);
       start_followers(turns, [] {});

@@ -11,6 +11,7 @@
 #include "precision/convert.h"
 #include "precision/mode.h"
 #include "support/log.h"
+#include "support/progress.h"
 
 namespace offramp {
 namespace {
@@ -63,6 +64,7 @@ Yardstick make_yardstick(const Graph& graph, Course course, const NamedTensors& 
     NamedTensors inputs = yardstick.inputs = seeded_inputs(graph, sizes, example);
     const Graph wide = precision::widen(with_weights_as_inputs(graph, inputs));
     const auto plan = plan_for_one_call(wide, sizes, options, await_gpu);
+    const Progress progress("running in fp32");
     const Trial trial(plan, std::move(inputs), {.gpu = plan->uses_gpu() ? &gpu : nullptr});
     yardstick.expected = trial.outputs(Yardstick::kComparedElements);
   } catch (const std::exception& error) {
