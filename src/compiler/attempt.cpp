@@ -28,13 +28,6 @@ Backends candidates_in(const Lineup& lineup, const Graph& graph) {
   return all;
 }
 
-passes::StateHome state_home_in(const Lineup& lineup) {
-  if (!lineup.has_gpu_backend()) return passes::StateHome::Host;
-  const auto& first = lineup.backends[0];
-  const Backend& leader = first == lineup.yielding.backend ? *lineup.yielding.rival : *first;
-  return leader.builds_engines() ? passes::StateHome::Engines : passes::StateHome::Kernels;
-}
-
 /// Such as "tensorrt: conv1 to fc".
 std::string name_of(const Backend& backend, std::span<const Node* const> nodes) {
   const auto name = [](const Node* node) {
@@ -57,7 +50,7 @@ Attempt::Attempt(const GraphCompiler& compiler, const passes::CheckedGraph* chec
       guidance_(guidance) {}
 
 Report Attempt::explain() && {
-  place(passes::write_state_in_place(subject_, state_home_in(lineup_)));
+  place(with_state_in_place());
   warn_of_unmatched_fallbacks(compiler_.graph(), graph(), options_);
   const std::vector<Region> regions = placement_->form_regions();
   dump_placement(*placement_, regions, options_);
@@ -68,7 +61,7 @@ Compilation Attempt::compile() && {
   if (guidance_.earlier != nullptr) {
     resume(*guidance_.earlier);
   } else {
-    place(passes::write_state_in_place(subject_, state_home_in(lineup_)));
+    place(with_state_in_place());
     if (!guidance_.is_tentative) warn_of_unmatched_fallbacks(compiler_.graph(), graph(), options_);
     repeat_remedies();
   }
@@ -92,15 +85,8 @@ Compilation Attempt::compile() && {
 }
 
 std::optional<Compilation> Attempt::repeat(const SavedPlacement& placed) && {
-  const auto fits = [&](passes::StateHome home) {
-    const Graph written = passes::write_state_in_place(subject_, home);
-    return seat(Lowered::like(placed.lowering, written, options_), placed);
-  };
-  // The line-up does not tell that the engines lost the contest.
-  const passes::StateHome home = state_home_in(lineup_);
-  if (!fits(home) && (home != passes::StateHome::Engines || !fits(passes::StateHome::Kernels))) {
+  if (!seat(Lowered::like(placed.lowering, with_state_in_place(), options_), placed))
     return std::nullopt;
-  }
   warn_of_unmatched_fallbacks(compiler_.graph(), graph(), options_);
   try {
     return build_regions([](const Region&, const Extractor&, const auto& work) { work(); });
@@ -109,6 +95,14 @@ std::optional<Compilation> Attempt::repeat(const SavedPlacement& placed) && {
   } catch (const Unavailable&) {
     return std::nullopt;
   }
+}
+
+Graph Attempt::with_state_in_place() const {
+  using enum passes::StateHome;
+  const auto& first = lineup_.backends[0];
+  const Backend& leader = first == lineup_.yielding.backend ? *lineup_.yielding.rival : *first;
+  const passes::StateHome on_gpu = leader.builds_engines() ? Engines : Kernels;
+  return passes::write_state_in_place(subject_, lineup_.has_gpu_backend() ? on_gpu : Host);
 }
 
 void Attempt::place(const Graph& graph, Lowered::Choices earlier) {
@@ -331,6 +325,7 @@ Report Attempt::checked_report(const std::vector<Region>& regions) const {
 SavedPlacement Attempt::saved_placement() const {
   SavedPlacement placed = {.capability = lineup_.capability,
                            .unavailable = lineup_.unavailable,
+                           .first_yields = lineup_.yielding.backend == lineup_.backends[0],
                            .lowering = lowered_->choices(),
                            .graph = lowered_->key()};
   for (const auto& backend : lineup_.backends) placed.backends.emplace_back(backend->name());

@@ -32,6 +32,7 @@ class Attempt {
   using Guard = std::function<void(const Region&, const Extractor&, const std::function<void()>&)>;
 
   const Graph& graph() const { return *lowered_->graph(); }
+  Graph with_state_in_place() const;
   void place(const Graph& graph, Lowered::Choices earlier = {});
   bool seat(Lowered lowered, const SavedPlacement& placed);
   void resume(const Compilation& earlier);

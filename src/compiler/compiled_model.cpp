@@ -173,13 +173,7 @@ void CompiledModel::export_plan(const std::filesystem::path& path) const {
   Bytes plan;
   try {
     const std::shared_ptr<const Generation> now = generation();
-    expect_all_on_tensorrt(now->compiled->placement);
-    // The verdict of the checks would be one more output.
-    plan =
-        plan_of(now->compiled->plan->faults->empty()
-                    ? *now->compiled
-                    : GraphCompiler(now->graph, options_, {.is_unchecked = true}).compile(lineup_),
-                options_);
+    plan = plan_without_checks(*now->compiled, now->graph, options_, lineup_);
   } catch (const Error& error) {
     fail("the program is no single TensorRT plan: {}", error.what());
   }

@@ -24,10 +24,11 @@ struct SavedPlacement {
   int capability = 0;
   std::vector<std::string> backends = {};
   std::vector<Report::Unavailable> unavailable = {};
+  bool first_yields = false;
   std::vector<std::string> lowering = {};  ///< A `Lowered`'s choices, and its key.
   std::string graph = {};
   std::vector<Run> runs = {};
-  OFFRAMP_FIELDS(capability, backends, unavailable, lowering, graph, runs);
+  OFFRAMP_FIELDS(capability, backends, unavailable, first_yields, lowering, graph, runs);
 
   bool has_nodes_on(std::string_view backend) const;
 };

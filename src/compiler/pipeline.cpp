@@ -16,7 +16,7 @@ Lineup with_functions_of(const Graph& graph, Lineup lineup) {
   return lineup;
 }
 
-/// Without the back ends that the placement never knew.
+/// Without the back ends that the placement never knew, and in the order that it had them.
 Lineup as_it_was(Lineup lineup, const SavedPlacement& placed) {
   std::erase_if(lineup.backends, [&, last = lineup.backends.back()](const auto& backend) {
     return backend != last && std::ranges::count(placed.backends, backend->name()) == 0;
@@ -26,6 +26,9 @@ Lineup as_it_was(Lineup lineup, const SavedPlacement& placed) {
         0) {
       lineup.unavailable.push_back(missing);
     }
+  }
+  if (placed.first_yields && lineup.backends.size() > 1) {
+    lineup.yielding = {lineup.backends[0], lineup.backends[1], "it gave way when it was compiled"};
   }
   return lineup;
 }

@@ -7,6 +7,7 @@
 #include "backends/tensorrt/options.h"
 #include "backends/tensorrt/plugins.h"
 #include "backends/tensorrt/wrapped_plan.h"
+#include "compiler/options/profiles.h"
 #include "partition/dataflow.h"
 #include "partition/report.h"
 #include "support/files.h"
@@ -73,6 +74,16 @@ Bytes plan_of(const Compilation& compiled, const Options& options) {
           counted(options.profiles.size(), "profile"));
   const auto* engines = dynamic_cast<const tensorrt::EngineSet*>(region.executable.get());
   return engines != nullptr ? engines->whole_plan() : region.executable->save().at(1);
+}
+
+Bytes plan_without_checks(const Compilation& compiled, const Graph& graph, const Options& options,
+                          const Lineup& lineup) {
+  expect_all_on_tensorrt(compiled.placement);
+  if (compiled.plan->faults->empty()) return plan_of(compiled, options);
+  CompileContext context;
+  context.profiles = profiles_of(graph, options);
+  const GraphCompiler unchecked(graph, options, {.context = context, .is_unchecked = true});
+  return plan_of(unchecked.compile(lineup, {.is_rehearsal = true}), options);
 }
 
 const std::vector<Bytes>* find_wrapped_plan(const Artifacts& saved) {

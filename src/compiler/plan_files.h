@@ -25,6 +25,11 @@ void expect_all_on_tensorrt(const Report& report);
 /// The plan of a program that is one engine and nothing else. For any other, fails with the reason.
 Bytes plan_of(const Compilation& compiled, const Options& options);
 
+/// The same. Checks would add an output to it, so if there are any, `graph` is built once more
+/// without them.
+Bytes plan_without_checks(const Compilation& compiled, const Graph& graph, const Options& options,
+                          const Lineup& lineup);
+
 /// The blobs of the plan that a file wraps, or null if it holds a graph that can be compiled.
 const std::vector<Bytes>* find_wrapped_plan(const Artifacts& saved);
 
