@@ -1,4 +1,4 @@
-// How the kernel tuner tells a wrong way from a right one.
+// How the kernel tuner tells a wrong variant from a right one.
 
 #include "backends/cuda/schedule/spot_check.h"
 

@@ -1,4 +1,4 @@
-"""The cuda back end's fusion plans, and each of its ways to run a step, against PyTorch.
+"""The cuda back end's fusion plans, and each of its variants, against PyTorch.
 
 With no GPU, the kernels for sm90 are only compiled, and those that every GPU has are emulated.
 """
@@ -133,15 +133,15 @@ def prepared(model, dtype=torch.float16):
     return archive, inputs, [expected] if torch.is_tensor(expected) else list(expected)
 
 
-def compiled(archive, way="", **options):
+def compiled(archive, variant="", **options):
     with tempfile.NamedTemporaryFile(suffix=".pt2") as file:
         Path(file.name).write_bytes(archive)
-        with mock.patch.dict(os.environ, OFFRAMP_CUDA_VARIANT=way):
+        with mock.patch.dict(os.environ, OFFRAMP_CUDA_VARIANT=variant):
             return offramp.compile(file.name, **CUDA, **options)
 
 
-def errors_of(archive, inputs, expected, way):
-    program = compiled(archive, way)
+def errors_of(archive, inputs, expected, variant):
+    program = compiled(archive, variant)
     outputs = program.run({port.name: x for port, x in zip(program.inputs, inputs, strict=True)})
     return [
         float((torch.as_tensor(ours).float() - theirs).abs().max() / theirs.abs().max())
@@ -150,10 +150,12 @@ def errors_of(archive, inputs, expected, way):
 
 
 def plan(model, capfd, target="sm90"):
-    """Each step's operators, and its ways."""
+    """Each step's operators, and its variants."""
     compiled(prepared(model)[0], target=target)
     steps = re.findall(r"a step does (.*) by one of: (.*)", capfd.readouterr().err)
-    return [(operators.replace(", cast", ""), ways.split(", ")) for operators, ways in steps]
+    return [
+        (operators.replace(", cast", ""), variants.split(", ")) for operators, variants in steps
+    ]
 
 
 def test_an_encoder_layer_is_seven_kernels(debug_log, capfd):
@@ -225,17 +227,21 @@ PARTS = 4
 )
 def test_every_way(model, part, full, debug_log, capfd):
     if part > 0 and not full:
-        pytest.skip("the other ways run with --full")
-    ways = sorted(
-        {way for _, ways in plan(model, capfd, "" if checks.HAS_GPU else "sm90") for way in ways}
+        pytest.skip("the other variants run with --full")
+    variants = sorted(
+        {
+            variant
+            for _, variants in plan(model, capfd, "" if checks.HAS_GPU else "sm90")
+            for variant in variants
+        }
     )[part::PARTS]
     offramp.set_log_level("warning")
     failures = {}
-    for way in ways if full else ways[-2:]:
+    for variant in variants if full else variants[-2:]:
         if not checks.HAS_GPU and model in (products, convolutions, attentions):
-            assert compiled(prepared(model)[0], way, target="sm90").report.to_dict()["regions"]
+            assert compiled(prepared(model)[0], variant, target="sm90").report.to_dict()["regions"]
             continue
-        errors = emulator.on_a_gpu(errors_of, *prepared(model), way)
+        errors = emulator.on_a_gpu(errors_of, *prepared(model), variant)
         if not all(error < 2e-3 for error in errors):
-            failures[way] = errors
+            failures[variant] = errors
     assert not failures

@@ -55,7 +55,7 @@ Tensor pattern_of(DType dtype) {
   return patterns.at(dtype);
 }
 
-/// NaN in every float type, which shows where a way wrote nothing.
+/// NaN in every float type, which shows where a variant wrote nothing.
 Tensor blank() {
   Tensor bytes(DType::UInt8, {kStretchBytes});
   std::memset(bytes.data(), 0xff, bytes.byte_count());

@@ -7,8 +7,8 @@ namespace offramp::cuda {
 /// How far two right variants of a task may differ, relative to the largest result.
 double tolerance_of(const Task& task, const Target& target);
 
-/// Tells whether ways of doing one thing agree, on seeded operands. Copying whole results back
-/// would take longer than timing the ways, so it looks at stretches of each.
+/// Tells whether variants of doing one thing agree, on seeded operands. Copying whole results back
+/// would take longer than timing the variants, so it looks at stretches of each.
 class SpotCheck {
  public:
   using Run = std::function<void()>;

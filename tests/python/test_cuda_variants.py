@@ -1,4 +1,4 @@
-"""The cuda back end's choice among the ways to run a step, which must not change its result."""
+"""The cuda back end's choice among a step's variants, which must not change its result."""
 
 import os
 import re
@@ -13,8 +13,8 @@ from support import checks, emulator, models
 CUDA = checks.CUDA | {"require_full": True}
 
 
-def run(model, x, way):
-    with mock.patch.dict(os.environ, OFFRAMP_CUDA_VARIANT=way):
+def run(model, x, variant):
+    with mock.patch.dict(os.environ, OFFRAMP_CUDA_VARIANT=variant):
         return offramp.compile(model, **CUDA)(x)
 
 
@@ -36,24 +36,26 @@ def test_the_totals_of_many_reductions_fit_shared_memory(debug_log, capfd):
     }"""
     model = models.model(text, axes=np.int64([0]))
     offramp.compile(model, **CUDA, target="sm89")
-    ((operators, ways),) = re.findall(r"a step does (.*) by one of: (.*)", capfd.readouterr().err)
+    ((operators, variants),) = re.findall(
+        r"a step does (.*) by one of: (.*)", capfd.readouterr().err
+    )
     assert operators.count("reduce") == 4
     x = (models.floats(600, 64) * 30).clip(-127, 127).astype(np.int8)
-    y = emulator.on_a_gpu(run, model, x, ways.split(", ")[-2])
+    y = emulator.on_a_gpu(run, model, x, variants.split(", ")[-2])
     checks.assert_same([y], [np.abs(x).max(0, keepdims=True)])
 
 
 @checks.needs_gpu
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize(
-    ("way", "node", "image", "weights"),
+    ("variant", "node", "image", "weights"),
     [
         ("cuBLASLt 0", "MatMul(x, w)", (256, 256), (256, 256)),
         ("cuDNN 0", "Conv(x, w)", (2, 32, 16, 16), (32, 32, 3, 3)),
     ],
 )
-def test_the_relu_of_a_library_passes_nan_on(way, node, image, weights, dtype):
+def test_the_relu_of_a_library_passes_nan_on(variant, node, image, weights, dtype):
     declared = f"{dtype.removesuffix('32')}[{','.join(map(str, image))}] x"
     text = f"({declared}) => (y) {{ sums = {node} y = Relu(sums) }}"
     model = models.model(text, w=models.floats(*weights).astype(dtype))
-    assert np.isnan(run(model, np.full(image, np.nan, dtype), way)).all()
+    assert np.isnan(run(model, np.full(image, np.nan, dtype), variant)).all()
