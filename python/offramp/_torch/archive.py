@@ -12,7 +12,7 @@ from torch._export.serde.serialize import _dataclass_to_dict, serialize, seriali
 from torch._subclasses import FakeTensor
 
 from offramp import _core
-from offramp._torch import trees
+from offramp._torch import collector, trees
 from offramp._torch.storages import file_of
 
 _WEIGHTS = "model/data/weights"
@@ -53,6 +53,7 @@ def archive_of(program: Any, notes: dict[str, Any]) -> Archive:
     return Archive(buffer.getvalue(), {name: _readable(x) for name, x in storages.items()})
 
 
+@collector.paused()
 def graph_of(program: Any) -> bytes:
     """In PyTorch's JSON."""
     entry = program.module_call_graph[0]

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from offramp import _core
+from offramp._torch import collector
 from offramp._torch.forms import Forms
 from offramp._torch.objects import Snapshot, readable
 from offramp._torch.storages import written_weights
@@ -56,6 +57,7 @@ def size_guards(program: Any) -> list[str]:
     return [guard for guard in program._guards_code if not any(x in guard for x in layout)]
 
 
+@collector.paused()
 def trace(model: Any, example: Example) -> Any:
     """Fails if a second call would not do what the first does."""
     first = _Tracer(model)
