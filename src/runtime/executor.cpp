@@ -6,6 +6,7 @@
 #include "device/machine.h"
 #include "runtime/preparation.h"
 #include "support/log.h"
+#include "support/stopwatch.h"
 #include "support/trace.h"
 
 namespace offramp {
@@ -76,18 +77,33 @@ void Executor::prepare() {
       provide_states();
       verdicts_.warm_up(*plan_);
       queue_.finish_call();
-      const std::optional<std::vector<Tensor>> inputs = harmless_inputs(*plan_, queue_.gpu());
-      if (!inputs) return;
-      // The second has a stage's CUDA graph captured.
-      for (int count = 0; count < 2; ++count) {
-        CallFrame call = {.outputs = plain_.outputs};
-        signature_->update(call.arguments, *inputs, settings_.sizes);
-        rehearse(*runner_, call);
-      }
+      rehearse_first_calls();
     });
     if (!queue_.is_on_callers_stream()) queue_.stream();
   } catch (const Error& error) {
     log(LogLevel::Info, "the first call could not be rehearsed: {}", error.what());
+  }
+}
+
+// The first has its tensors on the host, and each other has them at new addresses on the GPU. That
+// takes the runners as far as a CUDA graph that follows the caller's tensors.
+void Executor::rehearse_first_calls() {
+  constexpr double kMostMilliseconds = 20;
+  const std::optional<Bindings> sizes = harmless_sizes(*plan_, queue_.gpu());
+  if (!sizes) return;
+  // A frozen stage's graph would serve only these sizes.
+  const bool are_graphs_of_use = sizes->empty() || !plan_->stages[0].is_frozen();
+  std::vector<std::vector<Tensor>> inputs;
+  std::vector<CallFrame> calls(are_graphs_of_use ? 4 : 1, {.outputs = plain_.outputs});
+  double spent = 0;
+  for (CallFrame& call : calls) {
+    const bool is_first = inputs.empty();
+    call.fresh_device = is_first ? Device::Host : Device::Gpu;
+    inputs.push_back(zero_inputs(*plan_, *sizes, call.fresh_device, queue_));
+    signature_->update(call.arguments, inputs.back(), settings_.sizes);
+    const double taken = milliseconds_for([&] { rehearse(*runner_, call); });
+    spent += is_first ? 0 : taken;
+    if (spent > kMostMilliseconds) break;
   }
 }
 
@@ -352,6 +368,7 @@ void Executor::record(CallFrame& call) {
 
   // Runners allocate and compile when they first meet a shape, which no graph can hold. What they
   // read is not there yet, and what they write is nobody's.
+  if (!states_.empty()) queue_.finish_before_capture();
   CallFrame recorded = call;
   recorded.kind = Kind::Rehearsed;
   const std::shared_ptr<void> stream = queue_.gpu().create_stream();

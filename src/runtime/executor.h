@@ -95,6 +95,7 @@ class Executor {
 
   void adopt(std::shared_ptr<const Plan> plan);
   void catch_up();
+  void rehearse_first_calls();
   void provide_states();
   void expect_our_gpu(std::string_view role, const std::string& name, const Tensor& tensor);
   void expect_our_gpu(std::span<const Tensor> inputs);

@@ -175,15 +175,33 @@ void PlanRunner::fetch(std::size_t index, const CallFrame& call) {
   }
 }
 
+/// Counts the writes up to `count` as made. One that then is not has no rows to put back.
+void PlanRunner::clear_records(std::size_t count, CallFrame& call, Stream stream) {
+  Settlement clearing;
+  for (const Plan::Write& write : std::span(plan_->writes).first(count).subspan(writes_made_)) {
+    place(write.replaced, call);
+    const Tensor& places = place(write.places, call);
+    clearing.repairs.push_back({.to = places.data(), .bytes = places.byte_count(), .fill = 0xff});
+  }
+  queue_.gpu().settle(clearing, stream);
+  writes_made_ = count;
+}
+
 void PlanRunner::run_steps(std::size_t stage, const Runners& runners, CallFrame& call,
                            Bindings& sizes, Stream stream, bool is_captured) {
   const Device device = plan_->stages[stage].device;
+  // At new sizes a runner may fail between its launches, as for want of memory.
+  const bool may_fail_midway = device == Device::Gpu && !is_captured && !plan_->writes.empty() &&
+                               kept_[stage].written_at != sizes;
   for (std::size_t index = 0; index < runners.size(); ++index) {
     const Plan::Step& step = plan_->stages[stage].steps[index];
     const TraceRange range(step.name);
     std::vector<Tensor>& inputs = kept_[stage].inputs[index];
     for (std::size_t input = 0; input < inputs.size(); ++input) {
       point_at(inputs[input], *buffers_[step.inputs[input]]);
+    }
+    if (may_fail_midway && step.writes_so_far > writes_made_) {
+      clear_records(step.writes_so_far, call, stream);
     }
     const auto output = [&](std::size_t result) { return place(step.outputs.at(result), call); };
     Frame frame = {inputs, std::ref(output), sizes, memory_on(device).scratch, stream, is_captured};
@@ -195,6 +213,7 @@ void PlanRunner::run_steps(std::size_t stage, const Runners& runners, CallFrame&
     }
     if (!is_captured) writes_made_ = step.writes_so_far;
   }
+  if (may_fail_midway) kept_[stage].written_at = sizes;
 }
 
 void PlanRunner::run_directly(std::size_t stage, CallFrame& call) {

@@ -67,6 +67,8 @@ class PlanRunner {
     std::vector<std::vector<Tensor>> inputs = {};          // Of each step. They own nothing.
     std::array<std::optional<GraphCache>, 2> graphs = {};  // For each side of the states.
     int failed_captures = 0;
+    std::optional<Bindings> written_at =
+        std::nullopt;  // The sizes of its last run that wrote state.
   };
 
   Memory& memory_on(Device device);
@@ -75,6 +77,7 @@ class PlanRunner {
   const Tensor& place(std::size_t index, CallFrame& call);
   void copy_from_caller(const Tensor& from, const Tensor& to, const CallFrame& call);
   const Runners& runners_of(std::size_t stage, bool profiles = false);
+  void clear_records(std::size_t count, CallFrame& call, Stream stream);
   void run_steps(std::size_t stage, const Runners& runners, CallFrame& call, Bindings& sizes,
                  Stream stream, bool is_captured);
   void run_directly(std::size_t stage, CallFrame& call);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensor/dtype.h"
+#include "tensor/elements.h"
 
 namespace offramp {
 
@@ -24,8 +25,8 @@ void reserve_for_stated_sizes(PlanRunner& runner, const Graph& graph, Gpu& gpu) 
   }
 }
 
-std::optional<std::vector<Tensor>> harmless_inputs(const Plan& plan, const Gpu& gpu) {
-  constexpr std::size_t kMostBytes = std::size_t{64} << 20;
+std::optional<Bindings> harmless_sizes(const Plan& plan, const Gpu& gpu) {
+  constexpr std::size_t kMostBytes = std::size_t{32} << 20;
   const Graph& graph = *plan.graph;
   const auto has_bodies = [](const Node& node) { return !node.bodies.empty(); };
   if (!gpu.properties().times_kernels || !plan.is_one_graph() ||
@@ -41,7 +42,6 @@ std::optional<std::vector<Tensor>> harmless_inputs(const Plan& plan, const Gpu& 
       sizes[name] = range.opt.value_or(sizes[name]);
     }
   }
-  std::vector<Tensor> inputs;
   std::size_t bytes = 0;
   for (const Plan::Buffer& buffer : plan.buffers) {
     const Type& type = buffer.value->type;
@@ -49,12 +49,20 @@ std::optional<std::vector<Tensor>> harmless_inputs(const Plan& plan, const Gpu& 
     if (is_passed || buffer.model_output)
       bytes += byte_count(type.dtype, evaluate(type.shape, sizes));
   }
-  if (bytes > kMostBytes) return std::nullopt;
-  for (std::size_t position = 0; position < graph.inputs().size(); ++position) {
+  return bytes <= kMostBytes ? std::optional(sizes) : std::nullopt;
+}
+
+std::vector<Tensor> zero_inputs(const Plan& plan, const Bindings& sizes, Device device,
+                                WorkQueue& queue) {
+  const Tensor zero = make_tensor(DType::UInt8, {}, Dims{0});
+  std::vector<Tensor> inputs;
+  for (std::size_t position = 0; position < plan.input_states.size(); ++position) {
     if (plan.input_states[position]) continue;
-    const Type& type = graph.inputs()[position]->type;
-    const Tensor& zeros = inputs.emplace_back(type.dtype, evaluate(type.shape, sizes));
-    std::fill_n(zeros.data(), zeros.byte_count(), std::byte{0});
+    const Type& type = plan.graph->inputs()[position]->type;
+    const Tensor& input = inputs.emplace_back(allocate_tensor(
+        type.dtype, evaluate(type.shape, sizes), device == Device::Gpu ? &queue.gpu() : nullptr));
+    const Dims bytes = {static_cast<std::int64_t>(input.byte_count())};
+    queue.fill({DType::UInt8, bytes, input.data(), device}, zero);
   }
   return inputs;
 }

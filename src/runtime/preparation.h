@@ -13,8 +13,12 @@ namespace offramp {
 /// modest share of the GPU's free memory, it reserves for smaller ones.
 void reserve_for_stated_sizes(PlanRunner& runner, const Graph& graph, Gpu& gpu);
 
-/// Zeros on the host, of the smallest sizes, in the order of the Signature's inputs. Nothing if a
-/// call with them could call the user's code, never end, or cost more than it saves.
-std::optional<std::vector<Tensor>> harmless_inputs(const Plan& plan, const Gpu& gpu);
+/// The smallest sizes, for calls whose inputs are all zeros. Nothing if such a call could run the
+/// user's code, never end, or cost more than it saves.
+std::optional<Bindings> harmless_sizes(const Plan& plan, const Gpu& gpu);
+
+/// In the order of the Signature's inputs.
+std::vector<Tensor> zero_inputs(const Plan& plan, const Bindings& sizes, Device device,
+                                WorkQueue& queue);
 
 }  // namespace offramp

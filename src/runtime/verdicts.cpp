@@ -15,7 +15,7 @@ void Verdicts::prepare(const Plan& plan) {
 }
 
 void Verdicts::warm_up(const Plan& plan) {
-  if (!plan.verdict) return;
+  if (!plan.verdict && plan.writes.empty()) return;
   present_.address(queue_.gpu());
   queue({});
 }

@@ -80,4 +80,9 @@ void WorkQueue::finish_all() {
   if (must_wait) gpu().synchronize(stream());
 }
 
+// Freeing memory waits for all that the GPU has been given.
+void WorkQueue::finish_before_capture() {
+  if (std::exchange(has_left_work_, false)) gpu().allocate(0).reset();
+}
+
 }  // namespace offramp

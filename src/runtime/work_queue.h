@@ -67,6 +67,9 @@ class WorkQueue {
   /// Waits if any call has.
   void finish_all();
 
+  /// Likewise, while the stream is being captured, and so cannot be waited for.
+  void finish_before_capture();
+
   /// Does `work` on another stream, which the caller sees to, and with no script.
   template <class Work>
   void divert(Stream stream, const Work& work) {

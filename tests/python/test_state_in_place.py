@@ -1,6 +1,8 @@
 """State of which a call writes a part is written where it lies, and a failed call undoes that."""
 
+import contextlib
 import copy
+import itertools
 import re
 
 import numpy as np
@@ -264,6 +266,32 @@ def test_a_context_holds_the_state_once():
     emulator.emulated(hold_the_state_once)
 
 
+class Sorting(Stepper):
+    def forward(self, x, i, j):
+        self.cache[i] += x
+        return (self.cache[i[:1]].sum() * j).sort().values
+
+
+def run_out_of_memory():
+    model = Sorting(None)
+    sizes = {"x": None, "i": None, "j": [torch.export.Dim.DYNAMIC]}
+    exported = torch.export.export(copy.deepcopy(model), (), inputs(0), dynamic_shapes=sizes)
+    context = offramp.compile(exported, **checks.CUDA).context()
+    given = inputs(0) | {"j": torch.arange(5000)}
+    for spare in itertools.count(0, 10_000):
+        with contextlib.suppress(offramp.Error), emulator.spare_memory(spare):
+            context.run(given)
+            break
+        np.testing.assert_array_equal(context.state["cache"], model.cache)
+    model(**given)
+    np.testing.assert_array_equal(context.state["cache"], model.cache)
+    assert spare > 0
+
+
+def test_a_call_that_runs_out_of_memory_after_a_write_undoes_it():
+    emulator.emulated(run_out_of_memory)
+
+
 def test_a_write_out_of_range_names_its_node():
     model = Stepper(twice)
     context = compiled(model, **checks.CPU).context()
@@ -310,9 +338,13 @@ def test_queued_calls_behind_a_fault_leave_it_as_it_was(backend, way):
         model(**inputs(0))
         call = (lambda: context.run(given)) if way == "plain" else context.run
         if way == "captured":
+            torch.cuda._sleep(100_000_000)
+            call()
+            model(**inputs(0))
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, stream=stream):
-                call()
+            graph.capture_begin()
+            call()
+            graph.capture_end()
             call = graph.replay
         calls = [inputs(1), inputs(2), inputs(3), inputs(4, (0, 0), last=999), inputs(5)]
         on_gpu = [{name: x.cuda() for name, x in each.items()} for each in calls]
