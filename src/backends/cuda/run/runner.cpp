@@ -133,8 +133,8 @@ class ReplayingRunner final : public Runner {
     if (shapes_.empty()) return false;
     // A library allocates for a thread that is new to it, which a capture forbids.
     for (const std::optional<SizedVariant>& chosen : shapes_.front().variants) {
-      if (!chosen) return false;
-      if (const LibraryCall* call = chosen->library_call())
+      // The tasks of the setup have none.
+      if (const LibraryCall* call = chosen ? chosen->library_call() : nullptr)
         find_algorithm(*call, shapes_.front().sizes);
     }
     return true;
