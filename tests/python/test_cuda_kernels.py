@@ -198,6 +198,28 @@ def test_blocks_match_pytorch(model, dtype):
     assert max(errors) < 4 * torch.finfo(dtype).eps + 1e-5
 
 
+def weights_as_inputs():
+    """As under torch.compile."""
+
+    def function(x, *weights):
+        for filters, statistics in zip(weights[::2], weights[1::2], strict=True):
+            mean, variance, scale, shift = statistics
+            x = functional.conv2d(x, filters, padding=1)
+            x = functional.batch_norm(x, mean, variance + 9, scale, shift).relu()
+        return x
+
+    weights = [x for _ in range(3) for x in (normal(16, 16, 3, 3) / 4, normal(4, 16))]
+    return Layers(function), (normal(1, 16, 4, 4), *weights)
+
+
+def test_weights_that_are_inputs_are_prepared_together(debug_log, capfd):
+    steps = [operators for operators, _ in plan(weights_as_inputs, capfd)]
+    assert 3 in [x.count("transpose") for x in steps]
+    assert [x.count("sqrt") for x in steps if "sqrt" in x] == [3]
+    errors = emulator.on_a_gpu(errors_of, *prepared(weights_as_inputs, torch.float16), "")
+    assert max(errors) < 4 * torch.finfo(torch.float16).eps
+
+
 def long_rows():
     def function(x):
         return x.amax(), x.sum((0, 2)), functional.layer_norm(x, x.shape[1:]), (x > 0).sum()

@@ -146,9 +146,18 @@ std::string Emitter::prefetches() {
       return picks && home_of(node->input(0)) == value;
     });
   };
+  // An input may be a weight too. The cache stays right even if that is still being written.
+  const auto is_a_weight = [&](const Value* value) {
+    if (workshop_.constants.contains(value)) return true;
+    const Node* anchor = group_.anchor;
+    const bool multiplies =
+        anchor != nullptr && is_product(anchor->op) && home_of(anchor->input(1)) == value;
+    return value->producer == nullptr && is_static(value->shape()) &&
+           (multiplies || value->rank() == 1);
+  };
   std::string text;
   for (const Value* value : tensors_) {
-    if (group_.is_setup || !workshop_.constants.contains(value) || is_a_table(value)) continue;
+    if (group_.is_setup || !is_a_weight(value) || is_a_table(value)) continue;
     const std::size_t bytes = byte_count(value->dtype(), evaluate(value->shape()));
     if (bytes <= kMaxBytes) text += fmt::format("  prefetch({}, {});\n", pointer(value), bytes);
   }

@@ -55,7 +55,7 @@ class Emitter {
 
   std::string pointer(const Value* value);
 
-  /// A statement that starts to fetch the constants that the kernel reads all of.
+  /// A statement that starts to fetch the weights that the kernel reads all of.
   std::string prefetches();
 
   struct Frame {

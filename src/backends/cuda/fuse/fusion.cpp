@@ -10,6 +10,7 @@
 
 #include "backends/backend.h"
 #include "backends/cuda/codegen/views.h"
+#include "backends/cuda/fuse/siblings.h"
 #include "backends/cuda/lower/operators.h"
 #include "backends/cuda/routines/routines.h"
 #include "ir/extract.h"
@@ -140,9 +141,10 @@ class Fuser {
       std::ranges::reverse(draft.nodes);
       std::ranges::reverse(draft.reductions);
       draft.nodes.erase(std::ranges::unique(draft.nodes).begin(), draft.nodes.end());
-      list_operands(draft);
       fusion.groups.push_back(std::move(draft));
     }
+    fusion.groups = merge_siblings(std::move(fusion.groups));
+    std::ranges::for_each(fusion.groups, list_operands);
     expect_no_stale_reads(fusion.groups);
     return fusion;
   }

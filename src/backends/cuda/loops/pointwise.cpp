@@ -58,7 +58,11 @@ Commands generate(const Group& group, const Workshop& workshop, const Tile& tile
 }
 
 Tile plain_tile(const Group& group) {
-  return {power_of_two_in(product(group.stored[0]->shape()), widest_chunk(group))};
+  // Many short results would keep a few threads busy for long.
+  constexpr std::int64_t kShort = 4096;
+  const Size count = product(group.stored[0]->shape());
+  if (group.stored.size() > 2 && count.is_constant() && count.constant() <= kShort) return {};
+  return {power_of_two_in(count, widest_chunk(group))};
 }
 
 const Window* find_window(const Group& group) {
