@@ -115,9 +115,9 @@ class Layout:
     may_be_copied: bool
 
     def admits_contiguous(self) -> bool:
-        """Whether it fits every contiguous tensor."""
+        """Whether it fits every contiguous tensor. An export fixes each extent that is 1."""
         row_major = _dense_strides(self.shape, range(len(self.shape)))
-        return self.offset is None and self.strides == row_major
+        return self.offset is None and _agree(self.shape, self.strides, row_major)
 
     def fits(self, value: Any) -> bool:
         extent = Extent.of(value)

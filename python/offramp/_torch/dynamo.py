@@ -97,6 +97,12 @@ class _Instance:
     changes: Counter[int] = field(default_factory=Counter)
     run: Run | None = None
 
+    def after(self, changed: list[int], args: Arguments) -> "_Instance":
+        """What takes its place once those of its frozen weights have changed."""
+        changes = self.changes + Counter(changed)
+        frozen = [index for index in self.frozen if changes[index] < _MAX_CHANGES]
+        return _Instance(self.watchers, frozen, _core.Stamps(frozen, args), changes)
+
 
 class _Graph:
     """Compiles on the first call, which is when the arguments are real."""
@@ -128,33 +134,33 @@ class _Graph:
         self._identity = _core.Identity(self._read_only)
 
     def __call__(self, *args: Any) -> Any:
-        instance = self._instance_for(args)
-        if instance.run is None:
-            if instance.frozen:
-                instance.run = self._compile(args, set(instance.frozen))()
-            else:
-                self._unfrozen = self._unfrozen or self._compile(args, set())
-                instance.run = self._unfrozen()
-        return instance.run(args)
-
-    def _instance_for(self, args: Arguments) -> _Instance:
         identity = self._identity.of(args)
-        instance = self._instances.get(identity)
-        if instance is None:
+        instance = self._instances.get(identity) or self._add_instance(identity, args)
+        run = instance.run or self._prepare(instance, args)
+        try:
+            results = run(args)
+        finally:
+            # Frozen weights seldom change, so they are looked at once the GPU is at work.
+            if changed := instance.stamps.changed(args):
+                self._instances[identity] = instance.after(changed, args)
+        return self(*args) if changed else results
 
-            def forget(_: object) -> None:
-                self._instances.pop(identity, None)
+    def _add_instance(self, identity: bytes, args: Arguments) -> _Instance:
+        def forget(_: object) -> None:
+            self._instances.pop(identity, None)
 
-            watchers = [weakref.ref(args[index], forget) for index in self._read_only]
-            frozen = self._read_only if self._freezes else []
-            instance = _Instance(watchers, frozen, _core.Stamps(frozen, args))
-            self._instances[identity] = instance
-        elif changed := instance.stamps.changed(args):
-            changes = instance.changes + Counter(changed)
-            frozen = [index for index in instance.frozen if changes[index] < _MAX_CHANGES]
-            instance = _Instance(instance.watchers, frozen, _core.Stamps(frozen, args), changes)
-            self._instances[identity] = instance
-        return instance
+        watchers = [weakref.ref(args[index], forget) for index in self._read_only]
+        frozen = self._read_only if self._freezes else []
+        self._instances[identity] = _Instance(watchers, frozen, _core.Stamps(frozen, args))
+        return self._instances[identity]
+
+    def _prepare(self, instance: _Instance, args: Arguments) -> Run:
+        if instance.frozen:
+            instance.run = self._compile(args, set(instance.frozen))()
+        else:
+            self._unfrozen = self._unfrozen or self._compile(args, set())
+            instance.run = self._unfrozen()
+        return instance.run
 
     def _compile(self, args: Arguments, frozen: set[int]) -> Callable[[], Run]:
         """Gives what makes each instance's way to run the program."""

@@ -25,11 +25,11 @@ class GraphInputs:
             {x.device: i for i, x in examples.items() if torch.is_tensor(x)}.values()
         )
         self._fixed = {index: examples[index] for index in positions.values()}
-        # Dynamo guards the strides of a tensor, but not its offset in its storage.
+        # Dynamo guards that a dense tensor stays so, but not its offset in its storage.
         self._laid_out = [
             (name, index, graph.orders.get(index))
             for index, name in graph.names.items()
-            if name in self._memory.layouts
+            if (layout := self._memory.layouts.get(name)) and not layout.admits_contiguous()
         ]
 
     def create_call(self) -> Callable[[Arguments], list[Any]]:
