@@ -4,7 +4,7 @@
 #include "bindings/call.h"
 #include "bindings/convention.h"
 #include "bindings/memory_screen.h"
-#include "compiler/compiled_model.h"
+#include "bindings/warm_up.h"
 
 namespace offramp::python {
 namespace {
@@ -19,8 +19,7 @@ class Caller {
         screen_(rules_) {
     for (const Port& port : inputs_) input_names_.push_back(nb::cast(port.name));
     for (const Port& port : model_->outputs()) output_names_.push_back(nb::cast(port.name));
-    // What this imports and looks up would else delay the first call.
-    peek(nb::none());
+    warm_up(*model_);
   }
 
   nb::object call(const nb::tuple& args, const nb::dict& kwargs) const {

@@ -74,6 +74,10 @@ void* PyTorch::address_of(nb::handle tensor) const {
   return data;
 }
 
+bool PyTorch::has_started_cuda() const {
+  return nb::cast<bool>(torch_.attr("cuda").attr("is_initialized")());
+}
+
 std::optional<int> PyTorch::gpu_of(nb::handle tensor) const {
   if (!nb::cast<bool>(tensor.attr("is_cuda"))) return std::nullopt;
   return nb::cast<int>(tensor.attr("get_device")());

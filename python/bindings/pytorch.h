@@ -26,6 +26,7 @@ class PyTorch {
   /// Null for a tensor that has no strided memory.
   void* address_of(nb::handle tensor) const;
 
+  bool has_started_cuda() const;
   std::optional<int> gpu_of(nb::handle tensor) const;
   Stream current_stream(int gpu) const;
 

@@ -1,0 +1,57 @@
+#include "bindings/warm_up.h"
+
+#include "bindings/numpy.h"
+#include "bindings/python_lock.h"
+#include "bindings/pytorch.h"
+#include "tensor/dtype.h"
+
+namespace offramp::python {
+namespace {
+
+/// The bytes of the smallest results, and twice those of the largest, since a caller often holds
+/// one call's results while it makes the next.
+std::vector<std::int64_t> result_sizes(const Graph& graph) {
+  // Beyond this, a call takes far longer than an allocation does.
+  constexpr double kMostBytes = 256 << 20;
+  std::vector<std::int64_t> sizes;
+  double total = 0;
+  const Signature signature(graph);
+  for (const std::size_t position : signature.output_positions()) {
+    const Type& type = graph.outputs()[position].value->type;
+    const Bounds count = graph.symbols().bounds(product(type.shape));
+    for (const double elements : {count.min, count.max, count.max}) {
+      const double bytes = std::max(elements, 1.0) * bit_width(type.dtype) / 8;
+      if (total + bytes > kMostBytes) continue;
+      total += bytes;
+      sizes.push_back(static_cast<std::int64_t>(bytes));
+    }
+  }
+  return sizes;
+}
+
+bool runs_on_gpu_here(CompiledModel& model) {
+  const Interruptible unlocked;
+  // A program for a target may have to be compiled again before it can say.
+  return model.options().target.empty() && model.running_plan()->uses_gpu();
+}
+
+}  // namespace
+
+void warm_up(CompiledModel& model) {
+  is_numpy_array(nb::none());
+  PyTorch* torch = PyTorch::find();
+  if (torch == nullptr || !torch->has_started_cuda() || !runs_on_gpu_here(model)) return;
+  const auto gpu = static_cast<int>(model.options().device);
+  try {
+    std::vector<nb::object> held;
+    for (const std::int64_t bytes : result_sizes(model.graph())) {
+      held.push_back(torch->empty(DType::UInt8, {bytes}, gpu));
+      torch->record_stream(held.back(), gpu, torch->current_stream(gpu));
+    }
+  } catch (const nb::python_error& error) {
+    // With no room now, there may be some by the time of a call.
+    if (!error.matches(PyExc_RuntimeError)) throw;
+  }
+}
+
+}  // namespace offramp::python
