@@ -62,7 +62,6 @@ Compilation Attempt::compile() && {
     resume(*guidance_.earlier);
   } else {
     place(with_state_in_place());
-    if (!guidance_.is_tentative) warn_of_unmatched_fallbacks(compiler_.graph(), graph(), options_);
     repeat_remedies();
   }
   if (!guidance_.moves.empty()) move_regions();
@@ -87,7 +86,6 @@ Compilation Attempt::compile() && {
 std::optional<Compilation> Attempt::repeat(const SavedPlacement& placed) && {
   if (!seat(Lowered::like(placed.lowering, with_state_in_place(), options_), placed))
     return std::nullopt;
-  warn_of_unmatched_fallbacks(compiler_.graph(), graph(), options_);
   try {
     return build_regions([](const Region&, const Extractor&, const auto& work) { work(); });
   } catch (const BuildError&) {

@@ -3,11 +3,13 @@
 #include "compiler/contest/contest.h"
 #include "compiler/options/profiles.h"
 #include "compiler/standby.h"
+#include "partition/forced.h"
 
 namespace offramp {
 namespace {
 
 Compilation finished(Compilation compiled, const GraphCompiler& compiler, const Lineup& lineup) {
+  warn_of_unmatched_fallbacks(compiler.graph(), *compiled.plan->graph, compiler.options());
   const Verdict& verdict = compiled.decisions.verdict;
   compiled.placement.contests = verdict.contests;
   if (!verdict.contests.empty()) compiled.placement.contenders = verdict.contenders;

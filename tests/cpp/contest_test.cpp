@@ -330,6 +330,25 @@ TEST_F(Contest, ACloseSampleLeavesItToTheWholeModel) {
   EXPECT_THAT(report.nodes, Each(Field(&Report::Node::backend, "first")));
 }
 
+TEST_F(Contest, ASampleThatMissesWhereTheTimeGoesDecidesNothing) {
+  first->costs = {{"matmul", 2}};
+  second->costs = {{"matmul", 1}, {"abs", 100}};
+  const Compilation compiled =
+      compile(layers(20) + R"(  %z = unary{kind=abs}(%h20)  output "z" = %z)");
+  EXPECT_EQ(compiled.placement.contests.back().winner, "first");
+}
+
+TEST_F(Contest, SizesAtWhichAllFailCountAgainstNone) {
+  const auto fail_if_short = [](const std::vector<Tensor>& outputs) {
+    require(outputs[0].element_count() > 1, "too short");
+  };
+  first->region_cost = 1;
+  second->after_running = fail_if_short;
+  EXPECT_THAT(compile(kChain).placement.summary(), HasSubstr("too short); first wins"));
+  first->after_running = fail_if_short;
+  EXPECT_EQ(compile(kChain).placement.contests.at(0).winner, "second");
+}
+
 TEST_F(Contest, ASampleShowsWhoIsWrong) {
   second->costs = {{"matmul", 1}};
   first->after_running = scaling_by(2);

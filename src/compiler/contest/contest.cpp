@@ -154,11 +154,11 @@ class Contest {
     const Candidate& cheaper = field_.cheaper();
     if (sampling.objection().empty() || !cheaper.setbacks.empty()) return false;
 
-    // Blocks cannot show what goes wrong between them, or in the others.
-    Yardstick typical = field_.yardstick;
-    typical.course = {{course_.sizes[0]}};
-    const Report::Contest whole = race_on({cheaper.entrant()}, typical);
-    if (whole.winner.empty() || whole.entries[0].error > kSuspectError * typical.harmless_error) {
+    // Blocks cannot show what is wrong or slow between them, or in the others.
+    const Report::Contest whole = race_on({cheaper.entrant()}, field_.yardstick);
+    const Report::Contest::Entry& alone = whole.entries[0];
+    if (whole.winner.empty() || alone.error > kSuspectError * field_.yardstick.harmless_error ||
+        !sampling.accounts_for(alone.milliseconds)) {
       return false;
     }
     verdict_.contests.push_back(whole);

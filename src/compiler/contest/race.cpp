@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
 #include "compiler/contest/seeded_inputs.h"
 #include "compiler/contest/trial.h"
@@ -28,7 +29,7 @@ constexpr double kBudgetMilliseconds = 1000;
 // Other sizes than the typical ones are left out if a call would take longer than this.
 constexpr double kLongestCallMilliseconds = 200;
 
-// New sizes that have cost this much are not tried further, since each takes as long again.
+// Once a new size has cost this much, no more are tried.
 constexpr double kPlainStallMilliseconds = 100;
 
 // To win, a plan must be faster by this fraction, and faster in this share of the rounds.
@@ -47,8 +48,15 @@ struct Lane {
   Report::Contest::Entry entry;
   std::unique_ptr<Trial> trial = nullptr;  // Null once it has dropped out.
   int calls = 1;
+  double stall = 0;  // What the first calls at its present sizes took beyond later ones.
   std::vector<std::vector<double>> samples = {};  // By size, and then by round.
   std::vector<double> errors = {};                // By output.
+
+  void drop(std::string reason) {
+    entry.failure = std::move(reason);
+    trial.reset();
+    stall = 0;
+  }
 
   void attempt(const std::function<void()>& work) {
     if (!entry.failure.empty()) return;
@@ -56,17 +64,15 @@ struct Lane {
     try {
       work();
     } catch (const Error& error) {
-      entry.failure = error.what();
-      trial.reset();
+      drop(error.what());
     }
   }
 
-  /// Returns what the first calls took beyond what later ones do.
-  double settle() {
+  void settle() {
     const double first = trial->warm_up();
     const double later = trial->time();
     calls = static_cast<int>(std::clamp(kSampleMilliseconds / later, 1.0, kMaxCallsInSample));
-    return first > (1 + kMargin) * later ? (first - later) * Trial::kWarmUpCalls : 0;
+    stall = first > (1 + kMargin) * later ? (first - later) * Trial::kWarmUpCalls : 0;
   }
 };
 
@@ -114,39 +120,47 @@ bool beats(const Lane& lane, const Lane& other, const Course& course) {
          wins >= kShareOfRounds * static_cast<double>(rounds);
 }
 
-void time_new_sizes(Lane& lane, const Yardstick& yardstick) {
-  double total = 0;
-  double count = 0;
-  for (const Bindings& sizes : yardstick.course.fresh) {
-    if (total > kPlainStallMilliseconds) return;
-    lane.trial->switch_to(seeded_inputs(*yardstick.graph, sizes), sizes);
-    total += lane.settle();
-    lane.entry.new_size_milliseconds = total / ++count;
+/// Returns whether the sizes can tell the lanes apart. Those that the GPU has no room for cannot,
+/// nor those at which all fail.
+bool move_to(std::vector<Lane>& lanes, const Yardstick& yardstick, const Bindings& sizes) {
+  std::vector<std::pair<Lane*, std::string>> failures;
+  bool has_run = false;
+  for (Lane& lane : lanes) {
+    if (!lane.trial) continue;
+    check_interrupt();
+    try {
+      lane.trial->switch_to(seeded_inputs(*yardstick.graph, sizes), sizes);
+      lane.settle();
+      has_run = true;
+    } catch (const OutOfMemory&) {
+      return false;
+    } catch (const Error& error) {
+      failures.emplace_back(&lane, fmt::format("at {}: {}", sizes, error.what()));
+    }
   }
+  if (!has_run) return false;
+  for (const auto& [lane, failure] : failures) lane->drop(failure);
+  return true;
 }
 
-/// Returns whether they were timed. Sizes that the GPU has no room for count against none.
-bool time_other_sizes(std::vector<Lane>& lanes, const Yardstick& yardstick, const Bindings& sizes) {
-  const double factor = growth(yardstick.course.sizes[0], sizes);
-  const auto is_affordable = [&](const Lane& lane) {
-    return !lane.trial || factor <= 1 ||
-           factor * median(lane.samples[0]) <= kLongestCallMilliseconds;
-  };
-  if (!std::ranges::all_of(lanes, is_affordable)) return false;
-  bool has_room = true;
-  for (Lane& lane : lanes) {
-    lane.attempt([&] {
-      try {
-        if (!has_room) return;
-        lane.trial->switch_to(seeded_inputs(*yardstick.graph, sizes), sizes);
-        lane.settle();
-      } catch (const OutOfMemory&) {
-        has_room = false;
-      }
-    });
+bool is_affordable(const std::vector<Lane>& lanes, double factor) {
+  return factor <= 1 || std::ranges::all_of(lanes, [&](const Lane& lane) {
+           return !lane.trial || factor * median(lane.samples[0]) <= kLongestCallMilliseconds;
+         });
+}
+
+void time_new_sizes(std::vector<Lane>& lanes, const Yardstick& yardstick) {
+  double count = 0;
+  for (const Bindings& sizes : yardstick.course.fresh) {
+    if (!move_to(lanes, yardstick, sizes)) continue;
+    ++count;
+    for (Lane& lane : lanes) {
+      double& mean = lane.entry.new_size_milliseconds;
+      if (lane.trial) mean += (lane.stall - mean) / count;
+    }
+    if (std::ranges::max(lanes | std::views::transform(&Lane::stall)) > kPlainStallMilliseconds)
+      return;
   }
-  if (has_room) take_samples(lanes, kBudgetMilliseconds / 4);
-  return has_room;
 }
 
 double error_of(const Tensor& actual, const Tensor& expected) {
@@ -191,9 +205,8 @@ void drop_the_inaccurate(std::vector<Lane>& lanes, const Yardstick& yardstick) {
     const double allowed = std::max(yardstick.harmless_error, kErrorRatio * error_in(best));
     std::erase_if(running, [&](Lane* lane) {
       if (error_in(lane) <= allowed) return false;
-      lane->entry.failure = fmt::format("its error is {:.2g}, against {:.2g} on {}", error_in(lane),
-                                        error_in(best), best->entry.candidate);
-      lane->trial.reset();
+      lane->drop(fmt::format("its error is {:.2g}, against {:.2g} on {}", error_in(lane),
+                             error_in(best), best->entry.candidate));
       return true;
     });
   }
@@ -219,10 +232,13 @@ Report::Contest race(const std::vector<Entrant>& entrants, const Yardstick& yard
   take_samples(lanes, kBudgetMilliseconds);
   if (!course.sizes[0].empty()) contest.sizes.push_back(course.sizes[0]);
   for (const Bindings& sizes : std::span(course.sizes).subspan(1)) {
-    if (time_other_sizes(lanes, yardstick, sizes)) contest.sizes.push_back(sizes);
+    if (!is_affordable(lanes, growth(course.sizes[0], sizes)) || !move_to(lanes, yardstick, sizes))
+      continue;
+    take_samples(lanes, kBudgetMilliseconds / 4);
+    contest.sizes.push_back(sizes);
   }
   // Only now, since a program takes the memory for its largest sizes before any call.
-  for (Lane& lane : lanes) lane.attempt([&] { time_new_sizes(lane, yardstick); });
+  time_new_sizes(lanes, yardstick);
 
   const Lane* best = nullptr;
   for (Lane& lane : lanes) {

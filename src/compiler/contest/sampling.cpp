@@ -11,6 +11,9 @@ namespace {
 // large model it must be as much faster, to be worth minutes and a second copy of the weights.
 constexpr double kDoubt = 0.1;
 
+// Blocks are chosen by an estimate, which does not know what a back end is poor at.
+constexpr double kLeastTimedShare = 0.7;
+
 }  // namespace
 
 Sampling::Heat::Heat(const Block& block, const GraphCompiler& whole, const Lineup& lineup)
@@ -45,8 +48,7 @@ void Sampling::start(Turns& turns) {
   }
 }
 
-std::vector<Report::Contest> Sampling::race() {
-  std::vector<Report::Contest> contests;
+const std::vector<Report::Contest>& Sampling::race() {
   for (; !heats_.empty(); heats_.pop_front()) {
     Heat& heat = heats_.front();
     Field& field = heat.field;
@@ -57,34 +59,42 @@ std::vector<Report::Contest> Sampling::race() {
     if (contest.winner.empty()) continue;
     for (const Node* node : heat.block.nodes) contest.nodes.push_back(report_entry(*node).name);
     contest.repeats = heat.block.repeats;
-    contests.push_back(std::move(contest));
+    contests_.push_back(std::move(contest));
   }
-  objection_ = object_to(contests);
-  return contests;
+  return contests_;
 }
 
-std::string Sampling::object_to(const std::vector<Report::Contest>& contests) const {
-  double dearer = 0;
-  double cheaper = 0;
-  std::string failure;
-  for (const Report::Contest& contest : contests) {
-    const Report::Contest::Entry& with_engines = contest.entries[dearer_];
-    const Report::Contest::Entry& without = contest.entries[1 - dearer_];
-    if (!without.failure.empty()) return "";
-    if (failure.empty()) failure = with_engines.failure;
+double Sampling::total_of(std::size_t entry) const {
+  double total = 0;
+  for (const Report::Contest& contest : contests_) {
     // The repeats of a block share the kernels that a new size may need.
-    const auto in_all = [&](const Report::Contest::Entry& entry) {
-      const double stall = course_.share_of_new * entry.new_size_milliseconds;
-      return static_cast<double>(contest.repeats) * (entry.milliseconds - stall) + stall;
-    };
-    dearer += in_all(with_engines);
-    cheaper += in_all(without);
+    const double stall = course_.share_of_new * contest.entries[entry].new_size_milliseconds;
+    total += static_cast<double>(contest.repeats) * (contest.entries[entry].milliseconds - stall) +
+             stall;
   }
-  if (!failure.empty()) return "it dropped out on a sampled block: " + failure;
-  if (contests.empty() || dearer <= cheaper * (is_large_ ? 1 - kDoubt : 1 + kDoubt)) return "";
+  return total;
+}
+
+std::string Sampling::objection() const {
+  const auto failure_of = [&](std::size_t entry) {
+    const auto failed = std::ranges::find_if(contests_, [&](const Report::Contest& contest) {
+      return !contest.entries[entry].failure.empty();
+    });
+    return failed == contests_.end() ? "" : failed->entries[entry].failure;
+  };
+  if (contests_.empty() || !failure_of(1 - dearer_).empty()) return "";
+  if (!failure_of(dearer_).empty())
+    return "it dropped out on a sampled block: " + failure_of(dearer_);
+  const double dearer = total_of(dearer_);
+  const double cheaper = total_of(1 - dearer_);
+  if (dearer <= cheaper * (is_large_ ? 1 - kDoubt : 1 + kDoubt)) return "";
   return fmt::format("{:.3g} ms in sampled blocks, against {:.3g} ms on {}{}", dearer, cheaper,
-                     contests[0].entries[1 - dearer_].candidate,
+                     contests_[0].entries[1 - dearer_].candidate,
                      dearer < cheaper ? ", which is not worth an engine so large" : "");
+}
+
+bool Sampling::accounts_for(double milliseconds) const {
+  return is_large_ || total_of(1 - dearer_) >= kLeastTimedShare * milliseconds;
 }
 
 }  // namespace offramp

@@ -17,10 +17,13 @@ class Sampling {
   void start(Turns& turns);
 
   /// Once all that has finished: one for each block that ran.
-  std::vector<Report::Contest> race();
+  const std::vector<Report::Contest>& race();
 
   /// After that: why the dearer candidate is not worth building. Empty if it may be.
-  const std::string& objection() const { return objection_; }
+  std::string objection() const;
+
+  /// Whether enough of the cheaper candidate's time for the whole lies in the sampled blocks.
+  bool accounts_for(double milliseconds) const;
 
   const std::string& setbacks() const { return setbacks_; }
 
@@ -34,14 +37,15 @@ class Sampling {
     Field field;
   };
 
-  std::string object_to(const std::vector<Report::Contest>& contests) const;
+  /// The time of all that the blocks stand for, of the entry at that position.
+  double total_of(std::size_t entry) const;
 
   const Lineup& lineup_;
   const Course course_;
   const bool is_large_;
   std::deque<Heat> heats_;
   std::size_t dearer_ = 0;  // Its position among a contest's entries.
-  std::string objection_;
+  std::vector<Report::Contest> contests_;
   std::string setbacks_;
 };
 
