@@ -22,10 +22,11 @@ Call::Call(Lender lender, std::span<const nb::object> values)
 Call::Call(const HeldExecutor& context, std::span<const nb::object> values)
     : Call(nullptr, values) {
   executor_ = context.executor;
-  if (torch_stream_ && torch_stream_ != executor_->stream()) {
-    torch_ = nullptr;
-    torch_stream_.reset();
-  }
+  if (!torch_stream_ || torch_stream_ == executor_->stream()) return;
+  // Such a stream waits for the default one, and the call for it, so the two are as one.
+  const bool is_in_step = context.has_own_stream && *torch_stream_ == nullptr;
+  if (!is_in_step) torch_ = nullptr;
+  torch_stream_.reset();
 }
 
 Stream Call::stream() {
@@ -51,7 +52,9 @@ Tensor Call::read(const Port& port, nb::handle value) {
   }
 }
 
-void Call::protect(nb::handle tensor) { protected_.push_back(tensor); }
+void Call::protect(nb::handle tensor) {
+  if (torch_stream_) protected_.push_back(tensor);
+}
 
 Tensor Call::allocate(DType dtype, const Dims& shape) {
   require(bit_width(dtype) >= 8, "an output is of {}, which needs NumPy arrays", dtype);

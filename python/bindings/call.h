@@ -12,6 +12,7 @@ namespace offramp::python {
 /// What a context holds.
 struct HeldExecutor {
   std::shared_ptr<Executor> executor;
+  bool has_own_stream = false;  ///< If so, each call waits for its work.
 
   Executor* operator->() const { return executor.get(); }
 };
@@ -50,10 +51,9 @@ class Call {
   std::shared_ptr<Executor> executor_;
   std::span<const nb::object> values_;
 
-  PyTorch* torch_ =
-      nullptr;  // Null unless the call is on PyTorch's stream, which is that of `gpu_`.
+  PyTorch* torch_ = nullptr;  // Null unless the call is in step with PyTorch's stream on `gpu_`.
   int gpu_ = 0;
-  std::optional<Stream> torch_stream_;
+  std::optional<Stream> torch_stream_;  // If the call is on that stream itself.
   std::vector<nb::handle> protected_;
   std::unordered_map<const void*, nb::object> allocated_;
 };

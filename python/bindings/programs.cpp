@@ -133,7 +133,7 @@ void bind_programs(nb::module_& module) {
       .def(
           "create_executor",
           [](CompiledModel& self, Handle stream) {
-            return HeldExecutor{self.create_executor(to_stream(stream))};
+            return HeldExecutor{self.create_executor(to_stream(stream)), !stream};
           },
           nb::arg("stream").none(), Long());
 

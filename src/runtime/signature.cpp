@@ -214,27 +214,27 @@ void Signature::bind_symbols(const Value& input, const Tensor& given, Bindings& 
   }
 }
 
-void Signature::expect_in_a_profile(std::span<const Tensor> ordered) const {
+void Signature::expect_in_a_profile(std::span<const Tensor> given) const {
   const auto name_of = [&](std::size_t index) -> auto& { return input_at(index).name; };
   const auto fits = [&](const ShapeRanges& profile) {
-    for (std::size_t index = 0; index < ordered.size(); ++index) {
+    for (std::size_t index = 0; index < given.size(); ++index) {
       const auto range = profile.find(name_of(index));
-      if (range != profile.end() && !contains(range->second, ordered[index].shape())) return false;
+      if (range != profile.end() && !contains(range->second, given[index].shape())) return false;
     }
     return true;
   };
   if (profiles_.empty() || std::ranges::any_of(profiles_, fits)) return;
 
-  std::vector<std::string> given;
-  for (std::size_t index = 0; index < ordered.size(); ++index) {
+  std::vector<std::string> shapes;
+  for (std::size_t index = 0; index < given.size(); ++index) {
     if (!profiles_[0].contains(name_of(index))) continue;
-    given.push_back(
-        fmt::format("input {} has shape {}", in_quotes(name_of(index)), ordered[index].shape()));
+    shapes.push_back(
+        fmt::format("input {} has shape {}", in_quotes(name_of(index)), given[index].shape()));
   }
   std::vector<std::string> ranges;
   std::ranges::transform(profiles_, std::back_inserter(ranges), describe);
   fail("{}, but it was compiled for {}\n  hint: compile with another profile, or grow_profiles",
-       fmt::join(given, " and "), fmt::join(ranges, ", or for "));
+       fmt::join(shapes, " and "), fmt::join(ranges, ", or for "));
 }
 
 // PyTorch would show a write to one input in another that overlaps it.

@@ -82,8 +82,6 @@ def test_a_call_leaves_python_at_once(x):
     context, inputs = program.context(), {"items.0.x": x}
     assert python_functions_in(lambda: program([{"x": x}], scale=2)) == ["Program.__call__"]
     assert python_functions_in(lambda: program.run(inputs)) == ["Program.run"]
-    if isinstance(x, torch.Tensor) and x.is_cuda:
-        context = program.context(torch.cuda.current_stream())
     assert python_functions_in(lambda: context.run(inputs)) == ["Context.run"]
     total = program([{"x": x}], scale=2)["sum"][0]
     assert_close(torch.as_tensor(total).cpu(), torch.from_numpy(X) * 10)
@@ -156,6 +154,25 @@ def test_a_bound_tensor_keeps_the_memory_that_it_had(negate):
     context.bind({"x": x}, {"y": y})
     x.data = torch.zeros(3, 2)
     assert_close(context.run()["y"], -torch.from_numpy(X))
+
+
+@checks.needs_gpu
+@pytest.mark.parametrize("context_stream", ["own", "current", "another"])
+@pytest.mark.parametrize("is_default", [True, False])
+def test_a_context_reads_what_the_current_stream_has_yet_to_write(
+    negate, is_default, context_stream
+):
+    current = torch.cuda.default_stream() if is_default else torch.cuda.Stream()
+    streams = {"own": None, "current": current, "another": torch.cuda.Stream()}
+    context = negate.context(streams[context_stream])
+    with torch.cuda.stream(current):
+        for count in range(1, 5):
+            x = torch.zeros(2, 8, device="cuda")
+            torch.cuda._sleep(10_000_000)
+            x += count
+            y = context.run({"x": x.T if count % 2 else x.view(8, 2)})["y"]
+            context.wait()
+            assert y.tolist() == [[-count] * 2] * 8
 
 
 WITHOUT_THE_TABLE = """

@@ -17,7 +17,7 @@ from torch.testing import assert_close
 
 import offramp
 from offramp._torch.dynamo import backend
-from support import checks
+from support import checks, emulator
 
 DEVICE = "cuda" if checks.HAS_GPU else "cpu"
 BACKENDS = ["tensorrt", "cuda"] if checks.HAS_GPU else ["onednn"]
@@ -268,6 +268,21 @@ def test_a_frozen_weight_that_changes_is_compiled_in_again_and_then_becomes_an_i
     assert_each_is_one_engine(reports, 3)
     model[2].weight.data = floats(4, 8)
     assert_close(fast(x), model(x))
+
+
+def memory_for_two_frozen_graphs():
+    model = nn.Sequential(nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 512)).requires_grad_(False)
+    fast, reports = compiled(model, dynamic=False, freeze=True, backends=["cuda"])
+    uses = [emulator.memory_in_use()]
+    for rows in (2, 3):
+        assert_close(fast(x := torch.randn(rows, 512)), model(x), rtol=1e-4, atol=1e-4)
+        uses.append(emulator.memory_in_use())
+    assert [checks.backends_of(report) for report in reports] == [["cuda"]] * 2
+    return np.diff(uses) / sum(weight.nbytes for weight in model.parameters())
+
+
+def test_the_frozen_graphs_of_one_module_hold_its_weights_once():
+    assert emulator.emulated(memory_for_two_frozen_graphs) == pytest.approx([1, 0], abs=0.05)
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8", "int4", "fp4"])
