@@ -13,10 +13,9 @@
 namespace offramp::passes {
 namespace {
 
-/// The matrix that `x` is, but for axes of one element before it. Null if there is none.
-const Value* as_matrix(const Value* x) {
-  while (keeps_matrices(x)) x = x->producer->input(0);
-  return x->rank() == 2 ? x : nullptr;
+bool swaps_last_two(const ops::Transpose& op) {
+  const auto rank = std::ssize(op.order);
+  return op.order.end()[-2] == rank - 1 && op.order.back() == rank - 2;
 }
 
 bool is_transpose_of(const Tensor& one, const Tensor& other) {
@@ -45,7 +44,7 @@ class Finder {
   explicit Finder(const Options& options) : compares_weights_(!options.refittable) {}
 
   std::optional<Values> operator()(Builder& b, const Node& node, const Node& /*original*/) {
-    const Value* weights = node.op.as<ops::MatMul>() ? transposed_weights(node) : nullptr;
+    const Value* weights = node.op.as<ops::MatMul>() ? transposed_weights(b, node) : nullptr;
     if (weights != nullptr) return b.apply(ops::Linear(), {node.input(0), weights});
     if (node.op.as<ops::Gather>() && node.input(0)->constant && node.input(0)->rank() == 2) {
       tables_.try_emplace(node.input(0)->constant->tensor.shape(), node.input(0));
@@ -55,7 +54,7 @@ class Finder {
         !std::ranges::all_of(node.inputs, is_known)) {
       return std::nullopt;
     }
-    const Values results = b.graph().add_node(node).outputs;
+    Values results = b.graph().add_node(node).outputs;
     for (const Value* result : results) is_foldable_[result] = true;
     return results;
   }
@@ -63,14 +62,20 @@ class Finder {
  private:
   bool will_fold(const Value* x) const { return x->constant || is_foldable_[x]; }
 
-  const Value* transposed_weights(const Node& product) const {
-    const Value* matrix = as_matrix(product.input(1));
-    if (matrix == nullptr || !is_computable_float(matrix) || !will_fold(matrix)) return nullptr;
+  const Value* transposed_weights(Builder& b, const Node& product) const {
+    const Value* matrix = product.input(1);
+    if (!varies_only_in_last(matrix, 2) || !is_computable_float(matrix) || !will_fold(matrix)) {
+      return nullptr;
+    }
+    while (keeps_matrices(matrix)) matrix = matrix->producer->input(0);
     const auto* transpose = produced_by<ops::Transpose>(matrix);
-    if (transpose != nullptr && transpose->order == Axes{1, 0}) return matrix->producer->input(0);
+    if (transpose != nullptr && swaps_last_two(*transpose)) {
+      return b.reshape(matrix->producer->input(0),
+                       {matrix->shape().back(), matrix->shape().end()[-2]});
+    }
 
     // An exporter that folds constants stores a tied table again, transposed.
-    if (!matrix->constant || !compares_weights_) return nullptr;
+    if (!matrix->constant || matrix->rank() != 2 || !compares_weights_) return nullptr;
     const Tensor& stored = matrix->constant->tensor;
     const auto table = tables_.find({stored.shape()[1], stored.shape()[0]});
     const bool is_tied =

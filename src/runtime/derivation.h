@@ -11,9 +11,6 @@ namespace offramp {
 /// How a constant follows from blobs that a file holds anyway: each part is cut into `rows`, the
 /// parts are put side by side, and the elements are converted.
 struct Derivation {
-  /// A file's derived constants come to at most this many times the size of its data.
-  static constexpr std::size_t kMaxGrowth = 4;
-
   DType from = DType::Float32;
   DType to = DType::Float32;
   std::uint64_t rows = 1;

@@ -10,6 +10,7 @@
 #include "support/json.h"
 #include "support/lookalikes.h"
 #include "support/nesting.h"
+#include "support/pages.h"
 #include "support/parallel.h"
 #include "tensor/dtype.h"
 
@@ -19,6 +20,9 @@ namespace {
 constexpr std::string_view kMagic = "\x89OFFRAMP";
 constexpr std::size_t kAlignment = 64;
 constexpr std::size_t kBytesPerOperation = 128;  // Of a checksum, as `parallel_for` counts them.
+
+/// What is derived from the data comes to at most this many times its size.
+constexpr std::size_t kMaxGrowth = 4;
 
 struct Header {
   std::array<char, kMagic.size()> magic = {};
@@ -65,52 +69,110 @@ void verify(const Bytes& contents, const std::set<Blob>& blobs) {
   });
 }
 
-std::vector<Bytes> carry_out(const std::vector<Derivation>& derivations, std::size_t data_size) {
-  std::size_t allowed = Derivation::kMaxGrowth * data_size;
-  std::vector<Bytes> constants;
-  for (const Derivation& derivation : derivations) {
-    require(derivation.byte_count() <= allowed, "it is damaged: it derives too much from its data");
-    allowed -= constants.emplace_back(derivation.carry_out()).size();
-  }
-  return constants;
-}
+/// Finds what the entries of a manifest stand for.
+class Reader {
+ public:
+  explicit Reader(Bytes data) : data_(std::move(data)) {}
 
-ProgramFile parse_manifest(const Json& manifest, const Bytes& data) {
-  std::set<Blob> blobs;
-  const auto read = [&](const Json& entry) {
+  ProgramFile read(const Json& manifest) && {
+    ProgramFile file = {dump(manifest.at("options")), stored(manifest.at("graph")), {}, {}};
+    file.convention = manifest.value("convention", "");
+    file.producer = manifest.value("producer", "");
+    for (const Json& entry : manifest.value("derivations", Json::array())) derive(entry);
+    for (const Json& entry : manifest.at("constants")) file.constants.push_back(any(entry));
+    for (const auto& [key, entries] : manifest.at("artifacts").items()) {
+      for (const Json& entry : entries) file.artifacts[key].push_back(any(entry));
+    }
+    verify(data_, blobs_);
+    return file;
+  }
+
+ private:
+  Bytes stored(const Json& entry) {
     const auto blob = entry.get<Blob>();
     require(blob.offset % kAlignment == 0, "it is damaged: its data is not aligned");
-    blobs.insert(blob);
-    return slice(data, blob);
-  };
-  ProgramFile file = {dump(manifest.at("options")), read(manifest.at("graph")), {}, {}};
-  file.convention = manifest.value("convention", "");
-  file.producer = manifest.value("producer", "");
-  std::vector<Derivation> derivations;
-  for (const Json& entry : manifest.value("derivations", Json::array())) {
+    blobs_.insert(blob);
+    return slice(data_, blob);
+  }
+
+  Bytes any(const Json& entry) {
+    if (!entry.is_number()) return stored(entry);
+    require(entry.get<std::size_t>() < derived_.size(), "it is damaged: a derivation is missing");
+    return derived_[entry.get<std::size_t>()];
+  }
+
+  void derive(const Json& entry) {
+    if (entry.contains("zeros")) {
+      const auto size = entry["zeros"].get<std::size_t>();
+      const std::shared_ptr<void> memory = allocate_zeros(size);
+      derived_.emplace_back(std::string_view(static_cast<const char*>(memory.get()), size), memory);
+      return;
+    }
     Derivation derivation = {parse_dtype(entry.at("from").get<std::string>()),
                              parse_dtype(entry.at("to").get<std::string>()), entry.at("rows")};
-    for (const Json& part : entry.at("parts")) derivation.parts.push_back(read(part));
-    derivations.push_back(std::move(derivation));
+    for (const Json& part : entry.at("parts")) derivation.parts.push_back(stored(part));
+    derived_bytes_ += derivation.byte_count();
+    require(derived_bytes_ <= kMaxGrowth * data_.size(),
+            "it is damaged: it derives too much from its data");
+    derived_.push_back(derivation.carry_out());
   }
-  for (const Json& entry : manifest.at("constants")) {
-    file.constants.push_back(entry.is_number() ? Bytes() : read(entry));
-  }
-  for (const auto& [key, entries] : manifest.at("artifacts").items()) {
-    for (const Json& entry : entries) file.artifacts[key].push_back(read(entry));
-  }
-  verify(data, blobs);
 
-  const std::vector<Bytes> derived = carry_out(derivations, data.size());
-  for (std::size_t index = 0; const Json& entry : manifest.at("constants")) {
-    if (entry.is_number()) {
-      require(entry.get<std::size_t>() < derived.size(), "it is damaged: a derivation is missing");
-      file.constants[index] = derived[entry.get<std::size_t>()];
-    }
-    ++index;
+  Bytes data_;
+  std::set<Blob> blobs_;
+  std::vector<Bytes> derived_;
+  std::size_t derived_bytes_ = 0;
+};
+
+/// Lays out the data. A weight that is tied, or that a nested graph holds too, has one entry.
+class Writer {
+ public:
+  explicit Writer(const Derivations& known) : known_(known) {}
+
+  Blob stored(const Bytes& bytes) {
+    const auto [entry, is_new] = blobs_.try_emplace({bytes.data(), bytes.size()});
+    if (!is_new) return entry->second;
+    size_ += parts.emplace_back(padding_after(size_)).size();
+    entry->second = {size_, bytes.size(), hash_bytes(bytes.view())};
+    size_ += parts.emplace_back(bytes).size();
+    return entry->second;
   }
-  return file;
-}
+
+  /// The number of a derivation if there can be one, and else a blob.
+  Json any(const Bytes& bytes) {
+    const auto [entry, is_new] = entries_.try_emplace({bytes.data(), bytes.size()});
+    if (!is_new) return entry->second;
+    Json derivation = derivation_of(bytes);
+    if (derivation.is_null()) return entry->second = stored(bytes);
+    derivations.push_back(std::move(derivation));
+    return entry->second = derivations.size() - 1;
+  }
+
+  std::vector<Bytes> parts;
+  Json derivations = Json::array();
+
+ private:
+  using Place = std::pair<const char*, std::size_t>;
+
+  Json derivation_of(const Bytes& bytes) {
+    if (bytes.size() > kAlignment && are_zeros(bytes.view())) return {{"zeros", bytes.size()}};
+    const auto found = known_.find({bytes.data(), bytes.size()});
+    if (found == known_.end()) return nullptr;
+    const Derivation& derivation = found->second;
+    Json entry = {{"from", to_text(derivation.from)},
+                  {"to", to_text(derivation.to)},
+                  {"rows", derivation.rows}};
+    for (const Bytes& part : derivation.parts) entry["parts"].push_back(stored(part));
+    if (derived_bytes_ + bytes.size() > kMaxGrowth * size_) return nullptr;
+    derived_bytes_ += bytes.size();
+    return entry;
+  }
+
+  const Derivations& known_;
+  std::map<Place, Blob> blobs_;
+  std::map<Place, Json> entries_;
+  std::size_t size_ = 0;
+  std::size_t derived_bytes_ = 0;
+};
 
 }  // namespace
 
@@ -133,8 +195,8 @@ ProgramFile parse_program_file(const Bytes& contents) {
   const std::size_t end = sizeof header + manifest.size();
   const std::size_t start = std::min(end + padding_after(end).size(), contents.size());
   try {
-    ProgramFile file = parse_manifest(Json::parse(shallow_json(manifest.view())),
-                                      contents.slice(start, contents.size() - start));
+    ProgramFile file = Reader(contents.slice(start, contents.size() - start))
+                           .read(Json::parse(shallow_json(manifest.view())));
     file.version = header.version;
     return file;
   } catch (const Json::exception& error) {
@@ -143,45 +205,21 @@ ProgramFile parse_program_file(const Bytes& contents) {
 }
 
 std::vector<Bytes> encode_program_file(const ProgramFile& file) {
-  std::vector<Bytes> parts;
-  std::size_t size = 0;
-  // A weight that is tied, or that a nested graph holds too, is stored once.
-  std::map<std::pair<const char*, std::size_t>, Blob> stored;
-  const auto append = [&](const Bytes& bytes) {
-    const auto [entry, is_new] = stored.try_emplace({bytes.data(), bytes.size()});
-    if (!is_new) return entry->second;
-    size += parts.emplace_back(padding_after(size)).size();
-    entry->second = {size, bytes.size(), hash_bytes(bytes.view())};
-    size += parts.emplace_back(bytes).size();
-    return entry->second;
-  };
+  Writer writer(file.derivations);
   Json manifest = {{"producer", "offramp " OFFRAMP_VERSION},
                    {"options", Json::parse(file.options)},
-                   {"graph", append(file.graph)},
+                   {"graph", writer.stored(file.graph)},
                    {"constants", Json::array()},
                    {"artifacts", Json::object()}};
   if (!file.convention.empty()) manifest["convention"] = file.convention;
-  std::map<const Derivation*, std::size_t> positions;
-  for (const Bytes& constant : file.constants) {
-    const auto found = file.derivations.find({constant.data(), constant.size()});
-    if (found == file.derivations.end()) {
-      manifest["constants"].push_back(append(constant));
-      continue;
-    }
-    const Derivation& derivation = found->second;
-    const auto [position, is_new] = positions.try_emplace(&derivation, positions.size());
-    manifest["constants"].push_back(position->second);
-    if (!is_new) continue;
-    Json entry = {{"from", to_text(derivation.from)},
-                  {"to", to_text(derivation.to)},
-                  {"rows", derivation.rows}};
-    for (const Bytes& part : derivation.parts) entry["parts"].push_back(append(part));
-    manifest["derivations"].push_back(std::move(entry));
-  }
+  for (const Bytes& constant : file.constants)
+    manifest["constants"].push_back(writer.any(constant));
   for (const auto& [key, blobs] : file.artifacts) {
-    for (const Bytes& blob : blobs) manifest["artifacts"][key].push_back(append(blob));
+    for (const Bytes& blob : blobs) manifest["artifacts"][key].push_back(writer.any(blob));
   }
+  manifest["derivations"] = std::move(writer.derivations);
 
+  std::vector<Bytes> parts = std::move(writer.parts);
   const std::string text = dump(manifest);
   Header header = {.manifest_size = text.size(), .manifest_hash = hash_bytes(text)};
   std::ranges::copy(kMagic, header.magic.begin());

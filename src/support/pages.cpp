@@ -32,6 +32,7 @@ std::shared_ptr<void> allocate_zeros(std::size_t bytes) {
     return {std::memset(memory, 0, bytes), std::free};
   }
   const std::size_t room = bytes + kHugePage;
+  if (room < bytes) out_of_memory(bytes);
   void* mapping = mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) out_of_memory(bytes);
   void* start = static_cast<char*>(mapping) + distance_to_huge_page(mapping);
@@ -39,10 +40,12 @@ std::shared_ptr<void> allocate_zeros(std::size_t bytes) {
   return {start, [mapping, room](void*) { munmap(mapping, room); }};
 }
 
+bool are_zeros(std::string_view bytes) {
+  return bytes.empty() || (bytes[0] == 0 && bytes.starts_with(bytes.substr(1)));
+}
+
 void copy_over_zeros(void* to, const void* from, std::size_t bytes) {
-  const auto* source = static_cast<const char*>(from);
-  if (bytes == 0 || (source[0] == 0 && std::memcmp(source, source + 1, bytes - 1) == 0)) return;
-  std::memcpy(to, from, bytes);
+  if (!are_zeros({static_cast<const char*>(from), bytes})) std::memcpy(to, from, bytes);
 }
 
 void prefer_huge_pages(void* start, std::size_t bytes) {

@@ -20,9 +20,8 @@ Tensor without_repeats(const Tensor& tensor) {
 
 Tensor with_repeats(const Tensor& tensor, const Dims& shape) {
   if (tensor.shape() == shape) return tensor;
-  const std::string_view element = bytes_of(tensor);
   Tensor result = zeros(tensor.dtype(), shape);
-  if (element.find_first_not_of('\0') != std::string_view::npos) fill_elements(result, tensor);
+  if (!are_zeros(bytes_of(tensor))) fill_elements(result, tensor);
   return result;
 }
 

@@ -154,6 +154,7 @@ def test_weights_that_were_merged_side_by_side_are_derived_again(merged):
     ("damage", "message"),
     [
         (lambda entry: [], "a derivation is missing"),
+        (lambda entry: [{"zeros": 2**64 - 1}], "out of host memory"),
         (lambda entry: [entry] * 5, "derives too much"),
         (lambda entry: [entry | {"rows": 0}], "no whole elements"),
         (lambda entry: [entry | {"parts": []}], "no whole elements"),
@@ -180,6 +181,20 @@ def test_the_report_counts_each_weight_once(archive):
     assert offramp.explain(archive).to_dict()["weight_bytes"] == pytest.approx(
         distinct_bytes(decoder()), rel=0.01
     )
+
+
+@pytest.mark.parametrize("refittable", [False, True], ids=["fixed", "refittable"])
+def test_constants_of_zeros_take_no_room(refittable, tmp_path):
+    text = "(float[1, 64] x, int64[1, 1] i) => (y, z) { y = ScatterND(a, i, x) z = Add(b, x) }"
+    empty = np.zeros((4096, 64), np.float32)
+    model, path = models.model(text, a=empty, b=empty), tmp_path / "empty.ofr"
+    offramp.compile(model, refittable=refittable, **checks.CPU).save(path)
+    assert path.stat().st_size < 0.01 * empty.nbytes
+    program, x, y = offramp.load(path), models.floats(1, 64), empty.copy()
+    y[5] = x
+    if refittable:
+        program.refit({"b": empty + 1})
+    checks.assert_same(program.run({"x": x, "i": np.array([[5]])}), [y, empty + refittable + x])
 
 
 def test_a_block_that_is_applied_twice_still_has_its_products_merged(archive):

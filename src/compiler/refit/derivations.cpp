@@ -45,23 +45,16 @@ std::optional<Derivation> derivation_of(const Constant& constant, const WeightTa
 }  // namespace
 
 Derivations find_derivations(const Graph& graph, const WeightTable& table) {
-  std::map<const void*, std::size_t> stored;
-  for (const auto& [name, weight] : table.values) stored[weight.data()] = weight.byte_count();
-  std::size_t allowed = 0;
-  for (const auto& [address, size] : stored) allowed += Derivation::kMaxGrowth * size;
-
   Derivations found;
   std::set<const void*> seen;
   for_each_constant(graph, [&](const Constant& constant) {
     const std::string_view bytes = bytes_of(constant.tensor);
     if (!constant.origin || bit_width(constant.tensor.dtype()) < 8 ||
-        bytes.size() < kSmallestDerived || bytes.size() > allowed ||
-        !seen.insert(bytes.data()).second) {
+        bytes.size() < kSmallestDerived || !seen.insert(bytes.data()).second) {
       return;
     }
     if (std::optional<Derivation> derivation = derivation_of(constant, table)) {
       found[{bytes.data(), bytes.size()}] = *std::move(derivation);
-      allowed -= bytes.size();
     }
   });
   return found;
