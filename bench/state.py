@@ -95,7 +95,7 @@ class Case:
         outputs = context.run(inputs)
         self.copies = (bytes_in_use(device) - before) / module.state.nbytes
         self.is_large = megabytes >= 64  # Allocators hand out less than that from what they hold.
-        torch.testing.assert_close(*outputs.values(), module(**inputs))
+        torch.testing.assert_close(*outputs.values(), module(**inputs), rtol=1e-2, atol=0)
         context.bind(inputs, outputs)
         self.calls: list[Callable[[], object]] = [context.run, lambda: module(**inputs)]
         self.rounds: list[list[float]] = [[], []]

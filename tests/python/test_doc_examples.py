@@ -94,7 +94,7 @@ def folder(tmp_path, monkeypatch):
 )
 def test_python_and_shell(page):
     scope = names() | {"offramp": offramp}
-    if page.name == "usage.md":
+    if page.name == "usage.md" and checks.HAS_GPU:
         x = scope["x"].cuda()
         scope |= {"program": offramp.compile("model.onnx"), "x": x, "batches": [x + 1, x - 1]}
         scope["y"] = torch.empty(2, 4, device="cuda")

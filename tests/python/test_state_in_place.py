@@ -374,3 +374,32 @@ def test_a_saved_program_writes_in_place_too(tmp_path):
 def test_other_types(dtype):
     model = Stepper(slices, dtype=dtype)
     expect_as_in_pytorch(compiled(model, **checks.CPU).context(), model)
+
+
+class Appending(Stepper):
+    def __init__(self):
+        super().__init__(None)
+        self.register_buffer("at", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x):
+        rows, length, _ = x.shape
+        self.cache[:rows, :length] += x
+        self.cache[self.at + 4] = x[0, 0]
+        self.at += 1
+        return self.cache[:rows, : length + 1] * 2
+
+
+def append(options):
+    model = Appending()
+    sizes = ({0: torch.export.Dim("rows", max=4), 1: torch.export.Dim("length", max=4)},)
+    exported = torch.export.export(Appending(), (torch.ones(2, 3, 4),), dynamic_shapes=sizes)
+    program = offramp.compile(exported, **options)
+    assert writers(program)
+    for shape in [(2, 3, 4), (4, 2, 4), (3, 4, 4)]:
+        x = torch.randn(shape)
+        assert_close(program(x), model(x))
+
+
+@pytest.mark.parametrize("backend", ["CPU", "CUDA"])
+def test_sizes_that_vary(backend):
+    checks.call_on(backend, append)

@@ -5,6 +5,7 @@
 
 #include "fold/constants.h"
 #include "ops/indexing.h"
+#include "ops/movement.h"
 #include "ops/overwrite.h"
 #include "passes/checks.h"
 #include "passes/in_place/access.h"
@@ -145,7 +146,7 @@ class Writer {
   const Value* rewritten(const Node& node) {
     if (const Versions::View* view = view_of(node.output())) {
       if (view->version->node == &node) write(*view->version);
-      return is_read_in_place(*view) ? read(*view) : nullptr;
+      return is_read_in_place(*view) ? read(*view, node) : nullptr;
     }
     const Versions::View* data = is_gather(node) ? view_of(node.input(0)) : nullptr;
     if (data == nullptr || home_ != StateHome::Host) return nullptr;
@@ -154,14 +155,18 @@ class Writer {
     return read(state, access_of(b_, node, data->place, copier_.copy_of(node.input(1))));
   }
 
-  const Value* read(const Versions::View& view) {
+  const Value* read(const Versions::View& view, const Node& node) {
     const Value* state = values_.at(view.version);
-    // The CPU computes in float32, and would widen the whole operand of a slice.
-    const bool is_widened = home_ == StateHome::Host && bit_width(state->dtype()) == 16;
-    if (is_widened && product(view.place.shape) != product(state->shape())) {
-      return read(state, {view.place});
+    if (home_ != StateHome::Host || product(view.place.shape) == product(state->shape())) {
+      return slice_for(b_, state, view.place, /*may_reshape=*/true);
     }
-    return slice_for(b_, state, view.place);
+    // The CPU may copy all that it reshapes, and widens all that it slices to float32.
+    if (bit_width(state->dtype()) != 16) {
+      if (node.op.as<ops::Slice>() && copier_.copy_of(node.input(0)) == state) return nullptr;
+      if (const Value* slice = slice_for(b_, state, view.place, /*may_reshape=*/false))
+        return slice;
+    }
+    return read(state, {view.place});
   }
 
   const Value* read(const Value* state, const Access& access) {

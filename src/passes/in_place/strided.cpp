@@ -137,11 +137,11 @@ bool Strided::fits_in(std::int64_t count, const Symbols& symbols) const {
   return symbols.known_at_most(0, offset) && symbols.known_at_most(offset + span, count);
 }
 
-const Value* slice_for(Builder& b, const Value* state, const Strided& view) {
+const Value* slice_for(Builder& b, const Value* state, const Strided& view, bool may_reshape) {
   const std::int64_t count = product(state->shape()).constant();
   if (!view.offset.is_constant() || !view.fits_in(count, b.symbols())) return nullptr;
   for (const std::optional<Shape>& frame :
-       {std::optional(state->shape()), frame_for(view, count)}) {
+       {std::optional(state->shape()), may_reshape ? frame_for(view, count) : std::nullopt}) {
     const std::optional<ops::Slice> op = frame ? slice_of(*frame, view, b.symbols()) : std::nullopt;
     if (!op) continue;
     const Value* x = b.reshape(state, *frame);

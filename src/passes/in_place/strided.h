@@ -27,7 +27,8 @@ struct Strided {
   bool fits_in(std::int64_t count, const Symbols& symbols) const;
 };
 
-/// The view as a slice of `state`, reshaped and transposed. Null if it is none.
-const Value* slice_for(Builder& b, const Value* state, const Strided& view);
+/// The view as a slice of `state`, reshaped and transposed. Null if it is none. `may_reshape` is
+/// whether the state may be given another shape first.
+const Value* slice_for(Builder& b, const Value* state, const Strided& view, bool may_reshape);
 
 }  // namespace offramp::passes
