@@ -59,7 +59,7 @@ WRITES: dict[str, Write] = {
 }
 
 
-class Step(torch.nn.Module):
+class Step(torch.nn.Module):  # type: ignore[misc]
     state: Tensor
 
     def __init__(self, write: Write, megabytes: int, device: str) -> None:
@@ -74,7 +74,7 @@ class Step(torch.nn.Module):
 def bytes_in_use(device: str) -> int:
     if device == "cuda":
         free, total = torch.cuda.mem_get_info()
-        return total - free
+        return int(total - free)
     with open("/proc/self/statm") as pages:
         return int(pages.read().split()[1]) * 4096
 

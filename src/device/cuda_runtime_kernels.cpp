@@ -240,7 +240,7 @@ void RuntimeKernels::launch(const Settlement& settlement, Stream stream) {
 
 void RuntimeKernels::launch(const Overwriting& overwriting, Stream stream) {
   constexpr std::uint64_t kWidest = 16;
-  constexpr std::uint64_t kMostForOneBlock = 4 * kThreads;
+  constexpr std::uint64_t kMostForOneBlock = std::uint64_t{4} * kThreads;
   OverwriteArguments arguments = {overwriting};
   // Every address is aligned to the widest.
   arguments.width = 1U << std::countr_zero(overwriting.row_bytes | kWidest);

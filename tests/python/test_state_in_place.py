@@ -379,7 +379,7 @@ def test_other_types(dtype):
 class Appending(Stepper):
     def __init__(self):
         super().__init__(None)
-        self.register_buffer("at", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("at", torch.zeros(1, dtype=torch.int64))
 
     def forward(self, x):
         rows, length, _ = x.shape
