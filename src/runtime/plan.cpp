@@ -155,6 +155,11 @@ Plan::Plan(std::shared_ptr<const Graph> whole, const std::vector<CompiledRegion>
   planner.finish();
 }
 
+bool Plan::is_one_graph() const {
+  // The host reads a verdict that is a constant.
+  return stages.size() == 1 && stages[0].is_captured && (!verdict || outputs[*verdict]);
+}
+
 bool Plan::uses_gpu() const { return std::ranges::count(stages, Device::Gpu, &Stage::device) > 0; }
 
 }  // namespace offramp

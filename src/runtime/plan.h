@@ -79,7 +79,9 @@ struct Plan {
        Faults checked = {});
 
   bool uses_gpu() const;
-  bool is_one_graph() const { return stages.size() == 1 && stages[0].is_captured; }
+
+  /// Whether one CUDA graph can hold all that a call does with tensors on the GPU.
+  bool is_one_graph() const;
 
   std::shared_ptr<const Graph> graph;
   std::shared_ptr<const Faults> faults;

@@ -37,6 +37,7 @@ void WorkQueue::note_replay(const Gpu::Replay& again) {
 }
 
 void WorkQueue::copy(const Tensor& from, const Tensor& to) {
+  if (from.element_count() == 0) return;
   if (from.device() == Device::Host || to.device() == Device::Host) script_.reset();
   if (from.device() == Device::Host && to.device() == Device::Host) {
     return convert_elements(from, to);
