@@ -6,7 +6,6 @@
 #include "device/machine.h"
 #include "runtime/preparation.h"
 #include "support/log.h"
-#include "support/stopwatch.h"
 #include "support/trace.h"
 
 namespace offramp {
@@ -72,14 +71,12 @@ void Executor::prepare() {
   reserve_for_stated_sizes(*runner_, *plan_->graph, queue_.gpu());
   try {
     // The caller's stream may be busy, or captured.
-    const std::shared_ptr<void> stream = queue_.gpu().create_stream();
-    queue_.divert(stream.get(), [&] {
+    queue_.divert(queue_.own_stream(), [&] {
       provide_states();
       verdicts_.warm_up(*plan_);
       queue_.finish_call();
       rehearse_first_calls();
     });
-    if (!queue_.is_on_callers_stream()) queue_.stream();
   } catch (const Error& error) {
     log(LogLevel::Info, "the first call could not be rehearsed: {}", error.what());
   }
@@ -88,22 +85,17 @@ void Executor::prepare() {
 // The first has its tensors on the host, and each other has them at new addresses on the GPU. That
 // takes the runners as far as a CUDA graph that follows the caller's tensors.
 void Executor::rehearse_first_calls() {
-  constexpr double kMostMilliseconds = 20;
   const std::optional<Bindings> sizes = harmless_sizes(*plan_, queue_.gpu());
   if (!sizes) return;
   // A frozen stage's graph would serve only these sizes.
   const bool are_graphs_of_use = sizes->empty() || !plan_->stages[0].is_frozen();
   std::vector<std::vector<Tensor>> inputs;
   std::vector<CallFrame> calls(are_graphs_of_use ? 4 : 1, {.outputs = plain_.outputs});
-  double spent = 0;
   for (CallFrame& call : calls) {
-    const bool is_first = inputs.empty();
-    call.fresh_device = is_first ? Device::Host : Device::Gpu;
+    call.fresh_device = inputs.empty() ? Device::Host : Device::Gpu;
     inputs.push_back(zero_inputs(*plan_, *sizes, call.fresh_device, queue_));
     signature_->update(call.arguments, inputs.back(), settings_.sizes);
-    const double taken = milliseconds_for([&] { rehearse(*runner_, call); });
-    spent += is_first ? 0 : taken;
-    if (spent > kMostMilliseconds) break;
+    rehearse(*runner_, call);
   }
 }
 

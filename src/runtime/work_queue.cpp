@@ -12,8 +12,7 @@ Gpu& WorkQueue::gpu() {
   return *gpu_;
 }
 
-Stream WorkQueue::stream() {
-  if (stream_) return *stream_;
+Stream WorkQueue::own_stream() {
   if (!own_stream_) own_stream_ = gpu().create_stream();
   return own_stream_.get();
 }

@@ -22,7 +22,8 @@ class WorkQueue {
       : gpu_(gpu), device_(device), stream_(stream) {}
 
   Gpu& gpu();
-  Stream stream();
+  Stream stream() { return stream_ ? *stream_ : own_stream(); }
+  Stream own_stream();
   bool is_on_callers_stream() const { return stream_.has_value(); }
 
   /// Moves to another stream, or to its own, once the work on the present one is done.

@@ -190,7 +190,7 @@ def writers(program):
 def expect_as_in_pytorch(context, model):
     for count in range(4):
         with pytest.raises(offramp.Error, match="out of range"):
-            context.run(inputs(count + 9, last=999))
+            context.run(inputs(count + 9, last=999_999))
         (y,) = context.run(inputs(count)).values()
         assert_close(y, model(**inputs(count)))
         np.testing.assert_allclose(context.state["cache"].astype(float), model.cache.double(), 1e-6)
