@@ -66,9 +66,11 @@ class CudaExecutable final : public Executable {
         tune(std::exchange(trials_, {}), untuned.emplace(*compiled_.schedule, *gpu_),
              compiled_.target);
       }
-      std::future<void> preparing = prepare_in_background(*compiled_.schedule, *gpu_);
+      auto preparing = prepare_in_background(*compiled_.schedule, *gpu_);
       loaded_.emplace(*compiled_.schedule, *gpu_);
-      preparing.get();
+      loaded_->adopt(preparing.get());
+      // Not in the background, where freeing the setup's memory could spoil its captures.
+      loaded_->repertoire().load_kernels(*gpu_);
       log(LogLevel::Debug, "the schedule is:\n{}", *compiled_.schedule);
     });
   }

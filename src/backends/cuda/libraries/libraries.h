@@ -3,6 +3,7 @@
 #include <array>
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "device/gpu.h"
@@ -98,6 +99,7 @@ using MatrixStrides = MatrixStridesOf<std::int64_t>;
 using MatrixProblem = MatrixProblemOf<std::int64_t>;
 using ConvolutionProblem = ConvolutionProblemOf<std::int64_t>;
 using AttentionProblem = AttentionProblemOf<std::int64_t>;
+using Problem = std::variant<MatrixProblem, ConvolutionProblem, AttentionProblem>;
 
 /// One algorithm for one problem. Many threads may run it at once, and a run may be captured.
 /// It must outlive a graph that captured it.
@@ -114,18 +116,27 @@ class Algorithm {
   virtual ~Algorithm() = default;
   virtual std::size_t workspace_bytes() const = 0;
   virtual void run(const Addresses& addresses, Stream stream) const = 0;
+
+  /// Gives the calling thread what runs need of their own, which a capture could not allocate.
+  virtual void prepare_thread() const {}
+
+  /// The same kernel for its problem at other extents, with no search and no compiling. It fails
+  /// if that kernel cannot take them.
+  virtual std::shared_ptr<const Algorithm> resized(const Problem& problem) const = 0;
 };
 
-/// Each method gives the library's choice of that rank, counting from its best guess, or null if
-/// it has no more or is not installed. A choice that cannot be built gives way to the next, so two
-/// ranks may give one object. Answers are kept, so asking again is cheap. The GPU must be current,
-/// the thread must not be capturing, and no extent may be 0.
+/// The GPU must be current, the thread must not be capturing, and no extent may be 0.
 class Libraries {
  public:
   virtual ~Libraries() = default;
-  virtual std::shared_ptr<const Algorithm> find(const MatrixProblem& problem, int rank) = 0;
-  virtual std::shared_ptr<const Algorithm> find(const ConvolutionProblem& problem, int rank) = 0;
-  virtual std::shared_ptr<const Algorithm> find(const AttentionProblem& problem, int rank) = 0;
+
+  /// The library's choice of that rank, counting from its best guess, or null if it has no more or
+  /// is not installed. A choice that cannot be built gives way to the next, so two ranks may give
+  /// one object. Answers are kept, so asking again is cheap.
+  virtual std::shared_ptr<const Algorithm> find(const Problem& problem, int rank) = 0;
+
+  /// The same, but a kernel that the library would compile for these extents gives way too.
+  virtual std::shared_ptr<const Algorithm> find_precompiled(const Problem& problem, int rank) = 0;
 
   /// A line for each library: its version, or why it is missing.
   virtual std::vector<std::string> describe() = 0;

@@ -10,9 +10,8 @@ class Missing final : public Libraries {
  public:
   explicit Missing(std::string reason) : reason_(std::move(reason)) {}
 
-  std::shared_ptr<const Algorithm> find(const MatrixProblem&, int) override { return {}; }
-  std::shared_ptr<const Algorithm> find(const ConvolutionProblem&, int) override { return {}; }
-  std::shared_ptr<const Algorithm> find(const AttentionProblem&, int) override { return {}; }
+  std::shared_ptr<const Algorithm> find(const Problem&, int) override { return {}; }
+  std::shared_ptr<const Algorithm> find_precompiled(const Problem&, int) override { return {}; }
 
   std::vector<std::string> describe() override {
     return {"cuBLASLt is not used: " + reason_, "cuDNN is not used: " + reason_};

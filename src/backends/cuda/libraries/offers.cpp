@@ -97,6 +97,12 @@ ConvolutionProblemOf<Size> convolution_problem(const Node& node) {
   return problem;
 }
 
+/// cuDNN compiles a kernel for each shape of a convolution with any other epilogue.
+bool is_precompiled_in_cudnn(const Epilogue& epilogue, DType dtype) {
+  return epilogue == Epilogue() ||
+         (epilogue.bias && (dtype == DType::Float32 || dtype == DType::Float16));
+}
+
 Commands product_commands(const Group& group, const Workshop& workshop, const Prefix& prefix,
                           int rank) {
   const Node& node = *group.anchor;
@@ -168,7 +174,8 @@ Offers library_product_offers(const Group& group, const Workshop& workshop) {
         {{.name = fmt::format("{} {}{}", window ? "cuDNN" : "cuBLASLt", rank, note),
           .cost = cost,
           .conditions = conditions,
-          .serves_only_prepared = rank > 0},
+          .serves_only_prepared =
+              rank > 0 || (window && !is_precompiled_in_cudnn(prefix.epilogue, dtype))},
          [=, &group, &workshop] { return product_commands(group, workshop, prefix, rank); },
          /*is_library=*/true});
   };

@@ -31,7 +31,7 @@ void BodySite::run() {
   for (step_ = 0; step_ < schedule_.steps.size(); ++step_) {
     const std::size_t task = schedule_.steps[step_].task;
     std::optional<SizedVariant>& chosen = kept_->variants[task];
-    if (!chosen) chosen = SizedVariant::best_of(schedule_.tasks[task], sizes, gpu);
+    if (!chosen) chosen = SizedVariant::best_of(schedule_.tasks[task], sizes, loaded);
     chosen->enqueue(*this);
   }
 }

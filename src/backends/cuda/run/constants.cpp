@@ -206,7 +206,7 @@ class Setup final : public Site {
     for (const Place& place : results_of(step)) results.insert(place.index);
     provide(std::move(results));
     step_ = &step;
-    SizedVariant::best_of(task, sizes, gpu).enqueue(*this);
+    SizedVariant::best_of(task, sizes, loaded).enqueue(*this);
     // A kernel may read constants before the one ahead of it has ended.
     gpu.synchronize(stream);
     for_each_constant_read(step, [&](std::size_t read) {

@@ -36,7 +36,7 @@ class FrameSite : public Site {
     try {
       const TraceRange range(loaded.trace_name(index));
       const Task& task = loaded.schedule().tasks[step.task];
-      if (!chosen) chosen = SizedVariant::best_of(task, sizes, gpu);
+      if (!chosen) chosen = SizedVariant::best_of(task, sizes, loaded);
       chosen->enqueue(*this);
       if (task.waits) loaded.schedule().symbols.value().check(sizes);
     } catch (const Error& error) {
@@ -127,15 +127,14 @@ class ReplayingRunner final : public Runner {
     const std::vector<std::size_t> bytes = table_.slot_bytes(largest);
     for (std::size_t slot = 0; slot < bytes.size(); ++slot)
       scratch_memory(scratch, slot, bytes[slot]);
+    if (const std::size_t workspace = loaded_.repertoire().workspace_bytes(largest))
+      scratch_memory(scratch, schedule_.slots, workspace);
   }
 
   bool can_capture(Stream /*stream*/) override {
     if (shapes_.empty()) return false;
-    // A library allocates for a thread that is new to it, which a capture forbids.
     for (const std::optional<SizedVariant>& chosen : shapes_.front().variants) {
-      // The tasks of the setup have none.
-      if (const LibraryCall* call = chosen ? chosen->library_call() : nullptr)
-        find_algorithm(*call, shapes_.front().sizes);
+      if (chosen) chosen->prepare_thread();
     }
     return true;
   }

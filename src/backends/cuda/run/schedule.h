@@ -107,7 +107,12 @@ struct Variant {
   /// The sizes for which a library works out its algorithm before any call.
   std::vector<Bindings> prepared = {};
   bool serves_only_prepared = false;
-  OFFRAMP_FIELDS(name, cost, conditions, commands, corrections, prepared, serves_only_prepared);
+
+  /// Sizes all over the ranges. Any that are not `prepared` get the kernel that the library chose,
+  /// before any call, for the nearest of these.
+  std::vector<Bindings> landmarks = {};
+  OFFRAMP_FIELDS(name, cost, conditions, commands, corrections, prepared, serves_only_prepared,
+                 landmarks);
 
   bool meets_conditions(const Bindings& sizes) const;
   bool applies(const Bindings& sizes) const;

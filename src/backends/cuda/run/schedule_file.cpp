@@ -125,7 +125,7 @@ void verify(const Schedule& schedule) {
     expect(task.reads <= task.operands.size() && (!task.waits || schedule.symbols));
     task.used_operands();
     for (const Variant& variant : task.variants) {
-      expect(variant.prepared.empty() || variant.library_call() != nullptr);
+      expect((variant.prepared.empty() && variant.landmarks.empty()) || variant.library_call());
       for (const Command& command : variant.commands) {
         const auto* launch = std::get_if<Launch>(&command);
         expect(launch == nullptr || (launch->cluster > 0 && launch->period > 0));

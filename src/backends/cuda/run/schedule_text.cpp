@@ -24,6 +24,8 @@ std::string describe(const RoutineCall& call) {
 std::string describe(const Variant& variant) {
   std::string text = "  " + variant.name;
   if (variant.serves_only_prepared) text += fmt::format(", at {}", variant.prepared);
+  if (!variant.landmarks.empty())
+    text += fmt::format(", with the kernels for {} sizes", variant.landmarks.size());
   for (const Size& condition : variant.conditions) {
     if (!condition.is_constant()) text += fmt::format(", if {} >= 0", condition);
   }

@@ -3,27 +3,11 @@
 #include <algorithm>
 
 #include "backends/cuda/routines/routines.h"
+#include "backends/cuda/run/evaluate.h"
+#include "backends/cuda/run/loaded_schedule.h"
 
 namespace offramp::cuda {
 namespace {
-
-/// Copies a value, in which each `Size` becomes its number.
-template <class From, class To>
-void evaluate_into(const From& from, To& to, const Bindings& sizes) {
-  if constexpr (std::same_as<From, To>) {
-    to = from;
-  } else if constexpr (std::same_as<From, Size>) {
-    to = from.evaluate(sizes);
-  } else if constexpr (HasFields<From>) {
-    [&]<std::size_t... kField>(std::index_sequence<kField...>) {
-      (evaluate_into(std::get<kField>(from.fields()), std::get<kField>(to.fields()), sizes), ...);
-    }(std::make_index_sequence<std::tuple_size_v<decltype(to.fields())>>());
-  } else {
-    if constexpr (requires { to.resize(0); }) to.resize(from.size());
-    for (std::size_t index = 0; index < from.size(); ++index)
-      evaluate_into(from[index], to[index], sizes);
-  }
-}
 
 TileLayout layout_of(const Tiles& tiles, const Bindings& sizes) {
   TileLayout layout = {.box = tiles.box,
@@ -50,17 +34,9 @@ Grid grid_of(const Launch& launch, const Bindings& sizes, int multiprocessors) {
 
 }  // namespace
 
-std::shared_ptr<const Algorithm> find_algorithm(const LibraryCall& call, const Bindings& sizes) {
-  const auto find = [&]<template <class> class ProblemOf>(const ProblemOf<Size>& general) {
-    ProblemOf<std::int64_t> problem;
-    evaluate_into(general, problem, sizes);
-    return libraries().find(problem, call.rank);
-  };
-  return std::visit(find, call.problem);
-}
-
 std::optional<SizedVariant> SizedVariant::of(const Variant& variant, const Bindings& sizes,
-                                             Gpu& gpu) {
+                                             const LoadedSchedule& loaded) {
+  Gpu& gpu = loaded.gpu();
   SizedVariant sized;
   sized.variant_ = &variant;
   for (const Command& command : variant.commands) {
@@ -73,7 +49,7 @@ std::optional<SizedVariant> SizedVariant::of(const Variant& variant, const Bindi
       for (const Tiles& tiles : launch->tiles) own.tiles.push_back(layout_of(tiles, sizes));
       sized.commands_.emplace_back(std::move(own));
     } else if (const auto* call = std::get_if<LibraryCall>(&command)) {
-      SizedLibraryCall own = {call, find_algorithm(*call, sizes), {}};
+      SizedLibraryCall own = {call, loaded.repertoire().find(*call, sizes), {}};
       if (own.algorithm == nullptr) return std::nullopt;
       for (const Pointer& pointer : call->operands)
         own.offsets.push_back(pointer.offset.evaluate(sizes));
@@ -85,10 +61,11 @@ std::optional<SizedVariant> SizedVariant::of(const Variant& variant, const Bindi
   return sized;
 }
 
-SizedVariant SizedVariant::best_of(const Task& task, const Bindings& sizes, Gpu& gpu) {
+SizedVariant SizedVariant::best_of(const Task& task, const Bindings& sizes,
+                                   const LoadedSchedule& loaded) {
   if (task.writes_nothing(sizes)) return {};
   for (const auto& [time, variant] : task.ranking(sizes)) {
-    if (std::optional<SizedVariant> sized = of(*variant, sizes, gpu)) return *std::move(sized);
+    if (std::optional<SizedVariant> sized = of(*variant, sizes, loaded)) return *std::move(sized);
   }
   fail("no kernel can run {} at {}", task.label, sizes);
 }
@@ -99,6 +76,13 @@ bool SizedVariant::can_be_patched() const {
     return routine != nullptr ? (*routine)->bodies.empty()
                               : std::holds_alternative<SizedLaunch>(command);
   });
+}
+
+void SizedVariant::prepare_thread() const {
+  for (const auto& command : commands_) {
+    if (const auto* call = std::get_if<SizedLibraryCall>(&command))
+      call->algorithm->prepare_thread();
+  }
 }
 
 void SizedVariant::enqueue(Site& site) {

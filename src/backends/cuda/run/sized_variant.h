@@ -8,20 +8,22 @@ namespace offramp::cuda {
 class SizedVariant {
  public:
   /// Nothing if it needs a library that is missing, or that has no algorithm for these sizes.
-  static std::optional<SizedVariant> of(const Variant& variant, const Bindings& sizes, Gpu& gpu);
+  static std::optional<SizedVariant> of(const Variant& variant, const Bindings& sizes,
+                                        const LoadedSchedule& loaded);
 
   /// The quickest that works. It does nothing if the task has nothing to write.
-  static SizedVariant best_of(const Task& task, const Bindings& sizes, Gpu& gpu);
+  static SizedVariant best_of(const Task& task, const Bindings& sizes,
+                              const LoadedSchedule& loaded);
 
   std::string_view name() const {
     return variant_ != nullptr ? variant_->name : std::string_view();
   }
-  const LibraryCall* library_call() const {
-    return variant_ != nullptr ? variant_->library_call() : nullptr;
-  }
 
   /// Whether all that it queues are launches through `Site::launch`.
   bool can_be_patched() const;
+
+  /// A library allocates for a thread that is new to it, which a capture forbids.
+  void prepare_thread() const;
 
   void enqueue(Site& site);
 
@@ -47,8 +49,5 @@ class SizedVariant {
   const Variant* variant_ = nullptr;
   std::vector<std::variant<SizedLaunch, SizedLibraryCall, const RoutineCall*>> commands_;
 };
-
-/// Null if the library is missing, or has nothing for these sizes. Answers are kept.
-std::shared_ptr<const Algorithm> find_algorithm(const LibraryCall& call, const Bindings& sizes);
 
 }  // namespace offramp::cuda

@@ -20,6 +20,9 @@ constexpr double kEstimatedSlack = 0.25;
 constexpr double kShareForAKernel = 0.0025;
 constexpr double kMaxKernels = 5;
 
+// In microseconds. A library's best kernel no longer changes with sizes that take longer.
+constexpr double kLongestLandmark = 5e4;
+
 /// Makes the variant of that name the first choice wherever it applies.
 void force(Offers& offers, const std::string& name) {
   for (Offer& offer : offers) {
@@ -45,6 +48,9 @@ class Tender {
     log(LogLevel::Debug, "a step does {} by one of: {}", trial_.task().label,
         fmt::join(names, ", "));
     selection_.emplace(std::move(entries), trial_.samples, *trial_.symbols);
+    for (std::size_t index = 0; index < offers_.size(); ++index) {
+      if (offers_[index].is_library && !is_setup_) list_landmarks(index);
+    }
   }
 
   /// The estimate for one run at the usual sizes.
@@ -84,6 +90,16 @@ class Tender {
       if (sample.is_usual && sample.can_run && variant.meets_conditions(sample.sizes)) {
         variant.prepared.push_back(sample.sizes);
       }
+    }
+  }
+
+  void list_landmarks(std::size_t offer) {
+    Variant& variant = offers_[offer].variant;
+    const Samples& samples = trial_.samples;
+    if (variant.serves_only_prepared || std::ranges::all_of(samples, &Sample::is_usual)) return;
+    for (std::size_t index = 0; index < samples.size(); ++index) {
+      if (samples[index].can_run && selection_.value().estimates()[index][offer] < kLongestLandmark)
+        variant.landmarks.push_back(samples[index].sizes);
     }
   }
 

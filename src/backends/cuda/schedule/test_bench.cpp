@@ -103,7 +103,7 @@ double TestBench::time(SizedVariant& sized, double estimate) {
 
 std::optional<double> TestBench::time(const Variant& variant, double estimate) {
   try {
-    std::optional<SizedVariant> sized = SizedVariant::of(variant, sizes_, gpu);
+    std::optional<SizedVariant> sized = SizedVariant::of(variant, sizes_, loaded);
     if (sized) return time(*sized, estimate);
   } catch (const OutOfMemory&) {
     throw;
@@ -118,7 +118,7 @@ std::optional<double> TestBench::time(const Variant& variant, double estimate) {
 bool TestBench::agrees(const Variant& variant) {
   turn_ = 0;
   return check_.value().agrees(
-      [&] { SizedVariant::of(variant, sizes_, gpu).value().enqueue(*this); });
+      [&] { SizedVariant::of(variant, sizes_, loaded).value().enqueue(*this); });
 }
 
 }  // namespace offramp::cuda

@@ -8,8 +8,10 @@
 
 namespace offramp::cuda {
 
-/// Builds an algorithm, which may take long and may still fail.
-using Candidate = std::function<std::shared_ptr<const Algorithm>()>;
+struct Candidate {
+  std::function<std::shared_ptr<const Algorithm>()> build;  ///< It may take long and still fail.
+  bool is_precompiled = true;
+};
 
 /// The library's best guess comes first.
 std::vector<Candidate> candidates(const MatrixProblem& problem);
@@ -18,8 +20,5 @@ std::vector<Candidate> candidates(const AttentionProblem& problem);
 
 std::string cublas_version();
 std::string cudnn_version();
-
-/// Gives the calling thread a handle of its own, which cannot be made during a capture.
-void prepare_thread_for_cudnn();
 
 }  // namespace offramp::cuda

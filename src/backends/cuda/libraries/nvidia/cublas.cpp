@@ -7,11 +7,13 @@
 #include <limits>
 #include <map>
 #include <mutex>
+#include <numeric>
 
 #include "backends/cuda/libraries/nvidia/candidates.h"
 #include "device/machine.h"
 #include "device/nvidia_libraries.h"
 #include "support/error.h"
+#include "tensor/dtype.h"
 
 namespace offramp::cuda {
 namespace {
@@ -19,6 +21,7 @@ namespace {
 // What NVIDIA recommends for Hopper, whose needs are the largest.
 constexpr std::uint64_t kMaxWorkspace = std::uint64_t{32} << 20;
 constexpr int kMaxAlgorithms = 16;
+constexpr std::int64_t kWidestLoad = 16;
 
 struct Cublas {
   decltype(&cublasLtGetVersion) version = nullptr;
@@ -34,6 +37,7 @@ struct Cublas {
   decltype(&cublasLtMatmulPreferenceSetAttribute) set_preference = nullptr;
   decltype(&cublasLtMatmulPreferenceDestroy) destroy_preference = nullptr;
   decltype(&cublasLtMatmulAlgoGetHeuristic) guess = nullptr;
+  decltype(&cublasLtMatmulAlgoCheck) vet = nullptr;
   decltype(&cublasLtMatmul) multiply = nullptr;
 
   Cublas() {
@@ -51,6 +55,7 @@ struct Cublas {
     library.find(set_preference, "cublasLtMatmulPreferenceSetAttribute");
     library.find(destroy_preference, "cublasLtMatmulPreferenceDestroy");
     library.find(guess, "cublasLtMatmulAlgoGetHeuristic");
+    library.find(vet, "cublasLtMatmulAlgoCheck");
     library.find(multiply, "cublasLtMatmul");
   }
 
@@ -129,6 +134,12 @@ cublasLtEpilogue_t epilogue_of(const Epilogue& epilogue) {
 struct Matrix {
   MatrixLayout layout;
   cublasOperation_t transform;
+  std::int64_t alignment;  // In bytes, of the start and the end of every line.
+
+  /// Whether a kernel that was chosen for `other` can read it in the same way.
+  bool lies_like(const Matrix& other) const {
+    return transform == other.transform && alignment >= other.alignment;
+  }
 };
 
 Matrix transposed(const MatrixProblem& problem, std::int64_t rows, std::int64_t columns,
@@ -147,7 +158,10 @@ Matrix transposed(const MatrixProblem& problem, std::int64_t rows, std::int64_t 
     layout.set<std::int32_t>(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int>(problem.batch));
     layout.set<std::int64_t>(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, strides.batch);
   }
-  return {layout, row_major ? CUBLAS_OP_N : CUBLAS_OP_T};
+  const std::int64_t unit =
+      std::gcd(std::gcd(length, pitch), problem.batch > 1 ? strides.batch : 0);
+  return {layout, row_major ? CUBLAS_OP_N : CUBLAS_OP_T,
+          std::gcd(unit * bit_width(problem.dtype) / 8, kWidestLoad)};
 }
 
 /// A problem in cuBLASLt's terms.
@@ -177,6 +191,22 @@ class Product {
     results.resize(count);
     std::erase_if(results, [](const auto& guess) { return guess.state != CUBLAS_STATUS_SUCCESS; });
     return results;
+  }
+
+  /// An algorithm that was chosen for `other`, with the workspace that it needs here.
+  cublasLtMatmulHeuristicResult_t adopt(const cublasLtMatmulAlgo_t& algorithm,
+                                        const Product& other) const {
+    // cuBLASLt's own check does not vouch for alignment.
+    require(a_.lies_like(other.a_) && b_.lies_like(other.b_) && result_.lies_like(other.result_),
+            "the matrices lie otherwise");
+    cublasLtMatmulHeuristicResult_t choice = {};
+    api().check(api().vet(api().handle(), operation(nullptr).get(), a_.layout.get(),
+                          b_.layout.get(), result_.layout.get(), result_.layout.get(), &algorithm,
+                          &choice));
+    require(choice.workspaceSize <= kMaxWorkspace, "it needs {} of workspace",
+            byte_size(choice.workspaceSize));
+    choice.algo = algorithm;
+    return choice;
   }
 
   void run(const cublasLtMatmulHeuristicResult_t& choice, const Algorithm::Addresses& at,
@@ -225,6 +255,11 @@ class CublasAlgorithm final : public Algorithm {
     product_.run(choice_, addresses, stream);
   }
 
+  std::shared_ptr<const Algorithm> resized(const Problem& problem) const override {
+    const Product product(std::get<MatrixProblem>(problem));
+    return std::make_shared<CublasAlgorithm>(product, product.adopt(choice_.algo, product_));
+  }
+
  private:
   Product product_;
   cublasLtMatmulHeuristicResult_t choice_;
@@ -236,7 +271,7 @@ std::vector<Candidate> candidates(const MatrixProblem& problem) {
   const Product product(problem);
   std::vector<Candidate> result;
   for (const cublasLtMatmulHeuristicResult_t& guess : product.guesses()) {
-    result.emplace_back([=] { return std::make_shared<CublasAlgorithm>(product, guess); });
+    result.push_back({[=] { return std::make_shared<CublasAlgorithm>(product, guess); }});
   }
   return result;
 }

@@ -159,11 +159,9 @@ void Handle::execute(const Descriptor& plan, const Descriptor& addresses, cudaSt
 
 }  // namespace cudnn
 
-void prepare_thread_for_cudnn() { cudnn::Handle::of_this_thread(); }
-
 std::string cudnn_version() {
   // Only making a handle shows whether it takes this GPU.
-  prepare_thread_for_cudnn();
+  cudnn::Handle::of_this_thread();
   const std::size_t version = cudnn::version();
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }

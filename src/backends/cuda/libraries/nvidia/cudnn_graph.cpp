@@ -121,11 +121,11 @@ void OperationGraph::enumerate(std::int64_t axis, const Value& x, const Value& y
   add_pointwise(function.set(CUDNN_ATTR_POINTWISE_AXIS, CUDNN_TYPE_INT64, axis), {x}, y);
 }
 
-std::vector<Candidate> OperationGraph::candidates() const {
+Descriptor OperationGraph::finalize() const {
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_);
   Handle::of_this_thread().finalize(graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
-  return engines_for(graph, bindings_, needs_all_of_fp32_);
+  return graph;
 }
 
 void OperationGraph::add_pointwise(Descriptor& function, const std::vector<Value>& operands,

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "backends/cuda/libraries/nvidia/candidates.h"
+#include "backends/cuda/libraries/libraries.h"
 #include "backends/cuda/libraries/nvidia/cudnn_api.h"
 
 namespace offramp::cuda::cudnn {
@@ -46,7 +46,9 @@ class OperationGraph {
   /// Each element's index along `axis`.
   void enumerate(std::int64_t axis, const Value& x, const Value& y);
 
-  std::vector<Candidate> candidates() const;
+  Descriptor finalize() const;
+  const Bindings& bindings() const { return bindings_; }
+  bool needs_all_of_fp32() const { return needs_all_of_fp32_; }
 
  private:
   void add_pointwise(Descriptor& function, const std::vector<Value>& operands, const Value& y);
@@ -60,8 +62,7 @@ class OperationGraph {
   std::int64_t last_id_ = static_cast<std::int64_t>(Role::Result);
 };
 
-/// The engines for a finalized graph that keep the precision of its tensors.
-std::vector<Candidate> engines_for(const Descriptor& graph, const Bindings& bindings,
-                                   bool needs_all_of_fp32);
+OperationGraph graph_of(const ConvolutionProblem& problem);
+OperationGraph graph_of(const AttentionProblem& problem);
 
 }  // namespace offramp::cuda::cudnn

@@ -6,12 +6,9 @@
 #include "backends/cuda/libraries/nvidia/cudnn_graph.h"
 #include "support/error.h"
 
-namespace offramp::cuda {
+namespace offramp::cuda::cudnn {
 namespace {
 
-using cudnn::OperationGraph;
-using cudnn::Placement;
-using cudnn::Role;
 using Value = OperationGraph::Value;
 
 // Earlier ones have known faults in attention.
@@ -85,7 +82,7 @@ void softmax(OperationGraph& graph, const Value& x, const Placement& square, con
 
 }  // namespace
 
-std::vector<Candidate> candidates(const ConvolutionProblem& problem) {
+OperationGraph graph_of(const ConvolutionProblem& problem) {
   OperationGraph graph(problem.dtype, problem.allows_tf32);
   const Epilogue& epilogue = problem.epilogue;
   const Placement result = channels_last(problem.result);
@@ -113,11 +110,11 @@ std::vector<Candidate> candidates(const ConvolutionProblem& problem) {
     const bool is_relu = epilogue.activation == Activation::Relu;
     append(is_relu ? CUDNN_POINTWISE_RELU_FWD : CUDNN_POINTWISE_GELU_APPROX_TANH_FWD, {});
   }
-  return graph.candidates();
+  return graph;
 }
 
-std::vector<Candidate> candidates(const AttentionProblem& problem) {
-  require(cudnn::version() >= kFirstVersionForAttention, "attention needs cuDNN 9.10.2");
+OperationGraph graph_of(const AttentionProblem& problem) {
+  require(version() >= kFirstVersionForAttention, "attention needs cuDNN 9.10.2");
   require(problem.dtype == DType::Float16 || problem.dtype == DType::BFloat16,
           "cuDNN's attention takes only floats of 16 bits");
   require(problem.depth % 8 == 0, "cuDNN's attention needs a depth that is a multiple of 8");
@@ -134,13 +131,13 @@ std::vector<Candidate> candidates(const AttentionProblem& problem) {
   graph.apply(CUDNN_POINTWISE_MUL, {products, graph.scalar(static_cast<float>(problem.scale))},
               scores);
   if (problem.causal) scores = hide_later_keys(graph, scores, square);
-  const Value weights = graph.between(square, cudnn::data_type(problem.dtype));
+  const Value weights = graph.between(square, data_type(problem.dtype));
   softmax(graph, scores, square, weights);
 
   const Placement result = dense({problem.batch, problem.queries, problem.heads, problem.depth});
   graph.multiply(weights, graph.in_memory(Role::Third, heads_of(problem, 2)),
                  graph.in_memory(Role::Result, swapped(result, 1, 2)));
-  return graph.candidates();
+  return graph;
 }
 
-}  // namespace offramp::cuda
+}  // namespace offramp::cuda::cudnn

@@ -18,15 +18,17 @@ constexpr std::size_t kMaxProblems = 1024;
 /// The candidates for one problem. Each is built when it is first asked for.
 class Ranking {
  public:
-  template <class Problem>
-  std::shared_ptr<const Algorithm> at(const Problem& problem, std::size_t rank) {
+  std::shared_ptr<const Algorithm> at(const Problem& problem, std::size_t rank, bool may_compile) {
     const std::scoped_lock lock(mutex_);
     if (!std::exchange(listed_, true)) {
-      attempt([&] { unbuilt_ = candidates(problem); });
+      attempt([&] {
+        unbuilt_ = std::visit([](const auto& held) { return candidates(held); }, problem);
+      });
       built_.resize(unbuilt_.size());
     }
     for (; rank < built_.size(); ++rank) {
-      if (const Candidate build = std::exchange(unbuilt_[rank], nullptr)) {
+      if (!may_compile && !unbuilt_[rank].is_precompiled) continue;
+      if (const auto build = std::exchange(unbuilt_[rank].build, nullptr)) {
         attempt([&] { built_[rank] = build(); });
       }
       if (built_[rank]) return built_[rank];
@@ -51,19 +53,8 @@ class Ranking {
 
 /// An algorithm belongs to the GPU that was current. When full, it forgets the problem that was
 /// last asked about longest ago.
-template <class Problem>
 class Rankings {
  public:
-  std::shared_ptr<const Algorithm> find(const Problem& problem, int rank) {
-    return of(problem)->at(problem, rank);
-  }
-
- private:
-  struct Entry {
-    std::shared_ptr<Ranking> ranking = std::make_shared<Ranking>();
-    std::uint64_t last_use = 0;
-  };
-
   std::shared_ptr<Ranking> of(const Problem& problem) {
     const int gpu = current_gpu().properties().index;
     const std::scoped_lock lock(mutex_);
@@ -75,6 +66,12 @@ class Rankings {
     }
     return entry.ranking;
   }
+
+ private:
+  struct Entry {
+    std::shared_ptr<Ranking> ranking = std::make_shared<Ranking>();
+    std::uint64_t last_use = 0;
+  };
 
   std::mutex mutex_;
   std::map<std::pair<int, Problem>, Entry> entries_;
@@ -110,16 +107,12 @@ const Status& cudnn() {
 
 class NvidiaLibraries final : public Libraries {
  public:
-  std::shared_ptr<const Algorithm> find(const MatrixProblem& problem, int rank) override {
-    return cublas().works ? products_.find(problem, rank) : nullptr;
+  std::shared_ptr<const Algorithm> find(const Problem& problem, int rank) override {
+    return find(problem, rank, /*may_compile=*/true);
   }
 
-  std::shared_ptr<const Algorithm> find(const ConvolutionProblem& problem, int rank) override {
-    return enter_cudnn() ? convolutions_.find(problem, rank) : nullptr;
-  }
-
-  std::shared_ptr<const Algorithm> find(const AttentionProblem& problem, int rank) override {
-    return enter_cudnn() ? attentions_.find(problem, rank) : nullptr;
+  std::shared_ptr<const Algorithm> find_precompiled(const Problem& problem, int rank) override {
+    return find(problem, rank, /*may_compile=*/false);
   }
 
   std::vector<std::string> describe() override {
@@ -127,14 +120,13 @@ class NvidiaLibraries final : public Libraries {
   }
 
  private:
-  static bool enter_cudnn() {
-    if (cudnn().works) prepare_thread_for_cudnn();
-    return cudnn().works;
+  std::shared_ptr<const Algorithm> find(const Problem& problem, int rank, bool may_compile) {
+    const Status& library = std::holds_alternative<MatrixProblem>(problem) ? cublas() : cudnn();
+    if (!library.works) return nullptr;
+    return rankings_.at(problem.index()).of(problem)->at(problem, rank, may_compile);
   }
 
-  Rankings<MatrixProblem> products_;
-  Rankings<ConvolutionProblem> convolutions_;
-  Rankings<AttentionProblem> attentions_;
+  std::array<Rankings, std::variant_size_v<Problem>> rankings_;
 };
 
 }  // namespace
