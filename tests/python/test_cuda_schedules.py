@@ -1,5 +1,6 @@
 """What the cuda back end compiles is data, which serves any shape and any address as it is."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -38,8 +39,10 @@ def test_a_block_that_repeats_is_generated_once(debug_log, capfd):
     counts = []
     for count in (2, 7):
         offramp.compile(blocks(count), **CUDA, target="sm90")
-        counts.append(capfd.readouterr().err.count("a step does"))
-    assert counts[0] == counts[1] > 0
+        counts += re.findall(r"generating (\d+) tasks for (\d+) steps", capfd.readouterr().err)
+    (few_tasks, few_steps), (tasks, steps) = np.int64(counts)
+    assert tasks == few_tasks
+    assert steps > 3 * few_steps
 
 
 def test_blocks_that_share_their_kernels_keep_their_own_weights_and_scalars():

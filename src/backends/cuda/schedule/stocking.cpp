@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 
 #include "backends/cuda/schedule/offers.h"
 #include "backends/cuda/schedule/signature.h"
@@ -39,18 +40,20 @@ class Tender {
       : trial_(std::move(trial)), offers_(offers_for(group, workshop)), is_setup_(group.is_setup) {
     force(offers_, forced_variant());
     std::vector<Selection::Entry> entries;
-    std::vector<std::string_view> names;
     for (Offer& offer : offers_) {
       if (offer.is_library) list_sizes_to_prepare(offer.variant);
       entries.push_back({&offer.variant, offer.is_library});
-      names.push_back(offer.variant.name);
     }
-    log(LogLevel::Debug, "a step does {} by one of: {}", trial_.task().label,
-        fmt::join(names, ", "));
     selection_.emplace(std::move(entries), trial_.samples, *trial_.symbols);
     for (std::size_t index = 0; index < offers_.size(); ++index) {
       if (offers_[index].is_library && !is_setup_) list_landmarks(index);
     }
+  }
+
+  std::vector<std::string> names() const {
+    std::vector<std::string> all;
+    for (const Offer& offer : offers_) all.push_back(offer.variant.name);
+    return all;
   }
 
   /// The estimate for one run at the usual sizes.
@@ -119,25 +122,32 @@ std::string forced_variant() {
 std::vector<Trial> stock_tasks(Schedule& schedule, std::span<const Vacancy> vacancies,
                                const Workshop& workshop, const Samples& samples, const Gpu* timer) {
   const auto symbols = std::make_shared<const Symbols>(workshop.symbols);
-  std::vector<std::optional<Tender>> tenders(vacancies.size());
-  std::vector<double> times(schedule.tasks.size());
+  std::vector<std::optional<Tender>> tenders(schedule.tasks.size());
   share_out(vacancies.size(), [&](std::size_t index) {
     const auto& [task, group] = vacancies[index];
     const Trial trial = {&schedule, task, restricted(samples, symbols_of(*group)), symbols};
-    times[task] = tenders[index].emplace(trial, *group, workshop).microseconds();
+    tenders[task].emplace(trial, *group, workshop);
   });
 
-  std::vector<double> totals(times.size());
-  double whole = 0;
+  std::vector<double> totals(tenders.size());
   for (const Step& step : schedule.steps) {
-    totals[step.task] += times[step.task];
-    whole += times[step.task];
+    const std::optional<Tender>& tender = tenders[step.task];
+    const Task& task = schedule.tasks[step.task];
+    if (tender) totals[step.task] += tender->microseconds();
+    if (log_level() > LogLevel::Debug) continue;
+    log(LogLevel::Debug, "a step does {} by one of: {}", task.label,
+        fmt::join(tender ? tender->names() : std::vector{task.variants.at(0).name}, ", "));
   }
+  log(LogLevel::Debug, "generating {} for {}", counted(vacancies.size(), "task"),
+      counted(schedule.steps.size(), "step"));
+
+  const double whole = std::reduce(totals.begin(), totals.end());
   std::vector<std::optional<Trial>> awarded(vacancies.size());
   share_out(vacancies.size(), [&](std::size_t index) {
-    const double share = whole > 0 ? totals[vacancies[index].task] / whole : 1;
+    const std::size_t task = vacancies[index].task;
+    const double share = whole > 0 ? totals[task] / whole : 1;
     const double kernels = std::clamp(std::ceil(share / kShareForAKernel), 1.0, kMaxKernels);
-    awarded[index] = tenders[index].value().award(timer, static_cast<std::size_t>(kernels));
+    awarded[index] = tenders[task].value().award(timer, static_cast<std::size_t>(kernels));
   });
   std::vector<Trial> trials;
   for (std::optional<Trial>& trial : awarded) {

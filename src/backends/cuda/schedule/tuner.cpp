@@ -160,6 +160,22 @@ class Tuner {
   std::map<double, std::vector<double>> corrections_;  // By the work of a sample.
 };
 
+/// Another region may have held the same trial since this one was drafted, though perhaps among
+/// other variants.
+bool adopt_timings(const Trial& trial, const Gpu& gpu) {
+  const Task drafted = trial.task();
+  if (!recall_timings(trial, gpu)) return false;
+  for (Variant& variant : trial.task().variants) {
+    const auto own = std::ranges::find(drafted.variants, variant.name, &Variant::name);
+    if (own == drafted.variants.end()) {
+      trial.task() = drafted;
+      return false;
+    }
+    variant.commands = own->commands;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool recall_timings(const Trial& trial, const Gpu& gpu) {
@@ -173,14 +189,7 @@ void tune(std::span<const Trial> trials, const LoadedSchedule& loaded, const Tar
   const std::scoped_lock timing(record().timing);
   TestBench bench(loaded, target);
   for (const Trial& trial : trials) {
-    const std::vector<Variant> offered = trial.task().variants;
-    // Another region may have held it since this one was drafted.
-    if (recall_timings(trial, loaded.gpu())) {
-      for (Variant& variant : trial.task().variants) {
-        variant.commands = std::ranges::find(offered, variant.name, &Variant::name)->commands;
-      }
-      continue;
-    }
+    if (adopt_timings(trial, loaded.gpu())) continue;
     Tuner(trial, bench).run();
     Task verdict = trial.task();
     for (Variant& variant : verdict.variants) variant.commands.clear();
