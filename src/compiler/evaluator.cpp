@@ -27,7 +27,7 @@ Options for_trials(const Options& given) {
 /// A fused kernel keeps 16-bit values in float32, unless their bits are asked for.
 Graph rounding_every_result(const Graph& graph) {
   return rewrite(graph, [](Builder& b, const Node& node) -> std::optional<Values> {
-    if (!passes::is_one_of<ops::Unary, ops::Binary, ops::Cast>(node) && !node.op.facts().is_layer) {
+    if (!is_one_of<ops::Unary, ops::Binary, ops::Cast>(node) && !node.op.facts().is_layer) {
       return std::nullopt;
     }
     const Value* result = b.graph().add_node(node).output();

@@ -21,8 +21,8 @@ void for_each_size(T& field, const Visit& visit) {
 template <class T>
 inline constexpr bool kHoldsSizes =
     std::same_as<T, Size> || std::same_as<T, NewSize> || std::same_as<T, Type>;
-template <class Item>
-inline constexpr bool kHoldsSizes<std::vector<Item>> = kHoldsSizes<Item>;
+template <List T>
+inline constexpr bool kHoldsSizes<T> = kHoldsSizes<typename T::value_type>;
 template <class... Fields>
 inline constexpr bool kHoldsSizes<std::tuple<Fields&...>> = (kHoldsSizes<Fields> || ...);
 

@@ -12,10 +12,11 @@ namespace offramp {
 /// What an operand is to its operator.
 enum class Role {
   Data,
-  Weight,    ///< It multiplies the data, or is the bias of that product.
-  Selector,  ///< Indices, or a condition.
-  Mask,      ///< It hides some of the data, and so may hold infinities.
-  Setting,   ///< A few numbers that keep their type when the data is narrowed.
+  Weight,       ///< It multiplies the data, or is the bias of that product.
+  Selector,     ///< Indices, or a condition.
+  Coordinates,  ///< Places between elements, as floats that must not be rounded.
+  Mask,         ///< It hides some of the data, and so may hold infinities.
+  Setting,      ///< A few numbers that keep their type when the data is narrowed.
 };
 
 /// An operand that holds places in the first one, each of which must lie within it.

@@ -1,7 +1,6 @@
 #include "ir/graph.h"
 
 #include "ir/operands.h"
-#include "support/arena.h"
 
 namespace offramp {
 namespace {
@@ -16,6 +15,7 @@ void collect_extents(const Values& values, std::set<std::string>& names) {
 
 std::set<std::string> Node::defined_symbols() const {
   std::set<std::string> names;
+  if (!op.holds_sizes()) return names;
   op.read_sizes({.defined = [&](const NewSize& size) { names.insert(size.name); }});
   return names;
 }
@@ -41,6 +41,7 @@ Types types_of(const Values& values) {
   return types;
 }
 
+/// All in one arena, lists too, so that a walk over the graph reads memory in order.
 struct Graph::Storage {
   Arena memory;
   std::pmr::deque<Value> values{&memory};
@@ -76,8 +77,15 @@ const Value* Graph::add_value(Value value) {
   constexpr std::int64_t kMaxRank = 64;
   require(value.rank() <= kMaxRank, "a tensor has rank {}, and the limit is {}", value.rank(),
           kMaxRank);
-  value.number = static_cast<std::uint32_t>(values().size());
-  return &own_storage().values.emplace_back(std::move(value));
+  Storage& storage = own_storage();
+  return &storage.values.emplace_back(
+      Value{.type = {value.dtype(),
+                     Shape(std::move(value.type.shape), Shape::allocator_type(storage.memory))},
+            .producer = value.producer,
+            .number = static_cast<std::uint32_t>(storage.values.size()),
+            .layout = value.layout,
+            .constant = std::move(value.constant),
+            .name = std::move(value.name)});
 }
 
 const Value* Graph::add_input(std::string name, Type type, Layout layout) {
@@ -100,9 +108,16 @@ const Node& Graph::add_node(Node node) {
 }
 
 const Node& Graph::add_node(Node node, Types results, std::span<const Layout> layouts) {
-  node.number = static_cast<std::uint32_t>(nodes().size());
-  Node& added = own_storage().nodes.emplace_back(std::move(node));
-  added.outputs.clear();
+  Storage& storage = own_storage();
+  const Values::allocator_type in_arena(storage.memory);
+  Node& added =
+      storage.nodes.emplace_back(Node{.op = std::move(node.op),
+                                      .inputs = Values(node.inputs, in_arena),
+                                      .bodies = std::move(node.bodies),
+                                      .source = std::move(node.source),
+                                      .outputs = Values(in_arena),
+                                      .number = static_cast<std::uint32_t>(storage.nodes.size())});
+  added.outputs.reserve(results.size());
   for (std::size_t index = 0; index < results.size(); ++index) {
     const Layout layout = layouts.empty() ? Layout::RowMajor : layouts[index];
     added.outputs.push_back(

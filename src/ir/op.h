@@ -18,7 +18,7 @@ class Operands;
 class Scanner;
 struct Node;
 struct Value;
-using Values = std::vector<const Value*>;
+using Values = ArenaVector<const Value*>;
 
 /// A field that introduces a symbol, whose value the node finds when it runs.
 struct NewSize {
@@ -101,7 +101,7 @@ class Op {
   }
 
   /// Whether each slice of a result of that rank along `axis` needs only the same slice of each
-  /// `Data` or `Selector` operand that has one.
+  /// operand that has one. Weights and settings have none.
   bool is_batch_axis(std::int64_t axis, std::int64_t rank) const {
     return facts().is_elementwise || definition_->is_batch_axis(fields_.get(), axis, rank);
   }

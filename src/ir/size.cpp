@@ -46,13 +46,6 @@ bool same_factors(const Term& left, const Term& right) {
   return std::ranges::equal(left.factors, right.factors, {}, kText, kText);
 }
 
-bool same_terms(const Size& left, const Size& right) {
-  if (left.terms().data() == right.terms().data()) return true;
-  return std::ranges::equal(left.terms(), right.terms(), [](const Term& one, const Term& other) {
-    return one.coefficient == other.coefficient && same_factors(one, other);
-  });
-}
-
 int nesting_of(std::string_view text) {
   int depth = 0;
   int deepest = 0;
@@ -148,7 +141,7 @@ Size extreme(Kind kind, Size left, Size right) {
   if (left.is_constant() || (!right.is_constant() && to_text(right) < to_text(left))) {
     std::swap(left, right);
   }
-  if (same_terms(left, right)) {
+  if (left.has_terms_of(right)) {
     return (left.offset() < right.offset()) == smallest ? left : right;
   }
   return call(kind, smallest ? "min" : "max", left, right);
@@ -206,17 +199,21 @@ std::optional<std::string> Size::as_symbol() const {
   return factor->text;
 }
 
-std::span<const Term> Size::terms() const {
-  if (is_constant()) return {};
-  return *terms_;
+bool Size::has_terms_of(const Size& other) const {
+  return std::ranges::equal(terms(), other.terms(), [](const Term& left, const Term& right) {
+    return left.coefficient == right.coefficient && same_factors(left, right);
+  });
 }
 
 void Size::collect_symbols(std::set<std::string>& names) const {
   for (const Term& term : terms()) {
     for (const auto& factor : term.factors) {
-      if (factor->kind == Kind::Symbol) names.insert(factor->text);
-      factor->left.collect_symbols(names);
-      factor->right.collect_symbols(names);
+      if (factor->kind == Kind::Symbol) {
+        names.insert(factor->text);
+      } else {
+        factor->left.collect_symbols(names);
+        factor->right.collect_symbols(names);
+      }
     }
   }
 }
@@ -256,10 +253,6 @@ Size Size::map_factors(const std::function<Size(const Factor&)>& change) const {
 Size Size::Factor::to_size() const {
   if (kind == Kind::Symbol) return symbol(text);
   return kind == Kind::FloorDiv ? floor_div(left, right) : extreme(kind, left, right);
-}
-
-bool operator==(const Size& left, const Size& right) {
-  return left.offset_ == right.offset_ && same_terms(left, right);
 }
 
 Size operator+(const Size& left, const Size& right) {

@@ -44,8 +44,11 @@ class Size {
   /// The name, if this is one symbol and nothing else.
   std::optional<std::string> as_symbol() const;
 
-  std::span<const Term> terms() const;
+  std::span<const Term> terms() const { return terms_ ? *terms_ : std::span<const Term>(); }
   std::int64_t offset() const { return offset_; }
+
+  /// Whether the two differ only by a constant.
+  bool has_terms_of(const Size& other) const;
 
   void collect_symbols(std::set<std::string>& names) const;
 
@@ -58,7 +61,10 @@ class Size {
   /// Replaces each factor by `change` of it, from the inside out.
   Size map_factors(const std::function<Size(const Factor&)>& change) const;
 
-  friend bool operator==(const Size& left, const Size& right);
+  friend bool operator==(const Size& left, const Size& right) {
+    return left.offset_ == right.offset_ &&
+           (left.terms_ == right.terms_ || left.has_terms_of(right));
+  }
   friend Size operator+(const Size& left, const Size& right);
   friend Size operator*(const Size& left, const Size& right);
   friend Size operator-(const Size& size) { return size * -1; }

@@ -5,11 +5,12 @@
 #include <vector>
 
 #include "ir/size.h"
+#include "support/arena.h"
 #include "tensor/dtype.h"
 
 namespace offramp {
 
-using Shape = std::vector<Size>;
+using Shape = ArenaVector<Size>;
 
 /// Positions in a shape, counted from 0 and never negative.
 using Axes = std::vector<std::int64_t>;
@@ -39,9 +40,10 @@ Dims evaluate(std::span<const Size> sizes, const Bindings& bindings = {});
 Axes axes_between(std::int64_t first, std::int64_t last);
 
 /// The items at the places that `order` lists.
-template <class T>
-std::vector<T> permuted(const std::vector<T>& items, const Axes& order) {
-  std::vector<T> result;
+template <class List>
+List permuted(const List& items, const Axes& order) {
+  List result;
+  result.reserve(order.size());
   for (const std::int64_t axis : order) result.push_back(items[axis]);
   return result;
 }

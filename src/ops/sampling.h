@@ -90,6 +90,7 @@ struct GridSample {
   OFFRAMP_FIELDS(interpolation, padding, align_corners, normalized);
 
   bool is_batch_axis(std::int64_t place, std::int64_t /*rank*/) const { return place == 0; }
+  Role role(std::size_t operand) const { return operand == 1 ? Role::Coordinates : Role::Data; }
 
   Types infer(Operands& in) const;
   Values decompose(Builder& b, const Values& in) const;
@@ -130,6 +131,7 @@ struct RoiAlign {
   static constexpr std::int64_t kMaxSamples = 1 << 16;
 
   Facts facts() const { return {.indexing = Indexing{.operand = 2}}; }
+  Role role(std::size_t operand) const { return operand == 1 ? Role::Coordinates : Role::Data; }
 
   Types infer(Operands& in) const {
     require(samples >= 0 && samples <= kMaxSamples, "a bin cannot have {} samples", samples);
@@ -145,6 +147,7 @@ struct RoiPool {
   OFFRAMP_FIELDS(bins, scale);
 
   Facts facts() const { return {.indexing = Indexing{.operand = 2}}; }
+  Role role(std::size_t operand) const { return operand == 1 ? Role::Coordinates : Role::Data; }
 
   Types infer(Operands& in) const { return pooled_regions(in, bins); }
 };

@@ -51,6 +51,7 @@ struct NonMaxSuppression {
   OFFRAMP_FIELDS(count);
 
   Flops flops(const Node& /*node*/) const { return std::nullopt; }
+  Role role(std::size_t operand) const { return operand == 0 ? Role::Coordinates : Role::Data; }
 
   Types infer(Operands& in) const {
     in.expect_count(4, 5);

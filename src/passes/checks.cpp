@@ -132,8 +132,8 @@ bool has_hazards(const Graph& graph, const Node* around) {
   });
 }
 
-template <class T>
-void insert_at(std::vector<T>& list, std::size_t position, T item) {
+template <class List>
+void insert_at(List& list, std::size_t position, typename List::value_type item) {
   list.insert(list.begin() + static_cast<std::ptrdiff_t>(position), std::move(item));
 }
 
@@ -166,7 +166,7 @@ class Checker {
  private:
   Graph run_as_body(Passage passage) && {
     Values inputs = graph_.inputs();
-    insert_at<const Value*>(inputs, passage.input, nullptr);
+    insert_at(inputs, passage.input, nullptr);
     for (const Value* input : inputs) {
       input != nullptr ? copy_input(input)
                        : tally_.add(result_.add_input("verdict", verdict_type()));

@@ -1,7 +1,7 @@
-#include <algorithm>
 #include <unordered_map>
+#include <utility>
 
-#include "ir/extract.h"
+#include "ir/tables.h"
 #include "ops/control.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -20,16 +20,33 @@ bool is_literal(const Value* x) {
 /// Which nodes of one graph compute what an earlier one has.
 class Repeats {
  public:
-  explicit Repeats(const Graph& graph) : uses_(count_uses(graph)), twins_(graph) {
+  explicit Repeats(const Graph& graph) : twins_(graph) {
     std::unordered_map<std::string, const Node*> seen;
+    const auto first_like = [&](const Node* node) {
+      return seen.try_emplace(key_of(*node), node).first->second;
+    };
+    // Twins have the same latest operand, and few nodes share that, so few need a key.
+    struct Readers {
+      const Node* first = nullptr;
+      bool have_keys = false;
+    };
+    ValueTable<Readers> by_latest(graph);
     for (const Node& node : graph.nodes()) {
-      if (!may_have_twin(node)) continue;
-      const Node* first = twins_[&node] = seen.try_emplace(key_of(node), &node).first->second;
-      if (first != &node) kept_.try_emplace(first);
+      if (!node.bodies.empty() || node.op.as<ops::Opaque>()) continue;
+      if (const Value* latest = latest_operand(node)) {
+        auto& [first, have_keys] = by_latest[latest];
+        if (first == nullptr) first = &node;
+        if (first == &node) continue;
+        if (!std::exchange(have_keys, true)) first_like(first);
+      }
+      if (const Node* twin = first_like(&node); twin != &node) {
+        twins_[&node] = twins_[twin] = twin;
+        kept_.try_emplace(twin);
+      }
     }
   }
 
-  bool any() const { return !kept_.empty(); }
+  bool has_work() const { return !kept_.empty(); }
 
   std::optional<Values> operator()(Builder& builder, const Node& node, const Node& original) {
     const auto first = kept_.find(twins_[&original]);
@@ -39,13 +56,14 @@ class Repeats {
   }
 
  private:
-  /// A twin reads the same operands, or their twins.
-  bool may_have_twin(const Node& node) const {
-    const auto may_be_shared = [&](const Value* x) {
-      return uses_[x] > 1 || is_literal(x) || (x->producer && twins_[x->producer] != nullptr);
-    };
-    return node.bodies.empty() && !node.op.as<ops::Opaque>() &&
-           std::ranges::all_of(node.inputs, may_be_shared);
+  /// Null if it has only literals.
+  const Value* latest_operand(const Node& node) const {
+    const Value* latest = nullptr;
+    for (const Value* input : node.inputs) {
+      const Value* x = earliest(input);
+      if (!is_literal(x) && (latest == nullptr || x->number > latest->number)) latest = x;
+    }
+    return latest;
   }
 
   std::string key_of(const Node& node) const {
@@ -62,20 +80,14 @@ class Repeats {
     return twin != nullptr ? twin->output(x->number - x->producer->output()->number) : x;
   }
 
-  ValueTable<std::size_t> uses_;
-  NodeTable<const Node*> twins_;                  // The first that computes the same, or null.
+  NodeTable<const Node*> twins_;  // The first of those that compute the same, or null.
   std::unordered_map<const Node*, Values> kept_;  // The new results of those that are repeated.
 };
 
 }  // namespace
 
 Graph remove_common_subexpressions(const Graph& graph) {
-  Repeats outermost(graph);
-  const auto has_bodies = [](const Node& node) { return !node.bodies.empty(); };
-  if (!outermost.any() && !any_node(graph, has_bodies)) return graph.share();
-  return rewrite(graph, Rewrite{[&](const Graph& met) -> Rule {
-                   return &met == &graph ? std::move(outermost) : Repeats(met);
-                 }});
+  return rewrite_if_needed(graph, [](const Graph& met) { return Repeats(met); });
 }
 
 }  // namespace offramp::passes

@@ -101,9 +101,9 @@ class Trimmer {
   }
 
  private:
-  template <class T>
-  static std::vector<T> kept(const std::vector<T>& all, const std::vector<bool>& keeps) {
-    std::vector<T> some;
+  template <class List>
+  static List kept(const List& all, const std::vector<bool>& keeps) {
+    List some;
     for (std::size_t index = 0; index < all.size(); ++index) {
       if (keeps[index]) some.push_back(all[index]);
     }

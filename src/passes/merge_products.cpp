@@ -37,22 +37,27 @@ class Merger {
  public:
   Merger(const Graph& graph, const Options& options) : options_(options) {
     const auto uses = count_uses(graph);
-    std::unordered_map<const Value*, const Node*> last_readers;
+    ValueTable<const Node*> last_readers(graph);
     for (const Node& node : graph.nodes()) {
       for (const Value* input : node.inputs) last_readers[input] = &node;
     }
     for (const Node& node : graph.nodes()) {
       if (!is_product_by_weight(node) || !is_computable_float(node.input(1))) continue;
+      if (uses[node.input(0)] == 1) continue;
       Projection projection = {&node};
       if (projection.width().constant() % kAlignment != 0) continue;
-      const auto reader = last_readers.find(node.output());
-      if (reader != last_readers.end() && uses[node.output()] == 1 &&
-          can_absorb(node, *reader->second, options)) {
-        find_bias(projection, *reader->second);
+      const Node* reader = last_readers[node.output()];
+      if (reader != nullptr && uses[node.output()] == 1 && can_absorb(node, *reader, options)) {
+        find_bias(projection, *reader);
       }
       siblings_[family_of(node)].push_back(projection);
     }
-    leave_out_shared_weights(graph, uses);
+    if (has_work()) leave_out_shared_weights(graph, uses);
+  }
+
+  bool has_work() const {
+    return std::ranges::any_of(siblings_,
+                               [](const auto& family) { return family.second.size() > 1; });
   }
 
   std::optional<Values> operator()(Builder& builder, const Node& node, const Node& original) {
@@ -64,8 +69,8 @@ class Merger {
         merge(builder, node, found->second);
       }
     }
-    const auto result = results_.find(&original);
-    return result != results_.end() ? std::optional(Values{result->second}) : std::nullopt;
+    const Value* result = results_[&original];
+    return result != nullptr ? std::optional(Values{result}) : std::nullopt;
   }
 
  private:
@@ -150,13 +155,13 @@ class Merger {
   const Options& options_;
   std::map<Family, Group> siblings_;
   std::map<Key, const Value*> merged_;
-  std::unordered_map<const Node*, const Value*> results_;
+  NodeTable<const Value*> results_;
 };
 
 }  // namespace
 
 Graph merge_products(const Graph& graph, const Options& options) {
-  return rewrite(graph, Rewrite{[&](const Graph& old) { return Merger(old, options); }});
+  return rewrite_if_needed(graph, [&](const Graph& old) { return Merger(old, options); });
 }
 
 }  // namespace offramp::passes

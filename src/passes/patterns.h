@@ -25,8 +25,6 @@ bool is(const Node& node, Kind kind) {
   return op != nullptr && op->kind == kind;
 }
 
-using offramp::is_one_of;
-
 /// The operands whose role is `Data`.
 Values data_operands(const Node& node);
 

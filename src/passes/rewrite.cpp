@@ -80,9 +80,19 @@ class Rewriter {
   }
 
  private:
+  bool is_settled(const Size& size) const {
+    return size.is_constant() || (how_.sizes.empty() && is_polynomial(size));
+  }
+
   void restate(Size& size) const {
-    if (size.is_constant() || (how_.sizes.empty() && is_polynomial(size))) return;
-    size = result_.symbols().simplify(size.substitute(how_.sizes));
+    if (!is_settled(size)) size = result_.symbols().simplify(size.substitute(how_.sizes));
+  }
+
+  Op restated(const Op& op) const {
+    if (!op.holds_sizes()) return op;
+    bool may_change = false;
+    op.read_sizes({.used = [&](const Size& size) { may_change |= !is_settled(size); }});
+    return may_change ? op.with_sizes([this](Size& size) { restate(size); }) : op;
   }
 
   /// Null if it was dropped, which only a node that is dropped too may find.
@@ -93,8 +103,7 @@ class Rewriter {
   }
 
   Node copy_of(const Node& original) {
-    Node node = {
-        original.op.with_sizes([this](Size& size) { restate(size); }), {}, {}, original.source};
+    Node node = {restated(original.op), {}, {}, original.source};
     node.inputs.reserve(original.inputs.size());
     for (const Value* input : original.inputs) node.inputs.push_back(copy_of(input));
     for (const auto& body : original.bodies) {

@@ -36,6 +36,17 @@ Graph restated(const Graph& graph);
 /// Looks in nested graphs too.
 bool any_node(const Graph& graph, const std::function<bool(const Node&)>& holds);
 
+/// For a rule that studies a graph when it is made, and then knows whether it `has_work()`.
+template <class MakeRule>
+Graph rewrite_if_needed(const Graph& graph, const MakeRule& make_rule) {
+  auto outermost = make_rule(graph);
+  const auto has_bodies = [](const Node& node) { return !node.bodies.empty(); };
+  if (!outermost.has_work() && !any_node(graph, has_bodies)) return graph.share();
+  return rewrite(graph, Rewrite{[&](const Graph& met) -> Rule {
+                   return &met == &graph ? std::move(outermost) : make_rule(met);
+                 }});
+}
+
 /// The rule that changes nothing.
 std::optional<Values> keep_node(Builder& builder, const Node& node, const Node& original);
 

@@ -1,5 +1,6 @@
 #include "ops/attention.h"
 #include "ops/movement.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
@@ -7,52 +8,60 @@
 namespace offramp::passes {
 namespace {
 
+using namespace match;  // NOLINT(google-build-using-namespace)
+
 /// A value [batch, heads, tokens, depth] as some of the heads of [batch, tokens, features].
 struct SomeHeads {
   const Value* source = nullptr;
   Size first;
 };
 
-/// Where the slice that made `x` starts on `axis`, if it takes the whole of each other axis.
-std::optional<std::int64_t> start_on(const Value* x, std::int64_t axis) {
-  const auto* op = produced_by<ops::Slice>(x);
-  if (op == nullptr || op->steps != Shape(x->rank(), 1) || !op->starts[axis].is_constant()) {
-    return std::nullopt;
-  }
-  Shape whole = x->producer->input(0)->shape();
-  whole[axis] = op->shape[axis];
-  return whole == op->shape ? std::optional(op->starts[axis].constant()) : std::nullopt;
+Pattern shaped(Shape shape) {
+  return where([shape = std::move(shape)](const Value* x) { return x->shape() == shape; });
 }
 
-bool is_transposed(const Value* x, const Axes& order) {
-  const auto* op = produced_by<ops::Transpose>(x);
-  return op != nullptr && op->order == order && produced_by<ops::Reshape>(x->producer->input(0));
+Pattern transposed(Pattern operand, Axes order) {
+  return op<ops::Transpose>(std::move(operand)) &&
+         where([order = std::move(order)](const Value* x) {
+           return produced_by<ops::Transpose>(x)->order == order;
+         });
 }
 
-const Value* two_back(const Value* x) { return x->producer->input(0)->producer->input(0); }
+/// A slice from `start` on `axis`, which takes the whole of each other axis.
+Pattern sliced(Pattern operand, std::int64_t axis, std::int64_t& start) {
+  const auto cuts_one_axis = [axis, &start](const Value* x) {
+    const auto& slice = *produced_by<ops::Slice>(x);
+    Shape whole = x->producer->input(0)->shape();
+    whole[axis] = slice.shape[axis];
+    start = slice.starts[axis].offset();
+    return whole == slice.shape && slice.steps == Shape(x->rank(), 1) &&
+           slice.starts[axis].is_constant();
+  };
+  return op<ops::Slice>(std::move(operand)) && where(cuts_one_axis);
+}
 
 /// Matches a slice of the features, and the slice of an axis [3, batch, heads, tokens, depth].
 std::optional<SomeHeads> as_heads(const Value* x) {
-  if (x->rank() != 4 || !is_static({{x->shape()[1], x->shape()[3]}})) return std::nullopt;
-  const Shape& shape = x->shape();
-  const std::int64_t depth = shape[3].constant();
-  if (depth == 0 || shape[1] == 0) return std::nullopt;
-  if (is_transposed(x, {0, 2, 1, 3})) {
-    const Value* part = two_back(x);
-    if (part->shape() != Shape{shape[0], shape[2], shape[1] * depth}) return std::nullopt;
-    const std::optional<std::int64_t> start = start_on(part, 2);
-    if (!start || *start % depth != 0) return std::nullopt;
-    return SomeHeads{part->producer->input(0), *start / depth};
+  if (x->rank() != 4 || !x->producer->op.facts().is_view) return std::nullopt;
+  const Size& batch = x->shape()[0];
+  const Size& heads = x->shape()[1];
+  const Size& tokens = x->shape()[2];
+  const Size& depth = x->shape()[3];
+  if (!is_static({{heads, depth}}) || depth == 0 || heads == 0) return std::nullopt;
+  const Value* source = nullptr;
+  std::int64_t start = 0;
+
+  const Pattern features = shaped({batch, tokens, heads * depth}) && sliced(any(source), 2, start);
+  if (transposed(op<ops::Reshape>(features), {0, 2, 1, 3})(x) && start % depth.constant() == 0) {
+    return SomeHeads{source, start / depth.constant()};
   }
-  if (!produced_by<ops::Reshape>(x)) return std::nullopt;
-  const Value* part = x->producer->input(0);
-  if (part->shape() != Shape{1, shape[0], shape[1], shape[2], depth}) return std::nullopt;
-  const std::optional<std::int64_t> start = start_on(part, 0);
-  if (!start || !is_transposed(two_back(x), {2, 0, 3, 1, 4})) return std::nullopt;
-  const Value* source = two_back(two_back(x));
-  const Size features = two_back(x)->shape()[0] * shape[1] * depth;
-  if (source->shape() != Shape{shape[0], shape[2], features}) return std::nullopt;
-  return SomeHeads{source, shape[1] * *start};
+  const Value* stack = nullptr;
+  const Pattern stacked = transposed(op<ops::Reshape>(any(source)), {2, 0, 3, 1, 4}) && any(stack);
+  if (op<ops::Reshape>(shaped({1, batch, heads, tokens, depth}) && sliced(stacked, 0, start))(x) &&
+      source->shape() == Shape{batch, tokens, stack->shape()[0] * heads * depth}) {
+    return SomeHeads{source, heads * start};
+  }
+  return std::nullopt;
 }
 
 class Splitter {
@@ -75,6 +84,8 @@ class Splitter {
     }
   }
 
+  bool has_work() const { return !all_heads_.empty(); }
+
   std::optional<Values> operator()(Builder& b, const Node& node, const Node& original) {
     const auto count = all_heads_.find(&original);
     if (count == all_heads_.end()) return std::nullopt;
@@ -94,7 +105,7 @@ class Splitter {
 }  // namespace
 
 Graph split_heads_together(const Graph& graph) {
-  return rewrite(graph, Rewrite{[](const Graph& old) { return Splitter(old); }});
+  return rewrite_if_needed(graph, [](const Graph& old) { return Splitter(old); });
 }
 
 }  // namespace offramp::passes

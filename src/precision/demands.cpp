@@ -6,7 +6,6 @@
 #include "ops/activation.h"
 #include "ops/movement.h"
 #include "ops/sampling.h"
-#include "ops/selection.h"
 #include "ops/sizes.h"
 #include "passes/patterns.h"
 #include "precision/roles.h"
@@ -42,9 +41,7 @@ std::string_view demand_on(const Node& node, std::size_t operand) {
       largest_magnitude(node.input(1)->constant->tensor) > kLargestExactExponent) {
     return "its exponent would be rounded";
   }
-  const bool samples = op.as<ops::Resize>() || op.as<ops::GridSample>() || op.as<ops::RoiAlign>() ||
-                       op.as<ops::RoiPool>();
-  if (samples ? operand > 0 : op.as<ops::NonMaxSuppression>() && operand == 0) {
+  if (op.role(operand) == Role::Coordinates || (op.as<ops::Resize>() && operand > 0)) {
     return "it computes coordinates";
   }
   return {};

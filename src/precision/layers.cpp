@@ -16,8 +16,7 @@ std::vector<Layer> find_layers(const Graph& graph) {
   std::vector<Layer> layers;
   UniqueNames keys;
   for (const Node& node : graph.nodes()) {
-    const bool multiplies =
-        passes::is_one_of<ops::MatMul, ops::Convolution, ops::Deconvolution>(node);
+    const bool multiplies = is_one_of<ops::MatMul, ops::Convolution, ops::Deconvolution>(node);
     if (!multiplies || !is_float(node.output()->dtype()) || ops::find_quantized_weights(node)) {
       continue;
     }

@@ -24,4 +24,36 @@ class Arena final : public std::pmr::memory_resource {
   std::size_t left_ = 0;
 };
 
+/// Takes from the heap, unless it is given an arena. A container's copy is on the heap again.
+///
+/// `std::pmr::polymorphic_allocator` converts from 0, which would make `Shape(rank, 0)` ambiguous.
+template <class T>
+struct ArenaAllocator {
+  using value_type = T;  // NOLINT(readability-identifier-naming)
+
+  Arena* arena = nullptr;
+
+  ArenaAllocator() = default;
+  explicit ArenaAllocator(Arena& given) : arena(&given) {}
+  template <class Other>
+  explicit ArenaAllocator(const ArenaAllocator<Other>& other) : arena(other.arena) {}
+
+  T* allocate(std::size_t count) {
+    if (arena == nullptr) return std::allocator<T>().allocate(count);
+    // NOLINTNEXTLINE(bugprone-sizeof-expression)
+    return static_cast<T*>(arena->allocate(count * sizeof(T), alignof(T)));
+  }
+
+  void deallocate(T* start, std::size_t count) {
+    if (arena == nullptr) std::allocator<T>().deallocate(start, count);
+  }
+
+  ArenaAllocator select_on_container_copy_construction() const { return {}; }
+  bool operator==(const ArenaAllocator&) const = default;
+};
+
+/// A vector that a graph can keep in its arena, beside the node or the value that has it.
+template <class T>
+using ArenaVector = std::vector<T, ArenaAllocator<T>>;
+
 }  // namespace offramp

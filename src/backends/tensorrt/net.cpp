@@ -82,10 +82,7 @@ Type held_type(Type type) {
   return type;
 }
 
-bool is_product(const Node& node) {
-  return node.op.as<ops::MatMul>() || node.op.as<ops::Linear>() || node.op.as<ops::Convolution>() ||
-         node.op.as<ops::Deconvolution>();
-}
+bool is_product(const Node& node) { return node.op.role(1) == Role::Weight; }
 
 std::string layer_stem(const Node& node) {
   const Source& source = node.source;

@@ -37,7 +37,7 @@ std::optional<IndexUse> use_as_index(const Node& node, std::size_t operand) {
   if (how->has_coordinates && node.input(operand)->shape().back() != 1) return IndexUse();
   const Size& extent = node.input(0)->shape()[how->axis];
   return IndexUse{extent.is_constant() ? std::max<std::int64_t>(extent.constant(), 1) : 1,
-                  passes::is_one_of<ops::ScatterElements, ops::ScatterNd>(node)};
+                  is_one_of<ops::ScatterElements, ops::ScatterNd>(node)};
 }
 
 /// The integers that are indices, or that indices are computed from. What is summed up to give

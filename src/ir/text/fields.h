@@ -13,7 +13,7 @@
 namespace offramp {
 
 template <class T>
-concept List = std::same_as<T, std::vector<typename T::value_type>>;
+concept List = std::same_as<T, std::vector<typename T::value_type, typename T::allocator_type>>;
 
 template <class T>
 std::string field_text(const T& field) {

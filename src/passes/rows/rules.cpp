@@ -50,7 +50,7 @@ Premises along_batch_axis(const Goal& goal) {
   Claims claims;
   for (const Value* input : node.inputs) {
     const Role role = node.op.role(claims.size());
-    const bool has_rows = (role == Role::Data || role == Role::Selector) && input->rank() > 0;
+    const bool has_rows = role != Role::Weight && role != Role::Setting && input->rank() > 0;
     claims.push_back(has_rows ? goal.aligned(input) : Claim{input});
   }
   return claims;

@@ -90,9 +90,15 @@ MatrixProblemOf<Size> matrix_problem(const Node& node) {
 
 ConvolutionProblemOf<Size> convolution_problem(const Node& node) {
   const auto& op = *node.op.as<ImageConvolution>();
-  ConvolutionProblemOf<Size> problem = {
-      node.output()->dtype(), node.input(0)->shape(), node.input(1)->shape(), op.shape, op.strides,
-      op.dilations,           op.pads_before,         op.pads_after};
+  const auto listed = [](const Shape& shape) { return std::vector(shape.begin(), shape.end()); };
+  ConvolutionProblemOf<Size> problem = {node.output()->dtype(),
+                                        listed(node.input(0)->shape()),
+                                        listed(node.input(1)->shape()),
+                                        listed(op.shape),
+                                        op.strides,
+                                        op.dilations,
+                                        listed(op.pads_before),
+                                        listed(op.pads_after)};
   problem.filters[0] = problem.result.back();
   return problem;
 }

@@ -9,15 +9,15 @@
 namespace offramp::onnx {
 namespace {
 
-template <class T>
-std::vector<T> joined(std::vector<T> first, const std::vector<T>& second) {
+template <class List>
+List joined(List first, const List& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }
 
 /// What follows the first `count` entries.
-template <class T>
-std::vector<T> after(const std::vector<T>& list, std::size_t count) {
+template <class List>
+List after(const List& list, std::size_t count) {
   return {list.begin() + std::min(count, list.size()), list.end()};
 }
 
