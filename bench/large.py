@@ -4,6 +4,7 @@
 
 Each model has seeded weights in 16 bits, and a process and an empty cache of its own. A decoder is
 compiled for one token, with its cache as state. The UNet is Stable Diffusion's, from diffusers.
+Phases may run side by side, or within another.
 """
 
 import argparse
@@ -75,9 +76,15 @@ MODELS = {
 }
 
 
-def host_bytes(field: str) -> int:
-    status = Path("/proc/self/status").read_text()
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+def host_bytes(field: str, process: str = "self") -> int:
+    status = Path("/proc", process, "status").read_text()
+    return 1024 * sum(map(int, re.findall(rf"{field}:\s*(\d+)", status)))
+
+
+def peak_of_builders() -> int:
+    """TensorRT builds in processes of its own, which then wait a while for more work."""
+    lists = Path("/proc/self/task").glob("*/children")
+    return sum(host_bytes("VmHWM", child) for path in lists for child in path.read_text().split())
 
 
 def measure(name: str, device: str, options: dict[str, Any]) -> Figures:
@@ -93,6 +100,7 @@ def measure(name: str, device: str, options: dict[str, Any]) -> Figures:
         "weights": sum(x.nbytes for x in module.parameters()),
         "before": before,
         "peak": host_bytes("VmHWM"),
+        "builders": peak_of_builders(),
         "backends": "+".join(sorted({x["backend"] for x in program.report.to_dict()["regions"]})),
     }
     if "target" not in options:
@@ -121,8 +129,9 @@ def print_run(name: str, figures: Figures, phases: Phases) -> None:
     for work, seconds in phases.items():
         print(f"  {seconds:6.1f} s  {work}")
     print(
-        f"  host memory: {before:.2f} GB before and {peak:.2f} GB at the peak, which adds "
-        f"{(peak - before) / weights:.2f} times the {weights:.2f} GB of weights"
+        f"  host memory: {before:.2f} GB before and {peak:.2f} GB at the peak, which is "
+        f"{peak / weights:.2f} times the {weights:.2f} GB of weights\n"
+        f"  TensorRT's builder processes: {figures['builders'] / 1e9:.2f} GB at their peaks"
     )
     if "error" in figures:
         print(f"  relative error against PyTorch: {figures['error']:.1e}", flush=True)

@@ -1,5 +1,6 @@
 #include "support/pages.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <cstdint>
@@ -47,6 +48,8 @@ bool are_zeros(std::string_view bytes) {
 void copy_over_zeros(void* to, const void* from, std::size_t bytes) {
   if (!are_zeros({static_cast<const char*>(from), bytes})) std::memcpy(to, from, bytes);
 }
+
+void trim_heap() { malloc_trim(0); }
 
 void prefer_huge_pages(void* start, std::size_t bytes) {
   const std::size_t skipped = distance_to_huge_page(start);

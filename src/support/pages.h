@@ -17,6 +17,9 @@ bool are_zeros(std::string_view bytes);
 /// As `memcpy`, but it writes nothing if there are only zeros to copy. `to` must hold zeros.
 void copy_over_zeros(void* to, const void* from, std::size_t bytes);
 
+/// Gives the system what the heap holds and nothing uses.
+void trim_heap();
+
 /// Asks for huge pages, if it is large. With small ones, faults take longer than filling it does.
 void prefer_huge_pages(void* start, std::size_t bytes);
 

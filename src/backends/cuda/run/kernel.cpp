@@ -5,6 +5,7 @@
 
 #include "backends/cuda/run/nvrtc.h"
 #include "support/error.h"
+#include "support/pages.h"
 #include "support/progress.h"
 #include "support/share_out.h"
 
@@ -86,6 +87,7 @@ void compile_all(const Kernels& kernels) {
   if (pending.empty()) return;
   const Progress progress(fmt::format("compiling {}", counted(pending.size(), "kernel")));
   share_out(pending.size(), [&](std::size_t index) { pending[index]->binary(); });
+  trim_heap();  // NVRTC leaves some 10 MB free in the arena of each thread.
 }
 
 }  // namespace offramp::cuda
