@@ -29,7 +29,8 @@ PEERS = ["eager", "inductor"]
 LATE_FACTOR = 1.25
 LATE_MARGIN_MS = 0.2
 LISTED = 5
-FIXED_REPEATS = 30
+FIXED_REPEATS = 10
+FIXED_TURNS = 5
 
 
 @dataclass(frozen=True)
@@ -131,10 +132,15 @@ def report_later_shapes(trial: Trial, workers: dict[str, Worker], fixed: Worker)
     errors: dict[str, list[float]] = {interface: [] for interface in workers}
     for shape in trial.later:
         fixed.ask("load", trial.program(shape))
-        times: list[float] = []
-        for worker in (fixed, *workers.values()):
+        field = [fixed, *workers.values()]
+        for worker in field:
             worker.ask("draw", [shape])
-            times += worker.ask("steady", FIXED_REPEATS) or [np.nan]
+        # In turns, since the card slows down as it warms up.
+        turns = [
+            [(worker.ask("steady", FIXED_REPEATS) or [np.nan])[0] for worker in field]
+            for _ in range(FIXED_TURNS)
+        ]
+        times = np.median(turns, axis=0).tolist()
         print_row(text_of(shape), times[0], *(time / times[0] for time in times[1:]))
         for interface, worker in workers.items():
             errors[interface].append(worker.ask("error"))

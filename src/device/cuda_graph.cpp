@@ -9,6 +9,7 @@ using Handle = void*;
 
 constexpr unsigned kNonBlockingStream = 1;
 constexpr int kThreadLocalCapture = 1;
+constexpr int kRelaxedCapture = 2;
 constexpr int kConditionalNode = 13;
 constexpr unsigned kReplaceDependencies = 1;
 
@@ -39,6 +40,7 @@ struct Driver {
   Entry<Stream, int*, std::uint64_t*, Handle*, const Handle**, std::size_t*> describe_capture{
       "cuStreamGetCaptureInfo_v2"};
   Entry<Stream, Handle*> end_capture{"cuStreamEndCapture"};
+  Entry<int*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
   Entry<Handle> destroy_graph{"cuGraphDestroy"};
   Entry<Handle*, Handle, std::uint64_t> instantiate{"cuGraphInstantiateWithFlags"};
   Entry<Handle, Handle, const KernelNode*> set_kernel{"cuGraphExecKernelNodeSetParams"};
@@ -119,7 +121,17 @@ class CudaGraph final : public KernelGraph {
     return *frontier.nodes;
   }
 
-  void instantiate() override { cuda_.instantiate(&instance_, graph_, 0); }
+  std::future<void> instantiate(std::launch policy) override {
+    return std::async(policy, [this] {
+      const auto current = gpu_.make_current();
+      // Or else it would spoil a capture that another thread has begun.
+      int mode = kRelaxedCapture;
+      cuda_.exchange_capture_mode(&mode);
+      const std::shared_ptr<int> restoring(
+          &mode, [&](int* outer) { cuda_.exchange_capture_mode.unchecked(outer); });
+      cuda_.instantiate(&instance_, graph_, 0);
+    });
+  }
 
   void revise(void* launch, void* kernel, const Grid& grid, std::span<void*> arguments) override {
     const auto& [function, shared_bytes] = *static_cast<const CudaKernel*>(kernel);

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <memory>
 #include <span>
 #include <string>
@@ -57,8 +58,11 @@ class KernelGraph {
   /// Within `enqueue`, names the launch that it has just made.
   virtual void* last_launch() = 0;
 
-  /// Must come between `capture` and the methods below. It takes about as long.
-  virtual void instantiate() = 0;
+  /// Must be done between `capture` and the methods below. It takes longer than to launch each
+  /// kernel, so it may be left to another thread, which the graph must outlive.
+  [[nodiscard]] virtual std::future<void> instantiate(std::launch policy) = 0;
+
+  void instantiate() { instantiate(std::launch::deferred).get(); }
 
   /// Gives a launch other arguments. Runs that are queued already keep theirs.
   virtual void revise(void* launch, void* kernel, const Grid& grid, std::span<void*> arguments) = 0;

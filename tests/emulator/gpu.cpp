@@ -63,7 +63,11 @@ class EmulatedGraph final : public KernelGraph {
     record_into(capture_, record);
   }
   void* last_launch() override { return &capture_.work.back(); }
-  void instantiate() override { is_instantiated_ = true; }
+
+  std::future<void> instantiate(std::launch /*policy*/) override {
+    is_instantiated_ = true;
+    return std::async(std::launch::deferred, [] {});
+  }
 
   void revise(void* launch, void* kernel, const Grid& grid, std::span<void*> arguments) override {
     if (!is_instantiated_) refuse("a graph is revised before it is instantiated");

@@ -2,7 +2,6 @@
 
 #include "support/log.h"
 #include "support/replacing.h"
-#include "support/stopwatch.h"
 
 namespace offramp::cuda {
 namespace {
@@ -27,13 +26,15 @@ void Replay::note_move(std::size_t step, bool can_patch) {
 void Replay::forget_graphs() {
   pieces_.clear();
   for (const std::size_t step : std::exchange(moved_, {})) steps_[step].has_moved = false;
-  is_instantiated_ = false;
+  stage_ = std::min(stage_, Stage::Seen);
 }
 
 void Replay::run(Site& site, const Enqueue& enqueue) {
-  if (!is_instantiated_) {
+  if (stage_ == Stage::Instantiating) attempt([&] { collect_instances(site.sizes); });
+  if (stage_ != Stage::Ready) {
     for (std::size_t step = 0; step < steps_.size(); ++step) enqueue(step);
-    return make_headway(site, enqueue);
+    if (failures_ < kMaxFailures) attempt([&] { make_headway(site, enqueue); });
+    return;
   }
   patch(site, enqueue);
   for (const Piece& piece : pieces_) {
@@ -42,19 +43,40 @@ void Replay::run(Site& site, const Enqueue& enqueue) {
 }
 
 void Replay::make_headway(Site& site, const Enqueue& enqueue) {
-  const bool is_first = !std::exchange(has_run_, true);
-  if ((is_first && !is_hasty_) || failures_ == kMaxFailures) return;
+  if (stage_ == Stage::Seen) {
+    capture(site, enqueue);
+  } else if (stage_ == Stage::Captured) {
+    instantiate(std::launch::async);
+  } else if (stage_ == Stage::New) {
+    stage_ = Stage::Seen;
+    if (!is_hasty_) return;
+    capture(site, enqueue);
+    instantiate(std::launch::deferred);
+    collect_instances(site.sizes);
+  }
+}
+
+void Replay::instantiate(std::launch policy) {
+  for (Piece& piece : pieces_) {
+    if (piece.graph) piece.instantiating = piece.graph->instantiate(policy);
+  }
+  stage_ = Stage::Instantiating;
+}
+
+void Replay::collect_instances(const Bindings& sizes) {
+  for (Piece& piece : pieces_) {
+    if (!piece.instantiating.valid()) continue;
+    if (piece.instantiating.wait_for(std::chrono::seconds(0)) == std::future_status::timeout)
+      return;
+    piece.instantiating.get();
+  }
+  stage_ = Stage::Ready;
+  log(LogLevel::Debug, "captured a CUDA graph for {}", sizes);
+}
+
+void Replay::attempt(const std::function<void()>& work) {
   try {
-    if (!has_graphs()) {
-      const double time = milliseconds_for([&] { capture(site, enqueue); });
-      log(LogLevel::Debug, "capturing took {:.3f} ms", time);
-      if (!is_first) return;
-    }
-    for (const Piece& piece : pieces_) {
-      if (piece.graph) piece.graph->instantiate();
-    }
-    is_instantiated_ = true;
-    log(LogLevel::Debug, "captured a CUDA graph for {}", site.sizes);
+    work();
   } catch (const Error& error) {
     log(LogLevel::Info, "capturing a CUDA graph failed: {}", error.what());
     forget_graphs();
@@ -84,6 +106,7 @@ void Replay::capture(Site& site, const Enqueue& enqueue) {
       }
     });
   }
+  stage_ = Stage::Captured;
 }
 
 void Replay::patch(Site& site, const Enqueue& enqueue) {

@@ -7,9 +7,10 @@ namespace offramp::cuda {
 /// Runs a schedule's steps at one set of sizes, again and again, as CUDA graphs that follow the
 /// caller's tensors wherever they move.
 ///
-/// The first runs launch each step, and do a part of the work of making the graphs while the GPU is
-/// busy. Later, a tensor that has moved is patched into the launches that touch it. A library's
-/// launches cannot be patched, so such a step is left out of the graphs.
+/// The first runs launch each step. The second also captures the graphs, while the GPU is busy, and
+/// the third has another thread instantiate them. Later, a tensor that has moved is patched into
+/// the launches that touch it. A library's launches cannot be patched, so such a step is left out
+/// of the graphs.
 class Replay {
  public:
   using Enqueue = std::function<void(std::size_t step)>;
@@ -40,9 +41,15 @@ class Replay {
   struct Piece {
     std::size_t first_step = 0;
     std::unique_ptr<KernelGraph> graph = nullptr;
+    std::future<void> instantiating = {};  // Its end waits for the thread that does it.
   };
 
+  enum class Stage { New, Seen, Captured, Instantiating, Ready };
+
   void make_headway(Site& site, const Enqueue& enqueue);
+  void instantiate(std::launch policy);
+  void collect_instances(const Bindings& sizes);
+  void attempt(const std::function<void()>& work);
   void capture(Site& site, const Enqueue& enqueue);
   void patch(Site& site, const Enqueue& enqueue);
 
@@ -50,8 +57,7 @@ class Replay {
   std::vector<std::size_t> moved_;
   std::vector<Piece> pieces_;
   bool is_hasty_;
-  bool has_run_ = false;
-  bool is_instantiated_ = false;
+  Stage stage_ = Stage::New;
   int failures_ = 0;
 };
 

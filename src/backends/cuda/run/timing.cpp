@@ -11,6 +11,11 @@ namespace {
 
 constexpr int kRounds = 3;
 
+// Other work on the GPU only ever adds time, so the best of several is the truth if another is
+// near.
+constexpr int kMaxRounds = 8;
+constexpr double kNear = 1.05;
+
 /// Another thread can spoil a capture, by waiting for the whole GPU.
 Gpu::Replay capture_with_retries(Gpu& gpu, const std::function<void(Stream)>& enqueue) {
   constexpr int kAttempts = 3;
@@ -35,11 +40,14 @@ double time_in_graph(Site& site, int repeats, const std::function<void(int)>& en
     for (int repeat = 0; repeat < repeats; ++repeat) enqueue(repeat);
   });
   double best = INFINITY;
-  for (int round = 0; round < kRounds; ++round) {
+  double second = INFINITY;
+  for (int round = 0; round < (second <= best * kNear ? kRounds : kMaxRounds); ++round) {
     // These keep the GPU busy while the rest is queued, which hides the host's delay.
     if (round == 0 || !prelude) replay(site.stream);
     if (prelude) prelude();
-    best = std::min(best, site.gpu.time(site.stream, [&] { replay(site.stream); }));
+    const double time = site.gpu.time(site.stream, [&] { replay(site.stream); });
+    second = std::min(second, std::max(best, time));
+    best = std::min(best, time);
   }
   return best * 1000 / repeats;
 }

@@ -21,6 +21,9 @@ constexpr double kEstimatedSlack = 0.25;
 constexpr double kShareForAKernel = 0.0025;
 constexpr double kMaxKernels = 5;
 
+// With more tasks than this, that share grows, so that they try no more kernels in all.
+constexpr double kManyTasks = 80;
+
 // In microseconds. A library's best kernel no longer changes with sizes that take longer.
 constexpr double kLongestLandmark = 5e4;
 
@@ -142,11 +145,13 @@ std::vector<Trial> stock_tasks(Schedule& schedule, std::span<const Vacancy> vaca
       counted(schedule.steps.size(), "step"));
 
   const double whole = std::reduce(totals.begin(), totals.end());
+  const double price =
+      kShareForAKernel * std::max(static_cast<double>(vacancies.size()) / kManyTasks, 1.0);
   std::vector<std::optional<Trial>> awarded(vacancies.size());
   share_out(vacancies.size(), [&](std::size_t index) {
     const std::size_t task = vacancies[index].task;
     const double share = whole > 0 ? totals[task] / whole : 1;
-    const double kernels = std::clamp(std::ceil(share / kShareForAKernel), 1.0, kMaxKernels);
+    const double kernels = std::clamp(std::ceil(share / price), 1.0, kMaxKernels);
     awarded[index] = tenders[task].value().award(timer, static_cast<std::size_t>(kernels));
   });
   std::vector<Trial> trials;
