@@ -2,9 +2,20 @@
 
 #include "bindings/arrays.h"
 #include "bindings/python_lock.h"
+#include "compiler/backends.h"
 #include "tensor/dtype.h"
 
 namespace offramp::python {
+
+std::shared_ptr<const Plan> plan_at_hand(CompiledModel& model) {
+  const Interruptible unlocked;
+  return targets_this_machine(model.options()) ? model.running_plan() : nullptr;
+}
+
+bool only_launches(CompiledModel& model) {
+  const std::shared_ptr<const Plan> plan = plan_at_hand(model);
+  return plan && plan->is_one_graph() && plan->stages[0].keeps_graphs && !model.options().checked;
+}
 
 Call::Call(Lender lender, std::span<const nb::object> values)
     : lender_(std::move(lender)), values_(values) {
@@ -71,14 +82,14 @@ nb::object Call::find_allocated(const Tensor& output) {
   return allocated_.at(output.data());
 }
 
-nb::list Call::run(std::span<const Tensor> inputs) {
+nb::list Call::run(std::span<const Tensor> inputs, bool only_launches) {
   Executor::Allocator allocator;
   if (torch_ != nullptr) {
     allocator = [this](DType dtype, const Dims& shape) { return allocate(dtype, shape); };
   }
   std::vector<Tensor> outputs;
   {
-    const Interruptible unlocked;
+    const Interruptible unlocked(/*watches=*/!only_launches || !torch_stream_);
     const auto executor = executor_ ? std::move(executor_) : lender_(torch_stream_);
     outputs = executor->run_in_order(inputs, allocator);
   }

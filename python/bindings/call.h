@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "bindings/pytorch.h"
-#include "runtime/executor.h"
+#include "compiler/compiled_model.h"
 
 namespace offramp::python {
 
@@ -18,6 +18,12 @@ struct HeldExecutor {
 };
 
 void bind_states(nb::class_<HeldExecutor>& executor);
+
+/// What its calls run, or null if it is for another GPU, and so must first be compiled again.
+std::shared_ptr<const Plan> plan_at_hand(CompiledModel& model);
+
+/// Whether a call on the caller's stream does nothing but launch kernels that are ready.
+bool only_launches(CompiledModel& model);
 
 /// One run, from Python's values to Python's results.
 ///
@@ -39,8 +45,9 @@ class Call {
   /// Its memory is kept from other streams until this one has read it.
   void protect(nb::handle tensor);
 
-  /// Takes the inputs in the model's order, and gives the outputs in the model's order.
-  nb::list run(std::span<const Tensor> inputs);
+  /// Takes the inputs in the model's order, and gives the outputs in the model's order. One that
+  /// `only_launches` is spared the system call that it takes to watch for Ctrl-C.
+  nb::list run(std::span<const Tensor> inputs, bool only_launches);
 
  private:
   Stream stream();

@@ -13,6 +13,7 @@ class Caller {
  public:
   Caller(std::shared_ptr<CompiledModel> model, Convention convention, nb::object rules)
       : model_(std::move(model)),
+        only_launches_(only_launches(*model_)),
         inputs_(model_->inputs()),
         convention_(std::move(convention)),
         rules_(std::move(rules)),
@@ -85,7 +86,7 @@ class Caller {
     std::vector<Tensor> tensors;
     tensors.reserve(values.size());
     for (const Port& port : inputs_) tensors.push_back(call.read(port, values[tensors.size()]));
-    const nb::list results = call.run(tensors);
+    const nb::list results = call.run(tensors, only_launches_);
     nb::dict outputs;
     for (std::size_t index = 0; index < output_names_.size(); ++index) {
       outputs[output_names_[index]] = results[index];
@@ -94,6 +95,7 @@ class Caller {
   }
 
   std::shared_ptr<CompiledModel> model_;
+  bool only_launches_;
   std::vector<Port> inputs_;
   std::vector<nb::object> input_names_;
   std::vector<nb::object> output_names_;

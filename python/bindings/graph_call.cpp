@@ -28,7 +28,10 @@ class GraphCall {
  public:
   /// `leaders` are the positions of the arguments that choose the stream and the results' device.
   GraphCall(CompiledModel& model, std::vector<Source> sources, std::vector<std::size_t> leaders)
-      : ports_(model.inputs()), sources_(std::move(sources)), leaders_(std::move(leaders)) {
+      : only_launches_(only_launches(model)),
+        ports_(model.inputs()),
+        sources_(std::move(sources)),
+        leaders_(std::move(leaders)) {
     invariant(ports_.size() == sources_.size(), "each input has a source");
     const Interruptible unlocked;
     executors_ = model.create_pool();
@@ -58,13 +61,14 @@ class GraphCall {
           index, torch != nullptr ? value.attr("permute")(*source.order) : nb::borrow(value));
       inputs[index] = call.read(ports_[index], converted.back().second);
     }
-    nb::list results = call.run(inputs);
+    nb::list results = call.run(inputs, only_launches_);
     for (const auto& [index, value] : converted) inputs[index] = {};
     latest_ = std::move(inputs);
     return results;
   }
 
  private:
+  bool only_launches_;
   std::vector<Port> ports_;
   std::vector<Source> sources_;
   std::vector<std::size_t> leaders_;

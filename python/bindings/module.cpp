@@ -67,8 +67,8 @@ bool raises_keyboard_interrupt() {
 
 }  // namespace
 
-Interruptible::Interruptible() {
-  if (raises_keyboard_interrupt()) {
+Interruptible::Interruptible(bool watches) {
+  if (watches && raises_keyboard_interrupt()) {
     watch_.emplace();
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }

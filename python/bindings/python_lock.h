@@ -12,7 +12,7 @@ namespace offramp::python {
 /// itself, that happens only on the main thread, and not if the signal has another handler.
 class Interruptible {
  public:
-  Interruptible();
+  explicit Interruptible(bool watches = true);
 
  private:
   std::optional<InterruptWatch> watch_;

@@ -1,8 +1,7 @@
 #include "bindings/warm_up.h"
 
+#include "bindings/call.h"
 #include "bindings/numpy.h"
-#include "bindings/python_lock.h"
-#include "bindings/pytorch.h"
 #include "tensor/dtype.h"
 
 namespace offramp::python {
@@ -29,18 +28,14 @@ std::vector<std::int64_t> result_sizes(const Graph& graph) {
   return sizes;
 }
 
-bool runs_on_gpu_here(CompiledModel& model) {
-  const Interruptible unlocked;
-  // A program for a target may have to be compiled again before it can say.
-  return model.options().target.empty() && model.running_plan()->uses_gpu();
-}
-
 }  // namespace
 
 void warm_up(CompiledModel& model) {
   is_numpy_array(nb::none());
   PyTorch* torch = PyTorch::find();
-  if (torch == nullptr || !torch->has_started_cuda() || !runs_on_gpu_here(model)) return;
+  if (torch == nullptr || !torch->has_started_cuda()) return;
+  const std::shared_ptr<const Plan> plan = plan_at_hand(model);
+  if (!plan || !plan->uses_gpu()) return;
   const auto gpu = static_cast<int>(model.options().device);
   try {
     std::vector<nb::object> held;
