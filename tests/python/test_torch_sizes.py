@@ -265,3 +265,13 @@ def test_guards_outlast_loading_and_decomposing(tmp_path):
     for size in 5, 6:
         with pytest.raises(offramp.Error, match="for the guard"):
             program(numbered(size))
+
+
+@pytest.mark.parametrize("pool", [torch.nn.MaxPool2d(3, 2, 1), torch.nn.AvgPool2d(3, 2)], ids=str)
+def test_a_module_with_a_strided_pool_takes_images_of_any_size(pool):
+    sizes = {axis: torch.export.Dim(f"size{axis}", min=8, max=64) for axis in (2, 3)}
+    program = offramp.compile(
+        pool, example_inputs=torch.randn(1, 2, 16, 20), dynamic_shapes=(sizes,)
+    )
+    for height, width in (16, 20), (9, 20), (16, 11), (13, 63):
+        torch.testing.assert_close(program(x := torch.randn(1, 2, height, width)), pool(x))

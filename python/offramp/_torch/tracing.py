@@ -1,11 +1,13 @@
 """Exports a module with what `torch.export` alone would lose, and leaves the module as it was."""
 
 import contextlib
+import operator
 import pickle
 import random
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -44,12 +46,18 @@ class Example:
 
 def export(model: Any, example: Example) -> Any:
     """With no guard on the example's strides: the importer finds where those matter."""
-    with torch.no_grad():
+    with torch.no_grad(), _unguarded_pools():
         program = torch.export.export(
             model, example.args, example.kwargs, dynamic_shapes=example.dynamic_shapes
         )
     program._guards_code = size_guards(program)
     return program
+
+
+def _unguarded_pools() -> Any:
+    """PyTorch finds a pool's size by a floor division that also asks about the remainder, to no
+    effect but a guard. That would refuse three of four sizes of an image."""
+    return mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True)
 
 
 def size_guards(program: Any) -> list[str]:
