@@ -67,3 +67,7 @@ function(find_nvidia_headers)
   set(NVIDIA_INCLUDE_DIRS ${folders} PARENT_SCOPE)
 endfunction()
 find_nvidia_headers()
+
+find_in_wheel(frontend nvidia-cudnn-frontend cudnn_frontend.h)
+cmake_path(GET frontend PARENT_PATH frontend)
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${frontend} NO_CACHE)
