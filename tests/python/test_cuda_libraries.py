@@ -1,11 +1,15 @@
-"""cuBLASLt and cuDNN at sizes that are new to them."""
+"""cuBLASLt and cuDNN on the problems that they take, and at sizes that are new to them."""
 
+import copy
 import os
 import random
 from unittest import mock
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
+from torch.nn import functional
 
 import offramp
 from support import checks, models
@@ -74,3 +78,81 @@ def test_no_call_asks_a_library_to_choose(case, precision, limit, debug_log, cap
     log = capfd.readouterr().err
     assert "a library is asked within a call" not in log
     assert "borrows the kernel" in log or (precision, variant) == ("fp16", "")
+
+
+class Block(nn.Module):
+    def __init__(self, convolution):
+        super().__init__()
+        self.convolution = convolution
+
+    def forward(self, x, residual):
+        return (self.convolution(x) + residual).relu()
+
+
+class Attention(nn.Module):
+    def __init__(self, causal):
+        super().__init__()
+        self.causal = causal
+
+    def forward(self, query, key, value):
+        return functional.scaled_dot_product_attention(
+            query, key, value, is_causal=self.causal, enable_gqa=True
+        )
+
+
+LIMITS = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float32: 1e-5, torch.float64: 1e-12}
+
+
+def results_of(variant, module, inputs, capfd):
+    """Ours, from a variant that really ran, and PyTorch's in float64."""
+    with mock.patch.dict(os.environ, OFFRAMP_CUDA_VARIANT=variant):
+        program = offramp.compile(module.eval(), example_inputs=inputs, **checks.CUDA)
+    ours = program(*inputs)
+    assert f"runs as {variant}\n" in capfd.readouterr().err
+    with torch.no_grad():
+        return ours.double(), copy.deepcopy(module).double()(*(x.double() for x in inputs))
+
+
+@pytest.mark.parametrize("dtype", LIMITS, ids=str)
+@pytest.mark.parametrize(
+    ("kind", "settings", "image"),
+    [
+        (nn.Conv2d, {"kernel_size": 3, "padding": (1, 2), "dilation": 2}, (9, 11)),
+        (nn.Conv2d, {"kernel_size": (3, 2), "stride": (2, 1), "groups": 4}, (9, 11)),
+        (nn.Conv3d, {"kernel_size": (3, 2, 3), "padding": 1}, (4, 5, 6)),
+    ],
+)
+def test_convolutions_keep_their_precision(kind, settings, image, dtype, debug_log, capfd):
+    torch.manual_seed(0)
+    convolution = kind(32, 64, **settings)
+    x = torch.randn(2, 32, *image)
+    inputs = x.to(dtype), torch.randn_like(convolution(x), dtype=dtype)
+    variant = "cuDNN 0" if dtype in (torch.float16, torch.float32) else "cuDNN 0 with no epilogue"
+    ours, theirs = results_of(variant, Block(convolution).to(dtype), inputs, capfd)
+    assert (ours - theirs).abs().max() < LIMITS[dtype] * theirs.abs().max()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_the_relu_of_cudnn_passes_infinity_on(dtype, debug_log, capfd):
+    module = Block(nn.Conv2d(32, 32, 3, padding=1)).to(dtype)
+    x = torch.ones(2, 32, 8, 8, dtype=dtype)
+    ours, theirs = results_of("cuDNN 0", module, (x, x * torch.inf), capfd)
+    assert torch.equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("key_heads", "queries", "causal", "dtype"),
+    [
+        (4, 600, False, torch.float16),
+        (2, 600, True, torch.bfloat16),
+        (4, 200, True, torch.float16),
+        (2, 1, False, torch.float16),
+    ],
+    ids=str,
+)
+def test_attention(key_heads, queries, causal, dtype, debug_log, capfd):
+    torch.manual_seed(0)
+    shapes = [(2, 4, queries, 64), *[(2, key_heads, 600, 64)] * 2]
+    inputs = tuple(torch.randn(shape).to(dtype) for shape in shapes)
+    ours, theirs = results_of("cuDNN", Attention(causal), inputs, capfd)
+    assert (ours - theirs).abs().max() < LIMITS[dtype] * theirs.abs().max()

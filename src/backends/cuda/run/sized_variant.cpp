@@ -5,6 +5,7 @@
 #include "backends/cuda/routines/routines.h"
 #include "backends/cuda/run/evaluate.h"
 #include "backends/cuda/run/loaded_schedule.h"
+#include "support/log.h"
 
 namespace offramp::cuda {
 namespace {
@@ -65,7 +66,10 @@ SizedVariant SizedVariant::best_of(const Task& task, const Bindings& sizes,
                                    const LoadedSchedule& loaded) {
   if (task.writes_nothing(sizes)) return {};
   for (const auto& [time, variant] : task.ranking(sizes)) {
-    if (std::optional<SizedVariant> sized = of(*variant, sizes, loaded)) return *std::move(sized);
+    std::optional<SizedVariant> sized = of(*variant, sizes, loaded);
+    if (!sized) continue;
+    log(LogLevel::Debug, "{} at {} runs as {}", task.label, sizes, variant->name);
+    return *std::move(sized);
   }
   fail("no kernel can run {} at {}", task.label, sizes);
 }
