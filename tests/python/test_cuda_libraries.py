@@ -16,7 +16,13 @@ from support import checks, models
 
 pytestmark = checks.needs_gpu
 
-IMAGES = ((1, 64, 5, 5), (2, 64, 16, 16), (9, 64, 40, 40))
+IMAGES = ((1, 5, 5, 64), (2, 16, 16, 64), (9, 40, 40, 64))
+
+
+def channels_last(nodes):
+    """A transpose would otherwise take the epilogue from the library."""
+    return f"image = Transpose<perm=[0,3,1,2]>(x) {nodes} y = Transpose<perm=[0,2,3,1]>(z)"
+
 
 # The variant, the nodes, the shapes of their weights, and the least, usual and largest input.
 CASES = {
@@ -34,19 +40,19 @@ CASES = {
     ),
     "convolution": (
         "cuDNN 0",
-        "sums = Conv<pads=[1,1,1,1]>(x, w, b) more = Add(sums, x) y = Relu(more)",
+        channels_last("c = Conv<pads=[1,1,1,1]>(image, w, b) more = Add(c, image) z = Relu(more)"),
         {"w": (64, 64, 3, 3), "b": (64,)},
         IMAGES,
     ),
     "grouped convolution": (
         "cuDNN 0",
-        "sums = Conv<group=8, strides=[2,2]>(x, w, b) y = Relu(sums)",
+        channels_last("sums = Conv<group=8, strides=[2,2]>(image, w, b) z = Relu(sums)"),
         {"w": (64, 8, 3, 3), "b": (64,)},
         IMAGES,
     ),
     "convolution with no bias": (
         "",
-        "sums = Conv(x, w) y = Relu(sums)",
+        channels_last("sums = Conv(image, w) z = Relu(sums)"),
         {"w": (64, 64, 3, 3)},
         IMAGES,
     ),
@@ -86,7 +92,7 @@ class Block(nn.Module):
         self.convolution = convolution
 
     def forward(self, x, residual):
-        return (self.convolution(x) + residual).relu()
+        return (self.convolution(x).movedim(1, -1) + residual).relu()
 
 
 class Attention(nn.Module):
@@ -126,18 +132,20 @@ def test_convolutions_keep_their_precision(kind, settings, image, dtype, debug_l
     torch.manual_seed(0)
     convolution = kind(32, 64, **settings)
     x = torch.randn(2, 32, *image)
-    inputs = x.to(dtype), torch.randn_like(convolution(x), dtype=dtype)
+    inputs = x.to(dtype), torch.randn(convolution(x).movedim(1, -1).shape).to(dtype)
     variant = "cuDNN 0" if dtype in (torch.float16, torch.float32) else "cuDNN 0 with no epilogue"
     ours, theirs = results_of(variant, Block(convolution).to(dtype), inputs, capfd)
     assert (ours - theirs).abs().max() < LIMITS[dtype] * theirs.abs().max()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
-def test_the_relu_of_cudnn_passes_infinity_on(dtype, debug_log, capfd):
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+def test_the_relu_of_cudnn_passes_special_values_on(value, dtype, debug_log, capfd):
     module = Block(nn.Conv2d(32, 32, 3, padding=1)).to(dtype)
     x = torch.ones(2, 32, 8, 8, dtype=dtype)
-    ours, theirs = results_of("cuDNN 0", module, (x, x * torch.inf), capfd)
-    assert torch.equal(ours, theirs)
+    residual = torch.full((2, 8, 8, 32), value, dtype=dtype)
+    ours, theirs = results_of("cuDNN 0", module, (x, residual), capfd)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize(
