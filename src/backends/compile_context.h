@@ -26,7 +26,7 @@ class CompileContext {
   /// The sizes to prepare for, as `first_builds` takes them. Empty for the graph's own ranges.
   std::vector<Profile> profiles;
 
-  /// Whether the result is only to be timed or exported, and so is never refitted.
+  /// Whether the result is only to be timed, and so is never saved or refitted.
   bool is_rehearsal = false;
 
  private:

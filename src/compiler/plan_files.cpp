@@ -83,7 +83,7 @@ Bytes plan_without_checks(const Compilation& compiled, const Graph& graph, const
   CompileContext context;
   context.profiles = profiles_of(graph, options);
   const GraphCompiler unchecked(graph, options, {.context = context, .is_unchecked = true});
-  return plan_of(unchecked.compile(lineup, {.is_rehearsal = true}), options);
+  return plan_of(unchecked.compile(lineup), options);
 }
 
 const std::vector<Bytes>* find_wrapped_plan(const Artifacts& saved) {

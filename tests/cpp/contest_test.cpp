@@ -444,6 +444,14 @@ TEST(SeededInputs, IndicesAreValidAndOtherIntegersAreOne) {
   EXPECT_THAT(elements<std::int64_t>(inputs[2].second), ElementsAre(1, 1));
 }
 
+TEST(SeededInputs, CoordinatesNameDifferentPlaces) {
+  const Graph graph = parse(R"(
+    %table = input "table" : float32[2, 2]  %places = input "places" : int64[3, 2]
+    %rows = input "rows" : float32[3]  %y = scatter_nd(%table, %places, %rows)  output "y" = %y)");
+  EXPECT_THAT(elements<std::int64_t>(seeded_inputs(graph, {})[1].second),
+              ElementsAre(0, 0, 0, 1, 1, 0));
+}
+
 TEST(SeededInputs, TokensVaryAndPlacesToWriteDiffer) {
   const Graph graph = parse(R"(
     %table = input "table" : float32[1000]  %ids = input "ids" : int64[64]

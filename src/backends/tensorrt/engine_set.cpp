@@ -165,6 +165,7 @@ std::unique_ptr<Execution> EngineSet::take_execution(std::size_t index) {
     // Two threads may load at once. The loser's engine lives as long as its execution.
     const std::scoped_lock lock(mutex_);
     if (!entries_[index].engine) entries_[index].engine = engine;
+    if (context_.is_rehearsal) entries_[index].plan = {};
   }
   if (is_new) keep_kernels(index);
   return execution;

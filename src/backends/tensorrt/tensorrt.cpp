@@ -41,6 +41,7 @@ class TensorRtBackend final : public Backend {
                                       const CompileContext& context) const override {
     Settings settings = settings_;
     if (context.is_rehearsal) settings.is_refittable = false;
+    if (context.is_rehearsal && is_rtx()) settings.store.reset();  // Its kernels are for one plan.
     auto engines = std::make_unique<EngineSet>(std::move(region), std::move(settings), context);
     engines->build_first();
     return engines;

@@ -164,21 +164,21 @@ Sample choose_sample(const Graph& graph, const Bindings& sizes) {
   std::vector<Block> blocks = find_blocks(graph, sizes);
   double whole_cost = 0;
   for (const Block& block : blocks) whole_cost += cost_in_all(block);
-  double coverage = 0;
   for (Block& block : blocks) {
     const double share = cost_in_all(block) / std::max(whole_cost, 1.0);
     const double enough = share < kMinorShare ? kLeastCoverage : kFullCoverage;
-    if (coverage >= enough || sample.blocks.size() == kMaxBlocks) break;
+    if (sample.coverage >= enough || sample.blocks.size() == kMaxBlocks) break;
     // Without the dearest block a sample would say little, so that may take more room.
     const std::size_t room =
         sample.blocks.empty() ? std::max(bytes_left, bytes / kGraphPerSample) : bytes_left;
     if (block.nodes.size() > nodes_left || block.weight_bytes > room) continue;
     nodes_left -= block.nodes.size();
     bytes_left -= std::min(bytes_left, block.weight_bytes);
-    coverage += share;
+    sample.coverage += share;
     sample.blocks.push_back(std::move(block));
   }
-  if (coverage < (sample.is_of_large_model ? kLeastCoverage : kFullCoverage)) sample.blocks.clear();
+  if (sample.coverage < (sample.is_of_large_model ? kLeastCoverage : kFullCoverage))
+    sample.blocks.clear();
   return sample;
 }
 

@@ -25,6 +25,8 @@ struct Sample {
 
   /// Whether to build an engine of the whole takes long, and much of the host's memory.
   bool is_of_large_model = false;
+
+  double coverage = 0;  ///< The share of the cost that the blocks stand for.
 };
 
 Sample choose_sample(const Graph& graph, const Bindings& sizes);

@@ -13,6 +13,8 @@ namespace {
 // With no rival to compare it with, an error counts if it is this many times a harmless one.
 constexpr double kSuspectError = 10;
 
+constexpr double kRepetitive = 0.5;
+
 /// Why the first entrant lost, such as "0.43 ms, against 0.26 ms on cuda".
 std::string reason_for_losing(const Report::Contest& contest) {
   const Report::Contest::Entry& loser = contest.entries.front();
@@ -72,10 +74,14 @@ class Contest {
       holder_.build(compiler_);
       return decide({});
     }
+    field_.yardstick = make_yardstick(compiler_.graph(), course_, example_, compiler_.options());
     const Sample sample = choose_sample(compiler_.graph(), course_.sizes[0]);
     if (sample.blocks.empty()) return hold_on_the_whole();
     if (is_settled_by(sample)) return field_.cheaper();
-    field_.dearer().build(compiler_);
+    Turns turns(compiler_.options().threads);
+    field_.start_dearer(turns, compiler_);
+    if (sample.coverage < kRepetitive) start_yardstick(turns);
+    turns.finish();
     return judge();
   }
 
@@ -117,24 +123,24 @@ class Contest {
 
   bool is_uncontested() const { return holder_.compiled && held_regions().empty(); }
 
-  /// The cheaper candidate and the run in fp32. `on_their_turns` may throw to stop them.
-  void start_followers(Turns& turns, const std::function<void()>& on_their_turns) {
-    field_.start_cheaper(turns, compiler_, on_their_turns);
-    turns.follow([this, on_their_turns](const Turns::AwaitGpu& await_gpu) {
-      field_.yardstick =
-          make_yardstick(compiler_.graph(), course_, example_, compiler_.options(), gpu_, [&] {
-            await_gpu();
-            on_their_turns();
-          });
+  /// `on_its_turn` may throw to stop it.
+  void start_yardstick(Turns& turns, std::function<void()> on_its_turn = [] {}) {
+    turns.follow([this, on_its_turn = std::move(on_its_turn)](const Turns::AwaitGpu& await_gpu) {
+      run_exactly(field_.yardstick, compiler_.options(), gpu_, [&] {
+        await_gpu();
+        on_its_turn();
+      });
     });
   }
 
   void build_both() {
+    const auto stop_if_idle = [this] {
+      require(!field_.is_holder_dearer || !is_uncontested(), "there is nothing to contest");
+    };
     Turns turns(compiler_.options().threads);
     field_.start_dearer(turns, compiler_);
-    start_followers(turns, [this] {
-      require(!field_.is_holder_dearer || !is_uncontested(), "there is nothing to contest");
-    });
+    field_.start_cheaper(turns, compiler_, stop_if_idle);
+    start_yardstick(turns, stop_if_idle);
     turns.finish();
   }
 
@@ -146,7 +152,9 @@ class Contest {
           fmt::format("building the model and {}", counted(sample.blocks.size(), "sampled block")));
       Turns turns(compiler_.options().threads);
       sampling.start(turns);
-      start_followers(turns, [] {});
+      field_.start_cheaper(turns, compiler_);
+      // A model of many distinct blocks would take nearly as long again to compile in fp32.
+      if (sample.coverage >= kRepetitive) start_yardstick(turns);
       turns.finish();
     }
     verdict_.contests = sampling.race();
@@ -202,9 +210,10 @@ class Contest {
       if (!is_safe_to_try(*region)) continue;
       const auto alone = std::make_shared<const Graph>(standing_alone(*region));
       const Entrant holder = {holder_.name, plan_of(alone, region, held.regions[index].executable)};
-      Report::Contest contest = race_on(
-          {holder, challenge(alone, region)},
-          make_yardstick(*alone, course_.for_part(*alone), example_, compiler_.options(), gpu_));
+      Yardstick yardstick =
+          make_yardstick(*alone, course_.for_part(*alone), example_, compiler_.options());
+      run_exactly(yardstick, compiler_.options(), gpu_);
+      Report::Contest contest = race_on({holder, challenge(alone, region)}, yardstick);
       if (contest.winner.empty()) continue;
       if (contest.winner != holder_.name)
         verdict_.moves[held.keys[index]] = reason_for_losing(contest);

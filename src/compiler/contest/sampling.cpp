@@ -41,9 +41,10 @@ void Sampling::start(Turns& turns) {
   }
   for (Heat& heat : heats_) {
     heat.field.start_cheaper(turns, heat.compiler);
-    turns.follow([this, &heat](const Turns::AwaitGpu& await_gpu) {
-      heat.field.yardstick = make_yardstick(heat.graph, course_.for_part(heat.graph), {},
-                                            heat.compiler.options(), *lineup_.here, await_gpu);
+    const Options& options = heat.compiler.options();
+    heat.field.yardstick = make_yardstick(heat.graph, course_.for_part(heat.graph), {}, options);
+    turns.follow([this, &heat, &options](const Turns::AwaitGpu& await_gpu) {
+      run_exactly(heat.field.yardstick, options, *lineup_.here, await_gpu);
     });
   }
 }

@@ -28,25 +28,48 @@ constexpr std::size_t kDistinctValues = 65521;
 struct IndexUse {
   std::int64_t limit = 1;  ///< It is below this, so 0 where nothing better is known.
   bool is_written_to = false;
+  Dims extents = {};  ///< If it is used as it is for coordinates: the limit of each.
 };
 
 std::optional<IndexUse> use_as_index(const Node& node, std::size_t operand) {
   if (!node.bodies.empty()) return IndexUse();
   const std::optional<Indexing> how = node.op.facts().indexing;
   if (!how || how->operand != operand) return std::nullopt;
-  if (how->has_coordinates && node.input(operand)->shape().back() != 1) return IndexUse();
-  const Size& extent = node.input(0)->shape()[how->axis];
-  return IndexUse{extent.is_constant() ? std::max<std::int64_t>(extent.constant(), 1) : 1,
-                  is_one_of<ops::ScatterElements, ops::ScatterNd>(node)};
+  const auto limit_on = [&](std::int64_t axis) {
+    const Size& extent = node.input(0)->shape()[axis];
+    return extent.is_constant() ? std::max<std::int64_t>(extent.constant(), 1) : 1;
+  };
+  const bool writes = is_one_of<ops::ScatterElements, ops::ScatterNd>(node);
+  const Size axes = how->has_coordinates ? node.input(operand)->shape().back() : Size(1);
+  if (axes == 1) return IndexUse{limit_on(how->axis), writes};
+  IndexUse use;
+  while (axes.is_constant() && std::ssize(use.extents) < axes.constant()) {
+    use.extents.push_back(limit_on(how->axis + std::ssize(use.extents)));
+  }
+  return use;
+}
+
+/// Different places, as far as there are any.
+std::vector<std::int64_t> draw_coordinates(std::int64_t count, const Dims& extents) {
+  std::vector<std::int64_t> coordinates(count);
+  for (std::int64_t place = 0; place < count / std::ssize(extents); ++place) {
+    std::int64_t rest = place;
+    for (std::int64_t axis = std::ssize(extents) - 1; axis >= 0; --axis) {
+      coordinates[place * std::ssize(extents) + axis] = rest % extents[axis];
+      rest /= extents[axis];
+    }
+  }
+  return coordinates;
 }
 
 /// The integers that are indices, or that indices are computed from. What is summed up to give
 /// positions is a mask.
 std::unordered_map<const Value*, IndexUse> find_indices(const Graph& graph) {
   std::unordered_map<const Value*, IndexUse> indices;
-  const auto note = [&](const Value* x, IndexUse use) {
+  const auto note = [&](const Value* x, const IndexUse& use) {
     IndexUse& all = indices.try_emplace(x, use).first->second;
-    all = {std::min(all.limit, use.limit), all.is_written_to || use.is_written_to};
+    all = {std::min(all.limit, use.limit), all.is_written_to || use.is_written_to,
+           all.extents == use.extents ? use.extents : Dims()};
   };
   for (const Node& node : std::views::reverse(graph.nodes())) {
     const bool keeps_values =
@@ -59,7 +82,9 @@ std::unordered_map<const Value*, IndexUse> find_indices(const Graph& graph) {
         continue;
       }
       for (const Value* output : node.outputs) {
-        if (indices.contains(output)) note(input, keeps_values ? indices.at(output) : IndexUse());
+        if (!indices.contains(output)) continue;
+        const IndexUse& later = indices.at(output);
+        note(input, keeps_values ? IndexUse{later.limit, later.is_written_to} : IndexUse());
       }
     }
   }
@@ -103,7 +128,10 @@ class Seeder {
   Tensor draw(const Value* input, const Dims& shape) {
     const DType dtype = input->dtype();
     if (const auto use = indices_.find(input); use != indices_.end()) {
-      return make_tensor(dtype, shape, draw_indices(element_count(shape), use->second));
+      const Dims& extents = use->second.extents;
+      return make_tensor(dtype, shape,
+                         extents.empty() ? draw_indices(element_count(shape), use->second)
+                                         : draw_coordinates(element_count(shape), extents));
     }
     std::vector<float> values(element_count(shape), 1);
     const bool is_image = dtype == DType::UInt8 && shape.size() > 2;
@@ -128,7 +156,7 @@ class Seeder {
 
   /// Two writes to one place would land in any order. A vocabulary has its special tokens at its
   /// ends, and those cause the largest activations.
-  std::vector<std::int64_t> draw_indices(std::int64_t count, IndexUse use) {
+  std::vector<std::int64_t> draw_indices(std::int64_t count, const IndexUse& use) {
     const std::array<std::int64_t, 2> special = {is_usual_ ? 1 : 0, is_usual_ ? use.limit - 1 : 2};
     std::uniform_real_distribution<double> share;
     std::vector<std::int64_t> indices;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/transfer.h"
 #include "support/stopwatch.h"
 #include "tensor/elements.h"
 
@@ -40,9 +41,13 @@ Trial::Trial(const std::shared_ptr<const Plan>& plan, NamedTensors inputs,
 void Trial::take(NamedTensors inputs) {
   inputs_ = std::move(inputs);
   if (gpu_ == nullptr) return;
+  std::vector<Transfer> transfers;
   for (auto& [name, tensor] : inputs_) {
-    if (tensor.device() == Device::Host) tensor = copied(tensor, gpu_);
+    if (tensor.device() != Device::Host) continue;
+    const Tensor there = allocate_tensor(tensor.dtype(), tensor.shape(), gpu_);
+    transfers.push_back({there, std::exchange(tensor, there)});
   }
+  upload(*gpu_, transfers);
 }
 
 void Trial::switch_to(NamedTensors inputs, const Bindings& sizes) {
@@ -55,8 +60,8 @@ void Trial::switch_to(NamedTensors inputs, const Bindings& sizes) {
   executor_.bind(inputs_, outputs_);
 }
 
-Tensor Trial::copied(const Tensor& tensor, Gpu* destination) const {
-  Tensor copy = allocate_tensor(tensor.dtype(), tensor.shape(), destination);
+Tensor Trial::downloaded(const Tensor& tensor) const {
+  Tensor copy(tensor.dtype(), tensor.shape());
   gpu_->copy(copy.data(), tensor.data(), tensor.byte_count(), stream_.get());
   gpu_->synchronize(stream_.get());
   return copy;
@@ -84,7 +89,7 @@ NamedTensors Trial::outputs(std::int64_t limit) const {
   for (const auto& [name, tensor] : outputs_) {
     const Tensor head(tensor.dtype(), {std::min(limit, tensor.element_count())}, tensor.data(),
                       tensor.device());
-    heads.emplace_back(name, head.device() == Device::Gpu ? copied(head, nullptr) : copy_of(head));
+    heads.emplace_back(name, head.device() == Device::Gpu ? downloaded(head) : copy_of(head));
   }
   return heads;
 }

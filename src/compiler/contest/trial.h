@@ -36,7 +36,7 @@ class Trial {
  private:
   void call();
   void take(NamedTensors inputs);
-  Tensor copied(const Tensor& tensor, Gpu* destination) const;
+  Tensor downloaded(const Tensor& tensor) const;
 
   std::shared_ptr<const Graph> graph_;
   Gpu* gpu_;

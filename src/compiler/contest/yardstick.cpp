@@ -55,22 +55,30 @@ Graph with_weights_as_inputs(const Graph& graph, NamedTensors& inputs) {
 }  // namespace
 
 Yardstick make_yardstick(const Graph& graph, Course course, const NamedTensors& example,
-                         const Options& options, Gpu& gpu, const std::function<void()>& await_gpu) {
+                         const Options& options) {
   Yardstick yardstick = {.graph = &graph,
                          .course = std::move(course),
                          .harmless_error = harmless_error_in(graph, options)};
-  const Bindings& sizes = yardstick.course.sizes[0];
   try {
-    NamedTensors inputs = yardstick.inputs = seeded_inputs(graph, sizes, example);
-    const Graph wide = precision::widen(with_weights_as_inputs(graph, inputs));
-    const auto plan = plan_for_one_call(wide, sizes, options, await_gpu);
+    yardstick.inputs = seeded_inputs(graph, yardstick.course.sizes[0], example);
+  } catch (const std::exception& error) {
+    log(LogLevel::Info, "there are no inputs to hold a contest on: {}", error.what());
+  }
+  return yardstick;
+}
+
+void run_exactly(Yardstick& yardstick, const Options& options, Gpu& gpu,
+                 const std::function<void()>& await_gpu) {
+  try {
+    NamedTensors inputs = yardstick.inputs;
+    const Graph wide = precision::widen(with_weights_as_inputs(*yardstick.graph, inputs));
+    const auto plan = plan_for_one_call(wide, yardstick.course.sizes[0], options, await_gpu);
     const Progress progress("running in fp32");
     const Trial trial(plan, std::move(inputs), {.gpu = plan->uses_gpu() ? &gpu : nullptr});
     yardstick.expected = trial.outputs(Yardstick::kComparedElements);
   } catch (const std::exception& error) {
     log(LogLevel::Info, "there is no run in fp32 to judge the contest by: {}", error.what());
   }
-  return yardstick;
 }
 
 }  // namespace offramp

@@ -23,9 +23,12 @@ struct Yardstick {
   double harmless_error = 0;
 };
 
-/// The graph must outlive the result. `await_gpu` is called before the GPU is used.
+/// It expects nothing yet. The graph must outlive it.
 Yardstick make_yardstick(const Graph& graph, Course course, const NamedTensors& example,
-                         const Options& options, Gpu& gpu,
-                         const std::function<void()>& await_gpu = nullptr);
+                         const Options& options);
+
+/// Finds what to expect, if it can. `await_gpu` is called before the GPU is used.
+void run_exactly(Yardstick& yardstick, const Options& options, Gpu& gpu,
+                 const std::function<void()>& await_gpu = nullptr);
 
 }  // namespace offramp
