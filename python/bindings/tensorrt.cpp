@@ -71,9 +71,11 @@ class PythonEngine final : public tensorrt::Engine {
  public:
   explicit PythonEngine(nb::object engine) : engine_(std::move(engine)) {}
 
-  std::unique_ptr<tensorrt::Execution> create_execution() override {
-    return in_python(
-        [&] { return std::make_unique<PythonExecution>(engine_->attr("create_execution")()); });
+  std::unique_ptr<tensorrt::Execution> create_execution(tensorrt::Kernels kernels) override {
+    const bool specializes = kernels == tensorrt::Kernels::ForEachShape;
+    return in_python([&] {
+      return std::make_unique<PythonExecution>(engine_->attr("create_execution")(specializes));
+    });
   }
 
   Bytes kernel_cache() override {
@@ -119,7 +121,7 @@ class PythonDriver final : public Driver {
     return in_python([&] {
       return std::make_unique<PythonEngine>(module_->attr("Engine")(
           view_of(request.plan), view_of(request.kernel_cache), request.names.inputs,
-          request.names.outputs, request.specializes, settings.dla_core, settings.weight_budget,
+          request.names.outputs, settings.dla_core, settings.weight_budget,
           settings.allows_host_code, request.weights));
     });
   }

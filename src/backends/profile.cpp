@@ -26,14 +26,6 @@ constexpr std::int64_t kMaxElements = kMaxExtent;
 /// Whether the user has bounded it, and not merely named its usual value.
 bool is_given(const Range& range) { return range.opt && range.max < kMaxExtent; }
 
-bool is_valid(const Graph& region, const Bindings& sizes) {
-  try {
-    return region.symbols().first_broken(sizes) == nullptr;
-  } catch (const Error&) {
-    return false;  // A division by zero or an overflow.
-  }
-}
-
 bool fits(const Graph& region, const Bindings& sizes) {
   try {
     return std::ranges::all_of(region.nodes(), [&](const Node& node) {
@@ -114,6 +106,14 @@ double Profile::count() const {
   double choices = 1;
   for (const auto& [name, low] : min) choices *= static_cast<double>(max.at(name) - low + 1);
   return choices;
+}
+
+bool is_valid(const Graph& region, const Bindings& sizes) {
+  try {
+    return region.symbols().first_broken(sizes) == nullptr;
+  } catch (const Error&) {
+    return false;  // A division by zero or an overflow.
+  }
 }
 
 std::optional<Bindings> first_valid(const Graph& region, Bindings start, const Bindings& limit) {

@@ -31,6 +31,9 @@ std::vector<Profile> first_profiles(const Graph& region);
 /// hold every symbol. With none given, the one list of `first_profiles`.
 std::vector<std::vector<Profile>> first_builds(const Graph& region, std::span<const Profile> given);
 
+/// Whether the sizes meet all that the model requires of them.
+bool is_valid(const Graph& region, const Bindings& sizes);
+
 /// The first sizes that the model allows on the way from `start` to `limit`, if any are near.
 std::optional<Bindings> first_valid(const Graph& region, Bindings start, const Bindings& limit);
 

@@ -38,7 +38,9 @@ struct Doubler final : Execution {
 /// Its plan is the description of its tensors.
 struct FakeEngine final : Engine {
   explicit FakeEngine(const Bytes& plan) : tensors(plan.view()) {}
-  std::unique_ptr<Execution> create_execution() override { return std::make_unique<Doubler>(); }
+  std::unique_ptr<Execution> create_execution(Kernels /*kernels*/) override {
+    return std::make_unique<Doubler>();
+  }
   Bytes kernel_cache() override { return Bytes(std::string("kernels")); }
   std::string describe_tensors() override { return tensors; }
 

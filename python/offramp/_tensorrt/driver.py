@@ -57,7 +57,6 @@ class Engine:
         kernel_cache: memoryview,
         inputs: list[str],
         outputs: list[str],
-        specializes: bool,
         dla_core: int | None,
         weight_budget: int | None,
         allows_host_code: bool,
@@ -67,7 +66,7 @@ class Engine:
         self.outputs = outputs
         # The contexts of TensorRT for RTX share a kernel cache, which it does not promise to guard.
         self.turn: AbstractContextManager[object] = threading.RLock() if IS_RTX else nullcontext()
-        self._config: Any = None
+        self._configs: dict[bool, Any] = {}  # By whether they specialize.
         self._kernels: Any = None
         self._engine: Any = None
         self._runtime = _create_runtime(dla_core, allows_host_code)
@@ -77,23 +76,26 @@ class Engine:
         self.streams_weights = weight_budget is not None and self._keep_to(weight_budget)
         if not IS_RTX:
             return
-        self._config = config = checked(self._engine.create_runtime_config(), "configure an engine")
-        config.set_execution_context_allocation_strategy(
-            trt.ExecutionContextAllocationStrategy.USER_MANAGED
-        )
-        # A CUDA graph would freeze the slow kernels that stand in while fast ones compile lazily.
         strategy = trt.DynamicShapesKernelSpecializationStrategy
-        config.dynamic_shapes_kernel_specialization_strategy = (
-            strategy.EAGER if specializes else strategy.NONE
-        )
-        self._kernels = checked(config.create_runtime_cache(), "create a kernel cache")
+        # A CUDA graph would freeze the slow kernels that stand in while fast ones compile lazily.
+        self._configs = {True: self._config(strategy.EAGER), False: self._config(strategy.NONE)}
+        self._kernels = checked(self._configs[True].create_runtime_cache(), "create a kernel cache")
         if kernel_cache and not self._kernels.deserialize(kernel_cache):
             _core.take_tensorrt_errors()
-        checked(config.set_runtime_cache(self._kernels), "use a kernel cache")
+        for config in self._configs.values():
+            checked(config.set_runtime_cache(self._kernels), "use a kernel cache")
 
     def __del__(self) -> None:
         # In this order, whichever way Python would clear the attributes.
-        del self._config, self._kernels, self._engine
+        del self._configs, self._kernels, self._engine
+
+    def _config(self, strategy: Any) -> Any:
+        config = checked(self._engine.create_runtime_config(), "configure an engine")
+        config.set_execution_context_allocation_strategy(
+            trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        )
+        config.dynamic_shapes_kernel_specialization_strategy = strategy
+        return config
 
     def _keep_to(self, budget: int) -> bool:
         """Returns whether any weights are then streamed."""
@@ -105,8 +107,10 @@ class Engine:
             checked(is_held, "keep to the budget of weight_streaming")
         return budget < streamable
 
-    def create_execution(self) -> "Execution":
-        settings = self._config or trt.ExecutionContextAllocationStrategy.USER_MANAGED
+    def create_execution(self, specializes: bool) -> "Execution":
+        settings = self._configs.get(
+            specializes, trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        )
         with self.turn:
             context = self._engine.create_execution_context(settings)
         return Execution(self, checked(context, "create a context"))

@@ -42,12 +42,16 @@ class Execution {
   virtual std::string describe_layers() = 0;
 };
 
+/// Whether TensorRT for RTX compiles kernels for each shape that an execution meets, in that call.
+/// Other TensorRTs never do.
+enum class Kernels { ForEachShape, General };
+
 class Engine {
  public:
   virtual ~Engine() = default;
 
   /// The execution keeps what it needs of the engine alive.
-  virtual std::unique_ptr<Execution> create_execution() = 0;
+  virtual std::unique_ptr<Execution> create_execution(Kernels kernels) = 0;
 
   /// The kernels that TensorRT for RTX has compiled so far. Empty on other TensorRTs.
   virtual Bytes kernel_cache() = 0;
@@ -81,7 +85,6 @@ struct LoadRequest {
   Bytes plan;
   Bytes kernel_cache = {};  ///< One that does not fit is ignored.
   BindingNames names = {};
-  bool specializes = true;  ///< Lets TensorRT for RTX compile kernels for each shape that it meets.
   RuntimeSettings settings = {};
 
   NamedTensors weights = {};  ///< All that a stripped plan lacks, by `name_of_weights`.

@@ -1,7 +1,6 @@
 #include "backends/tensorrt/engine_set.h"
 
 #include "backends/tensorrt/converters.h"
-#include "backends/tensorrt/fences.h"
 #include "backends/tensorrt/invocation.h"
 #include "backends/tensorrt/messages.h"
 #include "backends/tensorrt/plan_builder.h"
@@ -21,15 +20,19 @@ constexpr std::string_view kKernels = "kernels";
 // It rises whenever the drivers come to build the same layers into an engine with other results.
 constexpr int kRevision = 2;
 
+const Driver& driver_in(const Settings& settings) {
+  invariant(settings.driver != nullptr, "a back end that builds has a driver");
+  return *settings.driver;
+}
+
 }  // namespace
 
 EngineSet::EngineSet(std::shared_ptr<const Graph> region, Settings settings, CompileContext context)
     : region_(std::move(region)),
       settings_(std::move(settings)),
       context_(std::move(context)),
-      conversion_(converters().convert(*region_, settings_.is_refittable)) {
-  invariant(settings_.driver != nullptr, "a back end that builds has a driver");
-}
+      conversion_(converters().convert(*region_, settings_.is_refittable)),
+      specialization_(*region_, driver_in(settings_).info()) {}
 
 EngineSet::Entry EngineSet::build(const std::vector<Profile>& candidates) const {
   auto [profile, plan, lacked_memory] = build_widest(*region_, conversion_, candidates, settings_);
@@ -80,9 +83,15 @@ std::size_t EngineSet::engine_for(const Bindings& sizes) {
   return entries_.size() - 1;
 }
 
-std::unique_ptr<Execution> EngineSet::create_execution(Engine& engine) const {
+EngineSet::Choice EngineSet::choose(const Bindings& sizes) {
+  const std::size_t index = engine_for(sizes);
+  const std::scoped_lock lock(mutex_);
+  return {index, specialization_.kernels_at(entries_[index].profile, sizes)};
+}
+
+std::unique_ptr<Execution> EngineSet::create_execution(Engine& engine, Kernels kernels) const {
   const StrictFp32 strict(settings_.driver->info());
-  std::unique_ptr<Execution> execution = engine.create_execution();
+  std::unique_ptr<Execution> execution = engine.create_execution(kernels);
   strict.note_context();
   return execution;
 }
@@ -111,15 +120,22 @@ std::shared_ptr<Engine> EngineSet::load(const Entry& entry) const {
   for (const Binding& output : conversion_.network.outputs) names.outputs.push_back(output.name);
   if (conversion_.multiplies_float32 && !settings_.allows_tf32) expect_no_tf32(settings_);
   const StrictFp32 strict(settings_.driver->info());
-  return settings_.driver->load({entry.plan, entry.kernel_cache, names, may_specialize(*region_),
-                                 settings_.runtime, stripped_weights()});
+  return settings_.driver->load(
+      {entry.plan, entry.kernel_cache, names, settings_.runtime, stripped_weights()});
 }
 
 void EngineSet::try_out_engine(Engine& engine, const Profile& profile) const {
   try {
-    // In an execution of its own, so that none is left with the trial's freed addresses.
-    try_out(*create_execution(engine), conversion_, *region_, profile.opt,
-            *find_gpu(settings_.device));
+    // In executions of their own, so that none is left with the trial's freed addresses.
+    Gpu& gpu = *find_gpu(settings_.device);
+    const Kernels usual = specialization_.kernels_at(profile, profile.opt);
+    const std::unique_ptr<Execution> execution = create_execution(engine, usual);
+    for (const Bindings& sizes : specialization_.sizes_to_prepare(profile)) {
+      try_out(*execution, conversion_, *region_, sizes, gpu);
+    }
+    if (usual != Kernels::General && specialization_.needs_general(profile)) {
+      try_out(*create_execution(engine, Kernels::General), conversion_, *region_, profile.opt, gpu);
+    }
   } catch (const Error& error) {
     throw_if_out_of_memory(error, find_gpu(settings_.device));
     // An engine that loaded shows that TensorRT works here, so the fault is this region's.
@@ -141,16 +157,17 @@ void EngineSet::keep_kernels(std::size_t index) const {
                        fmt::format("an engine of {}", counted(region_->nodes().size(), "node")));
 }
 
-std::unique_ptr<Execution> EngineSet::take_execution(std::size_t index) {
+std::unique_ptr<Execution> EngineSet::take_execution(Choice choice) {
+  const auto [index, kernels] = choice;
   require(settings_.only_for_export.empty(),
           "an engine built with {} needs a runtime of its own\n  hint: export its plan",
           settings_.only_for_export);
   {
     const std::scoped_lock lock(mutex_);
-    if (auto spare = spares_.extract(index)) return std::move(spare.mapped());
+    if (auto spare = spares_.extract(choice)) return std::move(spare.mapped());
   }
   Entry entry = entries().at(index);
-  if (entry.engine) return create_execution(*entry.engine);
+  if (entry.engine) return create_execution(*entry.engine, kernels);
 
   if (settings_.store && settings_.driver->info().is_rtx) {
     const Bytes kept = settings_.store->get(kKernels, kernels_key(entry)).value_or(Bytes());
@@ -160,7 +177,7 @@ std::unique_ptr<Execution> EngineSet::take_execution(std::size_t index) {
   // Kernels are kept only of an engine that has passed its trial.
   const bool is_new = entry.kernel_cache.size() == 0;
   if (is_new) try_out_engine(*engine, entry.profile);
-  std::unique_ptr<Execution> execution = create_execution(*engine);
+  std::unique_ptr<Execution> execution = create_execution(*engine, kernels);
   {
     // Two threads may load at once. The loser's engine lives as long as its execution.
     const std::scoped_lock lock(mutex_);
@@ -181,7 +198,12 @@ void EngineSet::activate() {
   // Those that calls have added since wait for such a call.
   const std::size_t count = std::clamp<std::size_t>(context_.profiles.size(), 1, entries_.size());
   try {
-    for (std::size_t index = 0; index < count; ++index) spares_[index] = take_execution(index);
+    for (std::size_t index = 0; index < count; ++index) {
+      const Profile& profile = entries_[index].profile;
+      std::set<Choice> wanted = {{index, specialization_.kernels_at(profile, profile.opt)}};
+      if (specialization_.needs_general(profile)) wanted.emplace(index, Kernels::General);
+      for (const Choice& choice : wanted) spares_[choice] = take_execution(choice);
+    }
   } catch (const Error& error) {
     throw_if_out_of_memory(error, gpu);
     if (dynamic_cast<const BuildError*>(&error) != nullptr) throw;

@@ -4,6 +4,7 @@
 
 #include "backends/compile_context.h"
 #include "backends/tensorrt/net.h"
+#include "backends/tensorrt/specialization.h"
 #include "backends/tensorrt/tensorrt.h"
 
 namespace offramp::tensorrt {
@@ -29,11 +30,14 @@ class EngineSet final : public Executable {
   /// A plan for the first profile that holds its own weights.
   Bytes whole_plan() const;
 
-  /// The index of the first engine that serves these sizes, which is built if there is none.
-  std::size_t engine_for(const Bindings& sizes);
+  /// An engine's index, and the kernels to run it with.
+  using Choice = std::pair<std::size_t, Kernels>;
 
-  /// An execution of that engine, for one caller.
-  std::unique_ptr<Execution> take_execution(std::size_t index);
+  /// Takes the first engine that serves these sizes, which is built if there is none.
+  Choice choose(const Bindings& sizes);
+
+  /// For one caller.
+  std::unique_ptr<Execution> take_execution(Choice choice);
 
   /// Puts the kernels that it has compiled so far in the disk cache.
   void keep_kernels(std::size_t index) const;
@@ -52,10 +56,11 @@ class EngineSet final : public Executable {
   };
 
   Entry build(const std::vector<Profile>& candidates) const;
+  std::size_t engine_for(const Bindings& sizes);
   bool serves(const Profile& profile, const Bindings& sizes) const;
   std::optional<std::size_t> find_entry(const Bindings& sizes) const;
   std::shared_ptr<Engine> load(const Entry& entry) const;
-  std::unique_ptr<Execution> create_execution(Engine& engine) const;
+  std::unique_ptr<Execution> create_execution(Engine& engine, Kernels kernels) const;
   void try_out_engine(Engine& engine, const Profile& profile) const;
   std::string kernels_key(const Entry& entry) const;
   std::vector<Entry> entries() const;
@@ -67,11 +72,12 @@ class EngineSet final : public Executable {
   Settings settings_;
   CompileContext context_;
   Conversion conversion_;
+  Specialization specialization_;
 
   std::mutex building_;       // Held for a whole build, which never enters Python here.
   mutable std::mutex mutex_;  // Guards what follows.
   std::vector<Entry> entries_;
-  std::map<std::size_t, std::unique_ptr<Execution>> spares_;  // From `activate`, for first callers.
+  std::map<Choice, std::unique_ptr<Execution>> spares_;  // From `activate`, for first callers.
 };
 
 }  // namespace offramp::tensorrt

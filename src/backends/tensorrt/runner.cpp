@@ -26,12 +26,12 @@ bool EngineRunner::enqueue_engine(Frame& frame, bool is_profiled) try {
   const bool has_new_sizes = prepared_for_ != frame.sizes;
   if (has_new_sizes) {
     prepared_for_.reset();
-    engine_ = engines_.engine_for(frame.sizes);
+    choice_ = engines_.choose(frame.sizes);
     renewal_.before_new_shapes(engines_.settings(), frame.stream, [&] {
       executions_.clear();
-      executions_[engine_] = engines_.take_execution(engine_);
+      executions_[choice_] = engines_.take_execution(choice_);
     });
-    if (!executions_[engine_]) executions_[engine_] = engines_.take_execution(engine_);
+    if (!executions_[choice_]) executions_[choice_] = engines_.take_execution(choice_);
   }
   const auto start = std::chrono::steady_clock::now();
   if (has_new_sizes) {
@@ -42,7 +42,7 @@ bool EngineRunner::enqueue_engine(Frame& frame, bool is_profiled) try {
   if (is_profiled) execution().start_profiling();
   enqueue(execution(), engines_.conversion(), frame.inputs, outputs, scratch, frame.stream);
   if (has_new_sizes && std::chrono::steady_clock::now() - start > kCompilingTime) {
-    engines_.keep_kernels(engine_);
+    engines_.keep_kernels(choice_.first);
   }
   return true;
 } catch (const Error& error) {

@@ -18,12 +18,12 @@ class EngineRunner final : public Runner {
   /// Returns whether there was anything to compute.
   bool enqueue_engine(Frame& frame, bool is_profiled);
 
-  Execution& execution() const { return *executions_.at(engine_); }
+  Execution& execution() const { return *executions_.at(choice_); }
 
   EngineSet& engines_;
-  std::map<std::size_t, std::unique_ptr<Execution>> executions_;  // By engine.
+  std::map<EngineSet::Choice, std::unique_ptr<Execution>> executions_;
   Renewal renewal_;
-  std::size_t engine_ = 0;
+  EngineSet::Choice choice_ = {};
   std::optional<Bindings> prepared_for_;
   std::int64_t scratch_bytes_ = 0;
 };

@@ -32,7 +32,7 @@ bool rounds_to_tf32(const Settings& settings) {
   const Bytes plan = plan_of_a_square(settings);
   const StrictFp32 strict(settings.driver->info());
   const auto engine = settings.driver->load({.plan = plan, .names = {{"x"}, {"y"}}});
-  const std::unique_ptr<Execution> execution = engine->create_execution();
+  const std::unique_ptr<Execution> execution = engine->create_execution(Kernels::ForEachShape);
   strict.note_context();
 
   Gpu& gpu = *find_gpu(settings.device);

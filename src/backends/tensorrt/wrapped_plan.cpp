@@ -164,7 +164,7 @@ std::unique_ptr<Execution> WrappedPlan::create_execution() try {
     }
     strict.emplace(settings_.driver->info());
   }
-  return engine_->create_execution();
+  return engine_->create_execution(Kernels::ForEachShape);
 } catch (const Error& error) {
   throw_if_out_of_memory(error, &gpu_);
   throw;

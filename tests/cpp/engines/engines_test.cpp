@@ -108,6 +108,22 @@ TEST_F(Engines, KernelsComeFromTheCacheAndSpareTheTrial) {
   EXPECT_EQ(PretendEngine::executions, executions + 1);
 }
 
+TEST_F(Engines, NoCallWithinARangeCompilesKernels) {
+  driver_ = std::make_shared<PretendDriver>("1.6.1", /*is_rtx=*/true);
+  const auto specialized_for = [&](const std::string& range, const std::vector<int>& lengths) {
+    PretendEngine::specialized.clear();
+    const Graph graph = parse("size n " + range + std::string(kMagnitudes).substr(9));
+    const Compilation compiled =
+        compile_graph(graph, {}, {{backend(settings_for("{}")), reference::backend()}});
+    const std::set<std::int64_t> ahead = PretendEngine::specialized;
+    engines_used(compiled, lengths);
+    EXPECT_EQ(PretendEngine::specialized, ahead);
+    return ahead;
+  };
+  EXPECT_THAT(specialized_for("in 2..500 opt 16", {3, 16, 500, 2, 3, 3}), ElementsAre(2, 16));
+  EXPECT_THAT(specialized_for("in 1..4 opt 2", {3, 1, 4}), ElementsAre(1, 2, 3, 4));
+}
+
 TEST_F(Engines, AContextOfRtxIsReplacedAfterManyChangesOfShape) {
   driver_ = std::make_shared<PretendDriver>("1.6.1", /*is_rtx=*/true);
   const Compilation compiled = compile("{}");

@@ -20,17 +20,19 @@ inline void allocate_for(const std::string& step) {
 /// result shows which engine gave it.
 class PretendEngine final : public Engine, public Execution {
  public:
-  explicit PretendEngine(float largest) : largest_(largest) {}
+  explicit PretendEngine(float largest, Kernels kernels = {})
+      : largest_(largest), kernels_(kernels) {}
 
-  std::unique_ptr<Execution> create_execution() override {
+  std::unique_ptr<Execution> create_execution(Kernels kernels) override {
     allocate_for("create a context");
     ++executions;
-    return std::make_unique<PretendEngine>(largest_);
+    return std::make_unique<PretendEngine>(largest_, kernels);
   }
   Bytes kernel_cache() override { return Bytes(std::string("compiled kernels")); }
   std::string describe_tensors() override { return "[]"; }
 
   Needs set_shapes(const std::vector<Dims>& shapes, bool /*for_any_shape*/) override {
+    if (kernels_ == Kernels::ForEachShape) specialized.insert(shapes.at(0).at(0));
     return {0, shapes};
   }
   void enqueue(const std::vector<void*>& addresses, const Tensor& /*scratch*/,
@@ -44,9 +46,12 @@ class PretendEngine final : public Engine, public Execution {
   std::string describe_layers() override { return "{}"; }
 
   static inline int executions = 0;
+  static inline std::set<std::int64_t>
+      specialized;  ///< The extents that kernels were compiled for.
 
  private:
   float largest_;
+  Kernels kernels_;
 };
 
 /// Stands in for any TensorRT. Its plans are JSON that repeats what the builder was given.

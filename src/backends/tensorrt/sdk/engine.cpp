@@ -1,3 +1,4 @@
+#include <map>
 #include <mutex>
 #include <utility>
 
@@ -14,7 +15,7 @@ struct Loaded {
   std::unique_ptr<nv::ICudaEngine> engine;
 #ifdef TRT_MAJOR_RTX
   std::unique_ptr<nv::IRuntimeCache> kernels;
-  std::unique_ptr<nv::IRuntimeConfig> config;
+  std::map<Kernels, std::unique_ptr<nv::IRuntimeConfig>> configs;
 #endif
   BindingNames names;
   bool streams_weights = false;
@@ -41,9 +42,10 @@ struct Profiler final : nv::IProfiler {
 
 class SdkExecution final : public Execution {
  public:
-  explicit SdkExecution(std::shared_ptr<const Loaded> loaded) : loaded_(std::move(loaded)) {
+  SdkExecution(std::shared_ptr<const Loaded> loaded, [[maybe_unused]] Kernels kernels)
+      : loaded_(std::move(loaded)) {
 #ifdef TRT_MAJOR_RTX
-    nv::IRuntimeConfig* settings = loaded_->config.get();
+    nv::IRuntimeConfig* settings = loaded_->configs.at(kernels).get();
 #else
     const auto settings = nv::ExecutionContextAllocationStrategy::kUSER_MANAGED;
 #endif
@@ -145,8 +147,8 @@ class SdkEngine final : public Engine {
  public:
   explicit SdkEngine(std::shared_ptr<const Loaded> loaded) : loaded_(std::move(loaded)) {}
 
-  std::unique_ptr<Execution> create_execution() override {
-    return std::make_unique<SdkExecution>(loaded_);
+  std::unique_ptr<Execution> create_execution(Kernels kernels) override {
+    return std::make_unique<SdkExecution>(loaded_, kernels);
   }
 
   Bytes kernel_cache() override {
@@ -175,7 +177,7 @@ class SdkEngine final : public Engine {
 std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime,
                                     const LoadRequest& request,
                                     const CreateRefitter& create_refitter) {
-  const auto& [plan, kernel_cache, names, specializes, settings, weights] = request;
+  const auto& [plan, kernel_cache, names, settings, weights] = request;
   if (settings.allows_host_code) runtime->setEngineHostCodeAllowed(true);
   if (settings.dla_core) {
     require(*settings.dla_core < runtime->getNbDLACores(),
@@ -199,20 +201,25 @@ std::unique_ptr<Engine> load_engine(std::shared_ptr<nv::IRuntime> runtime,
             "keep to the budget of weight_streaming");
   }
 #ifdef TRT_MAJOR_RTX
-  loaded->config = owned(loaded->engine->createRuntimeConfig(), "configure an engine");
-  nv::IRuntimeConfig& config = *loaded->config;
-  config.setExecutionContextAllocationStrategy(
-      nv::ExecutionContextAllocationStrategy::kUSER_MANAGED);
-  // A CUDA graph would freeze the slow kernels that stand in while the fast ones compile lazily.
-  using Strategy = nv::DynamicShapesKernelSpecializationStrategy;
-  config.setDynamicShapesKernelSpecializationStrategy(specializes ? Strategy::kEAGER
-                                                                  : Strategy::kNONE);
-  loaded->kernels = owned(config.createRuntimeCache(), "create a kernel cache");
+  for (const Kernels kernels : {Kernels::ForEachShape, Kernels::General}) {
+    const auto& config = loaded->configs[kernels] =
+        owned(loaded->engine->createRuntimeConfig(), "configure an engine");
+    config->setExecutionContextAllocationStrategy(
+        nv::ExecutionContextAllocationStrategy::kUSER_MANAGED);
+    // A CUDA graph would freeze the slow kernels that stand in while the fast ones compile lazily.
+    using enum nv::DynamicShapesKernelSpecializationStrategy;
+    config->setDynamicShapesKernelSpecializationStrategy(kernels == Kernels::General ? kNONE
+                                                                                     : kEAGER);
+  }
+  loaded->kernels =
+      owned(loaded->configs.begin()->second->createRuntimeCache(), "create a kernel cache");
   if (kernel_cache.size() > 0 &&
       !loaded->kernels->deserialize(kernel_cache.data(), kernel_cache.size())) {
     take_errors();
   }
-  checked(config.setRuntimeCache(*loaded->kernels), "use a kernel cache");
+  for (const auto& [kernels, config] : loaded->configs) {
+    checked(config->setRuntimeCache(*loaded->kernels), "use a kernel cache");
+  }
 #endif
   return std::make_unique<SdkEngine>(std::move(loaded));
 }
