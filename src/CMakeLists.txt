@@ -20,7 +20,7 @@ function(embed_files name folder pattern)
   set(embedded ${embedded} ${output} PARENT_SCOPE)
 endfunction()
 
-embed_files(kernel_files.inc backends/cuda/kernels *.cuh)
+embed_files(kernel_files.inc backends/cuda/kernels *)
 embed_files(page_files.inc partition/page *)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)

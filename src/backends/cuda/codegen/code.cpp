@@ -1,21 +1,12 @@
 #include "backends/cuda/codegen/code.h"
 
 #include <algorithm>
-#include <cctype>
 #include <numeric>
 
 #include "support/format.h"
 
 namespace offramp::cuda {
 namespace {
-
-/// Whether it holds a name that `fresh` made.
-bool needs_a_number(std::string_view expression) {
-  const auto starts_name = [](char letter, char next) {
-    return letter == 'v' && std::isdigit(static_cast<unsigned char>(next)) != 0;
-  };
-  return std::ranges::adjacent_find(expression, starts_name) != expression.end();
-}
 
 Size largest(const Index& index) {
   Size sum = index.offset();
@@ -25,36 +16,68 @@ Size largest(const Index& index) {
 
 }  // namespace
 
-const std::string* Code::recall(const std::string& key) const {
+Expr Code::once(const Expr& key, const std::function<Expr()>& compute) {
   for (const auto& scope : scopes_) {
-    if (const auto found = scope.find(key); found != scope.end()) return &found->second;
+    if (const auto found = scope.find(key); found != scope.end()) return found->second;
   }
-  return nullptr;
+  Expr result = compute();
+  scopes_.back().emplace(key, result);
+  return result;
 }
 
-const std::string& Code::remember(const std::string& key, const std::string& name) {
-  return scopes_.back()[key] = name;
+Expr Code::fresh(CType type) { return Expr::local(type, fmt::format("v{}", names_++)); }
+
+Expr Code::number(const Expr& value) {
+  return once(value, [&] {
+    Expr name = fresh(value.type());
+    line(fmt::format("const {} {} = {};", name.type(), name, value));
+    return name;
+  });
 }
 
-std::string Code::number(std::string_view type, const std::string& expression) {
-  const std::string key = fmt::format("{} {}", type, expression);
-  if (const std::string* known = recall(key)) return *known;
-  const std::string name = fresh();
-  line(fmt::format("const {} {} = {};", type, name, expression));
-  return remember(key, name);
+Expr Code::place(const Expr& value) {
+  if (!hoists_ || value.uses_locals()) return number(value);
+  return once(value, [&] {
+    Expr name = Expr::outer(value.type(), fmt::format("p{}", names_++));
+    hoisted_ += fmt::format("  const {} {} = {};\n", name.type(), name, value);
+    return name;
+  });
 }
 
-std::string Code::place(std::string_view type, const std::string& expression) {
-  if (!hoists_ || needs_a_number(expression)) return number(type, expression);
-  const std::string key = fmt::format("{} {}", type, expression);
-  if (const std::string* known = recall(key)) return *known;
-  const std::string name = fmt::format("p{}", names_++);
-  hoisted_ += fmt::format("  const {} {} = {};\n", type, name, expression);
-  return remember(key, name);
+Expr Code::accumulator(const Expr& start) {
+  Expr name = fresh(start.type());
+  line(fmt::format("{} {} = {};", name.type(), name, start));
+  return name;
 }
 
-void Code::line(const std::string& statement) {
-  body_.append(2 * scopes_.size(), ' ').append(statement).push_back('\n');
+Expr Code::accumulators(const Expr& start, std::int64_t count) {
+  Expr name = fresh(start.type());
+  line(fmt::format("{} {}[] = {};", name.type(), name, braced(Exprs(count, start))));
+  return name;
+}
+
+void Code::assign(const Expr& target, const Expr& value, const Expr& guard) {
+  line(fmt::format("{} = {};", target, value), guard);
+}
+
+void Code::perform(const Expr& action, const Expr& guard) {
+  line(fmt::format("{};", action), guard);
+}
+
+void Code::line(const std::string& statement, const Expr& guard) {
+  if (guard.is(false)) return;
+  body_.append(2 * scopes_.size(), ' ');
+  if (!guard.is(true)) body_ += fmt::format("if ({}) ", guard);
+  body_.append(statement).push_back('\n');
+}
+
+Expr Code::function(const Exprs& parameters, const std::function<void()>& write) {
+  Expr name = Expr::local(CType::Other, fmt::format("f{}", functions_++));
+  open(fmt::format("const auto {} = [&]({})", name, declarations(parameters)));
+  write();
+  scopes_.pop_back();
+  line("};");
+  return name;
 }
 
 void Code::open(const std::string& header) {
@@ -62,47 +85,48 @@ void Code::open(const std::string& header) {
   scopes_.emplace_back();
 }
 
+void Code::open_if(const Expr& condition) { open(fmt::format("if ({})", condition)); }
+
+Index Code::open_loop(const Size& end, const Expr& first, std::int64_t step) {
+  const Expr name = fresh(CType::Index);
+  open(fmt::format("for (Index {0} = {1}; {2}; {0} += {3})", name, first, name < expr(end), step));
+  return Index({name, end});
+}
+
 void Code::close() {
   scopes_.pop_back();
   line("}");
 }
 
-Index Code::open_loop(const Size& end, const std::string& first, std::int64_t step) {
-  const std::string name = fresh();
-  open(fmt::format("for (Index {0} = {1}; {0} < {2}; {0} += {3})", name, first, text(end), step));
-  return Index({name, end});
-}
-
-std::string Code::text(const Size::Factor& factor) {
+Expr Code::parameter(const Size::Factor& factor) {
   const Size size = factor.to_size();
   if (std::ranges::count(parameters_, size) == 0) parameters_.push_back(size);
-  return fmt::format("s{}", std::ranges::find(parameters_, size) - parameters_.begin());
+  const auto index = std::ranges::find(parameters_, size) - parameters_.begin();
+  return Expr::outer(CType::Int64, fmt::format("s{}", index));
 }
 
-std::string Code::wide_text(const Size& size) {
-  std::string sum = std::to_string(size.offset());
+Expr Code::wide_expr(const Size& size) {
+  Expr sum = size.offset();
   for (const Size::Term& term : size.terms()) {
-    sum += fmt::format(" + {}", term.coefficient);
-    for (const auto& factor : term.factors) sum += " * " + text(*factor);
+    Expr part = term.coefficient;
+    for (const auto& factor : term.factors) part = part * parameter(*factor);
+    sum = sum + part;
   }
   return sum;
 }
 
-std::string Code::text(const Size& size) {
-  return size.is_constant() ? wide_text(size) : fmt::format("Index({})", wide_text(size));
+Expr Code::expr(const Size& size) {
+  return size.is_constant() ? size.constant() : as(CType::Index, wide_expr(size));
 }
 
-std::string Code::text(const Index& index) {
-  std::string sum;
-  for (const auto& [variable, factor] : index.terms()) {
-    sum += (sum.empty() ? "" : " + ") + variable->name + (factor == 1 ? "" : " * " + text(factor));
-  }
-  if (sum.empty()) return text(index.offset());
-  return index.offset() == 0 ? sum : sum + " + " + text(index.offset());
+Expr Code::expr(const Index& index) {
+  Expr sum = 0;
+  for (const auto& [variable, factor] : index.terms()) sum = sum + variable->name * expr(factor);
+  return sum + expr(index.offset());
 }
 
-Index Code::variable(const std::string& expression, const Size& extent) {
-  return extent == 1 ? Index() : Index({place("Index", expression), extent});
+Index Code::variable(const Expr& value, const Size& extent) {
+  return extent == 1 ? Index() : Index({place(as(CType::Index, value)), extent});
 }
 
 bool Code::never_negative(const Index& index) const {
@@ -136,10 +160,9 @@ std::optional<Code::Division> Code::split(const Index& index, const Size& diviso
 }
 
 Code::Division Code::divide_when_run(const Index& index, const Size& divisor) {
-  const std::string by = text(symbols_.known_at_most(1, divisor) ? divisor : max(divisor, 1));
-  const std::string quotient = place("Index", fmt::format("quotient({}, {})", text(index), by));
-  const std::string remainder =
-      place("Index", fmt::format("{} - {} * {}", text(index), quotient, by));
+  const Expr by = expr(symbols_.known_at_most(1, divisor) ? divisor : max(divisor, 1));
+  const Expr quotient = place(call(CType::Index, "quotient", {expr(index), by}));
+  const Expr remainder = place(as(CType::Index, expr(index) - quotient * by));
   const bool is_bounded = never_negative({index.terms(), 0}) && divisor.is_constant();
   return {Index({quotient, is_bounded ? floor_div(largest(index), divisor) + 1 : kMaxExtent}),
           Index({remainder, divisor, {{index, divisor, quotient}}})};
@@ -180,8 +203,8 @@ Position Code::unflatten(Index flat, const Shape& shape) {
   return position;
 }
 
-std::string Code::within(const Index& index, const Size& extent, const std::string& guard) {
-  if (extent == 0) return "false";
+Expr Code::within(const Index& index, const Size& extent, const Expr& guard) {
+  if (extent == 0 || guard.is(false)) return false;
   if (never_negative(index) && stays_below(index, extent)) return guard;
   // The elements of a chunk share one guard, so that they can share one load.
   for (const std::int64_t unit : {16, 8, 4, 2}) {
@@ -189,8 +212,7 @@ std::string Code::within(const Index& index, const Size& extent, const std::stri
     const std::optional<Division> parts = units ? split(index, unit) : std::nullopt;
     if (parts && stays_below(parts->remainder, unit)) return within(parts->quotient, *units, guard);
   }
-  const std::string test = fmt::format("is_within({}, {})", text(index), text(extent));
-  return place("bool", guard.empty() ? test : guard + " && " + test);
+  return place(guard && call(CType::Bool, "is_within", {expr(index), expr(extent)}));
 }
 
 }  // namespace offramp::cuda

@@ -16,12 +16,12 @@ std::string_view element_type(DType dtype) {
   return kNames.at(static_cast<std::size_t>(dtype));
 }
 
-std::string_view number_type(DType dtype) {
+CType number_type(DType dtype) {
   const bool is_wide = bit_width(dtype) == 64;
-  if (is_float(dtype)) return is_wide ? "double" : "float";
-  if (is_signed_integer(dtype)) return is_wide ? "int64" : "int32";
-  if (is_unsigned_integer(dtype)) return is_wide ? "uint64" : "uint32";
-  return "bool";
+  if (is_float(dtype)) return is_wide ? CType::Double : CType::Float;
+  if (is_signed_integer(dtype)) return is_wide ? CType::Int64 : CType::Int32;
+  if (is_unsigned_integer(dtype)) return is_wide ? CType::UInt64 : CType::UInt32;
+  return CType::Bool;
 }
 
 }  // namespace offramp::cuda

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
+#include "backends/cuda/codegen/expr.h"
 #include "offramp/tensor.h"
 
 namespace offramp::cuda {
@@ -10,7 +10,7 @@ namespace offramp::cuda {
 /// The struct of "prelude.cuh" that describes the type, such as "Float16".
 std::string_view element_type(DType dtype);
 
-/// The C++ type that it is computed in, such as "float".
-std::string_view number_type(DType dtype);
+/// The type that it is computed in.
+CType number_type(DType dtype);
 
 }  // namespace offramp::cuda

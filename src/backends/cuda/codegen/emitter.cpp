@@ -15,13 +15,13 @@ namespace {
 
 constexpr int kAccessBits = 128;
 
-std::string literal(const Tensor& scalar) {
+Expr literal(const Tensor& scalar) {
+  // Decoding float16 takes an instruction, which the compiler cannot see through.
+  if (scalar.dtype() == DType::Float16) return literal(converted(scalar, DType::Float32));
   std::uint64_t bits = 0;
   std::memcpy(&bits, scalar.data(), scalar.byte_count());
-  const std::string_view type = element_type(scalar.dtype());
-  if (scalar.dtype() != DType::Float16) return fmt::format("literal<{}>({:#x}ULL)", type, bits);
-  // Decoding float16 takes an instruction, which the compiler cannot see through.
-  return literal(converted(scalar, DType::Float32));
+  return call(number_type(scalar.dtype()), instance("literal", element_type(scalar.dtype())),
+              {Expr::bits(bits)});
 }
 
 }  // namespace
@@ -33,10 +33,11 @@ Emitter::Emitter(const Group& group, const Workshop& workshop, std::int64_t chun
       code_(workshop.symbols),
       nodes_(group.nodes.begin(), group.nodes.end()) {}
 
-std::string Emitter::pointer(const Value* value) {
+Expr Emitter::pointer(const Value* value) {
   value = home_of(value);
   if (std::ranges::count(tensors_, value) == 0) tensors_.push_back(value);
-  return fmt::format("t{}", std::ranges::find(tensors_, value) - tensors_.begin());
+  const auto index = std::ranges::find(tensors_, value) - tensors_.begin();
+  return Expr::outer(CType::Other, fmt::format("t{}", index));
 }
 
 std::int64_t Emitter::chunk_for(const Value* value, const Index& address) const {
@@ -47,62 +48,59 @@ std::int64_t Emitter::chunk_for(const Value* value, const Index& address) const 
   return count;
 }
 
-std::string Emitter::load(const Value* value, const Index& address, const std::string& guard) {
+Expr Emitter::load(const Value* value, const Index& address, const Expr& guard) {
   const std::string_view type = element_type(value->dtype());
-  const std::string_view number = number_type(value->dtype());
-  const std::string condition = guard.empty() ? "true" : guard;
+  const CType number = number_type(value->dtype());
   const int width = bit_width(value->dtype());
   const std::int64_t count = chunk_for(value, address);
   if (width * count < 8) {
-    return code_.number(number, fmt::format("load_packed<{}, {}>({}, {}, {})", type, width,
-                                            pointer(value), code_.text(address), condition));
+    return code_.number(call(number, instance("load_packed", type, width),
+                             {pointer(value), code_.expr(address), guard}));
   }
   // Neighbours name the same chunk, which is therefore loaded once.
   const std::int64_t place = address.offset().offset() & (count - 1);
+  const Expr start = code_.expr(address + -place);
+  const auto chunk = [&](std::int64_t units, const Expr& offset) {
+    return code_.place(
+        call(CType::Other, instance("load", units), {pointer(value) + offset, guard}));
+  };
   if (width < 8) {
-    const std::string bytes = code_.place(
-        "auto", fmt::format("load<{}>({} + quotient({}, {}), {})", count * width / 8,
-                            pointer(value), code_.text(address + -place), 8 / width, condition));
-    return code_.number(number,
-                        fmt::format("packed_element<{}, {}, {}>({})", type, width, place, bytes));
+    const Expr bytes = chunk(count * width / 8, call(CType::Index, "quotient", {start, 8 / width}));
+    return code_.number(call(number, instance("packed_element", type, width, place), {bytes}));
   }
-  const std::string chunk =
-      code_.place("auto", fmt::format("load<{}>({} + ({}), {})", count, pointer(value),
-                                      code_.text(address + -place), condition));
-  return code_.number(number, fmt::format("element<{}, {}>({})", type, place, chunk));
+  return code_.number(call(number, instance("element", type, place), {chunk(count, start)}));
 }
 
-std::string Emitter::element(const Value* value, const Position& position,
-                             const std::string& guard) {
+Expr Emitter::element(const Value* value, const Position& position, const Expr& guard) {
   const Value* home = home_of(value);
   if (const auto given = given_.find(home); given != given_.end()) return given->second;
-  if (product(value->shape()) == 0) return code_.number(number_type(value->dtype()), "0");
+  if (product(value->shape()) == 0) return code_.number(as(number_type(value->dtype()), 0));
   if (holders_.contains(home)) {
     return load(holders_[home], flatten(position, value->shape()), guard);
   }
   if (home->constant && home->constant->tensor.element_count() == 1) {
-    return code_.number(number_type(value->dtype()), literal(home->constant->tensor));
+    return code_.number(literal(home->constant->tensor));
   }
   if (!nodes_.contains(home->producer)) return load(home, flatten(position, value->shape()), guard);
 
-  std::string key = fmt::format("{} {}", static_cast<const void*>(value), guard);
-  for (const Index& index : position) key += ", " + code_.text(index);
-  if (const std::string* known = code_.recall(key)) return *known;
-  const std::string number = formula(*this, *value->producer, position, guard);
-  return code_.remember(key, number);
+  Exprs key = {value->number, guard};
+  for (const Index& index : position) key.push_back(code_.expr(index));
+  return code_.once(braced(std::move(key)),
+                    [&] { return formula(*this, *value->producer, position, guard); });
 }
 
-std::string Emitter::exact_element(const Value* value, const Position& position,
-                                   const std::string& guard) {
-  std::string number = element(value, position, guard);
+Expr Emitter::exact_element(const Value* value, const Position& position, const Expr& guard) {
+  Expr number = element(value, position, guard);
   if (!is_float(value->dtype()) || bit_width(value->dtype()) >= 32) return number;
-  return code_.number("float",
-                      fmt::format("rounded<{}>({})", element_type(value->dtype()), number));
+  return code_.number(rounded(value->dtype(), number));
 }
 
 void Emitter::store(const Value* value, std::span<const Element> elements) {
   const std::string_view type = element_type(value->dtype());
   const int width = bit_width(value->dtype());
+  const std::string function =
+      width < 8 ? instance("store_packed", type, width)
+                : instance(is_encoded(value) ? "store_saturated" : "store", type);
   while (!elements.empty()) {
     const Element& first = elements.front();
     std::int64_t run = 1;
@@ -113,14 +111,9 @@ void Emitter::store(const Value* value, std::span<const Element> elements) {
     std::int64_t count =
         width < 8 ? 1 : power_of_two_in(first.address.offset(), chunk_for(value, first.address));
     while (count > run) count /= 2;
-    std::vector<std::string> numbers;
-    std::ranges::transform(elements.first(count), std::back_inserter(numbers), &Element::number);
-    const std::string function =
-        width < 8 ? fmt::format("store_packed<{}, {}>", type, width)
-                  : fmt::format("store{}<{}>", is_encoded(value) ? "_saturated" : "", type);
-    code_.line(fmt::format("{}{}({}, {}, {});",
-                           first.guard.empty() ? "" : "if (" + first.guard + ") ", function,
-                           pointer(value), code_.text(first.address), fmt::join(numbers, ", ")));
+    Exprs arguments = {pointer(value), code_.expr(first.address)};
+    std::ranges::transform(elements.first(count), std::back_inserter(arguments), &Element::number);
+    code_.perform(call(CType::Other, function, std::move(arguments)), first.guard);
     elements = elements.subspan(count);
   }
 }

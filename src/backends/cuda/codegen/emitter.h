@@ -30,21 +30,21 @@ class Emitter {
   bool computes(const Node* node) const { return nodes_.contains(node); }
 
   /// Where `guard` fails, nothing is read and the number means nothing.
-  std::string element(const Value* value, const Position& position, const std::string& guard = "");
+  Expr element(const Value* value, const Position& position, const Expr& guard = true);
 
   /// The same, rounded to the value's type. Narrow floats otherwise keep float32's precision.
-  std::string exact_element(const Value* value, const Position& position, const std::string& guard);
+  Expr exact_element(const Value* value, const Position& position, const Expr& guard);
 
   /// From now on, every element of `value` that is asked for is `number`.
-  void give(const Value* value, std::string number) { given_[value] = std::move(number); }
+  void give(const Value* value, Expr number) { given_[value] = std::move(number); }
 
   /// The elements of `value` are loaded from the memory of `holder`.
   void find_in(const Value* value, const Value* holder) { holders_[value] = holder; }
 
   struct Element {
     Index address;
-    std::string number;
-    std::string guard = {};
+    Expr number;
+    Expr guard = true;
   };
 
   /// Neighbours with one guard are stored together.
@@ -53,7 +53,7 @@ class Emitter {
   /// Stores those elements of all that a group with no reductions stores.
   void store_all(std::span<const Position> positions);
 
-  std::string pointer(const Value* value);
+  Expr pointer(const Value* value);
 
   /// A statement that starts to fetch the weights that the kernel reads all of.
   std::string prefetches();
@@ -72,7 +72,7 @@ class Emitter {
   Launch finish(const Frame& frame);
 
  private:
-  std::string load(const Value* value, const Index& address, const std::string& guard);
+  Expr load(const Value* value, const Index& address, const Expr& guard);
   std::int64_t chunk_for(const Value* value, const Index& address) const;
   bool needs_wide_indices() const;
 
@@ -81,7 +81,7 @@ class Emitter {
   std::int64_t chunk_;
   Code code_;
   std::unordered_set<const Node*> nodes_;
-  std::map<const Value*, std::string> given_;
+  std::map<const Value*, Expr> given_;
   std::map<const Value*, const Value*> holders_;
   Values tensors_;
 };

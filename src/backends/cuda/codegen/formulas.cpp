@@ -18,88 +18,82 @@ struct Site {
   Emitter& out;
   const Node& node;
   Position position;
-  std::string guard;
+  Expr guard;
 
   Code& code() const { return out.code(); }
 
-  std::string either(const std::string& condition, const std::string& yes,
-                     const std::string& no) const {
-    return code().number(
-        number_type(node.output()->dtype()),
-        fmt::format("{} ? {} : {}", condition.empty() ? "true" : condition, yes, no));
+  Expr either(const Expr& condition, const Expr& yes, const Expr& no) const {
+    return code().number(as(number_type(node.output()->dtype()), choose(condition, yes, no)));
   }
 
-  /// An index from the data, where a negative one counts from the end. One out of range fails the
-  /// guard, so it reads nothing.
-  Index pick(const Position& where, const Size& extent, std::string& narrowed) const {
-    const std::string index = out.element(node.input(1), where, guard);
-    const std::string picked =
-        code().number("Index", fmt::format("from_the_end({}, {})", index, code().text(extent)));
-    narrowed = code().number(
-        "bool", fmt::format("{} && {} >= 0", narrowed.empty() ? "true" : narrowed, picked));
+  /// An index from the data. One out of range fails the guard, so it reads nothing.
+  Index pick(const Position& where, const Size& extent, Expr& narrowed) const {
+    const Expr picked =
+        counted_from_the_end(code(), out.element(node.input(1), where, guard), extent);
+    narrowed = code().number(narrowed && picked >= 0);
     return Index({picked, extent});
   }
 };
 
-std::string concatenated(const ops::Concat& op, const Site& site) {
-  std::string result;
+Expr concatenated(const ops::Concat& op, const Site& site) {
+  std::optional<Expr> result;
   Position position = site.position;
   for (const Value* part : site.node.inputs) {
     const Size& extent = part->shape()[op.axis];
-    const std::string inside = site.code().within(position[op.axis], extent, site.guard);
-    const std::string number = site.out.element(part, stretched(position, part->shape()), inside);
-    result = result.empty() ? number : site.either(inside, number, result);
+    const Expr inside = site.code().within(position[op.axis], extent, site.guard);
+    const Expr number = site.out.element(part, stretched(position, part->shape()), inside);
+    result = result ? site.either(inside, number, *result) : number;
     position[op.axis] = position[op.axis] + -extent;
   }
-  return result;
+  return result.value();
 }
 
-std::string padded(const ops::Pad& op, const Site& site) {
+Expr padded(const ops::Pad& op, const Site& site) {
   Code& code = site.code();
   const Shape& shape = site.node.input(0)->shape();
   Position source = site.position;
-  std::string inside = site.guard;
+  Expr inside = site.guard;
   for (std::size_t axis = 0; axis < source.size(); ++axis) {
     if (op.before[axis] == 0 && op.after[axis] == 0) continue;
     source[axis] = source[axis] + -op.before[axis];
     if (op.mode == ops::PadMode::Constant) {
       inside = code.within(source[axis], shape[axis], inside);
     } else {
-      source[axis] = code.variable(fmt::format("pad_by_{}({}, {})", op.mode,
-                                               code.text(source[axis]), code.text(shape[axis])),
-                                   shape[axis]);
+      const Expr folded = call(CType::Index, fmt::format("pad_by_{}", op.mode),
+                               {code.expr(source[axis]), code.expr(shape[axis])});
+      source[axis] = code.variable(folded, shape[axis]);
     }
   }
-  std::string number = site.out.element(site.node.input(0), stretched(source, shape), inside);
+  Expr number = site.out.element(site.node.input(0), stretched(source, shape), inside);
   if (op.mode != ops::PadMode::Constant) return number;
   return site.either(inside, number, site.out.element(site.node.input(1), {}, site.guard));
 }
 
-std::string gathered(const ops::Gather& op, const Site& site) {
+Expr gathered(const ops::Gather& op, const Site& site) {
   const Value* data = site.node.input(0);
   Position source = site.position;
   const auto first = source.begin() + op.axis;
   const auto last = first + site.node.input(1)->rank();
-  std::string guard = site.guard;
+  Expr guard = site.guard;
   const Index picked = site.pick({first, last}, data->shape()[op.axis], guard);
   source.insert(source.erase(first, last), picked);
   return site.out.element(data, source, guard);
 }
 
-std::string gathered(const ops::GatherElements& op, const Site& site) {
+Expr gathered(const ops::GatherElements& op, const Site& site) {
   const Value* data = site.node.input(0);
   Position source = site.position;
-  std::string guard = site.guard;
+  Expr guard = site.guard;
   source[op.axis] = site.pick(site.position, data->shape()[op.axis], guard);
   return site.out.element(data, source, guard);
 }
 
-std::string gathered(const ops::GatherNd& op, const Site& site) {
+Expr gathered(const ops::GatherNd& op, const Site& site) {
   const Value* data = site.node.input(0);
   const Shape& indices = site.node.input(1)->shape();
   const auto slices = site.position.begin() + std::ssize(indices) - 1;
   Position source(site.position.begin(), site.position.begin() + op.batch_axes);
-  std::string guard = site.guard;
+  Expr guard = site.guard;
   for (std::int64_t coordinate = 0; coordinate < indices.back().constant(); ++coordinate) {
     Position where(site.position.begin(), slices);
     where.emplace_back(coordinate);
@@ -109,17 +103,21 @@ std::string gathered(const ops::GatherNd& op, const Site& site) {
   return site.out.element(data, source, guard);
 }
 
-std::string listed(const ops::Sizes& op, const Site& site) {
+Expr listed(const ops::Sizes& op, const Site& site) {
   Code& code = site.code();
-  const std::string place = code.text(flatten(site.position, site.node.output()->shape()));
-  std::string choices;
-  for (std::size_t index = 0; index < op.values.size(); ++index) {
-    choices += fmt::format("{} == {} ? {} : ", place, index, code.wide_text(op.values[index]));
+  const Expr place = code.expr(flatten(site.position, site.node.output()->shape()));
+  Expr chosen = 0;
+  for (std::size_t index = op.values.size(); index-- > 0;) {
+    chosen = choose(equal(place, index), code.wide_expr(op.values[index]), chosen);
   }
-  return wrapped(code, op.dtype, choices + "0");
+  return wrapped(code, op.dtype, chosen);
 }
 
 }  // namespace
+
+Expr counted_from_the_end(Code& code, const Expr& index, const Size& extent) {
+  return code.number(call(CType::Index, "from_the_end", {index, code.expr(extent)}));
+}
 
 bool has_formula(const Op& op) {
   using namespace ops;  // NOLINT(google-build-using-namespace)
@@ -128,8 +126,7 @@ bool has_formula(const Op& op) {
                    GatherNd, Sizes, Iota, Reduce, MatMul, Convolution, Pool>(op);
 }
 
-std::string formula(Emitter& out, const Node& node, const Position& position,
-                    const std::string& guard) {
+Expr formula(Emitter& out, const Node& node, const Position& position, const Expr& guard) {
   const Site site = {out, node, position, guard};
   if (node.op.facts().is_view) {
     return out.element(node.input(0), viewed_position(node, position, out.code()), guard);
@@ -140,8 +137,9 @@ std::string formula(Emitter& out, const Node& node, const Position& position,
   if (const auto* op = node.op.as<ops::GatherElements>()) return gathered(*op, site);
   if (const auto* op = node.op.as<ops::GatherNd>()) return gathered(*op, site);
   if (const auto* op = node.op.as<ops::Sizes>()) return listed(*op, site);
-  if (node.op.as<ops::Iota>()) return out.code().number("int64", out.code().text(position[0]));
-  if (std::optional<std::string> sum = window_formula(out, node, position, guard)) return *sum;
+  if (node.op.as<ops::Iota>())
+    return out.code().number(as(CType::Int64, out.code().expr(position[0])));
+  if (std::optional<Expr> sum = window_formula(out, node, position, guard)) return *sum;
   return arithmetic_formula(out, node, position, guard);
 }
 

@@ -10,22 +10,27 @@ namespace offramp::cuda {
 bool has_formula(const Op& op);
 bool has_arithmetic_formula(const Op& op);
 
-std::string formula(Emitter& out, const Node& node, const Position& position,
-                    const std::string& guard);
+Expr formula(Emitter& out, const Node& node, const Position& position, const Expr& guard);
 
 /// Operators whose operands' elements are at the result's own position.
-std::string arithmetic_formula(Emitter& out, const Node& node, const Position& position,
-                               const std::string& guard);
+Expr arithmetic_formula(Emitter& out, const Node& node, const Position& position,
+                        const Expr& guard);
 
 /// Products, windows and patches.
-std::optional<std::string> window_formula(Emitter& out, const Node& node, const Position& position,
-                                          const std::string& guard);
+std::optional<Expr> window_formula(Emitter& out, const Node& node, const Position& position,
+                                   const Expr& guard);
+
+/// An index from the data, where a negative one counts from the end. -1 if it is out of range.
+Expr counted_from_the_end(Code& code, const Expr& index, const Size& extent);
+
+/// The nearest value that `dtype` holds. An integer wraps.
+Expr rounded(DType dtype, const Expr& x);
 
 /// What a number becomes in `dtype`'s type of number. Only integers are narrowed.
-std::string wrapped(Code& code, DType dtype, const std::string& expression);
+Expr wrapped(Code& code, DType dtype, const Expr& x);
 
 /// The ends of the type's range.
-std::string lowest(DType dtype);
-std::string highest(DType dtype);
+Expr lowest(DType dtype);
+Expr highest(DType dtype);
 
 }  // namespace offramp::cuda

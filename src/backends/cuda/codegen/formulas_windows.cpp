@@ -30,11 +30,11 @@ void for_each_tap(Code& code, const Shape& kernel, const Visit& visit) {
 
 struct Tap {
   Position pixel;
-  std::string inside;
+  Expr inside;
 };
 
 Tap find_tap(Code& code, const Window& window, const Shape& image, Position position,
-             const Position& tap, std::string guard) {
+             const Position& tap, Expr guard) {
   for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
     Index& place = position[axis + 1];
     place = ops::window_axis(window, axis).place(place, tap[axis]);
@@ -45,7 +45,7 @@ Tap find_tap(Code& code, const Window& window, const Shape& image, Position posi
 
 class Summation {
  public:
-  Summation(Emitter& out, const Node& node, const Position& position, const std::string& guard)
+  Summation(Emitter& out, const Node& node, const Position& position, const Expr& guard)
       : out_(out),
         code_(out.code()),
         node_(node),
@@ -53,8 +53,8 @@ class Summation {
         guard_(guard),
         dtype_(node.output()->dtype()) {}
 
-  std::string of(const Product& /*op*/) {
-    start("0");
+  Expr of(const Product& /*op*/) {
+    start(0);
     loop_over(code_, {image().back()}, [&](const Position& step) {
       Position left = position_;
       left.back() = step[0];
@@ -63,8 +63,8 @@ class Summation {
     return wrapped(code_, dtype_, total_);
   }
 
-  std::string of(const BatchedProduct& op) {
-    start("0");
+  Expr of(const BatchedProduct& op) {
+    start(0);
     loop_over(code_, {image().back()}, [&](const Position& step) {
       const Position left = stretched({position_[0], position_[1], step[0]}, image());
       Position right = {position_[0], step[0], position_[2]};
@@ -75,99 +75,98 @@ class Summation {
     return wrapped(code_, dtype_, total_);
   }
 
-  std::string of(const ImageConvolution& op) {
+  Expr of(const ImageConvolution& op) {
     const Shape& filters = node_.input(1)->shape();
     const Index group =
         code_.unflatten(position_.back(), {op.groups, floor_div(op.shape.back(), op.groups)})[0];
-    start("0");
+    start(0);
     loop_over(code_, {filters.begin() + 1, filters.end()}, [&](Position step) {
       Tap tap = find_tap(code_, op, image(), position_, step, guard_);
       tap.pixel.back() = group * filters.back() + step.back();
       step.insert(step.begin(), position_.back());
-      add_product(read(tap, "0"), step);
+      add_product(read(tap, 0), step);
     });
     return wrapped(code_, dtype_, total_);
   }
 
-  std::string of(const Depthwise& op) {
-    start("0");
+  Expr of(const Depthwise& op) {
+    start(0);
     for_each_tap(code_, op.kernel, [&](Position step) {
       const Tap tap = find_tap(code_, op, image(), position_, step, guard_);
       step.push_back(position_.back());
-      add_product(read(tap, "0"), step);
+      add_product(read(tap, 0), step);
     });
     return wrapped(code_, dtype_, total_);
   }
 
-  std::string of(const ImagePool& op) {
+  Expr of(const ImagePool& op) {
     const bool is_max = op.kind == ops::PoolKind::Max;
-    const std::string neutral = is_max ? lowest(dtype_) : "0";
+    const Expr neutral = is_max ? lowest(dtype_) : 0;
     start(neutral);
     for_each_tap(code_, op.kernel, [&](const Position& step) {
-      const std::string x = read(find_tap(code_, op, image(), position_, step, guard_), neutral);
-      code_.line(fmt::format("{0} = {1}({0}, {2});", total_, is_max ? "larger" : "plus", x));
+      const Expr x = read(find_tap(code_, op, image(), position_, step, guard_), neutral);
+      accumulate(is_max ? "larger" : "plus", x);
     });
     if (is_max) return total_;
-    std::string count = "1";
+    Expr count = 1;
     for (std::size_t axis = 0; axis < op.kernel.size(); ++axis) {
       const Size before = op.count_padding ? op.pads_before[axis] : 0;
       const Size after = op.count_padding ? op.pads_after[axis] : 0;
       const Index first = ops::window_axis(op, axis).place<Index>(position_[axis + 1], 0) + before;
-      count += fmt::format(" * taps_inside({}, {}, {}, {})", code_.text(first),
-                           code_.text(op.kernel[axis]), op.dilations[axis],
-                           code_.text(before + image()[axis + 1] + after));
+      count = count * call(CType::Index, "taps_inside",
+                           {code_.expr(first), code_.expr(op.kernel[axis]), op.dilations[axis],
+                            code_.expr(before + image()[axis + 1] + after)});
     }
-    return wrapped(code_, dtype_, fmt::format("{} / ({})", total_, count));
+    return wrapped(code_, dtype_, total_ / count);
   }
 
-  std::string of(const Patches& op) {
+  Expr of(const Patches& op) {
     Shape window = op.kernel;
     window.push_back(image().back());
     const Index& place = position_.back();
     const Position step = code_.unflatten(place, window);
-    const std::string filled = code_.within(place, product(window), guard_);
+    const Expr filled = code_.within(place, product(window), guard_);
     Tap tap = find_tap(code_, op, image(), position_, step, filled);
     tap.pixel.back() = step.back();
-    return read(tap, "0");
+    return read(tap, 0);
   }
 
  private:
   const Shape& image() const { return node_.input(0)->shape(); }
 
-  void start(const std::string& neutral) {
-    total_ = code_.fresh();
-    code_.line(fmt::format("{} {} = {};", number_type(dtype_), total_, neutral));
+  void start(const Expr& neutral) { total_ = code_.accumulator(as(number_type(dtype_), neutral)); }
+
+  void accumulate(const char* operation, const Expr& x) {
+    code_.assign(total_, call(total_.type(), operation, {total_, x}));
   }
 
-  std::string read(const Tap& tap, const std::string& outside) {
-    std::string number = out_.element(node_.input(0), tap.pixel, tap.inside);
+  Expr read(const Tap& tap, const Expr& outside) {
+    Expr number = out_.element(node_.input(0), tap.pixel, tap.inside);
     // A load whose guard fails gives zero already.
     const Value* source = home_of(node_.input(0));
     const bool is_loaded = !out_.computes(source->producer) && !source->constant;
-    if (tap.inside.empty() || (outside == "0" && is_loaded)) return number;
-    return code_.number(number_type(dtype_),
-                        fmt::format("{} ? {} : {}", tap.inside, number, outside));
+    if (tap.inside.is(true) || (outside.is(0) && is_loaded)) return number;
+    return code_.number(as(total_.type(), choose(tap.inside, number, outside)));
   }
 
-  void add_product(const std::string& left, const Position& right) {
-    const std::string weight = out_.element(node_.input(1), right, guard_);
-    code_.line(fmt::format("{0} = plus({0}, times<{3}>({1}, {2}));", total_, left, weight,
-                           number_type(dtype_)));
+  void add_product(const Expr& left, const Position& right) {
+    const Expr weight = out_.element(node_.input(1), right, guard_);
+    accumulate("plus", call(total_.type(), instance("times", total_.type()), {left, weight}));
   }
 
   Emitter& out_;
   Code& code_;
   const Node& node_;
   const Position& position_;
-  const std::string& guard_;
+  const Expr& guard_;
   DType dtype_;
-  std::string total_;
+  Expr total_;
 };
 
 }  // namespace
 
-std::optional<std::string> window_formula(Emitter& out, const Node& node, const Position& position,
-                                          const std::string& guard) {
+std::optional<Expr> window_formula(Emitter& out, const Node& node, const Position& position,
+                                   const Expr& guard) {
   Summation sum(out, node, position, guard);
   if (const auto* op = node.op.as<Product>()) return sum.of(*op);
   if (const auto* op = node.op.as<BatchedProduct>()) return sum.of(*op);

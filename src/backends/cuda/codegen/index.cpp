@@ -5,7 +5,7 @@
 namespace offramp::cuda {
 namespace {
 
-const std::string& name_of(const Index::Term& term) { return term.variable->name; }
+const std::string& name_of(const Index::Term& term) { return term.variable->name.name(); }
 
 }  // namespace
 
@@ -29,7 +29,7 @@ Index Index::recombined() const {
   for (const Term& term : terms_) {
     const std::optional<Variable::Remainder>& origin = term.variable->remainder;
     if (!origin) continue;
-    const auto quotient = std::ranges::find(terms_, origin->quotient, name_of);
+    const auto quotient = std::ranges::find(terms_, origin->quotient.name(), name_of);
     if (quotient == terms_.end() || quotient->factor != term.factor * origin->divisor) continue;
     return (*this + Index({term, *quotient}, 0) * -1 + origin->dividend * term.factor).recombined();
   }

@@ -2,9 +2,9 @@
 
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
+#include "backends/cuda/codegen/expr.h"
 #include "ir/type.h"
 
 namespace offramp::cuda {
@@ -47,10 +47,10 @@ struct Index::Variable {
   struct Remainder {
     Index dividend;
     Size divisor;
-    std::string quotient;  ///< The variable for the other half of the division.
+    Expr quotient;  ///< The variable for the other half of the division.
   };
 
-  std::string name;
+  Expr name;
   Size extent;
   std::optional<Remainder> remainder = std::nullopt;
 };

@@ -7,11 +7,12 @@
 namespace offramp::cuda {
 namespace {
 
-/// A variable for each axis, named after its number.
+Expr axis_name(std::size_t axis) { return Expr::outer(CType::Index, fmt::format("axis{}", axis)); }
+
 Position any_position(const Shape& shape) {
   Position position;
   for (const Size& extent : shape) {
-    position.push_back(Index({std::to_string(position.size()), extent}));
+    position.push_back(Index({axis_name(position.size()), extent}));
   }
   return position;
 }
@@ -20,8 +21,10 @@ std::optional<StridedView> as_view(const Value* base, const Position& position, 
   const Index address = flatten(position, base->shape());
   StridedView view = {base, address.offset(), Shape(rank, 0)};
   for (const auto& [variable, factor] : address.terms()) {
-    if (variable->name.front() == 'v') return std::nullopt;
-    view.strides[std::stoul(variable->name)] = factor;
+    std::int64_t axis = 0;
+    while (axis < rank && variable->name != axis_name(axis)) ++axis;
+    if (axis == rank) return std::nullopt;
+    view.strides[axis] = factor;
   }
   return view;
 }
@@ -46,9 +49,8 @@ Position viewed_position(const Node& view, const Position& position, Code& code)
     } else if (const auto* slice = view.op.as<ops::Slice>()) {
       source[axis] = position[axis] * slice->steps[axis] + slice->starts[axis];
     } else if (!from[axis].is_constant() && from[axis] != to[axis]) {
-      source[axis] = code.variable(
-          fmt::format("{} == 1 ? 0 : {}", code.text(from[axis]), code.text(position[axis])),
-          from[axis]);
+      const Expr stretches = equal(code.expr(from[axis]), 1);
+      source[axis] = code.variable(choose(stretches, 0, code.expr(position[axis])), from[axis]);
     }
   }
   return stretched(source, from);

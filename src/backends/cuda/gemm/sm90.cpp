@@ -4,13 +4,14 @@
 
 #include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/codegen/views.h"
+#include "backends/cuda/gemm/epilogue.h"
 #include "backends/cuda/gemm/tiling.h"
 #include "backends/cuda/lower/operators.h"
 
 namespace offramp::cuda {
 namespace {
 
-constexpr std::uint32_t kStepDepth = 64;
+constexpr std::uint32_t kStepDepth = Tiling::kRowBytes / 2;
 
 /// A product's operands, as the kernel sees them.
 struct Operands {
@@ -80,7 +81,7 @@ Tiles left_tiles(const Group& group, const Operands& operands, const Tiling& til
 Tiles right_tiles(const Group& group, const Operands& operands, const Tiling& tiling) {
   const std::int64_t depth = operands.taps() * operands.channels();
   const std::int64_t groups = operands.right->shape()[0].constant() / kColumnGroup;
-  const std::uint32_t groups_at_once = tiling.columns / kColumnGroup / (tiling.paired ? 2 : 1);
+  const std::uint32_t groups_at_once = tiling.columns / kColumnGroup / tiling.pair();
   return {group.operand_of(operands.right),
           {depth, 2, 4, 4, groups},
           {2 * depth, 16 * depth, 4 * depth, 64 * depth},
@@ -122,17 +123,18 @@ INLINE void multiply_add(Sum (&sums)[{2}], uint64 left, uint64 right, int adds) 
 }
 
 std::string settings(const Operands& operands, const Tiling& tiling, const Workshop& workshop) {
+  const auto& [rows, columns, groups, take_turns, residents, split, paired] = tiling;
   return fmt::format(
-      "constexpr int kRows = {}, kColumns = {}, kGroups = {}, kStages = {}, kSlices = {};\n"
-      "constexpr int kSplit = {}, kAhead = {};\n"
-      "constexpr bool kTakeTurns = {}, kPaired = {}, kConvolves = {}, kConstantWeights = {};\n",
-      tiling.rows, tiling.columns, tiling.groups, tiling.stages(operands.steps()),
-      min(ceil_div(operands.channels(), 16), 4), tiling.split,
-      tiling.units_ahead(operands.are_bytes()), tiling.take_turns, tiling.paired,
-      operands.window != nullptr, workshop.constants.contains(home_of(operands.right)));
+      "#include \"product_layout.h\"\nconstexpr offramp::cuda::Tiling kTiling = {};\n"
+      "constexpr int kStages = {}, kSlices = {}, kAhead = {};\n"
+      "constexpr bool kConvolves = {}, kConstantWeights = {};\n",
+      braced({rows, columns, groups, take_turns, residents, split, paired}),
+      stages_of(tiling, operands.steps()), min(ceil_div(operands.channels(), 16), 4),
+      units_ahead(tiling, operands.are_bytes()), operands.window != nullptr,
+      workshop.constants.contains(home_of(operands.right)));
 }
 
-std::string problem(const Operands& operands, Code& code) {
+Expr problem(const Operands& operands, Code& code) {
   Shape fields = {operands.rows(), operands.columns(), operands.channels()};
   if (const ImageConvolution* op = operands.window) {
     for (const Shape& pair : {{op->shape[1], op->shape[2]},
@@ -143,62 +145,28 @@ std::string problem(const Operands& operands, Code& code) {
       fields.insert(fields.end(), pair.begin(), pair.end());
     }
   }
-  std::vector<std::string> texts;
-  for (const Size& field : fields) texts.push_back(fmt::format("int({})", code.text(field)));
-  return fmt::format("{{{}}}", fmt::join(texts, ", "));
-}
-
-/// Beyond the edge it repeats the last row or column, so that only stores need a guard.
-std::string epilogue(const Group& group, const Operands& operands, Emitter& out) {
-  Code& code = out.code();
-  code.hoist_places();
-  const std::int64_t columns = operands.columns();
-  const std::int64_t run = power_of_two_in(columns, kChunk);
-  const auto clamped = [&](const std::string& index, const Size& extent) {
-    return code.variable(fmt::format("smaller<Index>({}, {} - 1)", index, code.text(extent)),
-                         extent);
-  };
-  std::vector<std::vector<Emitter::Element>> elements(group.stored.size());
-  for (std::int64_t place = 0; place < 2 * kChunk; ++place) {
-    const std::int64_t half = place / kChunk;
-    const std::int64_t column = place % kChunk;
-    const std::string row = fmt::format("row + {}", 8 * half);
-    const std::string part = fmt::format("chunk * {} + {}", kChunk / run, column / run);
-    const Index address =
-        clamped(row, operands.rows()) * columns + clamped(part, columns / run) * run + column % run;
-    out.give(operands.result,
-             code.number("Sum", fmt::format("sums[{}]", column / 2 * 4 + half * 2 + column % 2)));
-    const Position position = code.unflatten(address, group.stored[0]->shape());
-    const std::string guard =
-        fmt::format("{} < {} && {} < {}", row, code.text(operands.rows()), part, columns / run);
-    for (std::size_t index = 0; index < elements.size(); ++index) {
-      elements[index].push_back({address, out.element(group.stored[index], position), guard});
-    }
-  }
-  for (std::size_t index = 0; index < elements.size(); ++index) {
-    out.store(group.stored[index], elements[index]);
-  }
-  return fmt::format(
-      "[&](int row, int chunk) {{\n{}  return [=](const Sum* sums) {{\n{}  }};\n  }}",
-      code.hoisted(), code.body());
+  Exprs numbers;
+  for (const Size& field : fields) numbers.push_back(as(CType::Int32, code.expr(field)));
+  return braced(numbers);
 }
 
 Commands generate(const Group& group, const Workshop& workshop, const Tiling& tiling) {
   const Operands operands(*group.anchor);
   Emitter out(group, workshop, kChunk);
-  const std::string finish = epilogue(group, operands, out);
+  const std::string finish = epilogue(out, operands.rows(), operands.columns());
   out.pointer(operands.right);
   Launch launch = out.finish(
       {operands.window != nullptr ? "convolution" : "product",
        fmt::format("{}  multiply(left, right, {}, {});\n", out.prefetches(),
                    problem(operands, out.code()), finish),
-       tiling.threads(),
+       static_cast<unsigned>(tiling.threads()),
        settings(operands, tiling, workshop) + multiply_add(operands, tiling.columns) +
-           "#include \"product.cuh\"",
+           "#include \"product_sm90.cuh\"",
        "const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right, ",
-       static_cast<unsigned>(tiling.shared_bytes(operands.steps())), tiling.residents});
+       static_cast<unsigned>(tiling.shared_bytes(stages_of(tiling, operands.steps()))),
+       tiling.residents});
   launch.tiles = {left_tiles(group, operands, tiling), right_tiles(group, operands, tiling)};
-  tiling.spread(launch, operands.extents());
+  spread(launch, tiling, operands.extents());
   return {std::move(launch)};
 }
 
@@ -209,7 +177,7 @@ Offers wgmma_offers(const Group& group, const Workshop& workshop) {
   const Operands operands(*group.anchor);
   Offers offers;
   for (const Tiling& tiling : tilings()) {
-    Variant variant = tiling.variant(operands.extents(), workshop.target);
+    Variant variant = variant_of(tiling, operands.extents(), workshop.target);
     variant.conditions.push_back(kMaxExtent / 2 - operands.rows());
     // A window may lie wholly in the padding of an empty image, for which there is no map.
     if (operands.window != nullptr)

@@ -30,13 +30,13 @@ INLINE bool count_iteration(Progress* progress) {
   return true;
 }
 
-KERNEL start_loop(Progress* progress) {
+KERNEL(start_loop)(Progress* progress) {
   release_successor();
   await_inputs();
   *progress = {0, 0};
 }
 
-KERNEL move_results(Moves moves, Progress* progress, int64 is_last) {
+KERNEL(move_results)(Moves moves, Progress* progress, int64 is_last) {
   release_successor();
   await_inputs();
   move_all(moves, progress->iteration);
@@ -44,7 +44,8 @@ KERNEL move_results(Moves moves, Progress* progress, int64 is_last) {
 }
 
 /// With no flag, it holds for as long as there have been fewer than `count` iterations.
-KERNEL decide(uint64 condition, const uint8* flag, int64 wanted, const Progress* progress, int64 count) {
+KERNEL(decide)(uint64 condition, const uint8* flag, int64 wanted, const Progress* progress,
+               int64 count) {
   await_inputs();
   cudaGraphSetConditional(condition, flag ? (*flag != 0) == wanted : progress->iteration < count);
 }

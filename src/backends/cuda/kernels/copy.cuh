@@ -9,12 +9,12 @@ INLINE void copy_range(const uint8* from, uint8* to, int64 bytes) {
   FOR_EACH(at, bytes - done) to[done + at] = from[done + at];
 }
 
-KERNEL copy_bytes(const uint8* from, uint8* to, int64 bytes) {
+KERNEL(copy_bytes)(const uint8* from, uint8* to, int64 bytes) {
   await_inputs();
   copy_range(from, to, bytes);
 }
 
-KERNEL store_number(int64* to, int64 number) {
+KERNEL(store_number)(int64* to, int64 number) {
   await_inputs();
   if (thread_number() == 0) *to = number;
 }

@@ -1,8 +1,8 @@
 // Elimination with partial pivoting, in float64. Given: Element.
 
 /// A block takes one matrix at a time, and has room for it in `drafts`.
-KERNEL eliminate(const Element::Bits* x, double* drafts, Element::Bits* out, int64 count,
-                 int64 order) {
+KERNEL(eliminate)(const Element::Bits* x, double* drafts, Element::Bits* out, int64 count,
+                  int64 order) {
   await_inputs();
   const int64 area = order * order;
   const auto row = [&](int64 index) { return drafts + blockIdx.x * area + index * order; };

@@ -1,5 +1,7 @@
 // The functions that generated kernels call. `Index` is the integer that they count in.
 
+#include "reduction_layout.h"
+
 // Memory
 
 template <int kBytes>
@@ -364,8 +366,9 @@ INLINE void combine(T (&values)[kCount], T neutral, Operation operation) {
   constexpr int kWarps = kSpan > 1 ? kSpan * kStride / 32 : 0;
 #pragma unroll
   for (T& value : values) value = across_the_warp(value, kWarps > 0 ? 32 : kSpan * kStride);
-  if constexpr (kSpan > 1 && kWarps > 1) {
-    __shared__ T partial[kCount][kThreads / 32 * kStride];
+  constexpr int kPartial = offramp::cuda::partial_totals(kThreads, kSpan, kStride);
+  if constexpr (kPartial > 0) {
+    __shared__ T partial[kCount][kPartial];
     const int warp = threadIdx.x / 32;
     const int lane = threadIdx.x % 32;
     if (lane < kStride) {

@@ -41,7 +41,7 @@ struct Signals {
 };
 
 /// For a convolution, its filter is one more signal.
-KERNEL load_signals(const Bits* x, Complex* to, Complex* roots, Signals signals) {
+KERNEL(load_signals)(const Bits* x, Complex* to, Complex* roots, Signals signals) {
   await_inputs();
   const int64 size = signals.size;
   FOR_EACH(power, size) roots[power] = root_of_unity(power, size);
@@ -64,8 +64,8 @@ KERNEL load_signals(const Bits* x, Complex* to, Complex* roots, Signals signals)
 }
 
 /// Joins transforms of the length `done`, `radix` at a time.
-KERNEL join_transforms(const Complex* from, const Complex* roots, Complex* to, int64 count,
-                       int64 size, int64 done, int64 radix) {
+KERNEL(join_transforms)(const Complex* from, const Complex* roots, Complex* to, int64 count,
+                        int64 size, int64 done, int64 radix) {
   await_inputs();
   const int64 joined = done * radix;
   const int64 stride = size / radix;
@@ -83,13 +83,13 @@ KERNEL join_transforms(const Complex* from, const Complex* roots, Complex* to, i
   }
 }
 
-KERNEL filter_spectra(Complex* spectra, Signals signals) {
+KERNEL(filter_spectra)(Complex* spectra, Signals signals) {
   await_inputs();
   const int64 total = signals.count * signals.size;
   FOR_EACH(at, total) spectra[at] = (spectra[at] * spectra[total + at % signals.size]).conjugate();
 }
 
-KERNEL store_bins(const Complex* from, Bits* out, Signals signals) {
+KERNEL(store_bins)(const Complex* from, Bits* out, Signals signals) {
   await_inputs();
   FOR_EACH(at, signals.count * signals.bins) {
     const int64 bin = at % signals.bins;

@@ -1,6 +1,6 @@
 // The coordinates of true elements. A warp takes each piece. Given: kRank and kPiece.
 
-KERNEL count_flags(const uint8* flags, int64* counts, int64 size) {
+KERNEL(count_flags)(const uint8* flags, int64* counts, int64 size) {
   await_inputs();
   const int64 piece = thread_number() / kWarp;
   if (piece * kPiece >= size) return;
@@ -16,8 +16,8 @@ KERNEL count_flags(const uint8* flags, int64* counts, int64 size) {
 }
 
 /// `ends` are the running sums of the counts.
-KERNEL write_coordinates(const uint8* flags, const int64* ends, int64* out, int64 size,
-                         PerAxis shape) {
+KERNEL(write_coordinates)(const uint8* flags, const int64* ends, int64* out, int64 size,
+                          PerAxis shape) {
   await_inputs();
   const int64 piece = thread_number() / kWarp;
   const int lane = threadIdx.x % kWarp;

@@ -63,8 +63,8 @@ struct Side {
 };
 
 /// `shape` is that of the images, and `pooled` that of the result.
-KERNEL pool_regions(const Bits* x, const Bits* boxes, const Index* images, Bits* out, PerAxis shape,
-                    PerAxis pooled, double scale) {
+KERNEL(pool_regions)(const Bits* x, const Bits* boxes, const Index* images, Bits* out,
+                     PerAxis shape, PerAxis pooled, double scale) {
   await_inputs();
   const int64 bins = pooled.at[2] * pooled.at[3];
   FOR_EACH(at, pooled.at[0] * pooled.at[1] * bins) {

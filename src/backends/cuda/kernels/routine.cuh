@@ -1,12 +1,18 @@
 // What the files of routines share. Such a file follows the definitions that its first comment
-// names. One of its KERNELs is made the entry point, and the others are left unused.
+// names. Each of its kernels starts with `KERNEL(name)`.
 
 #include "prelude.cuh"
+#include "routine_constants.h"
 
-#define KERNEL INLINE void
+using namespace offramp::cuda::routines;
 
-constexpr int kThreads = 256;
-constexpr int kWarp = 32;
+// Only one kernel is compiled, and the others are functions that nothing calls. The host chooses it
+// by defining ENTRY_name as a comma, which moves the entry point's words to the third place.
+#define THIRD_OF(first, second, third, ...) third
+#define THIRD(...) THIRD_OF(__VA_ARGS__)
+#define KERNEL(name) \
+  THIRD(ENTRY_##name, extern "C" __global__ void __launch_bounds__(kThreads), INLINE void, ) name
+
 constexpr uint32 kAllLanes = ~0U;
 
 INLINE int64 thread_number() { return int64(blockIdx.x) * blockDim.x + threadIdx.x; }
@@ -21,5 +27,5 @@ INLINE float times(float x, float y) { return __fmul_rn(x, y); }
 INLINE double times(double x, double y) { return __dmul_rn(x, y); }
 
 struct PerAxis {
-  int64 at[16];
+  int64 at[kMaxAxes];
 };

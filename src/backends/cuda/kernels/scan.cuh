@@ -7,7 +7,6 @@
 using Bits = Element::Bits;
 
 constexpr Total kIdentity = kMultiplies ? 1 : 0;
-constexpr int kLoadsAtOnce = 4;
 
 struct Lines {
   int64 count;
@@ -79,7 +78,7 @@ struct Team {
   }
 };
 
-KERNEL total_segments(const Bits* x, Total* totals, Lines lines) {
+KERNEL(total_segments)(const Bits* x, Total* totals, Lines lines) {
   await_inputs();
   const Team team(lines);
   if (team.is_warp_idle()) return;
@@ -95,7 +94,7 @@ KERNEL total_segments(const Bits* x, Total* totals, Lines lines) {
 }
 
 /// `out` may be `x`.
-KERNEL scan_segments(const Bits* x, const Total* totals, Bits* out, Lines lines) {
+KERNEL(scan_segments)(const Bits* x, const Total* totals, Bits* out, Lines lines) {
   await_inputs();
   const Team team(lines);
   if (team.is_warp_idle()) return;

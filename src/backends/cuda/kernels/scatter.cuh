@@ -44,8 +44,8 @@ INLINE bool resolve(int64& index, int64 extent) {
 }
 
 /// `shape` is that of the indices, and `strides` and `extent` are the data's.
-KERNEL scatter_elements(Cell* out, const Index* indices, const Bits* updates, int64 count,
-                        PerAxis shape, PerAxis strides, int64 extent) {
+KERNEL(scatter_elements)(Cell* out, const Index* indices, const Bits* updates, int64 count,
+                         PerAxis shape, PerAxis strides, int64 extent) {
   await_inputs();
   FOR_EACH(at, count) {
     int64 index = indices[at];
@@ -62,8 +62,8 @@ KERNEL scatter_elements(Cell* out, const Index* indices, const Bits* updates, in
 }
 
 /// Each kAxes indices name a slice of `length` elements.
-KERNEL scatter_slices(Cell* out, const Index* indices, const Bits* updates, int64 count,
-                      PerAxis shape, int64 length) {
+KERNEL(scatter_slices)(Cell* out, const Index* indices, const Bits* updates, int64 count,
+                       PerAxis shape, int64 length) {
   await_inputs();
   FOR_EACH(at, count) {
     int64 slice = 0;
@@ -78,12 +78,12 @@ KERNEL scatter_slices(Cell* out, const Index* indices, const Bits* updates, int6
   }
 }
 
-KERNEL widen_elements(const Bits* x, Cell* cells, int64 count) {
+KERNEL(widen_elements)(const Bits* x, Cell* cells, int64 count) {
   await_inputs();
   FOR_EACH(at, count) cells[at] = Element::decode(x[at]);
 }
 
-KERNEL narrow_elements(const Cell* cells, Bits* out, int64 count) {
+KERNEL(narrow_elements)(const Cell* cells, Bits* out, int64 count) {
   await_inputs();
   FOR_EACH(at, count) out[at] = Element::encode(Element::Number(cells[at]));
 }

@@ -4,8 +4,6 @@
 
 using Bits = Element::Bits;
 
-constexpr int kTile = 1024;
-constexpr int kMergedAtOnce = 8;
 constexpr uint32 kNoIndex = ~0U;
 
 struct alignas(2 * sizeof(Key)) Item {
@@ -63,13 +61,13 @@ struct Source {
 };
 
 /// Cuts each line into `runs` of `size`, a power of two, and writes the first `kept` of each.
-KERNEL sort_tiles(Source source, Item* out, int64 runs, int64 size, int64 kept) {
+KERNEL(sort_tiles)(Source source, Item* out, int64 runs, int64 size, int64 kept) {
   await_inputs();
-  __shared__ Item tile[kTile];
+  __shared__ Item tile[kSortedAtOnce];
   const int last = size - 1;
   const int shift = __popc(last);
-  const int64 first_run = int64(blockIdx.x) * (kTile >> shift);
-  for (int at = threadIdx.x; at < kTile; at += kThreads) {
+  const int64 first_run = int64(blockIdx.x) * (kSortedAtOnce >> shift);
+  for (int at = threadIdx.x; at < kSortedAtOnce; at += kThreads) {
     const int64 run = first_run + (at >> shift);
     tile[at] = source.item(run / runs, run % runs * size + (at & last));
   }
@@ -77,7 +75,7 @@ KERNEL sort_tiles(Source source, Item* out, int64 runs, int64 size, int64 kept) 
   for (int merged = 2; merged <= size; merged *= 2) {
     for (int distance = merged / 2; distance > 0; distance /= 2) {
       __syncthreads();
-      for (int pair = threadIdx.x; pair < kTile / 2; pair += kThreads) {
+      for (int pair = threadIdx.x; pair < kSortedAtOnce / 2; pair += kThreads) {
         const int low = 2 * pair - (pair & (distance - 1));
         const int high = low ^ (distance == merged / 2 ? merged - 1 : distance);
         const Item one = tile[low];
@@ -90,14 +88,14 @@ KERNEL sort_tiles(Source source, Item* out, int64 runs, int64 size, int64 kept) 
     }
   }
   __syncthreads();
-  for (int at = threadIdx.x; at < kTile; at += kThreads) {
+  for (int at = threadIdx.x; at < kSortedAtOnce; at += kThreads) {
     const int64 run = first_run + (at >> shift);
     if (run < source.lines * runs && (at & last) < kept) out[run * kept + (at & last)] = tile[at];
   }
 }
 
 /// Merges each line's `runs` of `size` in pairs, and writes the first `kept` of each pair.
-KERNEL merge_runs(Source source, const Item* in, Item* out, int64 runs, int64 size, int64 kept) {
+KERNEL(merge_runs)(Source source, const Item* in, Item* out, int64 runs, int64 size, int64 kept) {
   await_inputs();
   const int64 pairs = (runs + 1) / 2;
   const int64 shares = (kept + kMergedAtOnce - 1) / kMergedAtOnce;
@@ -133,7 +131,7 @@ KERNEL merge_runs(Source source, const Item* in, Item* out, int64 runs, int64 si
   }
 }
 
-KERNEL write_top(Source source, const Item* sorted, Bits* values, int64* indices, int64 kept) {
+KERNEL(write_top)(Source source, const Item* sorted, Bits* values, int64* indices, int64 kept) {
   await_inputs();
   FOR_EACH(at, source.lines * kept) {
     const int64 row = at / source.inner;

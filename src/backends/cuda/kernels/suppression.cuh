@@ -29,9 +29,9 @@ struct alignas(16) Box {
 
 /// A block takes one class of one item, and a box for each thread at a time. Those that no box
 /// taken earlier hides are compared with each other, which leaves little to do in order.
-KERNEL suppress_boxes(Source scores, const Item* sorted, const float* corners, const int64* limit,
-                      const float* overlap, const float* threshold, Box* all_boxes,
-                      uint32* all_indices, int64* counts, int64 classes) {
+KERNEL(suppress_boxes)(Source scores, const Item* sorted, const float* corners, const int64* limit,
+                       const float* overlap, const float* threshold, Box* all_boxes,
+                       uint32* all_indices, int64* counts, int64 classes) {
   await_inputs();
   constexpr int kWords = kThreads / kWarp;
   __shared__ Box boxes[kThreads];
@@ -101,8 +101,8 @@ KERNEL suppress_boxes(Source scores, const Item* sorted, const float* corners, c
 }
 
 /// `ends` are the running sums of the counts.
-KERNEL write_boxes(const uint32* indices, const int64* ends, int64* out, int64 length,
-                   int64 classes) {
+KERNEL(write_boxes)(const uint32* indices, const int64* ends, int64* out, int64 length,
+                    int64 classes) {
   await_inputs();
   const int64 line = blockIdx.x;
   const int64 start = line > 0 ? ends[line - 1] : 0;

@@ -1,7 +1,7 @@
 // Groups equal rows, once they are sorted. It follows "sort.cuh".
 
 /// Marks the first of each group, by its place in the order and by its row.
-KERNEL mark_groups(Source source, const Item* sorted, int64* by_place, int64* by_row) {
+KERNEL(mark_groups)(Source source, const Item* sorted, int64* by_place, int64* by_row) {
   await_inputs();
   FOR_EACH(place, source.length) {
     const bool is_first = place == 0 || source.compare(sorted[place - 1], sorted[place]) != 0;
@@ -10,7 +10,7 @@ KERNEL mark_groups(Source source, const Item* sorted, int64* by_place, int64* by
 }
 
 /// From here on the marks are summed, so they number the groups from 1.
-KERNEL find_group_starts(const int64* by_place, int64* starts, int64 length) {
+KERNEL(find_group_starts)(const int64* by_place, int64* starts, int64 length) {
   await_inputs();
   FOR_EACH(place, length) {
     if (place == 0 || by_place[place - 1] != by_place[place]) starts[by_place[place] - 1] = place;
@@ -19,8 +19,9 @@ KERNEL find_group_starts(const int64* by_place, int64* starts, int64 length) {
 }
 
 /// Without `by_row`, the groups stay in sorted order.
-KERNEL write_groups(const Item* sorted, const int64* by_place, const int64* by_row,
-                    const int64* starts, int64* firsts, int64* groups, int64* sizes, int64 length) {
+KERNEL(write_groups)(const Item* sorted, const int64* by_place, const int64* by_row,
+                     const int64* starts, int64* firsts, int64* groups, int64* sizes,
+                     int64 length) {
   await_inputs();
   FOR_EACH(place, length) {
     const int64 rank = by_place[place] - 1;

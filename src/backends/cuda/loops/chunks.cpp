@@ -2,10 +2,13 @@
 
 namespace offramp::cuda {
 
+Expr thread_in_grid(unsigned threads) {
+  return as(CType::Index, block_in_grid()) * threads + thread_in_block();
+}
+
 Index open_own_turn(Code& code, const Size& count, unsigned threads) {
-  const std::string own =
-      code.number("Index", fmt::format("Index(blockIdx.x) * {} + threadIdx.x", threads));
-  code.open(fmt::format("if ({} < {})", own, code.text(count)));
+  const Expr own = code.number(thread_in_grid(threads));
+  code.open_if(own < code.expr(count));
   return Index({own, count});
 }
 

@@ -22,6 +22,9 @@ Offers slice_scatter_offers(const Group& group, const Workshop& workshop);
 /// For one whose anchor is an `Overwrite`.
 Offers overwrite_offers(const Group& group, const Workshop& workshop);
 
+/// The number of this thread in a grid whose blocks have so many.
+Expr thread_in_grid(unsigned threads);
+
 /// Opens a scope for the first `count` threads of the grid, and gives the thread's number.
 Index open_own_turn(Code& code, const Size& count, unsigned threads);
 

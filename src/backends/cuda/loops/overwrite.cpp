@@ -25,10 +25,10 @@ class Overwrite {
     Emitter out(group_, workshop_, chunk_);
     // One pointer both reads and writes, since the result's promises that no other reaches there.
     out.find_in(node_.input(0), node_.output(0));
-    save(out, out.code().open_loop(chunks(), "threadIdx.x", kThreads));
+    save(out, out.code().open_loop(chunks(), thread_in_block(), kThreads));
     out.code().close();
     out.code().line("__syncthreads();");
-    write(out, out.code().open_loop(chunks(), "threadIdx.x", kThreads));
+    write(out, out.code().open_loop(chunks(), thread_in_block(), kThreads));
     out.code().close();
     return launched(out, 1);
   }
@@ -39,7 +39,7 @@ class Overwrite {
   /// Where a chunk of the updates belongs.
   struct Target {
     Position source;  // Its row among the updates, and its number in that.
-    std::string row;  // Of the state, or -1.
+    Expr row;         // Of the state, or -1.
     Index chunk;      // In the state.
   };
 
@@ -58,17 +58,16 @@ class Overwrite {
     Code& code = out.code();
     const Size rows = floor_div(product(node_.input(0)->shape()), length_);
     const Position source = code.unflatten(own, {node_.input(1)->shape()[0], length_ / chunk_});
-    const std::string row = code.number(
-        "Index", fmt::format("{0} >= 0 && {0} < {1} ? Index({0}) : -1",
-                             out.element(node_.input(1), {source[0]}), code.text(rows)));
+    const Expr given = out.element(node_.input(1), {source[0]});
+    const Expr row =
+        code.number(choose(given >= 0 && given < code.expr(rows), as(CType::Index, given), -1));
     return {source, row, Index({row, rows}) * (length_ / chunk_) + source[1]};
   }
 
   void save(Emitter& out, const Index& own) const {
     const Target target = target_of(out, own);
-    const std::string is_first = fmt::format("({}) == 0", out.code().text(target.source[1]));
-    const Emitter::Element place = {target.source[0], fmt::format("int64({})", target.row),
-                                    is_first};
+    const Expr is_first = equal(out.code().expr(target.source[1]), 0);
+    const Emitter::Element place = {target.source[0], as(CType::Int64, target.row), is_first};
     out.store(node_.output(2), {&place, 1});
     move(out, target, node_.input(0), target.chunk, node_.output(1), own);
   }
@@ -80,7 +79,7 @@ class Overwrite {
 
   void move(Emitter& out, const Target& target, const Value* source, const Index& from,
             const Value* destination, const Index& to) const {
-    out.code().open(fmt::format("if ({} >= 0)", target.row));
+    out.code().open_if(target.row >= 0);
     move_chunk(out, chunk_, source, from, destination, to);
     out.code().close();
   }

@@ -17,8 +17,8 @@ struct Tile {
 /// A last tile that would not be whole moves back, and repeats some of the work before it.
 Index first_pixel(Code& code, const Index& tile, std::int64_t pixels, const Size& width) {
   if (exact_quotient(width, pixels)) return tile * pixels;
-  const std::string start =
-      fmt::format("smaller<Index>({}, {})", code.text(tile * pixels), code.text(width - pixels));
+  const Expr start = call(CType::Index, instance("smaller", CType::Index),
+                          {code.expr(tile * pixels), code.expr(width - pixels)});
   return code.variable(start, width - pixels + 1);
 }
 
@@ -35,10 +35,8 @@ Commands generate(const Group& group, const Workshop& workshop, const Tile& tile
   Emitter out(group, workshop, tile.chunk);
   if (done != nullptr) out.find_in(done, holder);
   Code& code = out.code();
-  const std::string thread = code.fresh();
-  code.line(
-      fmt::format("const Index {} = Index(blockIdx.x) * {} + threadIdx.x;", thread, kThreads));
-  code.line(fmt::format("if ({} >= {}) return;", thread, code.text(count)));
+  const Expr thread = code.number(thread_in_grid(kThreads));
+  code.line("return;", thread >= code.expr(count));
 
   std::vector<Position> positions;
   const Index number = Index({thread, count});

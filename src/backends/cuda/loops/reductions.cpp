@@ -8,6 +8,7 @@
 
 #include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/codegen/formulas.h"
+#include "backends/cuda/kernels/reduction_layout.h"
 #include "backends/cuda/loops/loops.h"
 #include "ops/reduction.h"
 
@@ -55,13 +56,26 @@ DType total_type(const Node& reduction) {
   return is_unsigned_integer(dtype) ? DType::UInt64 : DType::Int64;
 }
 
-/// Each reduction's `combine` has room for each warp's total of each row that the warp works on.
+/// The function that joins two totals, and the total of nothing.
+std::pair<std::string_view, Expr> operation_of(ops::ReduceKind kind, DType dtype) {
+  switch (kind) {
+    case ops::ReduceKind::Product: return {"times", 1};
+    case ops::ReduceKind::Min: return {"smaller", highest(dtype)};
+    case ops::ReduceKind::Max: return {"larger", lowest(dtype)};
+    default: return {"plus", 0};
+  }
+}
+
+/// How far apart the threads of a row are.
+std::int64_t stride(const Rows& rows, const Block& block) {
+  return rows.are_contiguous ? 1 : block.bundles;
+}
+
 std::int64_t shared_bytes(const Group& group, const Rows& rows, const Block& block) {
-  if (block.span == 1) return 0;
-  const std::int64_t rows_of_a_warp = rows.are_contiguous ? 1 : rows.chunk * block.bundles;
   std::int64_t bytes = 0;
   for (const Node* reduction : group.reductions) bytes += bit_width(total_type(*reduction)) / 8;
-  return block.threads() / 32 * rows_of_a_warp * bytes;
+  return rows.rows_at_once() * partial_totals(block.threads(), block.span, stride(rows, block)) *
+         bytes;
 }
 
 class RowKernel {
@@ -82,20 +96,20 @@ class RowKernel {
 
  private:
   /// The positions of a step, and the condition under which it is in the row at all.
-  using Pass = std::function<void(const std::vector<Position>&, const std::string& is_real)>;
+  using Pass = std::function<void(const std::vector<Position>&, const Expr& is_real)>;
 
   // Threads beyond the last row repeat it, since all must reach the barriers.
   void find_own_rows() {
     const bool lanes_first = rows_.are_contiguous;
     const std::int64_t inner = lanes_first ? block_.span : block_.bundles;
-    lane_ = code().place("Index", fmt::format("threadIdx.x {} {}", lanes_first ? '%' : '/', inner));
-    const std::string bundle =
-        code().place("Index", fmt::format("Index(blockIdx.x) * {} + threadIdx.x {} {}",
-                                          block_.bundles, lanes_first ? '/' : '%', inner));
-    const std::string count = code().text(rows_.bundles());
-    has_rows_ = code().place("bool", fmt::format("{} < {}", bundle, count));
-    bundle_ =
-        code().variable(fmt::format("{} ? {} : {} - 1", has_rows_, bundle, count), rows_.bundles());
+    const Expr fast = thread_in_block() % inner;
+    const Expr slow = thread_in_block() / inner;
+    lane_ = code().place(as(CType::Index, lanes_first ? fast : slow));
+    const Expr bundle = code().place(as(CType::Index, block_in_grid()) * block_.bundles +
+                                     (lanes_first ? slow : fast));
+    const Expr count = code().expr(rows_.bundles());
+    has_rows_ = code().place(bundle < count);
+    bundle_ = code().variable(choose(has_rows_, bundle, count - 1), rows_.bundles());
   }
 
   Index row(std::int64_t place) const { return bundle_ * rows_.rows_at_once() + place; }
@@ -119,77 +133,72 @@ class RowKernel {
     if (!steps.is_constant() ||
         ceil_div(steps, block_.span).constant() * rows_.chunk > kMaxInRegisters) {
       code().line("#pragma unroll 4");
-      pass(positions_at(code().open_loop(steps, lane_, block_.span)), "true");
+      pass(positions_at(code().open_loop(steps, lane_, block_.span)), true);
       return code().close();
     }
     for (std::int64_t first = 0; first < steps.constant(); first += block_.span) {
       const std::int64_t left = std::min(steps.constant() - first, block_.span);
-      const std::string is_real =
-          left == block_.span ? "true" : fmt::format("{} < {}", lane_, left);
-      const Index lane = code().variable(fmt::format("{} ? {} : 0", is_real, lane_), left);
+      const Expr is_real = left == block_.span ? true : lane_ < left;
+      const Index lane = code().variable(choose(is_real, lane_, 0), left);
       pass(positions_at(lane + first), is_real);
     }
   }
 
-  std::string element(const Value* value, const Position& position, std::int64_t place) {
+  Expr element(const Value* value, const Position& position, std::int64_t place) {
     for (const auto& [result, numbers] : results_)
       out_.give(result, numbers[place % numbers.size()]);
     return out_.element(value, position);
   }
 
   void reduce(const Node& node) {
-    using enum ops::ReduceKind;
     const ops::ReduceKind kind = node.op.as<ops::Reduce>()->kind;
     const DType dtype = node.output()->dtype();
-    const std::string_view type = number_type(total_type(node));
-    auto [operation, neutral] = std::pair<std::string, std::string>("plus", "0");
-    if (kind == Product) std::tie(operation, neutral) = std::pair("times", "1");
-    if (kind == Min) std::tie(operation, neutral) = std::pair("smaller", highest(dtype));
-    if (kind == Max) std::tie(operation, neutral) = std::pair("larger", lowest(dtype));
-    neutral = fmt::format("{}({})", type, neutral);
+    const CType type = number_type(total_type(node));
+    const auto [name, identity] = operation_of(kind, dtype);
+    const Expr neutral = as(type, identity);
+    const auto combined = [&, function = instance(name, type)](const Expr& x, const Expr& y) {
+      return call(type, function, {x, y});
+    };
 
-    const std::string totals = code().fresh();
     const std::int64_t count = rows_.rows_at_once();
-    code().line(fmt::format("{} {}[] = {{{}}};", type, totals,
-                            fmt::join(std::vector(count, neutral), ", ")));
-    pass_over_the_row([&](const std::vector<Position>& positions, const std::string& is_real) {
+    const Expr totals = code().accumulators(neutral, count);
+    pass_over_the_row([&](const std::vector<Position>& positions, const Expr& is_real) {
       for (std::int64_t place = 0; place < rows_.chunk; ++place) {
-        const std::string x = element(node.input(0), positions[place], place);
-        code().line(fmt::format("if ({0}) {1}[{2}] = {3}<{4}>({1}[{2}], {5});", is_real, totals,
-                                place % count, operation, type, x));
+        const Expr total = totals[place % count];
+        code().assign(total, combined(total, element(node.input(0), positions[place], place)),
+                      is_real);
       }
     });
     const bool is_for_all = &node != group_.reductions.back() || group_.stored.size() > 1 ||
                             group_.stored[0]->shape() == rows_.shape;
-    code().line(fmt::format(
-        "combine<{0}, {1}, {2}, {3}>({4}, {5}, []({6} x, {6} y) {{ return {7}(x, y); }});",
-        block_.threads(), block_.span, rows_.are_contiguous ? 1 : block_.bundles, is_for_all,
-        totals, neutral, type, operation));
+    const Exprs pair = {Expr::outer(type, "x"), Expr::outer(type, "y")};
+    code().perform(
+        call(CType::Other,
+             instance("combine", block_.threads(), block_.span, stride(rows_, block_), is_for_all),
+             {totals, neutral, lambda(pair, combined(pair[0], pair[1]))}));
 
-    std::vector<std::string>& numbers = results_[node.output()];
+    const Expr length = code().expr(product(rows_.reduced));
     for (std::int64_t place = 0; place < count; ++place) {
-      const std::string total = fmt::format("{}[{}]", totals, place);
-      const std::string length = code().text(product(rows_.reduced));
-      numbers.push_back(
-          wrapped(code(), dtype,
-                  kind == Mean ? fmt::format("divide<{}>({}, {})", type, total, length) : total));
+      Expr result = totals[place];
+      if (kind == ops::ReduceKind::Mean)
+        result = call(type, instance("divide", type), {result, length});
+      results_[node.output()].push_back(wrapped(code(), dtype, result));
     }
   }
 
   void store_whole_rows(const Value* value) {
-    pass_over_the_row([&](const std::vector<Position>& positions, const std::string& is_real) {
+    pass_over_the_row([&](const std::vector<Position>& positions, const Expr& is_real) {
       std::vector<Emitter::Element> elements;
       for (const Position& position : positions) {
         elements.push_back({flatten(position, rows_.shape),
-                            element(value, position, std::ssize(elements)),
-                            has_rows_ + " && " + is_real});
+                            element(value, position, std::ssize(elements)), has_rows_ && is_real});
       }
       out_.store(value, elements);
     });
   }
 
   void store_one_for_each_row(const Value* value) {
-    code().open(fmt::format("if ({} && {} == 0)", has_rows_, lane_));
+    code().open_if(has_rows_ && equal(lane_, 0));
     std::vector<Emitter::Element> elements;
     for (std::int64_t place = 0; place < rows_.rows_at_once(); ++place) {
       const Position position = code().unflatten(row(place), value->shape());
@@ -205,10 +214,10 @@ class RowKernel {
   Rows rows_;
   Block block_;
   Emitter out_;
-  std::string lane_;
-  std::string has_rows_;
+  Expr lane_;
+  Expr has_rows_;
   Index bundle_;
-  std::map<const Value*, std::vector<std::string>> results_;
+  std::map<const Value*, Exprs> results_;
 };
 
 Cost cost_of(const Rows& rows, const Block& block, const Target& target) {

@@ -1,6 +1,7 @@
 // A scatter of whole slices that replace what is there, in a copy of the data.
 // Unlike the routine for other scatters, it computes its updates itself.
 
+#include "backends/cuda/codegen/formulas.h"
 #include "backends/cuda/loops/loops.h"
 
 namespace offramp::cuda {
@@ -29,7 +30,7 @@ class SliceScatter {
     Emitter out(group_, workshop_, chunk_);
     copy(out);
     out.code().line("__syncthreads();");
-    update(out, out.code().open_loop(chunks(2), "threadIdx.x", kThreads), /*only_own=*/true);
+    update(out, out.code().open_loop(chunks(2), thread_in_block(), kThreads), /*only_own=*/true);
     out.code().close();
     return launched(out, chunks(0));
   }
@@ -67,19 +68,17 @@ class SliceScatter {
     Position where = code.unflatten(source, by_slices);
     const Index within_slice = where.back();
     Index slice;
-    std::string condition = "true";
+    Expr condition = true;
     for (std::int64_t axis = 0; axis < indexed_; ++axis) {
       where.back() = axis;
-      const std::string given = out.element(node_.input(1), where);
-      const std::string coordinate =
-          code.number("Index", fmt::format("from_the_end({}, {})", given, code.text(shape_[axis])));
-      condition += fmt::format(" && {} >= 0", coordinate);
+      const Expr coordinate =
+          counted_from_the_end(code, out.element(node_.input(1), where), shape_[axis]);
+      condition = condition && coordinate >= 0;
       slice = slice * shape_[axis] + Index({coordinate, shape_[axis]});
     }
     const Index target = slice * by_slices.back() + within_slice;
-    if (only_own)
-      condition += fmt::format(" && ({}) / {} == blockIdx.x", code.text(target), kThreads);
-    code.open(fmt::format("if ({})", condition));
+    if (only_own) condition = condition && equal(code.expr(target) / kThreads, block_in_grid());
+    code.open_if(condition);
     move(out, node_.input(2), source, target);
     code.close();
   }

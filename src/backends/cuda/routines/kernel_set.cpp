@@ -18,17 +18,13 @@ KernelText& KernelText::constant(std::string_view name, std::int64_t value) {
 }
 
 KernelText& KernelText::file(std::string_view name) {
-  text_ += kernel_files().at(name);
+  text_ += fmt::format("#include \"{}\"\n", name);
   return *this;
 }
 
 KernelImage KernelText::image(std::string_view entry) const {
-  constexpr std::string_view kMark = "KERNEL";
-  std::string source = "#include \"routine.cuh\"\n" + text_;
-  const std::size_t start = source.find(fmt::format("{} {}(", kMark, entry));
-  invariant(start != std::string::npos, "a routine names one of its kernels");
-  source.replace(start, kMark.size(), R"(extern "C" __global__ void __launch_bounds__(kThreads))");
-  return {std::string(entry), std::move(source)};
+  return {std::string(entry),
+          fmt::format("#define ENTRY_{} ,\n#include \"routine.cuh\"\n{}", entry, text_)};
 }
 
 KernelSet::KernelSet(const KernelText& text, std::initializer_list<std::string_view> entries,

@@ -7,20 +7,19 @@
 #include <string>
 #include <string_view>
 
+#include "backends/cuda/codegen/expr.h"
+#include "backends/cuda/kernels/routine_constants.h"
 #include "backends/cuda/routines/call.h"
 
 namespace offramp::cuda::routines {
 
-// These agree with "routine.cuh".
-inline constexpr std::int64_t kThreads = 256;
-inline constexpr std::int64_t kWarp = 32;
-inline constexpr std::int64_t kMaxAxes = 16;
 using PerAxis = std::array<std::int64_t, kMaxAxes>;
 
 /// The text that a routine's kernels are compiled from: definitions, and then files that use them.
 class KernelText {
  public:
   KernelText& type(std::string_view name, std::string_view type);
+  KernelText& type(std::string_view name, CType type) { return this->type(name, to_text(type)); }
   KernelText& element(DType dtype);
   KernelText& constant(std::string_view name, std::int64_t value);
   KernelText& file(std::string_view name);

@@ -9,7 +9,6 @@ namespace offramp::cuda::routines {
 namespace {
 
 constexpr std::int64_t kThreadsOfAMultiprocessor = 1024;
-constexpr std::int64_t kLoadsAtOnce = 4;
 constexpr std::int64_t kSideBySide = 8;
 
 // For each lane of a team. A segment begins by summing the totals of those before it.
@@ -17,8 +16,8 @@ constexpr std::int64_t kFewestElements = 32;
 constexpr std::int64_t kMostSegments = 64;
 
 KernelText scan_text(DType dtype, bool multiplies) {
-  const std::string_view floats = multiplies ? "double" : number_type(dtype);
-  const std::string_view integers = bit_width(dtype) == 64 ? "uint64" : "uint32";
+  const CType floats = multiplies ? CType::Double : number_type(dtype);
+  const CType integers = bit_width(dtype) == 64 ? CType::UInt64 : CType::UInt32;
   return KernelText()
       .element(dtype)
       .type("Total", is_float(dtype) ? floats : integers)

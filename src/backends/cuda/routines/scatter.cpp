@@ -22,12 +22,13 @@ std::int64_t indexed_axes(const Node& node) {
 KernelText scatter_text(const Node& node) {
   const DType dtype = node.input(0)->dtype();
   const auto* elements = node.op.as<ops::ScatterElements>();
-  const std::string_view number = dtype == DType::Bool ? "uint32" : number_type(dtype);
+  const std::string_view number =
+      to_text(dtype == DType::Bool ? CType::UInt32 : number_type(dtype));
   return KernelText()
       .element(dtype)
       .type("Index", number_type(node.input(1)->dtype()))
       .type("Cell", kind_of(node) == ops::ScatterKind::Replace ? "Element::Bits" : number)
-      .type("Word", bit_width(dtype) == 64 ? "uint64" : "uint32")
+      .type("Word", bit_width(dtype) == 64 ? CType::UInt64 : CType::UInt32)
       .constant("kKind", static_cast<int>(kind_of(node)))
       .constant("kAxes", indexed_axes(node))
       .constant("kAxis", elements != nullptr ? elements->axis : 0)

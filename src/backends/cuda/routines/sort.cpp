@@ -10,9 +10,6 @@
 namespace offramp::cuda::routines {
 namespace {
 
-// These agree with "sort.cuh".
-constexpr std::int64_t kTile = 1024;
-constexpr std::int64_t kMergedAtOnce = 8;
 constexpr std::int64_t kLongestLine = std::numeric_limits<std::uint32_t>::max();
 
 /// The sorted runs that a line is in, after some pass.
@@ -22,7 +19,8 @@ struct Runs {
 };
 
 std::int64_t first_run_size(const Lines& lines) {
-  return std::min<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(lines.length)), kTile);
+  return std::min<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(lines.length)),
+                                kSortedAtOnce);
 }
 
 std::vector<Runs> passes(const Lines& lines, std::int64_t kept) {
@@ -37,8 +35,8 @@ std::vector<Runs> passes(const Lines& lines, std::int64_t kept) {
 KernelText sort_text(const Sorter::Order& order) {
   return KernelText()
       .element(order.stored)
-      .type("Compared", order.compared == DType::Bool ? "uint32" : number_type(order.compared))
-      .type("Key", bit_width(order.compared) == 64 ? "uint64" : "uint32")
+      .type("Compared", order.compared == DType::Bool ? CType::UInt32 : number_type(order.compared))
+      .type("Key", bit_width(order.compared) == 64 ? CType::UInt64 : CType::UInt32)
       .constant("kDescending", order.descending)
       .constant("kHasRows", order.has_rows)
       .file("sort.cuh");
@@ -66,7 +64,7 @@ const void* Sorter::run(Call& call, const Source& source, std::int64_t kept,
   void* sorted = workspace;
   void* spare = static_cast<std::byte*>(workspace) + workspace_bytes(lines, kept) / 2;
   const std::int64_t size = first_run_size(lines);
-  const Grid tiles = grid_of_blocks(divided_up(lines.count * all[0].count * size, kTile));
+  const Grid tiles = grid_of_blocks(divided_up(lines.count * all[0].count * size, kSortedAtOnce));
   kernels_.launch(call, "sort_tiles", tiles, source, sorted, all[0].count, size, all[0].size);
   for (std::size_t pass = 1; pass < all.size(); ++pass) {
     const Runs& from = all[pass - 1];

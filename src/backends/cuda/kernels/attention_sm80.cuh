@@ -1,46 +1,22 @@
 // Attention on 16-bit floats, from sm80 on. Each warp has 16 queries, and passes over the keys in
 // blocks of 64 with a running softmax, so the scores never leave its registers.
 //
-// The generator defines `Element`, `multiply_add`, kDepth, kStages, the constants that stand for
-// the operator's ways of hiding and guarding, and these:
-//   kWarps  sixteens of queries in a block
-//   kParts  warps for each of them, which take turns at the keys and merge their results
+// The generator defines `multiply_add` and kBlocking, of "attention_layout.h".
 
-/// Some rows of one head.
-struct Rows {
-  const uint16* start;
-  Index stride;
-  int count;
-};
+#include "attention_scores.cuh"
 
-struct Operand {
-  const uint16* start;
-  Index batch_stride, head_stride, token_stride;
-
-  INLINE Rows rows(Index batch, int head, int first = 0, int count = 0) const {
-    return {start + batch * batch_stride + head * head_stride + first * token_stride, token_stride,
-            count};
-  }
-};
-
-struct Problem {
-  Operand query, key, value;
-  int heads, key_heads, queries, keys;
-  int offset, look_back, look_ahead;  // A negative reach has no bound.
-  float scale, softcap;
-};
-
-struct Masks {
-  bool is_shown;
-  float bias;
-};
-
-constexpr int kKeys = 64;
-constexpr int kSlices = (kDepth + 15) / 16;
-constexpr int kRowBytes = kSlices * 32 + 16;  // The excess spreads rows over the banks.
-constexpr int kThreads = 32 * kWarps * kParts;
-constexpr int kStageKeys = kKeys * kParts;
-constexpr int kBlockBytes = kStageKeys * kRowBytes;
+constexpr int kDepth = kBlocking.depth;
+constexpr int kWarps = kBlocking.warps;
+constexpr int kStages = kBlocking.stages;
+constexpr int kParts = kBlocking.parts;
+constexpr int kKeys = kBlocking.kKeys;
+constexpr int kSlices = kBlocking.slices();
+constexpr int kThreads = kBlocking.threads();
+constexpr int kStageKeys = kBlocking.stage_keys();
+constexpr int kRowBytes = kBlocking.row_bytes();
+constexpr int kQueryBytes = kBlocking.query_bytes();
+constexpr int kKeyBytes = kBlocking.key_bytes();
+constexpr int kStageBytes = kBlocking.stage_bytes();
 
 /// Starts to copy rows into shared memory. What lies beyond the tensor becomes zero.
 template <int kRows>
@@ -57,37 +33,6 @@ INLINE void fetch(uint32 to, const uint16* from, Index stride, int first, int en
         "l"(is_real ? from + Index(first + row) * stride + chunk * 8 : from), "r"(is_real ? 16 : 0)
         : "memory");
   }
-}
-
-/// Whether the queries and keys are within `kSkippingLimit`, and the values finite. The whole block
-/// shares the work and waits for it, so each thread has many loads under way.
-INLINE bool are_tame(const Rows& queries, const Rows& keys, const Rows& values) {
-  constexpr int kPerRow = kDepth / 8;
-  constexpr int kAtOnce = 4;
-  const auto take = [](uint32& largest, const Rows& rows, uint32 chunk) {
-    const int row = chunk / kPerRow;
-    const auto words =
-        load<8>(rows.start + row * rows.stride + chunk % kPerRow * 8, row < rows.count);
-    // As integers, magnitudes keep their order, and NaN comes after infinity.
-#pragma unroll
-    for (const uint32 word : words.at) largest = __vmaxu2(largest, word & 0x7fff7fff);
-  };
-  uint32 factors = 0;
-  uint32 terms = 0;
-  const int chunks = larger(queries.count, keys.count) * kPerRow;
-#pragma unroll 1
-  for (int start = threadIdx.x; start < chunks; start += kAtOnce * kThreads) {
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      take(factors, queries, start + i * kThreads);
-      take(factors, keys, start + i * kThreads);
-      take(terms, values, start + i * kThreads);
-    }
-  }
-  const auto decode = [](uint32 pair) {
-    return Element::decode(larger(pair >> 16, pair & 0xffff));
-  };
-  return __syncthreads_and(decode(factors) <= kSkippingLimit && decode(terms) < infinity());
 }
 
 INLINE void read_matrices(uint32 (&to)[4], uint32 address) {
@@ -256,15 +201,13 @@ struct Queries {
   }
 };
 
-/// `masks(batch, head, query, key)` gives a score's `Masks`. `finish(chunk, words)` takes eight
-/// elements of the result.
 template <class MasksAt, class Finish>
 INLINE void attend(const Problem& p, MasksAt masks, Finish finish, uint32 block = blockIdx.x,
                    bool may_skip = true) {
   extern __shared__ __align__(16) uint8 memory[];
   const uint32 shared = __cvta_generic_to_shared(memory);
   const auto stage_at = [&](uint32 turn) {
-    return shared + 16 * kWarps * kRowBytes + turn % kStages * 2 * kBlockBytes;
+    return shared + kQueryBytes + turn % kStages * kStageBytes;
   };
   const int warp = __shfl_sync(~0U, threadIdx.x / 32 % kWarps, 0);
   const int part = __shfl_sync(~0U, threadIdx.x / 32 / kWarps, 0);
@@ -275,22 +218,19 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish, uint32 block 
   // Later queries may see more keys, so they go first.
   const int first_query = (tiles - 1 - block % tiles) * 16 * kWarps;
   const int own_query = first_query + 16 * warp;
-  const auto keys_end = [&](int queries_end) {
-    return p.look_ahead < 0 ? p.keys : smaller(p.keys, queries_end + p.offset + p.look_ahead);
-  };
-  const int first_key = p.look_back < 0 ? 0 : larger(first_query + p.offset - p.look_back, 0);
+  const int first_key = p.first_key(first_query);
   // A model that only lowers the scores of later keys still reads them, which shows in its result
   // if they are huge or not finite. So they are checked, unless they are as quick to weigh.
   constexpr int kFewKeys = 128;
   bool skips = kSkippingLimit == 0 || (may_skip && p.keys > kFewKeys);
-  int end = skips ? keys_end(first_query + 16 * kWarps) : p.keys;
+  int end = skips ? p.keys_end(first_query + 16 * kWarps) : p.keys;
 
   const int key_head = head / (p.heads / p.key_heads);
   const auto fetch_block = [&](int turn) {
     if (const int start = first_key + turn * kStageKeys; start < end) {
       fetch<kStageKeys>(stage_at(turn), p.key.rows(batch, key_head).start, p.key.token_stride,
                         start, end);
-      fetch<kStageKeys>(stage_at(turn) + kBlockBytes, p.value.rows(batch, key_head).start,
+      fetch<kStageKeys>(stage_at(turn) + kKeyBytes, p.value.rows(batch, key_head).start,
                         p.value.token_stride, start, end);
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -301,9 +241,9 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish, uint32 block 
                      p.queries);
   for (int turn = 0; turn < kStages - 1; ++turn) fetch_block(turn);
 
-  if (kSkippingLimit > 0 && skips && keys_end(first_query + 1) < p.keys) {
+  if (kSkippingLimit > 0 && skips && p.keys_end(first_query + 1) < p.keys) {
     const int own_key = first_query + p.offset;
-    skips = are_tame(
+    skips = are_tame<kThreads, kDepth>(
         p.query.rows(batch, head, first_query, smaller(16 * kWarps, p.queries - first_query)),
         p.key.rows(batch, key_head, own_key, p.keys - own_key),
         p.value.rows(batch, key_head, own_key, p.keys - own_key));
@@ -315,12 +255,8 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish, uint32 block 
     }
   }
 
-  const bool is_raw = !kMasked && p.softcap <= 0 && p.scale > 0;
-  const float factor = is_raw ? p.scale * kLog2E : kLog2E;
-  constexpr float kLowest = -3.4e38F;
-  const float low = !kHidesFinitely ? -infinity()
-                    : is_raw        ? fmaxf(kFiniteScore / p.scale, kLowest)
-                                    : kFiniteScore;
+  const Scoring scoring(p);
+  const float factor = scoring.factor;
   Queries queries;
 #pragma unroll 1
   for (int turn = 0; first_key + turn * kStageKeys < end; ++turn) {
@@ -336,15 +272,15 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish, uint32 block 
     }
     const int start = first_key + turn * kStageKeys + part * kKeys;
     const uint32 keys = stage_at(turn) + part * kKeys * kRowBytes;
-    const int sixteens = ((skips ? keys_end(own_query + 16) : p.keys) - start + 15) / 16;
+    const int sixteens = ((skips ? p.keys_end(own_query + 16) : p.keys) - start + 15) / 16;
     if (own_query >= p.queries || sixteens <= 0) continue;
-    const bool sees_all = start + kKeys <= keys_end(own_query + 1) &&
-                          (p.look_back < 0 || start >= own_query + 15 + p.offset - p.look_back);
+    const bool sees_all =
+        start + kKeys <= p.keys_end(own_query + 1) && !p.is_early(start, own_query + 15);
     Queries::Scores scores = {};
-    if (is_raw && sees_all) {
+    if (scoring.is_raw && sees_all) {
       queries.score<true>(scores, keys, sixteens);
       queries.weigh<true>(scores, factor);
-      queries.add_values<true>(scores, keys + kBlockBytes, sixteens);
+      queries.add_values<true>(scores, keys + kKeyBytes, sixteens);
       continue;
     }
     queries.score<false>(scores, keys, sixteens);
@@ -352,20 +288,11 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish, uint32 block 
     for (int i = 0; i < kKeys / 2; ++i) {
       const int query = smaller(own_query + lane / 4 + i / 2 % 2 * 8, p.queries - 1);
       const int key = start + i / 4 * 8 + lane % 4 * 2 + i % 2;
-      float& score = scores[i / 4][i % 4];
-      if (!is_raw) score *= p.scale;
-      if (p.softcap > 0) score = tanhf(score / p.softcap) * p.softcap;
-      const Masks given = masks(batch, head, query, smaller(key, p.keys - 1));
-      const bool is_early = p.look_back >= 0 && key < query + p.offset - p.look_back;
-      const bool is_beyond = is_early || key >= keys_end(query + 1);
-      if (!given.is_shown || (kSkippingLimit > 0 && is_beyond))
-        score = kReplaces ? low : score + low;
-      if (kBiased) score += given.bias;
-      if (kSkippingLimit > 0 ? key >= p.keys : is_beyond) score = -infinity();
+      scoring.adjust(scores[i / 4][i % 4], batch, head, query, key, masks);
     }
-    is_raw && !kHidesFinitely ? queries.weigh<true>(scores, factor)
-                              : queries.weigh<false>(scores, factor);
-    queries.add_values<false>(scores, keys + kBlockBytes, sixteens);
+    scoring.is_raw && !kHidesFinitely ? queries.weigh<true>(scores, factor)
+                                      : queries.weigh<false>(scores, factor);
+    queries.add_values<false>(scores, keys + kKeyBytes, sixteens);
   }
   // With no keys at all, the queries could still be arriving.
   if (first_key >= end) {
@@ -373,8 +300,9 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish, uint32 block 
     __syncthreads();
   }
   if constexpr (kParts > 1) {
+    static_assert((kParts - 1) * kWarps * Queries::kColumnLength * 32 * 4 <= kStageBytes);
     const auto column_of = [&](int its_part) {
-      return reinterpret_cast<float*>(memory + 16 * kWarps * kRowBytes) +
+      return reinterpret_cast<float*>(memory + kQueryBytes) +
              ((its_part - 1) * kWarps + warp) * Queries::kColumnLength * 32 + lane;
     };
     __syncthreads();
@@ -403,8 +331,9 @@ INLINE void amend(const Problem& p, MasksAt masks, Finish finish) {
   const int count = smaller(16 * kWarps, p.queries - first);
   await_inputs();
   release_successor();
-  if (are_tame(p.query.rows(batch, head, first, count), p.key.rows(batch, key_head, first, count),
-               p.value.rows(batch, key_head, first, count))) {
+  if (are_tame<kThreads, kDepth>(p.query.rows(batch, head, first, count),
+                                 p.key.rows(batch, key_head, first, count),
+                                 p.value.rows(batch, key_head, first, count))) {
     return;
   }
 #pragma unroll 1

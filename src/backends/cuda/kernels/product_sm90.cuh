@@ -4,16 +4,13 @@
 // operands. Groups of four warps multiply what arrives, and finish the sums in their registers.
 //
 // The generator defines `Sum`, `multiply_add`, `pin`, which keeps a sum in its register, and these:
-//   kRows, kColumns  what one group computes at a time
-//   kGroups          1 or 2
-//   kTakeTurns       whether two groups work on tiles of their own, so that one multiplies while
-//                    the other finishes, rather than on the halves of one tile
+//   kTiling          of "product_layout.h"
 //   kStages
 //   kSlices          how many times 32 bytes of a stage's depth can be other than zero
-//   kSplit           blocks of a cluster that share a tile's depth
-//   kPaired          whether two blocks of a cluster share their loads of weights
 //   kAhead           how many units of the epilogue have their loads under way
 //   kConvolves, kConstantWeights
+
+#include "product_epilogue.cuh"
 
 struct alignas(64) TensorMap {
   uint64 opaque[16];
@@ -25,16 +22,25 @@ struct Problem {
   int kernel[2], strides[2], dilations[2], pads[2];
 };
 
-constexpr int kSharing = kTakeTurns ? 1 : kGroups;
-constexpr int kTileRows = kRows * kSharing;
-constexpr int kPair = kPaired ? 2 : 1;
-constexpr int kLeftBytes = kTileRows * 128;
-constexpr int kStageBytes = kLeftBytes + kColumns * 128;
+constexpr int kRows = kTiling.rows;
+constexpr int kColumns = kTiling.columns;
+constexpr int kGroups = kTiling.groups;
+constexpr int kSplit = kTiling.split;
+constexpr bool kTakeTurns = kTiling.take_turns;
+constexpr bool kPaired = kTiling.paired;
+constexpr bool kMovesRegisters = kTiling.moves_registers();
+constexpr int kSharing = kTiling.groups_of_a_tile();
+constexpr int kTileRows = kTiling.tile_rows();
+constexpr int kPair = kTiling.pair();
+constexpr int kCluster = kTiling.cluster();
+constexpr int kOwnedWarps = kTiling.owned_warps();
+constexpr int kRowBytes = kTiling.kRowBytes;
+constexpr int kLeftBytes = kTiling.left_bytes();
+constexpr int kStageBytes = kTiling.stage_bytes();
+constexpr int kExchangeBytes = kTiling.exchange_bytes();
 constexpr int kSums = kColumns / 2;
-constexpr int kUnits = kRows / 64 * kColumns / 32;
-constexpr int kOwnedWarps = (4 + kSplit - 1) / kSplit;
-constexpr int kExchangeBytes = kSplit > 1 ? kSplit * kOwnedWarps * kSums * 128 : 0;
-constexpr bool kMovesRegisters = kGroups == 2 && kRows / 64 * kSums >= 96;
+
+static_assert(8 * (2 * kStages + 1) <= kTiling.kBarrierBytes);
 
 /// Addresses in shared memory.
 struct Shared {
@@ -79,7 +85,6 @@ struct Work {
   int rank, first_tile, tile_stride, tiles, across, chunks, first_step, steps;
 
   INLINE Work(const Problem& problem) {
-    constexpr int kCluster = kSplit * kPair;
     rank = blockIdx.x % kCluster;
     first_tile = blockIdx.x / kCluster;
     tile_stride = gridDim.x / kCluster;
@@ -132,10 +137,10 @@ struct Loader {
     expect_bytes(shared.full(stage), kStageBytes);
     if constexpr (kPaired) {
       const int half = work.rank * kColumns / 2;
+      const uint32 to = shared.right(stage) + half * kRowBytes;
       asm volatile(
           "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-          ".multicast::cluster [%0], [%1, {%3, 0, 0, 0, %4}], [%2], %5;" ::"r"(shared.right(stage) +
-                                                                               half * 128),
+          ".multicast::cluster [%0], [%1, {%3, 0, 0, 0, %4}], [%2], %5;" ::"r"(to),
           "l"(&right), "r"(shared.full(stage)), "r"(depth), "r"((column + half) / 32),
           "h"(uint16(3))
           : "memory");
@@ -203,7 +208,7 @@ INLINE void accumulate(Sums& sums, Shared shared, int first_row, uint32 turn, in
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, ++turn) {
     const int stage = turn % kStages;
-    const uint64 left = operand_at(shared.left(stage) + first_row * 128);
+    const uint64 left = operand_at(shared.left(stage) + first_row * kRowBytes);
     const uint64 right = operand_at(shared.right(stage));
     wait_for(shared.full(stage), turn / kStages & 1);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -259,33 +264,6 @@ INLINE void exchange(Sum (&sums)[kSums], Shared shared, int rank, int warp) {
   }
 }
 
-// A unit is 8 columns in each of two rows. `begin(unit)` starts its loads, and gives the function
-// that finishes it. These keep a queue of such functions in their arguments.
-
-template <int kNext, class Begin, class First, class... Rest>
-INLINE void finish_units(const Sums& sums, Begin begin, First first, Rest... rest) {
-  constexpr int kUnit = kNext - 1 - sizeof...(rest);
-  const Sum* own = sums[kUnit / (kColumns / 32)] + kUnit % (kColumns / 32) * 16;
-  if constexpr (kNext < kUnits) {
-    const auto next = begin(kNext);
-    first(own);
-    finish_units<kNext + 1>(sums, begin, rest..., next);
-  } else {
-    first(own);
-    if constexpr (sizeof...(rest) > 0) finish_units<kNext>(sums, begin, rest...);
-  }
-}
-
-template <class Begin, class Compute, class... Begun>
-INLINE void run_tile(Sums& sums, Begin begin, Compute compute, Begun... begun) {
-  constexpr int kBegun = sizeof...(begun);
-  if constexpr (kBegun < kAhead && kBegun < kUnits) {
-    run_tile(sums, begin, compute, begun..., begin(kBegun));
-  } else if (compute()) {
-    finish_units<kBegun>(sums, begin, begun...);
-  }
-}
-
 template <class Epilogue>
 INLINE void consume(const Work& work, Shared shared, int group, Epilogue epilogue) {
   constexpr int kTurns = kTakeTurns ? 2 : 1;
@@ -302,7 +280,7 @@ INLINE void consume(const Work& work, Shared shared, int group, Epilogue epilogu
     const auto begin = [&](int unit) {
       return epilogue(row + unit / (kColumns / 32) * 64, chunk + unit % (kColumns / 32) * 4);
     };
-    run_tile(sums, begin, [&] {
+    run_tile<kAhead>(sums, begin, [&] {
       if (kTakeTurns && number > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
       accumulate(sums, shared, first_row, number * work.steps, work.steps, [&] {
         if (kTakeTurns && tile + work.tile_stride < work.tiles) {
@@ -320,7 +298,8 @@ template <class Epilogue>
 INLINE void multiply(const TensorMap& left, const TensorMap& right, const Problem& problem,
                      Epilogue epilogue) {
   extern __shared__ uint8 memory[];
-  const Shared shared = {(uint32(__cvta_generic_to_shared(memory)) + 1023) & ~1023U};
+  constexpr uint32 kSlack = kTiling.kAlignment - 1;
+  const Shared shared = {(uint32(__cvta_generic_to_shared(memory)) + kSlack) & ~kSlack};
   const Work work(problem);
   if (threadIdx.x == kGroups * 128) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&right));
