@@ -117,6 +117,9 @@ const Value* max_pool_indices(Builder& b, const Pool& op, const Value* x) {
   const Shape spatial(x->shape().begin() + 2, x->shape().end());
   const Value* last = b.size(product(spatial) - 1);
   const Value* indices = b.with_rank(b.reshape(b.iota(product(spatial)), spatial), x->rank());
+  // The first of equal numbers wins, but the last NaN, so a NaN's index counts down from -1.
+  const auto mirrored = [&](const Value* index) { return b.sub(b.size(-1), index); };
+  indices = b.select(b.equal(x, x), indices, mirrored(indices));
   const Value* values = x;
   for (std::int64_t axis = 0; axis < std::ssize(spatial); ++axis) {
     const Windows windows(b, op, x, axis);
@@ -129,7 +132,7 @@ const Value* max_pool_indices(Builder& b, const Pool& op, const Value* x) {
     indices = windows.fold(windows.reduce(ReduceKind::Min, indices));
     values = windows.fold(largest);
   }
-  return indices;
+  return b.max(indices, mirrored(indices));
 }
 
 const Value* max_unpool(Builder& b, const Value* x, const Value* indices, const Shape& shape) {

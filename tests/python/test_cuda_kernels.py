@@ -220,6 +220,16 @@ def test_weights_that_are_inputs_are_prepared_together(debug_log, capfd):
     assert max(errors) < 4 * torch.finfo(torch.float16).eps
 
 
+@pytest.mark.parametrize("generation", ["sm75", "sm80"])
+def test_an_earlier_generations_kernels_can_be_chosen(generation, debug_log, capfd, monkeypatch):
+    monkeypatch.setenv("OFFRAMP_CUDA_GENERATION", generation)
+    steps = plan(encoder_layer, capfd)
+    assert not any("wgmma" in variant for _, variants in steps for variant in variants)
+    assert any(operators == "fused_attention" for operators, _ in steps) == (generation == "sm80")
+    if checks.HAS_GPU:
+        assert max(errors_of(*prepared(encoder_layer), "")) < 4e-3
+
+
 def long_rows():
     def function(x):
         return x.amax(), x.sum((0, 2)), functional.layer_norm(x, x.shape[1:]), (x > 0).sum()

@@ -120,6 +120,19 @@ def test_clip_holds_infinities_to_its_default_bounds(opset, call):
     check_everywhere(model, inputs, checks.onnx_runtime(model, inputs))
 
 
+class PoolsWithIndices(torch.nn.Module):
+    def forward(self, x):
+        fixed = torch.nn.functional.max_pool2d(x, 3, 2, padding=1, return_indices=True)
+        return fixed[1], torch.nn.functional.adaptive_max_pool2d(x, (2, 3), True)[1]
+
+
+def test_the_index_of_a_maximum_is_that_of_the_last_nan():
+    x = torch.from_numpy(models.floats(2, 2, 6, 7)).round()
+    x[x == 1] = torch.nan
+    program = offramp.compile(PoolsWithIndices(), example_inputs=(x,), **checks.CPU)
+    torch.testing.assert_close(program(x), PoolsWithIndices()(x))
+
+
 def test_a_scatter_of_extremes_passes_nan_on():
     model = models.model(
         '(float[3] x, float[2] u) => (y) { y = ScatterElements<reduction="max">(x, at, u) }',

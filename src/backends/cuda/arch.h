@@ -20,7 +20,7 @@ struct Arch {
 };
 
 inline constexpr std::array<Arch, 4> kArchs = {{
-    {.capability = 0, .shared_bytes = 48 << 10, .cache_bytes = 6 << 20},
+    {.capability = 75, .shared_bytes = 48 << 10, .cache_bytes = 6 << 20},
     {.capability = 80, .shared_bytes = 96 << 10, .cache_bytes = 96 << 20, .has_mma = true},
     {.capability = 90,
      .shared_bytes = 200 << 10,
@@ -28,7 +28,7 @@ inline constexpr std::array<Arch, 4> kArchs = {{
      .has_mma = true,
      .has_wgmma = true,
      .suffix = "a"},
-    {.capability = 91, .shared_bytes = 96 << 10, .cache_bytes = 128 << 20, .has_mma = true},
+    {.capability = 100, .shared_bytes = 96 << 10, .cache_bytes = 128 << 20, .has_mma = true},
 }};
 
 constexpr const Arch& arch_of(int capability) {
@@ -45,9 +45,11 @@ struct Target {
   bool multiplies_bytes = false;  ///< Whether that is no slower than to multiply floats.
   bool allows_tf32 = false;
   bool has_conditional_nodes = true;  ///< In its driver's graphs.
-  OFFRAMP_FIELDS(capability, multiprocessors, multiplies_bytes, allows_tf32, has_conditional_nodes);
+  int generation = capability;        ///< Whose kernels to use, which may be an earlier one's.
+  OFFRAMP_FIELDS(capability, multiprocessors, multiplies_bytes, allows_tf32, has_conditional_nodes,
+                 generation);
 
-  const Arch& arch() const { return arch_of(capability); }
+  const Arch& arch() const { return arch_of(generation); }
 };
 
 inline std::int64_t divided_up(std::int64_t count, std::int64_t unit) {

@@ -1,6 +1,7 @@
 #include "backends/cuda/cuda.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <mutex>
 
 #include "backends/compile_context.h"
@@ -101,12 +102,27 @@ bool is_compiled(const Schedule& schedule) {
   return std::ranges::all_of(schedule.kernels(), &Kernel::is_compiled);
 }
 
+int generation_for(int capability) {
+  const char* named = std::getenv("OFFRAMP_CUDA_GENERATION");
+  if (named == nullptr) return capability;
+  for (const Arch& arch : kArchs) {
+    const bool fits =
+        arch.capability <= capability && (arch.suffix.empty() || arch.capability == capability);
+    if (fits && named == fmt::format("sm{}", arch.capability)) return arch.capability;
+  }
+  fail("OFFRAMP_CUDA_GENERATION is {}, which is no generation that sm{} runs, such as sm75",
+       in_quotes(named), capability);
+}
+
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const Settings& settings)
-      : target_{settings.capability, kUsualMultiprocessors, arch_of(settings.capability).has_wgmma,
-                settings.tf32},
+      : target_{.capability = settings.capability,
+                .multiprocessors = kUsualMultiprocessors,
+                .allows_tf32 = settings.tf32,
+                .generation = generation_for(settings.capability)},
         gpu_(find_gpu(settings.device)) {
+    target_.multiplies_bytes = target_.arch().has_wgmma;
     if (gpu_ == nullptr || gpu_->properties().capability != settings.capability) return;
     const Gpu::Properties& here = gpu_->properties();
     target_.multiprocessors = here.multiprocessors;

@@ -18,8 +18,8 @@ std::set<std::string> symbols_of(const Group& group) {
 
 std::string signature_of(const Group& group, const Workshop& workshop) {
   const Target& target = workshop.target;
-  std::string text = fmt::format("sm{} {} {} {}\n", target.capability, target.allows_tf32,
-                                 target.multiplies_bytes, group.is_setup);
+  std::string text = fmt::format("sm{} {} {} {} {}\n", target.capability, target.generation,
+                                 target.allows_tf32, target.multiplies_bytes, group.is_setup);
   for (const std::string& name : symbols_of(group)) {
     const Range& range = workshop.symbols.ranges().at(name);
     text += fmt::format("{} in {}..{}\n", name, range.min, range.max);

@@ -148,14 +148,18 @@ Values adaptive_max_pool(Builder& b, Call& call, std::int64_t count) {
   const Value* y = x.input();
   const Shape spatial = extents_between(y, 2, y->rank());
   const Value* indices = b.broadcast(b.reshape(b.iota(product(spatial)), spatial), y->shape());
-  // From the last axis backwards, so that the first of equal maxima wins.
+  // From the last axis backwards, so that the first of equal maxima wins, or the last NaN.
   for (std::int64_t axis = y->rank() - 1; axis >= 2; --axis) {
     const AdaptiveWindows windows(b, y, axis, extents[axis - 2]);
     const Value* seen = windows.unfold(y);
-    const Value* winners = ops::arg_extreme(b, ReduceKind::Max, seen, axis);
+    const Value* largest = b.reduce(ReduceKind::Max, seen, {axis});
+    const Value* numbers = b.cast(b.equal(seen, seen), DType::Float32);
+    const Value* winners =
+        b.select(b.equal(largest, largest), ops::arg_extreme(b, ReduceKind::Max, seen, axis),
+                 ops::arg_extreme(b, ReduceKind::Min, numbers, axis, /*last=*/true));
     indices = b.call(ops::GatherElements{axis}, {windows.unfold(indices), winners});
     indices = b.squeeze(indices, {axis});
-    y = b.squeeze(b.reduce(ReduceKind::Max, seen, {axis}), {axis});
+    y = b.squeeze(largest, {axis});
   }
   const Value* even = pooled_evenly(b, PoolKind::Max, x.input(), extents);
   return {x.restored(even != nullptr ? even : y), x.restored(indices)};
