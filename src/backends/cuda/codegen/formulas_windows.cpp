@@ -146,7 +146,7 @@ class Summation {
     const Value* source = home_of(node_.input(0));
     const bool is_loaded = !out_.computes(source->producer) && !source->constant;
     if (tap.inside.is(true) || (outside.is(0) && is_loaded)) return number;
-    return code_.number(as(total_.type(), choose(tap.inside, number, outside)));
+    return code_.number(as(number_type(dtype_), choose(tap.inside, number, outside)));
   }
 
   void add_product(const Expr& left, const Position& right) {
