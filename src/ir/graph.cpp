@@ -139,10 +139,12 @@ Types Graph::output_types() const {
 std::set<std::string> Graph::free_symbols() const {
   std::set<std::string> names;
   collect_extents(inputs_, names);
-  for (const Node& node : nodes()) node.collect_symbols(names);
+  std::set<std::string> defined;
   for (const Node& node : nodes()) {
-    for (const std::string& name : node.defined_symbols()) names.erase(name);
+    node.collect_symbols(names);
+    defined.merge(node.defined_symbols());
   }
+  for (const std::string& name : defined) names.erase(name);
   return names;
 }
 

@@ -1,6 +1,7 @@
 #include "passes/replace.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "fold/constants.h"
 #include "ir/extract.h"
@@ -11,7 +12,7 @@ namespace offramp::passes {
 namespace {
 
 bool has_match(const Graph& graph, MakeReplacements make) {
-  const Readers readers(count_uses(graph));
+  const Readers readers(graph);
   const std::vector<AnyReplacement> replacements = make(readers);
   return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
     const auto matches = [&](const AnyReplacement& one) { return one.pattern(node.output()); };
@@ -52,6 +53,11 @@ class Replacer {
 };
 
 }  // namespace
+
+std::size_t Readers::count(const Value* x) const {
+  if (uncounted_ != nullptr) counts_ = count_uses(*std::exchange(uncounted_, nullptr));
+  return std::max<std::size_t>(counts_[x], 1);
+}
 
 Graph replace_matches(const Graph& graph, MakeReplacements make, const Options& options) {
   if (!has_match(graph, make)) return graph.share();

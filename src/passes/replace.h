@@ -11,18 +11,23 @@
 
 namespace offramp::passes {
 
-/// How often each value is read. Of a graph being built, that is as far as the old graph tells.
+/// How often each value is read.
 class Readers {
  public:
-  explicit Readers(ValueTable<std::size_t> counts = {}) : counts_(std::move(counts)) {}
+  /// Of a graph being built, as far as `raise` tells.
+  Readers() = default;
+
+  /// Of a whole graph. It is counted at the first question, which most patterns never get to.
+  explicit Readers(const Graph& graph) : uncounted_(&graph) {}
 
   void raise(const Value* x, std::size_t count) { counts_[x] = std::max(counts_[x], count); }
 
-  std::size_t count(const Value* x) const { return std::max<std::size_t>(counts_[x], 1); }
+  std::size_t count(const Value* x) const;
   bool is_shared(const Value* x) const { return count(x) > 1; }
 
  private:
-  ValueTable<std::size_t> counts_;
+  mutable const Graph* uncounted_ = nullptr;
+  mutable ValueTable<std::size_t> counts_;
 };
 
 /// A replacement is a struct derived from this, with a member for each thing that it finds, and

@@ -44,6 +44,10 @@ class Substitution {
 
 Graph unify_sizes(const Graph& graph) {
   const Symbols& symbols = graph.symbols();
+  const auto is_fixed = [](const auto& symbol) { return symbol.second.min == symbol.second.max; };
+  if (symbols.requirements().empty() && std::ranges::none_of(symbols.ranges(), is_fixed)) {
+    return restated(graph);
+  }
   const std::set<std::string> given = graph.free_symbols();
   Substitution substitution;
 
