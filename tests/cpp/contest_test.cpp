@@ -349,6 +349,22 @@ TEST_F(Contest, SizesAtWhichAllFailCountAgainstNone) {
   EXPECT_EQ(compile(kChain).placement.contests.at(0).winner, "second");
 }
 
+TEST_F(Contest, ALargeModelIsSampledAroundAUsersFunctionAndAnEngineMustBeClearlyFaster) {
+  first->declines = second->declines = {"mine"};
+  first->costs = {{"matmul", 0.95}};
+  second->costs = {{"matmul", 1}};
+  const Graph graph = parse("size n " + layers(1000) + R"(
+    %z = opaque{function="mine", results=[float32[n, 4]]}(%h1000)  output "z" = %z)");
+  const auto mine = std::make_shared<functions::Function>(
+      functions::Function{functions::kPyTorch, Device::Host, "", [](auto&) { ADD_FAILURE(); }});
+  const Lineup lineup = {.backends = {first, second, reference::backend()},
+                         .functions = {{"mine", mine}},
+                         .here = &gpu};
+  EXPECT_THAT(compile_fastest(graph, options, lineup).placement.nodes[0].reason,
+              HasSubstr("not worth an engine so large"));
+  EXPECT_EQ(first->most_nodes.load(), 4);
+}
+
 TEST_F(Contest, ASampleShowsWhoIsWrong) {
   second->costs = {{"matmul", 1}};
   first->after_running = scaling_by(2);

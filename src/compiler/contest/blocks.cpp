@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "compiler/contest/seeded_inputs.h"
 #include "ir/bodies.h"
 #include "ir/extract.h"
 #include "partition/flops.h"
@@ -172,6 +173,8 @@ Sample choose_sample(const Graph& graph, const Bindings& sizes) {
     const std::size_t room =
         sample.blocks.empty() ? std::max(bytes_left, bytes / kGraphPerSample) : bytes_left;
     if (block.nodes.size() > nodes_left || block.weight_bytes > room) continue;
+    if (!std::ranges::all_of(block.nodes, [](const Node* node) { return is_safe_to_try(*node); }))
+      continue;
     nodes_left -= block.nodes.size();
     bytes_left -= std::min(bytes_left, block.weight_bytes);
     sample.coverage += share;

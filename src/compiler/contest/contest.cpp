@@ -70,19 +70,33 @@ class Contest {
  private:
   Candidate& hold() {
     if (lineup_.example) example_ = lineup_.example();
-    if (!is_safe_to_try(compiler_.graph())) {
-      holder_.build(compiler_);
-      return decide({});
-    }
-    field_.yardstick = make_yardstick(compiler_.graph(), course_, example_, compiler_.options());
     const Sample sample = choose_sample(compiler_.graph(), course_.sizes[0]);
-    if (sample.blocks.empty()) return hold_on_the_whole();
-    if (is_settled_by(sample)) return field_.cheaper();
+    if (!is_safe_to_try(compiler_.graph())) return hold_on_parts(sample);
+    field_.yardstick = make_yardstick(compiler_.graph(), course_, example_, compiler_.options());
+    return sample.blocks.empty() ? hold_on_the_whole() : hold_on(sample);
+  }
+
+  Candidate& hold_on(const Sample& sample) {
+    // A model of many distinct blocks would take nearly as long again to compile in fp32.
+    const bool is_repetitive = sample.coverage >= kRepetitive;
+    Sampling sampling(sample, compiler_, lineup_, course_);
+    if (race_sample(sampling, is_repetitive) && confirms(sampling)) return cheaper_by(sampling);
     Turns turns(compiler_.options().threads);
     field_.start_dearer(turns, compiler_);
-    if (sample.coverage < kRepetitive) start_yardstick(turns);
+    if (!is_repetitive) start_yardstick(turns);
     turns.finish();
     return judge();
+  }
+
+  /// For a model that cannot be run whole on made-up data.
+  Candidate& hold_on_parts(const Sample& sample) {
+    if (sample.is_of_large_model && !sample.blocks.empty() && field_.is_holder_dearer) {
+      Sampling sampling(sample, compiler_, lineup_, course_);
+      if (race_sample(sampling, /*with_yardstick=*/false)) return cheaper_by(sampling);
+      challenger_.compiled.reset();
+    }
+    holder_.build(compiler_);
+    return decide({});
   }
 
   /// A refittable engine takes several times as long to build, so a plain one has to win first.
@@ -144,33 +158,33 @@ class Contest {
     turns.finish();
   }
 
-  /// Builds the cheaper candidate, and returns whether the dearer need not be built at all.
-  bool is_settled_by(const Sample& sample) {
-    Sampling sampling(sample, compiler_, lineup_, course_);
-    {
-      const Progress progress(
-          fmt::format("building the model and {}", counted(sample.blocks.size(), "sampled block")));
-      Turns turns(compiler_.options().threads);
-      sampling.start(turns);
-      field_.start_cheaper(turns, compiler_);
-      // A model of many distinct blocks would take nearly as long again to compile in fp32.
-      if (sample.coverage >= kRepetitive) start_yardstick(turns);
-      turns.finish();
-    }
+  /// Builds the cheaper candidate meanwhile. Returns whether the blocks speak for it.
+  bool race_sample(Sampling& sampling, bool with_yardstick) {
+    const Progress progress("building the model and its sampled blocks");
+    Turns turns(compiler_.options().threads);
+    sampling.start(turns);
+    field_.start_cheaper(turns, compiler_);
+    if (with_yardstick) start_yardstick(turns);
+    turns.finish();
     verdict_.contests = sampling.race();
     setbacks_ += sampling.setbacks();
-    const Candidate& cheaper = field_.cheaper();
-    if (sampling.objection().empty() || !cheaper.setbacks.empty()) return false;
+    return !sampling.objection().empty() && field_.cheaper().setbacks.empty();
+  }
 
-    // Blocks cannot show what is wrong or slow between them, or in the others.
-    const Report::Contest whole = race_on({cheaper.entrant()}, field_.yardstick);
+  Candidate& cheaper_by(const Sampling& sampling) {
+    if (field_.is_holder_dearer) verdict_.yields = sampling.objection();
+    return field_.cheaper();
+  }
+
+  /// Blocks cannot show what is wrong or slow between them, or in the others.
+  bool confirms(const Sampling& sampling) {
+    const Report::Contest whole = race_on({field_.cheaper().entrant()}, field_.yardstick);
     const Report::Contest::Entry& alone = whole.entries[0];
     if (whole.winner.empty() || alone.error > kSuspectError * field_.yardstick.harmless_error ||
         !sampling.accounts_for(alone.milliseconds)) {
       return false;
     }
     verdict_.contests.push_back(whole);
-    if (field_.is_holder_dearer) verdict_.yields = sampling.objection();
     return true;
   }
 

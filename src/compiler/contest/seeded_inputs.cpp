@@ -200,12 +200,13 @@ NamedTensors seeded_inputs(const Graph& graph, const Bindings& sizes, const Name
   return inputs;
 }
 
+bool is_safe_to_try(const Node& node) {
+  return !is_one_of<ops::While, ops::Opaque, ops::Overwrite>(node) &&
+         std::ranges::all_of(node.bodies, [](const auto& body) { return is_safe_to_try(*body); });
+}
+
 bool is_safe_to_try(const Graph& graph) {
-  return std::ranges::all_of(graph.nodes(), [](const Node& node) {
-    return node.op.as<ops::While>() == nullptr && node.op.as<ops::Opaque>() == nullptr &&
-           node.op.as<ops::Overwrite>() == nullptr &&
-           std::ranges::all_of(node.bodies, [](const auto& body) { return is_safe_to_try(*body); });
-  });
+  return std::ranges::all_of(graph.nodes(), [](const Node& node) { return is_safe_to_try(node); });
 }
 
 }  // namespace offramp

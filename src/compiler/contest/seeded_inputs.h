@@ -19,5 +19,6 @@ NamedTensors seeded_inputs(const Graph& graph, const Bindings& sizes,
 
 /// Whether it can be given made-up inputs: no loop might not end, and no user's code would run.
 bool is_safe_to_try(const Graph& graph);
+bool is_safe_to_try(const Node& node);
 
 }  // namespace offramp
