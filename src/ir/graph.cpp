@@ -41,11 +41,14 @@ Types types_of(const Values& values) {
   return types;
 }
 
-/// All in one arena, lists too, so that a walk over the graph reads memory in order.
+/// Each kind of thing has an arena of its own, so a walk over the graph reads a few dense streams.
 struct Graph::Storage {
-  Arena memory;
-  std::pmr::deque<Value> values{&memory};
-  std::pmr::deque<Node> nodes{&memory};
+  Arena for_values;
+  Arena for_shapes;
+  Arena for_nodes;
+  Arena for_lists;
+  std::pmr::deque<Value> values{&for_values};
+  std::pmr::deque<Node> nodes{&for_nodes};
 };
 
 Graph::Graph(Symbols symbols)
@@ -80,7 +83,7 @@ const Value* Graph::add_value(Value value) {
   Storage& storage = own_storage();
   return &storage.values.emplace_back(
       Value{.type = {value.dtype(),
-                     Shape(std::move(value.type.shape), Shape::allocator_type(storage.memory))},
+                     Shape(std::move(value.type.shape), Shape::allocator_type(storage.for_shapes))},
             .producer = value.producer,
             .number = static_cast<std::uint32_t>(storage.values.size()),
             .layout = value.layout,
@@ -109,7 +112,7 @@ const Node& Graph::add_node(Node node) {
 
 const Node& Graph::add_node(Node node, Types results, std::span<const Layout> layouts) {
   Storage& storage = own_storage();
-  const Values::allocator_type in_arena(storage.memory);
+  const Values::allocator_type in_arena(storage.for_lists);
   Node& added =
       storage.nodes.emplace_back(Node{.op = std::move(node.op),
                                       .inputs = Values(node.inputs, in_arena),
