@@ -36,7 +36,6 @@ class LibraryTest : public ::testing::Test {
   void SetUp() override;
 
   /// Checks the first few ranks.
-  template <class Problem>
   static void check(const Problem& problem, const Sample& sample, int ranks = 2) {
     for (int rank = 0; rank < ranks; ++rank) {
       SCOPED_TRACE("rank " + std::to_string(rank));

@@ -179,6 +179,12 @@ TEST_F(CublasProduct, KeepsItsAnswersAndRunsOutOfThem) {
   EXPECT_EQ(libraries().find(product(8, 8, 8, DType::Int32), 0), nullptr);
 }
 
+TEST_F(CublasProduct, LendsAKernelOnlyToMatricesThatAreAsAligned) {
+  const auto algorithm = libraries().find_precompiled(product(40, 72, 64), 0);
+  expect_agreement(*algorithm->resized(product(57, 72, 64)), sample_of(product(57, 72, 64)));
+  EXPECT_ANY_THROW(algorithm->resized(product(40, 72, 63)));
+}
+
 ConvolutionProblem convolution(const Dims& input, const Dims& filters, Index stride = 1,
                                Index dilation = 1, Index before = 1, Index after = 1) {
   const std::size_t axes = input.size() - 2;

@@ -50,6 +50,7 @@ double distance(const Problem& problem, const Problem& landmark) {
            doublings(a->columns, b.columns) + doublings(a->depth, b.depth) +
            2 * doublings(alignment(*a), alignment(b));
   }
+  if (std::holds_alternative<AttentionProblem>(problem)) return 0;  // Only its strides vary.
   const Dims& a = std::get<ConvolutionProblem>(problem).result;
   const Dims& b = std::get<ConvolutionProblem>(landmark).result;
   return doublings(element_count(a), element_count(b)) + doublings(a[0], b[0]) / 8;
