@@ -28,7 +28,7 @@ constexpr std::int64_t kMaxWorkspace = std::int64_t{1} << 30;
 constexpr std::size_t kFirstVersionForAttention = 91002;
 
 /// cuDNN's number for each of an algorithm's addresses.
-enum Role : std::int64_t { kFirst = 1, kSecond, kThird, kBias, kResidual, kResult };
+enum Role : std::int64_t { First = 1, Second, Third, Bias, Residual, Result };
 
 void check(fe::error_t status) {
   if (status.is_bad()) fail("cuDNN failed: {}", status.get_message());
@@ -90,8 +90,8 @@ class Operations final : public fe::graph::Graph {
       : Operations(problem.dtype, problem.allows_tf32) {
     using Mode = fe::PointwiseMode_t;
     const auto as = [](Mode mode) { return fe::graph::Pointwise_attributes().set_mode(mode); };
-    Value value = conv_fprop(input(kFirst, channels_last(problem.input)),
-                             input(kSecond, channels_last(problem.filters)),
+    Value value = conv_fprop(input(First, channels_last(problem.input)),
+                             input(Second, channels_last(problem.filters)),
                              fe::graph::Conv_fprop_attributes()
                                  .set_pre_padding(problem.pads_before)
                                  .set_post_padding(problem.pads_after)
@@ -100,11 +100,11 @@ class Operations final : public fe::graph::Graph {
     const Placement result = channels_last(problem.result);
     const auto& [has_bias, has_residual, activation] = problem.epilogue;
     // The engines that need no compiling take the residual before the bias.
-    if (has_residual) value = pointwise(value, input(kResidual, result), as(Mode::ADD));
+    if (has_residual) value = pointwise(value, input(Residual, result), as(Mode::ADD));
     if (has_bias) {
       Dims extents(problem.result.size(), 1);
       extents.back() = problem.result.back();
-      value = pointwise(value, input(kBias, channels_last(extents)), as(Mode::ADD));
+      value = pointwise(value, input(Bias, channels_last(extents)), as(Mode::ADD));
     }
     if (activation == Activation::Relu) value = pointwise(value, as(Mode::RELU_FWD));
     if (activation == Activation::GeluTanh)
@@ -120,8 +120,8 @@ class Operations final : public fe::graph::Graph {
     require(problem.keys > 1 && (problem.queries > 1 || !problem.causal),
             "cuDNN's attention needs more than one visible key");
     const auto [mixed, statistics] =
-        sdpa(input(kFirst, heads_of(problem, 0)), input(kSecond, heads_of(problem, 1)),
-             input(kThird, heads_of(problem, 2)),
+        sdpa(input(First, heads_of(problem, 0)), input(Second, heads_of(problem, 1)),
+             input(Third, heads_of(problem, 2)),
              fe::graph::SDPA_attributes()
                  .set_generate_stats(false)
                  .set_attn_scale(static_cast<float>(problem.scale))
@@ -178,7 +178,7 @@ class Operations final : public fe::graph::Graph {
 
   void finish(const Value& result, const Placement& placement) {
     result->set_output(true)
-        .set_uid(kResult)
+        .set_uid(Result)
         .set_dim(placement.extents)
         .set_stride(placement.strides);
     check(validate());
@@ -206,8 +206,8 @@ class Engine final : public Algorithm {
 
   void run(const Addresses& at, Stream stream) const override {
     std::unordered_map<std::int64_t, void*> pointers = {
-        {kFirst, at.operands[0]}, {kSecond, at.operands[1]}, {kThird, at.operands[2]},
-        {kBias, at.bias},         {kResidual, at.residual},  {kResult, at.result}};
+        {First, at.operands[0]}, {Second, at.operands[1]}, {Third, at.operands[2]},
+        {Bias, at.bias},         {Residual, at.residual},  {Result, at.result}};
     // Not every engine's plan can be queued by two threads at once.
     const std::scoped_lock lock(mutex_);
     CudnnHandle::of_this_thread_or(builder_).use(stream, [&](cudnnHandle_t handle) {
