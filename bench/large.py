@@ -9,12 +9,14 @@ Phases may run side by side, or within another.
 
 import argparse
 import collections
+import contextlib
 import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -81,10 +83,14 @@ def host_bytes(field: str, process: str = "self") -> int:
     return 1024 * sum(map(int, re.findall(rf"{field}:\s*(\d+)", status)))
 
 
-def peak_of_builders() -> int:
-    """TensorRT builds in processes of its own, which then wait a while for more work."""
-    lists = Path("/proc/self/task").glob("*/children")
-    return sum(host_bytes("VmHWM", child) for path in lists for child in path.read_text().split())
+def watch_builders(totals: list[int]) -> None:
+    """TensorRT builds in processes of its own, which come and go."""
+    while True:
+        with contextlib.suppress(OSError):
+            lists = Path("/proc/self/task").glob("*/children")
+            children = [child for path in lists for child in path.read_text().split()]
+            totals.append(sum(host_bytes("VmRSS", child) for child in children))
+        time.sleep(0.25)
 
 
 def measure(name: str, device: str, options: dict[str, Any]) -> Figures:
@@ -92,7 +98,8 @@ def measure(name: str, device: str, options: dict[str, Any]) -> Figures:
     torch.manual_seed(0)
     module, inputs = MODELS[name](device)
     module.eval().requires_grad_(False)
-    before = host_bytes("VmRSS")
+    before, builders = host_bytes("VmRSS"), [0]
+    threading.Thread(target=watch_builders, args=(builders,), daemon=True).start()
     start = time.perf_counter()
     program = offramp.compile(module, example_inputs=inputs, **options)
     figures = {
@@ -100,7 +107,7 @@ def measure(name: str, device: str, options: dict[str, Any]) -> Figures:
         "weights": sum(x.nbytes for x in module.parameters()),
         "before": before,
         "peak": host_bytes("VmHWM"),
-        "builders": peak_of_builders(),
+        "builders": max(builders),
         "backends": "+".join(sorted({x["backend"] for x in program.report.to_dict()["regions"]})),
     }
     if "target" not in options:
@@ -131,7 +138,7 @@ def print_run(name: str, figures: Figures, phases: Phases) -> None:
     print(
         f"  host memory: {before:.2f} GB before and {peak:.2f} GB at the peak, which is "
         f"{peak / weights:.2f} times the {weights:.2f} GB of weights\n"
-        f"  TensorRT's builder processes: {figures['builders'] / 1e9:.2f} GB at their peaks"
+        f"  TensorRT's builder processes: {figures['builders'] / 1e9:.2f} GB at their peak"
     )
     if "error" in figures:
         print(f"  relative error against PyTorch: {figures['error']:.1e}", flush=True)
