@@ -114,7 +114,7 @@ def results_of(variant, module, inputs, capfd):
     with mock.patch.dict(os.environ, OFFRAMP_CUDA_VARIANT=variant):
         program = offramp.compile(module.eval(), example_inputs=inputs, **checks.CUDA)
     ours = program(*inputs)
-    assert f"runs as {variant}\n" in capfd.readouterr().err
+    assert not variant or f"runs as {variant}\n" in capfd.readouterr().err
     with torch.no_grad():
         return ours.double(), copy.deepcopy(module).double()(*(x.double() for x in inputs))
 
@@ -133,7 +133,8 @@ def test_convolutions_keep_their_precision(kind, settings, image, dtype, debug_l
     convolution = kind(32, 64, **settings)
     x = torch.randn(2, 32, *image)
     inputs = x.to(dtype), torch.randn(convolution(x).movedim(1, -1).shape).to(dtype)
-    variant = "cuDNN 0" if dtype in (torch.float16, torch.float32) else "cuDNN 0 with no epilogue"
+    # Ours serves float64.
+    variant = {torch.bfloat16: "cuDNN 0 with no epilogue", torch.float64: ""}.get(dtype, "cuDNN 0")
     ours, theirs = results_of(variant, Block(convolution).to(dtype), inputs, capfd)
     assert (ours - theirs).abs().max() < LIMITS[dtype] * theirs.abs().max()
 

@@ -213,7 +213,11 @@ TEST_F(CudnnConvolution, KeepsThePrecisionOfEveryType) {
     SCOPED_TRACE(to_text(dtype));
     ConvolutionProblem problem = convolution({1, 5, 5, 256}, {16, 3, 3, 256});
     problem.dtype = dtype;
-    check_fused_too(problem);
+    if (dtype == DType::Float64) {
+      EXPECT_EQ(libraries().find(problem, 0), nullptr);
+    } else {
+      check_fused_too(problem);
+    }
   }
 }
 

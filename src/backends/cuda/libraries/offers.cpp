@@ -163,7 +163,8 @@ Offers library_product_offers(const Group& group, const Workshop& workshop) {
   const Node& node = *group.anchor;
   const DType dtype = node.input(0)->dtype();
   const auto* window = node.op.as<ImageConvolution>();
-  if (!is_float(dtype) || bit_width(dtype) < 16 || (window && window->kernel.size() > 3)) return {};
+  if (!is_float(dtype) || bit_width(dtype) < 16) return {};
+  if (window && (window->kernel.size() > 3 || dtype == DType::Float64)) return {};
   const double rate = workshop.target.multiprocessors * (is_half(dtype)                ? 2.4e6
                                                          : workshop.target.allows_tf32 ? 1e6
                                                                                        : 1.7e5);

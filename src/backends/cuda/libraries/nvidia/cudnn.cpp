@@ -39,8 +39,8 @@ fe::DataType_t data_type(DType dtype) {
     case DType::Float16: return fe::DataType_t::HALF;
     case DType::BFloat16: return fe::DataType_t::BFLOAT16;
     case DType::Float32: return fe::DataType_t::FLOAT;
-    case DType::Float64: return fe::DataType_t::DOUBLE;
-    default: fail("cuDNN is given only floats of 16 bits or more");
+    // Through the front end, convolutions in float64 give wrong results.
+    default: fail("cuDNN is given only floats of 16 or 32 bits");
   }
 }
 
@@ -163,8 +163,9 @@ class Operations final : public fe::graph::Graph {
     static std::once_flag opening;
     std::call_once(opening,
                    [] { fe::cudnn_dlhandle = dlopen("libcudnn.so.9", RTLD_NOW | RTLD_NOLOAD); });
-    const fe::DataType_t sums = data_type(dtype == DType::Float64 ? dtype : DType::Float32);
-    set_io_data_type(data_type(dtype)).set_intermediate_data_type(sums).set_compute_data_type(sums);
+    set_io_data_type(data_type(dtype))
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
     // The front end would otherwise load the CUDA runtime, to ask.
     set_sm_version(gpu_.properties().capability);
   }
