@@ -18,8 +18,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# Only the CPU kernels gain from more than -O1, and the rest builds much sooner without it.
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+# Loops that gain from -O3 ask for their vectors themselves.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 # Everything is built into one folder and installed into one, where the parts find each other.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/offramp)

@@ -31,7 +31,7 @@ list(REMOVE_ITEM sources ${onednn_sources})
 list(FILTER sources EXCLUDE REGEX "/src/backends/cuda/libraries/nvidia/")
 file(GLOB kernels backends/reference/*.cpp tensor/*.cpp support/bytes.cpp support/digest.cpp)
 set_source_files_properties(${kernels} PROPERTIES
-  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-ftree-vectorize>" SKIP_PRECOMPILE_HEADERS ON)
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-ftree-vectorize>" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(${onnx_source} PROPERTIES COMPILE_OPTIONS -w)
 
 if(NVTX_INCLUDE_DIR)
@@ -77,7 +77,7 @@ install(TARGETS offramp_cli DESTINATION offramp)
 if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
   add_library(offramp_onednn MODULE ${onednn_sources})
   # Neither errno nor the processor's exception flags are read, and they keep loops scalar.
-  target_compile_options(offramp_onednn PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>
+  target_compile_options(offramp_onednn PRIVATE $<$<CONFIG:Release>:-ftree-vectorize>
     -fno-math-errno -fno-trapping-math -fno-semantic-interposition -fvisibility-inlines-hidden)
   target_include_directories(offramp_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
   target_link_libraries(offramp_onednn PRIVATE offramp_internal ${ONEDNN_LIBRARY} OpenMP::OpenMP_CXX)
