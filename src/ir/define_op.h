@@ -64,7 +64,7 @@ void define_fields(OpDefinition& definition) {
 /// Calls a member of T on fields whose type was erased.
 template <class T, auto Member, class... Arguments>
 auto call_member(const void* op, Arguments... arguments) {
-  return (static_cast<const T*>(op)->*Member)(arguments...);
+  return std::invoke(Member, static_cast<const T*>(op), arguments...);
 }
 
 /// What an operator may state about itself, or else the assumption that is safe.

@@ -134,7 +134,7 @@ Size Symbols::fresh(std::string_view hint, Range range) {
   for (const unsigned char letter : hint.substr(0, 64)) {
     stem += letter < 0x80 && std::isalnum(letter) != 0 ? static_cast<char>(letter) : '_';
   }
-  if (stem.empty() || std::isdigit(stem[0]) != 0) stem.insert(0, "n");
+  if (stem.empty() || std::isdigit(stem[0]) != 0) stem = fmt::format("n{}", stem);
   std::string name = stem;
   for (std::size_t number = ranges_.size(); ranges_.contains(name); ++number) {
     name = fmt::format("{}_{}", stem, number);

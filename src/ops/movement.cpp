@@ -23,7 +23,7 @@ const Value* pad(Builder& b, const Value* x, const Shape& before, const Shape& a
                  const Value* value) {
   require(std::ssize(before) == x->rank() && std::ssize(after) == x->rank(),
           "{} cannot be padded by {} and {}", x->type, before, after);
-  if (before == Shape(x->rank(), 0) && after == before) return x;
+  if (std::ranges::count(before, Size(0)) == x->rank() && after == before) return x;
   if (mode != PadMode::Constant) return b.call(Pad{before, after, mode}, {x});
   value = value != nullptr ? b.reshape(value, {}) : b.scalar(0, x->dtype());
   return b.call(Pad{before, after, mode}, {x, value});
