@@ -68,6 +68,11 @@ bool is_read_from_memory(const Node& anchor, std::size_t operand) {
   return !writes_rows || operand == 0 || operand >= ops::Overwrite::kOwnOperands;
 }
 
+/// Each part of a concatenation is a branch of its own, which is far slower to compile.
+std::size_t edges_of(const Node& node) {
+  return node.inputs.size() * (node.op.as<ops::Concat>() ? 4 : 1);
+}
+
 bool have_one_count(const Value* one, const Value* other) {
   return product(one->shape()) == product(other->shape());
 }
@@ -220,7 +225,7 @@ class Fuser {
   bool can_join(const Node& node, const Demand& demand) {
     const Draft& group = drafts_[demand.group];
     if (constants_.contains(node.output()) && !group.is_setup) return false;
-    if (group.edges + node.inputs.size() > kMaxOperands) return false;
+    if (group.edges + edges_of(node) > kMaxOperands) return false;
     if (is_trivial(node)) return true;
     if (node.op.as<ops::Reduce>()) return takes_reduction(node, demand);
     if (is_product(node.op)) {
@@ -275,7 +280,7 @@ class Fuser {
   void join(const Node& node, const Demand& demand) {
     Draft& group = drafts_[demand.group];
     group.nodes.push_back(&node);
-    group.edges += node.inputs.size();
+    group.edges += edges_of(node);
     if (is_product(node.op) || stands_alone(node.op)) {
       group.anchor = &node;
       for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
