@@ -87,13 +87,8 @@ std::optional<Tensor> peek(nb::handle value) {
 }
 
 Tensor to_tensor(nb::handle value, std::optional<DType> dtype, const StreamOf& stream) {
-  if (PyTorch* torch = PyTorch::of(value)) {
+  if (const PyTorch* torch = PyTorch::of(value)) {
     const nb::object dense = value.attr("detach")().attr("resolve_neg")().attr("contiguous")();
-    // It may be released when the call returns, and be given out again on the stream that it was
-    // made on, before this one has read it.
-    if (const std::optional<int> gpu = torch->gpu_of(dense)) {
-      torch->record_stream(dense, *gpu, stream());
-    }
     return from_pytorch(*torch, dense, stream);
   }
   if (is_foreign(value)) {

@@ -51,18 +51,18 @@ Stream Call::stream() {
 
 Tensor Call::read(const Port& port, nb::handle value) {
   try {
-    std::optional<Tensor> view = peek(value);
-    if (view && view->device() == Device::Host) return *std::move(view);
-    if (view && torch_ != nullptr) {
-      protect(value);
-      return *std::move(view);
-    }
-    return to_tensor(value, port.dtype, [this] { return stream(); });
+    std::optional<Tensor> tensor = peek(value);
+    const bool is_ready = tensor && (tensor->device() == Device::Host || torch_ != nullptr);
+    if (!is_ready) tensor = to_tensor(value, port.dtype, [this] { return stream(); });
+    if (tensor->device() == Device::Gpu && PyTorch::of(value) != nullptr) protect(value);
+    return *std::move(tensor);
   } catch (...) {
     blame("input", port.name);
   }
 }
 
+// Any other call waits, or has the executor keep its inputs. PyTorch must not hear of a context's
+// own stream, which may be gone by the time that it frees the tensor.
 void Call::protect(nb::handle tensor) {
   if (torch_stream_) protected_.push_back(tensor);
 }
