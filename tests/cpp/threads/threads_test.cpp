@@ -84,9 +84,10 @@ TEST(Threads, CompileSaveAndLoadAtOnce) {
 TEST(Threads, IdleExecutorsStayWithTheirStreamsAndAreBounded) {
   const std::shared_ptr<const Plan> plan = compiled()->running_plan();
   const auto pool = std::make_shared<ExecutorPool>(plan, Executor::Settings());
-  const auto before = plan.use_count();  // Each executor holds the plan once.
+  const auto before = plan.use_count();
   std::vector<char> streams(1000);
   const Executor* first = pool->borrow(streams.data()).get();
+  const auto held_by_each = plan.use_count() - before;
   EXPECT_NE(pool->borrow(&streams[1]).get(), first);
   EXPECT_EQ(pool->borrow(streams.data()).get(), first);
 
@@ -95,7 +96,7 @@ TEST(Threads, IdleExecutorsStayWithTheirStreamsAndAreBounded) {
       expect_right(*pool->borrow(&streams[index]), 2, 5);
     }
   });
-  EXPECT_EQ(plan.use_count() - before, ExecutorPool::kMaxIdle);
+  EXPECT_EQ(plan.use_count() - before, held_by_each * ExecutorPool::kMaxIdle);
 }
 
 TEST(Threads, AnInterruptEndsOnlyTheWorkThatWatchesForIt) {
