@@ -39,7 +39,7 @@ Tree Tree::constant(nb::object value) {
   return leaf;
 }
 
-Tree Tree::container(std::string type, nb::object keys, std::vector<Tree> children,
+Tree Tree::container(std::string type, const nb::object& keys, std::vector<Tree> children,
                      nb::object build, nb::object open) {
   Tree tree;
   tree.type_ = std::move(type);

@@ -15,7 +15,7 @@ class Tree {
 
   /// A container of `type`, whose `keys` may be None. `build` is `dict`, or else takes a list of
   /// children. For an argument, `open` gives those of a value of the model's own class, or None.
-  static Tree container(std::string type, nb::object keys, std::vector<Tree> children,
+  static Tree container(std::string type, const nb::object& keys, std::vector<Tree> children,
                         nb::object build, nb::object open);
 
   /// Adds the ports in the argument `name` to `inputs`. Fails if it nests otherwise.

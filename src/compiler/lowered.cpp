@@ -29,7 +29,8 @@ Lowered Lowered::like(const Choices& choices, const Graph& graph, const Options&
   for (const std::string& round : choices) {
     std::size_t next = 0;
     const auto repeating = [&](const Node&, const Symbols&) {
-      return next < round.size() && round[next++] == '1';
+      const std::size_t place = next++;
+      return place < round.size() && round[place] == '1';
     };
     result =
         std::make_shared<Graph>(passes::decompose(result ? *result : graph, repeating, options));

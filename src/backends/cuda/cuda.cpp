@@ -30,7 +30,7 @@ constexpr std::string_view kRemedy = "compiling kernels again";
 std::set<std::size_t> inputs_of_libraries(const Schedule& schedule) {
   const auto may_call = [](const Variant& variant) {
     const auto* routine =
-        variant.commands.empty() ? nullptr : std::get_if<RoutineCall>(&variant.commands[0]);
+        variant.commands.empty() ? nullptr : std::get_if<RoutineCall>(variant.commands.data());
     return variant.library_call() != nullptr || (routine != nullptr && !routine->bodies.empty());
   };
   std::set<std::size_t> inputs;

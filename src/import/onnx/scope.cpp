@@ -133,7 +133,7 @@ Item Scope::lookup(const std::string& name) const {
 }
 
 void Scope::define(const std::string& name, Item item) {
-  require(items_.emplace(name, std::move(item)).second, "the value {} is defined twice",
+  require(items_.try_emplace(name, std::move(item)).second, "the value {} is defined twice",
           in_quotes(name));
 }
 

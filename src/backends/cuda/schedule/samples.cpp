@@ -13,8 +13,10 @@ constexpr int kMaxNudges = 1024;
 // Stand for the least, the usual and a large value of a size that only running can tell.
 constexpr std::array<std::int64_t, 3> kUnknownSizes = {1, 64, 4096};
 
-// How far beyond its profile a size that has no bound is looked at.
-constexpr std::int64_t kFar = 32;
+// Sizes that have no bound are also looked at this many times beyond their profile: each, and all
+// together.
+constexpr double kFar = 32;
+constexpr double kFarInAll = 1024;
 
 /// Raises symbols, in turn, until the model's requirements hold.
 std::optional<Bindings> nudged(Bindings sizes, const Symbols& symbols) {
@@ -51,6 +53,17 @@ Bindings point_in(const Profile& profile, int number) {
   return sizes;
 }
 
+Bindings far_beyond(const Profile& profile, const Symbols& symbols) {
+  const double growth =
+      std::min(kFar, std::pow(kFarInAll, 1 / static_cast<double>(profile.max.size())));
+  Bindings far = profile.max;
+  for (auto& [name, value] : far) {
+    if (symbols.ranges().at(name).max < kMaxExtent) continue;
+    value = std::min<std::int64_t>(std::llround(static_cast<double>(value) * growth), kMaxExtent);
+  }
+  return far;
+}
+
 /// Adds the symbols that it lacks.
 void complete(Profile& profile, const Symbols& symbols) {
   for (const auto& [name, range] : symbols.ranges()) {
@@ -85,10 +98,7 @@ Samples sample_sizes(const Graph& region, std::span<const Profile> profiles) {
   }
   for (const Profile& span : spans) {
     if (span.min == span.max) continue;
-    Bindings far = span.max;
-    for (auto& [name, value] : far) {
-      if (symbols.ranges().at(name).max == kMaxExtent) value = std::min(value * kFar, kMaxExtent);
-    }
+    const Bindings far = far_beyond(span, symbols);
     for (const Bindings& corner : {span.min, span.max, far}) add(corner, /*is_usual=*/false);
     for (int number = 0; number < kSpread; ++number)
       add(point_in(span, number), /*is_usual=*/false);

@@ -163,12 +163,12 @@ class Tuner {
 /// Another region may have held the same trial since this one was drafted, though perhaps among
 /// other variants.
 bool adopt_timings(const Trial& trial, const Gpu& gpu) {
-  const Task drafted = trial.task();
+  Task drafted = trial.task();
   if (!recall_timings(trial, gpu)) return false;
   for (Variant& variant : trial.task().variants) {
     const auto own = std::ranges::find(drafted.variants, variant.name, &Variant::name);
     if (own == drafted.variants.end()) {
-      trial.task() = drafted;
+      trial.task() = std::move(drafted);
       return false;
     }
     variant.commands = own->commands;

@@ -65,11 +65,10 @@ Chosen Selection::worth_timing(std::size_t kernels) const {
   for (std::size_t sample = 0; sample < samples_.size(); ++sample) {
     std::size_t own = 0;
     for (const std::size_t index : contenders(sample)) {
-      if (entries_[index].is_library) {
-        chosen[index] = true;
-      } else if (++own > kernels) {
-        continue;
-      } else if (samples_[sample].is_usual) {
+      const bool is_library = entries_[index].is_library;
+      own += is_library ? 0 : 1;
+      if (!is_library && own > kernels) continue;
+      if (is_library || samples_[sample].is_usual) {
         chosen[index] = true;
       } else {
         against[index] = std::min(against[index], 0.0) - 1 / static_cast<double>(own);
