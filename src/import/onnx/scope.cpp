@@ -132,9 +132,8 @@ Item Scope::lookup(const std::string& name) const {
   fail("nothing defines the value {}", in_quotes(name));
 }
 
-void Scope::define(const std::string& name, Item item) {
-  require(items_.try_emplace(name, std::move(item)).second, "the value {} is defined twice",
-          in_quotes(name));
+void Scope::define(const std::string& name, const Item& item) {
+  require(items_.emplace(name, item).second, "the value {} is defined twice", in_quotes(name));
 }
 
 std::int64_t Scope::opset_of(const NodeDef& node) const {

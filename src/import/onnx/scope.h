@@ -52,7 +52,7 @@ class Scope {
   Items import_call(Builder& builder, const Call& call, Items arguments) const;
   std::int64_t opset_of(const NodeDef& node) const;
   Source source_of(const NodeDef& node) const;
-  void define(const std::string& name, Item item);
+  void define(const std::string& name, const Item& item);
 
   Import& import_;
   const Call* call_;     // Null outside functions.
