@@ -63,6 +63,7 @@ struct Options {
   bool truncate_long = false;
   bool refittable = false;
   bool checked = false;
+  std::optional<std::int64_t> seed;
 
   // TensorRT's builder. What is not set is left to TensorRT.
   std::optional<ByteCount> workspace_limit;
