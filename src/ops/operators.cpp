@@ -9,6 +9,7 @@
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
+#include "ops/paged_attention.h"
 #include "ops/quantization.h"
 #include "ops/reduction.h"
 #include "ops/sampling.h"
@@ -38,6 +39,7 @@ OpSet all_families() {
   add(set, ops::LinearOps());
   add(set, ops::MovementOps());
   add(set, ops::NormalizationOps());
+  add(set, ops::PagedAttentionOps());
   add(set, ops::QuantizationOps());
   add(set, ops::ReductionOps());
   add(set, ops::SamplingOps());

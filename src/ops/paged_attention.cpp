@@ -1,0 +1,113 @@
+#include "ops/paged_attention.h"
+
+#include "ops/attention.h"
+#include "ops/indexing.h"
+
+namespace offramp::ops {
+namespace {
+
+/// [tokens, max pages]: the pages of each token's sequence.
+const Value* pages_of_tokens(Builder& b, const Values& in) {
+  const Value* table = in[PagedAttention::kPageTable];
+  const Value* ends = b.slice(in[PagedAttention::kStarts], 0, 1, table->shape()[0]);
+  const Value* tokens = b.cast(b.along_axis(b.iota(in[0]->shape()[0]), 0, 2), DType::Int32);
+  const Value* ended = b.cast(b.less_equal(ends, tokens), DType::Int32);
+  const auto clamped = [&](const Value* x, const Size& count) {
+    return b.max(b.min(x, b.sizes({count - 1}, {}, DType::Int32)), 0);
+  };
+  const Value* sequences = b.squeeze(b.reduce(ReduceKind::Sum, ended, {1}), {1});
+  return clamped(b.call(Gather{}, {table, clamped(sequences, table->shape()[0])}),
+                 in[PagedAttention::kCache]->shape()[0]);
+}
+
+}  // namespace
+
+Role PagedAttention::role(std::size_t operand) const {
+  if (operand <= kCache) return Role::Data;
+  if (operand <= kRanges) return Role::Selector;
+  return operand < first_mask() ? Role::Setting : Role::Mask;
+}
+
+Flops PagedAttention::flops(const Node& node) const {
+  return flops_over(node.output()->shape(), {4, node.input(kPageTable)->shape()[1] * kPageKeys});
+}
+
+Types PagedAttention::infer(Operands& in) const {
+  in.expect_count(first_mask(), first_mask() + 2);
+  in.expect_float(kQuery);
+  in.expect_rank(kQuery, 3);
+  in.expect_rank(kCache, 5);
+  in.expect_rank(kPageTable, 2);
+  const Shape& query = in[kQuery].shape;
+  const Shape& cache = in[kCache].shape;
+  const Shape& table = in[kPageTable].shape;
+  const DType stored = in[kCache].dtype;
+  require(stored == in[kQuery].dtype || stored == DType::Float8E4M3,
+          "the cache must hold {} or {}, but is {}", in[kQuery].dtype, DType::Float8E4M3,
+          in[kCache]);
+  in.expect_type(kCache, {stored, {cache[0], 2, cache[2], kPageKeys, query[2]}});
+  in.expect_type(kPageTable, {DType::Int32, table});
+  in.expect_type(kStarts, {DType::Int32, {table[0] + 1}});
+  in.expect_type(kRanges, {DType::Int32, {query[0], 2}});
+  in.at_most(1, cache[0], "the number of pages");
+  in.at_most(1, table[0], "the number of sequences");
+  in.at_most(1, table[1], "the number of a sequence's pages");
+  in.at_most(1, cache[2], "the number of key heads");
+  in.equal(floor_div(query[1], cache[2]) * cache[2], query[1], "whole groups and the query heads");
+  if (has_sinks) {
+    in.expect_float(kSinks);
+    in.expect_type(kSinks, {in[kSinks].dtype, {query[1]}});
+  }
+  for (std::size_t index = first_mask(); index < in.size(); ++index) {
+    const bool is_bool = in[index].dtype == DType::Bool;
+    if (!is_bool) in.expect_float(index);
+    require(in.size() < first_mask() + 2 || is_bool == (index == first_mask()),
+            "of two masks, the first must hold bool and the second floats");
+    in.expect_stretches_to(index, {query[0], query[1], table[1] * kPageKeys});
+  }
+  return {in[kQuery]};
+}
+
+// Each token is an item of a dense batch. A sink is one more key, of zeros.
+Values PagedAttention::decompose(Builder& b, const Values& in) const {
+  const Shape& shape = in[kQuery]->shape();
+  const DType dtype = in[kQuery]->dtype();
+  const Size keys = in[kPageTable]->shape()[1] * kPageKeys;
+  const Value* pages = b.cast(b.call(Gather{}, {in[kCache], pages_of_tokens(b, in)}), dtype);
+  const Value* places = b.cast(b.along_axis(b.iota(keys), 3, 4), DType::Int32);
+  const auto bound = [&](int which) {
+    return b.unsqueeze(b.slice(in[kRanges], 1, which, 1), {1, 2});
+  };
+  const Value* shown = restrict_mask(b, b.less_equal(bound(0), places), b.less(places, bound(1)));
+  Values operands = {b.unsqueeze(in[kQuery], {2})};
+  for (const int part : {0, 1}) {
+    const Value* rows = b.reshape(b.swap_axes(b.slice(pages, 2, part, 1), 1, 3),
+                                  {shape[0], in[kCache]->shape()[2], keys, shape[2]});
+    operands.push_back(b.select(b.swap_axes(shown, 2, 3), rows, 0));
+  }
+  const Value* bias = b.full({1, 1, 1, keys}, 0, dtype);
+  for (const Value* mask : std::span(in).subspan(first_mask())) {
+    mask = b.unsqueeze(mask, {2});
+    if (mask->dtype() == DType::Bool) {
+      shown = restrict_mask(b, shown, mask);
+    } else {
+      bias = b.cast(mask, dtype);
+    }
+  }
+  bias = restrict_mask(b, bias, shown);
+  if (has_sinks) {
+    for (const int part : {1, 2}) {
+      Shape one_key = operands[part]->shape();
+      one_key[2] = 1;
+      operands[part] = b.concat({operands[part], b.full(one_key, 0, dtype)}, 2);
+    }
+    const Value* sinks = b.along_axis(b.cast(in[kSinks], dtype), 1, 4);
+    bias = b.concat({b.broadcast(bias, {shape[0], shape[1], 1, keys}),
+                     b.broadcast(sinks, {shape[0], shape[1], 1, 1})},
+                    3);
+  }
+  operands.push_back(bias);
+  return {b.squeeze(b.call(Attention{.scale = scale, .softcap = softcap}, operands), {2})};
+}
+
+}  // namespace offramp::ops
