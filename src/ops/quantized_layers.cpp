@@ -1,7 +1,9 @@
 #include "ops/quantized_layers.h"
 
 #include <algorithm>
+#include <array>
 
+#include "ir/kinds.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/quantization.h"
@@ -59,9 +61,46 @@ bool are_weights(const Value* codes) {
 }
 
 std::optional<Dequantized> find_quantized_weights(const Node& layer) {
-  if (!layer.op.as<MatMul>() && !layer.op.as<Convolution>()) return std::nullopt;
+  if (!is_one_of<MatMul, Linear, Convolution>(layer)) return std::nullopt;
   std::optional<Dequantized> weights = find_dequantized(layer.input(1));
   return weights && are_weights(weights->codes()) ? weights : std::nullopt;
+}
+
+std::optional<PackedWeights> packed_along(const Node& dequantize, std::int64_t depth_axis) {
+  using enum DType;
+  constexpr std::array kCodes = {Int4, UInt4, Int8, UInt8, Float8E4M3, Float4E2M1};
+  const auto& op = *dequantize.op.as<Dequantize>();
+  const Value* codes = dequantize.input(0);
+  const Value* scales = dequantize.input(1);
+  if (!std::ranges::all_of(dequantize.inputs, [](const Value* x) { return !!x->constant; }) ||
+      std::ranges::count(kCodes, codes->dtype()) == 0 || codes->rank() < 2 || scales->rank() == 0 ||
+      product(codes->shape()) == 0) {
+    return std::nullopt;
+  }
+  const std::int64_t depth = codes->shape()[depth_axis].constant();
+  const bool fits = op.block_size > 0 ? op.axis == depth_axis && depth % op.block_size == 0
+                                      : op.axis != depth_axis && codes->rank() == 2;
+  if (!fits) return std::nullopt;
+  return PackedWeights{codes, scales, dequantize.inputs.size() == 3 ? dequantize.input(2) : nullptr,
+                       op.block_size > 0 ? op.block_size : depth, depth_axis != codes->rank() - 1};
+}
+
+std::optional<PackedWeights> find_packed_weights(const Node& layer) {
+  const std::optional<Dequantized> weights = find_quantized_weights(layer);
+  if (!weights || layer.op.as<Convolution>()) return std::nullopt;
+  const std::int64_t rank = weights->codes()->rank();
+  if (rank != 2 && (layer.op.as<MatMul>() || !weights->moves.empty())) return std::nullopt;
+  // The axis of the scales shows what the moves make of either axis of a matrix.
+  const std::optional<std::int64_t> moved = weights->axis();
+  const Shape& shape = layer.input(1)->shape();
+  const std::int64_t depth_axis = std::ssize(shape) - (layer.op.as<MatMul>() ? 2 : 1);
+  if (!moved || (rank == 2 && product(shape) != shape.back() * shape.end()[-2])) {
+    return std::nullopt;
+  }
+  if (weights->moves.empty()) return packed_along(*weights->node, depth_axis);
+  if (*moved < std::ssize(shape) - 2) return std::nullopt;
+  const std::int64_t own = weights->node->op.as<Dequantize>()->axis;
+  return packed_along(*weights->node, *moved == depth_axis ? own : 1 - own);
 }
 
 }  // namespace offramp::ops

@@ -35,4 +35,23 @@ bool are_weights(const Value* codes);
 /// The second operand of a product or a convolution, if it is made from quantized weights.
 std::optional<Dequantized> find_quantized_weights(const Node& layer);
 
+/// Constant weights that a product can read as they are stored: rows of whole blocks along its
+/// depth, each block with a scale and perhaps a zero point.
+struct PackedWeights {
+  /// [columns, depth], or [experts, columns, depth]. Integers of 4 or 8 bits, E4M3 or E2M1.
+  const Value* codes = nullptr;
+  const Value* scales = nullptr;       ///< One for each block, in the order of the codes.
+  const Value* zero_points = nullptr;  ///< Null, or as many, of the codes' type.
+  std::int64_t block_size = 0;         ///< The depth, where a column has one scale.
+
+  /// Whether all three lie as a `MatMul` has its weights instead: [depth or blocks, columns].
+  bool is_transposed = false;
+};
+
+/// What a `Dequantize` reads, if it is that for a product that sums along `depth_axis`.
+std::optional<PackedWeights> packed_along(const Node& dequantize, std::int64_t depth_axis);
+
+/// The weights of a `Linear`, a `MatMul` or a `RoutedLinear`, if they are packed.
+std::optional<PackedWeights> find_packed_weights(const Node& layer);
+
 }  // namespace offramp::ops
