@@ -5,6 +5,7 @@
 #include "ops/attention.h"
 #include "ops/control.h"
 #include "ops/elementwise.h"
+#include "ops/experts.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
@@ -35,6 +36,7 @@ OpSet all_families() {
   add(set, ops::AttentionOps());
   add(set, ops::ControlOps());
   add(set, ops::ElementwiseOps());
+  add(set, ops::ExpertOps());
   add(set, ops::IndexingOps());
   add(set, ops::LinearOps());
   add(set, ops::MovementOps());

@@ -1,8 +1,7 @@
 #include "ops/attention.h"
 
-#include <oneapi/dnnl/dnnl.h>
-
 #include "backends/onednn/copy.h"
+#include "backends/onednn/matrix.h"
 #include "backends/onednn/operators.h"
 #include "backends/onednn/vectors.h"
 #include "support/parallel.h"
@@ -16,21 +15,6 @@ namespace {
 constexpr std::int64_t kUnbounded = ops::Attention::kUnbounded;
 
 std::int64_t pieces(std::int64_t count, std::int64_t size) { return (count + size - 1) / size; }
-
-/// Rows of neighbours, `step` apart.
-struct Matrix {
-  float* data = nullptr;
-  std::int64_t step = 0;
-};
-
-/// `result` [rows, columns] = `scale` * `left` [rows, depth] * `right`, which may be transposed.
-void multiply(Matrix left, Matrix right, bool transposed, Matrix result, std::int64_t rows,
-              std::int64_t columns, std::int64_t depth, double scale) {
-  const dnnl_status_t status =
-      dnnl_sgemm('N', transposed ? 'T' : 'N', rows, columns, depth, static_cast<float>(scale),
-                 left.data, left.step, right.data, right.step, 0, result.data, result.step);
-  require(status == dnnl_success, "oneDNN failed to multiply, with status {}", int{status});
-}
 
 /// The view with its last two axes as BLAS takes a matrix.
 View as_matrices(Plan& plan, const View& view) {

@@ -16,6 +16,7 @@ Operators all_families() {
   Operators table;
   define_attention(table);
   define_elementwise(table);
+  define_experts(table);
   define_movement(table);
   define_pooling(table);
   define_products(table);

@@ -41,6 +41,7 @@ const Operators& operator_table();
 
 void define_attention(Operators& table);
 void define_elementwise(Operators& table);
+void define_experts(Operators& table);
 void define_movement(Operators& table);
 void define_pooling(Operators& table);
 void define_products(Operators& table);

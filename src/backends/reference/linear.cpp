@@ -24,33 +24,16 @@ void run(const ops::MatMul& /*op*/, Call& call) {
   });
 }
 
-/// A few columns at a time, whose weights are first laid side by side.
 void run(const ops::Linear& /*op*/, Call& call) {
-  constexpr std::int64_t kPanel = 16;
   const std::int64_t columns = call.shape(1)[0];
   const std::int64_t depth = call.shape(1)[1];
   const std::int64_t rows = element_count(std::span(call.shape()).first(call.shape().size() - 1));
   with_float_type(call.dtype(), [&]<Number T>() {
     const T* x = call.read<T>(0);
-    const T* weights = call.read<T>(1);
     T* out = call.write<T>();
-    const auto multiply_panels = [&](std::int64_t begin, std::int64_t end) {
-      std::vector<std::array<T, kPanel>> panel(depth);
-      for (std::int64_t first = begin * kPanel; first < end * kPanel; first += kPanel) {
-        const std::int64_t width = std::min(kPanel, columns - first);
-        for (std::int64_t j = 0; j < width; ++j) {
-          for (std::int64_t k = 0; k < depth; ++k) panel[k][j] = weights[(first + j) * depth + k];
-        }
-        for (std::int64_t row = 0; row < rows; ++row) {
-          std::array<T, kPanel> sums = {};
-          for (std::int64_t k = 0; k < depth; ++k) {
-            for (std::int64_t j = 0; j < kPanel; ++j) sums[j] += x[row * depth + k] * panel[k][j];
-          }
-          std::copy_n(sums.begin(), width, out + row * columns + first);
-        }
-      }
-    };
-    parallel_for((columns + kPanel - 1) / kPanel, rows * depth * kPanel, multiply_panels);
+    multiply_by_transpose([&](std::int64_t row) { return x + row * depth; }, call.read<T>(1),
+                          [&](std::int64_t row) { return out + row * columns; }, rows, depth,
+                          columns);
   });
 }
 

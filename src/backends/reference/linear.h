@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <vector>
 
 #include "backends/reference/arithmetic.h"
 #include "support/parallel.h"
@@ -23,6 +25,32 @@ void multiply_matrices(const T* left, const T* right, T* out, std::int64_t rows,
       }
     }
   });
+}
+
+/// The same by weights [columns, depth], where `left(row)` and `out(row)` say where a row lies.
+/// It takes a few columns at a time, whose weights are first laid side by side.
+template <Number T>
+void multiply_by_transpose(const auto& left, const T* weights, const auto& out, std::int64_t rows,
+                           std::int64_t depth, std::int64_t columns) {
+  constexpr std::int64_t kPanel = 16;
+  const auto multiply_panels = [&](std::int64_t begin, std::int64_t end) {
+    std::vector<std::array<T, kPanel>> panel(depth);
+    for (std::int64_t first = begin * kPanel; first < end * kPanel; first += kPanel) {
+      const std::int64_t width = std::min(kPanel, columns - first);
+      for (std::int64_t j = 0; j < width; ++j) {
+        for (std::int64_t k = 0; k < depth; ++k) panel[k][j] = weights[(first + j) * depth + k];
+      }
+      for (std::int64_t row = 0; row < rows; ++row) {
+        const T* x = left(row);
+        std::array<T, kPanel> sums = {};
+        for (std::int64_t k = 0; k < depth; ++k) {
+          for (std::int64_t j = 0; j < kPanel; ++j) sums[j] += x[k] * panel[k][j];
+        }
+        std::copy_n(sums.begin(), width, out(row) + first);
+      }
+    }
+  };
+  parallel_for((columns + kPanel - 1) / kPanel, rows * depth * kPanel, multiply_panels);
 }
 
 }  // namespace offramp::reference

@@ -14,6 +14,7 @@ Kernels all_families() {
   add_attention(kernels);
   add_control(kernels);
   add_elementwise(kernels);
+  add_experts(kernels);
   add_indexing(kernels);
   add_linear(kernels);
   add_movement(kernels);
