@@ -56,12 +56,25 @@ inline constexpr const char* kSourceLength = "source_length";
 struct GenerationConfig {
   std::vector<std::int64_t> stop_tokens = {};
 
-  /// What a decoder that follows an encoder starts from.
+  /// What a decoder that follows an encoder starts from. A -1 stands for whichever of the
+  /// `detected_tokens` is likeliest there, such as the language of a recording.
   std::vector<std::int64_t> start_tokens = {};
+  std::vector<std::int64_t> detected_tokens = {};
 
   std::vector<std::int64_t> suppressed_tokens = {};        ///< These are never drawn,
   std::vector<std::int64_t> suppressed_first_tokens = {};  ///< and these never first.
-  OFFRAMP_FIELDS(stop_tokens, start_tokens, suppressed_tokens, suppressed_first_tokens);
+
+  /// Each is empty if there is none. The last is forced where the length is used up.
+  std::vector<std::int64_t> forced_first_token = {};
+  std::vector<std::int64_t> forced_last_token = {};
+
+  double repetition_penalty = 1;
+  std::int64_t min_length = 0;
+  std::int64_t min_new_tokens = 0;
+  std::int64_t no_repeat_ngram_size = 0;
+  OFFRAMP_FIELDS(stop_tokens, start_tokens, detected_tokens, suppressed_tokens,
+                 suppressed_first_tokens, forced_first_token, forced_last_token, repetition_penalty,
+                 min_length, min_new_tokens, no_repeat_ngram_size);
 };
 
 struct Decoder {
