@@ -28,12 +28,6 @@ const Value* scaled_scores(Builder& b, const Value* query, const Value* key, dou
   return b.matmul(b.mul(query, factor), key);
 }
 
-/// The mask of bools, or of floats, among the operands. Null if there is none.
-const Value* find_mask(const Values& in, bool of_bools) {
-  const auto found = std::ranges::find(in.begin() + 3, in.end(), of_bools, is_bool);
-  return found != in.end() ? *found : nullptr;
-}
-
 const Value* hide(Builder& b, const Value* scores, const Value* shown, Hiding hiding, double low) {
   if (shown == nullptr) return scores;
   const DType dtype = scores->dtype();
@@ -43,9 +37,11 @@ const Value* hide(Builder& b, const Value* scores, const Value* shown, Hiding hi
 }
 
 bool may_blind_a_query(const Attention& op, const Values& in, const Symbols& symbols) {
-  if (find_mask(in, /*of_bools=*/false) != nullptr && !op.finite_mask) return true;
+  const Attention::Extras extras = op.extras(in);
+  if (op.has_ranges && op.outside != Outside::Masked) return true;
+  if (extras.bias != nullptr && !op.finite_mask) return true;
   if (std::isfinite(op.hidden_score)) return false;
-  if (find_mask(in, /*of_bools=*/true) != nullptr) return true;
+  if (extras.choice != nullptr) return true;
   const Size first_reach = op.offset + op.look_ahead;
   const Size last_reach = op.offset + in[0]->shape()[2] - op.look_back;
   return (op.look_ahead != Attention::kUnbounded && !symbols.known_at_most(0, first_reach)) ||
@@ -66,20 +62,61 @@ const Value* guard_result(Builder& b, const Attention& op, const Values& in,
   const auto weighed_by_zeros = [&] {
     return repeat_heads(b, b.reduce(ReduceKind::Sum, b.mul(in[2], 0), {2}), y->shape()[1]);
   };
-  const bool may_skip = op.has_window() || find_mask(in, /*of_bools=*/true) != nullptr;
+  const bool may_skip = op.has_window() || op.extras(in).choice != nullptr;
   if (op.hiding == Hiding::Replace && may_skip) {
     y = b.select(b.unary(UnaryKind::IsInf, y), y, b.add(y, weighed_by_zeros()));
   }
   if (op.guard == Guard::NanRows)
     return b.select(b.unary(UnaryKind::IsNan, y), weighed_by_zeros(), y);
-  if (!may_blind_a_query(op, in, b.symbols())) return y;
+  if (op.has_sinks || !may_blind_a_query(op, in, b.symbols())) return y;
   if (op.guard == Guard::BlindRows) return zero_blind_rows(b, y, steps.mask);
   // With no keys at all, the last product sums nothing.
   const Value* has_keys = b.less(0, b.size(in[1]->shape()[2]));
   return b.select(sees_a_key(b, steps.mask), y, b.select(has_keys, b.scalar(NAN, y->dtype()), 0));
 }
 
+/// `in`, with zeros for the values that lie outside all ranges, which a product would weigh.
+Values without_dead_values(Builder& b, const Attention& op, Values in) {
+  if (!op.has_ranges || op.outside != Outside::Anything) return in;
+  const Value* live = range_mask(b, in[Attention::kRanges], in[2]->shape()[2]);
+  if (live->shape()[2] != 1) live = b.reduce(ReduceKind::Max, live, {2});
+  in[2] = b.select(b.swap_axes(live, 2, 3), in[2], 0);
+  return in;
+}
+
+const Value* softmax(Builder& b, const Value* scores, const Value* sinks) {
+  if (sinks == nullptr) return b.call(Softmax{3}, {scores});
+  Shape column = scores->shape();
+  column[3] = 1;
+  sinks = b.broadcast(b.along_axis(b.cast(sinks, scores->dtype()), 1, 4), column);
+  return b.slice(b.call(Softmax{3}, {b.concat({scores, sinks}, 3)}), 3, 0, scores->shape()[3]);
+}
+
 }  // namespace
+
+Attention::Extras Attention::extras(const Values& in) const {
+  Extras found;
+  if (has_ranges) found.ranges = in[kRanges];
+  if (has_sinks) found.sinks = in[sinks_index()];
+  for (const Value* mask : std::span(in).subspan(first_mask())) {
+    (is_bool(mask) ? found.choice : found.bias) = mask;
+  }
+  return found;
+}
+
+Values Attention::with_extras(const Values& in, const Extras& extras) {
+  has_ranges = extras.ranges != nullptr;
+  has_sinks = extras.sinks != nullptr;
+  Values all = {in[0], in[1], in[2], extras.ranges, extras.sinks, extras.choice, extras.bias};
+  std::erase(all, nullptr);
+  return all;
+}
+
+Role Attention::role(std::size_t operand) const {
+  if (operand < kRanges) return Role::Data;
+  if (operand < sinks_index()) return Role::Selector;
+  return operand < first_mask() ? Role::Setting : Role::Mask;
+}
 
 Flops Attention::flops(const Node& node) const {
   Shape depths = node.input(0)->shape();
@@ -88,8 +125,9 @@ Flops Attention::flops(const Node& node) const {
 }
 
 Types Attention::infer(Operands& in) const {
-  in.expect_count(3, 5);
-  for (std::size_t index = 0; index < in.size(); ++index) in.expect_rank(index, 4);
+  const std::size_t masks = first_mask();
+  in.expect_count(masks, masks + 2);
+  for (std::size_t index = 0; index < kRanges; ++index) in.expect_rank(index, 4);
   in.expect_float(0);
   const DType dtype = in[0].dtype;
   require(in[1].dtype == dtype && in[2].dtype == dtype,
@@ -110,12 +148,23 @@ Types Attention::infer(Operands& in) const {
     in.at_most(1, key[1], "the number of key heads");
     in.equal(floor_div(query[1], key[1]) * key[1], query[1], "whole groups and the query heads");
   }
-  for (std::size_t index = 3; index < in.size(); ++index) {
+  if (has_ranges) {
+    in.expect_rank(kRanges, 3);
+    require(in[kRanges].dtype == DType::Int32 && in[kRanges].shape[2] == 2,
+            "the ranges must be pairs of int32, but are {}", in[kRanges]);
+    in.expect_stretches_to(kRanges, {query[0], query[2], 2});
+  }
+  if (has_sinks) {
+    in.expect_float(sinks_index());
+    in.expect_type(sinks_index(), {in[sinks_index()].dtype, {query[1]}});
+  }
+  for (std::size_t index = masks; index < in.size(); ++index) {
+    in.expect_rank(index, 4);
     require(in[index].dtype == DType::Bool || in[index].dtype == dtype,
             "the mask must hold bool or {}, but is {}", dtype, in[index]);
     in.expect_stretches_to(index, {query[0], query[1], query[2], key[2]});
   }
-  require(in.size() < 5 || (in[3].dtype == DType::Bool && in[4].dtype == dtype),
+  require(in.size() < masks + 2 || (in[masks].dtype == DType::Bool && in[masks + 1].dtype == dtype),
           "of two masks, the first must hold bool and the second {}", dtype);
   require(hidden_score == kHidden || (hiding != Hiding::Skip && hidden_score < 0),
           "a hidden key cannot score {}", hidden_score);
@@ -160,15 +209,19 @@ Attention::Scores Attention::mask_scores(Builder& b, const Values& in, const Val
   const Value* rows = b.along_axis(b.iota(in[0]->shape()[2]), 2, 4);
   const Value* positions = offset == 0 ? rows : b.add(rows, b.size(offset));
   const Value* window = window_mask(b, positions, in[1]->shape()[2]);
-  const Value* choice = find_mask(in, /*of_bools=*/true);
-  const Value* bias = find_mask(in, /*of_bools=*/false);
+  const auto [ranges, sinks, choice, bias] = extras(in);
   const Value* shown = restrict_mask(b, choice, window);
   const bool skips = hiding == Hiding::Skip;
   const Value* masked = skips ? hide(b, capped, choice, Hiding::Add, kHidden)
                               : hide(b, capped, shown, hiding, hidden_score);
   if (bias != nullptr) masked = b.add(masked, b.cast(bias, masked->dtype()));
   if (skips) masked = hide(b, masked, window, Hiding::Replace, kHidden);
-  return {scaled, capped, masked, std::isinf(hidden_score) ? restrict_mask(b, bias, shown) : bias};
+  const Value* mask = std::isinf(hidden_score) ? restrict_mask(b, bias, shown) : bias;
+  if (!has_ranges || outside == Outside::Masked) return {scaled, capped, masked, mask};
+  const Value* live = range_mask(b, ranges, in[1]->shape()[2]);
+  const bool adds = outside == Outside::Finite && hiding != Hiding::Replace;
+  masked = hide(b, masked, live, adds ? Hiding::Add : Hiding::Replace, kHidden);
+  return {scaled, capped, masked, restrict_mask(b, mask, live)};
 }
 
 bool Attention::suits_fused_kernels(const Values& in) {
@@ -176,24 +229,26 @@ bool Attention::suits_fused_kernels(const Values& in) {
   return depth.is_constant() && depth.constant() <= 256 && depth.constant() % 8 == 0;
 }
 
-const Value* Attention::decompose_with_wide_scores(Builder& b, const Values& in) const {
+const Value* Attention::decompose_with_wide_scores(Builder& b, const Values& given) const {
+  const Values in = without_dead_values(b, *this, given);
   constexpr double kHeadroom = 64;
   const Value* shrunk = scaled_scores(b, in[0], in[1], scale / kHeadroom);
   const Scores steps = mask_scores(b, in, b.mul(b.widen(shrunk), kHeadroom));
-  const Value* weights = b.cast(b.call(Softmax{3}, {steps.masked}), DType::Float16);
+  const Value* weights = b.cast(softmax(b, steps.masked, extras(in).sinks), DType::Float16);
   const Value* y = b.matmul(weights, repeat_heads(b, in[2], in[0]->shape()[1]));
   return guard_result(b, *this, in, steps, y);
 }
 
-Values Attention::decompose(Builder& b, const Values& in) const {
+Values Attention::decompose(Builder& b, const Values& given) const {
   // A fused kernel holds its scores in float32, and heads that none takes need that range too.
-  if (in[0]->dtype() == DType::Float16 && !suits_fused_kernels(in)) {
-    Values wide = in;
+  if (given[0]->dtype() == DType::Float16 && !suits_fused_kernels(given)) {
+    Values wide = given;
     for (const Value*& x : wide) x = b.widen(x);
     return {b.cast(decompose(b, wide)[0], DType::Float16)};
   }
+  const Values in = without_dead_values(b, *this, given);
   const Scores steps = scores(b, in);
-  const Value* weights = b.call(Softmax{3}, {steps.masked});
+  const Value* weights = softmax(b, steps.masked, extras(in).sinks);
   const auto weigh = [&](const Value* by) {
     return b.matmul(by, repeat_heads(b, in[2], in[0]->shape()[1]));
   };
@@ -303,6 +358,13 @@ const Value* extend_mask(Builder& b, const Value* mask, const Size& keys) {
 
 const Value* length_mask(Builder& b, const Value* lengths, const Size& keys) {
   return b.less(b.iota(keys), b.along_axis(b.cast(lengths, DType::Int64), 0, 4));
+}
+
+const Value* range_mask(Builder& b, const Value* ranges, const Size& keys) {
+  if (ranges == nullptr) return nullptr;
+  const auto bound = [&](int which) { return b.unsqueeze(b.slice(ranges, 2, which, 1), {1}); };
+  const Value* key = b.cast(b.iota(keys), DType::Int32);
+  return restrict_mask(b, b.less_equal(bound(0), key), b.less(key, bound(1)));
 }
 
 const Value* zero_blind_rows(Builder& b, const Value* x, const Value* mask) {

@@ -19,10 +19,12 @@ OFFRAMP_ENUM(Hiding, Skip, Add, Replace);
 /// infinity.
 OFFRAMP_ENUM(Guard, BlindRows, NanRows, None);
 
+/// A promise about the keys outside the ranges, for a back end that reads them after all: that
+/// their values are `Finite`, or even that the masks leave them no weight.
+OFFRAMP_ENUM(Outside, Anything, Finite, Masked);
+
 /// Scaled dot-product attention: (query [batch, heads, queries, depth], key [batch, key heads,
-/// keys, depth], value [batch, key heads, keys, value depth], optional masks that stretch to
-/// [batch, heads, queries, keys]). If there are two masks, the bool one comes and applies first.
-///
+/// keys, depth], value [batch, key heads, keys, value depth], and any of `Extras`, in their order).
 /// Each key head serves a run of neighbouring query heads.
 struct Attention {
   static constexpr std::string_view name = "attention";
@@ -38,8 +40,34 @@ struct Attention {
   Hiding hiding = Hiding::Skip;
   double hidden_score = -std::numeric_limits<double>::infinity();
   Guard guard = Guard::BlindRows;
+  bool has_ranges = false;
+  Outside outside = Outside::Anything;
+  bool has_sinks = false;
   OFFRAMP_FIELDS(scale, softcap, offset, look_back, look_ahead, finite_mask, hiding, hidden_score,
-                 guard);
+                 guard, has_ranges, outside, has_sinks);
+
+  /// The operands after the values. Each may be null.
+  struct Extras {
+    /// Int32 [batch or 1, queries or 1, 2]: the first key of a query, and one past its last. Any
+    /// numbers may stand there. Other keys do not exist for that query, whatever `hiding` says, and
+    /// those before or after all of a sample's ranges may hold anything. The window and masks apply
+    /// inside.
+    const Value* ranges = nullptr;
+    /// [heads], of any float type: the score of one more key, whose value is zero.
+    const Value* sinks = nullptr;
+    /// The bool mask and the float one, which stretch to [batch, heads, queries, keys].
+    const Value* choice = nullptr;
+    const Value* bias = nullptr;
+  };
+
+  static constexpr std::size_t kRanges = 3;
+  std::size_t sinks_index() const { return kRanges + (has_ranges ? 1 : 0); }
+  std::size_t first_mask() const { return sinks_index() + (has_sinks ? 1 : 0); }
+
+  Extras extras(const Values& in) const;
+
+  /// The first three of `in`, and then `extras`, to which the fields are set.
+  Values with_extras(const Values& in, const Extras& extras);
 
   bool has_window() const { return look_back != kUnbounded || look_ahead != kUnbounded; }
 
@@ -62,11 +90,11 @@ struct Attention {
   };
 
   Facts facts() const { return kLayer; }
-  Role role(std::size_t operand) const { return operand < 3 ? Role::Data : Role::Mask; }
+  Role role(std::size_t operand) const;
   Flops flops(const Node& node) const;
 
   Types infer(Operands& in) const;
-  Values decompose(Builder& b, const Values& in) const;
+  Values decompose(Builder& b, const Values& given) const;
 
   /// The first half of the decomposition, for variants that show or change what lies between.
   Scores scores(Builder& b, const Values& in) const;
@@ -76,7 +104,7 @@ struct Attention {
 
   /// For float16 that no kernel will fuse. The products stay in float16, but the scores have the
   /// range that a fused kernel gives them.
-  const Value* decompose_with_wide_scores(Builder& b, const Values& in) const;
+  const Value* decompose_with_wide_scores(Builder& b, const Values& given) const;
 
   /// The window as a mask, for queries at `positions` [..., queries, 1]. Null if it is unbounded.
   const Value* window_mask(Builder& b, const Value* positions, const Size& keys) const;
@@ -123,6 +151,9 @@ const Value* extend_mask(Builder& b, const Value* mask, const Size& keys);
 
 /// The mask [batch, 1, 1, keys] that shows the first `lengths` [batch] keys.
 const Value* length_mask(Builder& b, const Value* lengths, const Size& keys);
+
+/// The mask [batch or 1, 1, queries or 1, keys] that shows the keys within `ranges`, if not null.
+const Value* range_mask(Builder& b, const Value* ranges, const Size& keys);
 
 /// Zeroes the rows of `x` [batch, heads, queries, ...] whose query sees no key.
 const Value* zero_blind_rows(Builder& b, const Value* x, const Value* mask);

@@ -206,16 +206,17 @@ MaskFacts Masks::study(const Value* mask, const Symbols& symbols) {
 
 void Masks::simplify(Builder& b, ops::Attention& op, Values& operands) {
   const auto is_open = [&](const Value* mask) { return facts(mask, b.symbols()).is_open; };
-  operands.erase(std::remove_if(operands.begin() + 3, operands.end(), is_open), operands.end());
-  if (operands.size() != 4) return;
+  const auto masks = operands.begin() + static_cast<std::ptrdiff_t>(op.first_mask());
+  operands.erase(std::remove_if(masks, operands.end(), is_open), operands.end());
+  if (operands.size() != op.first_mask() + 1) return;
   // A bias may turn into a window or a bool mask, which then has to hide by adding.
-  if (operands[3]->dtype() != DType::Bool && op.hiding != ops::Hiding::Skip) {
+  if (operands.back()->dtype() != DType::Bool && op.hiding != ops::Hiding::Skip) {
     if (op.has_window()) return;
     op.hiding = ops::Hiding::Skip;
     op.hidden_score = kHidden;
   }
-  operands[3] = rest_of(b, op, operands[3], operands);
-  if (operands[3] == nullptr) operands.pop_back();
+  operands.back() = rest_of(b, op, operands.back(), operands);
+  if (operands.back() == nullptr) operands.pop_back();
 }
 
 const Value* Masks::rest_of(Builder& b, ops::Attention& op, const Value* mask,

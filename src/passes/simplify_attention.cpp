@@ -78,7 +78,7 @@ struct AnyAttention : Replacement {
     for (const std::size_t index : {0, 1}) in[index] = unscaled(b, in[index], op.scale, readers);
     share_heads(b, in[1], in[2]);
     masks.simplify(b, op, in);
-    const bool has_bias = in.size() > 3 && is_float(in.back()->dtype());
+    const bool has_bias = op.extras(in).bias != nullptr;
     op.finite_mask =
         has_bias && (op.finite_mask || std::isfinite(masks.facts(in.back(), b.symbols()).least));
     return b.call(op, in);

@@ -62,7 +62,7 @@ class Narrowing {
     if (found.masks.empty())
       found = narrow_masks(b, *op.as<ops::Attention>(), operands, policy_.narrow);
     if (found.query_factor != nullptr) operands[0] = b.mul(operands[0], found.query_factor);
-    operands.resize(3);
+    operands.resize(found.op.first_mask());
     operands.insert(operands.end(), found.masks.begin(), found.masks.end());
     return make_op(found.op);
   }

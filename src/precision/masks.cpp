@@ -36,11 +36,11 @@ bool is_all(const Value* x, float number) {
 bool adds_large_score(const Node& node, double limit) {
   const auto* op = node.op.as<ops::Attention>();
   return op != nullptr && op->hiding == ops::Hiding::Add && std::isfinite(op->hidden_score) &&
-         op->hidden_score < -limit && node.inputs.size() > 3 &&
-         node.input(3)->dtype() == DType::Bool;
+         op->hidden_score < -limit && op->extras(node.inputs).choice != nullptr;
 }
 
 bool can_narrow_masks(const ops::Attention& op) {
+  if (op.has_sinks) return false;  // They would have to be shifted with each row.
   return op.hiding != ops::Hiding::Replace || op.hidden_score <= -kAbsorbing;
 }
 
@@ -48,16 +48,20 @@ bool can_narrow_masks(const ops::Attention& op) {
 // range has no weight, and can be held where there is room for the scores. Minus infinity stays,
 // since a query that sees no key gives something else.
 NarrowMasks narrow_masks(Builder& b, ops::Attention op, const Values& operands, DType narrow) {
-  const Value* choice = operands[3]->dtype() == DType::Bool ? operands[3] : nullptr;
-  const Value* bias = operands.back() != choice ? operands.back() : nullptr;
+  auto [ranges, sinks, choice, bias] = op.extras(operands);
   const Value* shown = shown_keys(b, op, operands, choice);
   if (shown != nullptr && std::isfinite(op.hidden_score)) {
     // A key that is hidden so may still be the one with the most weight.
     const Value* hiding = b.select(shown, b.scalar(0, DType::Float32), op.hidden_score);
     bias = bias != nullptr ? b.add(hiding, bias) : hiding;
     shown = choice = nullptr;
-    op = {.scale = op.scale, .softcap = op.softcap, .guard = op.guard};
+    op = {.scale = op.scale,
+          .softcap = op.softcap,
+          .guard = op.guard,
+          .has_ranges = op.has_ranges,
+          .outside = op.outside};
   }
+  shown = ops::restrict_mask(b, shown, ops::range_mask(b, ranges, operands[1]->shape()[2]));
 
   const Value* top = row_maxima(b, ops::restrict_mask(b, bias, shown));
   const Value* shifted = is_all(top, 0) ? bias : b.sub(bias, top);

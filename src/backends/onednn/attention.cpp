@@ -26,12 +26,20 @@ struct Heads {
   const ops::Attention& op;
   std::int64_t offset = 0;
   View query, key, value, result;
+  std::optional<View> ranges = std::nullopt;
+  std::optional<View> sinks = std::nullopt;
   std::optional<View> shown = std::nullopt;
   std::optional<View> bias = std::nullopt;
 
   struct Keys {
     std::int64_t begin = 0;
     std::int64_t end = 0;
+
+    std::int64_t count() const { return end - begin; }
+    Keys inside(const Keys& other) const {
+      const std::int64_t first = std::clamp(other.begin, begin, std::max(begin, end));
+      return {first, std::clamp(other.end, first, std::max(first, end))};
+    }
   };
 
   struct Place {
@@ -40,12 +48,22 @@ struct Heads {
     std::int64_t row = 0;
   };
 
+  std::int64_t within(std::int64_t position) const {
+    return std::clamp<std::int64_t>(position, 0, key.shape[2]);
+  }
+
   Keys window(std::int64_t row) const {
-    const auto within = [&](std::int64_t position) {
-      return std::clamp<std::int64_t>(position, 0, key.shape[2]);
-    };
     return {op.look_back == kUnbounded ? 0 : within(offset + row - op.look_back),
             op.look_ahead == kUnbounded ? key.shape[2] : within(offset + row + op.look_ahead + 1)};
+  }
+
+  /// The keys that take part in a query's softmax, though it may not see them all.
+  Keys live(const Memory& memory, const Place& place) const {
+    Keys keys = op.hiding == ops::Hiding::Skip ? window(place.row) : Keys{0, key.shape[2]};
+    if (!ranges) return keys;
+    const Dims& step = ranges->strides;
+    const float* range = memory[*ranges] + place.batch * step[0] + place.row * step[1];
+    return keys.inside({std::llround(range[0]), std::llround(range[step[2]])});
   }
 
   /// The rows of one head of an operand, from `row` on.
@@ -60,6 +78,7 @@ struct Heads {
   bool can_skip(const Memory& memory, std::int64_t batch, std::int64_t head) const {
     const bool hides = window(0).end < key.shape[2] || window(query.shape[2] - 1).begin > 0;
     if (op.hiding == ops::Hiding::Skip || !hides) return true;
+    if (ranges) return false;
     const std::optional<float> limit =
         op.skipping_limit(query.shape[3], shown.has_value(), bias.has_value());
     const auto is_within = [&](const View& view, float most) {
@@ -78,13 +97,13 @@ struct Heads {
 
   /// Caps and masks the scores of one query for `keys`.
   void adjust(const Memory& memory, const Place& place, const Keys& keys, float* scores) const {
-    const std::int64_t count = keys.end - keys.begin;
+    const std::int64_t count = keys.count();
     if (const auto cap = static_cast<float>(op.softcap); cap > 0) {
 #pragma omp simd
       for (std::int64_t i = 0; i < count; ++i)
         scores[i] = hyperbolic_tangent(scores[i] / cap) * cap;
     }
-    const Keys seen = window(place.row);
+    const Keys seen = keys.inside(window(place.row));
     const std::int64_t begin = seen.begin - keys.begin;
     const std::int64_t end = seen.end - keys.begin;
     const auto low = static_cast<float>(op.hidden_score);
@@ -103,9 +122,9 @@ struct Heads {
 #pragma omp simd
       for (std::int64_t i = 0; i < count; ++i) scores[i] += added[i];
     }
-    if (op.hiding != ops::Hiding::Skip) return;
-    std::fill(scores, scores + begin, -kInfinity);
-    std::fill(scores + end, scores + count, -kInfinity);
+    const Keys kept = keys.inside(live(memory, place));
+    std::fill(scores, scores + (kept.begin - keys.begin), -kInfinity);
+    std::fill(scores + (kept.end - keys.begin), scores + count, -kInfinity);
   }
 
   void weigh(float* scores, std::int64_t count) const {
@@ -121,14 +140,19 @@ struct Heads {
   /// Takes `rows` queries from `first` on.
   void attend(const Memory& memory, const Place& first, std::int64_t rows, bool skips,
               float* room) const {
-    const Keys keys = skips ? Keys{window(first.row).begin, window(first.row + rows - 1).end}
-                            : Keys{0, key.shape[2]};
+    Keys keys = {key.shape[2], 0};
+    for (std::int64_t row = first.row; row < first.row + rows; ++row) {
+      Keys own = live(memory, {first.batch, first.head, row});
+      if (skips) own = own.inside(window(row));
+      if (own.count() > 0) keys = {std::min(keys.begin, own.begin), std::max(keys.end, own.end)};
+    }
     const Place first_key = {first.batch, first.head, keys.begin};
-    const std::int64_t count = keys.end - keys.begin;
+    const std::int64_t count = keys.count();
     const Matrix out = rows_of(memory, result, first);
     if (count <= 0) {
+      const float blind = ranges && !sinks && op.guard == ops::Guard::None ? NAN : 0;
       for (std::int64_t row = 0; row < rows; ++row) {
-        std::fill_n(out.data + row * out.step, value.shape[3], 0);
+        std::fill_n(out.data + row * out.step, value.shape[3], blind);
       }
       return;
     }
@@ -144,14 +168,15 @@ struct Heads {
         float* line = scores.data + row * scores.step;
         adjust(memory, {first.batch, first.head, first.row + row}, keys, line);
         std::fill(line + count, line + scores.step, -kInfinity);
+        if (sinks) line[count] = memory[*sinks][first.head * sinks->strides[0]];
         weigh(line, scores.step);
       }
     });
     multiply(scores, rows_of(memory, value, first_key), false, out, rows, value.shape[3], count, 1);
   }
 
-  /// Rows of scores are whole vectors.
-  static std::int64_t padded(std::int64_t keys) { return pieces(keys, 16) * 16; }
+  /// Rows of scores are whole vectors, with room for a sink.
+  std::int64_t padded(std::int64_t keys) const { return pieces(keys + (sinks ? 1 : 0), 16) * 16; }
 
   void run(const Memory& memory) const {
     constexpr std::int64_t kScoresInCache = 1 << 16;
@@ -159,8 +184,9 @@ struct Heads {
     const std::int64_t queries = query.shape[2];
     const std::int64_t width = padded(key.shape[2]);
     // The fewer the queries, the more keys lie outside all their windows.
-    const std::int64_t most =
-        op.look_ahead != kUnbounded ? 64 : std::max<std::int64_t>(kScoresInCache / width, 64);
+    const std::int64_t most = op.look_ahead != kUnbounded || ranges
+                                  ? 64
+                                  : std::max<std::int64_t>(kScoresInCache / width, 64);
     const std::int64_t rows = pieces(queries, pieces(queries, most));
     const std::int64_t parts = pieces(queries, rows);
     const std::int64_t cost = rows * width * (query.shape[3] + value.shape[3]);
@@ -189,7 +215,13 @@ void add(const ops::Attention& op, const Node& node, Planner& planner) {
   Heads heads = {op,         op.offset.evaluate(planner.sizes()), operand(0), operand(1),
                  operand(2), plan.allocate(shape, by_token)};
   std::vector<View> touched = {heads.query, heads.key, heads.value, heads.result};
-  for (const Value* given : std::span(node.inputs).subspan(3)) {
+  const ops::Attention::Extras extras = op.extras(node.inputs);
+  if (op.has_ranges) {
+    heads.ranges =
+        touched.emplace_back(planner.view(extras.ranges).stretched({shape[0], shape[2], 2}));
+  }
+  if (op.has_sinks) heads.sinks = touched.emplace_back(planner.view(extras.sinks));
+  for (const Value* given : std::span(node.inputs).subspan(op.first_mask())) {
     View mask = planner.view(given);
     mask = mask.stretched({mask.shape[0], mask.shape[1], mask.shape[2], keys});
     if (mask.strides[3] != 1) mask = arranged(plan, mask);

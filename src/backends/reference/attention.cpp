@@ -62,7 +62,13 @@ class Rows {
         key_(call.read<T>(1)),
         value_(call.read<T>(2)),
         result_(call.write<T>()) {
-    for (std::size_t index = 3; index < call.inputs().size(); ++index) {
+    if (op.has_ranges) {
+      const Dims& shape = call.shape(ops::Attention::kRanges);
+      ranges_ = {call.read<std::int64_t>(ops::Attention::kRanges),
+                 strides_of({shape[0], 1, shape[1], 2})};
+    }
+    if (op.has_sinks) sinks_ = call.read<T>(op.sinks_index());
+    for (std::size_t index = op.first_mask(); index < call.inputs().size(); ++index) {
       Mask<T>& mask = call.dtype(index) == DType::Bool ? shown_ : bias_;
       mask = {call.read<T>(index), strides_of(call.shape(index))};
     }
@@ -76,19 +82,28 @@ class Rows {
     const std::int64_t first_key = (batch * key_heads_ + head / (heads_ / key_heads_)) * keys_;
     const auto [first_seen, end_of_seen] = window(offset_ + query);
     const bool skips = op_.hiding == ops::Hiding::Skip;
-    const std::int64_t begin = skips ? first_seen : 0;
+    std::int64_t begin = skips ? first_seen : 0;
+    std::int64_t end = skips ? end_of_seen : keys_;
+    if (op_.has_ranges) {
+      begin = std::max(begin, ranges_.at(batch, 0, query, 0));
+      end = std::min(end, ranges_.at(batch, 0, query, 1));
+    }
 
     scores.clear();
-    for (std::int64_t key = begin; key < (skips ? end_of_seen : keys_); ++key) {
+    for (std::int64_t key = begin; key < end; ++key) {
       T score = dot(query_ + row * depth_, key_ + (first_key + key) * depth_, depth_) * op_.scale;
       if (op_.softcap > 0) score = std::tanh(score / op_.softcap) * op_.softcap;
       const bool is_shown = !shown_.elements || shown_.at(batch, head, query, key) != 0;
       if (!is_shown || key < first_seen || key >= end_of_seen) score = op_.hidden(score);
       scores.push_back(bias_.elements ? score + bias_.at(batch, head, query, key) : score);
     }
+    if (op_.has_sinks) scores.push_back(sinks_[head]);
+    const bool is_nan =
+        scores.empty() && op_.guard == ops::Guard::None && op_.has_ranges && keys_ > 0;
     softmax<T>(scores, op_.guard);
+    if (op_.has_sinks) scores.pop_back();
     const std::span<T> result(result_ + row * value_depth_, value_depth_);
-    std::ranges::fill(result, 0);
+    std::ranges::fill(result, is_nan ? NAN : 0);
     std::int64_t at = (first_key + begin) * value_depth_;
     for (const T weight : scores) {
       for (T& element : result) element += weight * value_[at++];
@@ -109,6 +124,8 @@ class Rows {
   const T* key_;
   const T* value_;
   T* result_;
+  const T* sinks_ = nullptr;
+  Mask<std::int64_t> ranges_;
   Mask<T> shown_;
   Mask<T> bias_;
 };

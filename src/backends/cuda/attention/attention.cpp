@@ -44,6 +44,7 @@ std::optional<float> skipping_limit(const Node& node) {
 bool has_attention_kernel(const Node& node, const Target& target) {
   const auto* op = node.op.as<ops::Attention>();
   if (op == nullptr || !target.arch().has_mma) return false;
+  if (op->has_ranges || op->has_sinks) return false;
   const DType dtype = node.input(0)->dtype();
   const Size& depth = node.input(0)->shape()[3];
   return is_half(dtype) && depth.is_constant() && depth != 0 && depth.constant() % kChunk == 0 &&

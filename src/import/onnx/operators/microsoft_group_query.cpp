@@ -1,5 +1,4 @@
 #include "import/onnx/operators/microsoft.h"
-#include "ops/activation.h"
 #include "ops/attention.h"
 #include "ops/indexing.h"
 
@@ -85,17 +84,6 @@ const Value* updated_cache(Builder& b, const Value* past, const Value* fresh, co
   return b.select(b.less(token, 0), past, cache);
 }
 
-/// A sink is the score of one more key for each head, whose value is zero.
-const Value* attend_with_sinks(Builder& b, const ops::Attention& op, const Values& operands,
-                               const Value* sinks) {
-  Shape shape = b.call(op, operands)->shape();
-  shape[3] = 1;
-  const Value* scores = op.scores(b, operands).masked;
-  const Value* joined = b.concat({scores, b.broadcast(b.along_axis(sinks, 1, 4), shape)}, 3);
-  const Value* weights = b.slice(b.call(ops::Softmax{3}, {joined}), 3, 0, scores->shape()[3]);
-  return b.matmul(weights, ops::repeat_heads(b, operands[2], shape[1]));
-}
-
 /// The mask for queries at `positions` [batch, tokens] in a cache filled to `lengths` [batch, 1].
 const Value* cache_mask(Builder& b, Site& node, const Value* positions, const Value* lengths,
                         const Size& capacity) {
@@ -147,11 +135,13 @@ Values group_query_attention(Builder& b, Site& node) {
   const Values operands = ops::attention_operands(
       b, op, attention_scale(node), {b.swap_axes(parts[0], 1, 2), key, value},
       cache_mask(b, node, positions, lengths, capacity));
-  const Value* sinks = node.optional_input(Sinks);
-  if (node.integer("smooth_softmax", 0) == 1 && sinks == nullptr) sinks = b.scalar(0, key->dtype());
-  const Value* result =
-      sinks != nullptr ? attend_with_sinks(b, op, operands, sinks) : b.call(op, operands);
-  return {ops::merge_heads(b, result), key, value};
+  ops::Attention::Extras extras = op.extras(operands);
+  extras.sinks = node.optional_input(Sinks);
+  if (node.integer("smooth_softmax", 0) == 1 && extras.sinks == nullptr) {
+    extras.sinks = b.full({shape[2]}, 0, key->dtype());
+  }
+  const Values all = op.with_extras(operands, extras);
+  return {ops::merge_heads(b, b.call(op, all)), key, value};
 }
 
 }  // namespace
