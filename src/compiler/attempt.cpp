@@ -21,7 +21,7 @@ namespace {
 Backends candidates_in(const Lineup& lineup, const Graph& graph) {
   Backends all = lineup.backends;
   std::ranges::copy(functions::backends(lineup.functions, lineup.device), std::back_inserter(all));
-  if (!graph.states().empty()) {
+  if (passes::may_write_in_place(graph)) {
     all.push_back(
         state::backend(lineup.has_gpu_backend() ? Device::Gpu : Device::Host, lineup.device));
   }

@@ -4,9 +4,9 @@
 
 namespace offramp::ops {
 
-Op overwrite_op() {
+Op overwrite_op(bool saves) {
   static const OpDefinition& definition = *new OpDefinition(define_op<Overwrite>());
-  return {definition, std::make_shared<Overwrite>()};
+  return {definition, std::make_shared<Overwrite>(saves)};
 }
 
 }  // namespace offramp::ops

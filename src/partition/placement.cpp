@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/reference/reference.h"
 #include "ops/movement.h"
 #include "ops/sizes.h"
 #include "partition/forced.h"
@@ -36,7 +37,7 @@ Placement::Placement(const Graph& graph, const Backends& backends, const Options
     }
     if (!seats.empty()) continue;
     const Support allowed = check_not_forced(node, options);
-    if (!allowed && backends.size() > 1) {
+    if (!allowed && backends[0]->name() != reference::kName) {
       refuse(node, allowed.reason);
     } else {
       settle(node);

@@ -24,15 +24,34 @@ struct CallFrame {
     Recorded,   ///< Its work goes into the caller's CUDA graph.
   };
 
+  /// An input and an output that the caller keeps in one buffer, by their positions in the graph.
+  struct Shared {
+    std::size_t input = 0;
+    std::size_t output = 0;
+  };
+
   Kind kind = Kind::Plain;
   Signature::Arguments arguments = {};
   std::vector<std::optional<Tensor>> outputs = {};  ///< By position in the graph. Else fresh.
+  std::vector<Shared> shared = {};
   Device fresh_device = Device::Host;
   const OutputAllocator* allocator = nullptr;
   bool returns_early = false;  ///< Whether it leaves its work queued on the caller's stream.
   std::vector<std::vector<LayerTime>>* times = nullptr;  ///< Set to profile it.
 
   bool is_bound() const { return kind == Kind::Bound || kind == Kind::Repeated; }
+
+  /// Fills `shared` from the tensors.
+  void find_shared() {
+    shared.clear();
+    for (std::size_t output = 0; output < outputs.size(); ++output) {
+      const std::optional<Tensor>& buffer = outputs[output];
+      if (!buffer || buffer->element_count() == 0) continue;
+      for (std::size_t input = 0; input < arguments.inputs.size(); ++input) {
+        if (arguments.inputs[input].data() == buffer->data()) shared.push_back({input, output});
+      }
+    }
+  }
 
   /// Whether none of its inputs has memory on the host.
   bool reads_only_the_gpu() const {

@@ -46,6 +46,7 @@ void Executor::adopt(std::shared_ptr<const Plan> plan) {
   plan_ = std::move(plan);
   plain_ = {};
   plain_.outputs.resize(plan_->outputs.size());
+  into_ = plain_;
   if (binding_) binding_ = {std::move(binding_->inputs), std::move(binding_->outputs)};
 }
 
@@ -169,6 +170,7 @@ NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocato
 CallFrame Executor::bound_call(const NamedTensors& inputs, const NamedTensors& outputs) const {
   CallFrame call = {Kind::Bound, signature_->check_inputs(inputs, settings_.sizes)};
   call.outputs = signature_->check_outputs(outputs, call.arguments);
+  call.find_shared();
   call.returns_early = can_return_early(call);
   return call;
 }
@@ -197,6 +199,19 @@ void Executor::run_bound() {
       std::ranges::none_of(binding.outputs, is_on_host)) {
     call.kind = Kind::Repeated;
   }
+}
+
+void Executor::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                        std::vector<std::vector<LayerTime>>* times) {
+  catch_up();
+  signature_->update(into_.arguments, inputs, settings_.sizes);
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    into_.outputs[signature_->output_positions().at(index)] = outputs[index];
+  }
+  into_.find_shared();
+  into_.returns_early = can_return_early(into_);
+  into_.times = times;
+  execute(into_);
 }
 
 std::vector<std::vector<LayerTime>> Executor::profile(const NamedTensors& inputs) {
@@ -263,7 +278,11 @@ void Executor::pass_verdict(PlanRunner& runner, CallFrame& call) {
   if (settings_.ignores_faults) return verdicts_.settle_unheard(verdict);
   Verdicts::Repairs repairs;
   for (const std::size_t output : signature_->output_positions()) {
+    if (std::ranges::count(call.shared, output, &CallFrame::Shared::output) > 0) continue;
     if (const auto repair = spoiling(runner.destination(output, call))) repairs.push_back(*repair);
+  }
+  for (const auto& [copy, given] : runner.set_aside()) {
+    repairs.push_back({given.data(), copy.data(), copy.byte_count()});
   }
   for (const std::size_t state : states_.replaced()) {
     const Tensor& present = states_.present(state);
@@ -316,14 +335,14 @@ bool Executor::has_overflowed(CallFrame& call) {
     const Tensor replaced = on_host(runner_->buffer(write.replaced));
     const Tensor places = on_host(runner_->buffer(write.places));
     queue_.finish_copies();
-    const Tensor& state = inputs[plan_->graph->states()[write.state].input].second;
-    repair_on_host(putting_back(replaced, places, state));
+    repair_on_host(putting_back(replaced, places, inputs[write.input].second));
   }
   queue_.finish_copies();
   return settings_.has_overflowed(plan_, inputs, outputs);
 }
 
 void Executor::undo_writes(const PlanRunner& runner) {
+  for (const auto& [copy, given] : runner.set_aside()) queue_.copy(copy, given);
   Settlement undoing;
   runner.add_undoing(undoing.repairs);
   if (undoing.repairs.empty()) return;

@@ -57,6 +57,12 @@ class Executor {
   NamedTensors run(const NamedTensors& inputs, const Allocator& allocator = nullptr);
   void bind(const NamedTensors& inputs, const NamedTensors& outputs);
   void run_bound();
+
+  /// As `run_in_order`, into buffers that the caller vouches for: they are as `bind` takes them.
+  /// With `times`, it is profiled.
+  void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                std::vector<std::vector<LayerTime>>* times = nullptr);
+
   Stream stream() { return queue_.stream(); }
 
   /// Waits for its caller's calls, and fails if one had a fault.
@@ -121,6 +127,7 @@ class Executor {
   std::unique_ptr<const Signature> signature_;
   CallFrame plain_;  // The last call with its own inputs, whose memory the next uses again.
   std::vector<const void*> checked_addresses_;  // Of its inputs.
+  CallFrame into_;                              // The last that came with its outputs too.
   std::optional<Binding> binding_;
   bool is_in_call_ = false;
   std::unique_ptr<PlanRunner> runner_;  // It goes first, and waits for the work that uses the rest.

@@ -66,7 +66,10 @@ class Planner {
       Plan::Buffer& written = plan_.buffers[buffer];
       const auto state = std::ranges::find(states, position, &State::output);
       const bool is_for_caller = state == states.end() && position < own_outputs;
-      if (is_for_caller && !written.model_output) written.model_output = position;
+      if (is_for_caller && !written.model_output) {
+        written.model_output = position;
+        if (written.update) plan_.updates[*written.update].output = position;
+      }
       if (state != states.end() && !written.state) written.state = state - states.begin();
     }
     for (const Plan::Stage& stage : plan_.stages) {
@@ -79,11 +82,18 @@ class Planner {
  private:
   void add_write(const Node& node) {
     const Value* old = node.input(0);
-    const std::size_t state = old->producer != nullptr
-                                  ? plan_.buffers[homes_.at(old)].state.value()
-                                  : plan_.input_states[inputs_.at(old)].value();
-    plan_.buffers[homes_.at(node.output(0))].state = state;
-    plan_.writes.push_back({state, homes_.at(node.output(1)), homes_.at(node.output(2))});
+    while (old->producer != nullptr) old = old->producer->input(0);
+    const std::size_t input = inputs_.at(old);
+    Plan::Buffer& written = plan_.buffers[homes_.at(node.output(0))];
+    written.state = plan_.input_states[input];
+    if (!written.state) {
+      std::vector<Plan::Update>& updates = plan_.updates;
+      written.update = std::ranges::find(updates, input, &Plan::Update::input) - updates.begin();
+      if (written.update == updates.size()) updates.push_back({input});
+      plan_.buffers[places_.at({old, written.device})].update = written.update;
+    }
+    if (node.outputs.size() == 1) return;
+    plan_.writes.push_back({input, homes_.at(node.output(1)), homes_.at(node.output(2))});
   }
 
   void align(std::size_t buffer, std::size_t bytes) {

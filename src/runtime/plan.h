@@ -41,6 +41,8 @@ struct Plan {
     /// The first of the caller's outputs that a region writes here, and the first state.
     std::optional<std::size_t> model_output = std::nullopt;
     std::optional<std::size_t> state = std::nullopt;
+
+    std::optional<std::size_t> update = std::nullopt;  ///< If it lies in that one's memory.
   };
 
   struct Step {
@@ -51,9 +53,16 @@ struct Plan {
     std::size_t writes_so_far = 0;  ///< Of the plan's `writes`, with its own.
   };
 
-  /// Rows of a state that a step overwrites in place, and the buffers in which it keeps them.
+  /// One of the caller's outputs that is one of its inputs with some rows replaced. The input is
+  /// copied there, unless it is there already, and the steps then write in place.
+  struct Update {
+    std::size_t input = 0;  ///< Positions in the graph.
+    std::size_t output = 0;
+  };
+
+  /// Rows that a step overwrites in place, and the buffers in which it keeps them.
   struct Write {
-    std::size_t state = 0;
+    std::size_t input = 0;  ///< Of the graph: a state, or that of an update.
     std::size_t replaced = 0;
     std::size_t places = 0;
   };
@@ -87,6 +96,7 @@ struct Plan {
   std::shared_ptr<const Faults> faults;
   std::vector<Buffer> buffers;
   std::vector<Stage> stages;
+  std::vector<Update> updates;
   std::vector<Write> writes;           ///< In the order they are made.
   std::optional<std::size_t> verdict;  ///< Its position among the graph's outputs.
 

@@ -46,7 +46,7 @@ std::size_t bytes_to_reserve(const Plan::Buffer& buffer, const Bindings& largest
   std::set<std::string> symbols;
   for (const Size& extent : type.shape) extent.collect_symbols(symbols);
   const bool may_be_a_weight = buffer.model_input && symbols.empty();
-  if (buffer.state || may_be_a_weight || !are_bound(symbols, largest)) return 0;
+  if (buffer.state || buffer.update || may_be_a_weight || !are_bound(symbols, largest)) return 0;
   const std::size_t bytes = byte_count(type.dtype, evaluate(type.shape, largest));
   return buffer.model_input || buffer.model_output ? std::min(bytes, kMostForACopy) : bytes;
 }
@@ -75,7 +75,8 @@ PlanRunner::~PlanRunner() { gpu_memory_.reset(); }
 
 PlanRunner::Memory& PlanRunner::memory_on(Device device) {
   if (device == Device::Host) return host_memory_;
-  if (!gpu_memory_) gpu_memory_ = {Slots(&queue_.gpu()), Slots(&queue_.gpu())};
+  if (!gpu_memory_)
+    gpu_memory_ = {Slots(&queue_.gpu()), Slots(&queue_.gpu()), Slots(&queue_.gpu())};
   return *gpu_memory_;
 }
 
@@ -118,7 +119,54 @@ bool PlanRunner::reserve(const Bindings& largest, std::size_t budget) try {
 
 const Tensor& PlanRunner::input(std::size_t position, const CallFrame& call) const {
   const std::optional<std::size_t>& state = plan_->input_states[position];
-  return state ? states_.present(*state) : call.arguments.inputs[position];
+  if (state) return states_.present(*state);
+  const auto found = stand_ins_.find(position);
+  return found != stand_ins_.end() ? found->second : call.arguments.inputs[position];
+}
+
+const Tensor& PlanRunner::stand_in(std::size_t input, std::size_t slot, Device device,
+                                   const CallFrame& call) {
+  const Tensor& given = this->input(input, call);
+  const Tensor copy = memory_on(device).stand_ins.tensor(slot, given.dtype(), given.shape());
+  copy_from_caller(given, copy, call);
+  return stand_ins_[input] = copy;
+}
+
+bool PlanRunner::is_updated_in(const Tensor& target, const Plan::Update& update,
+                               const CallFrame& call) const {
+  const Plan::Buffer& buffer = plan_->buffers[plan_->outputs[update.output].value()];
+  return suits(target, buffer) && (!buffer.is_frozen || call.is_bound());
+}
+
+void PlanRunner::place_inputs(CallFrame& call) {
+  stand_ins_.clear();
+  set_aside_.clear();
+  updated_in_place_.assign(plan_->input_states.size(), nullptr);
+  const bool writes_callers = call.kind != Kind::Rehearsed;
+  for (const auto [input, output] : call.shared) {
+    const Tensor& given = call.arguments.inputs[input];
+    const auto update = std::ranges::find(plan_->updates, output, &Plan::Update::output);
+    const auto passed = plan_->passed_inputs.find(output);
+    if (!writes_callers || (passed != plan_->passed_inputs.end() && passed->second == input))
+      continue;
+    if (update != plan_->updates.end() && update->input == input &&
+        is_updated_in(given, *update, call)) {
+      updated_in_place_[input] = &given;
+    } else {
+      set_aside_.emplace_back(stand_in(input, 2 * input, given.device(), call), given);
+    }
+  }
+  for (const Plan::Update& update : plan_->updates) {
+    if (updated_in_place_[update.input] != nullptr) continue;
+    if (writes_callers && is_updated_in(destination(update.output, call), update, call)) {
+      copy_from_caller(input(update.input, call), destination(update.output, call), call);
+      const Tensor& target = destination(update.output, call);
+      stand_ins_[update.input] = {target.dtype(), target.shape(), target.data(), target.device()};
+    } else {
+      const Device device = plan_->buffers[plan_->outputs[update.output].value()].device;
+      stand_in(update.input, 2 * update.input + 1, device, call);
+    }
+  }
 }
 
 Tensor& PlanRunner::destination(std::size_t output, CallFrame& call) {
@@ -141,6 +189,7 @@ const Tensor& PlanRunner::in_slot(std::size_t index, DType dtype, const Dims& sh
 
 const Tensor& PlanRunner::place(std::size_t index, CallFrame& call) {
   const Plan::Buffer& buffer = plan_->buffers[index];
+  if (buffer.update) return *(buffers_[index] = &input(plan_->updates[*buffer.update].input, call));
   if (buffer.state && states_.next(*buffer.state).device() == buffer.device) {
     return *(buffers_[index] = &states_.next(*buffer.state));
   }
@@ -166,7 +215,7 @@ void PlanRunner::fetch(std::size_t index, const CallFrame& call) {
   const std::size_t position = buffer.model_input.value();
   const Tensor& source = input(position, call);
   const bool may_move = buffer.is_frozen && call.kind == Kind::Plain &&
-                        !plan_->input_states[position] &&
+                        !plan_->input_states[position] && !buffer.update &&
                         !histories_[index].is_steady_at(source.data());
   if (!may_move && suits(source, buffer)) {
     buffers_[index] = &source;
@@ -280,6 +329,7 @@ void PlanRunner::run_in_cached_graph(std::size_t stage, CallFrame& call,
 void PlanRunner::run(CallFrame& call, const std::function<void()>& ending) {
   sizes_ = call.arguments.sizes;
   writes_made_ = 0;
+  place_inputs(call);
   const bool is_direct =
       call.times != nullptr || call.kind == Kind::Rehearsed || call.kind == Kind::Recorded;
   // That spares a launch for the verdict, and the gap before it on the GPU.
@@ -328,9 +378,11 @@ void PlanRunner::deliver(std::size_t output, const Tensor& to, const CallFrame& 
 void PlanRunner::add_undoing(std::vector<Settlement::Repair>& repairs) const {
   for (const Plan::Write& write :
        std::views::reverse(std::span(plan_->writes).first(writes_made_))) {
-    const Tensor& state = states_.present(write.state);
-    repairs.push_back(putting_back(buffer(write.replaced), buffer(write.places), state));
-    repairs.back().lane = write.state;
+    const std::optional<std::size_t>& state = plan_->input_states[write.input];
+    const Tensor* written = state ? &states_.present(*state) : updated_in_place_[write.input];
+    if (written == nullptr) continue;
+    repairs.push_back(putting_back(buffer(write.replaced), buffer(write.places), *written));
+    repairs.back().lane = write.input;
   }
 }
 

@@ -43,13 +43,18 @@ class PlanRunner {
   /// The caller's tensor for an output.
   Tensor& destination(std::size_t output, CallFrame& call);
 
-  /// The caller's tensor for an input of the graph, or the present state.
+  /// Where the last run read an input of the graph: the caller's tensor, a copy of it, or the
+  /// present state.
   const Tensor& input(std::size_t position, const CallFrame& call) const;
 
   const Tensor& buffer(std::size_t index) const { return *buffers_[index]; }
 
-  /// Appends what puts back the rows of state that the last run wrote, however far it came.
+  /// Appends what puts back the rows that the last run wrote in states and in shared buffers,
+  /// however far it came.
   void add_undoing(std::vector<Settlement::Repair>& repairs) const;
+
+  /// For each input that the last run set aside: the copy, and the caller's tensor.
+  const std::vector<std::pair<Tensor, Tensor>>& set_aside() const { return set_aside_; }
 
   /// A step that could not be captured if the last run were repeated, or null.
   const Plan::Step* find_uncapturable();
@@ -58,6 +63,7 @@ class PlanRunner {
   struct Memory {
     Slots values;
     Slots scratch;
+    Slots stand_ins;  // Two for each input: to set it aside, and to update it.
   };
 
   /// What it keeps for one stage.
@@ -73,6 +79,9 @@ class PlanRunner {
 
   Memory& memory_on(Device device);
   const Tensor& in_slot(std::size_t index, DType dtype, const Dims& shape);
+  const Tensor& stand_in(std::size_t input, std::size_t slot, Device device, const CallFrame& call);
+  bool is_updated_in(const Tensor& target, const Plan::Update& update, const CallFrame& call) const;
+  void place_inputs(CallFrame& call);
   void fetch(std::size_t index, const CallFrame& call);
   const Tensor& place(std::size_t index, CallFrame& call);
   void copy_from_caller(const Tensor& from, const Tensor& to, const CallFrame& call);
@@ -99,6 +108,9 @@ class PlanRunner {
   std::vector<Tensor> slot_views_;
   std::vector<InputHistory> histories_;
 
+  std::map<std::size_t, Tensor> stand_ins_;  // For some of the inputs, by position.
+  std::vector<std::pair<Tensor, Tensor>> set_aside_;
+  std::vector<const Tensor*> updated_in_place_;  // The caller's tensor for each input that is.
   Bindings sizes_;
   std::size_t writes_made_ = 0;
 };

@@ -348,7 +348,13 @@ std::vector<std::optional<Tensor>> Signature::check_outputs(const NamedTensors& 
             type_of(tensor), expected);
     targets[outputs_[index]] = tensor;
   }
-  if (const std::optional<std::size_t> index = find_overlap(arguments.inputs, ordered)) {
+  std::vector<Tensor> apart = arguments.inputs;
+  std::erase_if(apart, [&](const Tensor& input) {
+    return std::ranges::any_of(ordered, [&](const Tensor& output) {
+      return output.data() == input.data() && output.byte_count() >= input.byte_count();
+    });
+  });
+  if (const std::optional<std::size_t> index = find_overlap(apart, ordered)) {
     fail("the buffer for output {} overlaps another buffer", in_quotes(names[*index]));
   }
   return targets;

@@ -54,6 +54,7 @@ class Signature {
   Arguments check_inputs(const NamedTensors& given, const Bindings& known = {}) const;
 
   /// The same for buffers that are to take the outputs. Returns them by position in the graph.
+  /// One may overlap only an input that starts where it does, and is no larger.
   std::vector<std::optional<Tensor>> check_outputs(const NamedTensors& given,
                                                    const Arguments& arguments) const;
 

@@ -10,7 +10,9 @@ namespace {
 
 std::vector<std::size_t> replaced_by(const Plan& plan) {
   std::vector<bool> is_in_place(plan.graph->states().size());
-  for (const Plan::Write& write : plan.writes) is_in_place[write.state] = true;
+  for (const Plan::Write& write : plan.writes) {
+    if (const auto state = plan.input_states[write.input]) is_in_place[*state] = true;
+  }
   std::vector<std::size_t> replaced;
   for (std::size_t index = 0; index < is_in_place.size(); ++index) {
     const State& state = plan.graph->states()[index];

@@ -55,7 +55,7 @@ def test_bound_buffers_are_read_and_written_in_place(program):
         context.run()
         checks.assert_same(outputs, [a + B, a - B])
     with pytest.raises(offramp.Error, match="overlaps"):
-        context.bind({"a": a, "b": B}, outputs | {"d": a})
+        context.bind({"a": a, "b": B}, outputs | {"d": outputs["sum"]})
 
 
 def test_threads_share_a_program(program):

@@ -8,7 +8,8 @@
 namespace offramp::state {
 namespace {
 
-/// Each result of each node is an output of the region, so it needs no memory of its own.
+/// Each result of each node is an output of the region, so it needs memory of its own only for
+/// the rows that a node does not save.
 class Writes final : public Executable {
  public:
   Writes(std::shared_ptr<const Graph> region, Device device, int gpu)
@@ -57,15 +58,20 @@ class Writes final : public Executable {
     };
     const Tensor table = tensor(node.output(0));
     const Tensor updates = tensor(node.input(2));
+    const auto record = [&](std::size_t result, const Tensor& like) {
+      if (result < node.outputs.size()) return tensor(node.output(result));
+      return frame.scratch.tensor(2 * node.number + result, like.dtype(), like.shape());
+    };
+    const Tensor rows = tensor(node.input(1));
     const auto length = static_cast<std::uint64_t>(updates.shape()[1]);
     return {.table = table.data(),
             .table_rows = table.element_count() / length,
             .row_bytes = length * bit_width(table.dtype()) / 8,
             .count = static_cast<std::uint64_t>(updates.shape()[0]),
-            .rows = tensor(node.input(1)).data<std::int64_t>(),
+            .rows = rows.data<std::int64_t>(),
             .updates = updates.data(),
-            .replaced = tensor(node.output(1)).data(),
-            .places = tensor(node.output(2)).data<std::int64_t>()};
+            .replaced = record(1, updates).data(),
+            .places = record(2, rows).data<std::int64_t>()};
   }
 
   void run(Frame& frame) const {

@@ -23,7 +23,8 @@ inline constexpr const char* kPositions = "positions";   ///< [tokens], within t
 inline constexpr const char* kSlots = "slots";           ///< [tokens]
 inline constexpr const char* kStarts = "starts";         ///< [sequences + 1], among the tokens.
 inline constexpr const char* kPageTable = "page_table";  ///< [sequences, max_pages]
-inline constexpr const char* kLogits = "logits";  ///< Float [sequences, vocabulary], of last tokens.
+inline constexpr const char* kLogits =
+    "logits";  ///< Float [sequences, vocabulary], of last tokens.
 
 // Only a step that follows an encoder takes these.
 inline constexpr const char* kCrossTable = "cross_table";      ///< [sequences, max_cross_pages]

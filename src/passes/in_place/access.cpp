@@ -30,7 +30,7 @@ Access access_by_slices(Builder& b, const Node& node, const Indexing& how, const
   const Value* picked = node.inputs.size() > 2 ? node.input(2) : node.output();
 
   Access access = {{picked->shape(), data.strides, data.offset}};
-  Dims& strides = access.view.strides;
+  Shape& strides = access.view.strides;
   const auto indexed = strides.begin() + how.axis;
   strides.insert(strides.erase(indexed, indexed + depth), listed.size() - (how.axis - first), 0);
   for (std::int64_t column = 0; column < depth; ++column) {
@@ -59,21 +59,26 @@ std::int64_t count_dense_axes(const Access& access) {
   return std::ssize(view.shape) - axis;
 }
 
+/// The largest divisor of `length` that always divides the size.
+std::int64_t common_divisor(std::int64_t length, const Size& size) {
+  for (const Size::Term& term : size.terms()) length = std::gcd(length, term.coefficient);
+  return std::gcd(length, size.offset());
+}
+
 /// The largest divisor of `length` that divides every place at which a run starts.
 std::int64_t row_length(const Access& access, std::int64_t outer_axes, std::int64_t length) {
   const Strided& view = access.view;
-  length = std::gcd(length, view.offset.offset());
-  for (const Size::Term& term : view.offset.terms()) length = std::gcd(length, term.coefficient);
-  for (const Access::Index& index : access.indices) length = std::gcd(length, index.stride);
+  length = common_divisor(length, view.offset);
+  for (const Access::Index& index : access.indices) length = common_divisor(length, index.stride);
   for (std::int64_t axis = 0; axis < outer_axes; ++axis) {
-    if (view.shape[axis] != 1) length = std::gcd(length, view.strides[axis]);
+    if (view.shape[axis] != 1) length = common_divisor(length, view.strides[axis]);
   }
   return length;
 }
 
 /// How many elements the most last axes have whose count divides `length`. Never all the axes.
 std::int64_t whole_axes_in(const Shape& state, std::int64_t length) {
-  const Dims strides = Strided::dense(state).strides;
+  const Dims strides = evaluate(Strided::dense(state).strides);
   return *std::ranges::find_if(strides, [&](std::int64_t stride) { return length % stride == 0; });
 }
 
@@ -83,7 +88,7 @@ Size divided(const Size& size, std::int64_t divisor) {
   return {std::move(terms), size.offset() / divisor};
 }
 
-const Value* times(Builder& b, const Value* x, std::int64_t factor) {
+const Value* times(Builder& b, const Value* x, const Size& factor) {
   return factor == 1 ? x : b.mul(x, b.size(factor));
 }
 
@@ -106,7 +111,7 @@ Rows rows_of(Builder& b, const Access& access, const Shape& state, RowRules rule
   const Strided& view = access.view;
   const std::int64_t outer_axes = std::ssize(view.shape) - count_dense_axes(access);
   const std::int64_t run = product(std::span(view.shape).subspan(outer_axes)).constant();
-  std::int64_t length = row_length(access, outer_axes, std::gcd(run, product(state).constant()));
+  std::int64_t length = row_length(access, outer_axes, common_divisor(run, product(state)));
   if (rules.are_whole_axes) length = whole_axes_in(state, length);
 
   // The rows of one run are the last axis.
@@ -116,8 +121,9 @@ Rows rows_of(Builder& b, const Access& access, const Shape& state, RowRules rule
   const auto add = [&](const Value* term) { numbers = numbers ? b.add(numbers, term) : term; };
   if (view.offset != 0) add(b.size(divided(view.offset, length)));
   for (std::int64_t axis = 0; axis <= outer_axes; ++axis) {
-    const std::int64_t step = axis == outer_axes ? 1 : view.strides[axis] / length;
-    if (grid[axis] == 1 || step == 0) continue;
+    if (grid[axis] == 1) continue;
+    const Size step = axis == outer_axes ? 1 : divided(view.strides[axis], length);
+    if (step == 0) continue;
     add(times(b, b.along_axis(b.iota(grid[axis]), axis, outer_axes + 1), step));
   }
 
@@ -133,7 +139,7 @@ Rows rows_of(Builder& b, const Access& access, const Shape& state, RowRules rule
     } else {
       are_valid = are_valid ? b.binary(ops::BinaryKind::And, are_valid, is_valid) : is_valid;
     }
-    add(times(b, index, stride / length));
+    add(times(b, index, divided(stride, length)));
   }
   if (numbers == nullptr) numbers = b.size(0);
   if (are_valid != nullptr) numbers = b.select(are_valid, numbers, -1);
@@ -143,7 +149,7 @@ Rows rows_of(Builder& b, const Access& access, const Shape& state, RowRules rule
 const Value* read_rows(Builder& b, const Value* state, const Rows& rows) {
   const Size& count = rows.numbers->shape()[0];
   const Value* numbers = b.reshape(b.max(rows.numbers, 0), {count, 1});
-  const Dims strides = Strided::dense(state->shape()).strides;
+  const Dims strides = evaluate(Strided::dense(state->shape()).strides);
   Values coordinates;
   for (std::size_t axis = 0; axis == 0 || strides[axis - 1] > rows.length; ++axis) {
     const std::int64_t step = strides[axis] / rows.length;

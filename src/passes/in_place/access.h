@@ -12,7 +12,7 @@ struct Access {
   struct Index {
     const Value* values = nullptr;  ///< They stretch to the view's shape.
     Size extent;
-    std::int64_t stride = 0;
+    Size stride = 0;
     bool wraps = false;
   };
 
@@ -36,7 +36,7 @@ struct RowRules {
 
 Rows rows_of(Builder& b, const Access& access, const Shape& state, RowRules rules);
 
-/// [rows, length]. They must be whole axes.
+/// [rows, length]. They must be whole axes, of a state whose shape is fixed.
 const Value* read_rows(Builder& b, const Value* state, const Rows& rows);
 
 }  // namespace offramp::passes

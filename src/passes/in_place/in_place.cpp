@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "fold/constants.h"
 #include "ops/indexing.h"
@@ -42,8 +43,8 @@ const Shape& shape_written(const Node& node, const Versions::Write& write) {
   return node.op.facts().indexing ? write.updates->shape() : write.access.view.shape;
 }
 
-const Value* input_of(const Graph& graph, std::size_t state) {
-  return graph.inputs()[graph.states()[state].input];
+bool only_replaces(const Version* version) {
+  return kind_of(*version->node) == ScatterKind::Replace;
 }
 
 /// Updates that add to a row, or the like, must find all others for that row, pair by pair.
@@ -67,8 +68,7 @@ bool is_worthwhile(const std::vector<const Version*>& history, const Size& count
     for (const Versions::Write& write : version->writes) {
       written = written + product(shape_written(*version->node, write));
     }
-    const bool replaces = kind_of(*version->node) == ScatterKind::Replace;
-    if (!replaces && !has_few_pairs(*version, count, symbols)) return false;
+    if (!only_replaces(version) && !has_few_pairs(*version, count, symbols)) return false;
   }
   return !history.empty() && !symbols.known_at_most(count, 2 * written);
 }
@@ -78,12 +78,16 @@ std::vector<Treatment> choose_treatments(const Graph& graph, const Versions& ver
   // An engine copies this much in less time than it takes to launch a write.
   constexpr std::size_t kSmallState = std::size_t{256} << 10;
   std::vector<Treatment> treatments;
-  for (std::size_t state = 0; state < graph.states().size(); ++state) {
-    const Type& type = input_of(graph, state)->type;
-    const bool is_cheap_to_copy =
-        home == StateHome::Engines && byte_count(type.dtype, evaluate(type.shape)) <= kSmallState;
-    const bool pays = !is_cheap_to_copy && is_worthwhile(versions.history_of(state),
-                                                         product(type.shape), graph.symbols());
+  for (std::size_t state = 0; state < versions.count_states(); ++state) {
+    const Type& type = versions.input_of(state, graph)->type;
+    const std::vector<const Version*> history = versions.history_of(state);
+    // Most callers keep an input apart from its output, and want a model to stay one engine.
+    const bool suits =
+        state >= graph.states().size()
+            ? home != StateHome::Engines && std::ranges::all_of(history, only_replaces)
+            : home != StateHome::Engines ||
+                  byte_count(type.dtype, evaluate(type.shape)) > kSmallState;
+    const bool pays = suits && is_worthwhile(history, product(type.shape), graph.symbols());
     treatments.push_back(pays ? Treatment::InPlace : Treatment::Replaced);
   }
   if (home != StateHome::Engines) return treatments;
@@ -95,7 +99,7 @@ std::vector<Treatment> choose_treatments(const Graph& graph, const Versions& ver
       if (!view || view->version->depth == 0) continue;
       const std::size_t state = view->version->state;
       if (treatments[state] == Treatment::InPlace &&
-          product(input->shape()) == product(input_of(graph, state)->shape())) {
+          product(input->shape()) == product(versions.input_of(state, graph)->shape())) {
         treatments[state] = Treatment::Afterwards;
       }
     }
@@ -112,7 +116,7 @@ class Writer {
     for (std::size_t state = 0; state < treatments.size(); ++state) {
       if (treatments[state] == Treatment::Replaced) continue;
       const std::vector<const Version*> history = versions.history_of(state);
-      values_[history[0]->parent] = copier_.copy_of(input_of(graph, state));
+      values_[history[0]->parent] = copier_.copy_of(versions.input_of(state, graph));
       for (const Version* version : history) values_[version] = nullptr;
     }
   }
@@ -126,7 +130,7 @@ class Writer {
     std::vector<Output> outputs = copier_.outputs();
     for (std::size_t state = 0; state < treatments_.size(); ++state) {
       if (treatments_[state] == Treatment::Replaced) continue;
-      outputs[graph_.states()[state].output].value = values_.at(versions_.history_of(state).back());
+      outputs[versions_.output_of(state)].value = values_.at(versions_.history_of(state).back());
     }
     return remove_dead_code(std::move(copier_).finish(outputs));
   }
@@ -151,13 +155,14 @@ class Writer {
     const Versions::View* data = is_gather(node) ? view_of(node.input(0)) : nullptr;
     if (data == nullptr || home_ != StateHome::Host) return nullptr;
     const Value* state = values_.at(data->version);
-    if (copier_.copy_of(node.input(0)) == state) return nullptr;
+    if (copier_.copy_of(node.input(0)) == state || !is_static(state->shape())) return nullptr;
     return read(state, access_of(b_, node, data->place, copier_.copy_of(node.input(1))));
   }
 
   const Value* read(const Versions::View& view, const Node& node) {
     const Value* state = values_.at(view.version);
-    if (home_ != StateHome::Host || product(view.place.shape) == product(state->shape())) {
+    if (home_ != StateHome::Host || !is_static(state->shape()) ||
+        product(view.place.shape) == product(state->shape())) {
       return slice_for(b_, state, view.place, /*may_reshape=*/true);
     }
     // The CPU may copy all that it reshapes, and widens all that it slices to float32.
@@ -180,6 +185,9 @@ class Writer {
     const Value* state = values_.at(version.parent);
     const Node& node = *version.node;
     const ScatterKind kind = kind_of(node);
+    // On the host any kernel may fail the call. A state is also put back after a rehearsal.
+    const bool saves = version.state < graph_.states().size() || home_ == StateHome::Host ||
+                       find_verdict(graph_).has_value();
     for (const Versions::Write& write : version.writes) {
       const Rows rows = node.op.facts().indexing
                             ? rows_of_scatter(node, write.access.view, state->shape())
@@ -188,7 +196,7 @@ class Writer {
           b_.reshape(b_.broadcast(copier_.copy_of(write.updates), shape_written(node, write)),
                      {rows.numbers->shape()[0], rows.length});
       if (kind != ScatterKind::Replace) updates = combined(state, rows, updates, kind);
-      state = b_.apply(ops::overwrite_op(), {state, rows.numbers, updates}).at(0);
+      state = b_.apply(ops::overwrite_op(saves), {state, rows.numbers, updates}).at(0);
     }
     values_[&version] = state;
   }
@@ -254,7 +262,6 @@ Graph in_order(const Graph& graph, const WriteOrder& order) {
 }  // namespace
 
 Graph write_state_in_place(const Graph& graph, StateHome home) {
-  if (graph.states().empty()) return graph.share();
   const Versions versions(graph);
   std::vector<Treatment> treatments = choose_treatments(graph, versions, home);
   while (std::ranges::count(treatments, Treatment::Replaced) < std::ssize(treatments)) {
@@ -262,11 +269,17 @@ Graph write_state_in_place(const Graph& graph, StateHome home) {
     const WriteOrder order = order_writes(written);
     if (order.obstacles.empty()) return in_order(written, order);
     for (std::size_t state = 0; state < treatments.size(); ++state) {
-      if (order.obstacles.contains(input_of(written, state)))
+      if (order.obstacles.contains(versions.input_of(state, written)))
         treatments[state] = Treatment::Replaced;
     }
   }
   return graph.share();
+}
+
+bool may_write_in_place(const Graph& graph) {
+  const Versions versions(graph);
+  const auto is_written = [&](std::size_t state) { return !versions.history_of(state).empty(); };
+  return std::ranges::any_of(std::views::iota(std::size_t{0}, versions.count_states()), is_written);
 }
 
 std::size_t count_own_outputs(const Graph& graph) {
@@ -287,8 +300,9 @@ Graph without_overwrites(const Graph& graph) {
         b.reshape(state, {floor_div(product(state->shape()), listed[1]), listed[1]});
     const Value* rows = b.reshape(node.input(1), {listed[0], 1});
     const Value* written = b.call(ops::ScatterNd{}, {table, rows, node.input(2)});
-    return Values{b.reshape(written, state->shape()), b.call(ops::GatherNd{}, {table, rows}),
-                  node.input(1)};
+    const Value* next = b.reshape(written, state->shape());
+    if (node.outputs.size() == 1) return Values{next};
+    return Values{next, b.call(ops::GatherNd{}, {table, rows}), node.input(1)};
   });
 }
 

@@ -12,9 +12,13 @@ enum class StateHome {
 };
 
 /// Turns the writes to a small part of a state into `Overwrite`s, where its old value is then dead.
-/// Their results become outputs too, after the graph's own and before any verdict. It comes after
-/// the checks, and no pass that merges or moves nodes may follow it.
+/// So it does with an input, if an output is that input with some rows replaced, but not for
+/// engines. Their results become outputs too, after the graph's own and before any verdict. It
+/// comes after the checks, and no pass that merges or moves nodes may follow it.
 Graph write_state_in_place(const Graph& graph, StateHome home);
+
+/// False if that would surely change nothing.
+bool may_write_in_place(const Graph& graph);
 
 /// How many outputs the graph had before it gained those and a verdict.
 std::size_t count_own_outputs(const Graph& graph);

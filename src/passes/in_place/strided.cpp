@@ -8,11 +8,12 @@
 namespace offramp::passes {
 namespace {
 
-/// The axes that are longer than 1, from the largest stride down.
+/// The axes that are longer than 1, from the largest stride down. The strides must be fixed.
 Axes long_axes(const Strided& view) {
   Axes axes = axes_between(0, std::ssize(view.shape));
   std::erase_if(axes, [&](std::int64_t axis) { return view.shape[axis] == 1; });
-  std::ranges::stable_sort(axes, std::greater(), [&](auto axis) { return view.strides[axis]; });
+  const Dims strides = evaluate(view.strides);
+  std::ranges::stable_sort(axes, std::greater(), [&](auto axis) { return strides[axis]; });
   return axes;
 }
 
@@ -20,7 +21,7 @@ Axes long_axes(const Strided& view) {
 std::optional<Strided> reshaped(const Strided& view, const Shape& shape) {
   struct Run {
     Size extent;
-    std::int64_t stride;
+    Size stride;
   };
   std::vector<Run> runs;  // The innermost first.
   for (std::size_t axis = view.shape.size(); axis-- > 0;) {
@@ -31,13 +32,13 @@ std::optional<Strided> reshaped(const Strided& view, const Shape& shape) {
       runs.push_back({view.shape[axis], view.strides[axis]});
     }
   }
-  Strided result = {shape, Dims(shape.size()), view.offset};
+  Strided result = {shape, Shape(shape.size(), 0), view.offset};
   auto run = runs.begin();
   Size covered = 1;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     if (shape[axis] == 1) continue;
-    if (run == runs.end() || !covered.is_constant()) return std::nullopt;
-    result.strides[axis] = run->stride * covered.constant();
+    if (run == runs.end()) return std::nullopt;
+    result.strides[axis] = run->stride * covered;
     covered = covered * shape[axis];
     if (covered != run->extent) continue;
     covered = 1;
@@ -51,7 +52,7 @@ std::optional<Strided> sliced(const Strided& view, const ops::Slice& op) {
   for (std::size_t axis = 0; axis < op.shape.size(); ++axis) {
     if (!op.steps[axis].is_constant() || op.steps[axis].constant() < 1) return std::nullopt;
     result.offset = result.offset + op.starts[axis] * view.strides[axis];
-    result.strides[axis] *= op.steps[axis].constant();
+    result.strides[axis] = view.strides[axis] * op.steps[axis];
   }
   return result;
 }
@@ -59,7 +60,7 @@ std::optional<Strided> sliced(const Strided& view, const ops::Slice& op) {
 /// The slice of a tensor of shape `frame` that has the view's long axes, in their order in memory.
 std::optional<ops::Slice> slice_of(const Shape& frame, const Strided& view,
                                    const Symbols& symbols) {
-  const Dims strides = Strided::dense(frame).strides;
+  const Dims strides = evaluate(Strided::dense(frame).strides);
   ops::Slice op = {{}, Shape(frame.size(), 1), Shape(frame.size(), 1)};
   std::int64_t offset = view.offset.constant();
   for (const std::int64_t stride : strides) {
@@ -68,13 +69,14 @@ std::optional<ops::Slice> slice_of(const Shape& frame, const Strided& view,
   }
   std::int64_t previous = -1;
   for (const std::int64_t axis : long_axes(view)) {
-    const auto is_fine_enough = [&](std::int64_t stride) { return stride <= view.strides[axis]; };
+    const std::int64_t step = view.strides[axis].constant();
+    const auto is_fine_enough = [&](std::int64_t stride) { return stride <= step; };
     const std::int64_t own = std::ranges::find_if(strides, is_fine_enough) - strides.begin();
-    if (own <= previous || own == std::ssize(frame) || view.strides[axis] % strides[own] != 0) {
+    if (own <= previous || own == std::ssize(frame) || step % strides[own] != 0) {
       return std::nullopt;
     }
     op.shape[own] = view.shape[axis];
-    op.steps[own] = view.strides[axis] / strides[own];
+    op.steps[own] = step / strides[own];
     const Size last = op.starts[own] + (op.shape[own] - 1) * op.steps[own];
     if (!symbols.known_at_most(last + 1, frame[own])) return std::nullopt;
     previous = own;
@@ -86,9 +88,10 @@ std::optional<ops::Slice> slice_of(const Shape& frame, const Strided& view,
 std::optional<Shape> frame_for(const Strided& view, std::int64_t count) {
   Shape frame;
   for (const std::int64_t axis : long_axes(view)) {
-    if (count % view.strides[axis] != 0) return std::nullopt;
-    frame.emplace_back(count / view.strides[axis]);
-    count = view.strides[axis];
+    const std::int64_t stride = view.strides[axis].constant();
+    if (count % stride != 0) return std::nullopt;
+    frame.emplace_back(count / stride);
+    count = stride;
   }
   if (count > 1) frame.emplace_back(count);
   return frame;
@@ -97,11 +100,11 @@ std::optional<Shape> frame_for(const Strided& view, std::int64_t count) {
 }  // namespace
 
 Strided Strided::dense(const Shape& shape) {
-  Strided view = {shape, Dims(shape.size())};
-  std::int64_t stride = 1;
+  Strided view = {shape, Shape(shape.size(), 0)};
+  Size stride = 1;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     view.strides[axis] = stride;
-    stride *= shape[axis].constant();
+    stride = stride * shape[axis];
   }
   return view;
 }
@@ -127,7 +130,8 @@ bool Strided::is_same_as(const Strided& other, const Symbols& symbols) const {
          std::ranges::all_of(axes_between(0, std::ssize(shape)), is_alike);
 }
 
-bool Strided::fits_in(std::int64_t count, const Symbols& symbols) const {
+bool Strided::fits_in(const Size& count, const Symbols& symbols) const {
+  if (!is_static(strides)) return false;
   Size span = 1;
   const Axes axes = long_axes(*this);
   for (const std::int64_t axis : std::views::reverse(axes)) {
@@ -138,6 +142,12 @@ bool Strided::fits_in(std::int64_t count, const Symbols& symbols) const {
 }
 
 const Value* slice_for(Builder& b, const Value* state, const Strided& view, bool may_reshape) {
+  if (!is_static(state->shape())) {
+    const bool is_whole = product(view.shape) == product(state->shape()) &&
+                          view.is_same_as(Strided::dense(view.shape), b.symbols());
+    return is_whole ? b.reshape(state, view.shape) : nullptr;
+  }
+  if (!is_static(view.strides)) return nullptr;
   const std::int64_t count = product(state->shape()).constant();
   if (!view.offset.is_constant() || !view.fits_in(count, b.symbols())) return nullptr;
   for (const std::optional<Shape>& frame :

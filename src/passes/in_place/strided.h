@@ -9,7 +9,7 @@ namespace offramp::passes {
 /// Where the elements of a value lie in a state, counted in elements.
 struct Strided {
   Shape shape;
-  Dims strides;  ///< Positive, but for an extent of 1, where it may be 0.
+  Shape strides;  ///< Positive, but for an extent of 1, where it may be 0.
   Size offset = 0;
 
   static Strided dense(const Shape& shape);
@@ -23,8 +23,8 @@ struct Strided {
 
   bool is_same_as(const Strided& other, const Symbols& symbols) const;
 
-  /// Whether each element has a place of its own among the first `count`.
-  bool fits_in(std::int64_t count, const Symbols& symbols) const;
+  /// Whether each element has a place of its own among the first `count`. False if strides vary.
+  bool fits_in(const Size& count, const Symbols& symbols) const;
 };
 
 /// The view as a slice of `state`, reshaped and transposed. Null if it is none. `may_reshape` is

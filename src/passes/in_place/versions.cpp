@@ -22,14 +22,39 @@ bool agrees_outside(const Versions::Version* version, const Versions::View& view
 }  // namespace
 
 Versions::Versions(const Graph& graph) : graph_(graph), views_(graph) {
-  for (std::size_t state = 0; state < graph.states().size(); ++state) {
-    const Value* input = graph.inputs()[graph.states()[state].input];
-    if (bit_width(input->dtype()) < 8 || product(input->shape()).constant() < 2) continue;
+  const std::vector<State>& states = graph.states();
+  for (const State& state : states) ports_.push_back({state.input, state.output});
+  for (std::size_t input = 0; input < graph.inputs().size(); ++input) {
+    const auto is_alike = [&](const Output& output) {
+      return output.value->type == graph.inputs()[input]->type;
+    };
+    if (std::ranges::count(states, input, &State::input) == 0 &&
+        std::ranges::any_of(graph.outputs(), is_alike)) {
+      ports_.push_back({input});
+    }
+  }
+  for (std::size_t state = 0; state < ports_.size(); ++state) {
+    const Value* input = input_of(state, graph);
+    const Size count = product(input->shape());
+    if (bit_width(input->dtype()) < 8 || graph.symbols().known_at_most(count, 1)) continue;
     views_[input] = View{&versions_.emplace_back(state), Strided::dense(input->shape())};
   }
   for (const Node& node : graph.nodes()) {
     if (std::optional<View> view = view_after(node)) views_[node.output()] = std::move(view);
   }
+  for (std::size_t output = 0; output < graph.outputs().size(); ++output) {
+    const Value* value = graph.outputs()[output].value;
+    const std::optional<View>& view = view_of(value);
+    if (!view || std::ranges::count(states, output, &State::output) > 0) continue;
+    const std::size_t state = view->version->state;
+    if (!ports_[state].output && is_next_value(value, state)) ports_[state].output = output;
+  }
+}
+
+bool Versions::is_next_value(const Value* value, std::size_t state) const {
+  const std::optional<View>& view = view_of(value);
+  return view && view->version->state == state && value->type == input_of(state, graph_)->type &&
+         view->place.is_same_as(Strided::dense(value->shape()), graph_.symbols());
 }
 
 const Versions::Version* Versions::add(const Version* parent, const Node& node,
@@ -112,8 +137,7 @@ std::optional<Versions::View> Versions::view_after_concat(const Node& node, std:
     if (!view) continue;
     const Strided place = view->place.part(node.output()->shape(), axis, -before);
     const std::size_t state = view->version->state;
-    const Size count = product(graph_.inputs()[graph_.states()[state].input]->shape());
-    if (!place.fits_in(count.constant(), graph_.symbols())) continue;
+    if (!place.fits_in(product(input_of(state, graph_)->shape()), graph_.symbols())) continue;
     Joining other = joining(node, axis, state, place);
     if (other.whole.version && (!best || other.elements < best->elements)) best = std::move(other);
   }
@@ -123,15 +147,12 @@ std::optional<Versions::View> Versions::view_after_concat(const Node& node, std:
 }
 
 std::vector<const Versions::Version*> Versions::history_of(std::size_t state) const {
-  const Value* next = graph_.outputs()[graph_.states()[state].output].value;
-  const std::optional<View>& view = view_of(next);
+  if (!ports_[state].output) return {};
+  const Value* next = graph_.outputs()[output_of(state)].value;
+  if (!is_next_value(next, state)) return {};
   std::vector<const Version*> history;
-  if (!view || view->version->state != state ||
-      !view->place.is_same_as(Strided::dense(next->shape()), graph_.symbols())) {
-    return history;
-  }
-  for (const Version* version = view->version; version->depth > 0; version = version->parent) {
-    history.push_back(version);
+  for (const Version* at = view_of(next).value().version; at->depth > 0; at = at->parent) {
+    history.push_back(at);
   }
   std::ranges::reverse(history);
   return history;

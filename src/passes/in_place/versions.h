@@ -12,6 +12,8 @@ namespace offramp::passes {
 /// Finds the values of a graph that are views of a state, as it is or after some writes. A write is
 /// a scatter into a view, a concatenation that puts new parts among those of a view, or a select
 /// that replaces one slice of a view.
+///
+/// Its states are the graph's own, and then the inputs that one of the caller's outputs may update.
 class Versions {
  public:
   struct Write {
@@ -35,6 +37,14 @@ class Versions {
 
   explicit Versions(const Graph& graph);
 
+  std::size_t count_states() const { return ports_.size(); }
+  const Value* input_of(std::size_t state, const Graph& in) const {
+    return in.inputs()[ports_[state].input];
+  }
+
+  /// The position of its next value among the outputs, if it has a history.
+  std::size_t output_of(std::size_t state) const { return ports_[state].output.value(); }
+
   const std::optional<View>& view_of(const Value* value) const { return views_[value]; }
 
   /// The versions that lead to a state's next value, from the first write on. Empty if that value
@@ -42,12 +52,18 @@ class Versions {
   std::vector<const Version*> history_of(std::size_t state) const;
 
  private:
+  struct Ports {
+    std::size_t input = 0;
+    std::optional<std::size_t> output = std::nullopt;
+  };
+
   struct Joining {
     View whole;  // Before the writes.
     std::vector<Write> writes = {};
     double elements = 0;  // Of those, at most.
   };
 
+  bool is_next_value(const Value* value, std::size_t state) const;
   std::optional<View> view_after(const Node& node);
   std::optional<View> view_after_select(const Node& node);
   std::optional<View> view_after_concat(const Node& node, std::int64_t axis);
@@ -56,6 +72,7 @@ class Versions {
   const Version* add(const Version* parent, const Node& node, std::vector<Write> writes);
 
   const Graph& graph_;
+  std::vector<Ports> ports_;
   std::deque<Version> versions_;
   ValueTable<std::optional<View>> views_;
 };

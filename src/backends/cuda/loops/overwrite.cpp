@@ -33,6 +33,7 @@ class Overwrite {
     return launched(out, 1);
   }
 
+  Commands in_one_pass() const { return pass(&Overwrite::write); }
   Commands in_two_passes() const { return pass(&Overwrite::save) + pass(&Overwrite::write); }
 
  private:
@@ -95,6 +96,9 @@ class Overwrite {
 
 Offers overwrite_offers(const Group& group, const Workshop& workshop) {
   const Overwrite work(group, workshop);
+  if (group.anchor->outputs.size() == 1) {
+    return {{{"one pass", {{{1}}}}, [work] { return work.in_one_pass(); }}};
+  }
   const Cost by_turns = {{{1}, {0.8, {ceil_div(work.chunks(), kThreads)}}}};
   return {{{"one block", by_turns}, [work] { return work.in_one_block(); }},
           {{"two passes", {{{3}}}}, [work] { return work.in_two_passes(); }}};
