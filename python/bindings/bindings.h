@@ -26,6 +26,7 @@ void bind_graph_calls(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_tensorrt(nb::module_& module);
 void bind_inspection(nb::module_& module);
+void bind_decoders(nb::module_& module);
 
 inline std::string class_name(nb::handle value) {
   return nb::cast<std::string>(value.type().attr("__name__"));

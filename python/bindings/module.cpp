@@ -94,4 +94,5 @@ NB_MODULE(_core, module) {
   bind_graph_calls(module);
   bind_tensorrt(module);
   bind_inspection(module);
+  bind_decoders(module);
 }

@@ -235,11 +235,15 @@ void register_lowering(const std::string& op, Lowering lowering) {
 }
 
 bool has_extension(const std::string& name, const std::string& overload) {
-  return name == kInPyTorch || registered_name(name, overload).has_value();
+  return name == kInPyTorch || name == kCachedOperator ||
+         registered_name(name, overload).has_value();
 }
 
 torch::Importers::Importer find_extension(const std::string& name, const std::string& overload) {
   if (name == kInPyTorch) return call_pytorch;
+  if (name == kCachedOperator) {
+    return [name](Builder& builder, torch::Call& call) { return call_kernel(builder, call, name); };
+  }
   const std::optional<std::string> op = registered_name(name, overload);
   if (!op) return nullptr;
   return [op = *op](Builder& builder, torch::Call& call) {

@@ -10,6 +10,9 @@
 
 namespace offramp {
 
+/// Stands for a decoder's cache in its export, and becomes an opaque node of that name.
+inline constexpr std::string_view kCachedOperator = "offramp::cached";
+
 /// Fails unless it looks like "mylib::scale" or "mylib::scale.Tensor".
 void check_operator_name(const std::string& op);
 

@@ -9,18 +9,22 @@ namespace {
 /// [tokens, max pages]: the pages of each token's sequence.
 const Value* pages_of_tokens(Builder& b, const Values& in) {
   const Value* table = in[PagedAttention::kPageTable];
-  const Value* ends = b.slice(in[PagedAttention::kStarts], 0, 1, table->shape()[0]);
-  const Value* tokens = b.cast(b.along_axis(b.iota(in[0]->shape()[0]), 0, 2), DType::Int32);
-  const Value* ended = b.cast(b.less_equal(ends, tokens), DType::Int32);
   const auto clamped = [&](const Value* x, const Size& count) {
     return b.max(b.min(x, b.sizes({count - 1}, {}, DType::Int32)), 0);
   };
-  const Value* sequences = b.squeeze(b.reduce(ReduceKind::Sum, ended, {1}), {1});
+  const Value* sequences = sequences_of_tokens(b, in[PagedAttention::kStarts], in[0]->shape()[0]);
   return clamped(b.call(Gather{}, {table, clamped(sequences, table->shape()[0])}),
                  in[PagedAttention::kCache]->shape()[0]);
 }
 
 }  // namespace
+
+const Value* sequences_of_tokens(Builder& b, const Value* starts, const Size& tokens) {
+  const Value* ends = b.slice(starts, 0, 1, starts->shape()[0] - 1);
+  const Value* numbers = b.cast(b.along_axis(b.iota(tokens), 0, 2), DType::Int32);
+  const Value* ended = b.cast(b.less_equal(ends, numbers), DType::Int32);
+  return b.squeeze(b.reduce(ReduceKind::Sum, ended, {1}), {1});
+}
 
 Role PagedAttention::role(std::size_t operand) const {
   if (operand <= kCache) return Role::Data;

@@ -43,4 +43,7 @@ struct PagedAttention {
 
 using PagedAttentionOps = OpList<PagedAttention>;
 
+/// Int32 [tokens]: the sequence that each token belongs to.
+const Value* sequences_of_tokens(Builder& b, const Value* starts, const Size& tokens);
+
 }  // namespace offramp::ops

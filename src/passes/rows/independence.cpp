@@ -16,7 +16,8 @@ namespace {
 
 class Prover {
  public:
-  Prover(const Graph& graph, const Size& rows) : graph_(graph), batch_(graph, rows) {
+  Prover(const Graph& graph, const Size& rows, Axiom is_given = nullptr)
+      : graph_(graph), batch_(graph, rows), is_given_(std::move(is_given)) {
     link_bodies(graph);
   }
 
@@ -86,6 +87,7 @@ class Prover {
   }
 
   std::optional<Claims> premises_of(const Claim& claim) {
+    if (is_given_ && is_given_(claim)) return Claims();
     const Node* node = claim.value->producer;
     if (node == nullptr) return of_leaf(claim);
     const std::size_t result =
@@ -132,6 +134,7 @@ class Prover {
 
   const Graph& graph_;
   const Batch batch_;
+  const Axiom is_given_;
   std::unordered_map<const Value*, Values> sources_;  // All that an input of a nested graph may be.
   std::unordered_map<const Node*, Graph> parts_;
   std::unordered_map<const Value*, std::vector<std::optional<RowAxis>>> assumed_;
@@ -150,6 +153,11 @@ Graph with_batch_size(const Graph& graph, const Size& rows) {
 }
 
 }  // namespace
+
+std::optional<std::string> refute_rows(const Graph& graph, const Size& rows, const Claim& goal,
+                                       const Axiom& is_given) {
+  return Prover(graph, rows, is_given).refute(goal);
+}
 
 std::map<std::string, std::string> find_dependent_rows(const Graph& graph) {
   const Size rows = graph.inputs().empty() ? 0 : rows_of(graph.inputs()[0]);

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 
-#include "ir/graph.h"
+#include "passes/rows/claims.h"
 
 namespace offramp::passes {
 
@@ -11,5 +12,11 @@ namespace offramp::passes {
 /// inputs alone: not on other rows, on its position or on their number. Gives the outputs for which
 /// that fails, each with the reason.
 std::map<std::string, std::string> find_dependent_rows(const Graph& graph);
+
+using Axiom = std::function<bool(const Claim&)>;
+
+/// Tries to prove one claim about `rows` rows from those that are given. Says why that fails.
+std::optional<std::string> refute_rows(const Graph& graph, const Size& rows, const Claim& goal,
+                                       const Axiom& is_given);
 
 }  // namespace offramp::passes

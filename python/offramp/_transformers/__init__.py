@@ -1,0 +1,43 @@
+"""Turns a model of transformers into a decoder's graphs. Importing this needs PyTorch."""
+
+import json
+import os
+from typing import Any
+
+from offramp import _core
+from offramp._api import _encode
+from offramp._torch.tensors import default_to_own_gpu
+from offramp._torch.translate import translate
+from offramp._transformers import models
+from offramp._transformers.export import export_one_token
+from offramp._transformers.generation_config import generation_config_of
+
+
+def decoder_of(
+    model: Any, options: dict[str, Any], max_tokens: int, cache: str | None = None
+) -> _core.Decoder:
+    """Takes `example_inputs` out of the options, and sets their `device` to the model's."""
+    if cache not in (None, "fp8"):
+        raise _core.OptionError(f'cache is {cache!r}, but must be "fp8" or None')
+    if isinstance(model, str | os.PathLike):
+        model = models.load(model)
+    models.expect_generating(model)
+    source = models.example_source(model, options.pop("example_inputs", None))
+    default_to_own_gpu(options, model, None)
+    encoded = _encode(options)
+    with models.exportable(model) as max_length:
+        exported = export_one_token(model, source)
+    settings = {
+        "max_length": min(max_tokens, max_length),
+        "fp8_cache": cache == "fp8",
+        "config": generation_config_of(model),
+    }
+
+    def consume(archive: Any, functions: dict[str, _core.Function]) -> _core.Decoder:
+        if functions:
+            raise _core.Error(
+                f"cannot generate with this model: only PyTorch can run {', '.join(functions)}"
+            )
+        return _core.import_decoder(archive, encoded, json.dumps(settings))
+
+    return translate(exported, consume)
