@@ -28,11 +28,14 @@ struct Identity : Replacement {
     return binary(Add, any(x), zero(true)) || binary(Sub, any(x), zero(false)) ||
            binary(Mul, any(x), equals(1)) || binary(Pow, any(x), equals(1)) ||
            binary(And, any(x), of_type(DType::Bool) && equals(1)) ||
-           binary(Or, any(x), equals(0)) ||
+           binary(Or, any(x), equals(0)) || op<ops::Select>(equals(1), any(x), any()) ||
+           op<ops::Select>(equals(0), any(), any(x)) ||
            (op<ops::Cast>(op<ops::Cast>(any(x))) && where(loses_nothing));
   }
 
-  const Value* replace(Builder& /*b*/, const Value* /*matched*/) const { return x; }
+  const Value* replace(Builder& b, const Value* matched) const {
+    return b.broadcast(x, matched->shape());
+  }
 };
 
 }  // namespace

@@ -10,6 +10,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from offramp import _core
 from offramp._torch.tracing import Example, trace
 from offramp._transformers.cache import marking_cache
+from offramp._transformers.complex_pairs import ComplexAsPairs
 from offramp._transformers.models import Source
 
 _EXAMPLE_KEYS = 4
@@ -28,7 +29,8 @@ def export_one_token(model: Any, source: Source | None) -> Any:
             inputs["input_ids"] = token
             if takes_positions:  # As `generate` does.
                 inputs["position_ids"] = torch.full_like(token, length)
-        return forward(**inputs, return_dict=True).logits
+        with ComplexAsPairs():
+            return forward(**inputs, return_dict=True).logits
 
     token = torch.zeros(1, 1, dtype=torch.int64, device=model.device)
     args, dynamic = [token, token.new_zeros(_EXAMPLE_KEYS)], [{}, {0: torch.export.Dim.AUTO}]

@@ -318,9 +318,8 @@ class StepMaker {
 }  // namespace
 
 Decoder page(Graph one_token, std::int64_t max_length, const CacheTypes& types) {
+  require(std::ranges::any_of(one_token.nodes(), is_cached), "it keeps no keys and values");
   std::vector<Layer> layers = find_layers(one_token);
-  require(!std::ranges::all_of(layers, &Layer::is_cross),
-          "no attention was found that reads a cache of keys and values");
   Decoder decoder = {.step = Graph(),
                      .caches = assign_caches(layers, types),
                      .vocabulary = product(one_token.outputs().at(0).value->shape()).constant(),

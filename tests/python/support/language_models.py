@@ -28,6 +28,7 @@ _SIZES = [
     (0, "pad_token_id"),
     (1, "bos_token_id decoder_start_token_id"),
     (2, "eos_token_id"),
+    (False, "tie_word_embeddings"),  # Tied to random weights, a token would predict itself.
 ]
 
 
@@ -55,14 +56,16 @@ def language_model(kind, attention=None, **settings):
 @torch.no_grad()
 def _make_lively(model):
     """As transformers initializes them, small models repeat one token, whatever came before."""
+    # A tied embedding must not outweigh what the layers add.
+    is_tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
     for weight in model.parameters():
         if weight.dim() > 1:
-            weight.normal_(std=0.3)
+            weight.normal_(std=0.3 if is_tied else 0.18)
         else:
-            weight.add_(torch.randn_like(weight), alpha=0.1)
-    tokens = model.get_output_embeddings().weight
-    # A token's own embedding must not outweigh what the layers add.
-    tokens.mul_(0.1 if getattr(model.config, "tie_word_embeddings", False) else 1)
+            weight.add_(torch.randn_like(weight), alpha=0.02)
+    for part in model.modules():
+        if isinstance(part, torch.nn.Embedding):
+            part.weight.normal_(std=0.2 if is_tied else 0.5)
 
 
 def prompts_of(*lengths):
