@@ -100,7 +100,9 @@ const Value* Batcher::whole(const Value* x) {
 void Batcher::add(const Node& node) {
   require(!is_cached(node), "the cache is read by something other than attention, at {}",
           node.source);
-  require(confines_padding(node), "{} mixes the positions of a sequence, and is no part of attention that is recognised", node.source);
+  require(confines_padding(node),
+          "{} mixes the positions of a sequence, and is no part of attention that is recognised",
+          node.source);
   const auto define_by = [&](const Values& others) {
     for (std::size_t at = 0; at < others.size(); ++at) known_[node.output(at)] = of(others[at]);
   };
