@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <unordered_set>
 #include <vector>
 
@@ -25,6 +26,10 @@ struct Group {
   /// result, which a library may leave there.
   Values operands = {};
   std::size_t reads = 0;
+
+  /// If not null, the even and the odd columns of the anchor's product, which is read in no other
+  /// way. They take its place as what the later nodes follow one to one.
+  std::array<const Value*, 2> alternates = {};
 
   /// The position of the memory that holds `value`.
   std::size_t operand_of(const Value* value) const;

@@ -6,6 +6,7 @@
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/gemm/epilogue.h"
 #include "backends/cuda/gemm/tiling.h"
+#include "backends/cuda/gemm/wgmma.h"
 #include "backends/cuda/lower/operators.h"
 
 namespace offramp::cuda {
@@ -88,50 +89,16 @@ Tiles right_tiles(const Group& group, const Operands& operands, const Tiling& ti
           {kStepDepth, 2, 4, 4, groups_at_once}};
 }
 
-/// The depth and types of the instruction, and its last operands, which change nothing.
-std::pair<std::string_view, std::string_view> instruction_for(DType left) {
-  switch (left) {
-    case DType::Float16: return {"k16.f32.f16.f16", ", 1, 1, 0, 0"};
-    case DType::BFloat16: return {"k16.f32.bf16.bf16", ", 1, 1, 0, 0"};
-    case DType::Int8: return {"k32.s32.s8.s8", ""};
-    case DType::UInt8: return {"k32.s32.u8.s8", ""};
-    default: return {"k32.f32.e4m3.e4m3", ", 1, 1"};
-  }
-}
-
-std::string multiply_add(const Operands& operands, int columns) {
-  const DType dtype = operands.result->dtype();
-  const char constraint = is_float(dtype) ? 'f' : 'r';
-  std::vector<std::string> places;
-  std::vector<std::string> sums;
-  for (int index = 0; index < columns / 2; ++index) {
-    places.push_back(fmt::format("%{}", index));
-    sums.push_back(fmt::format("\"+{}\"(sums[{}])", constraint, index));
-  }
-  const auto [types, options] = instruction_for(operands.left->dtype());
-  return fmt::format(
-      R"(using Sum = {8};
-INLINE void pin(Sum& sum) {{ asm volatile("" : "+{9}"(sum)::"memory"); }}
-INLINE void multiply_add(Sum (&sums)[{2}], uint64 left, uint64 right, int adds) {{
-  asm volatile("{{ .reg .pred adds; setp.ne.b32 adds, %{4}, 0;"
-      "wgmma.mma_async.sync.aligned.m64n{1}{0} {{{5}}}, %{2}, %{3}, adds{7}; }}"
-      : {6} : "l"(left), "l"(right), "r"(adds));
-}}
-)",
-      types, columns, columns / 2, columns / 2 + 1, columns / 2 + 2, fmt::join(places, ", "),
-      fmt::join(sums, ", "), options, number_type(dtype), constraint);
-}
-
 std::string settings(const Operands& operands, const Tiling& tiling, const Workshop& workshop) {
   const auto& [rows, columns, groups, take_turns, residents, split, paired] = tiling;
   return fmt::format(
       "#include \"product_layout.h\"\nconstexpr offramp::cuda::Tiling kTiling = {};\n"
       "constexpr int kStages = {}, kSlices = {}, kAhead = {};\n"
-      "constexpr bool kConvolves = {}, kConstantWeights = {};\n",
+      "constexpr bool kConvolves = {}, kConstantWeights = {};\nusing Sum = {};\n",
       braced({rows, columns, groups, take_turns, residents, split, paired}),
       stages_of(tiling, operands.steps()), min(ceil_div(operands.channels(), 16), 4),
       units_ahead(tiling, operands.are_bytes()), operands.window != nullptr,
-      workshop.constants.contains(home_of(operands.right)));
+      workshop.constants.contains(home_of(operands.right)), number_type(operands.result->dtype()));
 }
 
 Expr problem(const Operands& operands, Code& code) {
@@ -160,7 +127,8 @@ Commands generate(const Group& group, const Workshop& workshop, const Tiling& ti
        fmt::format("{}  multiply(left, right, {}, {});\n", out.prefetches(),
                    problem(operands, out.code()), finish),
        static_cast<unsigned>(tiling.threads()),
-       settings(operands, tiling, workshop) + multiply_add(operands, tiling.columns) +
+       settings(operands, tiling, workshop) +
+           define("multiply_add", {operands.left->dtype(), tiling.columns}) +
            "#include \"product_sm90.cuh\"",
        "const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right, ",
        static_cast<unsigned>(tiling.shared_bytes(stages_of(tiling, operands.steps()))),

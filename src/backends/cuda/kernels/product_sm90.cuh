@@ -12,6 +12,9 @@
 
 #include "product_epilogue.cuh"
 
+INLINE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
+INLINE void pin(int32& x) { asm volatile("" : "+r"(x)::"memory"); }
+
 struct alignas(64) TensorMap {
   uint64 opaque[16];
 };
@@ -278,7 +281,8 @@ INLINE void consume(const Work& work, Shared shared, int group, Epilogue epilogu
     const int chunk = work.column(tile) / 8 + lane % 4;
     Sums sums;
     const auto begin = [&](int unit) {
-      return epilogue(row + unit / (kColumns / 32) * 64, chunk + unit % (kColumns / 32) * 4);
+      const int upper = row + unit / (kColumns / 32) * 64;
+      return epilogue(upper, upper + 8, chunk + unit % (kColumns / 32) * 4);
     };
     run_tile<kAhead>(sums, begin, [&] {
       if (kTakeTurns && number > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");

@@ -189,7 +189,7 @@ INLINE void pin(uint32& x) { asm volatile("" : "+r"(x)::"memory"); }
 template <class T, int kCount>
 INLINE void pin(T (&all)[kCount]) {
 #pragma unroll
-  for (T& one : all) pin(one);
+  for (int i = 0; i < kCount; ++i) pin(all[i]);
 }
 
 /// Among four neighbouring lanes, word `i` of lane `j` becomes word `j` of lane `i`.
