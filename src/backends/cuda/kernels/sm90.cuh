@@ -85,6 +85,7 @@ struct Ring {
 
 // Groups of four warps. Those that take turns use the block's barriers from 1 on.
 
+INLINE bool is_first_lane() { return threadIdx.x % 32 == 0; }
 INLINE int own_group() { return __shfl_sync(~0U, threadIdx.x / 128, 0); }
 
 INLINE void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }
