@@ -10,6 +10,9 @@ namespace offramp::passes {
 /// A bias of at most this is meant to hide a key. Models write -10000, which bfloat16 rounds to it.
 inline constexpr double kHidingBias = -9984;
 
+/// From here on float32 counts in steps of 8 or more, so that a sum loses a usual score.
+inline constexpr double kAbsorbing = 0x1p26;
+
 /// What is known of a mask [batch, heads, queries, keys] while compiling.
 struct MaskFacts {
   /// A lower bound of its elements, where false counts as minus infinity and true as 0.

@@ -124,6 +124,7 @@ std::span<const Pass> pass_list() {
       {"simplify_attention", simplify_attention},
       {"simplify_movement", plain<simplify_movement>},
       {"remove_common_subexpressions", plain<remove_common_subexpressions>},
+      {"find_key_ranges", find_key_ranges},
       {"merge_products", merge_products, is_product_by_weight},
       {"split_heads_together", plain<split_heads_together>, is_one_of<ops::Slice>},
   });

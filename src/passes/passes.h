@@ -57,6 +57,10 @@ Graph recognize_attention(const Graph& graph, const Options& options);
 /// Moves into the operator what it can do by itself: scales, repeated heads, and causal masks.
 Graph simplify_attention(const Graph& graph, const Options& options);
 
+/// Gives attention the range of keys that its masks leave to each query, in their place if they do
+/// nothing else. It expects the layers' equal masks to have been merged.
+Graph find_key_ranges(const Graph& graph, const Options& options);
+
 /// Makes one product of those that multiply one value by different weights, with their biases.
 Graph merge_products(const Graph& graph, const Options& options);
 

@@ -6,6 +6,7 @@
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/scores.h"
+#include "tensor/elements.h"
 
 namespace offramp::passes {
 namespace {
@@ -19,6 +20,18 @@ Shape leading(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 Shape with_matrix_of(const Value* x, Shape shape) {
   shape.insert(shape.end(), x->shape().end() - 2, x->shape().end());
   return shape;
+}
+
+/// Of [batch, heads, queries, 1]. Folding may have repeated a constant's numbers.
+bool varies_only_by_head(const Value* x) {
+  if (x->shape()[0] == 1 && x->shape()[2] == 1) return true;
+  if (!x->constant || product(x->shape()) == 0) return false;
+  const Dims& shape = x->constant->tensor.shape();
+  const std::vector<double> numbers = elements<double>(x->constant->tensor);
+  for (std::int64_t index = 0; index < std::ssize(numbers); ++index) {
+    if (numbers[index] != numbers[index / shape[2] % shape[1] * shape[2]]) return false;
+  }
+  return true;
 }
 
 /// How the leading axes of the scores become a batch and heads.
@@ -58,6 +71,14 @@ class Heads {
   /// The same, with the whole batch and at least the given heads.
   const Value* whole(Builder& b, const Value* x, const Size& heads) const {
     return b.broadcast(x, with_matrix_of(x, {batch_, x->shape()[1] == 1 ? heads : heads_}));
+  }
+
+  /// A vector with a number for each head, if that is all that a column of the scores holds.
+  const Value* one_for_each(Builder& b, const Value* column) const {
+    const Value* x = stretching(b, before_broadcasts(before_widening(column)), column->shape());
+    if (!varies_only_by_head(x)) return nullptr;
+    const Value* first = b.slice(b.slice(x, 0, 0, 1), 2, 0, 1);
+    return b.reshape(b.broadcast(first, {1, heads_, 1, 1}), {heads_});
   }
 
   const Size& count() const { return heads_; }
@@ -177,12 +198,16 @@ struct SpelledAttention : Replacement {
     if (joined->shown != nullptr) {
       op.hiding = ops::Hiding::Replace;
       op.hidden_score = joined->fill;
-      in.push_back(joined->shown);
     }
-    if (joined->bias != nullptr) in.push_back(joined->bias);
+    const Value* sinks = nullptr;
+    if (scores->sinks != nullptr) {
+      sinks = heads.one_for_each(b, scores->sinks);
+      if (sinks == nullptr) return nullptr;
+    }
+    in = op.with_extras(in, {.sinks = sinks, .choice = joined->shown, .bias = joined->bias});
     masks.simplify(b, op, in);
-    const bool fits = in.back()->dtype() == DType::Bool || in.back()->dtype() == in[0]->dtype();
-    return fits ? b.call(op, in) : nullptr;
+    const Value* bias = op.extras(in).bias;
+    return bias == nullptr || bias->dtype() == in[0]->dtype() ? b.call(op, in) : nullptr;
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "ops/activation.h"
 #include "ops/linear.h"
+#include "ops/movement.h"
 #include "passes/masks.h"
 #include "passes/patterns.h"
 
@@ -15,7 +16,7 @@ using ops::BinaryKind;
 using ops::ReduceKind;
 using ops::UnaryKind;
 
-constexpr int kMaxSteps = 32;
+constexpr int kMaxSteps = 40;
 
 /// Whether `x` says of each row of `scores` that all of it is minus infinity.
 bool finds_blind_rows(const Value* x, const Value* scores) {
@@ -39,27 +40,61 @@ class ScoreReader {
     if (op<ops::Select>(any(test), equals(0), op<ops::Softmax>() && any(unguarded))(x)) {
       x = unguarded;
       const bool finds_nan = unary(UnaryKind::IsNan, exactly(x))(test);
-      read_by_guard_ = finds_nan ? x : x->producer->input(0);
+      read_twice_ = finds_nan ? x : x->producer->input(0);
       guard = finds_nan ? ops::Guard::NanRows : ops::Guard::BlindRows;
-      if (!finds_nan && !finds_blind_rows(test, read_by_guard_)) return std::nullopt;
+      if (!finds_nan && !finds_blind_rows(test, read_twice_)) return std::nullopt;
       if (!is_private(test) || !is_private(x)) return std::nullopt;
     }
-    const auto* softmax = produced_by<ops::Softmax>(x);
-    if (softmax == nullptr || softmax->axis != x->rank() - 1) return std::nullopt;
-    std::optional<Scores> scores = masked(x->producer->input(0));
+    if (produced_by<ops::Slice>(x)) return with_sinks(*x->producer);
+    std::optional<Scores> scores = masked(logits_of(x));
     if (scores) scores->guard = guard;
     return scores;
   }
 
  private:
-  bool is_private(const Value* x) const {
-    return readers_.count(x) <= (x == read_by_guard_ ? 2 : 1);
+  /// What `x` is the softmax of, before any subtraction of each row's maximum. Null if it is none.
+  const Value* logits_of(const Value* x) {
+    const auto* softmax = x != nullptr ? produced_by<ops::Softmax>(x) : nullptr;
+    if (softmax == nullptr || softmax->axis != x->rank() - 1) return nullptr;
+    x = x->producer->input(0);
+    const Value* difference = skip(x);
+    const Value* logits = nullptr;
+    Axes axes;
+    const Pattern top = reduce(ReduceKind::Max, axes, again(logits)) &&
+                        where([&](const Value* y) { return is_private(y); });
+    if (difference == nullptr || !binary(BinaryKind::Sub, any(logits), top)(difference) ||
+        axes != Axes{logits->rank() - 1} || read_twice_ != nullptr) {
+      return x;
+    }
+    return read_twice_ = logits;
   }
+
+  /// The slice must drop the weight of one column that was joined to the scores, at either end.
+  std::optional<Scores> with_sinks(const Node& slice) {
+    const Value* joined = skip(logits_of(skip(slice.input(0))));
+    const auto* concat = joined != nullptr ? produced_by<ops::Concat>(joined) : nullptr;
+    if (concat == nullptr || concat->axis != joined->rank() - 1 ||
+        joined->producer->inputs.size() != 2 || joined->shape() != slice.input(0)->shape()) {
+      return std::nullopt;
+    }
+    const auto& op = *slice.op.as<ops::Slice>();
+    const std::size_t kept = op.starts.back() == 0 ? 0 : 1;
+    const Value* sinks = joined->producer->input(1 - kept);
+    if (sinks->shape().back() != 1 || op.shape != joined->producer->input(kept)->shape() ||
+        op.steps != Shape(op.steps.size(), 1)) {
+      return std::nullopt;
+    }
+    std::optional<Scores> scores = masked(joined->producer->input(kept));
+    if (scores) scores->sinks = sinks;
+    return scores;
+  }
+
+  bool is_private(const Value* x) const { return readers_.count(x) <= (x == read_twice_ ? 2 : 1); }
 
   /// Looks through reshapes that keep each matrix, and casts that keep the operands' precision.
   /// Null unless it ends at the result of a node that nothing else reads.
   const Value* skip(const Value* x) {
-    while (steps_left_-- > 0 && x->producer != nullptr && is_private(x) &&
+    while (x != nullptr && steps_left_-- > 0 && x->producer != nullptr && is_private(x) &&
            holds_all_of(x->dtype(), dtype_)) {
       if (!keeps_matrices(x) && !produced_by<ops::Cast>(x)) return x;
       x = x->producer->input(0);
@@ -106,7 +141,7 @@ class ScoreReader {
 
   const Readers& readers_;
   DType dtype_;
-  const Value* read_by_guard_ = nullptr;
+  const Value* read_twice_ = nullptr;  // Also by a guard, or for its maximum.
   int steps_left_ = kMaxSteps;
 };
 

@@ -24,6 +24,7 @@ struct Scores {
   double softcap = 0;
   std::vector<MaskStep> masks = {};  ///< In the order in which they apply.
   ops::Guard guard = ops::Guard::None;
+  const Value* sinks = nullptr;  ///< A column that joins the scores for the softmax alone.
 };
 
 /// Nothing unless `weights` is a softmax of such scores, none of which is needed elsewhere.

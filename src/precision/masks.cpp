@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/masks.h"
 #include "tensor/elements.h"
 #include "tensor/minifloat.h"
 
 namespace offramp::precision {
 namespace {
 
-// From here on float32 counts in steps of 8 or more, so that a sum loses a usual score.
-constexpr double kAbsorbing = 0x1p26;
+using passes::kAbsorbing;
 
 /// The keys that the window and the bool mask leave to each query. Null for all.
 const Value* shown_keys(Builder& b, const ops::Attention& op, const Values& operands,
