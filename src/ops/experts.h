@@ -26,6 +26,27 @@ struct RoutedLinear {
   Values decompose(Builder& b, const Values& in) const;
 };
 
-using ExpertOps = OpList<RoutedLinear>;
+/// (input [rows, depth], weights [groups, columns, depth], ends [groups]) to [rows, columns]: the
+/// same for rows that are sorted by expert. Those after the last group's end give zeros.
+struct GroupedLinear {
+  static constexpr std::string_view name = "grouped_linear";
+
+  Facts facts() const { return kLayer; }
+  Role role(std::size_t operand) const { return RoutedLinear().role(operand); }
+  Flops flops(const Node& node) const { return RoutedLinear().flops(node); }
+
+  Types infer(Operands& in) const;
+  Values decompose(Builder& b, const Values& in) const;
+};
+
+using ExpertOps = OpList<RoutedLinear, GroupedLinear>;
+
+/// [rows, depth] to [rows, columns], where `choice` has one expert for each row. If it
+/// `has_strays`, a number beyond the last expert's gives zeros.
+const Value* linear_by_row(Builder& b, const Value* x, const Value* weights, const Value* choice,
+                           bool has_strays);
+
+/// For each of `count` positions, how many of the groups have ended before it.
+const Value* group_numbers(Builder& b, const Value* ends, const Size& count);
 
 }  // namespace offramp::ops

@@ -4,6 +4,7 @@
 
 #include "ops/control.h"
 #include "ops/elementwise.h"
+#include "ops/experts.h"
 #include "ops/movement.h"
 #include "passes/patterns.h"
 #include "tensor/elements.h"
@@ -84,6 +85,9 @@ Hazards all_hazards_of(const Node& node, IntegerRanges& ranges) {
   if (const std::optional<Indexing> how = node.op.facts().indexing) {
     if (how->has_coordinates) return coordinates(node, *how, ranges);
     return along(node.input(how->operand), node.input(0)->shape()[how->axis], how->wraps, ranges);
+  }
+  if (node.op.as<ops::RoutedLinear>()) {
+    return along(node.input(2), node.input(1)->shape()[0], /*wraps=*/false, ranges);
   }
   if (const auto* op = node.op.as<ops::Binary>()) return division(node, op->kind, ranges);
   if (const auto* op = node.op.as<ops::Expect>()) {

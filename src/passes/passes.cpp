@@ -12,6 +12,7 @@
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "passes/constant_sizes.h"
+#include "passes/experts/experts.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
 #include "passes/selection.h"
@@ -117,6 +118,7 @@ std::span<const Pass> pass_list() {
       {"simplify_arithmetic", plain<simplify_arithmetic>},
       {"simplify_movement", plain<simplify_movement>},
       {"remove_common_subexpressions", plain<remove_common_subexpressions>},
+      {"route_experts", route_experts, may_pick_experts},
       {"recognize_norms", recognize_norms},
       {"absorb_into_norms", absorb_into_norms},
       {"recognize_gelu", recognize_gelu, is_curve},

@@ -1,8 +1,12 @@
 #include "passes/patterns.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "ops/elementwise.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
+#include "ops/sizes.h"
 #include "tensor/elements.h"
 
 namespace offramp::passes {
@@ -73,6 +77,19 @@ bool keeps_matrices(const Value* x) {
 bool is_product_by_weight(const Node& node) {
   return is_one_of<ops::MatMul, ops::Linear>(node) && node.input(1)->constant &&
          varies_only_in_last(node.input(1), 2);
+}
+
+const Value* before_reshapes(const Value* x) {
+  while (produced_by<ops::Reshape>(x)) x = x->producer->input(0);
+  return x;
+}
+
+bool is_range(const Value* x) {
+  x = before_reshapes(x);
+  if (!x->constant) return produced_by<ops::Iota>(x) != nullptr;
+  const Tensor& tensor = x->constant->tensor;
+  return std::ranges::equal(elements<std::int64_t>(tensor),
+                            std::views::iota(std::int64_t{0}, tensor.element_count()));
 }
 
 const Value* before_broadcasts(const Value* x) {

@@ -49,6 +49,11 @@ bool keeps_matrices(const Value* x);
 /// Whether the node multiplies by one constant matrix.
 bool is_product_by_weight(const Node& node);
 
+const Value* before_reshapes(const Value* x);
+
+/// Whether its elements are 0, 1, 2 and so on.
+bool is_range(const Value* x);
+
 /// Undoes the broadcasts of an operand that stretches by itself.
 const Value* before_broadcasts(const Value* x);
 

@@ -12,6 +12,7 @@ from torch.export.exported_program import _get_shape_env
 from offramp import _core, _operators
 from offramp._torch import fused
 from offramp._torch.forms import VIEWS, has_writes
+from offramp._torch.grouped import traced_in_any_float
 from offramp._torch.storages import expect_no_shared_writes
 from offramp._torch.tracing import size_guards
 
@@ -47,6 +48,7 @@ def operators_in(module: Any) -> Iterator[Any]:
                 yield from operators_of(node)
 
 
+@traced_in_any_float()
 def decompose(program: Any, refused: Set[Any]) -> Any:
     """A functional copy of `program`, or else `program` itself if it needs no change.
 

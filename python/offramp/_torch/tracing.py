@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 from offramp import _core
 from offramp._torch import collector
 from offramp._torch.forms import Forms
+from offramp._torch.grouped import traced_in_any_float
 from offramp._torch.objects import Snapshot, readable
 from offramp._torch.storages import written_weights
 
@@ -46,7 +47,7 @@ class Example:
 
 def export(model: Any, example: Example) -> Any:
     """With no guard on the example's strides: the importer finds where those matter."""
-    with torch.no_grad(), _unguarded_pools():
+    with torch.no_grad(), _unguarded_pools(), traced_in_any_float():
         program = torch.export.export(
             model, example.args, example.kwargs, dynamic_shapes=example.dynamic_shapes
         )

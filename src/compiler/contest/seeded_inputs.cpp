@@ -10,6 +10,7 @@
 
 #include "backends/profile.h"
 #include "ops/control.h"
+#include "ops/experts.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/overwrite.h"
@@ -33,6 +34,10 @@ struct IndexUse {
 
 std::optional<IndexUse> use_as_index(const Node& node, std::size_t operand) {
   if (!node.bodies.empty()) return IndexUse();
+  if (node.op.as<ops::RoutedLinear>()) {
+    const Size& experts = node.input(1)->shape()[0];
+    return IndexUse{experts.is_constant() ? std::max<std::int64_t>(experts.constant(), 1) : 1};
+  }
   const std::optional<Indexing> how = node.op.facts().indexing;
   if (!how || how->operand != operand) return std::nullopt;
   const auto limit_on = [&](std::int64_t axis) {

@@ -5,6 +5,7 @@ namespace {
 
 Importers all_families() {
   Importers table;
+  add_experts(table);
   add_factories(table);
   add_indexing(table);
   add_joining(table);

@@ -35,6 +35,7 @@ class Importers {
 
 const Importers& importers();
 
+void add_experts(Importers& table);
 void add_factories(Importers& table);
 void add_indexing(Importers& table);
 void add_joining(Importers& table);

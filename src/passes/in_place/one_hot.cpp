@@ -1,31 +1,13 @@
 #include "passes/in_place/one_hot.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "ops/elementwise.h"
 #include "ops/movement.h"
-#include "ops/sizes.h"
+#include "passes/patterns.h"
 #include "tensor/elements.h"
 
 namespace offramp::passes {
-namespace {
-
-const Value* before_reshapes(const Value* x) {
-  while (produced_by<ops::Reshape>(x)) x = x->producer->input(0);
-  return x;
-}
-
-/// Whether its elements are 0, 1, 2 and so on.
-bool is_range(const Value* x) {
-  x = before_reshapes(x);
-  if (!x->constant) return produced_by<ops::Iota>(x) != nullptr;
-  const Tensor& tensor = x->constant->tensor;
-  return std::ranges::equal(elements<std::int64_t>(tensor),
-                            std::views::iota(std::int64_t{0}, tensor.element_count()));
-}
-
-}  // namespace
 
 std::optional<OneHot> find_one_hot(const Value* condition) {
   const Shape& shape = condition->shape();

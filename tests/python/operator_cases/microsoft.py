@@ -48,7 +48,32 @@ def channels_last_convolution(x):
     return [np.einsum("nhwcij,mijc->nhwm", windows, floats(8, 2, 3, 4)) + AFFINE["bias"]]
 
 
+def mixture(name, attributes, first_width):
+    text = f"""(float[N,T,8] x) => (y) {{
+        rows = Flatten <axis = 2> (x)
+        logits = MatMul(rows, router)
+        y = com.microsoft.MoE <{attributes}> (x, logits, first, first_bias, second, second_bias)
+    }}"""
+    weights = {
+        "router": floats(8, 4),
+        "first": floats(4, first_width, 8),
+        "first_bias": floats(4, first_width),
+        "second": floats(4, 8, 12) / 4,
+        "second_bias": floats(4, 8),
+    }
+    return Case(f"microsoft_experts_{name}", text, weights)
+
+
 CASES = [
+    mixture("relu", "k = 1", 12),
+    mixture("gelu", 'k = 2, activation_type = "gelu"', 12),
+    mixture("silu", 'k = 3, activation_type = "silu", normalize_routing_weights = 1', 12),
+    mixture(
+        "swiglu",
+        'k = 2, activation_type = "swiglu", swiglu_fusion = 1, swiglu_limit = 2.0, '
+        "activation_alpha = 1.702, activation_beta = 1.0",
+        24,
+    ),
     Case(
         "microsoft_gelu",
         """(float[N,T,8] x) => (exact, biased, fast, fast_biased, quick, swish) {

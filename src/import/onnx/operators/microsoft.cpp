@@ -109,6 +109,7 @@ void add_microsoft(Importers& table) {
   table.add("com.microsoft.QuickGelu", quick_gelu);
   table.add("com.microsoft.TransposeMatMul", fused_matmul);
   add_microsoft_attention(table);
+  add_microsoft_experts(table);
   add_microsoft_group_query(table);
   add_microsoft_normalization(table);
   add_microsoft_quantization(table);

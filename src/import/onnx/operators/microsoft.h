@@ -7,6 +7,7 @@
 namespace offramp::onnx {
 
 void add_microsoft_attention(Importers& table);
+void add_microsoft_experts(Importers& table);
 void add_microsoft_group_query(Importers& table);
 void add_microsoft_normalization(Importers& table);
 void add_microsoft_quantization(Importers& table);
