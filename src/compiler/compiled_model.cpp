@@ -218,7 +218,8 @@ Executor::Settings CompiledModel::executor_settings(std::optional<Stream> stream
           .profiles = allowed_profiles(options_),
           .latest = latest_,
           .has_overflowed = Fp32Twin(options_, lineup_.functions),
-          .kept_for_graphs = kept_for_graphs_};
+          .kept_for_graphs = kept_for_graphs_,
+          .seed = options_.seed};
 }
 
 std::unique_ptr<Executor> CompiledModel::prepared_executor(std::optional<Stream> stream) {

@@ -4,6 +4,7 @@
 #include "compiler/options/profiles.h"
 #include "compiler/plan_files.h"
 #include "import/onnx/onnx.h"
+#include "import/random_keys.h"
 #include "runtime/file_format.h"
 #include "support/files.h"
 #include "support/progress.h"
@@ -33,7 +34,7 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
   const ShapeRanges shapes = spanning_ranges(options);
   try {
     if (!is_archive(contents)) {
-      return onnx::import_model(contents.view(), folder, shapes);
+      return thread_random_keys(onnx::import_model(contents.view(), folder, shapes));
     }
     const auto* lent = std::get_if<torch::LentArchive>(&source);
     torch::Imported imported =
@@ -41,7 +42,7 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
             ? torch::import_model(*path, shapes, hook)
             : torch::import_model(lent ? *lent : torch::LentArchive{contents}, shapes, hook);
     if (convention != nullptr) *convention = std::move(imported.convention);
-    return std::move(imported.graph);
+    return thread_random_keys(std::move(imported.graph));
   } catch (const OptionError&) {
     throw;
   } catch (const torch::NodeError& error) {

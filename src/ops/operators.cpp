@@ -13,6 +13,7 @@
 #include "ops/normalization.h"
 #include "ops/paged_attention.h"
 #include "ops/quantization.h"
+#include "ops/random.h"
 #include "ops/reduction.h"
 #include "ops/sampling.h"
 #include "ops/selection.h"
@@ -45,6 +46,7 @@ OpSet all_families() {
   add(set, ops::NormalizationOps());
   add(set, ops::PagedAttentionOps());
   add(set, ops::QuantizationOps());
+  add(set, ops::RandomOps());
   add(set, ops::ReductionOps());
   add(set, ops::SamplingOps());
   add(set, ops::SelectionOps());

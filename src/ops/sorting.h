@@ -31,4 +31,11 @@ struct TopK {
 
 using SortingOps = OpList<TopK>;
 
+/// The largest power of two that `size` may reach, or 0.
+std::int64_t highest_bit(Builder& b, const Size& size);
+
+/// Where each element of `x` belongs among the rising last axis of `sequence`, which is a vector or
+/// has the other axes of `x`.
+const Value* search_sorted(Builder& b, const Value* sequence, const Value* x, bool after_equals);
+
 }  // namespace offramp::ops

@@ -407,7 +407,7 @@ void Executor::provide_states() {
   verdicts_.prepare(*plan_);
   if (!states_.empty()) return;
   States states(*plan_, queue_);
-  states.reset(*plan_->graph, queue_);
+  states.reset(*plan_->graph, queue_, settings_.seed);
   states_ = std::move(states);
 }
 
@@ -418,7 +418,7 @@ void Executor::inherit_state(const Executor& other) {
 
 void Executor::reset() {
   catch_up();
-  states_.reset(*plan_->graph, queue_);
+  states_.reset(*plan_->graph, queue_, settings_.seed);
   verdicts_.leave();
 }
 

@@ -39,6 +39,10 @@ class Executor {
         has_overflowed = nullptr;
 
     std::shared_ptr<KeptForGraphs> kept_for_graphs = std::make_shared<KeptForGraphs>();
+
+    /// Where random numbers start. With none it is at the model's own seed, or else anywhere. With
+    /// the default, all executors draw alike, and so can be compared.
+    std::optional<std::int64_t> seed = 0;
   };
 
   using Allocator = OutputAllocator;

@@ -1,9 +1,12 @@
 #include "runtime/states.h"
 
 #include <algorithm>
+#include <random>
 
+#include "ops/random.h"
 #include "runtime/signature.h"
 #include "tensor/dtype.h"
+#include "tensor/elements.h"
 
 namespace offramp {
 namespace {
@@ -25,6 +28,13 @@ std::vector<std::size_t> replaced_by(const Plan& plan) {
 /// `initial` has the shape of `to`, or is the one value of all its elements.
 void set_to_initial(const Tensor& to, const Tensor& initial, WorkQueue& queue) {
   initial.shape() == to.shape() ? queue.copy(initial, to) : queue.fill(to, initial);
+}
+
+Tensor first_key(const Tensor& models, std::optional<std::int64_t> seed) {
+  if (!seed && *models.data<std::int64_t>() != 0) return models;
+  std::random_device entropy;
+  const std::int64_t key = seed ? *seed : std::uniform_int_distribution<std::int64_t>()(entropy);
+  return make_tensor(DType::Int64, {}, Dims{key});
 }
 
 Tensor row_of(const Tensor& x, std::int64_t row) {
@@ -76,9 +86,14 @@ void States::commit(WorkQueue& queue) {
   }
 }
 
-void States::reset(const Graph& graph, WorkQueue& queue) const {
+void States::reset(const Graph& graph, WorkQueue& queue, std::optional<std::int64_t> seed) const {
   for (std::size_t state = 0; state < tensors_.size(); ++state) {
-    set_to_initial(present(state), graph.states()[state].initial, queue);
+    const auto& [input, output, initial] = graph.states()[state];
+    if (graph.inputs()[input]->name == ops::kRandomState) {
+      queue.fill(present(state), first_key(initial, seed));
+    } else {
+      set_to_initial(present(state), initial, queue);
+    }
   }
 }
 

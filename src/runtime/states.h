@@ -41,7 +41,8 @@ class States {
   /// Makes the next values the present ones.
   void commit(WorkQueue& queue);
 
-  void reset(const Graph& graph, WorkQueue& queue) const;
+  /// `seed` is as in `Executor::Settings`.
+  void reset(const Graph& graph, WorkQueue& queue, std::optional<std::int64_t> seed) const;
 
   /// As `Context::reset`. If it fails, nothing has changed.
   void reset_rows(const Graph& graph, std::span<const std::int64_t> rows,

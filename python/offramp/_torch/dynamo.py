@@ -24,6 +24,7 @@ from offramp._report import Report
 from offramp._torch.attention import hide_attention, restore_attention
 from offramp._torch.graph_call import Arguments, GraphInputs
 from offramp._torch.lifted import LiftedGraph
+from offramp._torch.random_key import add_random_key
 from offramp._torch.split import SplitGraph
 from offramp._torch.tensors import default_to_own_gpu
 
@@ -54,7 +55,9 @@ def backend(
 
     def for_inference(module: Any, _: Any) -> Any:
         restore_attention(module)
-        return make_boxed_func(_Graph(module, freezes, settings, on_report))
+        draw_key = add_random_key(module) if settings.get("seed") is None else None
+        run = _Graph(module, freezes, settings, on_report)
+        return make_boxed_func(run if draw_key is None else lambda *args: run(*args, draw_key()))
 
     def for_training(module: Any, _: Any) -> Any:
         warnings.warn(

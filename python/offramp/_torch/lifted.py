@@ -1,5 +1,6 @@
 """Exports a graph of `torch.compile`, which takes its weights and its sizes as arguments."""
 
+import inspect
 import re
 from collections.abc import Sequence, Set
 from typing import Any
@@ -9,6 +10,8 @@ import torch
 from offramp._torch.capture import capture_graph
 
 _ORIGIN = "offramp_origin"
+# An input of this name is where a call's random numbers come from.
+RANDOM_KEY = "offramp_random_key"
 # PyTorch's own kernels guard that a size fits their indices, which says nothing of the calls.
 _NO_BOUND = 1 << 16
 
@@ -60,9 +63,11 @@ class LiftedGraph:
         positions = sorted(needed - {*self._constants, *self._extents})
         positions.sort(key=weights.__contains__)
         self.names = {index: f"inputs_{number}" for number, index in enumerate(positions)}
+        if nodes and nodes[-1].name == RANDOM_KEY:
+            self.names = {len(nodes) - 1: RANDOM_KEY, **self.names}
         self.orders = {
             index: _dense_order(x) if reorders_all or index in weights else list(range(x.dim()))
-            for index in positions
+            for index in self.names
             if torch.is_tensor(x := args[index]) and x.layout == torch.strided and not x.is_neg()
         }
 
@@ -75,10 +80,12 @@ class LiftedGraph:
         # Exporting gives each node the source of this wrapper, but keeps its custom entries.
         for index, node in enumerate(nodes):
             node.meta["custom"] = {_ORIGIN: index}
+        module = self._module()
+        shapes = [_dynamic_shape(self._examples[i], self.orders.get(i)) for i in self.names]
         program = capture_graph(
-            self._module(),
+            module,
             [self.input_at(index) for index in self.names],
-            (tuple(_dynamic_shape(self._examples[i], self.orders.get(i)) for i in self.names),),
+            inspect.signature(module.forward).bind(*shapes).arguments,
         )
         for node in program.graph.nodes:
             origin = node.meta.pop("custom", {}).get(_ORIGIN)
@@ -104,7 +111,10 @@ class LiftedGraph:
                 interpreter = torch.fx.Interpreter(self._graph_module)
                 return interpreter.run(*map(args.get, range(len(self._args))))
 
-        module.forward = forward
+        def forward_with_key(offramp_random_key: Any, *inputs: Any) -> Any:
+            return forward(offramp_random_key, *inputs)
+
+        module.forward = forward_with_key if RANDOM_KEY in self.names.values() else forward
         return module
 
 

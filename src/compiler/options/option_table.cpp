@@ -79,6 +79,9 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
      "Let refit give the program other weights."},
     {"checked", "--checked", "", &Options::checked, Scope::Program,
      "Make each call on the GPU wait, so that it raises a fault in its data itself."},
+    {"seed", "--seed", "N", &Options::seed, Scope::Program,
+     "For a model that draws random numbers: each context, and each reset, starts the same "
+     "sequence of draws. Without it each starts its own."},
     {"workspace_limit", "--workspace-limit", "SIZE", &Options::workspace_limit, Scope::Program,
      "The most GPU memory that one of TensorRT's layers may use as scratch, such as 2GiB."},
     {"optimization_level", "--optimization-level", "N", &Options::optimization_level,

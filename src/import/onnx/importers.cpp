@@ -18,6 +18,7 @@ Importers all_families() {
   add_normalization(table);
   add_padding(table);
   add_quantization(table);
+  add_random(table);
   add_recurrent(table);
   add_reduction(table);
   add_sampling(table);

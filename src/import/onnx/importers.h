@@ -43,6 +43,7 @@ void add_movement(Importers& table);
 void add_normalization(Importers& table);
 void add_padding(Importers& table);
 void add_quantization(Importers& table);
+void add_random(Importers& table);
 void add_recurrent(Importers& table);
 void add_reduction(Importers& table);
 void add_sampling(Importers& table);

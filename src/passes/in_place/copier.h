@@ -28,6 +28,11 @@ class Copier {
     Node node = {original.op, original.inputs, original.bodies, original.source};
     node.inputs.insert(node.inputs.end(), more.begin(), more.end());
     for (const Value*& input : node.inputs) input = copy_of(input);
+    replace(original, std::move(node));
+  }
+
+  /// By a node with the same results, whose operands are values of the result.
+  void replace(const Node& original, Node node) {
     const Node& added = result_.add_node(std::move(node), types_of(original.outputs));
     for (std::size_t index = 0; index < added.outputs.size(); ++index) {
       replace(original.output(index), added.output(index));

@@ -9,6 +9,7 @@
 #include "ops/indexing.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
+#include "ops/random.h"
 #include "ops/sizes.h"
 
 namespace offramp::cuda {
@@ -113,6 +114,14 @@ Expr listed(const ops::Sizes& op, const Site& site) {
   return wrapped(code, op.dtype, chosen);
 }
 
+Expr drawn(const ops::Random& op, const Site& site) {
+  const Expr key = site.out.element(site.node.input(0), {}, site.guard);
+  const Expr place = site.code().expr(flatten(site.position, op.shape));
+  const CType type = number_type(op.dtype);
+  return site.code().number(call(type, instance(fmt::format("draw_{}", op.distribution), type),
+                                 {call(CType::UInt64, "random_bits", {key, place})}));
+}
+
 }  // namespace
 
 Expr counted_from_the_end(Code& code, const Expr& index, const Size& extent) {
@@ -123,7 +132,7 @@ bool has_formula(const Op& op) {
   using namespace ops;  // NOLINT(google-build-using-namespace)
   return has_arithmetic_formula(op) ||
          is_one_of<Reshape, Transpose, Slice, Broadcast, Concat, Pad, Gather, GatherElements,
-                   GatherNd, Sizes, Iota, Reduce, MatMul, Convolution, Pool>(op);
+                   GatherNd, Sizes, Iota, Random, Reduce, MatMul, Convolution, Pool>(op);
 }
 
 Expr formula(Emitter& out, const Node& node, const Position& position, const Expr& guard) {
@@ -137,6 +146,7 @@ Expr formula(Emitter& out, const Node& node, const Position& position, const Exp
   if (const auto* op = node.op.as<ops::GatherElements>()) return gathered(*op, site);
   if (const auto* op = node.op.as<ops::GatherNd>()) return gathered(*op, site);
   if (const auto* op = node.op.as<ops::Sizes>()) return listed(*op, site);
+  if (const auto* op = node.op.as<ops::Random>()) return drawn(*op, site);
   if (node.op.as<ops::Iota>())
     return out.code().number(as(CType::Int64, out.code().expr(position[0])));
   if (std::optional<Expr> sum = window_formula(out, node, position, guard)) return *sum;

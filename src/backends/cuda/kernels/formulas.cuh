@@ -1,5 +1,6 @@
 // The functions that generated kernels call. `Index` is the integer that they count in.
 
+#include "random.cuh"
 #include "reduction_layout.h"
 
 // Memory

@@ -10,8 +10,9 @@ using namespace offramp::cuda::routines;
 // by defining ENTRY_name as a comma, which moves the entry point's words to the third place.
 #define THIRD_OF(first, second, third, ...) third
 #define THIRD(...) THIRD_OF(__VA_ARGS__)
-#define KERNEL(name) \
-  THIRD(ENTRY_##name, extern "C" __global__ void __launch_bounds__(kThreads), INLINE void, ) name
+#define KERNEL_OF(threads, name) \
+  THIRD(ENTRY_##name, extern "C" __global__ void __launch_bounds__(threads), INLINE void, ) name
+#define KERNEL(name) KERNEL_OF(kThreads, name)
 
 constexpr uint32 kAllLanes = ~0U;
 

@@ -15,4 +15,9 @@ constexpr int kMergedAtOnce = 8;
 /// What a lane of a scan loads in one round.
 constexpr int kLoadsAtOnce = 4;
 
+/// A warp sums up so many logits in so many bytes, and a block of so many threads draws a token.
+constexpr int kSegmentTokens = 256;
+constexpr int kSummaryBytes = 24;
+constexpr int kDrawingThreads = 1024;
+
 }  // namespace offramp::cuda::routines

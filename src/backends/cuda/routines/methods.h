@@ -15,6 +15,7 @@ Method non_max_suppression(const Node& node, const Target& target);
 Method read_sizes(const Node& node, const Target& target);
 Method determinant(const Node& node, const Target& target);
 Method fourier_transform(const Node& node, const Target& target);
+Method draw_token(const Node& node, const Target& target);
 Method roi_align(const Node& node, const Target& target);
 Method roi_pool(const Node& node, const Target& target);
 Method host_control_flow(const Node& node, const Target& target);

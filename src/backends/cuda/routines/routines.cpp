@@ -7,6 +7,7 @@
 #include "ops/control.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
+#include "ops/random.h"
 #include "ops/reduction.h"
 #include "ops/sampling.h"
 #include "ops/selection.h"
@@ -31,6 +32,7 @@ const auto& methods() {
           {ops::ReadSizes::name, routines::read_sizes},
           {ops::Determinant::name, routines::determinant},
           {ops::Dft::name, routines::fourier_transform},
+          {ops::DrawToken::name, routines::draw_token},
           {ops::RoiAlign::name, routines::roi_align},
           {ops::RoiPool::name, routines::roi_pool},
           {ops::If::name, routines::host_control_flow},

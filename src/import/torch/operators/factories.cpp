@@ -101,10 +101,6 @@ SingleImporter cosine_window(double alpha, double beta, double gamma = 0) {
   };
 }
 
-Values refuse_random(Builder& /*b*/, Call& /*call*/) {
-  fail("random operators are not supported\n  hint: draw the numbers outside, and pass them in");
-}
-
 }  // namespace
 
 void add_factories(Importers& table) {
@@ -127,13 +123,7 @@ void add_factories(Importers& table) {
   table.add("blackman_window", cosine_window(0.42, 0.5, 0.08));
   table.add("hamming_window", cosine_window(0.54, 0.46));
   table.add("hann_window", cosine_window(0.5, 0.5));
-
-  for (const char* name :
-       {"bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "normal",
-        "poisson", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "random",
-        "randperm", "uniform"}) {
-    table.add(name, refuse_random);
-  }
+  add_random(table);
 }
 
 }  // namespace offramp::torch

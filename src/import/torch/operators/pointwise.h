@@ -5,7 +5,7 @@
 #include "import/torch/importers.h"
 #include "import/torch/operators/term.h"
 
-// The parts of `add_pointwise` and `add_reductions`.
+// The parts of `add_factories`, `add_pointwise` and `add_reductions`.
 
 namespace offramp::torch {
 
@@ -24,6 +24,7 @@ void add_activations(Importers& table);
 void add_broadcasts(Importers& table);
 void add_comparisons(Importers& table);
 void add_functions(Importers& table);
+void add_random(Importers& table);
 void add_sorting(Importers& table);
 
 }  // namespace offramp::torch

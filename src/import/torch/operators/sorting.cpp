@@ -2,7 +2,6 @@
 
 #include "ops/sorting.h"
 
-#include <bit>
 #include <cmath>
 
 #include "import/torch/operators/pointwise.h"
@@ -123,13 +122,6 @@ Importers::Importer extreme_with_index(ReduceKind kind) {
   };
 }
 
-/// The largest power of two that `size` may reach, or 0.
-std::int64_t highest_bit(Builder& b, const Size& size) {
-  const double most = std::clamp<double>(b.symbols().bounds(size).max, 0, kMaxExtent);
-  return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(most)));
-}
-
-/// A binary search for all values at once, which finds the bits of each place from the highest.
 const Value* search(Builder& b, Call& call, const char* sequence_name) {
   call.ignore("out_int32");
   const Promotion in(b, call, {sequence_name, "self"});
@@ -142,18 +134,7 @@ const Value* search(Builder& b, Call& call, const char* sequence_name) {
   const std::string side = call.text("side", "left");
   require(side == "left" || side == "right", "the side {} is unknown", in_quotes(side));
   const bool after_equals = call.flag("right") || side == "right";
-
-  const Term x(b, in.narrow(1));
-  const Term length(b, b.size(sequence->shape()[axis]));
-  Term place = x.filled(0, DType::Int64);
-  for (std::int64_t step = highest_bit(b, sequence->shape()[axis]); step > 0; step /= 2) {
-    const Term next = minimum(place + static_cast<double>(step), length);
-    const Values operands = {sequence, (next - 1).value()};
-    const Term last(b, axis == 0 ? b.call(ops::Gather{0}, operands)
-                                 : b.call(ops::GatherElements{axis}, operands));
-    place = where(after_equals ? last > x : last >= x, place, next);
-  }
-  return place.to(call.result_dtype()).value();
+  return b.cast(ops::search_sorted(b, sequence, in.narrow(1), after_equals), call.result_dtype());
 }
 
 SingleImporter cumulative(ReduceKind kind) {
@@ -183,7 +164,7 @@ Dims scan_distances(Builder& b, const Lines& lines) {
           "  hint: if that size is dynamic, give it a maximum",
           kMaxLength, lines.length());
   Dims distances;
-  for (std::int64_t reach = 1; reach <= highest_bit(b, lines.length() - 1); reach *= 2) {
+  for (std::int64_t reach = 1; reach <= ops::highest_bit(b, lines.length() - 1); reach *= 2) {
     distances.push_back(reach);
   }
   return distances;
