@@ -168,9 +168,8 @@ def blocks(dtype, rows):
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.float4_e2m1fn], ids=["int4", "fp4"])
 @pytest.mark.parametrize("rows", [1, 5])
-def test_a_product_of_one_row_reads_blocks_as_they_are(dtype, rows):
+def test_a_product_reads_blocks_as_they_are(dtype, rows):
     model, inputs, expected = blocks(dtype, rows)
     (entry,), (y,) = emulator.on_a_gpu(run, model, inputs)
     assert checks.relative_error(y, expected) < 1e-5
-    assert ("only in a product of one row" in entry["reason"]) == (rows > 1)
-    assert bool(entry["reason"]) == (rows > 1)
+    assert not entry["reason"]

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "support/format.h"
 
@@ -96,6 +97,12 @@ Index Code::open_loop(const Size& end, const Expr& first, std::int64_t step) {
 void Code::close() {
   scopes_.pop_back();
   line("}");
+}
+
+std::string Code::take() {
+  scopes_.assign(1, {});
+  hoists_ = false;
+  return std::exchange(hoisted_, "") + std::exchange(body_, "");
 }
 
 Expr Code::parameter(const Size::Factor& factor) {

@@ -63,6 +63,9 @@ class Code {
   const std::string& hoisted() const { return hoisted_; }
   const std::string& body() const { return body_; }
 
+  /// Gives all that has been written, and starts afresh but for the parameters.
+  std::string take();
+
   /// The symbols, quotients and extremes that the host works out for it: `s0`, `s1` and so on.
   const Shape& parameters() const { return parameters_; }
 

@@ -104,6 +104,38 @@ Expr gathered(const ops::GatherNd& op, const Site& site) {
   return site.out.element(data, source, guard);
 }
 
+Expr alternating(const Alternate& op, const Site& site) {
+  Position source = site.position;
+  source.back() = source.back() * 2 + op.first;
+  return site.out.element(site.node.input(0), source, site.guard);
+}
+
+Expr unpacked(const Unpack& op, const Site& site) {
+  Code& code = site.code();
+  const Value* codes = site.node.input(0);
+  const Index& column = site.position[0];
+  const Size blocks = floor_div(op.shape[1], op.block_size);
+  Position own = site.position;
+  Position shared = {column, code.unflatten(own[1], {blocks, op.block_size})[0]};
+  if (op.is_tiled) {
+    Shape pieces = piece_of(codes->dtype());
+    pieces.insert(pieces.begin(), codes->shape()[1]);
+    const Position depth = code.unflatten(own[1], pieces);
+    own = {column, depth[0], depth[2], depth[3], depth[1]};
+    const Position chunk = code.unflatten(column, {site.node.input(1)->shape()[0], kChunk});
+    shared = {chunk[0], shared[1], chunk[1]};
+  }
+  const bool is_padded = op.shape[0] != codes->shape()[0];
+  const Expr inside = is_padded ? code.within(column, codes->shape()[0], site.guard) : site.guard;
+  const auto read = [&](const Value* x, const Position& at) {
+    return as(CType::Float, site.out.element(x, at, inside));
+  };
+  Expr centred = read(codes, own);
+  if (site.node.inputs.size() == 3) centred = centred - read(site.node.input(2), shared);
+  return code.number(
+      rounded(site.node.output()->dtype(), centred * read(site.node.input(1), shared)));
+}
+
 Expr listed(const ops::Sizes& op, const Site& site) {
   Code& code = site.code();
   const Expr place = code.expr(flatten(site.position, site.node.output()->shape()));
@@ -145,6 +177,8 @@ Expr formula(Emitter& out, const Node& node, const Position& position, const Exp
   if (const auto* op = node.op.as<ops::Gather>()) return gathered(*op, site);
   if (const auto* op = node.op.as<ops::GatherElements>()) return gathered(*op, site);
   if (const auto* op = node.op.as<ops::GatherNd>()) return gathered(*op, site);
+  if (const auto* op = node.op.as<Alternate>()) return alternating(*op, site);
+  if (const auto* op = node.op.as<Unpack>()) return unpacked(*op, site);
   if (const auto* op = node.op.as<ops::Sizes>()) return listed(*op, site);
   if (const auto* op = node.op.as<ops::Random>()) return drawn(*op, site);
   if (node.op.as<ops::Iota>())

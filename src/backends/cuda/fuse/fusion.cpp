@@ -10,10 +10,12 @@
 
 #include "backends/backend.h"
 #include "backends/cuda/codegen/views.h"
+#include "backends/cuda/fuse/preludes.h"
 #include "backends/cuda/fuse/siblings.h"
 #include "backends/cuda/lower/operators.h"
 #include "backends/cuda/routines/routines.h"
 #include "ir/extract.h"
+#include "ir/kinds.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/overwrite.h"
@@ -34,6 +36,7 @@ struct Demand {
   bool aligned = false;        ///< It is at the position of the kernel's result, stretched.
   bool flat = false;           ///< It is as far along, in row-major order, as the kernel's result.
   bool in_rows = false;        ///< It is at the position of the reductions' operands, stretched.
+  bool in_pairs = false;       ///< Each two neighbours go to one element of the kernel's result.
   Reuse reuse = Reuse::Once;
 
   bool merge(const Demand& other) {
@@ -43,6 +46,7 @@ struct Demand {
     aligned = aligned && other.aligned;
     flat = flat && other.flat;
     in_rows = in_rows && other.in_rows;
+    in_pairs = in_pairs && other.in_pairs;
     reuse = std::max(reuse, other.reuse);
     return true;
   }
@@ -87,7 +91,8 @@ bool is_trivial(const Node& node) {
   if (node.op.as<ops::Cast>()) {
     return bit_width(node.output()->dtype()) > bit_width(node.input(0)->dtype());
   }
-  return node.op.facts().is_view || node.op.as<ops::Pad>() || node.inputs.empty();
+  return node.op.facts().is_view || node.op.as<ops::Pad>() || node.op.as<Unpack>() ||
+         node.inputs.empty();
 }
 
 /// Whether computing it again for each element of a broadcast costs less than storing it.
@@ -100,6 +105,24 @@ bool is_cheap(const Node& node) {
   if (node.op.as<Scale>()) return !is_encoded(node.output());
   return node.op.facts().is_elementwise && !node.op.is_composite() &&
          !is_binary(node.op, {Div, FloorDiv, Rem, Mod, Pow});
+}
+
+void find_alternates(Group& group) {
+  for (const Node* node : group.nodes) {
+    const auto* op = node->op.as<Alternate>();
+    if (op != nullptr && home_of(node->input(0))->producer == group.anchor) {
+      group.alternates.at(op->first) = node->output();
+    }
+  }
+  std::ranges::for_each(group.parts, find_alternates);
+}
+
+void share_operands(Group& group) {
+  for (Group& part : group.parts) {
+    part.operands = group.operands;
+    part.reads = group.reads;
+    share_operands(part);
+  }
 }
 
 void list_operands(Group& group) {
@@ -116,6 +139,10 @@ void list_operands(Group& group) {
       std::ranges::count(group.stored, group.anchor->output()) == 0) {
     group.operands.push_back(group.anchor->output());
   }
+  for (const Group* whole = &group; !whole->parts.empty(); whole = &whole->parts[1]) {
+    group.operands.push_back(whole->parts[0].stored[0]);
+  }
+  share_operands(group);
 }
 
 /// Lowering may look through a value that was to be stored before a write, back to the state.
@@ -140,7 +167,7 @@ class Fuser {
     for (const Node& node : std::views::reverse(graph.nodes())) settle(node);
   }
 
-  Fusion finish() && {
+  Fusion finish(const Graph& graph, const Target& target) && {
     Fusion fusion = {{}, std::move(constants_)};
     for (Draft& draft : std::views::reverse(drafts_)) {
       std::ranges::reverse(draft.nodes);
@@ -148,7 +175,8 @@ class Fuser {
       draft.nodes.erase(std::ranges::unique(draft.nodes).begin(), draft.nodes.end());
       fusion.groups.push_back(std::move(draft));
     }
-    fusion.groups = merge_siblings(std::move(fusion.groups));
+    fusion.groups = join_preludes(merge_siblings(std::move(fusion.groups)), graph, target);
+    std::ranges::for_each(fusion.groups, find_alternates);
     std::ranges::for_each(fusion.groups, list_operands);
     expect_no_stale_reads(fusion.groups);
     return fusion;
@@ -169,11 +197,12 @@ class Fuser {
     Facts& facts = facts_[result];
     const auto is_constant = [&](const Value* input) { return constants_.contains(input); };
     if (!node.inputs.empty() && std::ranges::all_of(node.inputs, is_constant) && !facts.in_memory &&
-        !node.op.as<ops::Broadcast>() && !node.op.as<Scale>() && node.used_symbols().empty()) {
+        !is_one_of<ops::Broadcast, Scale, Unpack>(node) && node.used_symbols().empty()) {
       constants_.insert(result);
     }
     if (node.op.as<ops::Reduce>()) facts.statistic = &node;
-    facts.follows_heavy = facts.statistic || is_product(node.op) || is_window(node.op);
+    facts.follows_heavy =
+        facts.statistic || is_product(node.op) || is_window(node.op) || node.op.as<Alternate>();
     if (!node.op.facts().is_elementwise && !node.op.as<ops::Reshape>()) return;
     for (const Value* input : node.inputs) {
       const bool is_residual = uses_[input] > 1 && is_binary(node.op, {ops::BinaryKind::Add});
@@ -229,7 +258,8 @@ class Fuser {
     if (is_trivial(node)) return true;
     if (node.op.as<ops::Reduce>()) return takes_reduction(node, demand);
     if (is_product(node.op)) {
-      return demand.flat && !group.anchor && group.reductions.empty() && !group.has_window;
+      const bool follows = demand.flat || (demand.in_pairs && !node.op.as<BatchedProduct>());
+      return follows && !group.anchor && group.reductions.empty() && !group.has_window;
     }
     // Sums of codes take 32 bits until they are scaled.
     if (const Node* source = node.op.as<Scale>() ? home_of(node.input(0))->producer : nullptr;
@@ -303,6 +333,7 @@ class Fuser {
     const Reuse repeated = std::max(demand.reuse, Reuse::Broadcast);
     if (node.op.facts().is_elementwise) {
       demand.flat = demand.flat && !stretches;
+      demand.in_pairs = false;
       if (stretches) demand.reuse = repeated;
       return demand;
     }
@@ -313,6 +344,11 @@ class Fuser {
       moved.reuse = Reuse::Once;
     } else if (node.op.as<ops::Reshape>()) {
       moved.flat = demand.flat;
+      moved.in_pairs = demand.in_pairs;
+    } else if (node.op.as<Alternate>()) {
+      // Between them, the two read each element once.
+      moved.path = input->producer;
+      moved.in_pairs = demand.flat;
     } else if (is_window(node.op)) {
       moved.reuse = Reuse::Window;
     } else if (!node.op.facts().is_view || node.op.as<ops::Broadcast>()) {
@@ -375,6 +411,6 @@ bool is_slice_scatter(const Node& node) {
          bit_width(node.output()->dtype()) >= 8;
 }
 
-Fusion fuse(const Graph& graph) { return Fuser(graph).finish(); }
+Fusion fuse(const Graph& graph, const Target& target) { return Fuser(graph).finish(graph, target); }
 
 }  // namespace offramp::cuda

@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "backends/cuda/arch.h"
 #include "ir/graph.h"
 
 namespace offramp::cuda {
@@ -22,8 +23,12 @@ struct Group {
   /// Whether it reads only constants, and so runs once.
   bool is_setup = false;
 
-  /// The memory that it touches: what it reads, then `stored`, and then perhaps the anchor's
-  /// result, which a library may leave there.
+  /// None, or two groups that do the same work in turn, on the same `operands`: one that prepares
+  /// an operand of the anchor, and all the rest.
+  std::vector<Group> parts = {};
+
+  /// The memory that it touches: what it reads, then `stored`, and then what may be left there on
+  /// the way: the anchor's result by a library, and the results of its parts.
   Values operands = {};
   std::size_t reads = 0;
 
@@ -43,7 +48,7 @@ struct Fusion {
 };
 
 /// Takes a lowered graph.
-Fusion fuse(const Graph& graph);
+Fusion fuse(const Graph& graph, const Target& target);
 
 bool is_product(const Op& op);
 bool is_window(const Op& op);

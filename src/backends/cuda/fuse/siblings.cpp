@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "backends/cuda/codegen/views.h"
+#include "backends/cuda/lower/operators.h"
 #include "tensor/dtype.h"
 
 namespace offramp::cuda {
@@ -24,7 +25,8 @@ bool only_prepares(const Group& group) {
     return producer == nullptr || std::ranges::count(group.nodes, producer) > 0;
   };
   return std::ranges::all_of(group.nodes, [&](const Node* node) {
-    return !is_window(node->op) && std::ranges::all_of(node->inputs, is_at_hand);
+    return !is_window(node->op) && !node->op.as<Unpack>() &&
+           std::ranges::all_of(node->inputs, is_at_hand);
   });
 }
 

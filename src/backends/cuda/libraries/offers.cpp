@@ -113,7 +113,8 @@ Commands product_commands(const Group& group, const Workshop& workshop, const Pr
                           int rank) {
   const Node& node = *group.anchor;
   const Value* result = group.stored[0];
-  const Value* holder = result->dtype() == node.output()->dtype() ? result : node.output();
+  const bool has_room = result->dtype() == node.output()->dtype() && !group.alternates[0];
+  const Value* holder = has_room ? result : node.output();
   LibraryCall call = {{},
                       rank,
                       {{group.operand_of(node.input(0))}, {group.operand_of(node.input(1))}},

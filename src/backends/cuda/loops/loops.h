@@ -16,6 +16,11 @@ Commands finish_from(const Group& group, const Workshop& workshop, const Value* 
 /// Several threads share each row of the group's reductions.
 Offers reduction_offers(const Group& group, const Workshop& workshop);
 
+/// The statements with which one block does all of such a group, of at most so many `rows`, inside
+/// another kernel. In place of storing a chunk, they call `keep(address, numbers...)`.
+std::string rows_as_prologue(Emitter& out, const Group& group, std::int64_t threads,
+                             std::int64_t rows, const std::string& keep);
+
 /// For a group whose anchor `is_slice_scatter`.
 Offers slice_scatter_offers(const Group& group, const Workshop& workshop);
 

@@ -80,12 +80,11 @@ std::int64_t shared_bytes(const Group& group, const Rows& rows, const Block& blo
 
 class RowKernel {
  public:
-  RowKernel(const Group& group, const Workshop& workshop, const Block& block)
-      : group_(group), rows_(group), block_(block), out_(group, workshop, rows_.chunk) {}
+  RowKernel(const Group& group, const Block& block, Emitter& out)
+      : group_(group), rows_(group), block_(block), out_(out) {}
 
   Commands generate() && {
-    find_own_rows();
-    for (const Node* node : group_.reductions) reduce(*node);
+    reduce_rows(block_in_grid());
     for (const Value* value : group_.stored) {
       value->shape() == rows_.shape ? store_whole_rows(value) : store_one_for_each_row(value);
     }
@@ -94,19 +93,33 @@ class RowKernel {
                       ceil_div(rows_.bundles(), block_.bundles));
   }
 
+  void write_prologue(const std::string& keep) && {
+    reduce_rows(0);
+    for_whole_rows(group_.stored[0], [&](const std::vector<Emitter::Element>& chunk) {
+      Exprs arguments = {code().expr(chunk[0].address)};
+      std::ranges::transform(chunk, std::back_inserter(arguments), &Emitter::Element::number);
+      code().perform(call(CType::Other, keep, arguments), chunk[0].guard);
+    });
+  }
+
  private:
   /// The positions of a step, and the condition under which it is in the row at all.
   using Pass = std::function<void(const std::vector<Position>&, const Expr& is_real)>;
 
+  void reduce_rows(const Expr& block) {
+    find_own_rows(block);
+    for (const Node* node : group_.reductions) reduce(*node);
+  }
+
   // Threads beyond the last row repeat it, since all must reach the barriers.
-  void find_own_rows() {
+  void find_own_rows(const Expr& block) {
     const bool lanes_first = rows_.are_contiguous;
     const std::int64_t inner = lanes_first ? block_.span : block_.bundles;
     const Expr fast = thread_in_block() % inner;
     const Expr slow = thread_in_block() / inner;
     lane_ = code().place(as(CType::Index, lanes_first ? fast : slow));
-    const Expr bundle = code().place(as(CType::Index, block_in_grid()) * block_.bundles +
-                                     (lanes_first ? slow : fast));
+    const Expr bundle =
+        code().place(as(CType::Index, block) * block_.bundles + (lanes_first ? slow : fast));
     const Expr count = code().expr(rows_.bundles());
     has_rows_ = code().place(bundle < count);
     bundle_ = code().variable(choose(has_rows_, bundle, count - 1), rows_.bundles());
@@ -186,15 +199,20 @@ class RowKernel {
     }
   }
 
-  void store_whole_rows(const Value* value) {
+  void for_whole_rows(const Value* value,
+                      const std::function<void(const std::vector<Emitter::Element>&)>& take) {
     pass_over_the_row([&](const std::vector<Position>& positions, const Expr& is_real) {
       std::vector<Emitter::Element> elements;
       for (const Position& position : positions) {
         elements.push_back({flatten(position, rows_.shape),
                             element(value, position, std::ssize(elements)), has_rows_ && is_real});
       }
-      out_.store(value, elements);
+      take(elements);
     });
+  }
+
+  void store_whole_rows(const Value* value) {
+    for_whole_rows(value, [&](const auto& chunk) { out_.store(value, chunk); });
   }
 
   void store_one_for_each_row(const Value* value) {
@@ -213,7 +231,7 @@ class RowKernel {
   const Group& group_;
   Rows rows_;
   Block block_;
-  Emitter out_;
+  Emitter& out_;
   Expr lane_;
   Expr has_rows_;
   Index bundle_;
@@ -256,12 +274,21 @@ Offers reduction_offers(const Group& group, const Workshop& workshop) {
   Offers offers;
   for (const Block& block : blocks) {
     if (shared_bytes(group, rows, block) > kMaxStaticSharedBytes) continue;
-    offers.push_back(
-        {{fmt::format("{} threads by {} rows", block.span, block.bundles),
-          cost_of(rows, block, workshop.target)},
-         [&group, &workshop, block] { return RowKernel(group, workshop, block).generate(); }});
+    offers.push_back({{fmt::format("{} threads by {} rows", block.span, block.bundles),
+                       cost_of(rows, block, workshop.target)},
+                      [&group, &workshop, block, chunk = rows.chunk] {
+                        Emitter out(group, workshop, chunk);
+                        return RowKernel(group, block, out).generate();
+                      }});
   }
   return offers;
+}
+
+std::string rows_as_prologue(Emitter& out, const Group& group, std::int64_t threads,
+                             std::int64_t rows, const std::string& keep) {
+  out.code().hoist_places();
+  RowKernel(group, {threads / rows, rows}, out).write_prologue(keep);
+  return out.code().take();
 }
 
 }  // namespace offramp::cuda

@@ -3,9 +3,10 @@
 
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/lower/lower.h"
-#include "backends/cuda/lower/quantized.h"
+#include "backends/cuda/lower/packed.h"
 #include "ops/activation.h"
 #include "ops/attention.h"
+#include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/window.h"
@@ -149,14 +150,24 @@ Lowered expand(const Graph& region, const Target& target) {
   for (const Value* input : region.inputs())
     copies[input] = graph.add_input(input->name, input->type);
 
+  const Gates gates(region, target);
+  const PackedLayers packed(region, target, gates);
   Expander expander(target);
   Builder builder(graph, std::ref(expander));
   for (const Node& original : region.nodes()) {
     Node node = {original.op, {}, original.bodies, original.source};
     std::ranges::transform(original.inputs, std::back_inserter(node.inputs), copy_of);
     builder.set_source(node.source);
-    const Value* quantized = expand_quantized(builder, original, copy_of, target);
-    std::optional<Values> results = quantized ? Values{quantized} : expander(builder, node);
+    if (const Value* weights = packed.weights_of(builder, original, copy_of)) {
+      node.inputs[1] = weights;
+    } else if (const std::int64_t half = gates.half_of(original)) {
+      const std::int64_t axis = node.input(1)->rank() - (node.op.as<ops::MatMul>() ? 1 : 2);
+      node.inputs[1] = interleaved(builder, node.input(1), axis, half);
+    }
+    const Value* result = gates.expand(builder, original, copy_of);
+    if (result == nullptr) result = packed.expand_gather(builder, original, copy_of);
+    if (result == nullptr) result = expand_quantized(builder, original, copy_of, target);
+    std::optional<Values> results = result ? Values{result} : expander(builder, node);
     if (!results) results = graph.add_node(std::move(node), types_of(original.outputs)).outputs;
     for (std::size_t index = 0; index < results->size(); ++index) {
       copies[original.output(index)] = (*results)[index];

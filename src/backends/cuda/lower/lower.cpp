@@ -183,10 +183,10 @@ const Value* Lowering::reshape(const Value* x, const Shape& shape) {
   return x->shape() == shape ? x : add(make_op(ops::Reshape{shape}), {x}, {x->dtype(), shape});
 }
 
-Lowered lower(const Lowered& given) {
+Lowered lower(const Lowered& given, const Target& target) {
   const Graph& expanded = given.graph;
-  Lowering to(expanded.symbols());
-  to.padded_tables = find_padded_tables(expanded);
+  Lowering to(expanded.symbols(), target);
+  to.padded_tables = find_padded_tables(expanded, target);
   Graph& graph = to.builder().graph();
   for (const Value* input : expanded.inputs()) {
     to.lay(input, {graph.add_input(input->name, input->type), axes_between(0, input->rank())});

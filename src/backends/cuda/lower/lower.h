@@ -19,6 +19,6 @@ Lowered expand(const Graph& region, const Target& target);
 
 /// Restates an expanded graph so that every value is row-major, with images channels-last and the
 /// operators of `operators.h`. Each output is a node's result, in memory that no other shares.
-Lowered lower(const Lowered& given);
+Lowered lower(const Lowered& given, const Target& target);
 
 }  // namespace offramp::cuda

@@ -14,8 +14,6 @@ namespace {
 
 Size round_up(const Size& size, std::int64_t unit) { return ceil_div(size, unit) * unit; }
 
-Shape all_but_last(const Shape& shape) { return {shape.begin(), shape.end() - 1}; }
-
 Shape with_last(Shape shape, const Size& last) {
   shape.back() = last;
   return shape;
@@ -38,17 +36,23 @@ const Value* in_column_groups(Lowering& to, const Value* weights) {
   if (!needs_padding(weights)) return weights;
   const Value*& padded = to.padded[weights];
   if (padded != nullptr) return padded;
-  return padded = with_zeros_up_to(to, weights, 0, round_up(weights->shape()[0], kColumnGroup));
+  const Size columns = round_up(weights->shape()[0], kColumnGroup);
+  if (!produced_by<Unpack>(weights)) return padded = with_zeros_up_to(to, weights, 0, columns);
+  Unpack op = *produced_by<Unpack>(weights);
+  op.shape[0] = columns;
+  return padded = to.add(private_op(op), weights->producer->inputs, {weights->dtype(), op.shape});
 }
 
 /// With so few rows, reading the weights is all the work, and a reduction fuses with more.
-bool is_thin(const Value* x, const Value* weights) {
+bool is_thin(const Value* x, const Value* weights, const Target& target) {
   constexpr std::int64_t kFewRows = 64;
   constexpr std::int64_t kLittleWork = 1 << 21;
-  const Size rows = product(all_but_last(x->shape()));
+  const Size rows = rows_of(x);
   const Size work = rows * product(weights->shape());
   if (!is_float(x->dtype()) || !work.is_constant() || work == 0) return false;
-  return rows == 1 || (rows.constant() <= kFewRows && work.constant() <= kLittleWork);
+  if (const auto* op = produced_by<Unpack>(weights); op && op->is_tiled) return false;
+  if (rows == 1 && !is_streamable(x, weights, target)) return true;
+  return rows.constant() <= kFewRows && work.constant() <= kLittleWork;
 }
 
 /// x [..., depth] times the transpose of weights [columns, depth]. `dtype` is the result's.
@@ -56,10 +60,10 @@ const Value* multiply(Lowering& to, const Value* x, const Value* weights, DType 
   const Size& columns = weights->shape()[0];
   const Size& depth = weights->shape()[1];
   const Shape shape = with_last(x->shape(), columns);
-  if (dtype != x->dtype() || !is_thin(x, weights)) {
+  if (dtype != x->dtype() || !is_thin(x, weights, to.target())) {
     return to.add(private_op(Product{{shape}}), {x, in_column_groups(to, weights)}, {dtype, shape});
   }
-  const Size rows = product(all_but_last(shape));
+  const Size rows = rows_of(x);
   const Value* terms =
       to.add(make_op(ops::Binary{ops::BinaryKind::Mul}),
              {to.reshape(x, {rows, 1, depth}), to.reshape(weights, {1, columns, depth})},
@@ -131,14 +135,14 @@ bool is_read_in_chunks(const StridedView& view) {
 
 }  // namespace
 
-std::set<const Value*> find_padded_tables(const Graph& old) {
+std::set<const Value*> find_padded_tables(const Graph& old, const Target& target) {
   std::set<const Value*> tables;
   for (const Node& node : old.nodes()) {
     if (!node.op.as<ops::MatMul>()) continue;
     const Value* right = home_of(node.input(1));
     if (!produced_by<ops::Transpose>(right) || right->rank() != 2) continue;
     const Value* table = right->producer->input(0);
-    if (table->constant && needs_padding(table) && !is_thin(node.input(0), table)) {
+    if (table->constant && needs_padding(table) && !is_thin(node.input(0), table, target)) {
       tables.insert(table);
     }
   }

@@ -22,8 +22,10 @@ Axes channels_last(std::int64_t rank);
 /// when a reader needs another order.
 class Lowering {
  public:
-  explicit Lowering(const Symbols& symbols) : graph_(symbols), builder_(graph_) {}
+  Lowering(const Symbols& symbols, const Target& target)
+      : target_(target), graph_(symbols), builder_(graph_) {}
 
+  const Target& target() const { return target_; }
   Builder& builder() { return builder_; }
   Graph finish() && { return std::move(graph_); }
 
@@ -49,13 +51,14 @@ class Lowering {
   }
 
  private:
+  const Target& target_;
   Graph graph_;
   Builder builder_;
   std::unordered_map<const Value*, Laid> values_;
   std::map<std::pair<const Value*, Axes>, const Value*> transposed_;
 };
 
-std::set<const Value*> find_padded_tables(const Graph& old);
+std::set<const Value*> find_padded_tables(const Graph& old, const Target& target);
 
 /// Nothing, unless its table is among `padded_tables`.
 std::optional<Laid> lower_gather(Lowering& to, const Node& node, const ops::Gather& op);

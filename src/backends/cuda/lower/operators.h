@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/arch.h"
 #include "ir/define_op.h"
 #include "ir/graph.h"
 #include "ir/operands.h"
@@ -25,11 +26,52 @@ inline constexpr std::int64_t kChunk = 8;
 /// Weights have rows of zeros up to a multiple of this.
 inline constexpr std::int64_t kColumnGroup = 32;
 
+/// Of all axes but the last.
+inline Size rows_of(const Value* x) { return product(std::span(x->shape()).first(x->rank() - 1)); }
+
 /// (input [..., depth], weights [columns, depth])
 struct Product : Shaped {
   static constexpr std::string_view name = "product";
   OFFRAMP_FIELDS(shape);
 };
+
+/// Whether "gemm/stream.h" has kernels for a `Product` of these.
+inline bool is_streamable(const Value* input, const Value* weights, const Target& target) {
+  constexpr std::int64_t kMaxDepth = 1 << 20;
+  if (!target.arch().has_mma || !is_half(input->dtype()) || !is_static(weights->shape())) {
+    return false;
+  }
+  const std::int64_t depth = weights->shape()[1].constant();
+  return product(weights->shape()) != 0 && input->shape().back() == depth && depth % kChunk == 0 &&
+         depth <= kMaxDepth;
+}
+
+/// Every second element along the last axis, from `first` on.
+struct Alternate : Shaped {
+  static constexpr std::string_view name = "alternate";
+  std::int64_t first = 0;
+  OFFRAMP_FIELDS(shape, first);
+};
+
+/// (codes, scales, optional zero points) to weights [columns, depth], which never count as a
+/// constant. Any columns beyond the codes' are zero.
+///
+/// Unless it is tiled, the codes are [columns, depth] and the others [columns, blocks]. Tiled codes
+/// are [columns, pieces, lanes, 2, pairs], where a piece is [pairs, lanes, 2] of the depth: each of
+/// four lanes then finds in one word what the matrix unit wants of it. The others are
+/// [columns / 8, blocks, 8], and zero points are bytes.
+struct Unpack {
+  static constexpr std::string_view name = "unpack";
+  Shape shape;
+  std::int64_t block_size = 0;
+  bool is_tiled = false;
+  OFFRAMP_FIELDS(shape, block_size, is_tiled);
+
+  Types infer(Operands& in) const { return {{in[1].dtype, shape}}; }
+};
+
+/// [pairs, lanes, 2]
+inline Shape piece_of(DType codes) { return {16 / bit_width(codes), 4, 2}; }
 
 /// ([batch or 1, rows, depth], [batch or 1, depth, columns]), or the second one transposed.
 struct BatchedProduct : Shaped {

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/codegen/index.h"
 #include "backends/cuda/lower/operators.h"
+#include "backends/cuda/lower/packed.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/quantization.h"
@@ -30,35 +31,6 @@ const Value* scaled(Builder& b, const Value* x, const std::vector<float>& factor
   if (factors.size() > 1) shape[axis] = std::ssize(factors);
   const Value* factor = b.constant(make_tensor(DType::Float32, shape, factors));
   return b.apply(private_op(Scale{to}), {x, factor})[0];
-}
-
-Support check_blocks(const Node& layer, const Dequantized& weights) {
-  const auto& op = *weights.node->op.as<ops::Dequantize>();
-  const Shape& left = layer.input(0)->shape();
-  const Shape& matrix = weights.codes()->shape();
-  const bool is_one_row = layer.op.as<ops::MatMul>() && product(left) == left.back();
-  if (!is_one_row) return declined("it reads blocks of weights only in a product of one row");
-  if (matrix.size() != 2 || weights.axis() != std::ssize(left) - 2 ||
-      ops::zero_point_of(*weights.node) != 0 || !exact_quotient(matrix[op.axis], op.block_size)) {
-    return declined("it reads only whole, symmetric blocks along a product's depth");
-  }
-  return accepted();
-}
-
-/// Reading the weights is all the work of a product of one row, so it expands them as it goes.
-const Value* multiply_blocks(Builder& b, const Node& layer, const Dequantized& weights,
-                             const Copies& copy_of) {
-  const auto& op = *weights.node->op.as<ops::Dequantize>();
-  const auto by_column = [&](const Value* x) {
-    return op.axis == 0 ? b.transpose(copy_of(x), {1, 0}) : copy_of(x);
-  };
-  const Value* codes = by_column(weights.codes());
-  const Value* scales = b.unsqueeze(by_column(weights.scale()), {2});
-  const Value* blocks = b.reshape(codes, {codes->shape()[0], scales->shape()[1], op.block_size});
-  const Value* floats = b.apply(private_op(Scale{scales->dtype()}), {blocks, scales})[0];
-  const Value* x = copy_of(layer.input(0));
-  const Value* terms = b.mul(b.reshape(floats, codes->shape()), b.reshape(x, {x->shape().back()}));
-  return b.reshape(b.reduce(ops::ReduceKind::Sum, terms, {1}), layer.output()->shape());
 }
 
 Support check_bytes(const Node& layer, const Dequantized& weights) {
@@ -179,8 +151,9 @@ bool has_blocks(const Dequantized& weights) {
 Support check_quantized(const Node& layer, const Target& target) {
   const std::optional<Dequantized> weights = ops::find_quantized_weights(layer);
   if (!weights) return declined("its weights are not quantized");
+  Support packed = check_packed(layer, target);
+  if (packed || has_blocks(*weights)) return packed;
   if (layer.output()->dtype() == DType::Float64) return declined("its scales are float64");
-  if (has_blocks(*weights)) return check_blocks(layer, *weights);
   if (!target.multiplies_bytes) return declined("it multiplies bytes only on sm90");
   return check_bytes(layer, *weights);
 }
@@ -197,9 +170,10 @@ const Value* expand_quantized(Builder& b, const Node& original, const Copies& co
                   original.output()->dtype());
   }
   const std::optional<Dequantized> weights = ops::find_quantized_weights(original);
-  if (!weights || !check_quantized(original, target)) return nullptr;
-  return has_blocks(*weights) ? multiply_blocks(b, original, *weights, copy_of)
-                              : multiply_bytes(b, original, *weights, copy_of);
+  if (!weights || check_packed(original, target) || !check_quantized(original, target)) {
+    return nullptr;
+  }
+  return multiply_bytes(b, original, *weights, copy_of);
 }
 
 }  // namespace offramp::cuda

@@ -47,7 +47,10 @@ bool Variant::applies(const Bindings& sizes) const {
 }
 
 const LibraryCall* Variant::library_call() const {
-  return commands.empty() ? nullptr : std::get_if<LibraryCall>(&commands.front());
+  for (const Command& command : commands) {
+    if (const auto* call = std::get_if<LibraryCall>(&command)) return call;
+  }
+  return nullptr;
 }
 
 Kernels Variant::kernels() const {
@@ -81,7 +84,7 @@ std::vector<std::pair<double, const Variant*>> Task::ranking(const Bindings& siz
 bool Task::writes_nothing(const Bindings& sizes) const {
   const auto is_zero = [&](const Size& extent) { return extent.evaluate(sizes) == 0; };
   const auto is_empty = [&](const Type& type) { return std::ranges::any_of(type.shape, is_zero); };
-  return !waits && std::ranges::all_of(std::span(operands).subspan(reads), is_empty);
+  return !waits && std::ranges::all_of(std::span(operands).subspan(reads, results), is_empty);
 }
 
 std::vector<bool> Task::used_operands() const {

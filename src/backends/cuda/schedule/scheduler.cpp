@@ -35,8 +35,8 @@ class Scheduler {
  public:
   Scheduler(const Graph& region, const Order& order)
       : order_(order),
-        lowered_(lower(expand(region, order.target))),
-        fusion_(fuse(lowered_.graph)),
+        lowered_(lower(expand(region, order.target), order.target)),
+        fusion_(fuse(lowered_.graph, order.target)),
         workshop_{lowered_.graph.symbols(), fusion_.constants, order.target},
         samples_(sample_sizes(region, order.profiles)) {}
 

@@ -1,0 +1,153 @@
+#include "backends/cuda/gemm/stream_layouts.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cuda/lower/operators.h"
+#include "support/format.h"
+
+namespace offramp::cuda {
+namespace {
+
+/// Two such blocks fit a multiprocessor of sm90, so that one fetches while the other multiplies.
+constexpr std::int64_t kHalfOfShared = 104 << 10;
+constexpr int kMaxStages = 12;
+
+/// Beyond these, 16-bit weights are no longer most of the work, and other kernels are better.
+constexpr int kFewRows = 64;
+
+/// How the warps of a cluster divide a stage.
+struct Division {
+  int across, deep, tiles, split = 1;
+  bool uses_wgmma = false;
+};
+
+std::vector<Division> divisions_for(int rows) {
+  if (rows <= 8) return {{1, 8, 1}, {2, 8, 1}, {2, 4, 1}, {4, 4, 1}};
+  if (rows <= kFewRows) {
+    std::vector<Division> all = {{1, 4, 1}, {1, 4, 2}, {1, 4, 2, 2}};
+    for (const int split : {1, 2, 4, 8}) {
+      all.insert(all.end(), {{2, 4, 2, split}, {4, 2, 2, split}});
+      all.insert(all.end(), {{4, 2, 1, split, true}, {8, 1, 1, split, true}});
+    }
+    all.push_back({8, 1, 2});
+    return all;
+  }
+  if (rows > 128) return {{8, 1, 1, 1, true}};
+  return {{8, 1, 1, 1, true}, {8, 1, 1, 2, true}, {8, 1, 1, 4, true}, {8, 1, 2, 1, true}};
+}
+
+std::int64_t chunks_of(const StreamExtents& extents) { return divided_up(extents.columns, kChunk); }
+
+/// Of the busiest block.
+std::int64_t passes_of(const StreamLayout& layout, const StreamExtents& extents,
+                       const Target& target) {
+  if (!layout.makes_passes()) return 1;
+  return divided_up(divided_up(chunks_of(extents), target.multiprocessors) * kChunk,
+                    layout.columns());
+}
+
+Size tiles_of(const StreamLayout& layout, const StreamExtents& extents) {
+  return ceil_div(extents.rows, layout.rows) * divided_up(extents.columns, layout.columns());
+}
+
+/// A stage should repay its barrier.
+StreamLayout with_steps(StreamLayout layout) {
+  constexpr int kEnoughBytes = 14 << 10;
+  const auto bytes = [&] {
+    return layout.stage_bytes() + (layout.keeps_left ? 0 : layout.left_stage_bytes());
+  };
+  while (bytes() < kEnoughBytes && 2 * layout.stage_depth() * layout.split <= layout.depth) {
+    layout.steps *= 2;
+  }
+  return layout;
+}
+
+std::string name_of(const StreamLayout& layout) {
+  std::string text = fmt::format("stream {}x{} in {}x{} warps", layout.rows, layout.columns(),
+                                 layout.across, layout.deep);
+  if (layout.uses_wgmma) text += " by wgmma";
+  if (layout.split > 1) text += fmt::format(" split {}", layout.split);
+  return layout.keeps_left ? text + " with its norm" : text;
+}
+
+/// What a block takes over one stage, if it has the multiprocessor to itself.
+double cycles_of_a_turn(const StreamLayout& layout) {
+  const double operands = layout.columns() * layout.stage_depth() / 256.0;
+  const double octets = std::ceil(layout.rows / 8.0);
+  const double unpacking = layout.bits < 16 ? 20 : 2;
+  const double multiplying = layout.uses_wgmma ? 4 * octets : 7 * octets;
+  const double reading = layout.uses_wgmma ? octets / 2 : 2 * octets / layout.tiles;
+  const double bytes = layout.stage_bytes() + (layout.keeps_left ? 0 : layout.left_stage_bytes());
+  const double hiding = layout.threads() >= 512 ? 1 : layout.threads() >= 256 ? 1.15 : 1.5;
+  const double computing = std::max({unpacking / 4, multiplying / 4, reading}) * operands * hiding;
+  return std::max(computing, bytes / 55) + 0.15 * std::min(computing, bytes / 55) + 30;
+}
+
+}  // namespace
+
+std::optional<StreamLayout> with_stages(StreamLayout layout, std::int64_t passes,
+                                        const Target& target) {
+  const int lag = layout.uses_wgmma ? 1 : 0;
+  const std::int64_t room = residents_of(layout) > 1
+                                ? std::min(kHalfOfShared, target.arch().shared_bytes)
+                                : target.arch().shared_bytes;
+  layout.stages =
+      static_cast<int>(std::clamp<std::int64_t>(passes * layout.turns(), 2, kMaxStages)) + lag;
+  while (layout.shared_bytes() > room && layout.stages > 2 + lag) --layout.stages;
+  return layout.shared_bytes() <= room ? std::optional(layout) : std::nullopt;
+}
+
+int residents_of(const StreamLayout& layout) { return layout.rows * layout.tiles > 128 ? 1 : 2; }
+
+std::vector<StreamLayout> stream_layouts(const StreamLayout& format, const StreamExtents& extents,
+                                         const Symbols& symbols, const Target& target) {
+  const Bounds bounds = symbols.bounds(extents.rows);
+  const bool has_wgmma = target.arch().has_wgmma;
+  const bool serves_any = format.bits < 16 && !format.keeps_left;
+  if (format.keeps_left && format.depth % format.kStep != 0) return {};
+  std::vector<StreamLayout> layouts;
+  int fewer = 0;
+  for (const int rows : {1, 2, 4, 8, 16, 32, 64, 128, 256}) {
+    if (std::exchange(fewer, rows) >= bounds.max) break;
+    if (rows > (format.keeps_left ? 8 : serves_any ? 256 : kFewRows)) break;
+    if (rows < bounds.min && (rows < 32 || (!serves_any && bounds.min > kFewRows))) continue;
+    for (const auto& [across, deep, tiles, split, uses_wgmma] : divisions_for(rows)) {
+      if ((uses_wgmma || split > 1) && !has_wgmma) continue;
+      StreamLayout layout = format;
+      std::tie(layout.rows, layout.across, layout.deep, layout.tiles, layout.split) =
+          std::tie(rows, across, deep, tiles, split);
+      layout.uses_wgmma = uses_wgmma;
+      layout = with_steps(layout);
+      if (split > 1 && layout.stage_depth() * split > layout.depth) continue;
+      if (const auto fitted = with_stages(layout, passes_of(layout, extents, target), target)) {
+        layouts.push_back(*fitted);
+      }
+    }
+  }
+  return layouts;
+}
+
+void spread(Launch& launch, const StreamLayout& layout, const StreamExtents& extents) {
+  launch.clusters = layout.makes_passes() ? chunks_of(extents) : tiles_of(layout, extents);
+  launch.cluster = layout.split;
+  launch.residents = layout.makes_passes() ? 1 : 0;
+}
+
+// Like those of its rivals, the cost leaves out the wait for the weights, which is the same for
+// all.
+Variant variant_of(const StreamLayout& layout, const StreamExtents& extents, const Target& target) {
+  constexpr double kCycle = 1.0 / 1700;
+  const double finishing = 100 + layout.rows * layout.columns() * layout.deep / 6.0;
+  const double pass = layout.turns() * cycles_of_a_turn(layout) + finishing;
+  const double start = 1.2 + (layout.split > 1 ? 0.4 : 0) + (layout.keeps_left ? 0.3 : 0);
+  const Size turns = layout.makes_passes() ? passes_of(layout, extents, target)
+                                           : ceil_div(tiles_of(layout, extents) * layout.split,
+                                                      target.multiprocessors);
+  const std::int64_t most_rows = layout.makes_passes() ? layout.rows
+                                 : layout.bits == 16   ? kFewRows
+                                                       : kMaxExtent;
+  return {name_of(layout), {{{start}, {pass * kCycle, {turns}}}}, {most_rows - extents.rows}};
+}
+
+}  // namespace offramp::cuda
