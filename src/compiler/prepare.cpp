@@ -30,9 +30,13 @@ std::vector<Report::Node> nodes_in(const Artifacts& saved, const char* key) {
   }
 }
 
+bool has_tensorrt(const Lineup& lineup) {
+  return std::ranges::any_of(
+      lineup.backends, [](const auto& backend) { return backend->name() == tensorrt::kName; });
+}
+
 bool has_ordinary_tensorrt(const Options& options, const Lineup& lineup) {
-  const auto is_tensorrt = [](const auto& backend) { return backend->name() == tensorrt::kName; };
-  if (lineup.here == nullptr || std::ranges::none_of(lineup.backends, is_tensorrt)) return false;
+  if (lineup.here == nullptr || !has_tensorrt(lineup)) return false;
   try {
     return !tensorrt::find_driver(options.tensorrt_driver)->info().is_rtx;
   } catch (const Unavailable&) {
@@ -44,8 +48,8 @@ precision::Workbench workbench_for(const Options& options, const Lineup& lineup)
   const auto probes = [&](const Graph& graph) {
     return probes_for(graph, lineup.example ? lineup.example() : NamedTensors());
   };
-  return {evaluator_for(options, lineup.functions), probes,
-          !has_ordinary_tensorrt(options, lineup)};
+  return {evaluator_for(options, lineup.functions), probes, !has_ordinary_tensorrt(options, lineup),
+          has_tensorrt(lineup)};
 }
 
 Graph optimize(Graph imported, const Options& options, StageDumper& dump_after) {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ir/kinds.h"
+#include "ops/experts.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/quantization.h"
@@ -61,7 +62,7 @@ bool are_weights(const Value* codes) {
 }
 
 std::optional<Dequantized> find_quantized_weights(const Node& layer) {
-  if (!is_one_of<MatMul, Linear, Convolution>(layer)) return std::nullopt;
+  if (!is_one_of<MatMul, Linear, RoutedLinear, Convolution>(layer)) return std::nullopt;
   std::optional<Dequantized> weights = find_dequantized(layer.input(1));
   return weights && are_weights(weights->codes()) ? weights : std::nullopt;
 }

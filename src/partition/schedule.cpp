@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <queue>
 
+#include "ir/extract.h"
+#include "ops/quantized_layers.h"
+
 namespace offramp {
 namespace {
 
@@ -15,24 +18,46 @@ std::size_t lane_of(const Node& node, const Placement& placement) {
   return placement.backend_of(node) * kLanes + (waits ? 1 : 0);
 }
 
+/// For a `Dequantize` of weights, the layer that alone reads them.
+NodeTable<const Node*> find_unpacking_layers(const Graph& graph) {
+  NodeTable<const Node*> layers;
+  const ValueTable<std::size_t> uses = count_uses(graph);
+  const auto is_read_once = [&](const Node* node) { return uses[node->output()] == 1; };
+  for (const Node& node : graph.nodes()) {
+    const std::optional<ops::Dequantized> weights = ops::find_quantized_weights(node);
+    if (weights && is_read_once(weights->node) &&
+        std::ranges::all_of(weights->moves, is_read_once)) {
+      layers[weights->node] = &node;
+    }
+  }
+  return layers;
+}
+
 /// The graph's nodes by position, and who waits for whom.
 struct Dependencies {
   std::vector<std::size_t> lane;
   std::vector<std::vector<std::size_t>> readers;
   std::vector<std::size_t> awaited;
 
-  explicit Dependencies(const Placement& placement) {
+  explicit Dependencies(const Placement& placement)
+      : readers(placement.graph().nodes().size()), awaited(readers.size()) {
     std::map<std::string, std::size_t> definers;
+    const NodeTable<const Node*> layers = find_unpacking_layers(placement.graph());
     for (const Node& node : placement.graph().nodes()) {
       lane.push_back(lane_of(node, placement));
-      readers.emplace_back();
-      awaited.push_back(0);
       const auto wait_for = [&](std::size_t earlier) {
         readers[earlier].push_back(node.number);
         ++awaited[node.number];
       };
       for (const Value* input : node.inputs) {
         if (input->producer != nullptr) wait_for(input->producer->number);
+      }
+      // Weights are dequantized only when their layer can run, so that both are in one region.
+      if (const Node* layer = layers[&node]) {
+        for (const Value* input : layer->inputs) {
+          if (input != layer->input(1) && input->producer != nullptr)
+            wait_for(input->producer->number);
+        }
       }
       if (!definers.empty()) {
         for (const std::string& symbol : node.used_symbols()) {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "precision/packing/moments.h"
 #include "support/reflect.h"
 
 // What samples show of a model, and the table that keeps it. docs/precision.md has the format.
@@ -49,6 +50,9 @@ struct Calibration {
   std::map<std::string, std::string> kept_in_float = {};
 
   std::optional<Check> check = std::nullopt;
+
+  /// By the layer's key, for weights of 4 bits. No table keeps them.
+  std::map<std::string, Moments> moments = {};
 };
 
 std::string to_table(const Calibration& calibration);

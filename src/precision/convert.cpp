@@ -6,9 +6,11 @@
 #include "ir/bodies.h"
 #include "ir/verify.h"
 #include "ops/attention.h"
+#include "ops/indexing.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
+#include "precision/layers.h"
 #include "precision/masks.h"
 #include "precision/roles.h"
 
@@ -19,7 +21,7 @@ namespace {
 /// so only those at the edges of the narrow part stay alive.
 class Narrowing {
  public:
-  explicit Narrowing(const Policy& policy) : policy_(policy) {}
+  Narrowing(const Policy& policy, Weights weights) : policy_(policy), weights_(weights) {}
 
   std::optional<Values> operator()(Builder& plain, const Node& node, const Node& original) {
     Builder b(plain.graph(), fold_constants);
@@ -34,7 +36,9 @@ class Narrowing {
     for (std::size_t index = 0; index < inputs.size(); ++index) {
       if (!narrows_operand(node, index) || (has_large_masks && node.op.role(index) == Role::Mask))
         continue;
-      inputs[index] = lowered(b, inputs[index]);
+      const bool is_weight = is_product(node) ? index == 1 : node.op.as<ops::Gather>() != nullptr;
+      inputs[index] =
+          lowered(is_weight && weights_ == Weights::Unfolded ? plain : b, inputs[index]);
     }
     const Op op = has_large_masks ? lower_masks(b, node.op, inputs) : node.op;
     Values outputs = plain.apply(op, inputs);
@@ -76,6 +80,7 @@ class Narrowing {
   }
 
   const Policy& policy_;
+  Weights weights_;
   ValueSet raised_;
   std::unordered_map<const Value*, const Value*> lowered_;
   std::map<std::pair<Values, std::string>, NarrowMasks> masks_;
@@ -83,9 +88,9 @@ class Narrowing {
 
 }  // namespace
 
-Graph narrow(const Graph& graph, const Policy& policy) {
+Graph narrow(const Graph& graph, const Policy& policy, Weights weights) {
   Graph result = passes::remove_dead_code(
-      rewrite(graph, Rewrite{[&](const Graph&) { return Narrowing(policy); }}));
+      rewrite(graph, Rewrite{[&](const Graph&) { return Narrowing(policy, weights); }}));
   verify(result);
   return result;
 }

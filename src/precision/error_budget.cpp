@@ -51,7 +51,7 @@ double noise_of(const Graph& graph, const ErrorBudget& budget) {
 }
 
 /// From the least sensitive. Where there are very many, neighbours are judged together.
-std::vector<std::string> ranked(const Graph& graph, const Recipes& recipes,
+std::vector<std::string> ranked(const Graph& graph, const Quantizer& quantize,
                                 const ErrorBudget& budget, const LayerKeys& chosen) {
   const std::size_t together = (chosen.size() + kMaxRankedParts - 1) / kMaxRankedParts;
   std::vector<LayerKeys> parts;
@@ -62,7 +62,7 @@ std::vector<std::string> ranked(const Graph& graph, const Recipes& recipes,
   }
   std::multimap<double, std::string> by_noise;
   for (const LayerKeys& part : parts) {
-    const double noise = noise_of(quantize(graph, recipes, part), budget);
+    const double noise = noise_of(quantize(graph, part), budget);
     log(LogLevel::Info, "quantizing {} alone gives a typical error of {:.2g}",
         fmt::join(part, ", "), std::sqrt(noise));
     for (const std::string& key : part) by_noise.emplace(noise, key);
@@ -117,17 +117,17 @@ void pin_sensitive_nodes(const Graph& graph, DType dtype, const ErrorBudget& bud
   }
 }
 
-void spare_sensitive_layers(const Graph& graph, const Graph& narrowed, const Recipes& recipes,
+void spare_sensitive_layers(const Graph& graph, const Graph& narrowed, const Quantizer& quantize,
                             const ErrorBudget& budget, LayerKeys& chosen) {
   const Progress progress("looking for the layers that max_error needs in floats");
   const auto fits = [&](const LayerKeys& keys) {
-    const double error = error_of(quantize(narrowed, recipes, keys), budget);
+    const double error = error_of(quantize(narrowed, keys), budget);
     log(LogLevel::Info, "with {} quantized, the error is {:.2g}", counted(keys.size(), "layer"),
         error);
     return error <= budget.max_error;
   };
   if (chosen.empty() || fits(chosen)) return;
-  const std::vector<std::string> order = ranked(graph, recipes, budget, chosen);
+  const std::vector<std::string> order = ranked(graph, quantize, budget, chosen);
   // The layers before `fitting` have been seen to fit, and those before `breaking` not to.
   auto fitting = order.begin();
   for (auto breaking = order.end(); breaking - fitting > 1;) {

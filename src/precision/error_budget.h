@@ -2,8 +2,8 @@
 
 #include "precision/evaluation.h"
 #include "precision/examples.h"
+#include "precision/layers.h"
 #include "precision/policy.h"
-#include "precision/quantize.h"
 
 namespace offramp::precision {
 
@@ -21,9 +21,12 @@ double error_of(const Graph& graph, const ErrorBudget& budget);
 void pin_sensitive_nodes(const Graph& graph, DType dtype, const ErrorBudget& budget,
                          Evidence& evidence);
 
+/// Quantizes some layers of the graph, or of that narrowed.
+using Quantizer = std::function<Graph(const Graph&, const LayerKeys&)>;
+
 /// Takes the most sensitive layers out of `chosen`, until `narrowed` is within the budget with the
 /// rest quantized. It must be so with none. `graph` is what was narrowed.
-void spare_sensitive_layers(const Graph& graph, const Graph& narrowed, const Recipes& recipes,
+void spare_sensitive_layers(const Graph& graph, const Graph& narrowed, const Quantizer& quantize,
                             const ErrorBudget& budget, LayerKeys& chosen);
 
 }  // namespace offramp::precision

@@ -22,6 +22,9 @@ struct Workbench {
 
   /// Whether a convolution may read unsigned codes, which TensorRT 10 and 11 would dequantize.
   bool allows_unsigned = true;
+
+  /// Whether any TensorRT may run it, which takes no zero points.
+  bool is_for_tensorrt = false;
 };
 
 }  // namespace offramp::precision

@@ -1,8 +1,10 @@
 #include "precision/layers.h"
 
+#include "ops/experts.h"
 #include "ops/linear.h"
 #include "ops/quantized_layers.h"
 #include "ops/window.h"
+#include "partition/forced.h"
 #include "partition/report.h"
 #include "partition/unique_names.h"
 #include "passes/patterns.h"
@@ -10,13 +12,16 @@
 
 namespace offramp::precision {
 
-bool Layer::is_product() const { return node->op.as<ops::MatMul>() != nullptr; }
+bool is_product(const Node& node) {
+  return is_one_of<ops::MatMul, ops::Linear, ops::RoutedLinear>(node);
+}
 
 std::vector<Layer> find_layers(const Graph& graph) {
   std::vector<Layer> layers;
   UniqueNames keys;
   for (const Node& node : graph.nodes()) {
-    const bool multiplies = is_one_of<ops::MatMul, ops::Convolution, ops::Deconvolution>(node);
+    const bool multiplies =
+        is_product(node) || is_one_of<ops::Convolution, ops::Deconvolution>(node);
     if (!multiplies || !is_float(node.output()->dtype()) || ops::find_quantized_weights(node)) {
       continue;
     }
@@ -35,6 +40,9 @@ Support check_quantizable(const Layer& layer, const Mode& mode) {
       !layer.input()->shape()[layer.channel_axis()].is_constant()) {
     return declined("it has no weights, or no fixed number of channels");
   }
+  if (node.op.as<ops::RoutedLinear>()) {
+    return mode.packs_weights ? accepted() : declined("experts take only {}_weights", mode.name);
+  }
   if (layer.is_product()) {
     return passes::is_product_by_weight(node) ? accepted()
                                               : declined("its weights are several matrices");
@@ -47,6 +55,35 @@ Support check_quantizable(const Layer& layer, const Mode& mode) {
     return declined("a convolution of {} channels or fewer gains no speed from 8 bits", kColours);
   }
   return accepted();
+}
+
+void keep_if(std::vector<Layer>& layers, Refusals& refusals,
+             const std::function<Support(const Layer&)>& check) {
+  std::erase_if(layers, [&](const Layer& layer) {
+    const Support support = check(layer);
+    if (!support) refusals[layer.key] = support.reason;
+    return !support;
+  });
+}
+
+std::vector<Layer> quantizable_layers(const Graph& graph, const Options& options,
+                                      Refusals& refusals) {
+  const Mode& mode = find_mode(options.precision);
+  std::vector<Layer> layers = find_layers(graph);
+  keep_if(layers, refusals,
+          [&](const Layer& layer) { return check_not_floating(*layer.node, options); });
+  keep_if(layers, refusals, [&](const Layer& layer) { return check_quantizable(layer, mode); });
+  return layers;
+}
+
+std::int64_t count_weights(const std::vector<Layer>& layers, const LayerKeys* keys) {
+  std::int64_t count = 0;
+  for (const Layer& layer : layers) {
+    if (!layer.node->input(1)->constant || (keys != nullptr && !keys->contains(layer.key)))
+      continue;
+    count += layer.weights().element_count();
+  }
+  return count;
 }
 
 std::string digest_of_weights(const std::vector<Layer>& layers) {

@@ -14,14 +14,16 @@ namespace {
 using enum DType;
 
 constexpr auto kModes = std::to_array<Mode>({
-    {"fp32", Float32, {}, 0, 1e-4},
-    {"tf32", Float32, {}, 0, 0.01},
-    {"fp16", Float16, {}, 0, 0.01},
-    {"bf16", BFloat16, {}, 0, 0.05},
-    {"int8", Float16, Int8, 0, 0.1},
-    {"fp8", Float16, Float8E4M3, 0, 0.15},
-    {"int4", Float16, Int4, 64, 0.3},
-    {"fp4", Float16, Float4E2M1, 16, 0.3},
+    {"fp32", Float32, {}, 1e-4},
+    {"tf32", Float32, {}, 0.01},
+    {"fp16", Float16, {}, 0.01},
+    {"bf16", BFloat16, {}, 0.05},
+    {"int8", Float16, Int8, 0.1},
+    {"fp8", Float16, Float8E4M3, 0.15},
+    {"int8_weights", Float16, Int8, 0.1, true},
+    {"fp8_weights", Float16, Float8E4M3, 0.15, true},
+    {"int4", Float16, Int4, 0.3, true, 64},
+    {"fp4", Float16, Float4E2M1, 0.3, true, 16},
 });
 
 }  // namespace

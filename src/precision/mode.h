@@ -13,10 +13,11 @@ struct Mode {
   std::string_view name;
   DType floats;                               ///< What float32 is computed in.
   std::optional<DType> codes = std::nullopt;  ///< What weights are quantized to.
-  std::int64_t block_size = 0;                ///< How many weights share a scale, if not a channel.
   double tolerance = 0;                       ///< The relative error that is to be expected.
+  bool packs_weights = false;                 ///< Whether they alone are quantized.
+  std::int64_t block_size = 0;                ///< How many weights share a scale, if not a channel.
 
-  bool quantizes_activations() const { return codes && block_size == 0; }
+  bool quantizes_activations() const { return codes && !packs_weights; }
 };
 
 /// Throws OptionError if there is none of that name.

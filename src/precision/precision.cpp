@@ -1,11 +1,17 @@
 #include "precision/precision.h"
 
 #include "ops/linear.h"
+#include "ops/paged_attention.h"
 #include "partition/forced.h"
 #include "partition/report.h"
 #include "passes/passes.h"
+#include "passes/patterns.h"
+#include "passes/rewrite.h"
 #include "precision/convert.h"
+#include "precision/demands.h"
 #include "precision/error_budget.h"
+#include "precision/packing/pack.h"
+#include "precision/quantize.h"
 #include "precision/steady_outputs.h"
 #include "precision/survey.h"
 #include "precision/table.h"
@@ -17,6 +23,9 @@ namespace {
 // A search stops just inside its bound, which the next input would break. A user who names a bound
 // chooses the margin too.
 constexpr double kShareOfTolerance = 2.0 / 3;
+
+// Each trial of a search compiles and runs the whole model.
+constexpr std::int64_t kMostWeightsToSearch = 100'000'000;
 
 constexpr std::string_view kWaiver = "max_error=0 accepts any error";
 
@@ -45,12 +54,13 @@ class Lowering {
     pin_what_is_named();
     const bool is_checked = take_what_is_known();
     if (has_samples_) take(survey(graph_, options_, evaluator_, examples_to_fill()));
-    if (mode_.codes) choose_layers();
+    if (mode_.quantizes_activations()) choose_layers();
     const bool is_probed = !has_samples_ && !is_checked && changes_anything();
     if (is_probed) take_probes();
+    if (mode_.packs_weights) choose_layers();
 
     Lowered result = build();
-    if (max_error_ > 0 && (has_samples_ || is_probed) && !is_within_bound(result.graph)) {
+    if (max_error_ > 0 && (has_samples_ || is_probed) && needs_search(result.graph)) {
       search();
       result = build();
     }
@@ -60,7 +70,15 @@ class Lowering {
 
  private:
   Policy policy() const { return choose_policy(graph_, mode_.floats, evidence_); }
-  bool changes_anything() const { return !chosen_.empty() || !policy().narrowed.empty(); }
+  Weights weights() const { return mode_.packs_weights ? Weights::Unfolded : Weights::Folded; }
+
+  bool changes_anything() const {
+    Refusals ignored;
+    return !chosen_.empty() ||
+           (mode_.packs_weights && !quantizable_layers(graph_, options_, ignored).empty()) ||
+           !policy().narrowed.empty();
+  }
+
   Examples* examples_to_fill() { return max_error_ > 0 ? &examples_ : nullptr; }
 
   void pin_what_is_named() {
@@ -88,7 +106,9 @@ class Lowering {
   void take(Calibration seen) {
     add_findings(graph_, seen, evidence_);
     std::set<std::string> overflows = std::exchange(seen.overflows, {});
+    auto moments = std::exchange(seen.moments, {});
     if (has_samples_ && !has_table_) known_ = std::move(seen);
+    known_.moments = std::move(moments);
     known_.overflows.merge(overflows);
   }
 
@@ -102,24 +122,35 @@ class Lowering {
   }
 
   void choose_layers() {
-    recipes_ =
-        make_recipes(graph_, options_, has_samples_ || has_table_ ? &known_ : nullptr, workbench_);
-    recipes_.refusals.insert(known_.kept_in_float.begin(), known_.kept_in_float.end());
+    if (mode_.packs_weights) {
+      quantize_ =
+          std::bind_front(pack, make_packings(graph_, options_, known_, workbench_, refusals_));
+      known_.moments.clear();
+    } else {
+      const Calibration* ranges = has_samples_ || has_table_ ? &known_ : nullptr;
+      quantize_ =
+          std::bind_front(quantize, make_recipes(graph_, options_, ranges, workbench_, refusals_));
+    }
+    refusals_.insert(known_.kept_in_float.begin(), known_.kept_in_float.end());
     for (const Layer& layer : find_layers(graph_)) {
-      if (!recipes_.refusals.contains(layer.key)) chosen_.insert(layer.key);
+      if (!refusals_.contains(layer.key)) chosen_.insert(layer.key);
     }
   }
 
   void spare_what_stays_in_fp32(const Policy& policy) {
+    const Reasons exact = find_exact_nodes(graph_);
     for (const Layer& layer : find_layers(graph_)) {
+      // Large activations are no reason to keep the weights alone from being packed.
+      const bool needs_digits = evidence_.pins.contains(layer.node) || exact.contains(layer.node);
+      if (mode_.packs_weights && !needs_digits) continue;
       if (!policy.kept.contains(layer.node) || chosen_.erase(layer.key) == 0) continue;
-      recipes_.refusals.emplace(layer.key, "it stays in fp32");
+      refusals_.emplace(layer.key, "it stays in fp32");
     }
   }
 
   Lowered build() {
     const Policy floats = policy();
-    Lowered result = {narrow(graph_, floats)};
+    Lowered result = {narrow(graph_, floats, weights())};
     for (const Node& node : graph_.nodes()) {
       if (!floats.kept.contains(&node)) continue;
       result.kept_in_fp32.push_back(entry_for(node, floats.kept.at(&node)));
@@ -128,23 +159,22 @@ class Lowering {
     spare_what_stays_in_fp32(floats);
     for (const Layer& layer : find_layers(graph_)) {
       if (chosen_.contains(layer.key)) continue;
-      recipes_.refusals.emplace(layer.key,
-                                "it is among the most sensitive, and max_error needs it");
-      result.kept_in_float.push_back(entry_for(*layer.node, recipes_.refusals.at(layer.key)));
+      refusals_.emplace(layer.key, "it is among the most sensitive, and max_error needs it");
+      result.kept_in_float.push_back(entry_for(*layer.node, refusals_.at(layer.key)));
     }
-    result.graph = quantize(result.graph, recipes_, chosen_);
+    result.graph = quantize_(result.graph, chosen_);
     return result;
   }
 
   /// Fails where a search could not be trusted to mend it.
-  bool is_within_bound(const Graph& lowered) const {
+  bool needs_search(const Graph& lowered) const {
     if (examples_.size() == 0) {
       // Floats that overflow all the same fail the call.
       require(chosen_.empty(),
               "the error of {} cannot be checked, since the model does not run on seeded inputs\n"
               "  hint: give samples; {}",
               mode_.name, kWaiver);
-      return true;
+      return false;
     }
     const double error = error_of(lowered, {max_error_, examples_, evaluator_});
     log(LogLevel::Info, "in {}, the error on {} is {:.2g}", mode_.name, evidence_.seen_on, error);
@@ -153,7 +183,22 @@ class Lowering {
             "inputs it gives an error of {:.2g}, against a tolerance of {}\n"
             "  hint: give samples too, or calibrate again with these options; {}",
             in_quotes(options_.calibration), mode_.name, error, max_error_, kWaiver);
-    return error <= max_error_;
+    if (error <= max_error_) return false;
+    if (is_worth_searching()) return true;
+    log(LogLevel::Warning,
+        "in {}, the error on {} is {:.2g} or more, beyond the tolerance of {}, and the model is "
+        "too "
+        "large for a search by default\n"
+        "  hint: with samples and max_error, the most sensitive layers stay in wider types; {}",
+        mode_.name, evidence_.seen_on, error, max_error_, kWaiver);
+    return false;
+  }
+
+  bool is_worth_searching() const {
+    const auto is_paged = [](const Node& node) { return is_one_of<ops::PagedAttention>(node); };
+    const bool decodes = !graph_.states().empty() || any_node(graph_, is_paged);
+    return options_.max_error || !(mode_.packs_weights || decodes) ||
+           count_weights(find_layers(graph_)) <= kMostWeightsToSearch;
   }
 
   void search() {
@@ -166,16 +211,24 @@ class Lowering {
             max_error_, least, kWaiver);
     pin_sensitive_nodes(graph_, mode_.floats, budget, evidence_);
     if (!mode_.codes) return;
+    const std::vector<Layer> layers = find_layers(graph_);
+    const std::int64_t wanted = count_weights(layers, &chosen_);
     const Policy floats = policy();
     spare_what_stays_in_fp32(floats);
-    spare_sensitive_layers(graph_, narrow(graph_, floats), recipes_, budget, chosen_);
+    spare_sensitive_layers(graph_, narrow(graph_, floats, weights()), quantize_, budget, chosen_);
+    const std::int64_t left = count_weights(layers, &chosen_);
+    if (left * 2 < wanted) {
+      log(LogLevel::Warning,
+          "to keep the error on {} within {}, only {}% of the weights are in {}\n  hint: {}",
+          evidence_.seen_on, max_error_, 100 * left / wanted, mode_.name, kWaiver);
+    }
   }
 
   Calibration findings() && {
     for (const auto& [node, key] : keys_of(graph_)) {
       if (evidence_.pins.contains(node)) known_.kept_in_fp32[key] = evidence_.pins.at(node);
     }
-    known_.kept_in_float = std::move(recipes_.refusals);
+    known_.kept_in_float = std::move(refusals_);
     if (has_samples_ && mode_.quantizes_activations()) {
       known_.check = check_for(graph_, options_, workbench_, max_error_);
     }
@@ -194,7 +247,8 @@ class Lowering {
   Calibration known_;
   Evidence evidence_;
   Examples examples_;
-  Recipes recipes_;
+  Quantizer quantize_;
+  Refusals refusals_;
   LayerKeys chosen_;
 };
 
@@ -204,8 +258,8 @@ Lowered lower(Graph graph, const Options& options, const Workbench& workbench,
               Calibration earlier) {
   const Mode& mode = find_mode(options.precision);
   if (mode.floats == DType::Float32) return {std::move(graph)};
-  // Weights are quantized, and calibration tables know them, as those of a `MatMul`.
-  if (mode.codes || !options.calibration.empty()) {
+  // Recipes and calibration tables know weights as those of a `MatMul`.
+  if (mode.quantizes_activations() || !options.calibration.empty()) {
     const auto is_linear = [](const Node& node, const Symbols&) {
       return node.op.as<ops::Linear>() != nullptr;
     };

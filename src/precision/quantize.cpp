@@ -23,7 +23,7 @@ class Quantizer {
     ValueTable<std::size_t> other_uses = count_uses(graph);
     for (const Layer& layer : find_layers(graph)) {
       if (!chosen.contains(layer.key)) continue;
-      const Recipe& recipe = *(recipes_[layer.node] = &recipes.by_layer.at(layer.key));
+      const Recipe& recipe = *(recipes_[layer.node] = &recipes.at(layer.key));
       if (layer.is_product() || recipe.codes.dtype() != DType::Int8) continue;
       shortcuts_[layer.input()] = recipe.input.get();
       --other_uses[layer.input()];
@@ -55,10 +55,9 @@ class Quantizer {
 
     const Recipe& recipe = *recipes_.at(&original);
     const DType dtype = inputs[0]->dtype();
-    if (recipe.input) inputs[0] = rounded(b, inputs[0], *recipe.input);
+    inputs[0] = rounded(b, inputs[0], *recipe.input);
     const Values weights = {b.constant(recipe.codes), b.constant(converted(recipe.scales, dtype))};
-    inputs[1] = b.reshape(b.call(ops::Dequantize{recipe.axis, recipe.block_size}, weights),
-                          inputs[1]->shape());
+    inputs[1] = b.reshape(b.call(ops::Dequantize{recipe.axis}, weights), inputs[1]->shape());
     if (!recipe.drift.empty()) {
       const Value* drift = vector_of(b, recipe.drift, dtype);
       inputs.resize(3);
@@ -94,7 +93,7 @@ class Quantizer {
 
 }  // namespace
 
-Graph quantize(const Graph& graph, const Recipes& recipes, const LayerKeys& chosen) {
+Graph quantize(const Recipes& recipes, const Graph& graph, const LayerKeys& chosen) {
   Graph result =
       passes::remove_dead_code(rewrite_outermost(graph, Quantizer(graph, recipes, chosen)));
   verify(result);

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "ops/quantized_layers.h"
-#include "partition/forced.h"
+#include "precision/grid.h"
 #include "precision/roles.h"
 #include "precision/rounding.h"
 #include "precision/smoothing.h"
@@ -70,12 +70,14 @@ std::vector<float> drift_of(std::span<const float> weights, const Rounded& round
 
 class Cook {
  public:
-  Cook(const Mode& mode, const Calibration* calibration, bool allows_unsigned, Recipes& recipes)
+  Cook(const Mode& mode, const Calibration* calibration, bool allows_unsigned, Recipes& recipes,
+       Refusals& refusals)
       : mode_(mode),
         codes_(mode.codes.value()),
         calibration_(calibration),
         allows_unsigned_(allows_unsigned),
-        recipes_(recipes) {}
+        recipes_(recipes),
+        refusals_(refusals) {}
 
   /// Takes all the layers of one kind that read one input.
   void prepare(std::vector<Layer> layers) {
@@ -87,19 +89,18 @@ class Cook {
       weights.push_back(elements<float>(layer.weights()));
       if (std::ranges::all_of(weights.back(), [](float x) { return std::isfinite(x); }))
         return false;
-      recipes_.refusals[layer.key] = "its weights are not finite";
+      refusals_[layer.key] = kNotFinite;
       weights.pop_back();
       return true;
     });
     if (layers.empty()) return;
-    const Activation* seen =
-        mode_.quantizes_activations() ? find_input(layers[0], *calibration_) : nullptr;
-    const auto input = seen != nullptr ? input_recipe(layers[0], *seen, weights) : nullptr;
+    const Activation& seen = *find_input(layers[0], *calibration_);
+    const auto input = input_recipe(layers[0], seen, weights);
     for (std::size_t index = 0; index < layers.size(); ++index) {
       const Layer& layer = layers[index];
-      Recipe& recipe = recipes_.by_layer[layer.key] =
-          layer.is_product() ? for_matrix(layer, std::move(weights[index]), input.get())
-                             : for_filters(layer, weights[index], *seen);
+      Recipe& recipe = recipes_[layer.key] =
+          layer.is_product() ? for_matrix(layer, std::move(weights[index]), *input)
+                             : for_filters(layer, weights[index], seen);
       recipe.input = input;
     }
   }
@@ -128,23 +129,16 @@ class Cook {
   }
 
   Recipe for_matrix(const Layer& layer, std::vector<float> weights,
-                    const InputRecipe* input) const {
+                    const InputRecipe& input) const {
     const std::int64_t columns = layer.weights().shape().back();
     const std::int64_t depth = std::ssize(weights) / columns;
-    if (input != nullptr && !input->smoothing.empty()) {
+    if (!input.smoothing.empty()) {
       for (std::size_t at = 0; at < weights.size(); ++at)
-        weights[at] /= input->smoothing[at / columns];
+        weights[at] /= input.smoothing[at / columns];
     }
-    // Blocks are whole. TensorRT takes none of this size, and leaves them to the next back end.
-    constexpr std::int64_t kSmallBlock = 32;
-    std::int64_t block = mode_.block_size;
-    if (block > kSmallBlock && depth % block != 0) block = kSmallBlock;
-    const Rounded rounded =
-        round_weights(weights, {block > 0 ? block : depth, columns}, codes_, scale_type_);
-    const Dims scales =
-        block > 0 ? Dims{std::ssize(rounded.scales) / columns, columns} : Dims{columns};
+    const Rounded rounded = round_weights(weights, {depth, columns}, codes_, scale_type_);
     return {nullptr, make_tensor(codes_, {depth, columns}, rounded.codes),
-            make_tensor(DType::Float32, scales, rounded.scales), block > 0 ? 0 : 1, block};
+            make_tensor(DType::Float32, {columns}, rounded.scales), 1};
   }
 
   Recipe for_filters(const Layer& layer, std::span<const float> weights,
@@ -162,43 +156,33 @@ class Cook {
   const Calibration* calibration_;
   const bool allows_unsigned_;
   Recipes& recipes_;
+  Refusals& refusals_;
   DType scale_type_ = DType::Float16;
 };
 
 }  // namespace
 
 Recipes make_recipes(const Graph& graph, const Options& options, const Calibration* calibration,
-                     const Workbench& workbench) {
+                     const Workbench& workbench, Refusals& refusals) {
   const Mode& mode = find_mode(options.precision);
-  Recipes recipes;
-  const auto keep_if = [&](std::vector<Layer>& layers, const auto& check) {
-    std::erase_if(layers, [&](const Layer& layer) {
-      const Support support = check(layer);
-      if (!support) recipes.refusals[layer.key] = support.reason;
-      return !support;
-    });
+  std::vector<Layer> layers = quantizable_layers(graph, options, refusals);
+  const auto is_quantized = [](const Node& node) {
+    return ops::find_quantized_weights(node).has_value();
   };
-  std::vector<Layer> layers = find_layers(graph);
-  keep_if(layers, [&](const Layer& layer) { return check_not_floating(*layer.node, options); });
-  keep_if(layers, [&](const Layer& layer) { return check_quantizable(layer, mode); });
-  if (mode.quantizes_activations()) {
-    const auto is_quantized = [](const Node& node) {
-      return ops::find_quantized_weights(node).has_value();
-    };
-    if (calibration != nullptr) {
-      check_fit(layers, *calibration);
-    } else if (!layers.empty() && std::ranges::none_of(graph.nodes(), is_quantized)) {
-      fail<OptionError>(
-          "{} needs to know how large the activations are\n"
-          "  hint: give samples, or as calibration a table from offramp calibrate",
-          mode.name);
-    }
-    keep_if(layers, [&](const Layer& layer) { return check_input(layer, calibration); });
+  if (calibration != nullptr) {
+    check_fit(layers, *calibration);
+  } else if (!layers.empty() && std::ranges::none_of(graph.nodes(), is_quantized)) {
+    fail<OptionError>(
+        "{} needs to know how large the activations are\n"
+        "  hint: give samples, or as calibration a table from offramp calibrate",
+        mode.name);
   }
+  keep_if(layers, refusals, [&](const Layer& layer) { return check_input(layer, calibration); });
 
   std::map<std::pair<const Value*, bool>, std::vector<Layer>> readers;
   for (const Layer& layer : layers) readers[{layer.input(), layer.is_product()}].push_back(layer);
-  Cook cook(mode, calibration, workbench.allows_unsigned, recipes);
+  Recipes recipes;
+  Cook cook(mode, calibration, workbench.allows_unsigned, recipes, refusals);
   for (auto& [input, its_layers] : readers) cook.prepare(std::move(its_layers));
   return recipes;
 }

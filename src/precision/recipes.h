@@ -19,23 +19,19 @@ struct InputRecipe {
 
 /// How one layer is quantized. Its scales are exact in the 16-bit type that the layer will have.
 struct Recipe {
-  std::shared_ptr<const InputRecipe> input;  ///< Null if only the weights are.
-  Tensor codes;                              ///< For a product, one matrix.
+  std::shared_ptr<const InputRecipe> input;
+  Tensor codes;  ///< For a product, one matrix.
   Tensor scales;
   std::int64_t axis = 0;
-  std::int64_t block_size = 0;
 
   /// What a convolution's bias must gain, for the mean of each channel to stay where it was.
   std::vector<float> drift = {};
 };
 
-struct Recipes {
-  std::map<std::string, Recipe> by_layer;
-  std::map<std::string, std::string> refusals;  ///< Why each other layer has none.
-};
+using Recipes = std::map<std::string, Recipe>;
 
-/// `calibration` is needed if the precision of `options` quantizes activations.
+/// For a precision that quantizes activations. Adds to `refusals` why each other layer has none.
 Recipes make_recipes(const Graph& graph, const Options& options, const Calibration* calibration,
-                     const Workbench& workbench);
+                     const Workbench& workbench, Refusals& refusals);
 
 }  // namespace offramp::precision

@@ -1,10 +1,12 @@
 #include "precision/roles.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
+#include <mutex>
 
 #include "ops/window.h"
 #include "passes/patterns.h"
+#include "support/parallel.h"
 
 namespace offramp::precision {
 namespace {
@@ -38,10 +40,21 @@ bool is_clamp(const Node& node) {
 }
 
 double largest_magnitude(const Tensor& tensor) {
+  // As integers, the finite magnitudes have the same order, and the loop is vectorised.
+  constexpr std::int32_t kInfinity = 0x7f800000;
+  const float* values = tensor.data<float>();
+  std::mutex mutex;
   float largest = 0;
-  for (const float value : std::span(tensor.data<float>(), tensor.element_count())) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
-  }
+  parallel_for(tensor.element_count(), 1, [&](std::int64_t begin, std::int64_t end) {
+    std::int32_t most = 0;
+#pragma omp simd reduction(max : most)
+    for (std::int64_t index = begin; index < end; ++index) {
+      const std::int32_t size = std::bit_cast<std::int32_t>(values[index]) & INT32_MAX;
+      most = std::max(most, size < kInfinity ? size : 0);
+    }
+    const std::scoped_lock lock(mutex);
+    largest = std::max(largest, std::bit_cast<float>(most));
+  });
   return largest;
 }
 

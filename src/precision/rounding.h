@@ -5,18 +5,11 @@
 
 #include "offramp/tensor.h"
 
-// Turns weights into codes and scales.
+// Turns the weights of a layer whose input is quantized too into codes and scales.
 
 namespace offramp::precision {
 
-/// The largest positive value.
-float largest_code(DType codes);
-
-/// The least value of `dtype` that is positive, and no less than `scale`.
-float representable_scale(float scale, DType dtype);
-
-/// Weights as [groups, members, lanes]. The members of one group and lane share a scale. The last
-/// group may be short.
+/// Weights as [groups, members, lanes]. The members of one group and lane share a scale.
 struct Grouping {
   std::int64_t members = 1;
   std::int64_t lanes = 1;

@@ -9,6 +9,7 @@
 
 #include "ops/activation.h"
 #include "ops/attention.h"
+#include "ops/experts.h"
 #include "ops/indexing.h"
 #include "partition/report.h"
 #include "partition/unique_names.h"
@@ -132,6 +133,7 @@ class Survey {
         clipping_(options.calibration_method),
         keys_(keys_of(graph)),
         found_{options.calibration_method.empty() ? "minmax" : options.calibration_method} {
+    if (mode_.block_size > 0) watch_moments(!options.samples.empty());
     const bool needs_ranges = mode_.quantizes_activations() && options.calibration.empty();
     if (!needs_ranges || options.samples.empty()) return;
     const std::vector<Layer> layers = find_layers(graph);
@@ -162,6 +164,10 @@ class Survey {
       const double bound = elements<double>(probes[probe].second)[0];
       if (bound > limit_) found_.overflows.insert(key);
     }
+    for (const auto& [node, measured] : measured_) {
+      measured.moments->add(probes[measured.first_probe].second,
+                            probes[measured.first_probe + 1].second);
+    }
     for (auto& [site, totals] : totals_) totals.add(probes, clipping_);
     for (const Node& node : graph_.nodes()) {
       if (!layers_.contains(&node)) continue;
@@ -184,6 +190,22 @@ class Survey {
  private:
   using Site = std::pair<const Value*, std::int64_t>;
 
+  struct Measured {
+    Moments* moments = nullptr;
+    std::size_t first_probe = 0;
+  };
+
+  /// Made-up inputs show which channels are large, but not which go together.
+  void watch_moments(bool are_real) {
+    for (const Layer& layer : find_layers(graph_)) {
+      // Each expert has channels of its own.
+      if (!check_quantizable(layer, mode_) || layer.node->op.as<ops::RoutedLinear>()) continue;
+      Moments& moments = found_.moments[layer.key];
+      if (are_real) moments.window = Moments::window_for(layer.input()->shape().back().constant());
+      measured_[layer.node].moments = &moments;
+    }
+  }
+
   static Site site_of(const Layer& layer) { return {layer.input(), layer.channel_axis()}; }
 
   void add_bound(const std::string& key, const Value* probe) {
@@ -196,6 +218,11 @@ class Survey {
     if (layer != layers_.end() &&
         totals_.try_emplace(site_of(layer->second), probes_.size()).second) {
       std::ranges::copy(Totals::probes(b, node.input(0), layer->second.channel_axis(), clipping_),
+                        std::back_inserter(probes_));
+    }
+    if (const auto measured = measured_.find(&original); measured != measured_.end()) {
+      measured->second.first_probe = probes_.size();
+      std::ranges::copy(measured->second.moments->probes(b, node.input(0)),
                         std::back_inserter(probes_));
     }
     const std::string& key = keys_.at(&original);
@@ -217,6 +244,7 @@ class Survey {
   const Clipping clipping_;
   const std::unordered_map<const Node*, std::string> keys_;
   std::unordered_map<const Node*, Layer> layers_;
+  std::unordered_map<const Node*, Measured> measured_;
   Values probes_;
   std::vector<std::pair<std::string, std::size_t>> bounds_;
   std::map<Site, Totals> totals_;

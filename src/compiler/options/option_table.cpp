@@ -44,8 +44,8 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
     {"precision", "--precision", "P", &Options::precision, Scope::Program,
      "fp32, the default, keeps the model's own types. fp16 and bf16 compute its float32 in that "
      "type, wherever that is safe, and tf32 only its products. int8 and fp8 quantize products and "
-     "convolutions, and int4 and fp4 the weights of products, with the rest in fp16. Inputs and "
-     "outputs keep their types."},
+     "convolutions, and int8_weights, fp8_weights, int4 and fp4 only the weights of products, with "
+     "the rest in 16 bits. Inputs and outputs keep their types."},
     {"fp32_ops", "--fp32-ops", "OP,...", &Options::fp32_ops, Scope::Program,
      "Keep these operators out of a lower precision. The model's names and Offramp's both work."},
     {"fp32_nodes", "--fp32-nodes", "NAME,...", &Options::fp32_nodes, Scope::Program,
