@@ -6,6 +6,7 @@
 #include "ops/indexing.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
+#include "ops/quantized_layers.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
@@ -39,6 +40,12 @@ bool is_transpose_of(const Tensor& one, const Tensor& other) {
   return true;
 }
 
+/// Where the input is quantized too, back ends look for a `MatMul`.
+bool packs_only_weights(const Node& product) {
+  const std::optional<ops::PackedWeights> weights = ops::find_packed_weights(product);
+  return weights && !weights->is_transposed && !ops::find_dequantized(product.input(0));
+}
+
 class Finder {
  public:
   explicit Finder(const Options& options) : compares_weights_(!options.refittable) {}
@@ -64,7 +71,8 @@ class Finder {
 
   const Value* transposed_weights(Builder& b, const Node& product) const {
     const Value* matrix = product.input(1);
-    if (!varies_only_in_last(matrix, 2) || !is_computable_float(matrix) || !will_fold(matrix)) {
+    if (!varies_only_in_last(matrix, 2) || !is_computable_float(matrix) ||
+        !(will_fold(matrix) || packs_only_weights(product))) {
       return nullptr;
     }
     while (keeps_matrices(matrix)) matrix = matrix->producer->input(0);

@@ -5,6 +5,8 @@
 #include "fold/meter.h"
 #include "ir/extract.h"
 #include "ops/linear.h"
+#include "ops/quantization.h"
+#include "ops/quantized_layers.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
@@ -16,13 +18,22 @@ namespace {
 // Every part of a merged row must start where tensor cores can load from.
 constexpr std::int64_t kAlignment = 8;
 
+/// The constants behind a product's weights: those themselves, or codes, scales and zero points.
+/// Each has a row or a column for each of its results. Empty for any other node.
+Values constants_of(const Node& node) {
+  if (is_product_by_weight(node)) return {node.input(1)};
+  const bool is_packed = node.op.as<ops::Linear>() && produced_by<ops::Dequantize>(node.input(1)) &&
+                         ops::find_packed_weights(node);
+  return is_packed ? node.input(1)->producer->inputs : Values();
+}
+
 /// A product by a weight in the old graph, and the addition of its bias if it has one.
 struct Projection {
   const Node* product = nullptr;
   const Node* sum = nullptr;
   const Value* bias = nullptr;
 
-  const Value* weight() const { return product->input(1); }
+  const Value* weight() const { return constants_of(*product).front(); }
   const Size& width() const { return product->output()->shape().back(); }
 };
 
@@ -42,7 +53,7 @@ class Merger {
       for (const Value* input : node.inputs) last_readers[input] = &node;
     }
     for (const Node& node : graph.nodes()) {
-      if (!is_product_by_weight(node) || !is_computable_float(node.input(1))) continue;
+      if (constants_of(node).empty() || !is_computable_float(node.input(1))) continue;
       if (uses[node.input(0)] == 1) continue;
       Projection projection = {&node};
       if (projection.width().constant() % kAlignment != 0) continue;
@@ -61,7 +72,7 @@ class Merger {
   }
 
   std::optional<Values> operator()(Builder& builder, const Node& node, const Node& original) {
-    if (is_product_by_weight(original)) {
+    if (!constants_of(original).empty()) {
       const auto found = siblings_.find(family_of(original));
       if (found != siblings_.end() && found->second.size() > 1 &&
           found->second.front().product == &original &&
@@ -74,20 +85,28 @@ class Merger {
   }
 
  private:
-  /// Products merge if they read one value with one operator, and the options select them alike.
-  using Family = std::tuple<const Value*, std::string_view, std::uint64_t>;
+  /// Products merge if they read one value with one operator, their weights are packed alike, and
+  /// the options select them alike.
+  using Family = std::tuple<const Value*, std::string, std::uint64_t>;
 
   /// Groups with one of these have the same merged weights.
   using Key = std::string;
 
   Family family_of(const Node& product) const {
-    return {product.input(0), product.op.name(), selections_of(product, options_).to_ullong()};
+    std::string kind(product.op.name());
+    if (const Node* unpacking = product.input(1)->producer) {
+      kind += fmt::format(" {} {} {}", to_text(unpacking->op), unpacking->input(0)->dtype(),
+                          unpacking->inputs.size());
+    }
+    return {product.input(0), kind, selections_of(product, options_).to_ullong()};
   }
 
   static Key key_of(const Group& group) {
     Key key(group.front().product->op.name());
     for (const Projection& part : group) {
-      key += fmt::format(" {} {}", memory_of(part.weight()), part.weight()->type);
+      for (const Value* constant : constants_of(*part.product)) {
+        key += fmt::format(" {} {}", memory_of(constant), constant->type);
+      }
     }
     return key;
   }
@@ -126,13 +145,16 @@ class Merger {
     const std::int64_t last = x->rank() - 1;
     const auto copy = [&](const Value* old) { return b.graph().add_constant(*old->constant); };
 
-    const Value*& merged = merged_[key_of(group)];
-    if (merged == nullptr) {
-      Values weights;
-      for (const Projection& part : group) weights.push_back(copy(part.weight()));
-      merged = b.concat(weights, first.op.as<ops::Linear>() ? 0 : last);
+    Values& merged = merged_[key_of(group)];
+    while (merged.size() < constants_of(*group.front().product).size()) {
+      Values parts;
+      for (const Projection& part : group)
+        parts.push_back(copy(constants_of(*part.product)[merged.size()]));
+      merged.push_back(b.concat(parts, first.op.as<ops::Linear>() ? 0 : last));
     }
-    const Value* y = b.apply(first.op, {x, merged}).at(0);
+    const Node* unpacking = group.front().product->input(1)->producer;
+    const Value* weights = unpacking != nullptr ? b.apply(unpacking->op, merged).at(0) : merged[0];
+    const Value* y = b.apply(first.op, {x, weights}).at(0);
 
     if (std::ranges::any_of(group, &Projection::bias)) {
       Values biases;
@@ -154,7 +176,7 @@ class Merger {
 
   const Options& options_;
   std::map<Family, Group> siblings_;
-  std::map<Key, const Value*> merged_;
+  std::map<Key, Values> merged_;
   NodeTable<const Value*> results_;
 };
 

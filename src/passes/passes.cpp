@@ -10,6 +10,7 @@
 #include "ir/verify.h"
 #include "ops/activation.h"
 #include "ops/indexing.h"
+#include "ops/linear.h"
 #include "ops/movement.h"
 #include "passes/constant_sizes.h"
 #include "passes/experts/experts.h"
@@ -127,7 +128,7 @@ std::span<const Pass> pass_list() {
       {"simplify_movement", plain<simplify_movement>},
       {"remove_common_subexpressions", plain<remove_common_subexpressions>},
       {"find_key_ranges", find_key_ranges},
-      {"merge_products", merge_products, is_product_by_weight},
+      {"merge_products", merge_products, is_one_of<ops::MatMul, ops::Linear>},
       {"split_heads_together", plain<split_heads_together>, is_one_of<ops::Slice>},
   });
   return kPasses;

@@ -41,9 +41,11 @@ def test_a_transformer_stays_close_on_the_cpu(precision, backend):
     y, report = run(given.path, given.inputs, options)
     assert y.dtype == np.float32
     assert BOUNDS[precision] / 20 < checks.relative_error(y, given.expected) < BOUNDS[precision]
-    assert modules(report["quantized"]) == dict.fromkeys(
-        ["qkv", "out", "up", "down"], f"{backend}: it multiplies only floats"
-    )
+    reason = "reference: it multiplies only floats"
+    if backend == "onednn":
+        reason = "onednn: it reads codes only as the rows of a linear layer, in whole blocks"
+        reason = reason if "8" in precision else ""
+    assert modules(report["quantized"]) == dict.fromkeys(["qkv", "out", "up", "down"], reason)
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8"])

@@ -3,6 +3,7 @@
 #include "backends/onednn/copy.h"
 #include "backends/onednn/matrix.h"
 #include "backends/onednn/operators.h"
+#include "backends/onednn/stored_weights.h"
 #include "backends/routing.h"
 
 namespace offramp::onednn {
@@ -11,7 +12,8 @@ namespace {
 /// Each chosen expert's rows are put side by side, for one product.
 struct Experts {
   View input, weights, choice, result;
-  View rows, sums;  ///< Room for all pairs.
+  View rows, sums;                      ///< Room for all pairs.
+  std::optional<StoredWeights> stored;  ///< If so, `weights` is only their shape.
 
   void run(const Memory& memory) const {
     const std::int64_t columns = weights.shape[1];
@@ -26,8 +28,12 @@ struct Experts {
       for (const std::int64_t pair : pairs) {
         row = std::copy_n(memory[input] + pair / pairs_per_row * depth, depth, row);
       }
-      multiply({memory[rows], depth}, {memory[weights] + expert * columns * depth, depth}, true,
-               {memory[sums], columns}, std::ssize(pairs), columns, depth, 1);
+      if (stored) {
+        stored->multiply(memory[rows], std::ssize(pairs), expert * columns, columns, memory[sums]);
+      } else {
+        multiply({memory[rows], depth}, {memory[weights] + expert * columns * depth, depth}, true,
+                 {memory[sums], columns}, std::ssize(pairs), columns, depth, 1);
+      }
       for (std::int64_t place = 0; place < std::ssize(pairs); ++place) {
         std::copy_n(memory[sums] + place * columns, columns,
                     memory[result] + pairs[place] * columns);
@@ -44,12 +50,14 @@ void add(const ops::RoutedLinear& /*op*/, const Node& node, Planner& planner) {
   const auto operand = [&](std::size_t index) {
     return arranged(plan, planner.view(node.input(index)));
   };
+  const auto stored = StoredWeights::of(node.input(1));
   const Experts experts = {.input = operand(0),
-                           .weights = operand(1),
+                           .weights = stored ? plan.constant(*stored->codes) : operand(1),
                            .choice = operand(2),
                            .result = plan.allocate(shape),
                            .rows = plan.allocate({shape[0], shape[1], depth}),
-                           .sums = plan.allocate(shape)};
+                           .sums = plan.allocate(shape),
+                           .stored = stored};
   plan.add(
       {experts.input, experts.weights, experts.choice, experts.result, experts.rows, experts.sums},
       [experts](const Memory& memory) { experts.run(memory); });

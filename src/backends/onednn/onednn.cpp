@@ -6,6 +6,10 @@
 
 #include "backends/onednn/constants.h"
 #include "backends/onednn/operators.h"
+#include "backends/onednn/stored_weights.h"
+#include "ir/kinds.h"
+#include "ops/experts.h"
+#include "ops/linear.h"
 #include "ops/window.h"
 #include "support/fork.h"
 
@@ -22,6 +26,7 @@ Operators all_families() {
   define_products(table);
   define_reduction(table);
   define_rows(table);
+  define_stored_weights(table);
   return table;
 }
 
@@ -89,6 +94,12 @@ class OneDnnBackend final : public Backend {
   std::string_view name() const override { return kName; }
 
   Support supports(const Node& node) const override { return operator_table().check(node); }
+
+  Support keeps_quantized(const Node& node) const override {
+    if (is_one_of<ops::Linear, ops::RoutedLinear>(node) && StoredWeights::of(node.input(1)))
+      return accepted();
+    return declined("it reads codes only as the rows of a linear layer, in whole blocks");
+  }
 
   // Layouts matter only at a region's edges. Within it, the planner chooses.
   LayoutRule layout_rule(const Node& node) const override {

@@ -47,6 +47,7 @@ void define_pooling(Operators& table);
 void define_products(Operators& table);
 void define_reduction(Operators& table);
 void define_rows(Operators& table);
+void define_stored_weights(Operators& table);
 
 inline Support check_float(DType dtype) {
   if (dtype == DType::Float32 || dtype == DType::Float16 || dtype == DType::BFloat16) {

@@ -3,6 +3,7 @@
 #include "backends/onednn/constants.h"
 #include "backends/onednn/copy.h"
 #include "backends/onednn/operators.h"
+#include "backends/onednn/stored_weights.h"
 #include "support/interrupt.h"
 
 namespace offramp::onednn {
@@ -66,7 +67,18 @@ void Planner::add_output(std::size_t index, const Value* value) {
 }
 
 View Planner::view(const Value* value) {
-  if (!views_.contains(value)) define(value, plan_.constant(constants_.floats(value)));
+  if (views_.contains(value)) return views_.at(value);
+  if (value->constant) {
+    define(value, plan_.constant(constants_.floats(value)));
+  } else {
+    const View floats = plan_.allocate(shape(value));
+    plan_.add({floats}, [floats, weights = StoredWeights::of(value).value()](const Memory& memory) {
+      weights.expand(memory[floats]);
+    });
+    const Operation round = rounding_to(value->dtype());
+    define(value,
+           round == nullptr ? floats : compute(plan_, {round, {{.leaf = floats}}}, floats.shape));
+  }
   return views_.at(value);
 }
 

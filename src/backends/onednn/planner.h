@@ -20,6 +20,7 @@ class Planner {
   Dims evaluate(const Shape& shape) const { return offramp::evaluate(shape, sizes_); }
   Dims shape(const Value* value) const { return evaluate(value->shape()); }
 
+  /// Dequantized weights are expanded only if this is asked for them.
   View view(const Value* value);
 
   /// The node of each use, in order. None for an output of the region, which has other uses too.

@@ -2,6 +2,7 @@
 #include "backends/onednn/copy.h"
 #include "backends/onednn/epilogue.h"
 #include "backends/onednn/operators.h"
+#include "backends/onednn/stored_weights.h"
 #include "ops/linear.h"
 #include "ops/window.h"
 
@@ -151,7 +152,24 @@ void add_one_product(const Node& node, const Axes& order, Planner& planner) {
   epilogue.finish(matmul, arguments);
 }
 
+void add_stored_product(const Node& node, const StoredWeights& weights, Planner& planner) {
+  Plan& plan = planner.plan();
+  const View x = arranged(plan, planner.view(node.input(0)));
+  const View y = plan.allocate(planner.shape(node.output()));
+  plan.add({x, y}, [=, rows = x.count() / weights.depth](const Memory& memory) {
+    weights.multiply(memory[x], rows, 0, y.shape.back(), memory[y]);
+  });
+  planner.define_rounded(node.output(), y);
+}
+
 void add_linear(const ops::Linear& /*op*/, const Node& node, Planner& planner) {
+  // Only float32 is worth a copy in oneDNN's arrangement, and only for many rows.
+  if (const auto stored = StoredWeights::of(node.input(1))) {
+    const std::int64_t rows = element_count(planner.shape(node.input(0))) / stored->depth;
+    if (stored->codes->dtype() != DType::Float32 || rows <= StoredWeights::kFewRows) {
+      return add_stored_product(node, *stored, planner);
+    }
+  }
   if (planner.shape(node.input(0)).back() > 0) return add_one_product(node, {1, 0}, planner);
   planner.define(node.output(), zeros(planner.plan(), planner.shape(node.output())));
 }

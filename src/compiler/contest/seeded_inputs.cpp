@@ -14,6 +14,7 @@
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/overwrite.h"
+#include "ops/paged_attention.h"
 #include "passes/patterns.h"
 #include "precision/roles.h"
 #include "runtime/signature.h"
@@ -33,7 +34,7 @@ struct IndexUse {
 };
 
 std::optional<IndexUse> use_as_index(const Node& node, std::size_t operand) {
-  if (!node.bodies.empty()) return IndexUse();
+  if (!node.bodies.empty() || node.op.as<ops::PagedAttention>()) return IndexUse();
   if (node.op.as<ops::RoutedLinear>()) {
     const Size& experts = node.input(1)->shape()[0];
     return IndexUse{experts.is_constant() ? std::max<std::int64_t>(experts.constant(), 1) : 1};

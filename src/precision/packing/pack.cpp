@@ -38,9 +38,25 @@ Tensor scaled(const Tensor& tensor, std::int64_t channels, std::int64_t run,
   return make_tensor(dtype, tensor.shape(), numbers);
 }
 
+const Value* dequantized(Builder& b, const Packed& packed, std::span<const Scaling> scalings,
+                         DType dtype) {
+  const Dims& shape = packed.codes.shape();
+  const std::int64_t blocks = packed.scales.shape().back();
+  Tensor scales = scaled(packed.scales, shape.end()[-2], blocks, scalings, dtype);
+  ops::Dequantize op = {std::ssize(shape) - 1, shape.back() / blocks};
+  if (shape.size() == 2 && bit_width(packed.codes.dtype()) == 8) {
+    op = {};
+    scales = scales.reshaped({shape[0]});
+  }
+  Values parts = {b.constant(packed.codes), b.constant(scales)};
+  if (packed.zero_points) parts.push_back(b.constant(*packed.zero_points));
+  return b.call(op, parts);
+}
+
 class Packer {
  public:
-  Packer(const Graph& graph, const Packings& packings, const LayerKeys& chosen) {
+  Packer(const Graph& graph, const Packings& packings, const LayerKeys& chosen)
+      : dequantizes_tables_(packings.dequantizes_tables) {
     if (!chosen.empty()) tables_ = packings.tables;
     const std::vector<Layer> layers = find_layers(graph);
     for (const Layer& layer : layers) {
@@ -92,30 +108,19 @@ class Packer {
       const Tensor factors = make_tensor(dtype, {std::ssize(packed.factors)}, packed.factors);
       inputs[0] = b.mul(inputs[0], b.constant(factors));
     }
-    const Dims& shape = packed.codes.shape();
-    const std::int64_t blocks = packed.scales.shape().back();
-    Tensor scales =
-        scaled(packed.scales, shape.end()[-2], blocks, scalings_[{&original, 1}], dtype);
-    ops::Dequantize op = {std::ssize(shape) - 1, shape.back() / blocks};
-    if (shape.size() == 2 && bit_width(packed.codes.dtype()) == 8) {
-      op = {};
-      scales = scales.reshaped({shape[0]});
-    }
-    Values parts = {b.constant(packed.codes), b.constant(scales)};
-    if (packed.zero_points) parts.push_back(b.constant(*packed.zero_points));
-    inputs[1] = b.call(op, parts);
+    inputs[1] = dequantized(b, packed, scalings_[{&original, 1}], dtype);
     return b.apply(node.op.as<ops::MatMul>() ? make_op(ops::Linear()) : node.op, inputs).at(0);
   }
 
-  static const Value* look_up(Builder& b, const Node& node, const Packed& table) {
-    const auto rows_of = [&](const Tensor& tensor) {
-      return b.apply(node.op, {b.constant(tensor), node.input(1)}).at(0);
-    };
+  const Value* look_up(Builder& b, const Node& node, const Packed& table) const {
+    const auto rows_of = [&](const Value* x) { return b.apply(node.op, {x, node.input(1)}).at(0); };
     const DType dtype = node.input(0)->dtype();
-    const Value* codes = b.cast(rows_of(table.codes), dtype);
-    return b.mul(codes, rows_of(converted(table.scales, dtype)));
+    if (dequantizes_tables_) return rows_of(dequantized(b, table, {}, dtype));
+    const Value* codes = b.cast(rows_of(b.constant(table.codes)), dtype);
+    return b.mul(codes, rows_of(b.constant(converted(table.scales, dtype))));
   }
 
+  bool dequantizes_tables_;
   std::map<const void*, Packed> tables_;
   std::unordered_map<const Node*, const Packed*> layers_;
   std::unordered_set<const Node*> balanced_;

@@ -171,7 +171,7 @@ Packings make_packings(const Graph& graph, const Options& options, const Calibra
     return fits_its_scales(layer.weights()) ? accepted()
                                             : declined("its weights are beyond float16");
   });
-  Packings packings = {.by_layer = {}, .tables = planner.pack_tables(layers)};
+  Packings packings = {{}, planner.pack_tables(layers), workbench.is_for_tensorrt};
   for (const Layer& layer : layers) {
     if (std::optional<Packed> packed = planner.pack(layer)) {
       packings.by_layer.emplace(layer.key, std::move(*packed));

@@ -14,6 +14,9 @@ namespace offramp::precision {
 struct Packings {
   std::map<std::string, Packed> by_layer;
   std::map<const void*, Packed> tables;  ///< By the address of the floats.
+
+  /// Whether rows are looked up after the `Dequantize`, which alone may read codes in TensorRT.
+  bool dequantizes_tables = false;
 };
 
 /// Adds to `refusals` why each other layer stays in floats.

@@ -1,6 +1,11 @@
+#include <algorithm>
+#include <numeric>
+
 #include "import/onnx/operators/microsoft.h"
 #include "ops/indexing.h"
+#include "ops/linear.h"
 #include "ops/quantization.h"
+#include "tensor/elements.h"
 
 // Weights that are quantized in blocks. No step here gives more elements than it takes, which is
 // what lets even large weights fold.
@@ -60,41 +65,90 @@ const Value* dequantize(Builder& b, const Value* codes, const Value* scales, con
   return b.slice(b.reshape(real, whole->shape()), axis, 0, length);
 }
 
-/// The weights of MatMulNBits as [depth, columns].
-const Value* matmul_weights(Builder& b, Site& node) {
-  const std::int64_t bits = bits_of(node);
-  const auto depth = node.get<std::int64_t>("K");
-  const auto columns = node.get<std::int64_t>("N");
-  const auto block_size = node.get<std::int64_t>("block_size");
-  require(block_size > 0 && block_size % 8 == 0, "a block cannot hold {} codes", block_size);
-  const Size blocks = ceil_div(depth, block_size);
-  const Value* padded = b.reshape(unpack(b, node.input(1), bits), {columns, blocks * block_size});
-  const Value* scales = b.reshape(node.input(2), {columns, blocks});
-  const Value* zeros = node.optional_input(3);
-  if (zeros == nullptr && bits == 4 && depth % block_size == 0) {
-    // TensorRT can keep such weights in four bits.
-    const Value* codes = b.cast(b.sub(b.cast(padded, DType::Int8), 8), DType::Int4);
-    return b.call(ops::Dequantize{.axis = 0, .block_size = block_size},
-                  {b.swap_axes(codes, 0, 1), b.swap_axes(scales, 0, 1)});
+/// The operands of MatMulNBits, with a row for each column of its result.
+struct BlockWeights {
+  std::int64_t bits = 4;
+  std::int64_t block_size = 0;
+  const Value* codes = nullptr;  ///< Uint8.
+  const Value* scales = nullptr;
+  const Value* zeros = nullptr;  ///< Uint8, floats, or null for the middle code.
+
+  BlockWeights(Builder& b, Site& node)
+      : bits(bits_of(node)), block_size(node.get<std::int64_t>("block_size")) {
+    const auto depth = node.get<std::int64_t>("K");
+    const auto columns = node.get<std::int64_t>("N");
+    require(block_size > 0 && block_size % 8 == 0, "a block cannot hold {} codes", block_size);
+    const Size blocks = ceil_div(depth, block_size);
+    codes = b.reshape(unpack(b, node.input(1), bits), {columns, blocks * block_size});
+    codes = b.slice(codes, 1, 0, depth);
+    scales = b.reshape(node.input(2), {columns, blocks});
+    zeros = node.optional_input(3);
+    if (zeros == nullptr) return;
+    if (is_float(zeros->dtype())) {
+      zeros = b.reshape(zeros, {columns, blocks});
+    } else {
+      zeros = unpack(b, b.reshape(zeros, {columns, ceil_div(blocks * bits, 8)}), bits);
+      zeros = b.slice(zeros, 1, 0, blocks);
+    }
   }
-  if (zeros == nullptr) {
-    zeros = middle_code(b, bits);
-  } else if (is_float(zeros->dtype())) {
-    zeros = b.reshape(zeros, {columns, blocks});
-  } else {
-    zeros = unpack(b, b.reshape(zeros, {columns, ceil_div(blocks * bits, 8)}), bits);
-    zeros = b.slice(zeros, 1, 0, blocks);
+
+  /// Where it can, by a `Dequantize`, so that back ends keep the codes.
+  const Value* dequantized(Builder& b) const {
+    const bool are_whole = scales->shape()[1] * block_size == codes->shape()[1];
+    if (!are_whole || (zeros != nullptr && is_float(zeros->dtype()))) {
+      return dequantize(b, codes, scales, zeros != nullptr ? zeros : middle_code(b, bits), 1,
+                        block_size);
+    }
+    const ops::Dequantize op = {.axis = 1, .block_size = block_size};
+    if (zeros == nullptr) {
+      const Value* centred = b.cast(b.sub(codes, middle_code(b, bits)), DType::Int8);
+      return b.call(op, {b.cast(centred, bits == 8 ? DType::Int8 : DType::Int4), scales});
+    }
+    const DType dtype = bits == 8 ? DType::UInt8 : DType::UInt4;
+    return b.call(op, {b.cast(codes, dtype), scales, b.cast(zeros, dtype)});
   }
-  return b.swap_axes(b.slice(dequantize(b, padded, scales, zeros, 1, block_size), 1, 0, depth), 0,
-                     1);
-}
+
+  /// `owners` has each channel's block. Returns the input for the weights as they now are.
+  const Value* regroup(Builder& b, const Value* x, const Value* owners) {
+    const Size depth = codes->shape()[1];
+    require(owners->constant && is_integer(owners->dtype()) && owners->shape() == Shape{depth},
+            "g_idx must be a constant with an integer for each of {} channels", depth);
+    const std::vector<std::int64_t> blocks = elements<std::int64_t>(owners->constant->tensor);
+    for (const std::int64_t block : blocks) {
+      require(block >= 0 && block < scales->shape()[1].constant(),
+              "g_idx names the block {}, but there are {}", block, scales->shape()[1]);
+    }
+    std::vector<std::int64_t> order(blocks.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](std::int64_t channel) { return blocks[channel]; });
+    for (std::int64_t place = 0; place < std::ssize(order); ++place) {
+      if (blocks[order[place]] == place / block_size) continue;
+      // The blocks differ in size, so each channel becomes one.
+      scales = b.call(ops::Gather{1}, {scales, owners});
+      if (zeros != nullptr) zeros = b.call(ops::Gather{1}, {zeros, owners});
+      block_size = 1;
+      return x;
+    }
+    if (std::ranges::is_sorted(order)) return x;
+    const Value* channels = b.constant(make_tensor(DType::Int32, {std::ssize(order)}, order));
+    codes = b.call(ops::Gather{1}, {codes, channels});
+    return b.call(ops::Gather{x->rank() - 1}, {x, channels});
+  }
+};
 
 const Value* matmul_n_bits(Builder& b, Site& node) {
   node.ignore("accuracy_level");  // It is the least precision that will do.
   require(!node.flag("weight_prepacked"), "weights in a GPU kernel's own layout are not supported");
-  require(node.optional_input(4) == nullptr, "reordered blocks (g_idx) are not supported");
-  const Value* product = b.matmul(node.input(0), matmul_weights(b, node));
-  return plus_optional(b, product, node.optional_input(5));
+  BlockWeights weights(b, node);
+  const Value* x = node.input(0);
+  require(x->rank() > 0 &&
+              (!x->shape().back().is_constant() || x->shape().back() == weights.codes->shape()[1]),
+          "the input is {}, but K is {}", x->type, weights.codes->shape()[1]);
+  if (const Value* owners = node.optional_input(4)) x = weights.regroup(b, x, owners);
+  const Value* rows = b.with_rank(x, std::max<std::int64_t>(x->rank(), 2));
+  const Value* product = b.call(ops::Linear(), {rows, weights.dequantized(b)});
+  return plus_optional(b, x->rank() == 1 ? b.squeeze(product, {0}) : product,
+                       node.optional_input(5));
 }
 
 const Value* gather_block_quantized(Builder& b, Site& node) {

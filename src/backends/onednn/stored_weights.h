@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "ir/graph.h"
+#include "tensor/dtype.h"
+
+namespace offramp::onednn {
+
+/// Constant weights that products read as the graph stores them, with no second copy: a row along
+/// the depth for each column of the result. They are floats, or codes in blocks.
+struct StoredWeights {
+  /// Depths and blocks are multiples of this.
+  static constexpr std::int64_t kGrain = 16;
+
+  /// So few rows of an input are multiplied as the weights come from memory.
+  static constexpr std::int64_t kFewRows = 16;
+
+  const Tensor* codes = nullptr;
+  const Tensor* scales = nullptr;  ///< Null for floats.
+  const Tensor* zero_points = nullptr;
+  std::int64_t depth = 0;
+  std::int64_t block_size = 0;
+
+  /// If they are such a constant, or dequantized from such.
+  static std::optional<StoredWeights> of(const Value* weights);
+
+  /// Multiplies `x` [rows, depth] by `columns` of them, from `first` on, into `y` [rows, columns].
+  void multiply(const float* x, std::int64_t rows, std::int64_t first, std::int64_t columns,
+                float* y) const;
+
+  /// Writes all of them as floats.
+  void expand(float* floats) const;
+};
+
+/// What each set of vector instructions has its own of. They work on the columns from `begin` to
+/// `end`, and `y` points to the first of those.
+struct StoredKernels {
+  void (*multiply)(const StoredWeights& weights, std::int64_t begin, std::int64_t end,
+                   const float* x, std::int64_t rows, float* y, std::int64_t y_step);
+  void (*expand)(const StoredWeights& weights, std::int64_t begin, std::int64_t end, float* y);
+};
+
+extern const StoredKernels kStoredSse;
+extern const StoredKernels kStoredAvx2;
+extern const StoredKernels kStoredAvx512;
+
+/// What the 16 codes of a type of 4 bits stand for.
+const float* values_of_codes(DType codes);
+
+}  // namespace offramp::onednn
