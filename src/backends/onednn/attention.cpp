@@ -3,7 +3,7 @@
 #include "backends/onednn/copy.h"
 #include "backends/onednn/matrix.h"
 #include "backends/onednn/operators.h"
-#include "backends/onednn/vectors.h"
+#include "backends/onednn/scores.h"
 #include "support/parallel.h"
 
 // A thread takes some queries of one head through both products, so that their scores stay in its
@@ -30,17 +30,6 @@ struct Heads {
   std::optional<View> sinks = std::nullopt;
   std::optional<View> shown = std::nullopt;
   std::optional<View> bias = std::nullopt;
-
-  struct Keys {
-    std::int64_t begin = 0;
-    std::int64_t end = 0;
-
-    std::int64_t count() const { return end - begin; }
-    Keys inside(const Keys& other) const {
-      const std::int64_t first = std::clamp(other.begin, begin, std::max(begin, end));
-      return {first, std::clamp(other.end, first, std::max(first, end))};
-    }
-  };
 
   struct Place {
     std::int64_t batch = 0;
@@ -98,11 +87,7 @@ struct Heads {
   /// Caps and masks the scores of one query for `keys`.
   void adjust(const Memory& memory, const Place& place, const Keys& keys, float* scores) const {
     const std::int64_t count = keys.count();
-    if (const auto cap = static_cast<float>(op.softcap); cap > 0) {
-#pragma omp simd
-      for (std::int64_t i = 0; i < count; ++i)
-        scores[i] = hyperbolic_tangent(scores[i] / cap) * cap;
-    }
+    cap_scores(scores, count, op.softcap);
     const Keys seen = keys.inside(window(place.row));
     const std::int64_t begin = seen.begin - keys.begin;
     const std::int64_t end = seen.end - keys.begin;
@@ -122,29 +107,17 @@ struct Heads {
 #pragma omp simd
       for (std::int64_t i = 0; i < count; ++i) scores[i] += added[i];
     }
-    const Keys kept = keys.inside(live(memory, place));
-    std::fill(scores, scores + (kept.begin - keys.begin), -kInfinity);
-    std::fill(scores + (kept.end - keys.begin), scores + count, -kInfinity);
-  }
-
-  void weigh(float* scores, std::int64_t count) const {
-    const auto is_hidden = [](float score) { return score == -kInfinity; };
-    const bool is_blind =
-        op.guard == ops::Guard::BlindRows && std::all_of(scores, scores + count, is_hidden);
-    softmax(scores, scores, count);
-    if (is_blind || (op.guard == ops::Guard::NanRows && std::isnan(scores[0]))) {
-      std::fill_n(scores, count, 0);
-    }
+    keep_scores(scores, keys, live(memory, place));
   }
 
   /// Takes `rows` queries from `first` on.
   void attend(const Memory& memory, const Place& first, std::int64_t rows, bool skips,
               float* room) const {
-    Keys keys = {key.shape[2], 0};
+    Keys keys;
     for (std::int64_t row = first.row; row < first.row + rows; ++row) {
       Keys own = live(memory, {first.batch, first.head, row});
       if (skips) own = own.inside(window(row));
-      if (own.count() > 0) keys = {std::min(keys.begin, own.begin), std::max(keys.end, own.end)};
+      keys = keys.with(own);
     }
     const Place first_key = {first.batch, first.head, keys.begin};
     const std::int64_t count = keys.count();
@@ -156,7 +129,7 @@ struct Heads {
       }
       return;
     }
-    const Matrix scores = {room, padded(count)};
+    const Matrix scores = {room, padded_scores(count, op.has_sinks)};
     if (query.shape[3] == 0) {
       std::fill_n(room, rows * scores.step, 0);
     } else {
@@ -167,22 +140,18 @@ struct Heads {
       for (std::int64_t row = 0; row < rows; ++row) {
         float* line = scores.data + row * scores.step;
         adjust(memory, {first.batch, first.head, first.row + row}, keys, line);
-        std::fill(line + count, line + scores.step, -kInfinity);
-        if (sinks) line[count] = memory[*sinks][first.head * sinks->strides[0]];
-        weigh(line, scores.step);
+        const float* sink = sinks ? memory[*sinks] + first.head * sinks->strides[0] : nullptr;
+        weigh_scores(line, count, sink, op.guard);
       }
     });
     multiply(scores, rows_of(memory, value, first_key), false, out, rows, value.shape[3], count, 1);
   }
 
-  /// Rows of scores are whole vectors, with room for a sink.
-  std::int64_t padded(std::int64_t keys) const { return pieces(keys + (sinks ? 1 : 0), 16) * 16; }
-
   void run(const Memory& memory) const {
     constexpr std::int64_t kScoresInCache = 1 << 16;
     const std::int64_t heads = query.shape[1];
     const std::int64_t queries = query.shape[2];
-    const std::int64_t width = padded(key.shape[2]);
+    const std::int64_t width = padded_scores(key.shape[2], op.has_sinks);
     // The fewer the queries, the more keys lie outside all their windows.
     const std::int64_t most = op.look_ahead != kUnbounded || ranges
                                   ? 64

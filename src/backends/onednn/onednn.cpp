@@ -22,6 +22,7 @@ Operators all_families() {
   define_elementwise(table);
   define_experts(table);
   define_movement(table);
+  define_paged_attention(table);
   define_pooling(table);
   define_products(table);
   define_reduction(table);

@@ -43,6 +43,7 @@ void define_attention(Operators& table);
 void define_elementwise(Operators& table);
 void define_experts(Operators& table);
 void define_movement(Operators& table);
+void define_paged_attention(Operators& table);
 void define_pooling(Operators& table);
 void define_products(Operators& table);
 void define_reduction(Operators& table);

@@ -4,6 +4,7 @@
 #include "backends/onednn/copy.h"
 #include "backends/onednn/operators.h"
 #include "backends/onednn/stored_weights.h"
+#include "ops/paged_attention.h"
 #include "support/interrupt.h"
 
 namespace offramp::onednn {
@@ -41,7 +42,7 @@ Plan Planner::plan_for(const Graph& region, const Bindings& sizes, Constants& co
 void Planner::add_input(std::size_t index, const Value* value) {
   const Axes order = order_of(value->layout, value->rank());
   const View given = plan_.input(index, shape(value), order);
-  if (value->dtype() == DType::Float32) return define(value, given);
+  if (value->dtype() == type_in_view(value)) return define(value, given);
   define(value, plan_.allocate(given.shape, order));
   convert(plan_, given, value->dtype(), view(value), DType::Float32);
 }
@@ -80,6 +81,16 @@ View Planner::view(const Value* value) {
            round == nullptr ? floats : compute(plan_, {round, {{.leaf = floats}}}, floats.shape));
   }
   return views_.at(value);
+}
+
+DType Planner::type_in_view(const Value* value) const {
+  const auto has_it_as_cache = [&](const Node* reader) {
+    return reader->op.as<ops::PagedAttention>() &&
+           reader->input(ops::PagedAttention::kCache) == value;
+  };
+  const bool is_cache = value->producer == nullptr && !value->constant && !readers(value).empty() &&
+                        std::ranges::all_of(readers(value), has_it_as_cache);
+  return is_cache ? value->dtype() : DType::Float32;
 }
 
 std::span<const Node* const> Planner::readers(const Value* value) const {

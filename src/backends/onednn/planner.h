@@ -23,6 +23,9 @@ class Planner {
   /// Dequantized weights are expanded only if this is asked for them.
   View view(const Value* value);
 
+  /// Float32, but for an input that is only a paged cache. Most of that is never read.
+  DType type_in_view(const Value* value) const;
+
   /// The node of each use, in order. None for an output of the region, which has other uses too.
   std::span<const Node* const> readers(const Value* value) const;
 

@@ -42,3 +42,10 @@ def edit_regions(source, destination, drop=False, **changes):
         if drop:
             del manifest["artifacts"][key]
     write(destination, manifest, data)
+
+
+def write_graph(path, text, options):
+    """A program that has only a graph, with no constants in blobs."""
+    data = text.encode()
+    graph = {"offset": 0, "size": len(data), "hash": _checksum(data)}
+    write(path, {"options": options, "graph": graph, "constants": [], "artifacts": {}}, data)

@@ -4,10 +4,11 @@
 
 namespace offramp::cuda {
 
-/// Whether the node is an `ops::Attention` that stays whole on the target.
+/// Whether the node is an `ops::Attention` or an `ops::PagedAttention` that stays whole on the
+/// target.
 bool has_attention_kernel(const Node& node, const Target& target);
 
-/// `FusedAttention`'s field for such a node. Nothing if the kernel could never skip a key.
+/// `FusedAttention`'s field for an `ops::Attention`. Nothing if the kernel could never skip a key.
 std::optional<float> skipping_limit(const Node& node);
 
 /// For a group whose anchor is a `FusedAttention`.

@@ -3,23 +3,18 @@
 #include <algorithm>
 
 #include "backends/cuda/attention/scores.h"
-#include "backends/cuda/kernels/attention_layout.h"
 #include "backends/cuda/loops/loops.h"
-#include "backends/cuda/lower/operators.h"
+#include "tensor/dtype.h"
 
 namespace offramp::cuda {
 namespace {
-
-int depth_of(const Group& group) {
-  return static_cast<int>(group.anchor->output()->shape()[3].constant());
-}
 
 Size turns(const FusedAttention& op, const Blocking& blocking) {
   return ceil_div(op.keys, blocking.stage_keys());
 }
 
 Size blocks(const FusedAttention& op, const Blocking& blocking) {
-  return op.shape[0] * op.shape[2] * ceil_div(op.shape[1], blocking.queries());
+  return op.shape[0] * op.shape[2] * query_tiles(op, blocking.queries());
 }
 
 unsigned shared_bytes(const FusedAttention& op, const Blocking& blocking) {
@@ -48,11 +43,7 @@ Commands generate(const Group& group, const Workshop& workshop, const Blocking& 
   const auto& op = *node.op.as<FusedAttention>();
   Emitter out(group, workshop, kChunk);
   out.code().perform(call(CType::Other, function, attention_arguments(out)));
-  const std::string before = fmt::format(
-      "#include \"attention_layout.h\"\nconstexpr offramp::cuda::Blocking kBlocking = {};\n"
-      "{}{}#include \"attention_sm80.cuh\"",
-      braced({blocking.depth, blocking.warps, blocking.stages, blocking.parts}),
-      score_definitions(node), multiply_add(node.output()->dtype()));
+  const std::string before = mma_definitions(node, blocking) + "#include \"attention_sm80.cuh\"";
   const bool is_crowded = blocking.parts == 1 && blocking.stages == 2 && blocking.depth <= 64;
   Launch launch = out.finish({.kind = "attention",
                               .body = out.prefetches() + out.code().body(),
@@ -71,16 +62,32 @@ Cost cost_of(const FusedAttention& op, const Blocking& blocking, const Target& t
   // More stages shorten one block's wait, and leave room for fewer blocks.
   const Size is_crowded = blocking.stages * blocking.parts > 2 ? min(max(waves - 2, 0), 1) : 0;
   const Size turn = max(waves * (busy + is_crowded * (busy * 3 / 10)), latency);
-  return {{{1.5}, {1e-3 / 64, {turns(op, blocking), op.shape[3], turn}}}};
+  return {{{1.5}, {1e-3 / 64 * blocking.keys / 64, {turns(op, blocking), op.shape[3], turn}}}};
 }
 
 }  // namespace
+
+Blocking mma_blocking(const Node& anchor, int warps, int stages, int parts) {
+  const auto depth = static_cast<int>(anchor.output()->shape()[3].constant());
+  // The sums of a deep head leave few registers for scores, and its rows little shared memory.
+  return {
+      depth, warps, stages, parts, depth > 128 ? 32 : 64, bit_width(anchor.input(1)->dtype()) / 8};
+}
+
+std::string mma_definitions(const Node& anchor, const Blocking& blocking) {
+  return fmt::format(
+      "#include \"attention_layout.h\"\nconstexpr offramp::cuda::Blocking kBlocking = {};\n{}{}",
+      braced({blocking.depth, blocking.warps, blocking.stages, blocking.parts, blocking.keys,
+              blocking.stored_bytes}),
+      score_definitions(anchor), multiply_add(anchor.output()->dtype()));
+}
 
 Offers mma_attention_offers(const Group& group, const Workshop& workshop) {
   // Warps, stages and parts.
   constexpr auto kChoices = std::to_array<std::array<int, 3>>({{4, 2, 1},
                                                                {8, 2, 1},
                                                                {2, 3, 1},
+                                                               {2, 2, 1},
                                                                {4, 3, 1},
                                                                {1, 2, 2},
                                                                {2, 2, 2},
@@ -90,7 +97,11 @@ Offers mma_attention_offers(const Group& group, const Workshop& workshop) {
   const auto& op = *group.anchor->op.as<FusedAttention>();
   Offers offers;
   for (const auto& [warps, stages, parts] : kChoices) {
-    const Blocking blocking = {depth_of(group), warps, stages, parts};
+    const Blocking blocking = mma_blocking(*group.anchor, warps, stages, parts);
+    // Short sequences have a kernel of their own, and deep heads no room to merge in.
+    if (parts > 1 && (op.is_paged || blocking.depth > 128)) continue;
+    // The smallest is for heads so deep that no other fits.
+    if (warps == 2 && stages == 2 && parts == 1 && !offers.empty()) continue;
     if (shared_bytes(op, blocking) > workshop.target.arch().shared_bytes) continue;
     offers.push_back(
         {{fmt::format("{}x{} warps in {} stages", warps, parts, stages),
@@ -101,7 +112,8 @@ Offers mma_attention_offers(const Group& group, const Workshop& workshop) {
 }
 
 Commands amend_attention(const Group& group, const Workshop& workshop) {
-  return generate(group, workshop, {.depth = depth_of(group), .warps = 4, .stages = 2}, "amend");
+  const bool is_deep = group.anchor->output()->shape()[3].constant() > 128;
+  return generate(group, workshop, mma_blocking(*group.anchor, is_deep ? 2 : 4, 2, 1), "amend");
 }
 
 }  // namespace offramp::cuda

@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "backends/backend.h"
+#include "backends/cuda/attention/cache_writes.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/fuse/preludes.h"
 #include "backends/cuda/fuse/siblings.h"
@@ -67,7 +68,7 @@ bool stands_alone(const Op& op) {
 
 /// An anchor's kernel computes the others itself: a mask, or indices and updates.
 bool is_read_from_memory(const Node& anchor, std::size_t operand) {
-  if (anchor.op.as<FusedAttention>()) return operand < 3;
+  if (const auto* op = anchor.op.as<FusedAttention>()) return operand < op->first_mask();
   const bool writes_rows = is_slice_scatter(anchor) || anchor.op.as<ops::Overwrite>();
   return !writes_rows || operand == 0 || operand >= ops::Overwrite::kOwnOperands;
 }
@@ -179,6 +180,7 @@ class Fuser {
     std::ranges::for_each(fusion.groups, find_alternates);
     std::ranges::for_each(fusion.groups, list_operands);
     expect_no_stale_reads(fusion.groups);
+    fusion.groups = merge_cache_writes(std::move(fusion.groups), graph);
     return fusion;
   }
 
@@ -272,6 +274,8 @@ class Fuser {
     if (facts.normalizer != nullptr && !sees_whole_rows(*facts.normalizer, demand)) return false;
     if (demand.reuse != Reuse::Broadcast) return demand.reuse == Reuse::Once;
     if (facts.statistic != nullptr && takes_reduction(*facts.statistic, demand)) return true;
+    // A rotary embedding is one, within the concatenation of a cache's new keys and values.
+    if (node.op.as<ops::Concat>()) return group.anchor && group.anchor->op.as<ops::Overwrite>();
     return is_cheap(node) && !facts.follows_heavy;
   }
 

@@ -23,8 +23,8 @@ struct Group {
   /// Whether it reads only constants, and so runs once.
   bool is_setup = false;
 
-  /// None, or two groups that do the same work in turn, on the same `operands`: one that prepares
-  /// an operand of the anchor, and all the rest.
+  /// None, or groups that do the same work in turn, on the same `operands`: each prepares an
+  /// operand of the anchor, but for the last, which does all the rest. A product has two.
   std::vector<Group> parts = {};
 
   /// The memory that it touches: what it reads, then `stored`, and then what may be left there on

@@ -98,6 +98,7 @@ std::optional<Laid> lower_one(Lowering& to, const Node& node) {
   if (const auto* op = node.op.as<ops::Convolution>()) return lower_convolution(to, node, *op);
   if (const auto* op = node.op.as<ops::Pool>()) return lower_pool(to, node, *op);
   if (const auto* op = node.op.as<ops::Attention>()) return lower_attention(to, node, *op);
+  if (const auto* op = node.op.as<ops::PagedAttention>()) return lower_attention(to, node, *op);
   return lower_in_any_order(to, node);
 }
 

@@ -1,8 +1,7 @@
-// Lowers matrix products, windows and attention.
+// Lowers matrix products and windows.
 
 #include <algorithm>
 
-#include "backends/cuda/attention/attention.h"
 #include "backends/cuda/codegen/index.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/lowering.h"
@@ -127,12 +126,6 @@ const Value* convolve_patches(Lowering& to, const Value* x, const Value* weights
   return convolve(to, to.add(Patches{{patches}, first}, {x}), weights, second, {x->dtype(), shape});
 }
 
-bool is_read_in_chunks(const StridedView& view) {
-  const auto is_aligned = [](const Size& size) { return exact_quotient(size, kChunk).has_value(); };
-  return view.strides.back() == 1 && is_aligned(view.start) &&
-         std::all_of(view.strides.begin(), view.strides.end() - 1, is_aligned);
-}
-
 }  // namespace
 
 std::set<const Value*> find_padded_tables(const Graph& old, const Target& target) {
@@ -230,36 +223,6 @@ Laid lower_pool(Lowering& to, const Node& node, const ops::Pool& op) {
   const ImagePool pool = {
       {permuted(node.output()->shape(), order)}, window, op.kind, op.count_padding};
   return {to.add(pool, {to.in_order(node.input(0), order)}), order};
-}
-
-Laid lower_attention(Lowering& to, const Node& node, const ops::Attention& op) {
-  const Axes order = {0, 2, 1, 3};
-  const Shape& keys = node.input(1)->shape();
-  FusedAttention fused = {{permuted(node.output()->shape(), order)},
-                          keys[1],
-                          keys[2],
-                          {},
-                          {},
-                          op.scale,
-                          op.softcap,
-                          op.offset,
-                          op.look_back,
-                          op.look_ahead,
-                          op.hiding,
-                          op.hidden_score,
-                          op.guard,
-                          skipping_limit(node).value()};
-  Values bases;
-  for (const Value* input : std::span(node.inputs).first(3)) {
-    const Value* operand = to.plain(input);
-    StridedView view = strided_view(operand, to.builder().symbols());
-    if (!is_read_in_chunks(view)) view = dense_view(operand);
-    bases.push_back(view.base);
-    fused.starts.push_back(view.start);
-    fused.strides.insert(fused.strides.end(), view.strides.begin(), view.strides.end());
-  }
-  for (const Value* mask : std::span(node.inputs).subspan(3)) bases.push_back(to.plain(mask));
-  return {to.add(fused, bases), order};
 }
 
 }  // namespace offramp::cuda

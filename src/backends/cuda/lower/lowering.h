@@ -6,6 +6,7 @@
 #include "backends/cuda/lower/operators.h"
 #include "ops/builder.h"
 #include "ops/indexing.h"
+#include "ops/paged_attention.h"
 
 namespace offramp::cuda {
 
@@ -66,5 +67,6 @@ Laid lower_matmul(Lowering& to, const Node& node);
 Laid lower_convolution(Lowering& to, const Node& node, const ops::Convolution& op);
 Laid lower_pool(Lowering& to, const Node& node, const ops::Pool& op);
 Laid lower_attention(Lowering& to, const Node& node, const ops::Attention& op);
+Laid lower_attention(Lowering& to, const Node& node, const ops::PagedAttention& op);
 
 }  // namespace offramp::cuda

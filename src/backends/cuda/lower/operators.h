@@ -127,7 +127,10 @@ struct Patches : Shaped, Window {
 };
 
 /// `ops::Attention` on strided views of its first three operands. It gives [batch, queries, heads,
-/// depth].
+/// depth]. Any sinks are float32.
+///
+/// It is also `ops::PagedAttention`, with a batch of one. The first axis of the keys and values is
+/// then the page, and the page table and the starts come before the masks.
 struct FusedAttention : Shaped {
   static constexpr std::string_view name = "fused_attention";
   Size key_heads;
@@ -144,8 +147,18 @@ struct FusedAttention : Shaped {
   ops::Guard guard = ops::Guard::BlindRows;
   double skipping_limit =
       0;  ///< Or 0, if the keys beyond the window are skipped whatever they are.
+  bool has_ranges = false;
+  bool has_sinks = false;
+  bool is_paged = false;
+  Size sequences;  ///< The batch, unless it is paged.
   OFFRAMP_FIELDS(shape, key_heads, keys, starts, strides, scale, softcap, offset, look_back,
-                 look_ahead, hiding, hidden_score, guard, skipping_limit);
+                 look_ahead, hiding, hidden_score, guard, skipping_limit, has_ranges, has_sinks,
+                 is_paged, sequences);
+
+  static constexpr std::size_t kRanges = 3;
+  std::size_t sinks_index() const { return kRanges + (has_ranges ? 1 : 0); }
+  std::size_t table_index() const { return sinks_index() + (has_sinks ? 1 : 0); }
+  std::size_t first_mask() const { return table_index() + (is_paged ? 2 : 0); }
 };
 
 /// (x, factor), multiplied in float32. A result of 8 bits is rounded, and saturates.

@@ -11,6 +11,7 @@ BodySite::BodySite(Site& outer, const Schedule& body, std::vector<void*> inputs,
       schedule_(body),
       first_part_(first_part),
       addresses_(std::move(inputs)) {
+  counters = outer.counters;
   addresses_.insert(addresses_.end(), outputs.begin(), outputs.end());
   std::size_t part = first_part;
   for (const std::size_t bytes : loaded.table().slot_bytes(sizes))

@@ -4,6 +4,7 @@
 #include <list>
 #include <typeinfo>
 
+#include "backends/cuda/run/counters.h"
 #include "backends/cuda/run/replay.h"
 #include "backends/cuda/run/sized_variant.h"
 #include "backends/cuda/run/timing.h"
@@ -70,6 +71,7 @@ class StepwiseRunner final : public Runner {
   void run(Frame& frame) override {
     check_interrupt();
     LazySite site(loaded_, frame, kept_);
+    site.counters = counters_.get();
     for (std::size_t step = 0; step < kept_.size(); ++step) {
       std::optional<SizedVariant> chosen;
       site.enqueue(step, chosen);
@@ -98,6 +100,7 @@ class StepwiseRunner final : public Runner {
 
   const LoadedSchedule& loaded_;
   std::vector<std::any> kept_;
+  std::shared_ptr<void> counters_ = create_counters(loaded_);
 };
 
 /// For a schedule whose sizes are all known before it starts.
@@ -171,6 +174,7 @@ class ReplayingRunner final : public Runner {
    public:
     KnownSite(ReplayingRunner& runner, Frame& frame, Recurring& shape)
         : FrameSite(runner.loaded_, frame, shape.kept), runner_(runner) {
+      counters = runner.counters_.get();
       std::vector<void*>& addresses = runner.addresses_;
       addresses.clear();
       for (const Tensor& input : frame.inputs) addresses.push_back(input.data());
@@ -236,6 +240,7 @@ class ReplayingRunner final : public Runner {
   const LoadedSchedule& loaded_;
   const Schedule& schedule_;
   const AddressTable& table_;
+  std::shared_ptr<void> counters_ = create_counters(loaded_);
   std::list<Recurring> shapes_;   // The latest first.
   std::vector<void*> addresses_;  // Of this run.
 };

@@ -32,7 +32,8 @@ struct Tiles {
   OFFRAMP_FIELDS(operand, extents, strides, box, first_windows, last_windows, window_steps);
 };
 
-/// A kernel, whose parameters are the maps of `tiles`, the addresses of `tensors`, and `sizes`.
+/// A kernel, whose parameters are the maps of `tiles`, any workspace and counters, the addresses of
+/// `tensors`, and `sizes`.
 struct Launch {
   std::shared_ptr<Kernel> kernel;
   std::vector<Tiles> tiles = {};
@@ -47,7 +48,13 @@ struct Launch {
   /// with so many blocks on each multiprocessor. Their number is best a multiple of `period`.
   unsigned residents = 0;
   unsigned period = 1;
-  OFFRAMP_FIELDS(kernel, tiles, tensors, sizes, clusters, threads, cluster, residents, period);
+
+  /// If set, its blocks meet: it takes so many bytes of workspace, and `kCounters` words. Those are
+  /// zero after `await_inputs`, and it must leave them so.
+  std::optional<Size> workspace = std::nullopt;
+  static constexpr std::int64_t kCounters = 1 << 14;
+  OFFRAMP_FIELDS(kernel, tiles, tensors, sizes, clusters, threads, cluster, residents, period,
+                 workspace);
 };
 
 /// A place in an operand, in bytes from its start.

@@ -216,8 +216,10 @@ class Reader {
   }
 
   void read(const Json& json, HasFields auto& object) {
-    for_each_field(object,
-                   [&](const std::string& name, auto& field) { read(json.at(name), field); });
+    for_each_field(object, [&](const std::string& name, auto& field) {
+      constexpr bool kIsOptional = requires { field = std::nullopt; };
+      if (!kIsOptional || json.contains(name)) read(json.at(name), field);
+    });
   }
 
   void read(const Json& json, Upload& upload) {

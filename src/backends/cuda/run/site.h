@@ -32,6 +32,7 @@ class Site {
   Launcher& launcher;
   Bindings& sizes;
   Stream stream;
+  void* counters = nullptr;  ///< What `create_counters` gave.
   bool is_captured = false;  ///< Whether the stream is.
   bool is_dry = false;       ///< If so, a step takes the memory that it needs, and queues nothing.
   Arguments arguments;       ///< Room to gather them in.

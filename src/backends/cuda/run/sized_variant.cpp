@@ -47,6 +47,7 @@ std::optional<SizedVariant> SizedVariant::of(const Variant& variant, const Bindi
                          grid_of(*launch, sizes, gpu.properties().multiprocessors),
                          {},
                          evaluate(launch->sizes, sizes)};
+      own.workspace = launch->workspace.value_or(0).evaluate(sizes);
       for (const Tiles& tiles : launch->tiles) own.tiles.push_back(layout_of(tiles, sizes));
       sized.commands_.emplace_back(std::move(own));
     } else if (const auto* call = std::get_if<LibraryCall>(&command)) {
@@ -99,6 +100,10 @@ void SizedVariant::enqueue(SizedLaunch& sized, Site& site) {
   for (std::size_t index = 0; index < sized.tiles.size(); ++index) {
     sized.tiles[index].address = site.address(sized.launch->tiles[index].operand);
     arguments.add(site.launcher.map_tiles(sized.tiles[index]));
+  }
+  if (sized.launch->workspace) {
+    arguments.add(site.workspace(sized.workspace, 0));
+    arguments.add(site.counters);
   }
   for (const Operand operand : sized.launch->tensors) arguments.add(site.address(operand));
   for (const std::int64_t size : sized.sizes) arguments.add(size);

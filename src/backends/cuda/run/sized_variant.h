@@ -34,6 +34,7 @@ class SizedVariant {
     Grid grid;
     std::vector<TileLayout> tiles;
     Dims sizes;
+    std::size_t workspace = 0;
   };
 
   struct SizedLibraryCall {

@@ -13,6 +13,13 @@ struct Offer {
 
   /// If so, it costs little to try, since there is little or nothing to compile.
   bool is_library = false;
+
+  /// If so, its time depends on what the operands hold, which seeded ones would not show. Then no
+  /// variant of its task is timed.
+  bool depends_on_contents = false;
+
+  /// If so, it is kept even if its conditions hold at none of the sizes that are looked at.
+  bool is_essential = false;
 };
 
 using Offers = std::vector<Offer>;

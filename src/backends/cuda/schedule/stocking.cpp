@@ -70,6 +70,7 @@ class Tender {
   std::optional<Trial> award(const Gpu* timer, std::size_t kernels) {
     std::vector<Variant>& variants = trial_.task().variants;
     const bool is_timed = timer != nullptr && !is_setup_ && kernels > 1 &&
+                          std::ranges::none_of(offers_, &Offer::depends_on_contents) &&
                           std::ranges::any_of(trial_.samples, &Sample::can_run);
     if (is_timed && recall_timings(trial_, *timer)) {
       for (Variant& variant : variants) {
@@ -84,7 +85,7 @@ class Tender {
     const Chosen chosen = is_timed ? selection.worth_timing(kernels)
                                    : selection.covering(selection.estimates(), kEstimatedSlack);
     for (std::size_t index = 0; index < offers_.size(); ++index) {
-      if (chosen[index])
+      if (chosen[index] || offers_[index].is_essential)
         variants.emplace_back(offers_[index].variant).commands = offers_[index].generate();
     }
     return is_timed && variants.size() > 1 ? std::optional(trial_) : std::nullopt;

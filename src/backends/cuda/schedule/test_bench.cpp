@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/run/counters.h"
 #include "backends/cuda/run/timing.h"
 #include "device/machine.h"
 #include "support/log.h"
@@ -29,7 +30,9 @@ TestBench::TestBench(const LoadedSchedule& root, const Target& target)
       own_stream_(gpu.create_stream()),
       room_(gpu.free_memory() / 4),
       memory_(&gpu),
-      workspace_(&gpu) {
+      workspace_(&gpu),
+      counters_(create_counters(root)) {
+  counters = counters_.get();
   stream = own_stream_.get();
   const std::int64_t cache = target.arch().cache_bytes;
   if (std::cmp_greater(bytes_of_weights(root.schedule()), cache) &&

@@ -40,6 +40,7 @@ class TestBench final : Site {
   Slots memory_;
   Slots workspace_;
   std::any kept_;
+  std::shared_ptr<void> counters_;
 
   /// Copying within it empties the L2 cache. There is none if a call's weights would stay there.
   std::optional<Tensor> ballast_;

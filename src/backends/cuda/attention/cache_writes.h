@@ -1,0 +1,19 @@
+#pragma once
+
+#include "backends/cuda/codegen/emitter.h"
+
+// A step of a decoder turns its queries and writes its new keys and values to a cache, just before
+// attention. Those kernels and attention become the parts of one group, which the decoding kernel
+// does alone.
+
+namespace offramp::cuda {
+
+std::vector<Group> merge_cache_writes(std::vector<Group> groups, const Graph& graph);
+
+/// The `Overwrite`s among the parts of a group.
+std::vector<const Node*> cache_writes(const Group& group);
+
+/// `offer` is for the last part. This puts a kernel for each of the others before it.
+Offer after_other_parts(Offer offer, const Group& group, const Workshop& workshop);
+
+}  // namespace offramp::cuda

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "backends/cuda/codegen/emitter.h"
+#include "backends/cuda/lower/operators.h"
+
+// Attention of a few queries a sequence, whose live keys are shared out among blocks.
+
+namespace offramp::cuda {
+
+/// Whether there are sizes at which that is all there is to do.
+bool may_decode(const FusedAttention& op, const Symbols& symbols);
+
+/// If the group has parts, one kernel does them all.
+Offer decoding_offer(const Group& group, const Workshop& workshop);
+
+/// `offer` takes the long sequences among pages. This adds the kernel for the short ones.
+Offer beside_decoding(Offer offer, const Group& group, const Workshop& workshop);
+
+}  // namespace offramp::cuda
