@@ -25,6 +25,7 @@ void bind_conventions(nb::module_& module);
 void bind_graph_calls(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_tensorrt(nb::module_& module);
+void bind_generators(nb::module_& module);
 void bind_inspection(nb::module_& module);
 void bind_decoders(nb::module_& module);
 
@@ -44,5 +45,9 @@ inline bool is_mapping(nb::handle value) {
 
 /// From a path, the bytes of an ONNX model or a `.pt2` archive, or a `_torch.archive.Archive`.
 ModelSource to_model_source(nb::handle model);
+
+/// `batches`, unless it is None, is an iterator over lists of named tensors. The caller's reference
+/// must outlive the options.
+Options to_options(const std::string& json, nb::handle batches);
 
 }  // namespace offramp::python

@@ -92,6 +92,7 @@ NB_MODULE(_core, module) {
   bind_conventions(module);
   bind_calls(module);
   bind_graph_calls(module);
+  bind_generators(module);
   bind_tensorrt(module);
   bind_inspection(module);
   bind_decoders(module);

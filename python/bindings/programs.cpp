@@ -26,21 +26,6 @@ functions::Functions shared(const GivenFunctions& given) {
   return result;
 }
 
-/// `batches`, unless it is None, is an iterator over lists of named tensors. The caller's reference
-/// must outlive the options.
-Options to_options(const std::string& json, nb::handle batches) {
-  Options options = parse_options(json);
-  if (batches.is_none()) return options;
-  options.samples.batches = [batches](const Samples::Visitor& visit) {
-    const auto next = [&] {
-      const nb::object batch = nb::module_::import_("builtins").attr("next")(batches, nb::none());
-      return nb::cast<std::optional<NamedTensors>>(batch);
-    };
-    while (const std::optional<NamedTensors> batch = in_python(next)) visit(*batch);
-  };
-  return options;
-}
-
 /// `example`, unless it is None, gives a list of named tensors. It must outlive the result.
 std::function<NamedTensors()> to_example(nb::handle example) {
   if (example.is_none()) return nullptr;
@@ -82,6 +67,19 @@ void refit_from(CompiledModel& self, nb::handle model) {
 void wait_for_this_thread(CompiledModel& self) { self.borrow_executor()->wait(); }
 
 }  // namespace
+
+Options to_options(const std::string& json, nb::handle batches) {
+  Options options = parse_options(json);
+  if (batches.is_none()) return options;
+  options.samples.batches = [batches](const Samples::Visitor& visit) {
+    const auto next = [&] {
+      const nb::object batch = nb::module_::import_("builtins").attr("next")(batches, nb::none());
+      return nb::cast<std::optional<NamedTensors>>(batch);
+    };
+    while (const std::optional<NamedTensors> batch = in_python(next)) visit(*batch);
+  };
+  return options;
+}
 
 ModelSource to_model_source(nb::handle model) {
   if (nb::isinstance<nb::tuple>(model)) {

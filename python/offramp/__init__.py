@@ -6,6 +6,7 @@ from types import ModuleType
 from offramp._api import calibrate, compile, explain, load, set_log_level
 from offramp._core import Error, OptionError
 from offramp._core import version as __version__
+from offramp._generator import Generator, Token, TokenStream
 from offramp._operators import register_kernel, register_lowering
 from offramp._program import Context, Port, Program
 from offramp._report import Report
@@ -13,10 +14,13 @@ from offramp._report import Report
 __all__ = [
     "Context",
     "Error",
+    "Generator",
     "OptionError",
     "Port",
     "Program",
     "Report",
+    "Token",
+    "TokenStream",
     "__version__",
     "calibrate",
     "compile",

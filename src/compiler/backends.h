@@ -6,11 +6,17 @@
 
 #include "backends/backend.h"
 #include "backends/functions/functions.h"
+#include "backends/profile.h"
 #include "offramp/options.h"
 #include "offramp/report.h"
 #include "partition/yielding.h"
 
 namespace offramp {
+
+/// Stands for calls that Offramp itself makes. Their data has no faults, so nothing looks for any.
+struct OwnCalls {
+  std::vector<Profile> profiles;  ///< What to tune for. A call need not fit one.
+};
 
 /// The back ends that a compilation may use, by priority, and why others are missing.
 struct Lineup {
@@ -23,6 +29,8 @@ struct Lineup {
 
   /// Gives the inputs on which the model was traced, on the host. It may be null.
   std::function<NamedTensors()> example = nullptr;
+
+  std::optional<OwnCalls> own_calls = std::nullopt;
 
   Gpu* here = nullptr;  ///< The GPU that is compiled for, if it is in this machine.
   int device = 0;       ///< The index of the GPU to run on.

@@ -117,33 +117,46 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   validate(for_loading({}, given));
   const ThreadLimit threads(given.threads);
   const Bytes contents = read_file(path);
-  ProgramFile file;
-  Graph graph;
-  Options options;
-  std::optional<Blueprint> blueprint;
+  std::optional<Stored> stored;
   try {
     if (is_plan(path, contents.view())) {
       return std::make_shared<CompiledModel>(wrap_plan(contents, {}, given), given);
     }
-    file = parse_program_file(contents);
+    ProgramFile file = parse_program_file(contents);
+    require(!file.artifacts.contains(kGeneratorKey),
+            "it holds a generator, and no plain program\n  hint: open it with Generator");
     if (const std::vector<Bytes>* blobs = find_wrapped_plan(file.artifacts)) {
       return std::make_shared<CompiledModel>(wrap_plan(blobs->at(1), blobs->at(2), given), given);
     }
-    graph =
-        passes::without_stored_verdict(parse_graph(file.graph.view(), operators(), file.constants));
-    blueprint = Blueprint::take_from(file.artifacts);
-    options = for_loading(parse_options(file.options), given);
-    validate(options);
+    stored = Stored::read(std::move(file), given);
   } catch (const Error& error) {
     const bool is_model = extension_of(path) == ".onnx" || extension_of(path) == ".pt2";
     fail("cannot load {}: {}{}", in_quotes(path.string()), error.what(),
          is_model ? "\n  hint: give a model to compile, which makes a program of it" : "");
   }
-  const Lineup lineup = lineup_for_loading(options, file.artifacts, path);
+  return restore(std::move(*stored), path);
+}
+
+CompiledModel::Stored CompiledModel::Stored::read(ProgramFile file, const Options& given) {
+  Graph graph =
+      passes::without_stored_verdict(parse_graph(file.graph.view(), operators(), file.constants));
+  std::optional<Blueprint> blueprint = Blueprint::take_from(file.artifacts);
+  Options options = for_loading(parse_options(file.options), given);
+  validate(options);
+  return {std::move(file), std::move(graph), std::move(options), std::move(blueprint)};
+}
+
+std::shared_ptr<CompiledModel> CompiledModel::restore(Stored stored,
+                                                      const std::filesystem::path& path,
+                                                      std::optional<OwnCalls> own_calls) {
+  auto& [file, graph, options, blueprint] = stored;
+  const ThreadLimit threads(options.threads);
+  Lineup lineup = lineup_for_loading(options, file.artifacts, path);
+  lineup.own_calls = std::move(own_calls);
   return std::make_shared<CompiledModel>(std::move(graph), options, lineup, file.artifacts,
                                          file.convention, PrecisionNotes::read(file.artifacts),
                                          std::move(blueprint),
-                                         CompileContext::for_loading(!given.no_rebuild));
+                                         CompileContext::for_loading(!options.no_rebuild));
 }
 
 ProgramFile CompiledModel::to_file(bool with_graph) const {
@@ -187,6 +200,7 @@ Lineup CompiledModel::local_lineup(const Compilation& compiled) const {
   Lineup lineup = choose_backends(for_this_machine(options_), Purpose::Build);
   // Kernels are looked up again, since the one for the other device may suit this machine.
   lineup.functions = compiled.functions;
+  lineup.own_calls = lineup_.own_calls;
   std::erase_if(lineup.functions,
                 [](const auto& entry) { return entry.second->backend == functions::kCustom; });
   return lineup;

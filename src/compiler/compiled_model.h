@@ -11,9 +11,22 @@
 
 namespace offramp {
 
+/// The artifact that only a generator's file has.
+inline constexpr const char* kGeneratorKey = "generator";
+
 /// What a Program holds: the portable graph, its compilation, and idle contexts.
 class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
  public:
+  /// A program's file, taken apart.
+  struct Stored {
+    ProgramFile file;
+    Graph graph;
+    Options options;  ///< The file's, with those about this machine from `given`.
+    std::optional<Blueprint> blueprint;
+
+    static Stored read(ProgramFile file, const Options& given);
+  };
+
   /// Goes through the cache. `functions` run the opaque nodes for which no kernel is registered.
   /// `example` is as in `Lineup`.
   static std::shared_ptr<CompiledModel> compile(const ModelSource& source, const Options& options,
@@ -28,6 +41,10 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
                                                 std::string convention = {});
   static std::shared_ptr<CompiledModel> load(const std::filesystem::path& path,
                                              const Options& given);
+
+  /// `path` is for messages.
+  static std::shared_ptr<CompiledModel> restore(Stored stored, const std::filesystem::path& path,
+                                                std::optional<OwnCalls> own_calls = std::nullopt);
 
   CompiledModel(Graph optimized, Options options, const Lineup& lineup, const Artifacts& saved,
                 std::string convention, PrecisionNotes notes = {},
@@ -64,6 +81,9 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   void save(const std::filesystem::path& path) const;
   void export_plan(const std::filesystem::path& path) const;
 
+  /// What `save` writes. Without the graph, it is of use only to one who has that.
+  ProgramFile to_file(bool with_graph) const;
+
   std::unique_ptr<Executor> create_executor(std::optional<Stream> stream);
 
   /// Lends an executor that no other thread is using. Its return is the release of the result.
@@ -86,9 +106,6 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   std::shared_ptr<const Generation> generation() const;
   void replace_blueprint(const std::function<Blueprint(const Blueprint&)>& change);
   Lineup local_lineup(const Compilation& compiled) const;
-
-  /// What `save` writes. Without the graph, it is of use only to one who has that.
-  ProgramFile to_file(bool with_graph) const;
 
   std::shared_ptr<const Compilation> runnable();
   Executor::Settings executor_settings(std::optional<Stream> stream = std::nullopt) const;

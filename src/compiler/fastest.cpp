@@ -50,7 +50,7 @@ Compilation place_anew(const GraphCompiler& compiler, const Lineup& lineup) {
 
 Compilation compile_fastest(const Graph& graph, const Options& options, const Lineup& lineup,
                             const Artifacts& saved, CompileContext context) {
-  context.profiles = profiles_of(graph, options);
+  context.profiles = lineup.own_calls ? lineup.own_calls->profiles : profiles_of(graph, options);
   const GraphCompiler compiler(graph, options, {saved, context});
   if (std::optional<Compilation> repeated = compiler.repeat(lineup)) {
     return finished(std::move(*repeated), compiler, lineup);
@@ -60,6 +60,7 @@ Compilation compile_fastest(const Graph& graph, const Options& options, const Li
   Options here = options;
   Lineup whole = lineup.complete(here);
   whole.functions = lineup.functions;
+  whole.own_calls = lineup.own_calls;
   return place_anew(GraphCompiler(graph, here, {saved, context}), whole);
 }
 

@@ -42,7 +42,7 @@ GraphCompiler::GraphCompiler(const Graph& graph, const Options& options, Setting
       decided_(Decisions::read(settings_.saved)) {}
 
 const passes::CheckedGraph* GraphCompiler::checked_for(const Lineup& lineup) const {
-  if (settings_.is_unchecked) return nullptr;
+  if (settings_.is_unchecked || lineup.own_calls) return nullptr;
   const bool is_on_gpu = lineup.has_gpu_backend();
   const std::scoped_lock lock(mutex_);
   if (!checked_.contains(is_on_gpu)) {

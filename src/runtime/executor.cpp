@@ -204,7 +204,10 @@ void Executor::run_bound() {
 void Executor::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                         std::vector<std::vector<LayerTime>>* times) {
   catch_up();
-  signature_->update(into_.arguments, inputs, settings_.sizes);
+  if (signature_->update(into_.arguments, inputs, settings_.sizes)) {
+    signature_->check_outputs(signature_->name_outputs({outputs.begin(), outputs.end()}),
+                              into_.arguments);
+  }
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     into_.outputs[signature_->output_positions().at(index)] = outputs[index];
   }

@@ -62,8 +62,8 @@ class Executor {
   void bind(const NamedTensors& inputs, const NamedTensors& outputs);
   void run_bound();
 
-  /// As `run_in_order`, into buffers that the caller vouches for: they are as `bind` takes them.
-  /// With `times`, it is profiled.
+  /// As `run_in_order`, into buffers as `bind` takes them. They are checked only when an input's
+  /// shape changes. With `times`, it is profiled.
   void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                 std::vector<std::vector<LayerTime>>* times = nullptr);
 

@@ -19,7 +19,7 @@ add_dependencies(offramp_tests offramp_emulator)
 gtest_discover_tests(offramp_library_tests DISCOVERY_MODE PRE_TEST)
 
 # Small, since scripts/test-threads.sh builds it with ThreadSanitizer.
-add_executable(offramp_thread_tests threads/threads_test.cpp)
+add_executable(offramp_thread_tests threads/threads_test.cpp threads/generator_test.cpp)
 target_compile_options(offramp_thread_tests PRIVATE -O0)
 target_link_libraries(offramp_thread_tests PRIVATE offramp_internal GTest::gmock_main)
 gtest_discover_tests(offramp_thread_tests DISCOVERY_MODE PRE_TEST)

@@ -89,8 +89,13 @@ def folder(tmp_path, monkeypatch):
     write_files()
 
 
+def case_of(page):
+    downloads = any("from_pretrained" in code for _, code in examples(page, "python"))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.pretrained] * downloads)
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page, "python", "sh")], ids=lambda page: page.name
+    "page", [case_of(page) for page in PAGES if examples(page, "python", "sh")]
 )
 def test_python_and_shell(page):
     scope = names() | {"offramp": offramp}

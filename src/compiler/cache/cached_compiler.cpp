@@ -65,8 +65,20 @@ std::shared_ptr<CompiledModel> CachedCompiler::compile(const ModelSource& source
     if (auto model = restore(key, source)) return model;
   }
 
+  return build(prepare(std::move(imported), options_, lineup_), key, name_of(source),
+               std::move(convention), std::move(blueprint));
+}
+
+std::shared_ptr<CompiledModel> CachedCompiler::compile(Prepared prepared,
+                                                       std::string_view name) const {
+  return build(std::move(prepared), "", name, "", std::nullopt);
+}
+
+std::shared_ptr<CompiledModel> CachedCompiler::build(Prepared prepared, std::string key,
+                                                     std::string_view name, std::string convention,
+                                                     std::optional<Blueprint> blueprint) const {
   const bool keeps_graph = !key.empty();
-  auto [graph, notes] = prepare(std::move(imported), options_, lineup_);
+  auto& [graph, notes] = prepared;
   if (!keeps_graph) key = cache_.key_of_prepared(graph);
   const std::optional<ProgramFile> built = keeps_graph ? std::nullopt : cache_.find(key);
   auto model = std::make_shared<CompiledModel>(
@@ -74,7 +86,7 @@ std::shared_ptr<CompiledModel> CachedCompiler::compile(const ModelSource& source
       std::move(convention), std::move(notes), std::move(blueprint));
   model->is_from_cache_ = built.has_value();
   if (!built) {
-    cache_.keep(key, name_of(source), *model->generation()->compiled,
+    cache_.keep(key, name, *model->generation()->compiled,
                 [&] { return model->to_file(keeps_graph); });
   }
   return model;

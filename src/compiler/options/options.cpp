@@ -199,11 +199,15 @@ std::string saved_options(const Options& options) {
   return dump(json);
 }
 
+bool is_set(const Options& options, const OptionSpec& spec) {
+  return to_json(options, spec) != to_json({}, spec);
+}
+
 Options for_loading(Options saved, const Options& given) {
   for (const OptionSpec& spec : option_specs()) {
     if (spec.scope == Scope::Machine) {
       std::visit([&](auto member) { saved.*member = given.*member; }, spec.member);
-    } else if (to_json(given, spec) != to_json({}, spec)) {
+    } else if (is_set(given, spec)) {
       fail<OptionError>("{} cannot be set for a program that is already compiled", spec.name);
     }
   }

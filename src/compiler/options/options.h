@@ -44,6 +44,9 @@ Options parse_options(std::string_view json);
 /// The options that are saved with a program, as such an object.
 std::string saved_options(const Options& options);
 
+/// Whether it differs from its default.
+bool is_set(const Options& options, const OptionSpec& spec);
+
 /// `saved`, with the machine's options taken from `given`. Fails if `given` sets any other.
 Options for_loading(Options saved, const Options& given);
 
