@@ -72,46 +72,25 @@ Types PagedAttention::infer(Operands& in) const {
   return {in[kQuery]};
 }
 
-// Each token is an item of a dense batch. A sink is one more key, of zeros.
+// Each token is an item of a dense batch.
 Values PagedAttention::decompose(Builder& b, const Values& in) const {
   const Shape& shape = in[kQuery]->shape();
   const DType dtype = in[kQuery]->dtype();
   const Size keys = in[kPageTable]->shape()[1] * kPageKeys;
   const Value* pages = b.cast(b.call(Gather{}, {in[kCache], pages_of_tokens(b, in)}), dtype);
-  const Value* places = b.cast(b.along_axis(b.iota(keys), 3, 4), DType::Int32);
-  const auto bound = [&](int which) {
-    return b.unsqueeze(b.slice(in[kRanges], 1, which, 1), {1, 2});
-  };
-  const Value* shown = restrict_mask(b, b.less_equal(bound(0), places), b.less(places, bound(1)));
   Values operands = {b.unsqueeze(in[kQuery], {2})};
   for (const int part : {0, 1}) {
-    const Value* rows = b.reshape(b.swap_axes(b.slice(pages, 2, part, 1), 1, 3),
-                                  {shape[0], in[kCache]->shape()[2], keys, shape[2]});
-    operands.push_back(b.select(b.swap_axes(shown, 2, 3), rows, 0));
+    operands.push_back(b.reshape(b.swap_axes(b.slice(pages, 2, part, 1), 1, 3),
+                                 {shape[0], in[kCache]->shape()[2], keys, shape[2]}));
   }
-  const Value* bias = b.full({1, 1, 1, keys}, 0, dtype);
+  Attention::Extras extras = {b.unsqueeze(in[kRanges], {1}), has_sinks ? in[kSinks] : nullptr};
   for (const Value* mask : std::span(in).subspan(first_mask())) {
     mask = b.unsqueeze(mask, {2});
-    if (mask->dtype() == DType::Bool) {
-      shown = restrict_mask(b, shown, mask);
-    } else {
-      bias = b.cast(mask, dtype);
-    }
+    mask->dtype() == DType::Bool ? extras.choice = mask : extras.bias = b.cast(mask, dtype);
   }
-  bias = restrict_mask(b, bias, shown);
-  if (has_sinks) {
-    for (const int part : {1, 2}) {
-      Shape one_key = operands[part]->shape();
-      one_key[2] = 1;
-      operands[part] = b.concat({operands[part], b.full(one_key, 0, dtype)}, 2);
-    }
-    const Value* sinks = b.along_axis(b.cast(in[kSinks], dtype), 1, 4);
-    bias = b.concat({b.broadcast(bias, {shape[0], shape[1], 1, keys}),
-                     b.broadcast(sinks, {shape[0], shape[1], 1, 1})},
-                    3);
-  }
-  operands.push_back(bias);
-  return {b.squeeze(b.call(Attention{.scale = scale, .softcap = softcap}, operands), {2})};
+  Attention dense = {.scale = scale, .softcap = softcap};
+  operands = dense.with_extras(operands, extras);
+  return {b.squeeze(b.call(dense, operands), {2})};
 }
 
 }  // namespace offramp::ops

@@ -292,6 +292,16 @@ def test_steps_match_pytorch(name, backend):
     checks.call_on(backend, check_steps, LAYERS[name], steps_for(LAYERS[name]))
 
 
+@pytest.mark.parametrize("name", [name for name in LAYERS if "pages" in name])
+def test_the_reference_matches_pytorch(name):
+    check_steps({"backends": ["reference"]}, LAYERS[name], PAGED_STEPS)
+
+
+def test_heads_too_deep_for_a_kernel_are_decomposed():
+    layer = Layer(dtype=torch.float32, heads=2, key_heads=1, depth=258, sinks=True, masks=True)
+    checks.call_on("CUDA", check_steps, layer, [[(1, 70), (2, 2)]])
+
+
 @checks.needs_gpu
 @pytest.mark.parametrize("name", LAYERS | WIDE_LAYERS)
 def test_long_steps_match_pytorch(name):

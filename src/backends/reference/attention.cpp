@@ -1,9 +1,9 @@
 #include "ops/attention.h"
 
 #include <cmath>
-#include <limits>
 
 #include "backends/reference/kernels.h"
+#include "backends/reference/scores.h"
 #include "backends/reference/strides.h"
 #include "support/parallel.h"
 
@@ -11,29 +11,6 @@
 
 namespace offramp::reference {
 namespace {
-
-template <Number T>
-constexpr T kHidden = -std::numeric_limits<T>::infinity();
-
-template <Number T>
-T dot(const T* left, const T* right, std::int64_t count) {
-  T sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (std::int64_t index = 0; index < count; ++index) sum += left[index] * right[index];
-  return sum;
-}
-
-template <Number T>
-void softmax(std::span<T> scores, ops::Guard guard) {
-  if (scores.empty()) return;
-  const bool is_blind = std::ranges::count(scores, kHidden<T>) == std::ssize(scores);
-  const T largest = std::ranges::max(scores);
-  double sum = 0;
-  for (T& score : scores) sum += score = std::exp(score - largest);
-  const bool clears =
-      guard == ops::Guard::NanRows ? std::isnan(sum) : guard == ops::Guard::BlindRows && is_blind;
-  for (T& score : scores) score = clears ? 0 : score / static_cast<T>(sum);
-}
 
 template <Number T>
 struct Mask {

@@ -48,6 +48,7 @@ void add_indexing(Kernels& kernels);
 void add_linear(Kernels& kernels);
 void add_movement(Kernels& kernels);
 void add_normalization(Kernels& kernels);
+void add_paged_attention(Kernels& kernels);
 void add_random(Kernels& kernels);
 void add_reduction(Kernels& kernels);
 void add_sampling(Kernels& kernels);

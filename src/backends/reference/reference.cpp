@@ -19,6 +19,7 @@ Kernels all_families() {
   add_linear(kernels);
   add_movement(kernels);
   add_normalization(kernels);
+  add_paged_attention(kernels);
   add_random(kernels);
   add_reduction(kernels);
   add_sampling(kernels);

@@ -63,7 +63,7 @@ Offers own_offers(const Group& group, const Workshop& workshop) {
   Offers offers = library_offers(group, workshop);
   std::ranges::move(mma_attention_offers(group, workshop), std::back_inserter(offers));
   if (op.is_paged && few_queries(op) > 0) {
-    for (Offer& offer : offers) offer = beside_decoding(std::move(offer), group, workshop);
+    offers = after(short_sequences_offer(group, workshop), std::move(offers));
   }
   if (may_decode(op, workshop.symbols)) offers.push_back(decoding_offer(group, workshop));
   for (Offer& offer : offers) offer.depends_on_contents = op.has_ranges;
@@ -98,7 +98,7 @@ Offers attention_offers(const Group& group, const Workshop& workshop) {
   if (group.parts.empty()) return own_offers(group, workshop);
   Offers offers = own_offers(group.parts.back(), workshop);
   std::erase_if(offers, [](const Offer& offer) { return offer.is_library; });
-  for (Offer& offer : offers) offer = after_other_parts(std::move(offer), group, workshop);
+  offers = after_other_parts(std::move(offers), group, workshop);
   const Size& depth = group.anchor->output()->shape()[3];
   if (suits_mma(*group.anchor, depth, workshop.target))
     offers.push_back(decoding_offer(group, workshop));

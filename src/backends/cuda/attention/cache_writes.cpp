@@ -1,6 +1,7 @@
 #include "backends/cuda/attention/cache_writes.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "backends/cuda/attention/decode.h"
@@ -148,19 +149,15 @@ std::vector<const Node*> cache_writes(const Group& group) {
   return writes;
 }
 
-Offer after_other_parts(Offer offer, const Group& group, const Workshop& workshop) {
+Offers after_other_parts(Offers offers, const Group& group, const Workshop& workshop) {
   constexpr double kMicrosecondsAPart = 2;
-  offer.variant.cost.terms.push_back({kMicrosecondsAPart, {std::ssize(group.parts) - 1}});
-  offer.generate = [&group, &workshop, last = offer.generate] {
-    Commands all;
-    for (const Group& part : std::span(group.parts).first(group.parts.size() - 1)) {
-      // The last of these suits many rows.
-      const Offers offers = (is_write(part) ? overwrite_offers : pointwise_offers)(part, workshop);
-      all = all + offers.back().generate();
-    }
-    return all + last();
-  };
-  return offer;
+  for (const Group& part : group.parts | std::views::reverse | std::views::drop(1)) {
+    // The last of these suits many rows.
+    Offer first = (is_write(part) ? overwrite_offers : pointwise_offers)(part, workshop).back();
+    first.variant.cost = {{{kMicrosecondsAPart}}};
+    offers = after(first, std::move(offers));
+  }
+  return offers;
 }
 
 }  // namespace offramp::cuda

@@ -13,7 +13,7 @@ std::vector<Group> merge_cache_writes(std::vector<Group> groups, const Graph& gr
 /// The `Overwrite`s among the parts of a group.
 std::vector<const Node*> cache_writes(const Group& group);
 
-/// `offer` is for the last part. This puts a kernel for each of the others before it.
-Offer after_other_parts(Offer offer, const Group& group, const Workshop& workshop);
+/// `offers` are for the last part. This puts a kernel for each of the others before them.
+Offers after_other_parts(Offers offers, const Group& group, const Workshop& workshop);
 
 }  // namespace offramp::cuda

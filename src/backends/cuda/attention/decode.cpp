@@ -218,16 +218,14 @@ Offer decoding_offer(const Group& group, const Workshop& workshop) {
           .is_essential = writes || op.has_ranges};
 }
 
-Offer beside_decoding(Offer offer, const Group& group, const Workshop& workshop) {
+Offer short_sequences_offer(const Group& group, const Workshop& workshop) {
   const auto& op = *group.anchor->op.as<FusedAttention>();
-  std::ranges::copy(cost_of(op).terms, std::back_inserter(offer.variant.cost.terms));
-  offer.generate = [&op, work = Decoding(group, workshop), rest = offer.generate] {
-    Launch first = work.launch();
-    const Size may_be_short = max(op.sequences - 2, few_queries(op) - op.shape[1]);
-    first.clusters = first.clusters * whether(may_be_short);
-    return Commands{first} + rest();
-  };
-  return offer;
+  const Size may_be_short = max(op.sequences - 2, few_queries(op) - op.shape[1]);
+  return {{.cost = cost_of(op)}, [may_be_short, work = Decoding(group, workshop)] {
+            Launch launch = work.launch();
+            launch.clusters = launch.clusters * whether(may_be_short);
+            return Commands{launch};
+          }};
 }
 
 }  // namespace offramp::cuda

@@ -13,7 +13,7 @@ bool may_decode(const FusedAttention& op, const Symbols& symbols);
 /// If the group has parts, one kernel does them all.
 Offer decoding_offer(const Group& group, const Workshop& workshop);
 
-/// `offer` takes the long sequences among pages. This adds the kernel for the short ones.
-Offer beside_decoding(Offer offer, const Group& group, const Workshop& workshop);
+/// For the short sequences among pages, beside a kernel that takes the others.
+Offer short_sequences_offer(const Group& group, const Workshop& workshop);
 
 }  // namespace offramp::cuda

@@ -10,6 +10,7 @@
 
 #include "backends/backend.h"
 #include "backends/cuda/attention/cache_writes.h"
+#include "backends/cuda/attention/masks.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/fuse/preludes.h"
 #include "backends/cuda/fuse/siblings.h"
@@ -162,7 +163,8 @@ void expect_no_stale_reads(const std::vector<Group>& groups) {
 
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph) : uses_(count_uses(graph)) {
+  explicit Fuser(const Graph& graph)
+      : uses_(count_uses(graph)), masks_(find_unstored_masks(graph)) {
     for (const Output& output : graph.outputs()) need_in_memory(output.value, 0);
     for (const Node& node : graph.nodes()) learn(node);
     for (const Node& node : std::views::reverse(graph.nodes())) settle(node);
@@ -257,7 +259,7 @@ class Fuser {
     const Draft& group = drafts_[demand.group];
     if (constants_.contains(node.output()) && !group.is_setup) return false;
     if (group.edges + edges_of(node) > kMaxOperands) return false;
-    if (is_trivial(node)) return true;
+    if (is_trivial(node) || masks_.contains(&node)) return true;
     if (node.op.as<ops::Reduce>()) return takes_reduction(node, demand);
     if (is_product(node.op)) {
       const bool follows = demand.flat || (demand.in_pairs && !node.op.as<BatchedProduct>());
@@ -365,8 +367,10 @@ class Fuser {
     if (!stands_alone(node.op)) {
       const Facts& facts = facts_[node.output()];
       const auto is_met = [&](const Demand& demand) { return can_join(node, demand); };
-      const bool is_inlined = !facts.in_memory && (facts.demands.size() <= 1 || is_trivial(node)) &&
-                              std::ranges::all_of(facts.demands, is_met);
+      const bool is_inlined =
+          !facts.in_memory &&
+          (facts.demands.size() <= 1 || is_trivial(node) || masks_.contains(&node)) &&
+          std::ranges::all_of(facts.demands, is_met);
       if (is_inlined || node.op.as<ops::Reshape>()) {
         for (const Demand& demand : facts.demands) join(node, demand);
         return;
@@ -390,6 +394,7 @@ class Fuser {
   }
 
   const ValueTable<std::size_t> uses_;
+  const std::unordered_set<const Node*> masks_;
   std::unordered_map<const Value*, Facts> facts_;
   std::unordered_set<const Value*> constants_;
   std::deque<Draft> drafts_;  // The last to run comes first.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "backends/cuda/run/schedule.h"
@@ -27,6 +28,15 @@ using Offers = std::vector<Offer>;
 inline Commands operator+(Commands first, const Commands& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
+}
+
+/// Each of `offers`, after `first`.
+inline Offers after(const Offer& first, Offers offers) {
+  for (Offer& offer : offers) {
+    std::ranges::copy(first.variant.cost.terms, std::back_inserter(offer.variant.cost.terms));
+    offer.generate = [before = first.generate, own = offer.generate] { return before() + own(); };
+  }
+  return offers;
 }
 
 }  // namespace offramp::cuda

@@ -15,15 +15,6 @@ namespace {
 
 void append(Offers& offers, Offers more) { std::ranges::move(more, std::back_inserter(offers)); }
 
-/// Each of `offers`, after `first`.
-Offers after(const Offer& first, Offers offers) {
-  for (Offer& offer : offers) {
-    std::ranges::copy(first.variant.cost.terms, std::back_inserter(offer.variant.cost.terms));
-    offer.generate = [before = first.generate, own = offer.generate] { return before() + own(); };
-  }
-  return offers;
-}
-
 Offer plain_offer(const Group& group, const Workshop& workshop) {
   const Size depth = depth_of(*group.anchor);
   const Size results = product(group.anchor->output()->shape());
