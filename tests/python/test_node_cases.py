@@ -11,7 +11,7 @@ from support import checks, node_cases, verdicts
 # What a model may be refused for, by a part of the message.
 REFUSALS = re.compile(
     "the element type (STRING|FLOAT6)"
-    '|unsupported operators? "(ai.onnx.ml|ai.onnx.preview.training|Bernoulli|Random|Image|TfIdf)'
+    '|unsupported operators? "(ai.onnx.ml|ai.onnx.preview.training|Image|TfIdf)'
     "|must be (a tensor|tensors)"
     "|an empty optional or a sequence"
     "|training is not supported"
@@ -42,7 +42,7 @@ def test_on_the_cpu():
         except AssertionError as error:
             unexpected[name] = error
     assert unexpected == {}
-    assert passed >= 1784
+    assert passed >= 1790
 
 
 @pytest.mark.parametrize("name", DIFFER_ON_THE_CPU)

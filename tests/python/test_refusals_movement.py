@@ -53,7 +53,7 @@ BAD_OPERANDS = [
     ("y, i = TopK(x, a)", [[4]], "elements to keep"),
     ("y = Compress(x, a)", [[0, 0, 0, 0, 0, 0, 1]], "index 6 is out of range"),
     ("y = NonMaxSuppression(x, x)", [], "rank 3"),
-    ("y = RandomUniformLike(x)", [], 'unsupported operator "RandomUniformLike"'),
+    ("y = RandomUniformLike<low = 2.0>(x)", [], "its range is from 2 to 1"),
 ]
 
 

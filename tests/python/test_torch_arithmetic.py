@@ -247,8 +247,7 @@ def test_a_size_crosses_regions_and_is_saved(tmp_path):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (torch.rand_like, "rand_like.*random"),
-        (lambda x: x.clone().normal_(), "normal_.*random"),
+        (torch.poisson, "poisson"),
         (lambda x: F.rrelu(x, training=True), "rrelu.*random"),
         (lambda x: torch.linalg.matrix_norm(x, 2), "singular values"),
         (lambda x: x.repeat(3000, 1).logcumsumexp(0), "at most 4096 elements"),

@@ -30,15 +30,30 @@ def write(path, manifest, data, version=2):
     path.write_bytes(_padded(head) + data)
 
 
+def _appended(data, contents):
+    """The data with one more blob, and its entry."""
+    data = _padded(data)
+    return data + contents, {
+        "offset": len(data),
+        "size": len(contents),
+        "hash": _checksum(contents),
+    }
+
+
+def replace_graph(path, text):
+    """By one with no constants, for an operator that no importer makes."""
+    manifest, data = read(path)
+    data, blob = _appended(data, text.encode())
+    write(path, manifest | {"graph": blob, "constants": [], "artifacts": {}}, data)
+
+
 def edit_regions(source, destination, drop=False, **changes):
     """Changes fields in the header of each region, or drops the regions."""
     manifest, data = read(source)
     for key in [key for key in manifest["artifacts"] if key.startswith("region/")]:
         blob = manifest["artifacts"][key][0]
         header = json.dumps(json.loads(data[blob["offset"] :][: blob["size"]]) | changes).encode()
-        data = _padded(data)
-        blob.update(offset=len(data), size=len(header), hash=_checksum(header))
-        data += header
+        data, manifest["artifacts"][key][0] = _appended(data, header)
         if drop:
             del manifest["artifacts"][key]
     write(destination, manifest, data)

@@ -2,6 +2,8 @@
 
 import collections
 
+import numpy as np
+
 import offramp
 import offramp.onnx_backend
 from support import checks, node_cases, random_graphs
@@ -9,8 +11,21 @@ from support import checks, node_cases, random_graphs
 RANDOM_TOLERANCES = {"rtol": 1e-4, "atol": 2e-4}
 
 
+def _coins_fall_as_they_should(options, case, draws=400):
+    """The case's own outputs are one draw of NumPy's, so only their type counts."""
+    program = offramp.compile(case.model, seed=0, **options)
+    coins = np.array([next(iter(program.run(case.feed()).values())) for _ in range(draws)])
+    assert (coins.dtype, coins.shape[1:]) == (case.outputs[0].dtype, case.outputs[0].shape)
+    # ONNX's own expansion of the operator compares the wrong way round.
+    chances = 1 - case.inputs[0] if case.name.endswith("expanded") else case.inputs[0]
+    np.testing.assert_allclose(coins.mean(0), chances, atol=2.25 / draws**0.5)
+    return {"passed": 1}
+
+
 def node_case_on_the_cpu(name, _driver=None):
     case = node_cases.all_cases()[name]
+    if name.startswith("bernoulli"):
+        return _coins_fall_as_they_should(checks.CPU, case)
     outputs = offramp.onnx_backend.run_model(case.model, case.inputs)
     checks.assert_same(outputs, case.outputs, **case.tolerances)
     return {"passed": 1}
@@ -22,6 +37,8 @@ def _tolerances_on_a_gpu(case):
 
 
 def node_case_on_cuda(name, _driver=None):
+    if name.startswith("bernoulli"):
+        return checks.call_on("CUDA", _coins_fall_as_they_should, node_cases.all_cases()[name])
     case = node_cases.all_cases()[name].with_constant_parameters()
     tolerances = _tolerances_on_a_gpu(case)
     nodes = checks.check_on_cuda(case.model, [case.feed()], [case.outputs], **tolerances)
