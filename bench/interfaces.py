@@ -1,6 +1,5 @@
 """The ways in which a user calls a model, each timed on the host in a process of its own."""
 
-import statistics
 import sys
 import tempfile
 import time
@@ -9,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch._inductor.config
@@ -20,6 +19,13 @@ from worker import Worker
 
 Shape = tuple[int, ...]
 Call = Callable[[Any], Any]
+
+
+class Latency(NamedTuple):
+    """The milliseconds from a call until its result is there, and until it returns."""
+
+    whole: float
+    on_host: float
 
 
 class _Bound:
@@ -96,14 +102,13 @@ class Session:
         if self._entry.interface in OF_PROGRAMS:
             self._call = OF_PROGRAMS[self._entry.interface](offramp.load(path))
 
-    def first_pass(self) -> list[float]:
-        """The milliseconds from the call until the result is there, once for each input."""
+    def first_pass(self) -> list[Latency]:
+        """One call for each input."""
         return [self._latency(x) for x in self._inputs]
 
-    def steady(self, repeats: int) -> list[float]:
-        """The same, as the median of calls that follow another call on that input."""
-        passes = ([self._latency(x) for _ in range(1 + repeats)] for x in self._inputs)
-        return [statistics.median(times[1:]) for times in passes]
+    def steady(self, repeats: int) -> list[list[float]]:
+        """For each input, the milliseconds of calls that follow another call on it."""
+        return [[self._latency(x).whole for _ in range(1 + repeats)][1:] for x in self._inputs]
 
     def in_a_row(self, count: int) -> tuple[float, float]:
         """The milliseconds for each of some calls with no wait between, and the host's share."""
@@ -126,12 +131,13 @@ class Session:
         x = torch.randn(shape, dtype=torch.float16, device="cuda")
         return x.contiguous(memory_format=self._layout)
 
-    def _latency(self, x: Any) -> float:
+    def _latency(self, x: Any) -> Latency:
         wait = torch.cuda.current_stream().synchronize
         start = time.perf_counter()
         self._call(x)
+        queued = time.perf_counter()
         wait()
-        return (time.perf_counter() - start) * 1e3
+        return Latency((time.perf_counter() - start) * 1e3, (queued - start) * 1e3)
 
 
 @contextmanager

@@ -44,7 +44,8 @@ def report(name: str, workers: dict[str, Worker]) -> None:
         if worker.failure:
             print_row(name, variant, worker.failure, *[""] * 3)
             continue
-        columns = zip(*((*each[variant][0], *each[variant][1]) for each in rounds), strict=True)
+        rows = ((statistics.median(each[variant][0][0]), *each[variant][1]) for each in rounds)
+        columns = zip(*rows, strict=True)
         print_row(name, variant, *map(statistics.median, columns), f"{error:.1e}")
 
 

@@ -3,7 +3,8 @@
 A program is loaded in a new process, and its very first request counts. `torch.compile` is first
 called at two shapes, since Dynamo compiles once for a batch of 1 and once for all others.
 
-A request is late if it takes over 1.25 times the steady time of its shape, plus 0.2 ms. Then, at
+A request is late if it takes over 1.25 times the steady time of its shape, plus 0.2 ms. As many
+steady calls are held to that limit too, to show the machine's own noise. Then, at
 shapes that are drawn afterwards, steady times are compared with a program for that one shape.
 """
 
@@ -93,35 +94,39 @@ def text_of(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
+def limit_of(steady: float) -> float:
+    return LATE_FACTOR * steady + LATE_MARGIN_MS
+
+
 def report_requests(trial: Trial, workers: dict[str, Worker], repeats: int) -> None:
-    print_header(
-        trial.name, "First pass: median, ms", "p99", "Worst", "Steady: median", "Late requests"
-    )
+    titles = ["First pass: median, ms", "p99", "Worst", "Steady: median", "Late requests"]
+    print_header(trial.name, *titles, "Late among as many steady calls")
     notes = []
     for interface, worker in workers.items():
         worker.ask("draw", trial.requests)
         worker.ask("load", trial.program())
-        first, steady = worker.ask("first_pass"), worker.ask("steady", repeats)
+        latencies, repeated = worker.ask("first_pass"), worker.ask("steady", repeats)
         worker.ask("draw", [])
         if worker.failure:
-            print_row(interface, worker.failure, *[""] * 4)
+            print_row(interface, worker.failure, *[""] * len(titles))
             continue
-        excess = [
-            x - (LATE_FACTOR * y + LATE_MARGIN_MS) for x, y in zip(first, steady, strict=True)
-        ]
+        first = [x.whole for x in latencies]
+        steady = [statistics.median(times) for times in repeated]
+        excess = [x - limit_of(y) for x, y in zip(first, steady, strict=True)]
         late = sorted((i for i, x in enumerate(excess) if x > 0), key=lambda i: -excess[i])
-        p99 = statistics.quantiles(first, n=100, method="inclusive")[-1]
         print_row(
             interface,
             statistics.median(first),
-            p99,
+            statistics.quantiles(first, n=100, method="inclusive")[-1],
             max(first),
             statistics.median(steady),
             len(late),
+            sum(times[-1] > limit_of(x) for times, x in zip(repeated, steady, strict=True)),
         )
         notes += [
             f"- {interface}: request {i} of {text_of(trial.requests[i])} took {first[i]:.3f} ms "
-            f"against a steady {steady[i]:.3f}, which is {excess[i]:.3f} late"
+            f"({latencies[i].on_host:.3f} on the host) against a steady {steady[i]:.3f}, "
+            f"which is {excess[i]:.3f} late"
             for i in late[:LISTED]
         ]
     print("", *notes, sep="\n")
@@ -137,7 +142,7 @@ def report_later_shapes(trial: Trial, workers: dict[str, Worker], fixed: Worker)
             worker.ask("draw", [shape])
         # In turns, since the card slows down as it warms up.
         turns = [
-            [(worker.ask("steady", FIXED_REPEATS) or [np.nan])[0] for worker in field]
+            [np.median(worker.ask("steady", FIXED_REPEATS) or np.nan) for worker in field]
             for _ in range(FIXED_TURNS)
         ]
         times = np.median(turns, axis=0).tolist()
