@@ -23,7 +23,6 @@ constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 constexpr int kDeviceOrdinal = 9;
 constexpr unsigned kOrderedWithDefaultStream = 0;
-constexpr int kRelaxedCapture = 2;
 constexpr int kMemoryType = 2;
 constexpr unsigned kHostMemory = 1;
 constexpr unsigned kPortableAndMapped = 3;
@@ -59,7 +58,6 @@ struct Driver {
   Entry<Stream> destroy_stream{"cuStreamDestroy_v2"};
   Entry<Stream> synchronize{"cuStreamSynchronize"};
   Entry<Stream, int*> is_capturing{"cuStreamIsCapturing"};
-  Entry<int*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
   Entry<Handle*, unsigned> create_event{"cuEventCreate"};
   Entry<Handle, Stream> record_event{"cuEventRecord"};
   Entry<Handle> wait_for_event{"cuEventSynchronize"};
@@ -194,10 +192,7 @@ class CudaGpu final : public Gpu {
     const Current current(*this);
     int status = 0;
     cuda_.is_capturing(stream, &status);
-    if (status == 0) return nullptr;
-    int outer = kRelaxedCapture;
-    cuda_.exchange_capture_mode(&outer);
-    return {this, [this, outer](void*) mutable { cuda_.exchange_capture_mode.unchecked(&outer); }};
+    return status != 0 ? relax_captures() : nullptr;
   }
 
   Replay capture(const std::function<void(Stream)>& enqueue) override {

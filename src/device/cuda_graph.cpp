@@ -125,10 +125,7 @@ class CudaGraph final : public KernelGraph {
     return std::async(policy, [this] {
       const auto current = gpu_.make_current();
       // Or else it would spoil a capture that another thread has begun.
-      int mode = kRelaxedCapture;
-      cuda_.exchange_capture_mode(&mode);
-      const std::shared_ptr<int> restoring(
-          &mode, [&](int* outer) { cuda_.exchange_capture_mode.unchecked(outer); });
+      const auto relaxed = relax_captures();
       cuda_.instantiate(&instance_, graph_, 0);
     });
   }
@@ -154,6 +151,12 @@ class CudaGraph final : public KernelGraph {
 
 std::unique_ptr<KernelGraph> create_cuda_graph(Gpu& gpu) {
   return std::make_unique<CudaGraph>(gpu);
+}
+
+std::shared_ptr<void> relax_captures() {
+  const auto outer = std::make_shared<int>(kRelaxedCapture);
+  cuda().exchange_capture_mode(outer.get());
+  return {outer.get(), [outer](void*) { cuda().exchange_capture_mode.unchecked(outer.get()); }};
 }
 
 std::uint64_t create_cuda_condition(Stream stream) {

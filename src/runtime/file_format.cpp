@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstring>
 #include <set>
 
@@ -11,7 +10,7 @@
 #include "support/lookalikes.h"
 #include "support/nesting.h"
 #include "support/pages.h"
-#include "support/parallel.h"
+#include "support/share_out.h"
 #include "tensor/dtype.h"
 
 namespace offramp {
@@ -59,14 +58,12 @@ void verify(const Bytes& contents, const std::set<Blob>& blobs) {
   for (const Blob& blob : pending) total += blob.size;
   require(total <= contents.size(), "it is damaged: its parts overlap");
   std::ranges::sort(pending, std::greater(), &Blob::size);
-  std::atomic<std::size_t> next = 0;
-  const auto cost = static_cast<std::int64_t>(total / pending.size() / kBytesPerOperation);
-  parallel_for(std::ssize(pending), cost, [&](std::int64_t, std::int64_t) {
-    for (std::size_t index = next++; index < pending.size(); index = next++) {
-      require(hash_bytes(slice(contents, pending[index]).view()) == pending[index].hash,
-              "it is damaged: a checksum does not match");
-    }
-  });
+  const auto check = [&](std::size_t index) {
+    require(hash_bytes(slice(contents, pending[index]).view()) == pending[index].hash,
+            "it is damaged: a checksum does not match");
+  };
+  share_out(pending.size(), check,
+            static_cast<std::int64_t>(total / pending.size() / kBytesPerOperation));
 }
 
 /// Finds what the entries of a manifest stand for.

@@ -1,14 +1,13 @@
 #include "compiler/refit/new_weights.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 
 #include "device/transfer.h"
 #include "import/numpy_files.h"
 #include "import/safetensors.h"
 #include "support/files.h"
-#include "support/parallel.h"
+#include "support/share_out.h"
 #include "tensor/elements.h"
 #include "tensor/minifloat.h"
 #include "tensor/repeats.h"
@@ -46,16 +45,12 @@ void take_over(Arrival& arrival) {
   });
 }
 
-/// Each thread takes the next weight when it is free.
 void take_over_all(std::vector<Arrival>& arrivals) {
   std::int64_t total = 0;
   for (const Arrival& arrival : arrivals) total += arrival.tensor.element_count();
-  const std::int64_t count = std::ssize(arrivals);
-  if (count == 0) return;
-  std::atomic<std::int64_t> next = 0;
-  parallel_for(count, total / count, [&](std::int64_t, std::int64_t) {
-    for (std::int64_t index = next++; index < count; index = next++) take_over(arrivals[index]);
-  });
+  if (arrivals.empty()) return;
+  const auto take_over_one = [&](std::size_t index) { take_over(arrivals[index]); };
+  share_out(arrivals.size(), take_over_one, total / std::ssize(arrivals));
 }
 
 /// A checkpoint's names often have a prefix more or less than the model's, such as "module.".

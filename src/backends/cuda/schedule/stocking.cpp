@@ -72,15 +72,12 @@ class Tender {
     const bool is_timed = timer != nullptr && !is_setup_ && kernels > 1 &&
                           std::ranges::none_of(offers_, &Offer::depends_on_contents) &&
                           std::ranges::any_of(trial_.samples, &Sample::can_run);
-    if (is_timed && recall_timings(trial_, *timer)) {
-      for (Variant& variant : variants) {
-        const auto is_named = [&](const Offer& offer) {
-          return offer.variant.name == variant.name;
-        };
-        variant.commands = std::ranges::find_if(offers_, is_named)->generate();
-      }
-      return std::nullopt;
-    }
+    const auto generated = [&](const std::string& name) -> std::optional<Commands> {
+      const auto is_named = [&](const Offer& offer) { return offer.variant.name == name; };
+      const auto offer = std::ranges::find_if(offers_, is_named);
+      return offer != offers_.end() ? std::optional(offer->generate()) : std::nullopt;
+    };
+    if (is_timed && recall_timings(trial_, *timer, generated)) return std::nullopt;
     const Selection& selection = selection_.value();
     const Chosen chosen = is_timed ? selection.worth_timing(kernels)
                                    : selection.covering(selection.estimates(), kEstimatedSlack);

@@ -22,6 +22,11 @@ constexpr double kPessimism = 1.25;
 constexpr double kNearRatio = 1.12;
 constexpr double kLongMicroseconds = 1500;
 
+// A library makes a load several times as slow, so it must gain this much over our own kernel. Over
+// a range it would serve only the usual sizes, and must gain more.
+constexpr double kLibraryHandicap = 1.03;
+constexpr double kLibraryHandicapInARange = 1.2;
+
 /// What this process has timed.
 struct Record {
   std::mutex timing;  // Keeps other timings off the GPU.
@@ -97,6 +102,12 @@ class Tuner {
            bench_.has_room(task_, sample.sizes);
   }
 
+  double handicap_of(const Variant& variant) const {
+    if (!variant.serves_only_prepared) return 1;
+    return std::ranges::all_of(trial_.samples, &Sample::is_usual) ? kLibraryHandicap
+                                                                  : kLibraryHandicapInARange;
+  }
+
   void time_at(std::size_t sample) {
     const Bindings& sizes = trial_.samples[sample].sizes;
     const std::vector<double>& estimates = selection_.estimates()[sample];
@@ -121,8 +132,8 @@ class Tuner {
       } else if (!time) {
         is_barred_[index] = true;
       } else {
-        times[index] = *time;
-        if (!winner || *time < times[*winner]) winner = index;
+        times[index] = *time * handicap_of(variant);
+        if (!winner || times[index] < times[*winner]) winner = index;
       }
     }
     if (!winner) return;
@@ -163,26 +174,28 @@ class Tuner {
 /// Another region may have held the same trial since this one was drafted, though perhaps among
 /// other variants.
 bool adopt_timings(const Trial& trial, const Gpu& gpu) {
-  Task drafted = trial.task();
-  if (!recall_timings(trial, gpu)) return false;
-  for (Variant& variant : trial.task().variants) {
-    const auto own = std::ranges::find(drafted.variants, variant.name, &Variant::name);
-    if (own == drafted.variants.end()) {
-      trial.task() = std::move(drafted);
-      return false;
-    }
-    variant.commands = own->commands;
-  }
-  return true;
+  return recall_timings(trial, gpu, [&](const std::string& name) -> std::optional<Commands> {
+    const std::vector<Variant>& drafted = trial.task().variants;
+    const auto own = std::ranges::find(drafted, name, &Variant::name);
+    return own != drafted.end() ? std::optional(own->commands) : std::nullopt;
+  });
 }
 
 }  // namespace
 
-bool recall_timings(const Trial& trial, const Gpu& gpu) {
-  const std::scoped_lock lock(record().reading);
+bool recall_timings(const Trial& trial, const Gpu& gpu, const CommandsOf& commands_of) {
+  std::unique_lock lock(record().reading);
   const auto found = record().tasks.find(key_of(trial, gpu));
-  if (found != record().tasks.end()) trial.task() = found->second;
-  return found != record().tasks.end();
+  if (found == record().tasks.end()) return false;
+  Task recalled = found->second;
+  lock.unlock();
+  for (Variant& variant : recalled.variants) {
+    std::optional<Commands> commands = commands_of(variant.name);
+    if (!commands) return false;
+    variant.commands = *std::move(commands);
+  }
+  trial.task() = std::move(recalled);
+  return true;
 }
 
 void tune(std::span<const Trial> trials, const LoadedSchedule& loaded, const Target& target) {

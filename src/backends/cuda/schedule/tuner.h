@@ -15,9 +15,12 @@ struct Trial {
   Task& task() const { return schedule->tasks[task_index]; }
 };
 
-/// If this process has held the same trial on such a GPU, gives the task the variants that it kept,
-/// without their commands.
-bool recall_timings(const Trial& trial, const Gpu& gpu);
+/// The commands of the variant of that name, if there is one.
+using CommandsOf = std::function<std::optional<Commands>(const std::string&)>;
+
+/// If this process has held the same trial on such a GPU, and `commands_of` knows all the variants
+/// that it kept, gives the task those.
+bool recall_timings(const Trial& trial, const Gpu& gpu, const CommandsOf& commands_of);
 
 /// Times each task's variants at its samples, and keeps the few that are needed to be near the best
 /// at all of them. A variant must agree with our likeliest kernel to be kept. What the GPU has no
