@@ -43,17 +43,19 @@ void Replay::run(Site& site, const Enqueue& enqueue) {
 }
 
 void Replay::make_headway(Site& site, const Enqueue& enqueue) {
+  const bool goes_on = haste_ == Haste::AtOnce && stage_ == Stage::New;
+  if (stage_ == Stage::New) {
+    stage_ = Stage::Seen;
+    if (!goes_on) return;
+  }
   if (stage_ == Stage::Seen) {
     capture(site, enqueue);
-  } else if (stage_ == Stage::Captured) {
-    instantiate(std::launch::async);
-  } else if (stage_ == Stage::New) {
-    stage_ = Stage::Seen;
-    if (!is_hasty_) return;
-    capture(site, enqueue);
-    instantiate(std::launch::deferred);
-    collect_instances(site.sizes);
+    if (!goes_on) return;
   }
+  if (stage_ != Stage::Captured) return;
+  if (!goes_on && haste_ != Haste::Waiting) return instantiate(std::launch::async);
+  instantiate(std::launch::deferred);
+  collect_instances(site.sizes);
 }
 
 void Replay::instantiate(std::launch policy) {

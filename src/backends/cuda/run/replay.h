@@ -15,8 +15,10 @@ class Replay {
  public:
   using Enqueue = std::function<void(std::size_t step)>;
 
-  /// If the sizes are `sure_to_recur`, the first run does all that work.
-  Replay(std::size_t steps, bool sure_to_recur) : steps_(steps), is_hasty_(sure_to_recur) {}
+  /// With `Waiting`, the third run instantiates them itself. With `AtOnce`, the first does it all.
+  enum class Haste { None, Waiting, AtOnce };
+
+  Replay(std::size_t steps, Haste haste) : steps_(steps), haste_(haste) {}
 
   bool has_graphs() const { return !pieces_.empty(); }
 
@@ -56,7 +58,7 @@ class Replay {
   std::vector<StepRecord> steps_;
   std::vector<std::size_t> moved_;
   std::vector<Piece> pieces_;
-  bool is_hasty_;
+  Haste haste_;
   Stage stage_ = Stage::New;
   int failures_ = 0;
 };

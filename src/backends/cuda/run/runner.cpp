@@ -200,6 +200,13 @@ class ReplayingRunner final : public Runner {
     return shape.variants[schedule_.steps[step].task];
   }
 
+  /// Fixed sizes are sure to recur. The first of any others are most likely a rehearsal's, and a
+  /// thread that it left in the driver would hold up the first real call.
+  Replay::Haste haste_for(const Bindings& sizes) const {
+    if (sizes.empty()) return Replay::Haste::AtOnce;
+    return shapes_.empty() ? Replay::Haste::Waiting : Replay::Haste::None;
+  }
+
   Recurring& recall(const Bindings& sizes) {
     const auto known = std::ranges::find(shapes_, sizes, &Recurring::sizes);
     if (known != shapes_.end()) {
@@ -216,7 +223,7 @@ class ReplayingRunner final : public Runner {
     return shapes_.emplace_front(sizes, table_.slot_bytes(sizes),
                                  std::vector<std::optional<SizedVariant>>(schedule_.tasks.size()),
                                  std::vector<std::any>(schedule_.steps.size()),
-                                 Replay(schedule_.steps.size(), sizes.empty()));
+                                 Replay(schedule_.steps.size(), haste_for(sizes)));
   }
 
   void note_moves(Recurring& shape, const Slots& scratch) {
