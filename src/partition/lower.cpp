@@ -32,6 +32,8 @@ passes::Choice wanted_in_parts(const Backends& backends, const Options& options,
     const std::size_t first = check_not_forced(node, options) ? 0 : 1;
     for (std::size_t index = first; index + 1 < backends.size(); ++index) {
       if (yielding.offer(*backends[index], node, symbols)) return false;
+      // In parts, it would be lost to a later back end that excels at it.
+      if (!options.require_full && backends[index + 1]->excels_at(node)) continue;
       if (supports_parts(*backends[index], node, symbols, yielding)) return true;
     }
     return !reference::has_kernel(node.op);

@@ -56,7 +56,7 @@ Yielding favouring_quantized(const Graph& graph, const Backends& backends) {
   };
   if (backends.size() < 2 || std::ranges::none_of(graph.nodes(), decides)) return {};
   return {backends[0], backends[1],
-          fmt::format("{} is faster at this model's 8-bit layers", backends[1]->name())};
+          fmt::format("{} is faster at this model's 8-bit layers or experts", backends[1]->name())};
 }
 
 }  // namespace offramp

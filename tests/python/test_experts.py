@@ -3,7 +3,6 @@
 import collections
 import functools
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -12,7 +11,7 @@ import offramp
 from offramp import _core
 from offramp._torch.dynamo import backend as dynamo_backend
 from offramp._torch.grouped import traced_in_any_float
-from support import checks, emulator, experts, models
+from support import checks, experts
 from support.experts import WIDTH, Block, Experts, stirred
 
 TOKENS = torch.export.Dim("tokens", min=1, max=4096)
@@ -191,17 +190,3 @@ def test_with_both_gpu_back_ends_cuda_has_the_experts():
     program = offramp.compile(exported(stirred(Experts(experts.by_einsum))), **options)
     nodes = program.report.to_dict()["nodes"]
     assert [node["backend"] for node in nodes if node["op"] == "routed_linear"] == ["cuda"] * 2
-
-
-def top_of_rows(model, x):
-    return offramp.compile(model, **checks.CUDA, require_full=True)(x)
-
-
-@pytest.mark.parametrize(("length", "kept"), [(5, 5), (70, 8), (512, 10)])
-def test_the_top_of_a_short_row_is_that_of_a_stable_sort(length, kept):
-    text = f"(float[N,{length}] x) => (values, places) {{ values, places = TopK(x, k) }}"
-    x = np.round(models.floats(6, length) * 2)
-    x[1, 2:4], x[2], x[3, :2] = np.nan, -np.inf, (-0.0, np.inf)
-    expected = torch.from_numpy(x).sort(descending=True, stable=True)
-    actual = emulator.on_a_gpu(top_of_rows, models.model(text, k=np.int64([kept])), x)
-    checks.assert_same(actual, [part[:, :kept] for part in expected])

@@ -7,6 +7,7 @@
 #include "backends/compile_context.h"
 #include "backends/cuda/codegen/formulas.h"
 #include "backends/cuda/lower/quantized.h"
+#include "backends/cuda/lower/routing.h"
 #include "backends/cuda/routines/routines.h"
 #include "backends/cuda/run/nvrtc.h"
 #include "backends/cuda/run/runner.h"
@@ -150,7 +151,8 @@ class CudaBackend final : public Backend {
   }
 
   bool excels_at(const Node& node) const override {
-    return keeps_quantized(node) && ops::find_dequantized(node.input(0));
+    return has_routed_kernel(node) ||
+           (keeps_quantized(node) && ops::find_dequantized(node.input(0)));
   }
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Graph> region,

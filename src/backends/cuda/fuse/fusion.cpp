@@ -15,6 +15,7 @@
 #include "backends/cuda/fuse/preludes.h"
 #include "backends/cuda/fuse/siblings.h"
 #include "backends/cuda/lower/operators.h"
+#include "backends/cuda/lower/routing.h"
 #include "backends/cuda/routines/routines.h"
 #include "ir/extract.h"
 #include "ir/kinds.h"
@@ -64,7 +65,7 @@ struct Facts {
 };
 
 bool stands_alone(const Op& op) {
-  return op.as<FusedAttention>() || op.as<ops::Overwrite>() || has_routine(op);
+  return is_one_of<FusedAttention, ops::Overwrite, TopOfRow, SortedPairs>(op) || has_routine(op);
 }
 
 /// An anchor's kernel computes the others itself: a mask, or indices and updates.
@@ -409,7 +410,7 @@ std::size_t Group::operand_of(const Value* value) const {
 }
 
 bool is_product(const Op& op) {
-  return op.as<Product>() || op.as<BatchedProduct>() || op.as<ImageConvolution>();
+  return is_one_of<Product, BatchedProduct, RoutedProduct, ImageConvolution>(op);
 }
 
 bool is_window(const Op& op) { return op.as<Depthwise>() || op.as<ImagePool>(); }

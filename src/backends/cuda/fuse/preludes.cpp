@@ -5,6 +5,8 @@
 
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/operators.h"
+#include "backends/cuda/lower/routing.h"
+#include "ir/kinds.h"
 #include "ir/tables.h"
 #include "ops/movement.h"
 #include "ops/overwrite.h"
@@ -61,7 +63,7 @@ std::vector<Group> join_preludes(std::vector<Group> groups, const Graph& graph,
       return reads[value] == 1 && makers.contains(value) ? makers[value] : nullptr;
     };
     if (anchor != nullptr && anchor->op.as<ops::Overwrite>()) last_write = &group;
-    if (anchor != nullptr && !group.is_setup && anchor->op.as<Product>() &&
+    if (anchor != nullptr && !group.is_setup && is_one_of<Product, RoutedProduct>(*anchor) &&
         produced_by<Unpack>(home_of(anchor->input(1)))) {
       if (Group* unpack = sole_maker(1)) group = joined(std::exchange(*unpack, {}), group);
     }

@@ -51,18 +51,6 @@ Size tiles_of(const StreamLayout& layout, const StreamExtents& extents) {
   return ceil_div(extents.rows, layout.rows) * divided_up(extents.columns, layout.columns());
 }
 
-/// A stage should repay its barrier.
-StreamLayout with_steps(StreamLayout layout) {
-  constexpr int kEnoughBytes = 14 << 10;
-  const auto bytes = [&] {
-    return layout.stage_bytes() + (layout.keeps_left ? 0 : layout.left_stage_bytes());
-  };
-  while (bytes() < kEnoughBytes && 2 * layout.stage_depth() * layout.split <= layout.depth) {
-    layout.steps *= 2;
-  }
-  return layout;
-}
-
 std::string name_of(const StreamLayout& layout) {
   std::string text = fmt::format("stream {}x{} in {}x{} warps", layout.rows, layout.columns(),
                                  layout.across, layout.deep);
@@ -85,6 +73,17 @@ double cycles_of_a_turn(const StreamLayout& layout) {
 }
 
 }  // namespace
+
+StreamLayout with_steps(StreamLayout layout) {
+  constexpr int kEnoughBytes = 14 << 10;
+  const auto bytes = [&] {
+    return layout.stage_bytes() + (layout.keeps_left ? 0 : layout.left_stage_bytes());
+  };
+  while (bytes() < kEnoughBytes && 2 * layout.stage_depth() * layout.split <= layout.depth) {
+    layout.steps *= 2;
+  }
+  return layout;
+}
 
 std::optional<StreamLayout> with_stages(StreamLayout layout, std::int64_t passes,
                                         const Target& target) {

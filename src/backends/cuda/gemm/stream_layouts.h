@@ -17,6 +17,9 @@ struct StreamExtents {
 std::vector<StreamLayout> stream_layouts(const StreamLayout& format, const StreamExtents& extents,
                                          const Symbols& symbols, const Target& target);
 
+/// With so many steps that a stage repays its barrier.
+StreamLayout with_steps(StreamLayout layout);
+
 /// With as many stages as are of use to a block that makes so many passes, if enough of them fit.
 std::optional<StreamLayout> with_stages(StreamLayout layout, std::int64_t passes,
                                         const Target& target);

@@ -2,6 +2,8 @@
 // first so many of each line. Given: Element, the type Compared that it is ordered as, an unsigned
 // Key as wide as that, kDescending, and kHasRows, without which `width` is 1.
 
+#include "sort_key.cuh"
+
 using Bits = Element::Bits;
 
 constexpr uint32 kNoIndex = ~0U;
@@ -14,16 +16,8 @@ struct alignas(2 * sizeof(Key)) Item {
 /// Fills up runs, and follows every real item.
 INLINE Item padding() { return {~Key(0), kNoIndex}; }
 
-/// The two zeros get one key, and so do all NaNs, which are the largest.
 INLINE Key key_of(Bits bits) {
-  constexpr Key kSign = Key(1) << (8 * sizeof(Key) - 1);
-  const Compared x = Element::decode(bits);
-  Key key = bit_cast<Key>(x);
-  if constexpr (Compared(0.5) != 0) {
-    key = x != x ? ~Key(0) : x < 0 ? ~key : key | kSign;
-  } else if constexpr (Compared(-1) < 0) {
-    key ^= kSign;
-  }
+  const Key key = rising_key<Key>(Compared(Element::decode(bits)));
   return kDescending ? ~key : key;
 }
 

@@ -27,6 +27,9 @@ Offers slice_scatter_offers(const Group& group, const Workshop& workshop);
 /// For one whose anchor is an `Overwrite`.
 Offers overwrite_offers(const Group& group, const Workshop& workshop);
 
+/// For one whose anchor is a `TopOfRow` or a `SortedPairs`.
+Offers routing_offers(const Group& group, const Workshop& workshop);
+
 /// The number of this thread in a grid whose blocks have so many.
 Expr thread_in_grid(unsigned threads);
 

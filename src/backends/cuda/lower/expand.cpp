@@ -4,6 +4,7 @@
 #include "backends/cuda/attention/attention.h"
 #include "backends/cuda/lower/lower.h"
 #include "backends/cuda/lower/packed.h"
+#include "backends/cuda/lower/routing.h"
 #include "ops/activation.h"
 #include "ops/attention.h"
 #include "ops/linear.h"
@@ -113,7 +114,8 @@ class Expander {
         op && op->kind == ops::BinaryKind::Div && normalizes_) {
       return Values{b.mul(node.input(0), b.unary(ops::UnaryKind::Reciprocal, node.input(1)))};
     }
-    if (!node.op.is_composite() || node.op.as<ops::Gelu>() || has_attention_kernel(node, target_)) {
+    if (!node.op.is_composite() || node.op.as<ops::Gelu>() || has_routed_kernel(node) ||
+        has_attention_kernel(node, target_)) {
       return std::nullopt;
     }
     if (const auto* op = node.op.as<ops::Attention>();
@@ -167,7 +169,9 @@ Lowered expand(const Graph& region, const Target& target) {
     const Value* result = gates.expand(builder, original, copy_of);
     if (result == nullptr) result = packed.expand_gather(builder, original, copy_of);
     if (result == nullptr) result = expand_quantized(builder, original, copy_of, target);
-    std::optional<Values> results = result ? Values{result} : expander(builder, node);
+    std::optional<Values> results =
+        result ? Values{result} : expand_top_of_row(builder, original, copy_of);
+    if (!results) results = expander(builder, node);
     if (!results) results = graph.add_node(std::move(node), types_of(original.outputs)).outputs;
     for (std::size_t index = 0; index < results->size(); ++index) {
       copies[original.output(index)] = (*results)[index];

@@ -56,6 +56,15 @@ bool takes_half(const Node* node, const Size& start, std::int64_t step) {
   return whole == node->input(0)->shape() && op->starts == starts && op->steps == steps;
 }
 
+/// The same rows, as the only reader of `x` reshapes them.
+const Value* past_reshape(const Value* x, const Readers& readers) {
+  const Node* reader = readers[x].size() == 1 ? readers[x][0] : nullptr;
+  const auto* op = reader != nullptr ? reader->op.as<ops::Reshape>() : nullptr;
+  const bool keeps_rows =
+      op != nullptr && !op->shape.empty() && op->shape.back() == x->shape().back();
+  return keeps_rows ? reader->output() : x;
+}
+
 /// What the only reader of `x` adds to each of its rows.
 const Value* bias_of(const Value* x, const Readers& readers) {
   const Node* reader = readers[x].size() == 1 ? readers[x][0] : nullptr;
@@ -72,7 +81,7 @@ Gates::Gates(const Graph& region, const Target& target) {
   const Readers readers = readers_in(region);
   for (const Node& layer : region.nodes()) {
     if (!is_one_of<ops::Linear, ops::MatMul, ops::RoutedLinear>(layer)) continue;
-    const Value* product = layer.output();
+    const Value* product = past_reshape(layer.output(), readers);
     const bool has_fixed_weights = layer.input(1)->constant || check_packed(layer, target);
     if (!is_half(product->dtype()) || !has_fixed_weights) continue;
     const Value* bias = bias_of(product, readers);

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/lowering.h"
+#include "ops/experts.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/overwrite.h"
@@ -94,6 +95,7 @@ std::optional<Laid> lower_one(Lowering& to, const Node& node) {
   }
   if (node.op.as<ops::Reshape>()) return lower_reshape(to, node);
   if (node.op.as<ops::MatMul>()) return lower_matmul(to, node);
+  if (node.op.as<ops::RoutedLinear>()) return lower_routed_linear(to, node);
   if (const auto* op = node.op.as<ops::Gather>()) return lower_gather(to, node, *op);
   if (const auto* op = node.op.as<ops::Convolution>()) return lower_convolution(to, node, *op);
   if (const auto* op = node.op.as<ops::Pool>()) return lower_pool(to, node, *op);

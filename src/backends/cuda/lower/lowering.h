@@ -42,6 +42,9 @@ class Lowering {
   /// Those rows are added once to each value.
   std::unordered_map<const Value*, const Value*> padded;
 
+  /// By the memory of a choice, and the number of experts.
+  std::map<std::pair<const Value*, std::int64_t>, Values> sorted_pairs;
+
   // These add nodes without asking their type rules, which the old graph has satisfied.
   const Value* add(Op op, Values inputs, const Type& result);
   const Value* reshape(const Value* x, const Shape& shape);
@@ -64,6 +67,7 @@ std::set<const Value*> find_padded_tables(const Graph& old, const Target& target
 /// Nothing, unless its table is among `padded_tables`.
 std::optional<Laid> lower_gather(Lowering& to, const Node& node, const ops::Gather& op);
 Laid lower_matmul(Lowering& to, const Node& node);
+Laid lower_routed_linear(Lowering& to, const Node& node);
 Laid lower_convolution(Lowering& to, const Node& node, const ops::Convolution& op);
 Laid lower_pool(Lowering& to, const Node& node, const ops::Pool& op);
 Laid lower_attention(Lowering& to, const Node& node, const ops::Attention& op);
