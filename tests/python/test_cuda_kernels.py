@@ -52,6 +52,25 @@ def products():
     ), (normal(150, 1096), normal(20_001, 200), normal(20_001, 264))
 
 
+def gated_products():
+    """Weights so large that the tiles are taken in bands, of which the last is short."""
+    return Layers(
+        lambda gate, up, x: functional.silu(gate(x)) * up(x),
+        nn.Linear(520, 4200, bias=False),
+        nn.Linear(520, 4200, bias=False),
+    ), (normal(2100, 520),)
+
+
+def batched_products():
+    """Either layout of the right operand, and either operand shared."""
+
+    def function(x, y, z, residual):
+        return x @ y + residual, (x @ z.mT).relu(), x[:1] @ y, x @ y[0]
+
+    shapes = (50, 150, 136), (50, 136, 200), (50, 328, 136), (50, 150, 200)
+    return Layers(function), tuple(normal(*shape) for shape in shapes)
+
+
 def convolutions():
     return Layers(
         lambda stem, wide, strided, x: strided(wide(stem(x).relu())[..., 1:]).relu(),
@@ -70,6 +89,20 @@ def attentions():
     masks = torch.rand(2, 1, 70, 70) < 0.8, normal(1, 2, 70, 70)
     decoding = normal(2, 6, 1, 128), normal(2, 2, 300, 128)
     return Layers(function), (normal(2, 197, 384), normal(2, 70, 240), *masks, *decoding)
+
+
+def long_attentions():
+    """More tiles than a GPU has room for, groups that do not fill a tile, and scores that rise."""
+
+    def function(query, cache, rising, deep):
+        grouped = functional.scaled_dot_product_attention(
+            query, cache, cache.flip(-1), is_causal=True, enable_gqa=True
+        )
+        return grouped, attend(rising), attend(deep, is_causal=True)
+
+    grouped = normal(5, 14, 700, 96), normal(5, 2, 700, 96)
+    rising = normal(1, 900, 384) / 4 + torch.linspace(0.2, 4, 900)[:, None].half()
+    return Layers(function), (*grouped, rising, normal(2, 300, 1536))
 
 
 def windows():
@@ -249,12 +282,20 @@ def test_kernels_compile_for_other_gpus(target, debug_log, capfd):
 
 
 PARTS = 4
+ON_TENSOR_CORES = [
+    products,
+    gated_products,
+    batched_products,
+    convolutions,
+    attentions,
+    long_attentions,
+]
 
 
 @pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize(
     "model",
-    [products, convolutions, attentions, windows, reductions, overwrites],
+    [*ON_TENSOR_CORES, windows, reductions, overwrites],
     ids=lambda model: model.__name__,
 )
 def test_every_way(model, part, full, debug_log, capfd):
@@ -270,7 +311,7 @@ def test_every_way(model, part, full, debug_log, capfd):
     offramp.set_log_level("warning")
     failures = {}
     for variant in variants if full else variants[-2:]:
-        if not checks.HAS_GPU and model in (products, convolutions, attentions):
+        if not checks.HAS_GPU and model in ON_TENSOR_CORES:
             assert compiled(prepared(model)[0], variant, target="sm90").report.to_dict()["regions"]
             continue
         errors = emulator.on_a_gpu(errors_of, *prepared(model), variant)

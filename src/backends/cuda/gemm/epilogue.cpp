@@ -49,8 +49,14 @@ std::string epilogue(Emitter& out, const Size& rows, std::int64_t columns, const
       }
     }
   }
-  for (std::size_t index = 0; index < stored.size(); ++index)
+  for (std::size_t index = unit.gives_result ? 1 : 0; index < stored.size(); ++index)
     out.store(stored[index], elements[index]);
+  if (unit.gives_result) {
+    Exprs numbers;
+    for (const Emitter::Element& element : elements[0]) numbers.push_back(element.number);
+    const std::string function = instance("finished", element_type(stored[0]->dtype()));
+    code.line(fmt::format("return {};", call(CType::Other, function, std::move(numbers))));
+  }
   parameters.push_back(chunk);
   return fmt::format("[&]({}) {{\n{}  return [=](const {}* {}) {{\n{}  }};\n  }}",
                      declarations(parameters), code.hoisted(), sums.type(), sums, code.body());

@@ -8,6 +8,9 @@ namespace offramp::cuda {
 struct Unit {
   /// The sums of one row come in order, and those of two as "product_epilogue.cuh" says.
   int rows = 2;
+
+  /// Whether the first of the group's results, of 16 bits, is given back rather than stored.
+  bool gives_result = false;
 };
 
 /// All that a group does after its product of `rows` by `columns`, for any main loop. It is the

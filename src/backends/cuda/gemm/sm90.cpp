@@ -20,14 +20,24 @@ struct Operands {
   const Value* right;
   const Value* result;
   const ImageConvolution* window;
+  const BatchedProduct* batched;
 
   explicit Operands(const Node& node)
       : left(node.input(0)),
         right(node.input(1)),
         result(node.output()),
-        window(node.op.as<ImageConvolution>()) {}
+        window(node.op.as<ImageConvolution>()),
+        batched(node.op.as<BatchedProduct>()) {}
 
-  Size rows() const { return product(std::span(result->shape()).first(result->rank() - 1)); }
+  RightLayout layout() const {
+    if (batched == nullptr) return RightLayout::Shuffled;
+    return batched->transposed ? RightLayout::ByColumns : RightLayout::ByDepth;
+  }
+
+  /// A batch that shares its right operand is one matrix.
+  bool has_matrices() const { return batched != nullptr && right->shape()[0] != 1; }
+  Size matrices() const { return has_matrices() ? result->shape()[0] : 1; }
+  Size rows() const { return has_matrices() ? result->shape()[1] : rows_of(result); }
   std::int64_t columns() const { return result->shape().back().constant(); }
   bool are_bytes() const { return bit_width(left->dtype()) == 8; }
 
@@ -38,7 +48,7 @@ struct Operands {
   Extents extents() const {
     const double fill =
         static_cast<double>(std::min<std::int64_t>(channels() + 16, kStepDepth)) / kStepDepth;
-    return {rows(), columns(), steps(), fill};
+    return {matrices(), rows(), columns(), steps(), fill};
   }
 };
 
@@ -46,10 +56,15 @@ bool is_suitable(const Node& node) {
   const Operands operands(node);
   const DType dtype = operands.result->dtype();
   const bool sums_codes = operands.are_bytes() && bit_width(dtype) == 32;
-  if (node.op.as<BatchedProduct>() || !(is_half(dtype) || sums_codes)) return false;
-  if (!is_static(operands.right->shape()) || product(operands.right->shape()) == 0 ||
-      !operands.left->shape().back().is_constant()) {
+  const Shape& right = operands.right->shape();
+  const std::span matrix = std::span(right).subspan(operands.batched != nullptr ? 1 : 0);
+  if (!(is_half(dtype) || sums_codes) || !std::ranges::all_of(matrix, &Size::is_constant) ||
+      product(right) == 0 || !operands.left->shape().back().is_constant()) {
     return false;
+  }
+  if (operands.batched != nullptr) {
+    return is_half(operands.left->dtype()) && operands.channels() % kChunk == 0 &&
+           operands.columns() % kChunk == 0;
   }
   return operands.channels() % kChunk == 0 &&
          (operands.window == nullptr ||
@@ -81,28 +96,50 @@ Tiles left_tiles(const Group& group, const Operands& operands, const Tiling& til
 /// weights are fetched in the order that makes those neighbours.
 Tiles right_tiles(const Group& group, const Operands& operands, const Tiling& tiling) {
   const std::int64_t depth = operands.taps() * operands.channels();
+  if (operands.batched != nullptr) {
+    const Shape& shape = operands.right->shape();
+    const auto lines =
+        static_cast<std::uint32_t>(operands.batched->transposed ? tiling.columns : 64);
+    return {group.operand_of(operands.right),
+            {shape.rbegin(), shape.rend()},
+            {2 * shape[2], 2 * shape[2] * shape[1]},
+            {kStepDepth, lines, 1}};
+  }
   const std::int64_t groups = operands.right->shape()[0].constant() / kColumnGroup;
-  const std::uint32_t groups_at_once = tiling.columns / kColumnGroup / tiling.pair();
+  const std::uint32_t groups_at_once = tiling.columns / kColumnGroup / tiling.boxes();
   return {group.operand_of(operands.right),
           {depth, 2, 4, 4, groups},
           {2 * depth, 16 * depth, 4 * depth, 64 * depth},
           {kStepDepth, 2, 4, 4, groups_at_once}};
 }
 
-std::string settings(const Operands& operands, const Tiling& tiling, const Workshop& workshop) {
-  const auto& [rows, columns, groups, take_turns, residents, split, paired] = tiling;
+std::string definitions(const Operands& operands, const Tiling& tiling, const Workshop& workshop) {
+  const auto& [rows, columns, groups, take_turns, residents, split, paired, halves, outboxes] =
+      tiling;
+  const auto instruction = [&](int width) {
+    return Wgmma{.dtype = operands.left->dtype(),
+                 .columns = width,
+                 .right_is_transposed = operands.layout() == RightLayout::ByDepth};
+  };
   return fmt::format(
       "#include \"product_layout.h\"\nconstexpr offramp::cuda::Tiling kTiling = {};\n"
-      "constexpr int kStages = {}, kSlices = {}, kAhead = {};\n"
-      "constexpr bool kConvolves = {}, kConstantWeights = {};\nusing Sum = {};\n",
-      braced({rows, columns, groups, take_turns, residents, split, paired}),
-      stages_of(tiling, operands.steps()), min(ceil_div(operands.channels(), 16), 4),
-      units_ahead(tiling, operands.are_bytes()), operands.window != nullptr,
-      workshop.constants.contains(home_of(operands.right)), number_type(operands.result->dtype()));
+      "constexpr auto kRight = offramp::cuda::RightLayout({});\n"
+      "constexpr int kStages = {}, kSlices = {}, kAhead = {}, kBand = {};\n"
+      "constexpr bool kConvolves = {}, kConstantWeights = {};\nusing Sum = {};\n"
+      "{}{}#include \"product_tiles.cuh\"",
+      braced({rows, columns, groups, take_turns, residents, split, paired, halves, outboxes}),
+      static_cast<int>(operands.layout()), stages_of(tiling, operands.steps()),
+      min(ceil_div(operands.channels(), 16), 4), units_ahead(tiling, operands.are_bytes()),
+      band_of(tiling, operands.extents()), operands.window != nullptr,
+      workshop.constants.contains(home_of(operands.right)), number_type(operands.result->dtype()),
+      define("multiply_add", instruction(columns)),
+      define("multiply_add_half", instruction(columns / 2)));
 }
 
 Expr problem(const Operands& operands, Code& code) {
-  Shape fields = {operands.rows(), operands.columns(), operands.channels()};
+  const bool has_lefts = operands.has_matrices() && operands.left->shape()[0] != 1;
+  Shape fields = {operands.rows(), operands.columns(), operands.channels(), operands.matrices(),
+                  has_lefts ? operands.rows() : 0};
   if (const ImageConvolution* op = operands.window) {
     for (const Shape& pair : {{op->shape[1], op->shape[2]},
                               op->kernel,
@@ -117,23 +154,38 @@ Expr problem(const Operands& operands, Code& code) {
   return braced(numbers);
 }
 
-Commands generate(const Group& group, const Workshop& workshop, const Tiling& tiling) {
+/// The first result as the copy engine stores it. Nothing if that cannot be in whole boxes.
+std::optional<Tiles> result_tiles(const Group& group, const Operands& operands,
+                                  const Tiling& tiling) {
+  const std::int64_t terms = group.alternates[0] != nullptr ? 2 : 1;
+  const std::int64_t width = operands.columns() / terms;
+  const std::int64_t narrowest = tiling.columns / terms / (tiling.halves ? 2 : 1);
+  if (tiling.outboxes == 0 || !is_half(group.stored[0]->dtype()) || width % kChunk != 0 ||
+      narrowest % kStepDepth != 0) {
+    return std::nullopt;
+  }
+  return Tiles{
+      group.operand_of(group.stored[0]), {width, operands.rows()}, {2 * width}, {kStepDepth, 16}};
+}
+
+Commands generate(const Group& group, const Workshop& workshop, Tiling tiling) {
   const Operands operands(*group.anchor);
+  const std::optional<Tiles> result = result_tiles(group, operands, tiling);
+  if (!result) tiling.outboxes = 0;
   Emitter out(group, workshop, kChunk);
-  const std::string finish = epilogue(out, operands.rows(), operands.columns());
+  const std::string finish = epilogue(out, rows_of(operands.result), operands.columns(),
+                                      {.gives_result = result.has_value()});
   out.pointer(operands.right);
   Launch launch = out.finish(
       {operands.window != nullptr ? "convolution" : "product",
-       fmt::format("{}  multiply(left, right, {}, {});\n", out.prefetches(),
-                   problem(operands, out.code()), finish),
-       static_cast<unsigned>(tiling.threads()),
-       settings(operands, tiling, workshop) +
-           define("multiply_add", {operands.left->dtype(), tiling.columns}) +
-           "#include \"product_sm90.cuh\"",
-       "const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right, ",
+       fmt::format("{}  multiply<AllTiles>(left, right, {}, {}, {});\n", out.prefetches(),
+                   result ? "result" : "left", problem(operands, out.code()), finish),
+       static_cast<unsigned>(tiling.threads()), definitions(operands, tiling, workshop),
+       map_parameter("left") + map_parameter("right") + (result ? map_parameter("result") : ""),
        static_cast<unsigned>(tiling.shared_bytes(stages_of(tiling, operands.steps()))),
        tiling.residents});
   launch.tiles = {left_tiles(group, operands, tiling), right_tiles(group, operands, tiling)};
+  if (result) launch.tiles.push_back(*result);
   spread(launch, tiling, operands.extents());
   return {std::move(launch)};
 }
@@ -144,9 +196,9 @@ Offers wgmma_offers(const Group& group, const Workshop& workshop) {
   if (!workshop.target.arch().has_wgmma || !is_suitable(*group.anchor)) return {};
   const Operands operands(*group.anchor);
   Offers offers;
-  for (const Tiling& tiling : tilings()) {
+  for (const Tiling& tiling : operands.batched != nullptr ? tilings_for_batches() : tilings()) {
     Variant variant = variant_of(tiling, operands.extents(), workshop.target);
-    variant.conditions.push_back(kMaxExtent / 2 - operands.rows());
+    variant.conditions.push_back(kMaxExtent / 2 - rows_of(operands.result));
     // A window may lie wholly in the padding of an empty image, for which there is no map.
     if (operands.window != nullptr)
       variant.conditions.push_back(product(operands.left->shape()) - 1);

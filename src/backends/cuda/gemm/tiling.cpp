@@ -14,7 +14,8 @@ constexpr int kMaxStages = 12;
 
 /// A cluster takes one of these at a time.
 Size tiles(const Tiling& tiling, const Extents& extents) {
-  return ceil_div(extents.rows, std::int64_t{tiling.tile_rows()} * tiling.pair()) *
+  return extents.matrices *
+         ceil_div(extents.rows, std::int64_t{tiling.tile_rows()} * tiling.pair()) *
          divided_up(extents.columns, tiling.columns);
 }
 
@@ -38,10 +39,20 @@ int stages_of(const Tiling& tiling, std::int64_t steps) {
   return static_cast<int>(whole >= 3 ? whole : most);
 }
 
+int band_of(const Tiling& tiling, const Extents& extents) {
+  // Smaller weights stay in the L2 cache in any order. A band makes a wave about square.
+  constexpr std::int64_t kCachedBytes = 8 << 20;
+  constexpr int kBandRows = 2048;
+  const std::int64_t bytes = extents.columns * extents.steps * Tiling::kRowBytes;
+  if (bytes <= kCachedBytes || extents.matrices != 1) return 1;
+  return kBandRows / (tiling.tile_rows() * tiling.pair());
+}
+
 int units_ahead(const Tiling& tiling, bool has_scales) {
   const bool is_crowded = tiling.residents * tiling.groups > 2;
   if (has_scales) return is_crowded ? 1 : 2;
-  return is_crowded || tiling.sums() > 128 ? 2 : 4;
+  if (tiling.sums() > 128) return 1;
+  return is_crowded ? 2 : 4;
 }
 
 void spread(Launch& launch, const Tiling& tiling, const Extents& extents) {
@@ -54,13 +65,16 @@ void spread(Launch& launch, const Tiling& tiling, const Extents& extents) {
 }
 
 Variant variant_of(const Tiling& tiling, const Extents& extents, const Target& target) {
-  const auto& [rows, columns, groups, take_turns, residents, split, paired] = tiling;
+  const auto& [rows, columns, groups, take_turns, residents, split, paired, halves, outboxes] =
+      tiling;
   constexpr double kCycle = 1.0 / 1700;
   const Size blocks = tiles(tiling, extents) * tiling.cluster();
   Shape conditions;
-  if (split > 1)
-    conditions = {extents.steps - std::int64_t{2} * split,
-                  Size(2) * target.multiprocessors - blocks};
+  if (split > 1) {
+    // It is for one wave. Large clusters of large blocks cannot reach every multiprocessor.
+    const int room = target.multiprocessors * residents * (split > 2 && residents == 1 ? 7 : 8) / 8;
+    conditions = {extents.steps - std::int64_t{2} * split, room - blocks};
+  }
   // In cycles. A step is bound by the matrix unit, by shared memory or by the L2 cache.
   const double area = tiling.tile_rows() * columns;
   const double loaded = tiling.tile_rows() + columns * (paired ? 0.6 : 1.0);
@@ -72,9 +86,11 @@ Variant variant_of(const Tiling& tiling, const Extents& extents, const Target& t
   const double lanes = take_turns ? 2 : residents;
   const double tile = std::max({multiplying, (multiplying + finishing + 300) / lanes, area / 8});
   const double first = multiplying + finishing + (split > 1 ? 600 : 0);
-  const Size later_waves = max(ceil_div(blocks, target.multiprocessors) - 1, 0);
+  const std::int64_t parts = halves ? 2 : 1;
+  const Size later_parts = max(ceil_div(blocks * parts, target.multiprocessors) - parts, 0);
   return {name_of(tiling),
-          {{{(residents > 1 ? 1.5 : 2) + first * kCycle}, {tile * kCycle, {later_waves}}}},
+          {{{(residents > 1 ? 1.5 : 2) + first * kCycle},
+            {tile * kCycle / static_cast<double>(parts), {later_parts}}}},
           conditions};
 }
 
@@ -91,16 +107,41 @@ std::vector<Tiling> tilings() {
       all.push_back({.columns = columns, .residents = 2, .split = split});
     }
   }
-  all.push_back({.rows = 128, .columns = 128, .residents = 2});
-  for (const bool paired : {false, true}) {
-    for (const int columns : {128, 192, 256}) {
-      all.push_back({.columns = columns, .groups = 2, .paired = paired});
-      all.push_back({.columns = columns, .groups = 2, .take_turns = true, .paired = paired});
-    }
-    all.push_back({.rows = 128, .columns = 128, .groups = 2, .paired = paired});
-  }
-  all.push_back({.rows = 128, .columns = 128, .groups = 2, .take_turns = true, .paired = true});
+  all.insert(all.end(),
+             {{.rows = 128, .columns = 128, .residents = 2},
+              // Few rows by deep weights.
+              {.columns = 96},
+              {.columns = 96, .split = 2},
+              {.columns = 64, .groups = 2, .split = 2},
+              {.columns = 96, .groups = 2, .split = 2},
+              {.columns = 96, .groups = 2, .split = 4},
+              {.columns = 128, .groups = 2, .split = 2},
+              // One of these sizes fills its waves well.
+              {.columns = 64, .groups = 2},
+              {.columns = 96, .groups = 2},
+              {.columns = 128, .groups = 2},
+              {.columns = 160, .groups = 2},
+              {.columns = 192, .groups = 2, .outboxes = 3},
+              {.columns = 256, .groups = 2, .halves = true, .outboxes = 2},
+              {.columns = 96, .groups = 3},
+              {.columns = 192, .groups = 3},
+              {.rows = 128, .columns = 128, .groups = 2},
+              {.rows = 128, .columns = 160, .groups = 2},
+              // Many rows of little depth.
+              {.columns = 192, .groups = 2, .paired = true, .halves = true},
+              {.columns = 256, .groups = 2, .paired = true, .halves = true},
+              {.columns = 192, .groups = 2, .take_turns = true},
+              {.columns = 256, .groups = 2, .take_turns = true},
+              {.rows = 128, .columns = 128, .groups = 2, .take_turns = true, .paired = true}});
   return all;
+}
+
+std::vector<Tiling> tilings_for_batches() {
+  return {{.columns = 64, .residents = 4},
+          {.columns = 128, .residents = 2},
+          {.rows = 128, .columns = 64, .groups = 2, .take_turns = true},
+          {.rows = 128, .columns = 128, .groups = 2, .take_turns = true},
+          {.columns = 256, .groups = 2}};
 }
 
 }  // namespace offramp::cuda

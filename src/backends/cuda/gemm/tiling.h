@@ -8,13 +8,20 @@
 namespace offramp::cuda {
 
 struct Extents {
-  Size rows;
+  Size matrices;
+  Size rows;  ///< Of each.
   std::int64_t columns = 0;
   std::int64_t steps = 0;  ///< Of 64 in depth.
   double fill = 1;         ///< How much of a step is not padding.
 };
 
 std::vector<Tiling> tilings();
+
+/// The few for a right operand that is not `RightLayout::Shuffled`.
+std::vector<Tiling> tilings_for_batches();
+
+/// `kBand` of "product_tiles.cuh".
+int band_of(const Tiling& tiling, const Extents& extents);
 
 int stages_of(const Tiling& tiling, std::int64_t steps);
 

@@ -19,4 +19,9 @@ struct Wgmma {
 /// "sm90.cuh" gives, or four words. If `adds` is 0, the product replaces the sums.
 std::string define(std::string_view name, const Wgmma& instruction);
 
+/// Declares a kernel's parameter for one of a launch's `tiles`.
+inline std::string map_parameter(const std::string& name) {
+  return "const __grid_constant__ TensorMap " + name + ", ";
+}
+
 }  // namespace offramp::cuda

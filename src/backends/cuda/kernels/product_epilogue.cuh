@@ -4,6 +4,25 @@
 // that lie 8 apart, in the order in which matrix units leave them. `begin(unit)` starts a unit's
 // loads, and gives the function that finishes it. Such functions queue in the arguments below.
 
+/// What that function gives if it leaves a result of 16 bits for the main loop to store.
+template <int kWords>
+struct Finished {
+  Chunk<uint32, kWords> rows[2];
+};
+
+/// Of the first row's numbers and then the second's.
+template <class Type, class... Numbers>
+INLINE auto finished(Numbers... given) {
+  constexpr int kWords = sizeof...(given) / 4;
+  const float numbers[] = {float(given)...};
+  Finished<kWords> unit;
+#pragma unroll
+  for (int i = 0; i < 2 * kWords; ++i) {
+    unit.rows[i / kWords].at[i % kWords] = encode_pair<Type>(numbers[2 * i], numbers[2 * i + 1]);
+  }
+  return unit;
+}
+
 template <int kNext, class Sum, int kBands, int kSums, class Begin, class First, class... Rest>
 INLINE void finish_units(const Sum (&sums)[kBands][kSums], Begin begin, First first, Rest... rest) {
   constexpr int kUnit = kNext - 1 - sizeof...(rest);

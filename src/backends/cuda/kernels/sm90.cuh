@@ -95,14 +95,15 @@ INLINE void synchronize_group(int group) {
   asm volatile("bar.sync %0, 128;" ::"r"(8 + group) : "memory");
 }
 
-template <int kCount>
-INLINE void lower_registers_to() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+/// The group that loads gives its registers to the `kOthers`, which take them.
+template <int kOthers>
+INLINE void give_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kOthers == 2 ? 40 : 32));
 }
 
-template <int kCount>
-INLINE void raise_registers_to() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+template <int kOthers>
+INLINE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kOthers == 2 ? 232 : 160));
 }
 
 // The copy engine. A box is placed from its innermost axis on, and is zero beyond the tensor.
