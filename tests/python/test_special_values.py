@@ -42,6 +42,8 @@ def test_on_cuda(family, dtype, full):
     [
         ("attention over 200", torch.bfloat16, "4x1 warps in 2 stages"),
         ("attention over 200", torch.float16, "2x2 warps in 2 stages"),
+        ("attention over 200", torch.bfloat16, "wgmma 128 queries by 128 keys"),
+        ("long enough for cuDNN", torch.float16, "wgmma 192 queries by 128 keys"),
         ("long enough for cuDNN", torch.float16, "cuDNN"),
     ],
     ids=str,

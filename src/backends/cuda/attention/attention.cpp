@@ -8,6 +8,7 @@
 #include "backends/cuda/attention/plain.h"
 #include "backends/cuda/attention/scores.h"
 #include "backends/cuda/attention/sm80.h"
+#include "backends/cuda/attention/sm90.h"
 #include "backends/cuda/libraries/offers.h"
 #include "ops/paged_attention.h"
 #include "tensor/dtype.h"
@@ -19,16 +20,18 @@ constexpr std::int64_t kMaxDepth = 256;
 constexpr std::int64_t kMaxPlainQueries = 16;
 constexpr std::int64_t kMaxReach = 1 << 29;
 
-/// cuDNN skips the later keys whatever they hold, so where the model reads them, a kernel of ours
-/// follows it. That is slow if it finds fault, which then only an infinity or a NaN must cause.
-Offers library_offers(const Group& group, const Workshop& workshop) {
+/// These skip the later keys whatever they hold, so where the model reads them, another kernel
+/// follows. That is slow if it finds fault, which then only an infinity or a NaN must cause.
+Offers unchecked_offers(const Group& group, const Workshop& workshop) {
   const auto& op = *group.anchor->op.as<FusedAttention>();
-  if (op.skipping_limit == 0 && op.guard == ops::Guard::NanRows) return {};
-  Offers offers = library_attention_offers(group, workshop);
+  Offers offers = wgmma_attention_offers(group, workshop);
+  if (op.skipping_limit > 0 || op.guard != ops::Guard::NanRows)
+    std::ranges::move(library_attention_offers(group, workshop), std::back_inserter(offers));
   if (op.skipping_limit == 0) return offers;
   constexpr double kUnreached = 1e9;
   if (op.skipping_limit < kUnreached || op.keys != op.shape[1]) return {};
   for (Offer& offer : offers) {
+    if (!offer.is_library) offer.variant.cost.terms.push_back({2});
     offer.generate = [&group, &workshop, first = offer.generate] {
       return first() + amend_attention(group, workshop);
     };
@@ -60,7 +63,7 @@ Offers own_offers(const Group& group, const Workshop& workshop) {
   const auto& op = *group.anchor->op.as<FusedAttention>();
   if (!suits_mma(*group.anchor, op.shape[3], workshop.target))
     return {plain_attention_offer(group, workshop)};
-  Offers offers = library_offers(group, workshop);
+  Offers offers = unchecked_offers(group, workshop);
   std::ranges::move(mma_attention_offers(group, workshop), std::back_inserter(offers));
   if (op.is_paged && few_queries(op) > 0) {
     offers = after(short_sequences_offer(group, workshop), std::move(offers));
