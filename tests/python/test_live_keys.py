@@ -37,6 +37,7 @@ class Layer:
     softcap: float = 0
     sinks: bool = False
     masks: bool = False
+    norms: bool = False  # Of each head of the queries and keys.
 
     @property
     def stored(self):
@@ -44,11 +45,11 @@ class Layer:
 
 
 LAYERS = {
-    "pages": Layer(dtype=torch.bfloat16, heads=8, depth=64),
+    "pages": Layer(dtype=torch.bfloat16, heads=8, depth=64, norms=True),
     "pages in fp32": Layer(dtype=torch.float32, depth=20, window=100, sinks=True),
     "pages with all options": Layer(depth=24, window=90, softcap=3, sinks=True, masks=True),
     "pages in fp8": Layer(dtype=torch.bfloat16, heads=3, key_heads=1, depth=48, fp8=True),
-    "static": Layer("batch heads keys", window=150, sinks=True),
+    "static": Layer("batch heads keys", window=150, sinks=True, norms=True),
     "static by token": Layer("batch keys heads", torch.bfloat16, masks=True),
 }
 WIDE_LAYERS = {
@@ -93,6 +94,8 @@ def graph_of(layer, capacity):
     given("sin", real, f"{rows}, 1, {depth // 2}")
     given("ranges", "int32", f"{rows}, 2")
     extras = ["%ranges"]
+    if layer.norms:
+        given("gain", real, f"{ones}, 1, {depth}")
     if layer.sinks:
         given("sinks", "float32", heads)
         extras.append("%sinks")
@@ -109,7 +112,12 @@ def graph_of(layer, capacity):
             f"%{name} = slice{{starts=[{zeros}, {start}, 0], shape=[{rows}, {count}, {depth}],"
             f" steps=[{ones}, 1, 1]}}(%x)"
         )
-    lines += [f"%turned_{name} = rotary_embedding(%{name}, %cos, %sin)" for name in "qk"]
+    for name in "qk":
+        if layer.norms:
+            axis = rows.count(",") + 2
+            lines.append(f"%normed_{name} = rms_norm{{axes=[{axis}], epsilon=0}}(%{name}, %gain)")
+        source = f"%normed_{name}" if layer.norms else f"%{name}"
+        lines.append(f"%turned_{name} = rotary_embedding({source}, %cos, %sin)")
     fields = f"scale={depth**-0.5}, softcap={layer.softcap}, has_sinks={str(layer.sinks).lower()}"
     if is_paged:
         shape = f"pages, 2, {key_heads}, {PAGE}, {depth}"
@@ -203,6 +211,10 @@ def step_of(layer, step, capacity):
         others["shown"] = shown[:, None] if is_paged else shown.view(batch, 1, -1, capacity)
 
     query, key, value = given["x"].split([layer.heads, key_heads, key_heads], 1)
+    if layer.norms:
+        gain = (0.5 + torch.rand(depth)).to(layer.dtype)
+        others["gain"] = gain[None, None] if is_paged else gain[None, None, None]
+        query, key = (torch.rms_norm(x.double(), [depth], gain.double(), 0) for x in (query, key))
     query, key = (turned(x, given["cos"], given["sin"]) for x in (query, key))
     pages = [-(-length // PAGE) for length in lengths]
     firsts = [0, *torch.tensor(pages).cumsum(0).tolist()]
@@ -336,5 +348,5 @@ def test_a_step_is_one_kernel(name, target, debug_log, capfd):
     [(operators, variants)] = [step for step in steps if "fused_attention" in step[0]]
     assert "decoding and writing" in variants
     assert not any(
-        "overwrite" in other or "sub" in other for other, _ in steps if other != operators
+        re.search("overwrite|sub|mean", other) for other, _ in steps if other != operators
     )

@@ -5,12 +5,16 @@
 #include <set>
 
 #include "backends/cuda/attention/decode.h"
+#include "backends/cuda/codegen/formulas.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/loops/loops.h"
 #include "ops/overwrite.h"
 
 namespace offramp::cuda {
 namespace {
+
+/// How many groups, and outputs of the graph, touch each value's memory.
+using Touchers = std::unordered_map<const Value*, int>;
 
 bool is_write(const Group& group) {
   return group.anchor != nullptr && group.anchor->op.as<ops::Overwrite>();
@@ -54,16 +58,76 @@ bool can_write(const Group& attention, const Group& write) {
          std::ranges::none_of(std::span(write.stored).subspan(1), is_read);
 }
 
-/// Whether `group` can as well run after the others.
-bool can_follow(const Group& group, std::span<const Group> others) {
-  return std::ranges::none_of(others, [&](const Group& other) {
-    const auto is_read = [&](const Value* result) { return touches(other, result); };
+/// Whether the group is a norm of each head by itself.
+bool is_head_norm(const Group& group, const Size& depth) {
+  const Shape& shape = group.stored[0]->shape();
+  return !group.reductions.empty() && std::ranges::all_of(group.reductions, [&](const Node* sum) {
+    return is_short_sum(*sum) && sum->input(0)->shape().back() == depth &&
+           product(sum->input(0)->shape()) == product(shape);
+  });
+}
+
+/// Finds the groups that become parts of one with `attention`, among those that run before it.
+class PartFinder {
+ public:
+  PartFinder(const Group& attention, const Touchers& touchers)
+      : attention_(attention), touchers_(touchers) {}
+
+  /// Their positions, from the last. None, unless one of them is a write.
+  std::vector<std::size_t> find(std::span<const Group> earlier) {
+    std::vector<std::size_t> found;
+    for (std::size_t index = earlier.size(); index-- > 0;) {
+      const Group& group = earlier[index];
+      const std::span later = earlier.subspan(index + 1);
+      if (!(is_write(group) ? takes_write(group, later) : takes_maker(group)) ||
+          loses_an_operand(group, later)) {
+        continue;
+      }
+      found.push_back(index);
+      parts_.push_back(&group);
+    }
+    if (std::ranges::none_of(parts_, [](const Group* part) { return is_write(*part); })) return {};
+    return found;
+  }
+
+ private:
+  bool takes_write(const Group& write, std::span<const Group> later) const {
+    const auto is_read = [&](const Value* result) {
+      return std::ranges::any_of(later, [&](const Group& other) { return touches(other, result); });
+    };
+    return can_write(attention_, write) && std::ranges::none_of(write.stored, is_read);
+  }
+
+  /// It takes what only makes the queries, and norms on the way to those or to a write.
+  bool takes_maker(const Group& group) const {
+    if (group.anchor != nullptr || group.is_setup || group.stored.size() != 1 ||
+        touchers_.at(group.stored[0]) != 2 ||
+        std::ranges::any_of(group.nodes, is_window, &Node::op)) {
+      return false;
+    }
+    const Value* made = group.stored[0];
+    const Node& node = *attention_.anchor;
+    const bool is_norm = is_head_norm(group, node.output()->shape()[3]);
+    if (made == home_of(node.input(0))) {
+      return count_uses(attention_, made) == 1 && (is_norm || group.reductions.empty());
+    }
+    return is_norm &&
+           std::ranges::any_of(parts_, [&](const Group* part) { return touches(*part, made); });
+  }
+
+  /// Whether a state that it reads is overwritten by then.
+  static bool loses_an_operand(const Group& group, std::span<const Group> later) {
     const auto spoils = [&](const Node* node) {
       return node->op.as<ops::Overwrite>() && touches(group, home_of(node->input(0)));
     };
-    return std::ranges::any_of(group.stored, is_read) || std::ranges::any_of(other.nodes, spoils);
-  });
-}
+    return std::ranges::any_of(
+        later, [&](const Group& other) { return std::ranges::any_of(other.nodes, spoils); });
+  }
+
+  const Group& attention_;
+  const Touchers& touchers_;
+  std::vector<const Group*> parts_;
+};
 
 Group merged(std::vector<Group> parts) {
   const Group& attention = parts.back();
@@ -94,10 +158,16 @@ Group merged(std::vector<Group> parts) {
   return whole;
 }
 
+Offer offer_for(const Group& part, const Workshop& workshop) {
+  if (!part.reductions.empty()) return likeliest_reduction_offer(part, workshop);
+  // The last of these suits many rows.
+  return (is_write(part) ? overwrite_offers : pointwise_offers)(part, workshop).back();
+}
+
 }  // namespace
 
 std::vector<Group> merge_cache_writes(std::vector<Group> groups, const Graph& graph) {
-  std::unordered_map<const Value*, int> touchers;
+  Touchers touchers;
   for (const Output& output : graph.outputs()) ++touchers[home_of(output.value)];
   for (const Group& group : groups) {
     for (const Value* operand : group.operands) ++touchers[operand];
@@ -105,38 +175,16 @@ std::vector<Group> merge_cache_writes(std::vector<Group> groups, const Graph& gr
   std::vector<Group> result;
   for (Group& group : groups) {
     const auto* op = group.anchor != nullptr ? group.anchor->op.as<FusedAttention>() : nullptr;
-    if (op == nullptr || !is_half(group.anchor->input(0)->dtype()) ||
-        !may_decode(*op, graph.symbols())) {
-      result.push_back(std::move(group));
-      continue;
-    }
-    const Value* query = home_of(group.anchor->input(0));
-    const auto only_makes_queries = [&](const Group& other) {
-      return other.anchor == nullptr && other.reductions.empty() && !other.is_setup &&
-             other.stored == Values{query} && touchers[query] == 2 &&
-             count_uses(group, query) == 1 &&
-             std::ranges::none_of(other.nodes, is_window, &Node::op);
-    };
-    std::vector<std::size_t> chosen;
-    for (std::size_t index = 0; index < result.size(); ++index) {
-      const Group& other = result[index];
-      if ((is_write(other) ? can_write(group, other) : only_makes_queries(other)) &&
-          can_follow(other, std::span(result).subspan(index + 1))) {
-        chosen.push_back(index);
+    std::vector<Group> parts;
+    if (op != nullptr && is_half(group.anchor->input(0)->dtype()) &&
+        may_decode(*op, graph.symbols())) {
+      for (const std::size_t index : PartFinder(group, touchers).find(result)) {
+        parts.insert(parts.begin(), std::move(result[index]));
+        result.erase(result.begin() + static_cast<std::ptrdiff_t>(index));
       }
     }
-    if (std::ranges::none_of(chosen, [&](std::size_t index) { return is_write(result[index]); })) {
-      result.push_back(std::move(group));
-      continue;
-    }
-    std::vector<Group> parts;
-    for (const std::size_t index : chosen) {
-      const auto part = result.begin() + static_cast<std::ptrdiff_t>(index - parts.size());
-      parts.push_back(std::move(*part));
-      result.erase(part);
-    }
     parts.push_back(std::move(group));
-    result.push_back(merged(std::move(parts)));
+    result.push_back(parts.size() > 1 ? merged(std::move(parts)) : std::move(parts[0]));
   }
   return result;
 }
@@ -152,8 +200,7 @@ std::vector<const Node*> cache_writes(const Group& group) {
 Offers after_other_parts(Offers offers, const Group& group, const Workshop& workshop) {
   constexpr double kMicrosecondsAPart = 2;
   for (const Group& part : group.parts | std::views::reverse | std::views::drop(1)) {
-    // The last of these suits many rows.
-    Offer first = (is_write(part) ? overwrite_offers : pointwise_offers)(part, workshop).back();
+    Offer first = offer_for(part, workshop);
     first.variant.cost = {{{kMicrosecondsAPart}}};
     offers = after(first, std::move(offers));
   }

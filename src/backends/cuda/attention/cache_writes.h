@@ -2,9 +2,9 @@
 
 #include "backends/cuda/codegen/emitter.h"
 
-// A step of a decoder turns its queries and writes its new keys and values to a cache, just before
-// attention. Those kernels and attention become the parts of one group, which the decoding kernel
-// does alone.
+// A step of a decoder turns its queries and keys, perhaps after a norm of each head, and writes the
+// keys and values to a cache. Those kernels and attention become the parts of one group, which the
+// decoding kernel does alone.
 
 namespace offramp::cuda {
 

@@ -16,7 +16,10 @@ Expr formula(Emitter& out, const Node& node, const Position& position, const Exp
 Expr arithmetic_formula(Emitter& out, const Node& node, const Position& position,
                         const Expr& guard);
 
-/// Products, windows and patches.
+/// Whether it is a reduction that has a formula, for a kernel that needs few of its results.
+bool is_short_sum(const Node& node);
+
+/// Products, windows, patches and short sums.
 std::optional<Expr> window_formula(Emitter& out, const Node& node, const Position& position,
                                    const Expr& guard);
 

@@ -7,6 +7,7 @@
 #include "backends/cuda/codegen/formulas.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/lower/operators.h"
+#include "ops/reduction.h"
 
 namespace offramp::cuda {
 namespace {
@@ -120,6 +121,31 @@ class Summation {
     return wrapped(code_, dtype_, total_ / count);
   }
 
+  /// Where a guard fails it sums the nearest row, so that all the readers of a row share one sum.
+  Expr of(const ops::Reduce& op) {
+    Exprs key = {node_.output()->number};
+    Position row = position_;
+    for (std::size_t axis = 0; axis < row.size(); ++axis) {
+      const Size& extent = node_.output()->shape()[axis];
+      if (!code_.within(row[axis], extent).is(true)) {
+        const Exprs arguments = {code_.expr(row[axis]), code_.expr(extent)};
+        row[axis] = code_.variable(call(CType::Index, "pad_by_edge", arguments), extent);
+      }
+      key.push_back(code_.expr(row[axis]));
+    }
+    return code_.once(braced(std::move(key), "row"), [&] {
+      const Size& length = image().back();
+      start(0);
+      loop_over(code_, {floor_div(length, kChunk)}, [&](const Position& chunk) {
+        for (std::int64_t place = 0; place < kChunk; ++place) {
+          row.back() = chunk[0] * kChunk + place;
+          accumulate("plus", out_.element(node_.input(0), row));
+        }
+      });
+      return code_.number(op.kind == ops::ReduceKind::Mean ? total_ / code_.expr(length) : total_);
+    });
+  }
+
   Expr of(const Patches& op) {
     Shape window = op.kernel;
     window.push_back(image().back());
@@ -165,6 +191,16 @@ class Summation {
 
 }  // namespace
 
+bool is_short_sum(const Node& node) {
+  constexpr std::int64_t kMaxLength = 256;
+  const auto* op = node.op.as<ops::Reduce>();
+  if (op == nullptr || op->axes != Axes{node.input(0)->rank() - 1}) return false;
+  const Size& length = node.input(0)->shape().back();
+  return (op->kind == ops::ReduceKind::Sum || op->kind == ops::ReduceKind::Mean) &&
+         node.output()->dtype() == DType::Float32 && length.is_constant() &&
+         length.constant() <= kMaxLength && length.constant() % kChunk == 0;
+}
+
 std::optional<Expr> window_formula(Emitter& out, const Node& node, const Position& position,
                                    const Expr& guard) {
   Summation sum(out, node, position, guard);
@@ -174,6 +210,7 @@ std::optional<Expr> window_formula(Emitter& out, const Node& node, const Positio
   if (const auto* op = node.op.as<Depthwise>()) return sum.of(*op);
   if (const auto* op = node.op.as<ImagePool>()) return sum.of(*op);
   if (const auto* op = node.op.as<Patches>()) return sum.of(*op);
+  if (is_short_sum(node)) return sum.of(*node.op.as<ops::Reduce>());
   return std::nullopt;
 }
 

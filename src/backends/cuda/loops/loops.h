@@ -16,6 +16,9 @@ Commands finish_from(const Group& group, const Workshop& workshop, const Value* 
 /// Several threads share each row of the group's reductions.
 Offers reduction_offers(const Group& group, const Workshop& workshop);
 
+/// Of those, the one for the usual sizes, or for a modest batch where those are 1 or unknown.
+Offer likeliest_reduction_offer(const Group& group, const Workshop& workshop);
+
 /// The statements with which one block does all of such a group, of at most so many `rows`, inside
 /// another kernel. In place of storing a chunk, they call `keep(address, numbers...)`.
 std::string rows_as_prologue(Emitter& out, const Group& group, std::int64_t threads,

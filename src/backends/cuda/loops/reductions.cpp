@@ -284,6 +284,17 @@ Offers reduction_offers(const Group& group, const Workshop& workshop) {
   return offers;
 }
 
+Offer likeliest_reduction_offer(const Group& group, const Workshop& workshop) {
+  constexpr std::int64_t kModest = 32;
+  Bindings sizes;
+  for (const auto& [name, range] : workshop.symbols.ranges()) {
+    const std::int64_t usual = range.opt.value_or(1);
+    sizes[name] = std::clamp(usual > 1 ? usual : kModest, range.min, range.max);
+  }
+  return std::ranges::min(reduction_offers(group, workshop), {},
+                          [&](const Offer& offer) { return offer.variant.cost.at(sizes); });
+}
+
 std::string rows_as_prologue(Emitter& out, const Group& group, std::int64_t threads,
                              std::int64_t rows, const std::string& keep) {
   out.code().hoist_places();

@@ -53,25 +53,13 @@ Offers unpacking_offers(const Group& group, const Workshop& workshop, bool has_r
   return offers;
 }
 
-/// The likeliest for the usual sizes, or for a modest batch where those are 1 or unknown.
-Offer norm_offer(const Group& norm, const Workshop& workshop) {
-  constexpr std::int64_t kModest = 32;
-  Bindings sizes;
-  for (const auto& [name, range] : workshop.symbols.ranges()) {
-    const std::int64_t usual = range.opt.value_or(1);
-    sizes[name] = std::clamp(usual > 1 ? usual : kModest, range.min, range.max);
-  }
-  return std::ranges::min(reduction_offers(norm, workshop), {},
-                          [&](const Offer& offer) { return offer.variant.cost.at(sizes); });
-}
-
 }  // namespace
 
 Offers product_offers(const Group& group, const Workshop& workshop) {
   Offers offers = stream_offers(group, workshop);
   if (has_prologue(group)) {
-    append(offers,
-           after(norm_offer(group.parts[0], workshop), product_offers(group.parts[1], workshop)));
+    append(offers, after(likeliest_reduction_offer(group.parts[0], workshop),
+                         product_offers(group.parts[1], workshop)));
     return offers;
   }
   if (group.parts.empty()) {
