@@ -55,7 +55,7 @@ def assert_drawn_from(law, numbers, name=""):
 def draw_twice(options, model, inputs):
     program = offramp.compile(model, seed=0, **options)
     if options.get("backends", [""])[0] == "cuda":
-        assert checks.backends_of(program.report) == ["cuda"]
+        assert set(checks.backends_of(program.report)) == {"cuda"}
     return [list(program.run(inputs).values()) for _ in range(2)]
 
 
