@@ -175,7 +175,7 @@ Commands generate(const Group& group, const Workshop& workshop, Tiling tiling) {
   Emitter out(group, workshop, kChunk);
   const std::string finish = epilogue(out, rows_of(operands.result), operands.columns(),
                                       {.gives_result = result.has_value()});
-  out.pointer(operands.right);
+  if (prefetches_weights(tiling, operands.extents())) out.pointer(operands.right);
   Launch launch = out.finish(
       {operands.window != nullptr ? "convolution" : "product",
        fmt::format("{}  multiply<AllTiles>(left, right, {}, {}, {});\n", out.prefetches(),

@@ -19,6 +19,10 @@ Size tiles(const Tiling& tiling, const Extents& extents) {
          divided_up(extents.columns, tiling.columns);
 }
 
+std::int64_t bytes_of_weights(const Extents& extents) {
+  return extents.columns * extents.steps * Tiling::kRowBytes;
+}
+
 std::string name_of(const Tiling& tiling) {
   std::string text = fmt::format("wgmma {}x{}", tiling.tile_rows(), tiling.columns);
   if (tiling.take_turns) text += " in turns";
@@ -43,9 +47,14 @@ int band_of(const Tiling& tiling, const Extents& extents) {
   // Smaller weights stay in the L2 cache in any order. A band makes a wave about square.
   constexpr std::int64_t kCachedBytes = 8 << 20;
   constexpr int kBandRows = 2048;
-  const std::int64_t bytes = extents.columns * extents.steps * Tiling::kRowBytes;
-  if (bytes <= kCachedBytes || extents.matrices != 1) return 1;
+  if (bytes_of_weights(extents) <= kCachedBytes || extents.matrices != 1) return 1;
   return kBandRows / (tiling.tile_rows() * tiling.pair());
+}
+
+bool prefetches_weights(const Tiling& tiling, const Extents& extents) {
+  // A block that fills its multiprocessor seldom starts early, and its first stages would wait.
+  constexpr std::int64_t kFewBytes = 2 << 20;
+  return tiling.residents > 1 || bytes_of_weights(extents) <= kFewBytes;
 }
 
 int units_ahead(const Tiling& tiling, bool has_scales) {
@@ -122,6 +131,7 @@ std::vector<Tiling> tilings() {
               {.columns = 128, .groups = 2},
               {.columns = 160, .groups = 2},
               {.columns = 192, .groups = 2, .outboxes = 3},
+              {.columns = 224, .groups = 2},
               {.columns = 256, .groups = 2, .halves = true, .outboxes = 2},
               {.columns = 96, .groups = 3},
               {.columns = 192, .groups = 3},

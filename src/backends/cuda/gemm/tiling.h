@@ -23,6 +23,9 @@ std::vector<Tiling> tilings_for_batches();
 /// `kBand` of "product_tiles.cuh".
 int band_of(const Tiling& tiling, const Extents& extents);
 
+/// Whether to ask the L2 cache for all the weights at the start.
+bool prefetches_weights(const Tiling& tiling, const Extents& extents);
+
 int stages_of(const Tiling& tiling, std::int64_t steps);
 
 /// How many units of the epilogue have room in a thread's registers.
