@@ -96,13 +96,17 @@ Commands generate(const Group& group, const Workshop& workshop, const Staging& s
   return {std::move(launch)};
 }
 
-Variant variant_of(const FusedAttention& op, const Staging& staging, const Target& target) {
+Variant variant_of(const Group& group, const Staging& staging, const Target& target) {
+  const FusedAttention& op = attention_of(group);
   // In microseconds. A step is bound by the matrix unit, or for a shallow head by the softmax.
   const int floor = staging.groups == 2 ? 96 : 80;
   const double step = staging.rows() * staging.keys * std::max(staging.depth, floor) * 0.72e-6;
   const Size waves = ceil_div(tiles(op, staging), target.multiprocessors);
   const Size steps = ceil_div(op.keys, staging.keys);
-  Shape conditions = {op.keys - 1};
+  // A map has no negative stride, and no empty axis.
+  Shape conditions = op.strides;
+  conditions.push_back(op.keys - 1);
+  if (op.is_paged) conditions.push_back(group.anchor->input(1)->shape()[0] - 1);
   for (const Size& start : op.starts) conditions.push_back(kMaxExtent / 2 - start);
   return {fmt::format("wgmma {} queries by {} keys", staging.rows(), staging.keys),
           {{{3}, {0.4, {waves}}, {step, {waves, steps}}}},
@@ -123,7 +127,7 @@ Offers wgmma_attention_offers(const Group& group, const Workshop& workshop) {
   Offers offers;
   for (const auto& [groups, keys] : choices) {
     const Staging staging = staging_for(op, groups, keys);
-    offers.push_back({variant_of(op, staging, workshop.target),
+    offers.push_back({variant_of(group, staging, workshop.target),
                       [&group, &workshop, staging] { return generate(group, workshop, staging); }});
   }
   return offers;

@@ -8,35 +8,18 @@
 //
 // The generator defines kStaging, of "attention_sm90_layout.h", `add_scores` and `add_values`.
 
-#include "attention_scores.cuh"
+#include "attention_tiles.cuh"
 #include "sm90.cuh"
 
 constexpr int kDepth = kStaging.depth;
 constexpr int kGroups = kStaging.groups;
-constexpr int kKeys = kStaging.keys;
 constexpr int kStages = kStaging.stages;
 constexpr int kQueryStages = kStaging.query_stages;
-constexpr int kPacked = kStaging.packed;
-constexpr int kQueries = kStaging.queries();
 constexpr int kPanels = kStaging.panels();
 constexpr int kQueryBytes = kStaging.query_bytes();
 constexpr int kKeyBytes = kStaging.key_bytes();
 constexpr int kQueryPanelBytes = kQueryBytes / kPanels;
 constexpr int kKeyPanelBytes = kKeyBytes / kPanels;
-
-/// Some queries of `kPacked` heads, and the blocks of keys that they see.
-struct Tile {
-  Run run;
-  int head, key_head;
-  Reach reach;
-  int start, blocks;  // No blocks mark the end of the work.
-
-  INLINE bool has_row(int row) const { return row / kPacked < run.queries.count(); }
-  INLINE int head_of(int row) const { return head + row % kPacked; }
-  INLINE int query_of(int row) const {
-    return smaller(run.queries.first + row / kPacked, run.queries.end - 1);
-  }
-};
 
 /// Stages in shared memory.
 template <int kCount, int kBytes>
@@ -74,39 +57,6 @@ struct Shared {
     return shared_at<Tile>(tiles + number % kTiles * sizeof(Tile));
   }
 };
-
-/// Calls `visit` with each of this block's tiles. A whole warp runs it.
-///
-/// Heads are taken in sections of two waves, so that their keys stay in the L2 cache. In the last
-/// section the later queries, which may see more keys, go first, and the sections before it
-/// alternate. Tiles are dealt back and forth, which evens out lengths that change steadily.
-template <class Visit>
-INLINE void for_each_tile(const Problem& p, Visit visit) {
-  const uint32 packs = p.heads / kPacked;
-  const uint32 lines = (kPaged ? 1 : p.sequences) * packs;
-  const uint32 places = p.tiles(kQueries);
-  const bool are_equal = !kRanged && p.look_back < 0 && p.look_ahead < 0;
-  const uint32 least_width = are_equal ? 1 : (2 * gridDim.x + places - 1) / places;
-  const uint32 sections = larger(lines / least_width, 1U);
-  const uint32 width = (lines + sections - 1) / sections;
-  for (uint32 wave = 0;; ++wave) {
-    const uint32 index = wave * gridDim.x + (wave % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-    if (index >= lines * places) return;
-    const uint32 section = index / (width * places);
-    const uint32 own_width = smaller(width, lines - section * width);
-    const uint32 rest = index - section * width * places;
-    const uint32 line = section * width + rest % own_width;
-    const bool falls = ((lines - 1) / width - section) % 2 == 0;
-    const int place = falls ? places - 1 - rest / own_width : rest / own_width;
-    const Run run = p.tile(line / packs, place, kQueries);
-    if (run.queries.is_empty()) continue;
-    const int head = line % packs * kPacked;
-    const Reach reach = p.reach(run);
-    const int start = p.start_of(reach.any, kPageKeys);
-    const int blocks = larger((reach.any.end - start + kKeys - 1) / kKeys, 1);
-    visit(Tile{run, head, head / (p.heads / p.key_heads), reach, start, blocks});
-  }
-}
 
 /// An operand as the copy engine finds it: by depth, head, token, and item of the batch or page.
 struct Source {
