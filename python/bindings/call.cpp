@@ -82,7 +82,8 @@ nb::object Call::find_allocated(const Tensor& output) {
   return allocated_.at(output.data());
 }
 
-nb::list Call::run(std::span<const Tensor> inputs, bool only_launches) {
+nb::list Call::run(std::span<const Tensor> inputs, bool only_launches,
+                   std::span<const CallFrame::Shared> written_back) {
   Executor::Allocator allocator;
   if (torch_ != nullptr) {
     allocator = [this](DType dtype, const Dims& shape) { return allocate(dtype, shape); };
@@ -91,7 +92,7 @@ nb::list Call::run(std::span<const Tensor> inputs, bool only_launches) {
   {
     const Interruptible unlocked(/*watches=*/!only_launches || !torch_stream_);
     const auto executor = executor_ ? std::move(executor_) : lender_(torch_stream_);
-    outputs = executor->run_in_order(inputs, allocator);
+    outputs = executor->run_in_order(inputs, allocator, written_back);
   }
   // The GPU is at work by now. A call that failed has waited for it.
   for (const nb::handle tensor : protected_) torch_->record_stream(tensor, gpu_, stream());
@@ -99,7 +100,13 @@ nb::list Call::run(std::span<const Tensor> inputs, bool only_launches) {
                                ? [this](const Tensor& output) { return find_allocated(output); }
                                : result_maker(values_);
   nb::list results;
-  for (const Tensor& output : outputs) results.append(make_result(output));
+  std::vector<bool> is_input(written_back.empty() ? 0 : outputs.size());
+  for (const auto [input, output] : written_back) {
+    is_input[output] = outputs[output].data() == inputs[input].data();
+  }
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    results.append(!is_input.empty() && is_input[index] ? nb::none() : make_result(outputs[index]));
+  }
   return results;
 }
 

@@ -47,7 +47,9 @@ class Call {
 
   /// Takes the inputs in the model's order, and gives the outputs in the model's order. One that
   /// `only_launches` is spared the system call that it takes to watch for Ctrl-C.
-  nb::list run(std::span<const Tensor> inputs, bool only_launches);
+  /// Of `written_back`, as an executor takes it, an output that is its input gives None.
+  nb::list run(std::span<const Tensor> inputs, bool only_launches,
+               std::span<const CallFrame::Shared> written_back = {});
 
  private:
   Stream stream();

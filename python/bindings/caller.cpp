@@ -9,6 +9,10 @@
 namespace offramp::python {
 namespace {
 
+std::size_t position_of(nb::handle name, const std::vector<nb::object>& names) {
+  return std::ranges::find_if(names, [&](nb::handle x) { return x.equal(name); }) - names.begin();
+}
+
 class Caller {
  public:
   Caller(std::shared_ptr<CompiledModel> model, Convention convention, nb::object rules)
@@ -20,13 +24,19 @@ class Caller {
         screen_(rules_) {
     for (const Port& port : inputs_) input_names_.push_back(nb::cast(port.name));
     for (const Port& port : model_->outputs()) output_names_.push_back(nb::cast(port.name));
+    for (const auto [input, output] : convention_.mutated) {
+      const CallFrame::Shared pair = {position_of(input, input_names_),
+                                      position_of(output, output_names_)};
+      if (pair.input < input_names_.size() && pair.output < output_names_.size())
+        mutated_.push_back(pair);
+    }
     warm_up(*model_);
   }
 
   nb::object call(const nb::tuple& args, const nb::dict& kwargs) const {
     const nb::dict inputs = convention_.inputs_of(args, kwargs);
     if (!screen_.passes(inputs)) rules_.attr("check")(rules_.attr("copied")(inputs));
-    return convention_.result_of(inputs, run_checked(inputs, nullptr));
+    return convention_.result_of(inputs, run_checked(inputs, nullptr, mutated_));
   }
 
   /// On the `context`, or if that is null on an executor that the program lends.
@@ -79,14 +89,24 @@ class Caller {
     return values;
   }
 
-  nb::dict run_checked(const nb::dict& inputs, const HeldExecutor* context) const {
+  /// The outputs that are about to be `written_back` may be those inputs themselves.
+  nb::dict run_checked(const nb::dict& inputs, const HeldExecutor* context,
+                       std::vector<CallFrame::Shared> written_back = {}) const {
     const std::vector<nb::object> values = in_order(inputs);
     const auto lend = [this](std::optional<Stream> on) { return model_->borrow_executor(on); };
     Call call = context != nullptr ? Call(*context, values) : Call(lend, values);
     std::vector<Tensor> tensors;
     tensors.reserve(values.size());
     for (const Port& port : inputs_) tensors.push_back(call.read(port, values[tensors.size()]));
-    const nb::list results = call.run(tensors, only_launches_);
+    std::erase_if(written_back, [&](const CallFrame::Shared& pair) {
+      const std::optional<Tensor> own = peek(values[pair.input]);
+      return PyTorch::of(values[pair.input]) == nullptr || !own ||
+             own->data() != tensors[pair.input].data();
+    });
+    nb::list results = call.run(tensors, only_launches_, written_back);
+    for (const auto [input, output] : written_back) {
+      if (results[output].is_none()) results[output] = values[input];
+    }
     nb::dict outputs;
     for (std::size_t index = 0; index < output_names_.size(); ++index) {
       outputs[output_names_[index]] = results[index];
@@ -100,6 +120,7 @@ class Caller {
   std::vector<nb::object> input_names_;
   std::vector<nb::object> output_names_;
   Convention convention_;
+  std::vector<CallFrame::Shared> mutated_;
   nb::object rules_;
   MemoryScreen screen_;
 };

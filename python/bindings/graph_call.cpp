@@ -21,6 +21,9 @@ struct Source {
 
   /// The module keeps a weight alive, so its memory needs no protection.
   bool is_weight = false;
+
+  /// The result that PyTorch then copies over this argument.
+  std::optional<std::size_t> next_value = std::nullopt;
 };
 
 /// For one module's weights. A CUDA graph holds their addresses, so it has its own executors.
@@ -49,19 +52,24 @@ class GraphCall {
     std::vector<Tensor> inputs = std::exchange(latest_, {});
     inputs.resize(sources_.size());
     std::vector<std::pair<std::size_t, nb::object>> converted;
+    std::vector<CallFrame::Shared> written_back;
     for (std::size_t index = 0; index < inputs.size(); ++index) {
       const Source& source = sources_[index];
       const nb::handle value = argument(args, source.position);
       const PyTorch* torch = source.order ? PyTorch::of(value) : nullptr;
       if (torch != nullptr && torch->view_into(inputs[index], value, *source.order)) {
         if (!source.is_weight && inputs[index].device() == Device::Gpu) call.protect(value);
+        if (source.next_value) written_back.push_back({index, *source.next_value});
         continue;
       }
       converted.emplace_back(
           index, torch != nullptr ? value.attr("permute")(*source.order) : nb::borrow(value));
       inputs[index] = call.read(ports_[index], converted.back().second);
     }
-    nb::list results = call.run(inputs, only_launches_);
+    nb::list results = call.run(inputs, only_launches_, written_back);
+    for (const auto [input, output] : written_back) {
+      if (results[output].is_none()) results[output] = argument(args, sources_[input].position);
+    }
     for (const auto& [index, value] : converted) inputs[index] = {};
     latest_ = std::move(inputs);
     return results;
@@ -144,8 +152,9 @@ void bind_graph_calls(nb::module_& module) {
   using nb::literals::operator""_a;
   using Positions = std::vector<std::size_t>;
   nb::class_<Source>(module, "Source")
-      .def(nb::init<std::size_t, std::optional<std::vector<int>>, bool>(), "position"_a,
-           "order"_a.none(), "is_weight"_a);
+      .def(nb::init<std::size_t, std::optional<std::vector<int>>, bool,
+                    std::optional<std::size_t>>(),
+           "position"_a, "order"_a.none(), "is_weight"_a, "next_value"_a.none());
   nb::class_<GraphCall>(module, "GraphCall")
       .def(nb::init<CompiledModel&, std::vector<Source>, Positions>())
       .def("__call__", &GraphCall::operator());

@@ -64,6 +64,16 @@ void refit_from(CompiledModel& self, nb::handle model) {
   self.refit(source);
 }
 
+void add_alternative(CompiledModel& self,
+                     const std::vector<std::pair<std::size_t, std::size_t>>& at_one,
+                     nb::handle model, const GivenFunctions& functions) {
+  const ModelSource source = to_model_source(model);
+  passes::InputAxes axes;
+  for (const auto& [input, axis] : at_one) axes.push_back({input, axis});
+  const Interruptible unlocked;
+  self.add_alternative(source, axes, shared(functions));
+}
+
 void wait_for_this_thread(CompiledModel& self) { self.borrow_executor()->wait(); }
 
 }  // namespace
@@ -125,6 +135,7 @@ void bind_programs(nb::module_& module) {
       .def("running_report", &CompiledModel::running_report, Long())
       .def("refit", nb::overload_cast<const NamedTensors&>(&CompiledModel::refit), Long())
       .def("refit_from", refit_from)
+      .def("add_alternative", add_alternative)
       .def("save", &CompiledModel::save, Unlocked())
       .def("export_plan", &CompiledModel::export_plan, Unlocked())
       .def("wait", wait_for_this_thread, Unlocked())

@@ -83,7 +83,7 @@ def _import(
                 "so that PyTorch can decompose or run what is missing"
             ) from None
 
-    from offramp._torch.capture import capture
+    from offramp._torch.capture import capture, capture_squeezed
     from offramp._torch.storages import merged_inputs, weights_of
     from offramp._torch.tensors import default_to_own_gpu
     from offramp._torch.translate import translate
@@ -98,6 +98,9 @@ def _import(
     result = translate(
         exported, lambda archive, functions: consume(archive, encoded, functions, batches, example)
     )
+    if isinstance(result, _core.Model):
+        for at_one, other in capture_squeezed(model, examples, exported):
+            translate(other, functools.partial(result.add_alternative, at_one))
     nesting = functools.partial(result_tree, exported.call_spec.out_spec)
     return result, Origin(nesting, weights_of(exported), merged_inputs(exported))
 

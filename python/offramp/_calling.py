@@ -25,10 +25,11 @@ class Origin:
 def convention_of(
     model: _core.Model, origin: Origin | None
 ) -> tuple[_core.Convention, MemoryRules]:
-    if not model.convention():
-        return _flat(model), MemoryRules((), {}, None, [])
     try:
-        return _nested(json.loads(model.convention()), origin)
+        fields = json.loads(model.convention() or "{}")
+        if fields.keys() <= {"stretchable"}:
+            return _flat(model), MemoryRules((), {}, None, [])
+        return _nested(fields, origin)
     except (
         AttributeError,
         LookupError,

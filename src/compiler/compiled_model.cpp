@@ -22,6 +22,11 @@
 #include "support/progress.h"
 
 namespace offramp {
+namespace {
+
+std::string alternative_key(std::size_t number) { return fmt::format("alternative {}", number); }
+
+}  // namespace
 
 CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lineup,
                              const Artifacts& saved, std::string convention, PrecisionNotes notes,
@@ -37,7 +42,7 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
     runnable_ = first->compiled;
     latest_->exchange(runnable_->plan);
   }
-  options_.samples = {};
+  had_samples_ = !std::exchange(options_.samples, {}).empty();
   lineup_.example = nullptr;
   dump_compilation(*first->compiled, options_);
   if (runnable_) prepared_ = prepared_executor();
@@ -79,6 +84,9 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(const ModelSource& source,
   lineup.example = std::move(example);
   auto model = CachedCompiler(options, lineup).compile(source);
   tensorrt::expect_used(options, model->report());
+  for (const passes::InputAxes& axes : passes::find_squeezable_axes(model->graph())) {
+    model->add_alternative(source, axes, lineup.functions);
+  }
   return model;
 }
 
@@ -118,6 +126,7 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   const ThreadLimit threads(given.threads);
   const Bytes contents = read_file(path);
   std::optional<Stored> stored;
+  std::vector<Stored> alternatives;
   try {
     if (is_plan(path, contents.view())) {
       return std::make_shared<CompiledModel>(wrap_plan(contents, {}, given), given);
@@ -128,13 +137,18 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
     if (const std::vector<Bytes>* blobs = find_wrapped_plan(file.artifacts)) {
       return std::make_shared<CompiledModel>(wrap_plan(blobs->at(1), blobs->at(2), given), given);
     }
+    while (auto inner = take_inner_file(file.artifacts, alternative_key(alternatives.size()))) {
+      alternatives.push_back(Stored::read(std::move(*inner), given));
+    }
     stored = Stored::read(std::move(file), given);
   } catch (const Error& error) {
     const bool is_model = extension_of(path) == ".onnx" || extension_of(path) == ".pt2";
     fail("cannot load {}: {}{}", in_quotes(path.string()), error.what(),
          is_model ? "\n  hint: give a model to compile, which makes a program of it" : "");
   }
-  return restore(std::move(*stored), path);
+  auto model = restore(std::move(*stored), path);
+  for (Stored& other : alternatives) model->take_alternative(restore(std::move(other), path));
+  return model;
 }
 
 CompiledModel::Stored CompiledModel::Stored::read(ProgramFile file, const Options& given) {
@@ -168,6 +182,10 @@ ProgramFile CompiledModel::to_file(bool with_graph) const {
   if (!with_graph) return file;
   file.graph = Bytes(print_graph(now->graph, operators(), {.blobs = &file.constants}));
   if (now->blueprint) now->blueprint->add_to(file, now->graph);
+  for (std::size_t number = 0; number < alternatives_.size(); ++number) {
+    add_inner_file(file.artifacts, alternative_key(number),
+                   alternatives_[number]->to_file(/*with_graph=*/true));
+  }
   return file;
 }
 
@@ -207,6 +225,7 @@ Lineup CompiledModel::local_lineup(const Compilation& compiled) const {
 }
 
 std::shared_ptr<const Compilation> CompiledModel::runnable() {
+  for (const auto& other : alternatives_) other->runnable();
   // Threads that get here together each compile, since a driver must not be called under a lock.
   while (true) {
     std::unique_lock lock(mutex_);
@@ -225,6 +244,9 @@ std::shared_ptr<const Compilation> CompiledModel::runnable() {
 }
 
 Executor::Settings CompiledModel::executor_settings(std::optional<Stream> stream) const {
+  std::vector<std::shared_ptr<const Plan>> alternatives;
+  alternatives.reserve(alternatives_.size());
+  for (const auto& other : alternatives_) alternatives.push_back(other->running_plan());
   return {.stream = stream,
           .threads = options_.threads,
           .waits_for_verdict = options_.checked,
@@ -233,7 +255,9 @@ Executor::Settings CompiledModel::executor_settings(std::optional<Stream> stream
           .latest = latest_,
           .has_overflowed = Fp32Twin(options_, lineup_.functions),
           .kept_for_graphs = kept_for_graphs_,
-          .seed = options_.seed};
+          .seed = options_.seed,
+          .stretchable = Stretcher::stretchable_in(convention_),
+          .alternatives = std::move(alternatives)};
 }
 
 std::unique_ptr<Executor> CompiledModel::prepared_executor(std::optional<Stream> stream) {

@@ -54,6 +54,11 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   /// Takes what `wrap_plan` gave.
   CompiledModel(Compilation wrapped, Options options);
 
+  /// Compiles `source`, which is this model with those axes fixed at 1, for the calls that have
+  /// that. It comes before any call. If the two cannot be one program, those calls stay refused.
+  void add_alternative(const ModelSource& source, const passes::InputAxes& at_one,
+                       functions::Functions functions = {});
+
   Program program() { return Program(shared_from_this()); }
 
   /// It lasts until the next refit.
@@ -63,7 +68,7 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   const Options& options() const { return options_; }
   Report report() const;
 
-  /// How a PyTorch model is called, as JSON. Empty for any other.
+  /// How a PyTorch model is called, or which inputs of an ONNX model stretch, as JSON. Or empty.
   const std::string& convention() const { return convention_; }
 
   /// The report of what a call really runs, which differs if the target is not here.
@@ -103,6 +108,8 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
     std::shared_ptr<const Compilation> compiled = nullptr;
   };
 
+  void take_alternative(std::shared_ptr<CompiledModel> other);
+
   std::shared_ptr<const Generation> generation() const;
   void replace_blueprint(const std::function<Blueprint(const Blueprint&)>& change);
   Lineup local_lineup(const Compilation& compiled) const;
@@ -116,6 +123,8 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   Lineup lineup_;
   std::string convention_;
   bool is_from_cache_ = false;
+  bool had_samples_ = false;
+  std::vector<std::shared_ptr<CompiledModel>> alternatives_;
   std::shared_ptr<LatestPlan> latest_ = std::make_shared<LatestPlan>();  // That of `runnable_`.
   std::shared_ptr<KeptForGraphs> kept_for_graphs_ = std::make_shared<KeptForGraphs>();
 

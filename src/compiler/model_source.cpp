@@ -6,6 +6,7 @@
 #include "import/onnx/onnx.h"
 #include "import/random_keys.h"
 #include "runtime/file_format.h"
+#include "runtime/stretcher.h"
 #include "support/files.h"
 #include "support/progress.h"
 
@@ -20,7 +21,7 @@ Bytes contents_of(const ModelSource& source) {
 bool is_archive(const Bytes& contents) { return contents.view().starts_with("PK\x03\x04"); }
 
 Graph import_model(const ModelSource& source, const Options& options, const torch::Hook& hook,
-                   std::string* convention) {
+                   std::string* convention, const passes::InputAxes& at_one) {
   validate(options);
   const Progress progress("importing");
   const auto* path = std::get_if<std::filesystem::path>(&source);
@@ -34,7 +35,10 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
   const ShapeRanges shapes = spanning_ranges(options);
   try {
     if (!is_archive(contents)) {
-      return thread_random_keys(onnx::import_model(contents.view(), folder, shapes));
+      std::vector<passes::InputAxes> stretchable;
+      Graph graph = onnx::import_model(contents.view(), folder, shapes, at_one, &stretchable);
+      if (convention != nullptr) *convention = Stretcher::convention_for(stretchable);
+      return thread_random_keys(std::move(graph));
     }
     const auto* lent = std::get_if<torch::LentArchive>(&source);
     torch::Imported imported =

@@ -6,6 +6,7 @@
 #include "import/torch/torch.h"
 #include "ir/graph.h"
 #include "offramp/options.h"
+#include "passes/unit_extents.h"
 #include "support/bytes.h"
 
 namespace offramp {
@@ -18,10 +19,11 @@ Bytes contents_of(const ModelSource& source);
 /// Whether it is a zip archive, as a `.pt2` is.
 bool is_archive(const Bytes& contents);
 
-/// Validates the options, recognises the format and imports the model. The last two arguments
-/// concern only PyTorch's archives: `convention` is given how the model is called.
+/// Validates the options, recognises the format and imports the model. `convention` is given how
+/// the model is called. `hook` concerns only PyTorch's archives, and `at_one` only ONNX.
 Graph import_model(const ModelSource& source, const Options& options,
-                   const torch::Hook& hook = nullptr, std::string* convention = nullptr);
+                   const torch::Hook& hook = nullptr, std::string* convention = nullptr,
+                   const passes::InputAxes& at_one = {});
 
 /// Whether the file is a compiled program or a TensorRT plan, going by its name or its first bytes.
 bool is_program_file(const std::filesystem::path& path);

@@ -14,29 +14,6 @@ namespace offramp::generation {
 namespace {
 
 constexpr const char* kEncoder = "encoder";  // Its options, its graph and then its constants.
-constexpr std::string_view kOfEncoder = "encoder/";
-
-void add_encoder(ProgramFile& file, ProgramFile encoder) {
-  encoder.constants.insert(encoder.constants.begin(), {Bytes(encoder.options), encoder.graph});
-  file.artifacts[kEncoder] = std::move(encoder.constants);
-  for (auto& [key, blobs] : encoder.artifacts) {
-    file.artifacts[fmt::format("{}{}", kOfEncoder, key)] = std::move(blobs);
-  }
-}
-
-std::optional<ProgramFile> take_encoder(Artifacts& artifacts) {
-  const auto entry = artifacts.extract(kEncoder);
-  if (!entry) return std::nullopt;
-  const std::vector<Bytes>& blobs = entry.mapped();
-  require(blobs.size() >= 2, "it is damaged: its encoder has no graph");
-  ProgramFile encoder = {
-      std::string(blobs[0].view()), blobs[1], {blobs.begin() + 2, blobs.end()}, {}};
-  for (const auto& [key, own] : artifacts) {
-    if (key.starts_with(kOfEncoder)) encoder.artifacts[key.substr(kOfEncoder.size())] = own;
-  }
-  std::erase_if(artifacts, [](const auto& other) { return other.first.starts_with(kOfEncoder); });
-  return encoder;
-}
 
 Model::Facts take_facts(Artifacts& artifacts) {
   const auto entry = artifacts.extract(kGeneratorKey);
@@ -53,7 +30,8 @@ Model::Facts take_facts(Artifacts& artifacts) {
 void save_model(const Model& model, const std::filesystem::path& path) {
   ProgramFile file = model.step->to_file(/*with_graph=*/true);
   file.artifacts[kGeneratorKey] = {Bytes(dump(model.facts))};
-  if (model.encoder) add_encoder(file, model.encoder->to_file(/*with_graph=*/true));
+  if (model.encoder)
+    add_inner_file(file.artifacts, kEncoder, model.encoder->to_file(/*with_graph=*/true));
   write_program_file(path, file);
 }
 
@@ -77,7 +55,7 @@ std::shared_ptr<const Model> load_model(const std::filesystem::path& path, const
       return CompiledModel::restore(std::move(stored), path, calls);
     };
     std::shared_ptr<CompiledModel> encoder;
-    if (std::optional<ProgramFile> part = take_encoder(file.artifacts)) {
+    if (std::optional<ProgramFile> part = take_inner_file(file.artifacts, kEncoder)) {
       encoder = restore(std::move(*part), calls_of_encoder);
     }
     return std::make_shared<Model>(restore(std::move(file), calls_of_step), encoder, facts);

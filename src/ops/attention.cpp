@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "ops/activation.h"
 #include "tensor/elements.h"
@@ -196,6 +197,20 @@ const Value* Attention::window_mask(Builder& b, const Value* positions, const Si
     mask = restrict_mask(b, mask, b.less(too_early, b.iota(keys)));
   }
   return mask;
+}
+
+const Value* Attention::take_ranges(Builder& b, const Value* positions, const Value* lengths) {
+  const std::int64_t back = std::exchange(look_back, kUnbounded);
+  const std::int64_t ahead = std::exchange(look_ahead, kUnbounded);
+  const Value* first = back == kUnbounded ? b.size(0) : b.sub(positions, b.size(back));
+  const Value* end = lengths;
+  if (ahead != kUnbounded) end = b.min(end, b.add(positions, b.size(ahead + 1)));
+  const Shape rows = back == kUnbounded ? end->shape() : positions->shape();
+  const auto column = [&](const Value* x) {
+    x = b.cast(b.min(b.max(x, 0), b.size(kMaxExtent)), DType::Int32);
+    return b.unsqueeze(b.broadcast(x, rows), {2});
+  };
+  return b.concat({column(first), column(end)}, 2);
 }
 
 Attention::Scores Attention::scores(Builder& b, const Values& in) const {

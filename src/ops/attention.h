@@ -109,6 +109,10 @@ struct Attention {
   /// The window as a mask, for queries at `positions` [..., queries, 1]. Null if it is unbounded.
   const Value* window_mask(Builder& b, const Value* positions, const Size& keys) const;
 
+  /// Moves the window into ranges, for queries at `positions` [batch, queries] of a cache that is
+  /// filled to `lengths` [batch, 1].
+  const Value* take_ranges(Builder& b, const Value* positions, const Value* lengths);
+
   /// The steps that follow the scaled product.
   Scores mask_scores(Builder& b, const Values& in, const Value* scaled) const;
 };

@@ -22,6 +22,26 @@ Shape with_matrix_of(const Value* x, Shape shape) {
   return shape;
 }
 
+/// The step as one on scores with that many rows. A product may have a whole group's queries as its
+/// rows, which the model then splits to mask them. Nothing if they are not made of its axes.
+std::optional<MaskStep> for_rows(Builder& b, MaskStep step, const Size& rows) {
+  step.operand = before_broadcasts(before_widening(step.operand));
+  Shape shape = step.operand->shape();
+  while (step.frame.end()[-2] != rows) {
+    if (step.frame.size() == 2) return std::nullopt;
+    if (shape.end()[-3] != 1 || shape.end()[-2] != 1) {
+      std::copy(step.frame.end() - 3, step.frame.end() - 1, shape.end() - 3);
+      step.operand = b.broadcast(step.operand, shape);
+    }
+    for (Shape* merged : {&shape, &step.frame}) {
+      merged->end()[-3] = merged->end()[-3] * merged->end()[-2];
+      merged->erase(merged->end() - 2);
+    }
+    step.operand = b.reshape(step.operand, shape);
+  }
+  return step;
+}
+
 /// Of [batch, heads, queries, 1]. Folding may have repeated a constant's numbers.
 bool varies_only_by_head(const Value* x) {
   if (x->shape()[0] == 1 && x->shape()[2] == 1) return true;
@@ -133,7 +153,8 @@ struct SpelledAttention : Replacement {
     const Shape& first_frame = scores->product->output()->shape();
     const Shape& last_frame = node.input(0)->shape();
     const auto fits = [](const Size& own, const Size& frame) { return own == 1 || own == frame; };
-    if (!std::ranges::equal(leading(node.input(1)->shape()), leading(last_frame), fits)) {
+    if (!end_alike(first_frame, last_frame, 2) ||
+        !std::ranges::equal(leading(node.input(1)->shape()), leading(last_frame), fits)) {
       return nullptr;
     }
 
@@ -154,6 +175,8 @@ struct SpelledAttention : Replacement {
     return y != nullptr ? b.reshape(y, with_matrix_of(y, leading(last_frame))) : nullptr;
   }
 
+  const Size& rows() const { return scores->product->output()->shape().end()[-2]; }
+
   /// All the steps as one choice and then one bias. Either may be null.
   struct Joined {
     const Value* shown = nullptr;
@@ -166,8 +189,9 @@ struct SpelledAttention : Replacement {
     Joined joined;
     auto& [shown, fill, bias] = joined;
     for (const MaskStep& step : scores->masks) {
-      const Value* operand = before_broadcasts(before_widening(step.operand));
-      operand = heads.stretching(b, operand, step.frame);
+      const std::optional<MaskStep> own = for_rows(b, step, rows());
+      if (!own) return std::nullopt;
+      const Value* operand = heads.stretching(b, own->operand, own->frame);
       if (step.fill) {
         if (shown != nullptr && fill != *step.fill) return std::nullopt;
         if (step.hides_where_true) operand = b.unary(ops::UnaryKind::Not, operand);
@@ -201,7 +225,7 @@ struct SpelledAttention : Replacement {
     }
     const Value* sinks = nullptr;
     if (scores->sinks != nullptr) {
-      sinks = heads.one_for_each(b, scores->sinks);
+      if (scores->sinks->shape().end()[-2] == rows()) sinks = heads.one_for_each(b, scores->sinks);
       if (sinks == nullptr) return nullptr;
     }
     in = op.with_extras(in, {.sinks = sinks, .choice = joined->shown, .bias = joined->bias});

@@ -91,12 +91,14 @@ class ScoreReader {
 
   bool is_private(const Value* x) const { return readers_.count(x) <= (x == read_twice_ ? 2 : 1); }
 
-  /// Looks through reshapes that keep each matrix, and casts that keep the operands' precision.
+  /// Looks through reshapes that keep each row, and casts that keep the operands' precision.
   /// Null unless it ends at the result of a node that nothing else reads.
   const Value* skip(const Value* x) {
     while (x != nullptr && steps_left_-- > 0 && x->producer != nullptr && is_private(x) &&
            holds_all_of(x->dtype(), dtype_)) {
-      if (!keeps_matrices(x) && !produced_by<ops::Cast>(x)) return x;
+      const bool keeps_rows = produced_by<ops::Reshape>(x) && x->rank() > 1 &&
+                              end_alike(x->shape(), x->producer->input(0)->shape(), 1);
+      if (!keeps_rows && !produced_by<ops::Cast>(x)) return x;
       x = x->producer->input(0);
     }
     return nullptr;

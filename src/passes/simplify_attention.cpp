@@ -33,31 +33,33 @@ const Value* unscaled(Builder& b, const Value* x, double& scale, const Readers& 
   return source;
 }
 
-/// What `x` repeats each head of, or null. The result has the heads in any of its leading axes.
-const Value* unrepeated(const Value* x) {
+/// What `x` repeats each head of, with the heads on that axis. Null if it repeats none.
+const Value* unrepeated(Builder& b, const Value* x, std::int64_t axis = 1) {
+  if (const auto* transpose = produced_by<ops::Transpose>(x); transpose != nullptr && axis == 1) {
+    const std::int64_t before = transpose->order[axis];
+    const Value* source = before != axis ? unrepeated(b, x->producer->input(0), before) : nullptr;
+    return source != nullptr ? b.transpose(source, transpose->order) : nullptr;
+  }
   const Value* spread = produced_by<ops::Reshape>(x) ? x->producer->input(0) : x;
   const Value* source = before_broadcasts(spread);
-  if (source == spread || spread->rank() < 4 || spread->shape()[0] != x->shape()[0] ||
-      !end_alike(spread->shape(), x->shape(), 2)) {
+  const std::int64_t after = x->rank() - axis - 1;
+  if (source == spread || spread->rank() < 4 || !end_alike(spread->shape(), x->shape(), after) ||
+      !std::equal(x->shape().begin(), x->shape().begin() + axis, spread->shape().begin())) {
     return nullptr;
   }
+  // The heads may span several axes, of which the last is the one that repeats.
   Shape wanted = spread->shape();
-  wanted.end()[-3] = 1;
-  return source->shape() == wanted ? source : nullptr;
-}
-
-const Value* with_heads_merged(Builder& b, const Value* x) {
-  const Shape& shape = x->shape();
-  const Size heads = product(std::span(shape).subspan(1, shape.size() - 3));
-  return b.reshape(x, {shape[0], heads, shape.end()[-2], shape.back()});
+  wanted.end()[-after - 1] = 1;
+  if (source->shape() != wanted) return nullptr;
+  Shape shape = x->shape();
+  shape[axis] = product(std::span(wanted).subspan(axis, wanted.size() - axis - after));
+  return b.reshape(produced_by<ops::Reshape>(source) ? source->producer->input(0) : source, shape);
 }
 
 void share_heads(Builder& b, const Value*& key, const Value*& value) {
-  const Value* keys = unrepeated(key);
-  const Value* values = unrepeated(value);
+  const Value* keys = unrepeated(b, key);
+  const Value* values = unrepeated(b, value);
   if (keys == nullptr || values == nullptr) return;
-  keys = with_heads_merged(b, keys);
-  values = with_heads_merged(b, values);
   if (keys->shape()[1] != values->shape()[1] || !is_static({{keys->shape()[1], key->shape()[1]}}) ||
       key->shape()[1] == 0) {
     return;

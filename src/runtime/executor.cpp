@@ -32,6 +32,7 @@ void expect_recordable(const Plan& plan, const CallFrame& call, bool waits_for_v
 
 Executor::Executor(std::shared_ptr<const Plan> plan, Settings settings)
     : settings_(std::move(settings)), queue_(settings_.gpu, settings_.device, settings_.stream) {
+  if (!settings_.alternatives.empty()) general_plan_ = plan;
   adopt(std::move(plan));
 }
 
@@ -41,7 +42,9 @@ void Executor::Binding::interrupt() {
 }
 
 void Executor::adopt(std::shared_ptr<const Plan> plan) {
-  runner_ = std::make_unique<PlanRunner>(plan, queue_, states_, settings_.threads);
+  auto idle = idle_runners_.extract(plan.get());
+  runner_ = idle ? std::move(idle.mapped())
+                 : std::make_unique<PlanRunner>(plan, queue_, states_, settings_.threads);
   signature_ = std::make_unique<Signature>(*plan->graph, settings_.profiles);
   plan_ = std::move(plan);
   plain_ = {};
@@ -51,7 +54,7 @@ void Executor::adopt(std::shared_ptr<const Plan> plan) {
 }
 
 void Executor::catch_up() {
-  if (settings_.latest == nullptr || settings_.latest->is(plan_.get())) return;
+  if (settings_.latest == nullptr || general_plan_ || settings_.latest->is(plan_.get())) return;
   std::shared_ptr<const Plan> plan = settings_.latest->get();
   States states = states_;
   if (!states_.empty() && !states_.suit(*plan)) {
@@ -64,6 +67,30 @@ void Executor::catch_up() {
   queue_.finish_all();
   states_ = std::move(states);
   adopt(std::move(plan));
+}
+
+void Executor::choose_plan(std::span<const Tensor> inputs) {
+  if (!general_plan_) return;
+  const auto has_fixed_extents = [](const Tensor& given, const Value* input) {
+    return std::ranges::equal(
+        given.shape(), input->shape(),
+        [](std::int64_t has, const Size& needs) { return !needs.is_constant() || needs == has; });
+  };
+  const auto found = std::ranges::find_if(settings_.alternatives, [&](const auto& plan) {
+    return std::ranges::equal(inputs, plan->graph->inputs(), has_fixed_extents);
+  });
+  const std::shared_ptr<const Plan>& plan =
+      found != settings_.alternatives.end() ? *found : general_plan_;
+  if (plan == plan_) return;
+  queue_.finish_all();
+  idle_runners_[plan_.get()] = std::move(runner_);
+  adopt(plan);
+}
+
+std::optional<std::vector<Tensor>> Executor::stretched(std::span<const Tensor> inputs,
+                                                       Stretcher& stretcher) {
+  if (general_plan_ && plan_ != general_plan_) return std::nullopt;
+  return stretcher.apply(settings_.stretchable, *signature_, inputs, queue_);
 }
 
 void Executor::prepare() {
@@ -134,16 +161,29 @@ bool Executor::can_return_early(const CallFrame& call) const {
 }
 
 std::vector<Tensor> Executor::run_in_order(std::span<const Tensor> inputs,
-                                           const Allocator& allocator) {
+                                           const Allocator& allocator,
+                                           std::span<const CallFrame::Shared> written_back) {
   const std::shared_ptr<void> capture = join_capture();
   catch_up();
-  CallFrame& call = plain_;
-  signature_->update(call.arguments, inputs, settings_.sizes);
+  choose_plan(inputs);
   expect_our_gpu(inputs);
+  const std::optional<std::vector<Tensor>> longer = stretched(inputs, plain_stretcher_);
+  CallFrame& call = plain_;
+  signature_->update(call.arguments, longer ? *longer : inputs, settings_.sizes);
   const bool is_on_gpu = std::ranges::find(inputs, Device::Gpu, &Tensor::device) != inputs.end();
   call.fresh_device = is_on_gpu ? Device::Gpu : Device::Host;
   call.allocator = is_on_gpu && allocator ? &allocator : nullptr;
   call.returns_early = can_return_early(call);
+  call.shared.clear();
+  for (const auto [input, output] : written_back) {
+    const std::size_t position = signature_->output_positions().at(output);
+    const auto update = std::ranges::find(plan_->updates, position, &Plan::Update::output);
+    if (update == plan_->updates.end() ||
+        plan_->graph->inputs()[update->input] != &signature_->input_at(input))
+      continue;
+    call.outputs[position] = inputs[input];
+  }
+  if (!written_back.empty()) call.find_shared();
   std::vector<Tensor> results;
   try {
     capture ? record(call) : execute(call);
@@ -167,19 +207,29 @@ NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocato
   return signature_->name_outputs(std::move(results));
 }
 
-CallFrame Executor::bound_call(const NamedTensors& inputs, const NamedTensors& outputs) const {
-  CallFrame call = {Kind::Bound, signature_->check_inputs(inputs, settings_.sizes)};
-  call.outputs = signature_->check_outputs(outputs, call.arguments);
+void Executor::bind_call(Binding& binding) {
+  const std::vector<Tensor> given = signature_->in_order(binding.inputs);
+  choose_plan(given);
+  const std::optional<std::vector<Tensor>> longer = stretched(given, bound_stretcher_);
+  CallFrame call = {Kind::Bound};
+  signature_->update(call.arguments, longer ? *longer : given, settings_.sizes);
+  call.outputs = signature_->check_outputs(binding.outputs, call.arguments);
   call.find_shared();
   call.returns_early = can_return_early(call);
-  return call;
+  binding.call = std::move(call);
+  binding.stretches = longer.has_value();
 }
 
 void Executor::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
   for (const auto& [name, tensor] : inputs) expect_our_gpu("input", name, tensor);
   for (const auto& [name, tensor] : outputs) expect_our_gpu("output", name, tensor);
   catch_up();
-  binding_ = {inputs, outputs, bound_call(inputs, outputs)};
+  // Whatever is bound now may lose its stretched inputs, even if this fails.
+  if (binding_ && binding_->stretches)
+    binding_ = {std::move(binding_->inputs), std::move(binding_->outputs)};
+  Binding binding = {inputs, outputs};
+  bind_call(binding);
+  binding_ = std::move(binding);
 }
 
 void Executor::run_bound() {
@@ -187,8 +237,12 @@ void Executor::run_bound() {
   const std::shared_ptr<void> capture = join_capture();
   catch_up();
   Binding& binding = binding_.value();
-  if (!binding.call) binding.call = bound_call(binding.inputs, binding.outputs);
-  CallFrame& call = *binding.call;
+  if (!binding.call) {
+    bind_call(binding);
+  } else if (binding.stretches) {
+    stretched(signature_->in_order(binding.inputs), bound_stretcher_);
+  }
+  CallFrame& call = binding.call.value();
   if (capture) return record(call);
   if (const WorkQueue::Script& script = binding.scripts[states_.side()]) {
     return replay(*script, call);
@@ -219,10 +273,12 @@ void Executor::run_into(std::span<const Tensor> inputs, std::span<const Tensor> 
 
 std::vector<std::vector<LayerTime>> Executor::profile(const NamedTensors& inputs) {
   catch_up();
+  const std::vector<Tensor> given = signature_->in_order(inputs);
+  choose_plan(given);
   std::vector<std::vector<LayerTime>> times;
-  CallFrame call = {.arguments = signature_->check_inputs(inputs, settings_.sizes),
-                    .outputs = plain_.outputs,
-                    .times = &times};
+  CallFrame call = {.outputs = plain_.outputs, .times = &times};
+  signature_->update(call.arguments, stretched(given, plain_stretcher_).value_or(given),
+                     settings_.sizes);
   execute(call);
   return times;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -8,6 +9,7 @@
 
 #include "runtime/latest_plan.h"
 #include "runtime/plan_runner.h"
+#include "runtime/stretcher.h"
 #include "runtime/verdicts.h"
 
 namespace offramp {
@@ -43,6 +45,11 @@ class Executor {
     /// Where random numbers start. With none it is at the model's own seed, or else anywhere. With
     /// the default, all executors draw alike, and so can be compared.
     std::optional<std::int64_t> seed = 0;
+
+    std::vector<passes::InputAxes> stretchable = {};  ///< As a `Stretcher` takes them.
+
+    /// Plans with some extents fixed at 1. A call runs the first whose fixed extents it has.
+    std::vector<std::shared_ptr<const Plan>> alternatives = {};
   };
 
   using Allocator = OutputAllocator;
@@ -54,9 +61,12 @@ class Executor {
   /// Does now, as far as it can, what would make a first call or a larger one slow on a GPU.
   void prepare();
 
-  /// The inputs and the results are in the order of the Signature's.
+  /// The inputs and the results are in the order of the Signature's. The caller is about to copy
+  /// each output of `written_back` over its input, so that the result may be that input, updated in
+  /// place.
   std::vector<Tensor> run_in_order(std::span<const Tensor> inputs,
-                                   const Allocator& allocator = nullptr);
+                                   const Allocator& allocator = nullptr,
+                                   std::span<const CallFrame::Shared> written_back = {});
 
   NamedTensors run(const NamedTensors& inputs, const Allocator& allocator = nullptr);
   void bind(const NamedTensors& inputs, const NamedTensors& outputs);
@@ -98,6 +108,7 @@ class Executor {
     NamedTensors outputs;
     std::optional<CallFrame> call = std::nullopt;   // Those as a call of the present plan.
     std::array<WorkQueue::Script, 2> scripts = {};  // For each side of the states.
+    bool stretches = false;
 
     /// Any other call may move the memory that its scripts rely on.
     void interrupt();
@@ -105,11 +116,14 @@ class Executor {
 
   void adopt(std::shared_ptr<const Plan> plan);
   void catch_up();
+  void choose_plan(std::span<const Tensor> inputs);
+  std::optional<std::vector<Tensor>> stretched(std::span<const Tensor> inputs,
+                                               Stretcher& stretcher);
   void rehearse_first_calls();
   void provide_states();
   void expect_our_gpu(std::string_view role, const std::string& name, const Tensor& tensor);
   void expect_our_gpu(std::span<const Tensor> inputs);
-  CallFrame bound_call(const NamedTensors& inputs, const NamedTensors& outputs) const;
+  void bind_call(Binding& binding);
   bool can_return_early(const CallFrame& call) const;
   std::shared_ptr<void> join_capture();
   void execute(CallFrame& call);
@@ -128,12 +142,16 @@ class Executor {
   Verdicts verdicts_{queue_};
   States states_;
   std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const Plan> general_plan_;  // For the calls that no alternative takes.
   std::unique_ptr<const Signature> signature_;
   CallFrame plain_;  // The last call with its own inputs, whose memory the next uses again.
   std::vector<const void*> checked_addresses_;  // Of its inputs.
   CallFrame into_;                              // The last that came with its outputs too.
   std::optional<Binding> binding_;
   bool is_in_call_ = false;
+  Stretcher plain_stretcher_;
+  Stretcher bound_stretcher_;
+  std::map<const Plan*, std::unique_ptr<PlanRunner>> idle_runners_;
   std::unique_ptr<PlanRunner> runner_;  // It goes first, and waits for the work that uses the rest.
 };
 

@@ -173,6 +173,29 @@ class Writer {
 
 }  // namespace
 
+void add_inner_file(Artifacts& outer, const std::string& name, ProgramFile inner) {
+  inner.constants.insert(inner.constants.begin(), {Bytes(inner.options), inner.graph});
+  outer[name] = std::move(inner.constants);
+  for (auto& [key, blobs] : inner.artifacts) {
+    outer[fmt::format("{}/{}", name, key)] = std::move(blobs);
+  }
+}
+
+std::optional<ProgramFile> take_inner_file(Artifacts& outer, const std::string& name) {
+  const auto entry = outer.extract(name);
+  if (!entry) return std::nullopt;
+  const std::vector<Bytes>& blobs = entry.mapped();
+  require(blobs.size() >= 2, "it is damaged: its {} has no graph", name);
+  ProgramFile inner = {
+      std::string(blobs[0].view()), blobs[1], {blobs.begin() + 2, blobs.end()}, {}};
+  const std::string prefix = name + "/";
+  for (const auto& [key, own] : outer) {
+    if (key.starts_with(prefix)) inner.artifacts[key.substr(prefix.size())] = own;
+  }
+  std::erase_if(outer, [&](const auto& other) { return other.first.starts_with(prefix); });
+  return inner;
+}
+
 bool has_program_magic(std::string_view contents) { return contents.starts_with(kMagic); }
 
 ProgramFile parse_program_file(const Bytes& contents) {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,6 +29,10 @@ struct ProgramFile {
   std::string producer = {};     ///< Which Offramp wrote it. Only reading sets this.
   std::uint64_t version = kFormatVersion;  ///< As it was read. Only the latest is written.
 };
+
+/// A file may hold further programs among its artifacts, with which it shares equal constants.
+void add_inner_file(Artifacts& outer, const std::string& name, ProgramFile inner);
+std::optional<ProgramFile> take_inner_file(Artifacts& outer, const std::string& name);
 
 bool has_program_magic(std::string_view contents);
 

@@ -1,5 +1,6 @@
 """Input sizes that must be equal share their symbols."""
 
+import numpy as np
 import pytest
 
 import offramp
@@ -19,3 +20,36 @@ def test_an_input_size_that_is_a_sum_of_others_is_replaced_by_it():
     program = checks.check_on_tensorrt(model, feeds, [checks.onnx_runtime(model, feeds[0])])
     with pytest.raises(offramp.Error, match="mask"):
         program.run(models.seeded_inputs(model, M=3, T=2, W=6))
+
+
+def test_sizes_that_double_in_length_at_each_step():
+    """As in a detector, which slices by counts that come from the size of the image."""
+    steps = "".join(
+        f"n{i} = Shape(x{i}) a{i} = Div(n{i}, nine) b{i} = Sub(n{i}, a{i}) "
+        f"x{i + 1} = Slice(x{i}, a{i}, b{i}) "
+        for i in range(8)
+    )
+    model = models.model(f"(float[n] x0) => (float[] x8) {{ {steps} }}", nine=np.int64([9]))
+    program = offramp.compile(model)
+    for n in 5, 200:
+        inputs = models.seeded_inputs(model, n=n)
+        checks.assert_same(program.run(inputs), checks.onnx_runtime(model, inputs))
+
+
+def test_mask_rcnn_with_a_free_height_and_width(full, tmp_path):
+    if not full:
+        pytest.skip("it takes a while to export, so it runs with --full")
+    import torch
+    from torchvision.models.detection import MaskRCNN, backbone_utils
+
+    torch.manual_seed(0)
+    backbone = backbone_utils.resnet_fpn_backbone(backbone_name="resnet18", weights=None)
+    limits = {"box_detections_per_img": 4, "rpn_post_nms_top_n_test": 10}
+    model = MaskRCNN(backbone, 3, min_size=96, max_size=128, **limits).eval()
+    path = tmp_path / "mask_rcnn.onnx"
+    axes = {"input_names": ["image"], "dynamic_axes": {"image": {1: "height", 2: "width"}}}
+    torch.onnx.export(model, ([torch.rand(3, 80, 100)],), path, dynamo=False, **axes)
+    program = offramp.compile(path, **checks.CPU)
+    for size in (80, 100), (131, 77):
+        inputs = {"image": torch.rand(3, *size).numpy()}
+        checks.assert_same(program.run(inputs), checks.onnx_runtime(path, inputs), atol=1e-2)

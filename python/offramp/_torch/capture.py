@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from offramp import _core
 from offramp._torch import scripts
-from offramp._torch.small_sizes import admit_small_sizes
+from offramp._torch.small_sizes import admit_small_sizes, export_at_one, places_of, squeezed_sizes
 from offramp._torch.tracing import Example, export, trace
 
 
@@ -39,6 +39,27 @@ def capture(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
         program = trace(model, example)
         admit_small_sizes(program, model, example)
         return program
+
+
+def capture_squeezed(
+    model: Any, example_inputs: Any, program: Any
+) -> Iterator[tuple[list[tuple[int, int]], Any]]:
+    """Further exports of a model, for the calls in which it squeezes away an axis that varies. With
+    each come the inputs and the axes that are 1 there."""
+    is_script = isinstance(
+        model, str | os.PathLike | torch.jit.ScriptModule | torch.jit.ScriptFunction
+    )
+    cases = squeezed_sizes(program, is_proven=model is not program)
+    if not cases or is_script or (model is program and program.example_inputs is None):
+        return
+    if model is program:
+        args, kwargs = program.example_inputs
+        model, example = program.module(check_guards=False), Example(args, kwargs, None)
+    else:
+        example = _example(model, example_inputs, None)
+    for symbols in cases:
+        if other := export_at_one(program, model, example, symbols):
+            yield places_of(program, symbols), other
 
 
 def capture_graph(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:

@@ -135,10 +135,18 @@ class _Graph:
         written = {index for index, info in enumerate(metadata.input_info) if info.mutates_data}
         self._read_only = sorted(self._weights - written)
         self._identity = _core.Identity(self._read_only)
+        # AOTAutograd copies a result over each written argument, unless the two are one tensor.
+        is_plain = len(metadata.input_info) == len(examples) and not metadata.tokens
+        moves = any(info.mutates_metadata for info in metadata.input_info)
+        updated = metadata.mutated_inp_runtime_indices if is_plain and not moves else []
+        self._next_values = self._parts.next_values(updated)
 
     def __call__(self, *args: Any) -> Any:
         identity = self._identity.of(args)
         instance = self._instances.get(identity) or self._add_instance(identity, args)
+        # A call that writes in place cannot be made again.
+        if self._next_values and (changed := instance.stamps.changed(args)):
+            instance = self._instances[identity] = instance.after(changed, args)
         run = instance.run or self._prepare(instance, args)
         try:
             results = run(args)
@@ -181,7 +189,7 @@ class _Graph:
                     {x: graph.input_at(i) for i, x in names if i in self._weights}, options
                 )
                 program = _api.compile(graph.export(), **options)
-                inputs = GraphInputs(program, graph)
+                inputs = GraphInputs(program, graph, self._next_values)
         except _core.Error as error:
             self._give_up("a graph", error)
             return lambda: self._in_pytorch

@@ -1,6 +1,6 @@
 """Calls a program on the arguments of a graph of `torch.compile`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -15,12 +15,23 @@ Arguments = tuple[Any, ...]
 class GraphInputs:
     """Where among those arguments the program's inputs are."""
 
-    def __init__(self, program: Program, graph: LiftedGraph) -> None:
+    def __init__(
+        self, program: Program, graph: LiftedGraph, next_values: Mapping[int, int]
+    ) -> None:
         self._model, self._memory = program._model, program._memory
         positions = {name: index for index, name in graph.names.items()}
         examples = {index: graph.input_at(index) for index in graph.names}
         taken = [positions.pop(port.name) for port in program.inputs]
-        self._sources = [_core.Source(i, graph.orders.get(i), i in graph.weights) for i in taken]
+        row_major = {i for i, order in graph.orders.items() if order == sorted(order)}
+        self._sources = [
+            _core.Source(
+                i,
+                graph.orders.get(i),
+                i in graph.weights,
+                next_values.get(i) if i in row_major else None,
+            )
+            for i in taken
+        ]
         self._leaders = list(
             {x.device: i for i, x in examples.items() if torch.is_tensor(x)}.values()
         )

@@ -23,7 +23,9 @@ from offramp._torch.tracing import Example, trace
 # Combinations of small sizes that would take more than these are refused.
 _MAX_EXPORTS = 32
 _MAX_CASES = 256
-# The importer admits no 0 in a range that ends at this or below.
+_MAX_SQUEEZED = 2
+_SQUEEZES = (torch.ops.aten.squeeze, torch.ops.aten.squeeze_, torch.ops.aten.squeeze_copy)
+# In a range that ends at this or below, the importer admits 0 only for the length of a cache.
 _FIRST_ENGINE_MAX = 1024
 
 Case = frozenset[tuple[Any, Any]]  # The symbols that are small, with their values.
@@ -36,7 +38,7 @@ def admit_small_sizes(program: Any, model: Any, example: Example) -> None:
     prover = _Prover(program, model, example)
     proven: set[Case] = {frozenset()}
     guards = []
-    for count, case in enumerate(_cases(axes, ranges, proven)):
+    for count, case in enumerate(_cases(axes, ranges, _appended_to(program), proven)):
         elsewhere = sorted(axes[symbol].compared("!=", value) for symbol, value in case)
         needs = prover.prove(case) if count < _MAX_CASES else None
         if needs is None:
@@ -49,6 +51,45 @@ def admit_small_sizes(program: Any, model: Any, example: Example) -> None:
         if frozenset({(symbol, sympy.S.One)}) in proven and ranges[symbol].lower == 2:
             ranges[symbol] = ValueRanges(1, ranges[symbol].upper)
     program._guards_code += guards
+
+
+def squeezed_sizes(program: Any, is_proven: bool) -> list[tuple[Any, ...]]:
+    """The sets of symbols whose axes a squeeze would drop if they were 1, from the largest on.
+    A range that starts at 2 counts only if what happens at 1 `is_proven` by the model itself."""
+    squeezed = set()
+    for node in program.graph.nodes:
+        if getattr(node.target, "overloadpacket", None) in _SQUEEZES:
+            shape = node.args[0].meta["val"].shape
+            axes = pytree.tree_leaves((node.args[1:], node.kwargs)) or range(len(shape))
+            squeezed |= {_expression(shape[axis]) for axis in axes if shape}
+    ranges = program.range_constraints
+    least = 2 if is_proven else 1
+    symbols = [x for x in _axes_of(program) if x in squeezed and ranges[x].lower <= least]
+    counts = range(len(symbols), 0, -1) if len(symbols) <= _MAX_SQUEEZED else []
+    return [ones for count in counts for ones in itertools.combinations(symbols, count)]
+
+
+def places_of(program: Any, symbols: tuple[Any, ...]) -> list[tuple[int, int]]:
+    """The inputs, and their axes, that have one of those sizes."""
+    ports = [x for x in _inputs_of(program) if isinstance(x, torch.Tensor | torch.SymInt)]
+    return [
+        (index, axis)
+        for index, port in enumerate(ports)
+        for axis, extent in enumerate(getattr(port, "shape", ()))
+        if _expression(extent) in symbols
+    ]
+
+
+def export_at_one(program: Any, model: Any, example: Example, symbols: tuple[Any, ...]) -> Any:
+    """With those sizes fixed at 1. None if the model fails there."""
+    small = dict.fromkeys(symbols, sympy.S.One)
+    example = _example_at(program, model, example, small, is_symbolic=False)
+    try:
+        other = trace(model, example)
+    except Exception:
+        return None
+    admit_small_sizes(other, model, example)
+    return other
 
 
 @dataclass(frozen=True)
@@ -92,29 +133,10 @@ class _Prover:
     def _export(self, small: dict[Any, Any], is_symbolic: bool) -> Any:
         """If the small sizes stay symbols, the export has a guard for each question about them,
         and may serve for other cases too."""
-        leaves, spec = pytree.tree_flatten((self._example.args, self._example.kwargs))
-        dynamic = torch.export.ShapesCollection()
-
-        def kind(extent: Any) -> Any:
-            varies = _expression(extent).xreplace({} if is_symbolic else small).free_symbols
-            return torch.export.Dim.AUTO if varies else torch.export.Dim.STATIC
-
-        # A collection knows each argument by its identity, which an integer gets from a wrapper.
-        keys = list(leaves)
-        for index, traced in enumerate(_inputs_of(self._program)):
-            if torch.is_tensor(traced):
-                shape = [_value(extent, small) for extent in traced.shape]
-                keys[index] = leaves[index] = _resized(leaves[index], shape)
-                dynamic[keys[index]] = dict(enumerate(map(kind, traced.shape)))
-            elif isinstance(traced, torch.SymInt):
-                leaves[index] = _value(traced, small)
-                keys[index] = _IntWrapper(leaves[index])
-                dynamic[keys[index]] = kind(traced)
-        shapes = dynamic.dynamic_shapes(self._model, *pytree.tree_unflatten(keys, spec))
-        args, kwargs = pytree.tree_unflatten(leaves, spec)
+        example = _example_at(self._program, self._model, self._example, small, is_symbolic)
         try:
             with symbolic_config.patch(backed_size_oblivious=is_symbolic):
-                return trace(self._model, Example(args, kwargs, shapes))
+                return trace(self._model, example)
         except Exception:
             return None
 
@@ -134,6 +156,32 @@ class _Prover:
         return (
             needs if self._forms.of(other, sizes) == self._forms.of(self._program, small) else None
         )
+
+
+def _example_at(
+    program: Any, model: Any, example: Example, small: dict[Any, Any], is_symbolic: bool
+) -> Example:
+    leaves, spec = pytree.tree_flatten((example.args, example.kwargs))
+    dynamic = torch.export.ShapesCollection()
+
+    def kind(extent: Any) -> Any:
+        varies = _expression(extent).xreplace({} if is_symbolic else small).free_symbols
+        return torch.export.Dim.AUTO if varies else torch.export.Dim.STATIC
+
+    # A collection knows each argument by its identity, which an integer gets from a wrapper.
+    keys = list(leaves)
+    for index, traced in enumerate(_inputs_of(program)):
+        if torch.is_tensor(traced):
+            shape = [_value(extent, small) for extent in traced.shape]
+            keys[index] = leaves[index] = _resized(leaves[index], shape)
+            dynamic[keys[index]] = dict(enumerate(map(kind, traced.shape)))
+        elif isinstance(traced, torch.SymInt):
+            leaves[index] = _value(traced, small)
+            keys[index] = _IntWrapper(leaves[index])
+            dynamic[keys[index]] = kind(traced)
+    shapes = dynamic.dynamic_shapes(model, *pytree.tree_unflatten(keys, spec))
+    args, kwargs = pytree.tree_unflatten(leaves, spec)
+    return Example(args, kwargs, shapes)
 
 
 def _implied(program: Any, small: dict[Any, Any]) -> dict[Any, Any] | None:
@@ -195,13 +243,27 @@ def _axes_of(program: Any) -> dict[Any, _Axis]:
     return axes
 
 
-def _cases(axes: dict[Any, _Axis], ranges: Any, proven: set[Case]) -> Iterator[Case]:
+def _appended_to(program: Any) -> set[Any]:
+    """The sizes that the first part of a concatenation has, and its result has not."""
+    sizes = set()
+    for node in program.graph.nodes:
+        if str(getattr(node.target, "overloadpacket", "")).endswith("cat"):
+            whole = node.meta["val"].shape
+            first = next(x.meta["val"] for x in node.args[0] if x.meta["val"].dim() == len(whole))
+            pairs = zip(map(_expression, first.shape), map(_expression, whole), strict=True)
+            sizes |= {part for part, joined in pairs if part != joined}
+    return sizes
+
+
+def _cases(
+    axes: dict[Any, _Axis], ranges: Any, caches: set[Any], proven: set[Case]
+) -> Iterator[Case]:
     """From few small sizes to many. One comes only once all its parts are in `proven`."""
     small = [(x, sympy.S.One) for x in axes if ranges[x].lower <= 2]
     small += [
         (x, sympy.S.Zero)
         for x in axes
-        if ranges[x].lower == 0 and ranges[x].upper > _FIRST_ENGINE_MAX
+        if ranges[x].lower == 0 and (ranges[x].upper > _FIRST_ENGINE_MAX or x in caches)
     ]
     level: list[Case] = [frozenset()]
     while level:

@@ -6,10 +6,12 @@ in the order in which they lie in PyTorch's memory, and PyTorch takes the views.
 """
 
 import operator
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from offramp._torch.lifted import inverse
 
@@ -29,7 +31,27 @@ class SplitGraph:
         ]
         viewed = {i: x for i, x in enumerate(graph.find_nodes(op="placeholder")) if x in read}
         self._viewed = list(viewed)
+        operands = Counter(
+            x
+            for node in tail
+            for x in pytree.tree_leaves((node.args, node.kwargs))
+            if isinstance(x, torch.fx.Node)
+        )
+        self._whole = {  # The results of `head` that are the graph's as they are.
+            position: crossing.index(x)
+            for position, x in enumerate(graph.output_node().args[0])
+            if x in crossing and orders[crossing.index(x)] is None and operands[x] == 1
+        }
         self._tail = torch.fx.GraphModule(module, _tail(graph, [*viewed.values(), *crossing], tail))
+
+    def next_values(self, written: Sequence[int]) -> dict[int, int]:
+        """Which result of `head` is the next value of each `written` argument that it may update
+        in place. The graph itself gives those values first."""
+        return {
+            argument: self._whole[position]
+            for position, argument in enumerate(written)
+            if position in self._whole and argument not in self._viewed
+        }
 
     def finish(self, args: Sequence[Any], results: Sequence[Any]) -> Any:
         """The whole graph's results, from its arguments and the results of `head`."""

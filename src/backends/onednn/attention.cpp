@@ -5,6 +5,7 @@
 #include "backends/onednn/operators.h"
 #include "backends/onednn/scores.h"
 #include "support/parallel.h"
+#include "tensor/elements.h"
 
 // A thread takes some queries of one head through both products, so that their scores stay in its
 // cache. Queries, keys and values are read where they lie.
@@ -20,6 +21,11 @@ std::int64_t pieces(std::int64_t count, std::int64_t size) { return (count + siz
 View as_matrices(Plan& plan, const View& view) {
   const bool fits = view.strides[3] == 1 && view.strides[2] >= view.shape[3];
   return fits ? view : arranged(plan, view);
+}
+
+Keys range_of(const Memory& memory, const View& ranges, std::int64_t batch, std::int64_t query) {
+  const float* range = memory[ranges] + batch * ranges.strides[0] + query * ranges.strides[1];
+  return {std::llround(range[0]), std::llround(range[ranges.strides[2]])};
 }
 
 struct Heads {
@@ -48,11 +54,8 @@ struct Heads {
 
   /// The keys that take part in a query's softmax, though it may not see them all.
   Keys live(const Memory& memory, const Place& place) const {
-    Keys keys = op.hiding == ops::Hiding::Skip ? window(place.row) : Keys{0, key.shape[2]};
-    if (!ranges) return keys;
-    const Dims& step = ranges->strides;
-    const float* range = memory[*ranges] + place.batch * step[0] + place.row * step[1];
-    return keys.inside({std::llround(range[0]), std::llround(range[step[2]])});
+    const Keys keys = op.hiding == ops::Hiding::Skip ? window(place.row) : Keys{0, key.shape[2]};
+    return ranges ? keys.inside(range_of(memory, *ranges, place.batch, place.row)) : keys;
   }
 
   /// The rows of one head of an operand, from `row` on.
@@ -115,9 +118,8 @@ struct Heads {
               float* room) const {
     Keys keys;
     for (std::int64_t row = first.row; row < first.row + rows; ++row) {
-      Keys own = live(memory, {first.batch, first.head, row});
-      if (skips) own = own.inside(window(row));
-      keys = keys.with(own);
+      const Keys own = live(memory, {first.batch, first.head, row});
+      keys = keys.with(skips ? own.inside(window(row)) : own);
     }
     const Place first_key = {first.batch, first.head, keys.begin};
     const std::int64_t count = keys.count();
@@ -171,24 +173,55 @@ struct Heads {
   }
 };
 
+/// Converts the rows of a 16-bit cache that lie within its sample's ranges, and leaves out the
+/// rest.
+View with_live_rows(Plan& plan, const View& cache, DType dtype, const View& ranges) {
+  const View wide = plan.allocate(cache.shape);
+  plan.add({cache, ranges, wide}, [=](const Memory& memory) {
+    const Dims& shape = cache.shape;
+    parallel_for(shape[0] * shape[1], shape[2] * shape[3], [&](std::int64_t from, std::int64_t to) {
+      for (std::int64_t item = from; item < to; ++item) {
+        Keys live;
+        for (std::int64_t row = 0; row < ranges.shape[1]; ++row) {
+          live =
+              live.with(Keys{0, shape[2]}.inside(range_of(memory, ranges, item / shape[1], row)));
+        }
+        auto* rows = reinterpret_cast<std::uint16_t*>(memory.buffers[cache.buffer]) + cache.offset +
+                     item / shape[1] * cache.strides[0] + item % shape[1] * cache.strides[1];
+        const std::int64_t run = cache.strides[2] == shape[3] ? live.count() : 1;
+        for (std::int64_t key = live.begin; key < live.end; key += run) {
+          float* target = memory[wide] + (item * shape[2] + key) * shape[3];
+          convert_elements(Tensor(dtype, {run * shape[3]}, rows + key * cache.strides[2]),
+                           Tensor(DType::Float32, {run * shape[3]}, target));
+        }
+      }
+    });
+  });
+  return wide;
+}
+
 void add(const ops::Attention& op, const Node& node, Planner& planner) {
   Plan& plan = planner.plan();
   const Dims shape = planner.shape(node.output());
   const std::int64_t keys = planner.shape(node.input(1))[2];
   if (keys == 0) return planner.define(node.output(), zeros(plan, shape));
+  const ops::Attention::Extras extras = op.extras(node.inputs);
+  std::optional<View> ranges;
+  if (op.has_ranges) ranges = planner.view(extras.ranges).stretched({shape[0], shape[2], 2});
   const auto operand = [&](std::size_t index) {
-    return as_matrices(plan, planner.view(node.input(index)));
+    const Value* x = node.input(index);
+    const std::optional<View> cache = planner.unconverted(x);
+    if (index > 0 && ranges && cache && cache->strides[3] == 1) {
+      return with_live_rows(plan, *cache, x->dtype(), *ranges);
+    }
+    return as_matrices(plan, planner.view(x));
   };
   // In this order, joining the heads afterwards moves nothing.
   const Axes by_token = {0, 2, 1, 3};
   Heads heads = {op,         op.offset.evaluate(planner.sizes()), operand(0), operand(1),
                  operand(2), plan.allocate(shape, by_token)};
   std::vector<View> touched = {heads.query, heads.key, heads.value, heads.result};
-  const ops::Attention::Extras extras = op.extras(node.inputs);
-  if (op.has_ranges) {
-    heads.ranges =
-        touched.emplace_back(planner.view(extras.ranges).stretched({shape[0], shape[2], 2}));
-  }
+  if (ranges) heads.ranges = touched.emplace_back(*ranges);
   if (op.has_sinks) heads.sinks = touched.emplace_back(planner.view(extras.sinks));
   for (const Value* given : std::span(node.inputs).subspan(op.first_mask())) {
     View mask = planner.view(given);

@@ -6,21 +6,7 @@
 namespace offramp::onednn {
 namespace {
 
-void add(const ops::Reshape& op, const Node& node, Planner& planner) {
-  const View x = planner.view(node.input(0));
-  planner.define(node.output(), reshaped(planner.plan(), x, planner.evaluate(op.shape)));
-}
-
-void add(const ops::Transpose& op, const Node& node, Planner& planner) {
-  planner.define(node.output(), planner.view(node.input(0)).transposed(op.order));
-}
-
-void add(const ops::Broadcast& op, const Node& node, Planner& planner) {
-  planner.define(node.output(), planner.view(node.input(0)).stretched(planner.evaluate(op.shape)));
-}
-
-void add(const ops::Slice& op, const Node& node, Planner& planner) {
-  View part = planner.view(node.input(0));
+View sliced(const ops::Slice& op, View part, const Planner& planner) {
   part.shape = planner.evaluate(op.shape);
   const Dims starts = planner.evaluate(op.starts);
   const Dims steps = planner.evaluate(op.steps);
@@ -28,7 +14,15 @@ void add(const ops::Slice& op, const Node& node, Planner& planner) {
     part.offset += starts[axis] * part.strides[axis];
     if (part.shape[axis] > 1) part.strides[axis] *= steps[axis];
   }
-  planner.define(node.output(), part);
+  return part;
+}
+
+template <class T>
+void add_view(const T& /*op*/, const Node& node, Planner& planner) {
+  const View x = planner.view(node.input(0));
+  const std::optional<View> seen = viewed(node, x, planner);
+  planner.define(node.output(),
+                 seen ? *seen : reshaped(planner.plan(), x, planner.shape(node.output())));
 }
 
 // The result lies as its largest part does, unless that leaves the place of an axis open.
@@ -50,11 +44,18 @@ void add(const ops::Concat& op, const Node& node, Planner& planner) {
 
 }  // namespace
 
+std::optional<View> viewed(const Node& node, const View& x, const Planner& planner) {
+  if (const auto* op = node.op.as<ops::Transpose>()) return x.transposed(op->order);
+  if (const auto* op = node.op.as<ops::Slice>()) return sliced(*op, x, planner);
+  const Dims shape = planner.shape(node.output());
+  return node.op.as<ops::Broadcast>() ? x.stretched(shape) : x.reshaped(shape);
+}
+
 void define_movement(Operators& table) {
-  table.define<ops::Reshape>(gives_floats, add);
-  table.define<ops::Transpose>(gives_floats, add);
-  table.define<ops::Broadcast>(gives_floats, add);
-  table.define<ops::Slice>(gives_floats, add);
+  table.define<ops::Reshape>(gives_floats, add_view);
+  table.define<ops::Transpose>(gives_floats, add_view);
+  table.define<ops::Broadcast>(gives_floats, add_view);
+  table.define<ops::Slice>(gives_floats, add_view);
   table.define<ops::Concat>(gives_floats, add);
 }
 

@@ -50,6 +50,9 @@ void define_reduction(Operators& table);
 void define_rows(Operators& table);
 void define_stored_weights(Operators& table);
 
+/// What a reshape, a transpose, a broadcast or a slice makes of `x`. Nothing if it has to copy.
+std::optional<View> viewed(const Node& node, const View& x, const Planner& planner);
+
 inline Support check_float(DType dtype) {
   if (dtype == DType::Float32 || dtype == DType::Float16 || dtype == DType::BFloat16) {
     return accepted();

@@ -250,10 +250,14 @@ void add(const PagedAttention& op, const Node& node, Planner& planner) {
     return touched.emplace_back(arranged(plan, planner.view(node.input(operand))));
   };
   const Dims shape = planner.shape(node.output());
+  // Most of a cache is never read, so it stays in its own type.
+  const Value* cache = node.input(PagedAttention::kCache);
+  std::optional<View> stored = planner.unconverted(cache);
+  if (stored && !stored->is_dense(row_major(cache->rank()))) stored.reset();
   Pages pages = {op,
-                 planner.type_in_view(node.input(PagedAttention::kCache)),
+                 stored ? cache->dtype() : DType::Float32,
                  dense(PagedAttention::kQuery),
-                 dense(PagedAttention::kCache),
+                 stored ? touched.emplace_back(*stored) : dense(PagedAttention::kCache),
                  dense(PagedAttention::kPageTable),
                  dense(PagedAttention::kStarts),
                  dense(PagedAttention::kRanges),

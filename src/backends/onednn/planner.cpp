@@ -4,7 +4,6 @@
 #include "backends/onednn/copy.h"
 #include "backends/onednn/operators.h"
 #include "backends/onednn/stored_weights.h"
-#include "ops/paged_attention.h"
 #include "support/interrupt.h"
 
 namespace offramp::onednn {
@@ -42,15 +41,20 @@ Plan Planner::plan_for(const Graph& region, const Bindings& sizes, Constants& co
 void Planner::add_input(std::size_t index, const Value* value) {
   const Axes order = order_of(value->layout, value->rank());
   const View given = plan_.input(index, shape(value), order);
-  if (value->dtype() == type_in_view(value)) return define(value, given);
-  define(value, plan_.allocate(given.shape, order));
-  convert(plan_, given, value->dtype(), view(value), DType::Float32);
+  if (value->dtype() == DType::Float32) return define(value, given);
+  unconverted_[value] = given;
 }
 
 void Planner::add_node(const Node& node) {
   if (views_.contains(node.output())) return;
   const Dims result = shape(node.output());
   if (element_count(result) == 0) return define(node.output(), plan_.allocate(result));
+  if (const auto source = node.op.facts().is_view ? unconverted(node.input(0)) : std::nullopt) {
+    if (const std::optional<View> seen = viewed(node, *source, *this)) {
+      unconverted_[node.output()] = *seen;
+      return;
+    }
+  }
   plan_.attribute({&node});
   operator_table().add(node, *this);
 }
@@ -68,9 +72,11 @@ void Planner::add_output(std::size_t index, const Value* value) {
 }
 
 View Planner::view(const Value* value) {
-  if (views_.contains(value)) return views_.at(value);
+  if (const auto found = views_.find(value); found != views_.end()) return found->second;
   if (value->constant) {
     define(value, plan_.constant(constants_.floats(value)));
+  } else if (unconverted_.contains(value)) {
+    widen(value);
   } else {
     const View floats = plan_.allocate(shape(value));
     plan_.add({floats}, [floats, weights = StoredWeights::of(value).value()](const Memory& memory) {
@@ -83,14 +89,18 @@ View Planner::view(const Value* value) {
   return views_.at(value);
 }
 
-DType Planner::type_in_view(const Value* value) const {
-  const auto has_it_as_cache = [&](const Node* reader) {
-    return reader->op.as<ops::PagedAttention>() &&
-           reader->input(ops::PagedAttention::kCache) == value;
-  };
-  const bool is_cache = value->producer == nullptr && !value->constant && !readers(value).empty() &&
-                        std::ranges::all_of(readers(value), has_it_as_cache);
-  return is_cache ? value->dtype() : DType::Float32;
+void Planner::widen(const Value* value) {
+  if (const Node* node = value->producer) return operator_table().add(*node, *this);
+  const View given = unconverted_.at(value);
+  const View floats = plan_.allocate(given.shape, order_of(value->layout, value->rank()));
+  convert(plan_, given, value->dtype(), floats, DType::Float32);
+  define(value, floats);
+}
+
+std::optional<View> Planner::unconverted(const Value* value) const {
+  const auto found = unconverted_.find(value);
+  if (found == unconverted_.end() || views_.contains(value)) return std::nullopt;
+  return found->second;
 }
 
 std::span<const Node* const> Planner::readers(const Value* value) const {

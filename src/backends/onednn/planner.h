@@ -23,8 +23,9 @@ class Planner {
   /// Dequantized weights are expanded only if this is asked for them.
   View view(const Value* value);
 
-  /// Float32, but for an input that is only a paged cache. Most of that is never read.
-  DType type_in_view(const Value* value) const;
+  /// Where an input of another type than float32, or a view of one, lies in its own elements. It is
+  /// converted only once its `view` is asked for.
+  std::optional<View> unconverted(const Value* value) const;
 
   /// The node of each use, in order. None for an output of the region, which has other uses too.
   std::span<const Node* const> readers(const Value* value) const;
@@ -48,6 +49,7 @@ class Planner {
   Planner(const Graph& region, const Bindings& sizes, Constants& constants);
 
   void add_input(std::size_t index, const Value* value);
+  void widen(const Value* value);
   void add_node(const Node& node);
   void add_output(std::size_t index, const Value* value);
 
@@ -56,6 +58,7 @@ class Planner {
   Plan plan_;
   std::unordered_map<const Value*, std::vector<const Node*>> readers_;
   std::unordered_map<const Value*, View> views_;
+  std::unordered_map<const Value*, View> unconverted_;
   std::unordered_map<const Value*, Formula> formulas_;
 };
 

@@ -36,14 +36,14 @@ class Rows {
         value_depth_(call.shape(2)[3]),
         offset_(op.offset.evaluate(call.sizes())),
         query_(call.read<T>(0)),
-        key_(call.read<T>(1)),
-        value_(call.read<T>(2)),
         result_(call.write<T>()) {
     if (op.has_ranges) {
       const Dims& shape = call.shape(ops::Attention::kRanges);
       ranges_ = {call.read<std::int64_t>(ops::Attention::kRanges),
                  strides_of({shape[0], 1, shape[1], 2})};
     }
+    key_ = live_rows(call.input(1));
+    value_ = live_rows(call.input(2));
     if (op.has_sinks) sinks_ = call.read<T>(op.sinks_index());
     for (std::size_t index = op.first_mask(); index < call.inputs().size(); ++index) {
       Mask<T>& mask = call.dtype(index) == DType::Bool ? shown_ : bias_;
@@ -68,7 +68,8 @@ class Rows {
 
     scores.clear();
     for (std::int64_t key = begin; key < end; ++key) {
-      T score = dot(query_ + row * depth_, key_ + (first_key + key) * depth_, depth_) * op_.scale;
+      T score = dot(query_ + row * depth_, key_.data<T>() + (first_key + key) * depth_, depth_) *
+                op_.scale;
       if (op_.softcap > 0) score = std::tanh(score / op_.softcap) * op_.softcap;
       const bool is_shown = !shown_.elements || shown_.at(batch, head, query, key) != 0;
       if (!is_shown || key < first_seen || key >= end_of_seen) score = op_.hidden(score);
@@ -81,13 +82,35 @@ class Rows {
     if (op_.has_sinks) scores.pop_back();
     const std::span<T> result(result_ + row * value_depth_, value_depth_);
     std::ranges::fill(result, is_nan ? NAN : 0);
+    const T* values = value_.data<T>();
     std::int64_t at = (first_key + begin) * value_depth_;
     for (const T weight : scores) {
-      for (T& element : result) element += weight * value_[at++];
+      for (T& element : result) element += weight * values[at++];
     }
   }
 
  private:
+  /// The keys or the values as T. Of another type, only those within the ranges are converted.
+  Tensor live_rows(const Tensor& all) const {
+    if (!op_.has_ranges || all.dtype() == dtype_of<T>()) return converted(all, dtype_of<T>());
+    Tensor result(dtype_of<T>(), all.shape());
+    const std::int64_t depth = all.shape()[3];
+    for (std::int64_t head = 0; head < all.shape()[0] * key_heads_; ++head) {
+      std::int64_t begin = keys_;
+      std::int64_t end = 0;
+      for (std::int64_t query = 0; query < queries_; ++query) {
+        begin = std::clamp<std::int64_t>(ranges_.at(head / key_heads_, 0, query, 0), 0, begin);
+        end = std::clamp(ranges_.at(head / key_heads_, 0, query, 1), end, keys_);
+      }
+      const auto part = [&](const Tensor& x) {
+        const std::int64_t start = (head * keys_ + begin) * depth * bit_width(x.dtype()) / 8;
+        return Tensor(x.dtype(), {(end - begin) * depth}, x.data<char>() + start);
+      };
+      if (begin < end) convert_elements(part(all), part(result));
+    }
+    return result;
+  }
+
   std::pair<std::int64_t, std::int64_t> window(std::int64_t position) const {
     constexpr std::int64_t kUnbounded = ops::Attention::kUnbounded;
     const std::int64_t begin = op_.look_back == kUnbounded ? 0 : position - op_.look_back;
@@ -98,8 +121,8 @@ class Rows {
   const ops::Attention& op_;
   std::int64_t heads_, key_heads_, queries_, keys_, depth_, value_depth_, offset_;
   const T* query_;
-  const T* key_;
-  const T* value_;
+  Tensor key_;
+  Tensor value_;
   T* result_;
   const T* sinks_ = nullptr;
   Mask<std::int64_t> ranges_;

@@ -290,6 +290,10 @@ Model parse_model(std::string_view bytes, const std::optional<std::filesystem::p
       fail("input {}: {}", in_quotes(input.name()), error.what());
     }
   }
+  for (const auto& output : proto.graph().output()) {
+    std::ranges::transform(output.type().tensor_type().shape().dim(),
+                           std::back_inserter(model.output_shapes[output.name()]), to_extent);
+  }
   for (::onnx::FunctionProto& function : *proto.mutable_functions()) {
     try {
       const std::tuple key(canonical_domain(function.domain()), function.name(),

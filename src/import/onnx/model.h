@@ -66,6 +66,7 @@ struct FunctionDef {
 struct Model {
   Opsets opsets;
   std::vector<DeclaredInput> inputs;
+  std::map<std::string, std::vector<DeclaredInput::Extent>> output_shapes;  ///< As declared.
   GraphDef graph;
 
   /// By domain, name and overload.

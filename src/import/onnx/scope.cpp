@@ -2,6 +2,7 @@
 
 #include "import/folding.h"
 #include "import/onnx/importers.h"
+#include "import/onnx/long_sizes.h"
 #include "import/weight_ledger.h"
 #include "support/interrupt.h"
 
@@ -11,6 +12,10 @@ namespace {
 // A small file can nest calls without end, or double its nodes with each one.
 constexpr int kMaxDepth = 64;
 constexpr std::size_t kMaxInlinedNodes = 500'000;
+
+bool reads_a_shape(const NodeDef& node) {
+  return node.op == "Shape" || node.op == "Size" || node.op.ends_with("Like");
+}
 
 /// Each node keeps its own copy of its names, so long ones count as further nodes.
 std::size_t weight_of(const Source& source) {
@@ -25,10 +30,9 @@ Scope::Scope(Import& import, const Call* call, const Scope* around, int depth)
   require(depth <= kMaxDepth, "functions and graphs nest more than {} deep", kMaxDepth);
 }
 
-Items Scope::import_main(const Model& model, Graph& graph) {
-  Import import = {model};
+Items Scope::import_main(Import& import, Graph& graph) {
   const Items arguments(graph.inputs().begin(), graph.inputs().end());
-  return Scope(import, nullptr, nullptr, 0).import(graph, model.graph, arguments, "");
+  return Scope(import, nullptr, nullptr, 0).import(graph, import.model.graph, arguments, "");
 }
 
 Items Scope::import_nested(Graph& target, const GraphDef& graph, const Items& arguments,
@@ -49,6 +53,7 @@ Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments
 
   Builder plain(target);
   Builder builder = folding(plain);
+  LongSizes long_sizes;
   for (const NodeDef& node : graph.nodes) {
     check_interrupt();
     builder.set_source(source_of(node));
@@ -56,7 +61,17 @@ Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments
     try {
       Items inputs;
       for (const std::string& name : node.inputs) inputs.push_back(lookup(name));
-      const Items results = import_node(builder, node, inputs);
+      Items results = import_node(builder, node, inputs);
+      if (const auto* first = inputs.empty() ? nullptr : std::get_if<const Value*>(inputs.data());
+          first != nullptr && reads_a_shape(node)) {
+        import_.measured.insert(*first);
+      }
+      for (Item& result : results) {
+        const Value* const* x = std::get_if<const Value*>(&result);
+        if (x == nullptr || *x == nullptr || !LongSizes::are_in(*x)) continue;
+        import_.has_long_sizes = true;
+        if (import_.names_long_sizes) result = long_sizes.named(builder, *x);
+      }
       for (std::size_t index = 0; index < node.outputs.size(); ++index) {
         if (node.outputs[index].empty()) continue;
         const bool is_given =

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "import/onnx/site.h"
@@ -16,8 +17,17 @@ class Scope {
     const Scope* owner = nullptr;
   };
 
+  /// What all the scopes of one import share.
+  struct Import {
+    const Model& model;
+    bool names_long_sizes = false;
+    bool has_long_sizes = false;
+    std::size_t inlined_nodes = 0;
+    std::set<const Value*> measured = {};  ///< Those whose shapes the model itself reads.
+  };
+
   /// Imports the model's own graph into `graph`, which has its inputs, and returns the outputs.
-  static Items import_main(const Model& model, Graph& graph);
+  static Items import_main(Import& import, Graph& graph);
 
   /// Imports a graph that was written in this scope. `path` goes before the names of its weights.
   Items import_nested(Graph& target, const GraphDef& graph, const Items& arguments,
@@ -28,13 +38,10 @@ class Scope {
 
   Item lookup(const std::string& name) const;
 
- private:
-  /// What all the scopes of one import share.
-  struct Import {
-    const Model& model;
-    std::size_t inlined_nodes = 0;
-  };
+  /// Null within a function or a nested graph.
+  const Model* model_if_outermost() const { return depth_ == 0 ? &import_.model : nullptr; }
 
+ private:
   /// One call of a function.
   struct Call {
     const FunctionDef& function;

@@ -27,6 +27,18 @@ bool Site::wants_output(std::size_t index) const {
   return index < node_.outputs.size() && !node_.outputs[index].empty();
 }
 
+bool Site::is_declared_alike(std::size_t input, std::size_t output, std::size_t axis) const {
+  const Model* model = scope_.model_if_outermost();
+  if (model == nullptr || input >= node_.inputs.size() || !wants_output(output)) return false;
+  const auto from = std::ranges::find(model->inputs, node_.inputs[input], &DeclaredInput::name);
+  const auto to = model->output_shapes.find(node_.outputs[output]);
+  if (from == model->inputs.end() || !from->shape || to == model->output_shapes.end() ||
+      axis >= std::min(from->shape->size(), to->second.size())) {
+    return false;
+  }
+  return to->second[axis] == (*from->shape)[axis] && to->second[axis] != DeclaredInput::Extent("");
+}
+
 const Items& Site::items() const {
   inputs_asked_ = inputs_.size();
   return inputs_;

@@ -40,6 +40,9 @@ class Site {
   std::size_t output_count() const { return node_.outputs.size(); }
   bool wants_output(std::size_t index) const;
 
+  /// Whether an operand and a result are ports of the model, with one declared extent on `axis`.
+  bool is_declared_alike(std::size_t input, std::size_t output, std::size_t axis) const;
+
   /// Fail if an operand is left out.
   const Value* input(std::size_t index) const;
   Values inputs() const;

@@ -96,6 +96,7 @@ struct SymbolDef {
   std::optional<std::int64_t> min;
   std::optional<std::int64_t> max;
   std::optional<std::int64_t> example;
+  bool is_appended_to = false;  ///< As the length of a cache is, which starts out empty.
 };
 
 struct Program {

@@ -29,7 +29,7 @@ Range to_range(const SymbolDef& symbol) {
   // The first engine covers a range that is no wider than the default guess, and any example.
   if (symbol.example && range.max > 0 &&
       (range.max <= kGuessedMax || *symbol.example > kGuessedMax)) {
-    range.min = std::max<std::int64_t>(range.min, 1);
+    if (!symbol.is_appended_to) range.min = std::max<std::int64_t>(range.min, 1);
     range.opt = std::clamp(*symbol.example, range.min, range.max);
   }
   return range;
@@ -60,6 +60,29 @@ void admit_ones(Program& program, const ShapeRanges& shapes) {
       if (symbol && program.symbols[*symbol].min == 2 && is_given_one(shapes, port, axis)) {
         program.symbols[*symbol].min = 1;
       }
+    }
+  }
+}
+
+/// Every `Dim` includes 0 unless it is told otherwise, which few mean. It is meant for the length
+/// of the first part of a concatenation, if the result has more.
+void find_appended_sizes(Program& program) {
+  const GraphDef& graph = program.graph;
+  for (const NodeDef& node : graph.nodes) {
+    if (!node.name.ends_with("cat") || node.inputs.empty() || node.outputs.empty()) continue;
+    const auto* parts = std::get_if<ArgumentDef::List>(&node.inputs[0].argument.value);
+    if (parts == nullptr || !graph.tensors.contains(node.outputs[0])) continue;
+    const std::vector<Extent>& whole = graph.tensor(node.outputs[0]).sizes;
+    for (const ArgumentDef& part : *parts) {
+      const auto first = part.name() ? graph.tensors.find(*part.name()) : graph.tensors.end();
+      if (first == graph.tensors.end() || first->second.sizes.size() != whole.size()) continue;
+      for (std::size_t axis = 0; axis < whole.size(); ++axis) {
+        const Extent& extent = first->second.sizes[axis];
+        const auto* text = extent != whole[axis] ? std::get_if<std::string>(&extent) : nullptr;
+        const auto symbol = text != nullptr ? sole_symbol(*text) : std::nullopt;
+        if (symbol) program.symbols[*symbol].is_appended_to = true;
+      }
+      break;
     }
   }
 }
@@ -375,6 +398,7 @@ Imported import_archive(const ZipReader& zip, const LentStorages& lent, const Sh
                         const Hook& hook) {
   Program program = read_program(zip);
   admit_ones(program, shapes);
+  find_appended_sizes(program);
   const Sharing sharing = find_sharing(program);
   expect_known_operators(program.graph, hook);
   Weights weights(zip, lent, program);

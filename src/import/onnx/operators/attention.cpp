@@ -38,16 +38,12 @@ const Value* given_mask(Builder& b, Site& node, const Size& keys, DType dtype) {
   return node.opset() < 24 ? mask : ops::extend_mask(b, mask, keys);
 }
 
-/// The mask for a cache of which each sample fills its own `lengths`, and ends with the queries.
-/// The window then differs between samples, so it moves from `op` into the mask.
-const Value* cache_mask(Builder& b, ops::Attention& op, const Value* lengths, const Shape& query,
-                        const Size& keys) {
+/// For a cache of which each sample fills its own `lengths`, and ends with the queries.
+const Value* cache_ranges(Builder& b, ops::Attention& op, const Value* lengths,
+                          const Size& queries) {
   require(lengths->rank() == 1, "nonpad_kv_seqlen must be a vector, but is {}", lengths->type);
-  const Value* starts = b.along_axis(b.sub(lengths, b.size(query[2])), 0, 4);
-  const Value* window =
-      op.window_mask(b, b.add(starts, b.along_axis(b.iota(query[2]), 2, 4)), keys);
-  op.look_back = op.look_ahead = kUnbounded;
-  return ops::restrict_mask(b, window, ops::length_mask(b, lengths, keys));
+  lengths = b.unsqueeze(b.cast(lengths, DType::Int64), {1});
+  return op.take_ranges(b, b.add(b.sub(lengths, b.size(queries)), b.iota(queries)), lengths);
 }
 
 std::optional<DType> softmax_precision(Site& node) {
@@ -100,14 +96,15 @@ Values attention(Builder& b, Site& node) {
   const DType dtype = ops::wider_float(query->dtype(), value->dtype());
   require(key->dtype() == query->dtype(), "the keys {} and the queries {} differ in type",
           key->type, query->type);
-  const Value* mask = given_mask(b, node, keys, dtype);
+  Values operands =
+      ops::attention_operands(b, op, node.find<double>("scale"),
+                              {b.cast(query, dtype), b.cast(key, dtype), b.cast(value, dtype)},
+                              given_mask(b, node, keys, dtype));
   if (lengths != nullptr) {
-    mask = ops::restrict_mask(b, mask, cache_mask(b, op, lengths, query->shape(), keys));
+    ops::Attention::Extras extras = op.extras(operands);
+    extras.ranges = cache_ranges(b, op, lengths, query->shape()[2]);
+    operands = op.with_extras(operands, extras);
   }
-
-  const Values operands = ops::attention_operands(
-      b, op, node.find<double>("scale"),
-      {b.cast(query, dtype), b.cast(key, dtype), b.cast(value, dtype)}, mask);
   auto [result, scores] = attend(b, node, op, operands);
   if (node.input(0)->rank() == 3) result = ops::merge_heads(b, result);
   if (scores != nullptr) scores = b.cast(scores, query->dtype());

@@ -4,6 +4,7 @@
 
 // GroupQueryAttention keeps its keys and values in a cache that each sample fills to a length of
 // its own. The cache either grows with each call or has had its full capacity from the start.
+// Then only the new rows are written, so that the past and the present can be one buffer.
 
 namespace offramp::onnx {
 namespace {
@@ -54,19 +55,20 @@ Values unpack(Builder& b, Site& node) {
 }
 
 /// Of positions that are given for a first prompt, only the very first counts.
-const Value* rotary_positions(Builder& b, Site& node, const Value* implied, const Size& total) {
+const Value* rotary_positions(Builder& b, Site& node, const Value* implied) {
   const Value* given = node.optional_input(Positions);
   if (given == nullptr) return implied;
   require(given->rank() == 2, "the positions must be a matrix, but are {}", given->type);
   const Size& tokens = implied->shape()[1];
   const Value* first = b.slice(b.slice(given, 0, 0, 1), 1, 0, 1);
-  return b.select(b.equal(b.size(tokens), b.size(total)), b.add(first, b.iota(tokens)), given);
+  const Value* total = b.cast(b.reshape(node.input(TotalLength), {}), DType::Int64);
+  return b.select(b.equal(b.size(tokens), total), b.add(first, b.iota(tokens)), given);
 }
 
 /// The cache [batch, heads, capacity, depth] that holds `past` up to `starts` [batch, 1], then
 /// `fresh` [batch, tokens, heads, depth], then zeros.
-const Value* updated_cache(Builder& b, const Value* past, const Value* fresh, const Value* starts,
-                           const Size& capacity) {
+const Value* grown_cache(Builder& b, const Value* past, const Value* fresh, const Value* starts,
+                         const Size& capacity) {
   const Shape& shape = fresh->shape();
   const Value* tokens = b.size(shape[1]);
   const Value* token = b.sub(b.iota(capacity), starts);
@@ -84,20 +86,23 @@ const Value* updated_cache(Builder& b, const Value* past, const Value* fresh, co
   return b.select(b.less(token, 0), past, cache);
 }
 
-/// The mask for queries at `positions` [batch, tokens] in a cache filled to `lengths` [batch, 1].
-const Value* cache_mask(Builder& b, Site& node, const Value* positions, const Value* lengths,
-                        const Size& capacity) {
-  ops::Attention window;
-  if (node.flag("causal", true)) window.look_ahead = 0;
+ops::Attention attention_of(Site& node) {
+  ops::Attention op = {.softcap = node.real("softcap", 0)};
+  if (node.flag("causal", true)) op.look_ahead = 0;
   // This size counts the query's own position.
   const std::int64_t size = node.integer("local_window_size", -1);
   require(size == -1 || size > 0, "local_window_size cannot be {}", size);
-  if (size > 0 && size < kMaxExtent) window.look_back = size - 1;
-  const Value* seen =
-      ops::restrict_mask(b, ops::length_mask(b, lengths, capacity),
-                         window.window_mask(b, b.unsqueeze(positions, {1, 3}), capacity));
-  const Value* bias = node.optional_input(Bias);
-  return bias != nullptr ? ops::restrict_mask(b, ops::extend_mask(b, bias, capacity), seen) : seen;
+  if (size > 0 && size < kMaxExtent) op.look_back = size - 1;
+  return op;
+}
+
+/// How many keys the present cache has room for.
+Size capacity_of(Builder& b, Site& node, const Value* past) {
+  const Value* total = node.input(TotalLength);
+  if (past == nullptr) return node.size(total);
+  const Size& room = past->shape()[2];
+  if (node.is_declared_alike(PastKey, 1, 2)) return room;
+  return b.symbols().simplify(max(node.size(total), room));
 }
 
 Values group_query_attention(Builder& b, Site& node) {
@@ -109,9 +114,7 @@ Values group_query_attention(Builder& b, Site& node) {
   const Value* past_value = past_key != nullptr ? node.input(PastValue) : nullptr;
   require(past_key == nullptr || (past_key->rank() == 4 && past_value->rank() == 4),
           "the past keys and values must have rank 4");
-  const Size total = node.size(node.input(TotalLength));
-  const Size capacity =
-      past_key != nullptr ? b.symbols().simplify(max(total, past_key->shape()[2])) : total;
+  const Size capacity = capacity_of(b, node, past_key);
 
   const Value* last = b.cast(b.reshape(node.input(LastPositions), {shape[0], 1}), DType::Int64);
   const Value* lengths = b.add(last, 1);
@@ -120,7 +123,7 @@ Values group_query_attention(Builder& b, Site& node) {
   const Value* positions = b.add(starts, b.iota(shape[1]));
   const ops::RotaryEmbedding rotary = {node.flag("rotary_interleaved")};
   if (node.flag("do_rotary")) {
-    const Value* rows = rotary_positions(b, node, positions, total);
+    const Value* rows = rotary_positions(b, node, positions);
     const auto per_token = [&](Input table) {
       return b.unsqueeze(b.call(ops::Gather{0}, {node.input(table), rows}), {2});
     };
@@ -128,14 +131,22 @@ Values group_query_attention(Builder& b, Site& node) {
       part = b.call(rotary, {part, per_token(Cosines), per_token(Sines)});
     }
   }
-  const Value* key = updated_cache(b, past_key, parts[1], starts, capacity);
-  const Value* value = updated_cache(b, past_value, parts[2], starts, capacity);
+  const bool is_fixed = past_key != nullptr && capacity == past_key->shape()[2];
+  const auto present = [&](const Value* past, const Value* fresh) {
+    if (!is_fixed) return grown_cache(b, past, fresh, starts, capacity);
+    return ops::write_at(b, past, b.swap_axes(fresh, 1, 2), b.squeeze(starts, {1}), 2);
+  };
+  const Value* key = present(past_key, parts[1]);
+  const Value* value = present(past_value, parts[2]);
 
-  ops::Attention op = {.softcap = node.real("softcap", 0)};
+  ops::Attention op = attention_of(node);
+  if (!is_fixed) op.outside = ops::Outside::Finite;
+  const Value* bias = node.optional_input(Bias);
   const Values operands = ops::attention_operands(
       b, op, attention_scale(node), {b.swap_axes(parts[0], 1, 2), key, value},
-      cache_mask(b, node, positions, lengths, capacity));
+      bias != nullptr ? ops::extend_mask(b, bias, capacity) : nullptr);
   ops::Attention::Extras extras = op.extras(operands);
+  extras.ranges = op.take_ranges(b, positions, lengths);
   extras.sinks = node.optional_input(Sinks);
   if (node.integer("smooth_softmax", 0) == 1 && extras.sinks == nullptr) {
     extras.sinks = b.full({shape[2]}, 0, key->dtype());

@@ -4,6 +4,7 @@
 #include "import/onnx/importers.h"
 #include "import/onnx/operators/axes.h"
 #include "ops/indexing.h"
+#include "passes/unit_extents.h"
 
 // Formulas on sizes are written once, on tensors. Where the operands are known while compiling
 // the builder evaluates them on the spot; where not, they run, and their results become symbols.
@@ -87,7 +88,8 @@ const Value* squeeze(Builder& b, Site& node) {
   for (const Size& extent : shape) {
     // The result's rank would change if an extent that varies came to be 1.
     const Size distance = max(extent - 1, 1 - extent);
-    b.symbols().require({1, Requirement::Relation::AtMost, distance, "a Squeeze without axes"});
+    b.symbols().require(
+        {1, Requirement::Relation::AtMost, distance, std::string(passes::kKeptBySqueeze)});
   }
   return b.reshape(x, shape);
 }

@@ -1,0 +1,151 @@
+#include "passes/unit_extents.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/kinds.h"
+#include "ops/indexing.h"
+#include "ops/linear.h"
+#include "passes/key_ranges/moves.h"
+
+namespace offramp::passes {
+namespace {
+
+using Names = std::set<std::string>;
+
+/// The axis on which each value is 1 when the inputs are.
+using ShortValues = std::map<const Value*, std::int64_t>;
+
+InputAxes axes_named(const Graph& graph, const Names& names) {
+  InputAxes axes;
+  for (std::size_t input = 0; input < graph.inputs().size(); ++input) {
+    const Shape& shape = graph.inputs()[input]->shape();
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (names.contains(shape[axis].as_symbol().value_or(""))) axes.push_back({input, axis});
+    }
+  }
+  return axes;
+}
+
+/// All that have a name, with the largest first.
+std::vector<Names> subsets_of(const Names& names) {
+  std::vector<Names> subsets = {{}};
+  for (const std::string& name : names) {
+    for (Names subset : std::vector(subsets)) {
+      subset.insert(name);
+      subsets.push_back(subset);
+    }
+  }
+  std::ranges::stable_sort(subsets, std::greater(), &Names::size);
+  subsets.pop_back();
+  return subsets;
+}
+
+/// The symbols of inputs that must equal each other or a number, in classes.
+std::vector<Names> tied_symbols(const Graph& graph) {
+  std::vector<Names> classes;
+  for (const Requirement& requirement : graph.symbols().requirements()) {
+    if (requirement.relation != Requirement::Relation::Equal) continue;
+    Names joined;
+    for (const Size& side : {requirement.left, requirement.right}) {
+      const std::optional<std::string> name = side.as_symbol();
+      if (name && !axes_named(graph, {*name}).empty()) joined.insert(*name);
+    }
+    std::erase_if(classes, [&](const Names& other) {
+      const auto is_joined = [&](const std::string& name) { return joined.contains(name); };
+      if (std::ranges::none_of(other, is_joined)) return false;
+      joined.insert(other.begin(), other.end());
+      return true;
+    });
+    if (!joined.empty()) classes.push_back(joined);
+  }
+  return classes;
+}
+
+/// Where the result of a node has the slices of its only short operand, each by itself.
+std::optional<std::int64_t> axis_after(const Node& node, std::size_t operand, std::int64_t axis) {
+  const std::int64_t rank = node.output()->rank();
+  if (const auto* gather = node.op.as<ops::Gather>(); gather != nullptr && operand == 1) {
+    return gather->axis + axis;
+  }
+  if (operand != 0) return std::nullopt;
+  for (std::int64_t own = 0; own < rank; ++own) {
+    const std::optional<RowMove> move = RowMove::of(node, own);
+    if (move && move->from == axis && node.output()->shape()[own] == node.input(0)->shape()[axis]) {
+      return own;
+    }
+  }
+  const auto is_constant = [](const Value* x) { return x->constant.has_value(); };
+  const bool keeps_apart =
+      is_one_of<ops::MatMul, ops::Linear>(node)
+          ? axis < rank - 1
+          : !node.op.facts().is_view && node.op.is_batch_axis(axis, rank) &&
+                std::ranges::all_of(std::span(node.inputs).subspan(1), is_constant);
+  return keeps_apart ? std::optional(axis) : std::nullopt;
+}
+
+/// Follows the short operands of a node to its result. False if their length matters to it.
+bool follow(const Node& node, ShortValues& shorts) {
+  const auto is_short = [&](const Value* x) { return shorts.contains(x); };
+  const auto first = std::ranges::find_if(node.inputs, is_short);
+  if (first == node.inputs.end()) return true;
+  if (node.outputs.size() != 1) return false;
+  const std::int64_t axis = shorts.at(*first);
+  if (is_one_of<ops::Unary, ops::Binary, ops::Compare, ops::Select, ops::Cast>(node) ||
+      (node.op.as<ops::MatMul>() && axis < node.output()->rank() - 2)) {
+    bool stays_short = true;
+    for (const Value* input : node.inputs) {
+      if (is_short(input) && shorts.at(input) != axis) return false;
+      stays_short = stays_short && (is_short(input) || input->shape()[axis] == 1);
+    }
+    if (stays_short) shorts[node.output()] = axis;
+    return true;
+  }
+  const std::optional<std::int64_t> after = axis_after(node, first - node.inputs.begin(), axis);
+  if (after) shorts[node.output()] = *after;
+  return after && std::ranges::count_if(node.inputs, is_short) == 1;
+}
+
+bool can_stretch(const Graph& graph, const InputAxes& axes,
+                 const std::set<const Value*>& measured) {
+  ShortValues shorts;
+  for (const auto [input, axis] : axes) {
+    if (!shorts.emplace(graph.inputs()[input], axis).second) return false;
+  }
+  const auto is_short = [&](const Value* x) { return shorts.contains(x); };
+  return std::ranges::all_of(graph.nodes(),
+                             [&](const Node& node) { return follow(node, shorts); }) &&
+         std::ranges::none_of(measured, is_short) &&
+         std::ranges::none_of(graph.outputs(), is_short, &Output::value);
+}
+
+}  // namespace
+
+std::vector<InputAxes> find_stretchable_axes(const Graph& graph,
+                                             const std::set<const Value*>& measured) {
+  constexpr std::size_t kMaxTied = 5;
+  std::vector<InputAxes> found;
+  for (const Names& tied : tied_symbols(graph)) {
+    if (tied.size() > kMaxTied) continue;
+    for (const Names& names : subsets_of(tied)) {
+      InputAxes axes = axes_named(graph, names);
+      if (can_stretch(graph, axes, measured)) found.push_back(std::move(axes));
+    }
+  }
+  return found;
+}
+
+std::vector<InputAxes> find_squeezable_axes(const Graph& graph) {
+  constexpr std::size_t kMaxSqueezed = 2;
+  Names squeezed;
+  for (const Requirement& requirement : graph.symbols().requirements()) {
+    if (requirement.why == kKeptBySqueeze) requirement.right.collect_symbols(squeezed);
+  }
+  std::erase_if(squeezed, [&](const auto& name) { return axes_named(graph, {name}).empty(); });
+  std::vector<InputAxes> found;
+  if (squeezed.size() > kMaxSqueezed) return found;
+  for (const Names& names : subsets_of(squeezed)) found.push_back(axes_named(graph, names));
+  return found;
+}
+
+}  // namespace offramp::passes
