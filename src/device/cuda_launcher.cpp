@@ -9,6 +9,7 @@ namespace {
 using Handle = void*;
 
 constexpr int kMaxDynamicSharedBytes = 8;
+constexpr int kPercentForSharedMemory = 9;
 constexpr int kClusterDimension = 4;
 constexpr int kProgrammaticSerialization = 6;
 constexpr int kUInt16Elements = 1;
@@ -53,6 +54,10 @@ class CudaLauncher final : public Launcher {
                                              });
     find_function_(&loaded->function, module, image.name.c_str());
     set_attribute_(loaded->function, kMaxDynamicSharedBytes, static_cast<int>(image.shared_bytes));
+    // Left to choose, the driver sets aside only what this kernel needs, and the next must wait.
+    if (starts_early_ && image.shared_bytes > 0) {
+      set_attribute_(loaded->function, kPercentForSharedMemory, 100);
+    }
     return loaded;
   }
 

@@ -35,7 +35,10 @@ Commands generate(const Group& group, const Workshop& workshop, const StreamLayo
   Emitter out(group, workshop, kChunk);
   const std::string left = rows_function(out, layout);
   const std::string finish = epilogue(out, extents.rows, extents.columns, {.rows = 1});
-  // Before it knows of the weights, which the main loop fetches in its own time.
+  // The main loop fetches constant weights in its own time, so `out` learns of them too late for
+  // this.
+  const bool fetches_early = workshop.constants.contains(weights.codes());
+  if (!fetches_early) out.pointer(weights.codes());
   const std::string prefetches = out.prefetches();
   const Expr addresses = weights.addresses(out);
   Launch launch = out.finish(
@@ -43,8 +46,8 @@ Commands generate(const Group& group, const Workshop& workshop, const StreamLayo
        .body = fmt::format("{}  stream_product({}, even_share({}, {}), {}, {});\n", prefetches,
                            addresses, out.code().expr(extents.rows), extents.columns, left, finish),
        .threads = static_cast<unsigned>(layout.threads()),
-       .before = weights.definitions(layout, workshop.constants.contains(weights.codes())),
-       .shared_bytes = static_cast<unsigned>(layout.shared_bytes()),
+       .before = weights.definitions(layout, fetches_early),
+       .shared_bytes = static_cast<unsigned>(shared_bytes_for(layout, extents, workshop.target)),
        .resident_blocks = residents_of(layout)});
   spread(launch, layout, extents);
   return {std::move(launch)};

@@ -9,8 +9,18 @@
 namespace offramp::cuda {
 namespace {
 
-/// Two such blocks fit a multiprocessor of sm90, so that one fetches while the other multiplies.
-constexpr std::int64_t kHalfOfShared = 104 << 10;
+// Blocks go to whichever multiprocessor has room. Where two of one kernel fit, some get two and
+// others none, which doubles the time. So kernels ask for more shared memory than they use.
+// Products that widen their rows take turns with others in most models, and ask for over half,
+// which leaves room for one block of the product before or after them, and of that alone.
+constexpr std::int64_t kLargerHalf = 117 << 10;
+constexpr std::int64_t kSmallerHalf = 107 << 10;
+
+/// What a block may use of either half, and of a multiprocessor that it shares with no product.
+constexpr std::int64_t kSharedRoom = 104 << 10;
+constexpr std::int64_t kOwnRoom = 146 << 10;
+
+constexpr int kStageBytes = 14 << 10;  // So many repay a barrier.
 constexpr int kMaxStages = 12;
 
 /// Beyond these, 16-bit weights are no longer most of the work, and other kernels are better.
@@ -23,14 +33,13 @@ struct Division {
 };
 
 std::vector<Division> divisions_for(int rows) {
-  if (rows <= 8) return {{1, 8, 1}, {2, 8, 1}, {2, 4, 1}, {4, 4, 1}};
+  if (rows <= 8) return {{1, 8, 1}, {1, 8, 2}, {2, 4, 1}, {2, 4, 2}, {4, 2, 2}};
   if (rows <= kFewRows) {
-    std::vector<Division> all = {{1, 4, 1}, {1, 4, 2}, {1, 4, 2, 2}};
-    for (const int split : {1, 2, 4, 8}) {
-      all.insert(all.end(), {{2, 4, 2, split}, {4, 2, 2, split}});
+    std::vector<Division> all = {{1, 4, 1}, {1, 8, 1}, {4, 2, 1}, {4, 2, 2}, {8, 1, 2}};
+    for (const int split : {1, 2}) all.insert(all.end(), {{1, 4, 2, split}, {2, 4, 1, split}});
+    for (const int split : {1, 2, 4}) {
       all.insert(all.end(), {{4, 2, 1, split, true}, {8, 1, 1, split, true}});
     }
-    all.push_back({8, 1, 2});
     return all;
   }
   if (rows > 128) return {{8, 1, 1, 1, true}};
@@ -59,42 +68,71 @@ std::string name_of(const StreamLayout& layout) {
   return layout.keeps_left ? text + " with its norm" : text;
 }
 
+/// Whether its blocks of some dozens of rows are about one for each multiprocessor.
+bool has_own_room(const StreamLayout& layout, const StreamExtents& extents, const Target& target) {
+  // Larger clusters leave some multiprocessors out.
+  return target.arch().has_wgmma && !layout.makes_passes() && layout.rows <= kFewRows &&
+         layout.split <= 2 &&
+         divided_up(extents.columns, layout.columns()) * layout.split <= target.multiprocessors;
+}
+
+int bytes_of_a_turn(const StreamLayout& layout) {
+  return layout.stage_bytes() + (layout.keeps_left ? 0 : layout.left_stage_bytes());
+}
+
 /// What a block takes over one stage, if it has the multiprocessor to itself.
 double cycles_of_a_turn(const StreamLayout& layout) {
   const double operands = layout.columns() * layout.stage_depth() / 256.0;
   const double octets = std::ceil(layout.rows / 8.0);
-  const double unpacking = layout.bits < 16 ? 20 : 2;
-  const double multiplying = layout.uses_wgmma ? 4 * octets : 7 * octets;
-  const double reading = layout.uses_wgmma ? octets / 2 : 2 * octets / layout.tiles;
-  const double bytes = layout.stage_bytes() + (layout.keeps_left ? 0 : layout.left_stage_bytes());
-  const double hiding = layout.threads() >= 512 ? 1 : layout.threads() >= 256 ? 1.15 : 1.5;
-  const double computing = std::max({unpacking / 4, multiplying / 4, reading}) * operands * hiding;
-  return std::max(computing, bytes / 55) + 0.15 * std::min(computing, bytes / 55) + 30;
+  const double unpacking = layout.bits < 16 ? 8 : 1;
+  // A warp of wgmma unpacks while its last operands are multiplied.
+  const double each = layout.uses_wgmma ? std::max(3 + 1.45 * octets, 2 * unpacking)
+                                        : unpacking + (layout.tiles > 1 ? 1.8 : 2.2) * octets;
+  const double computing = each * operands * (layout.threads() < 256 ? 1.2 : 1);
+  const double loading = bytes_of_a_turn(layout) / 45.0;
+  return std::max(computing, loading) + 0.15 * std::min(computing, loading) + 30;
 }
 
-}  // namespace
-
-StreamLayout with_steps(StreamLayout layout) {
-  constexpr int kEnoughBytes = 14 << 10;
-  const auto bytes = [&] {
-    return layout.stage_bytes() + (layout.keeps_left ? 0 : layout.left_stage_bytes());
-  };
-  while (bytes() < kEnoughBytes && 2 * layout.stage_depth() * layout.split <= layout.depth) {
+StreamLayout with_steps_for(StreamLayout layout, int bytes) {
+  while (bytes_of_a_turn(layout) < bytes &&
+         2 * layout.stage_depth() * layout.split <= layout.depth) {
     layout.steps *= 2;
   }
   return layout;
 }
 
-std::optional<StreamLayout> with_stages(StreamLayout layout, std::int64_t passes,
-                                        const Target& target) {
+std::optional<StreamLayout> with_stages_in(StreamLayout layout, std::int64_t passes,
+                                           std::int64_t room) {
   const int lag = layout.uses_wgmma ? 1 : 0;
-  const std::int64_t room = residents_of(layout) > 1
-                                ? std::min(kHalfOfShared, target.arch().shared_bytes)
-                                : target.arch().shared_bytes;
   layout.stages =
       static_cast<int>(std::clamp<std::int64_t>(passes * layout.turns(), 2, kMaxStages)) + lag;
   while (layout.shared_bytes() > room && layout.stages > 2 + lag) --layout.stages;
   return layout.shared_bytes() <= room ? std::optional(layout) : std::nullopt;
+}
+
+}  // namespace
+
+StreamLayout with_steps(StreamLayout layout) { return with_steps_for(layout, kStageBytes); }
+
+std::optional<StreamLayout> with_stages(StreamLayout layout, std::int64_t passes,
+                                        const Target& target) {
+  const std::int64_t all = target.arch().shared_bytes;
+  return with_stages_in(layout, passes,
+                        residents_of(layout) > 1 ? std::min(kSharedRoom, all) : all);
+}
+
+std::int64_t shared_bytes_for(const StreamLayout& layout, const StreamExtents& extents,
+                              const Target& target) {
+  // Smaller weights gain more if several kernels can start early.
+  constexpr std::int64_t kLargeBytes = 2 << 20;
+  const bool is_large = extents.columns * layout.depth / 8 * layout.bits >= kLargeBytes;
+  std::int64_t least = 0;
+  if (is_large && target.arch().has_wgmma && layout.makes_passes()) {
+    least = extents.columns > layout.depth ? kLargerHalf : kSmallerHalf;
+  } else if (is_large && has_own_room(layout, extents, target)) {
+    least = kLargerHalf;
+  }
+  return std::max<std::int64_t>(layout.shared_bytes(), least);
 }
 
 int residents_of(const StreamLayout& layout) { return layout.rows * layout.tiles > 128 ? 1 : 2; }
@@ -117,11 +155,13 @@ std::vector<StreamLayout> stream_layouts(const StreamLayout& format, const Strea
       std::tie(layout.rows, layout.across, layout.deep, layout.tiles, layout.split) =
           std::tie(rows, across, deep, tiles, split);
       layout.uses_wgmma = uses_wgmma;
-      layout = with_steps(layout);
+      const bool is_alone = has_own_room(layout, extents, target);
+      layout = with_steps_for(layout, is_alone ? 2 * kStageBytes : kStageBytes);
       if (split > 1 && layout.stage_depth() * split > layout.depth) continue;
-      if (const auto fitted = with_stages(layout, passes_of(layout, extents, target), target)) {
-        layouts.push_back(*fitted);
-      }
+      const std::optional<StreamLayout> fitted =
+          is_alone ? with_stages_in(layout, 1, kOwnRoom)
+                   : with_stages(layout, passes_of(layout, extents, target), target);
+      if (fitted) layouts.push_back(*fitted);
     }
   }
   return layouts;
@@ -137,15 +177,17 @@ void spread(Launch& launch, const StreamLayout& layout, const StreamExtents& ext
 // all.
 Variant variant_of(const StreamLayout& layout, const StreamExtents& extents, const Target& target) {
   constexpr double kCycle = 1.0 / 1700;
-  const double finishing = 100 + layout.rows * layout.columns() * layout.deep / 6.0;
+  const double finishing = 200 + layout.rows * layout.columns() * layout.deep / 6.0;
   const double pass = layout.turns() * cycles_of_a_turn(layout) + finishing;
   const double start = 1.2 + (layout.split > 1 ? 0.4 : 0) + (layout.keeps_left ? 0.3 : 0);
   const Size turns = layout.makes_passes() ? passes_of(layout, extents, target)
                                            : ceil_div(tiles_of(layout, extents) * layout.split,
                                                       target.multiprocessors);
+  // One height serves any number of rows, so that no gap is left to the plain loop.
+  const bool serves_any = layout.bits < 16 || layout.rows == 16;
   const std::int64_t most_rows = layout.makes_passes() ? layout.rows
-                                 : layout.bits == 16   ? kFewRows
-                                                       : kMaxExtent;
+                                 : serves_any          ? kMaxExtent
+                                                       : kFewRows;
   return {name_of(layout), {{{start}, {pass * kCycle, {turns}}}}, {most_rows - extents.rows}};
 }
 

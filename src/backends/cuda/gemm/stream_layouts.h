@@ -24,6 +24,10 @@ StreamLayout with_steps(StreamLayout layout);
 std::optional<StreamLayout> with_stages(StreamLayout layout, std::int64_t passes,
                                         const Target& target);
 
+/// What a block of a whole product asks for, which may be more than it uses.
+std::int64_t shared_bytes_for(const StreamLayout& layout, const StreamExtents& extents,
+                              const Target& target);
+
 /// The blocks that a multiprocessor should have registers for, the next kernel's among them.
 int residents_of(const StreamLayout& layout);
 

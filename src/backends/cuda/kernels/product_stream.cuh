@@ -35,8 +35,10 @@ constexpr bool kIsPacked = kBits < 16;
 constexpr int kBlock = kIsPacked ? kLayout.block : kDepth;
 constexpr int kBlocks = kLayout.blocks();
 constexpr int kLineStride = kLayout.line_stride();
-constexpr int kFar = 0, kLead = 1 << 20;
 constexpr bool kIsRagged = kTurns * kSplit * kStageDepth != kDepth;
+
+/// With few rows it takes fewer instructions to scale each step's sums than its weights.
+constexpr bool kScalesSums = kIsPacked && kBlock >= kStep && kOctets <= 2 && !kLayout.uses_wgmma;
 
 /// Weights of [columns, depth], as a tiled `Unpack` has them if they are packed.
 struct Weights {
@@ -150,19 +152,6 @@ INLINE void fetch_weights(const Weights& weights, const Share& share, Turn turn,
   }
 }
 
-INLINE void prefetch_weights(const Weights& weights, const Share& share, Turn turn) {
-  constexpr int kPitch = kDepth * kBits / 8;
-  const int lines = share.end_column - 8 * turn.chunk;
-  const uint8* codes = static_cast<const uint8*>(weights.codes) + int64(turn.chunk) * 8 * kPitch +
-                       turn.depth / 8 * kBits;
-  if (!turn.has(0)) return;
-  for_own_pieces<kColumns, 1>([&](int line, int) {
-    if (line < lines)
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(codes + line * kPitch),
-                   "r"(smaller(kStageDepth, kDepth - turn.depth) / 8 * kBits));
-  });
-}
-
 template <class Left>
 INLINE void fetch_left(Left left, const Share& share, Turn turn, int stage) {
   if constexpr (!kLayout.keeps_left) {
@@ -197,45 +186,63 @@ INLINE void multiply_octet(float* sums, const uint32 (&weights)[4], const uint32
 
 /// A warp's part of each stage, and its sums.
 struct Warp {
-  const uint32 lane = threadIdx.x % 32;
-  const uint32 first_column = threadIdx.x / 32 % kLayout.across * 16 * kTiles;
-  const uint32 layer = kLayout.deep > 1 ? threadIdx.x / 32 / kLayout.across : 0;
-  const uint32 first_depth = layer * kLayout.steps * kStep;
-  float sums[kTiles][4 * kOctets] = {};
+  using Codes = Unpacker<Element, Code, kBits>;
+  using Sums = float[kTiles][4 * kOctets];
 
   /// A step of a tile: a word from each of its two chunks, for every 16 bytes of their lines.
   using Words = uint32[kBits];
 
-  /// The matrix unit's operand for 16 of the depth, which starts at `depth` of the warp's own.
+  const uint32 lane = threadIdx.x % 32;
+  const uint32 first_column = threadIdx.x / 32 % kLayout.across * 16 * kTiles;
+  const uint32 layer = kLayout.deep > 1 ? threadIdx.x / 32 / kLayout.across : 0;
+  const uint32 first_depth = layer * kLayout.steps * kStep;
+  Sums sums = {};
+
+  /// This lane's scale or zero point, for that chunk and depth of the warp's own.
+  template <class T>
+  INLINE T entry(int table, int chunk, int depth) const {
+    const uint32 first = (first_column / 8 * kBlocks + first_depth / kBlock) * 8 + lane / 4;
+    const T* own = reinterpret_cast<const T*>(stream_memory + table) + first;
+    return own[(chunk * kBlocks + depth / kBlock) * 8];
+  }
+
+  INLINE uint16 scale(int stage, int chunk, int depth) const {
+    return entry<uint16>(stage_offset(stage) + kLayout.scales_offset(), chunk, depth);
+  }
+
+  INLINE uint8 zero_point(int stage, int chunk, int depth) const {
+    if constexpr (!kLayout.has_zero_points) return 0;
+    return entry<uint8>(stage_offset(stage) + kLayout.zero_points_offset(), chunk, depth);
+  }
+
+  /// The matrix unit's operand for 16 of the depth.
   INLINE void unpack(uint32 (&operand)[4], const Words& words, int stage, int tile,
                      int depth) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       constexpr int kPairs = 16 / kBits;
       const int pair = depth % kStep / 8 + i / 2;
+      const int chunk = 2 * tile + i % 2;
       operand[i] = words[pair / kPairs * 2 + i % 2];
       if constexpr (kIsPacked) {
-        using Codes = Unpacker<Element, Code, kBits>;
-        const uint8* memory = stream_memory + stage_offset(stage);
-        const int place = (first_column / 8 * kBlocks + first_depth / kBlock) * 8 + lane / 4 +
-                          ((2 * tile + i % 2) * kBlocks + depth / kBlock) * 8;
-        const uint32 scale = reinterpret_cast<const uint16*>(memory + kLayout.scales_offset())[place];
-        const uint8 zero = kLayout.has_zero_points ? memory[kLayout.zero_points_offset() + place] : 0;
-        operand[i] = Codes::template pair<kLayout.has_zero_points>(
-            operand[i], pair % kPairs, Codes::offset(zero), __byte_perm(scale, 0, 0x1010));
+        operand[i] = Codes::template centred<kLayout.has_zero_points>(
+            operand[i], pair % kPairs, zero_point(stage, chunk, depth));
+        if constexpr (!kScalesSums) {
+          operand[i] = Codes::scaled(operand[i], scale(stage, chunk, depth));
+        }
       }
     }
   }
 
   /// For 32 of the depth, from that piece on of the rows at `left`.
   template <class Word>
-  INLINE void multiply(const Word (&operands)[2][kTiles][4], int left, int piece) {
+  INLINE void multiply(Sums& to, const Word (&operands)[2][kTiles][4], int left, int piece) const {
     if constexpr (kLayout.uses_wgmma) {
       const uint64 rows = operand_at(shared_address(left + left_offset(0, piece)));
       begin_products();
 #pragma unroll
       for (int i = 0; i < 2 * kTiles; ++i) {
-        multiply_add(sums[i % kTiles], operands[i / kTiles][i % kTiles], rows + i / kTiles * 2, 1);
+        multiply_add(to[i % kTiles], operands[i / kTiles][i % kTiles], rows + i / kTiles * 2, 1);
       }
       commit_products();
       await_products<1>();
@@ -246,35 +253,53 @@ struct Warp {
         load_lines(rows, left + left_offset(lane % 8 % kRows, piece + lane / 8) + octet * 8 * 128);
 #pragma unroll
         for (int i = 0; i < 2 * kTiles; ++i) {
-          multiply_octet(sums[i % kTiles] + 4 * octet, operands[i / kTiles][i % kTiles],
+          multiply_octet(to[i % kTiles] + 4 * octet, operands[i / kTiles][i % kTiles],
                          rows + i / kTiles * 2);
         }
       }
     }
   }
 
-  INLINE void consume(Turn turn, int stage) {
-    const int left = kLayout.keeps_left ? turn.depth * kRows * 2 : stage * kLayout.left_stage_bytes();
+  INLINE void take_step(Sums& to, int left, int stage, int step) const {
     const int lines = stage_offset(stage) + (first_column + lane % 16) * kLineStride +
-                      first_depth / 8 * kBits + lane / 16 * 16;
+                      (first_depth + step) / 8 * kBits + lane / 16 * 16;
+    Words words[kTiles];
+#pragma unroll
+    for (int i = 0; i < kTiles * kBits; i += 4) {
+      load_lines(&words[i / kBits][i % kBits], lines + i / kBits * 16 * kLineStride + i % kBits * 8);
+    }
+#pragma unroll
+    for (int half = 0; half < kStep; half += 32) {
+      uint32 operands[2][kTiles][4];
+#pragma unroll
+      for (int i = 0; i < 2 * kTiles; ++i) {
+        const int tile = i % kTiles;
+        unpack(operands[i / kTiles][tile], words[tile], stage, tile, step + half + i / kTiles * 16);
+      }
+      multiply(to, operands, left + (first_depth + step) * kRows * 2, half / 8);
+    }
+  }
+
+  INLINE void consume(Turn turn, int stage) {
+    const int left =
+        kLayout.keeps_left ? turn.depth * kRows * 2 : stage * kLayout.left_stage_bytes();
+    // Where a warp's part is whole or missing, no branch need lie between its steps.
+    constexpr int kUnit = kDepth % (kLayout.steps * kStep) == 0 ? kLayout.steps * kStep : kStep;
 #pragma unroll
     for (int step = 0; step < kLayout.steps * kStep; step += kStep) {
-      if (!kLayout.uses_wgmma && !turn.has(first_depth + step)) break;
-      Words words[kTiles];
+      if (!kLayout.uses_wgmma && step % kUnit == 0 && !turn.has(first_depth + step)) break;
+      if constexpr (kScalesSums) {
+        Sums part = {};
+        take_step(part, left, stage, step);
 #pragma unroll
-      for (int i = 0; i < kTiles * kBits; i += 4) {
-        load_lines(&words[i / kBits][i % kBits],
-                   lines + i / kBits * 16 * kLineStride + step / 8 * kBits + i % kBits * 8);
-      }
-#pragma unroll
-      for (int half = 0; half < kStep; half += 32) {
-        uint32 operands[2][kTiles][4];
-#pragma unroll
-        for (int i = 0; i < 2 * kTiles; ++i) {
+        for (int i = 0; i < kTiles * 4 * kOctets; ++i) {
           const int tile = i % kTiles;
-          unpack(operands[i / kTiles][tile], words[tile], stage, tile, step + half + i / kTiles * 16);
+          const int place = i / kTiles;
+          sums[tile][place] +=
+              part[tile][place] * Element::decode(scale(stage, 2 * tile + place / 2 % 2, step));
         }
-        multiply(operands, left + (first_depth + step) * kRows * 2, half / 8);
+      } else {
+        take_step(sums, left, stage, step);
       }
     }
   }
@@ -357,6 +382,8 @@ INLINE void stream_product(const Weights& weights, const Share& share, Left left
                            Epilogue epilogue) {
   // wgmma still reads one stage while the next is unpacked.
   constexpr int kLag = kLayout.uses_wgmma ? 2 : 1;
+  // The next kernel's fetches would hold up ours, so it starts when only so many are left.
+  constexpr int kLead = 2;
   const int passes =
       kLayout.makes_passes() ? (share.end_chunk() - share.first_chunk + kChunks - 1) / kChunks : 1;
   const int turns = passes * kTurns;
@@ -365,10 +392,6 @@ INLINE void stream_product(const Weights& weights, const Share& share, Left left
 #pragma unroll 1
   for (int turn = 0; turn < smaller(turns, kStages); ++turn) {
     fetch_weights(weights, share, {share, uint32(turn)}, turn);
-  }
-#pragma unroll 1
-  for (int turn = kStages; turn < smaller(turns, kStages + kFar); ++turn) {
-    prefetch_weights(weights, share, {share, uint32(turn)});
   }
   if (turns - kStages <= kLead) release_successor();
   await_inputs();

@@ -1,4 +1,4 @@
-// Turns the codes of packed weights into pairs of 16-bit floats, exactly as `dequantize` would.
+// Turns the codes of packed weights into pairs of 16-bit floats.
 //
 // A word of `kBits`-bit codes holds 16 / kBits pairs. Each half of the word has one code of each.
 
@@ -48,11 +48,9 @@ struct Unpacker {
     }
   }
 
-  /// What `pair` subtracts.
-  static INLINE uint32 offset(uint8 zero_point) { return biased(zero_point * kBoth); }
-
-  template <bool kHasZeroPoints>
-  static INLINE uint32 pair(uint32 word, int number, uint32 offset, uint32 scale) {
+  /// One of a word's pairs, less its zero point. That is exact.
+  template <bool kHasZeroPoint>
+  static INLINE uint32 centred(uint32 word, int number, uint8 zero_point) {
     if constexpr (kIsFloat<typename Code::Number>) {
       // With its exponent in the last places of the wider one, a code is a far smaller number.
       constexpr int kOwnExponent = kBits / 2;
@@ -60,11 +58,13 @@ struct Unpacker {
       constexpr uint32 kMagnitude = (kTopBit - kBoth) << (16 - kBits - kSpare);
       const uint32 top = word << (16 - kBits - number * kBits);
       const uint32 small = masked(top >> kSpare, kMagnitude, top & kSigns);
-      return product(product(small, power_of_two(kBias - (1 << kOwnExponent) / 2 + 1)), scale);
+      return product(small, power_of_two(kBias - (1 << kOwnExponent) / 2 + 1));
     } else {
       const uint32 codes = biased(word >> number * kBits);
-      constexpr bool kIsCentred = kBits > kMantissa && kIsSigned && !kHasZeroPoints;
-      return product(kIsCentred ? codes : difference(codes, offset), scale);
+      constexpr bool kIsCentred = kBits > kMantissa && kIsSigned && !kHasZeroPoint;
+      return kIsCentred ? codes : difference(codes, biased(zero_point * kBoth));
     }
   }
+
+  static INLINE uint32 scaled(uint32 pair, uint16 scale) { return product(pair, scale * kBoth); }
 };

@@ -36,6 +36,17 @@ Offers dense_offers(const Group& group, const Workshop& workshop) {
   return offers;
 }
 
+/// A kernel is timed alone, which does not show how it gets on with those around it. So it is left
+/// to no timing that few rows get streamed, if there are columns for all multiprocessors.
+Offers beyond_few_rows(Offers offers, const Node& product, const Workshop& workshop) {
+  const Size rows = rows_of(product.output());
+  if (product.output()->shape().back().constant() >= kChunk * workshop.target.multiprocessors &&
+      workshop.target.arch().has_wgmma && workshop.symbols.known_at_most(rows, kMaxExtent)) {
+    for (Offer& offer : offers) offer.variant.conditions.push_back(rows - kMostKeptRows - 1);
+  }
+  return offers;
+}
+
 /// With very many rows it pays to unpack the weights for one call. That takes scratch memory, so
 /// it is not done for the largest weights if they have other kernels.
 Offers unpacking_offers(const Group& group, const Workshop& workshop, bool has_rivals) {
@@ -62,10 +73,11 @@ Offers product_offers(const Group& group, const Workshop& workshop) {
                          product_offers(group.parts[1], workshop)));
     return offers;
   }
+  const bool streams = !offers.empty();
   if (group.parts.empty()) {
-    append(offers, dense_offers(group, workshop));
+    const Offers dense = dense_offers(group, workshop);
+    append(offers, streams ? beyond_few_rows(dense, *group.anchor, workshop) : dense);
   } else {
-    const bool streams = !offers.empty();
     if (!streams) offers.push_back(dot_products_offer(group, workshop));
     append(offers, unpacking_offers(group, workshop, streams));
   }
