@@ -3,8 +3,8 @@
     python bench/decoding.py [--batches 1 32] [--depths 64 128] [--keys 2000] [--capacity 4096]
 
 A layer turns the query and the key of 32 heads and 8 key heads, writes a static cache, and attends
-to it under a mask of positions. Each feeds the next, and their caches outgrow the L2 cache. The peer
-is PyTorch's attention alone, given only the live keys. Both replay a CUDA graph.
+to it under a mask of positions. Each feeds the next, and their caches outgrow the L2 cache. The
+peer is PyTorch's attention alone, given only the live keys. Both replay a CUDA graph.
 """
 
 import argparse

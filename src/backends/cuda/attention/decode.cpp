@@ -19,9 +19,6 @@ constexpr std::int64_t kFewKeys = 256;
 /// Each block looks at all the sequences to find its share. With more, each is one share.
 constexpr std::int64_t kMostSplitSequences = 256;
 
-/// What a block asks the L2 cache for while the kernel before it runs.
-constexpr int kPrefetchedBytes = 64 << 10;
-
 /// The most queries that a sequence can have.
 Size most_queries(const FusedAttention& op) {
   return op.is_paged ? op.shape[1] - op.sequences + 1 : op.shape[1];
@@ -41,8 +38,7 @@ class Decoding {
         workshop_(workshop),
         node_(*group.anchor),
         op_(*node_.op.as<FusedAttention>()),
-        blocking_(blocking_for(node_, workshop.target)),
-        writes_(cache_writes(group)) {
+        blocking_(blocking_for(node_, workshop.target)) {
     const Size queries = op_.is_paged ? few_queries(op_) : min(op_.shape[1], few_queries(op_));
     const Size rows = floor_div(op_.shape[2], op_.key_heads) * queries;
     row_tiles_ = max(ceil_div(rows, 16), 1);
@@ -52,49 +48,56 @@ class Decoding {
     const Size room = min(floor_div(Launch::kCounters, units) - spare, kMostSplitSequences);
     spare_ = spare * whether(room - op_.sequences);
     readers_ = units * (op_.sequences + spare_);
-    for (const Node* write : writes_) updates_ = updates_ + write->input(2)->shape()[0];
+    for (const Node* write : cache_writes(group)) {
+      const Shape& updates = write->input(2)->shape();
+      writes_.push_back({write, listed_, writers_});
+      listed_ = listed_ + ceil_div(updates[0], 4) * 4;
+      writers_ = writers_ + ceil_div(product(updates), kChunk * blocking_.threads());
+    }
   }
 
   Shape conditions() const {
     Shape all = conditions_of(op_);
     if (writes_.empty()) return all;
     all.back() = 0;
-    all.push_back(kMostWrittenRows - updates_);
-    for (const Node* write : writes_) all.push_back(kMaxExtent - rows_of_state(*write));
+    all.push_back(kMostWrittenRows - listed_);
+    for (const Write& write : writes_) all.push_back(kMaxExtent - rows_of_state(*write.node));
     return all;
   }
 
   Launch launch() const {
     Emitter out(group_, workshop_, kChunk);
     Code& code = out.code();
-    Exprs arguments = attention_arguments(out);
+    Exprs arguments = attention_arguments(out, merged_features(blocking_.depth));
     arguments.push_back(
         braced({Expr::outer(CType::Other, "partials"), Expr::outer(CType::Other, "arrivals"),
                 integer(code, row_tiles_), integer(code, rows_), integer(code, spare_)}));
     arguments.push_back(query_at(out));
-    Size listed = 0;
-    for (const Node* write : writes_) {
-      arguments.push_back(described(out, *write, listed));
-      listed = listed + write->input(2)->shape()[0];
-    }
+    for (const Write& write : writes_) arguments.push_back(described(out, write));
     code.perform(call(CType::Other, "decode", std::move(arguments)));
     const std::string prefetches = small_prefetches(out);
     Launch launch =
         out.finish({.kind = "decoding",
-                    .body = "  release_successor();\n" + prefetches + code.body(),
+                    .body = prefetches + code.body(),
                     .threads = static_cast<unsigned>(blocking_.threads()),
                     .before = fmt::format(
-                        "{}constexpr int kPrefetchedBytes = {};\n#include \"attention_decode.cuh\"",
-                        mma_definitions(node_, blocking_), kPrefetchedBytes),
+                        "{}constexpr bool kStartsEarly = {};\n#include \"attention_decode.cuh\"",
+                        mma_definitions(node_, blocking_), group_.starts_early),
                     .parameters = "float* partials, uint32* arrivals, ",
                     .shared_bytes = static_cast<unsigned>(blocking_.shared_bytes(blocking_.stages)),
                     .resident_blocks = blocking_.depth <= 128 ? 3 : 1});
-    launch.clusters = readers_ + ceil_div(updates_, blocking_.parts);
+    launch.clusters = readers_ + writers_;
     launch.workspace = readers_ * min(spare_, 1) * rows_ * partial_floats(blocking_.depth) * 4;
     return launch;
   }
 
  private:
+  struct Write {
+    const Node* node = nullptr;
+    Size listed_at;
+    Size first_block;
+  };
+
   /// It leaves room for the next kernel to start beside it.
   static Blocking blocking_for(const Node& node, const Target& target) {
     Blocking blocking = mma_blocking(node, 1, 2, 4);
@@ -139,7 +142,8 @@ class Decoding {
   }
 
   /// A `Write` of "attention_writes.cuh".
-  Expr described(Emitter& out, const Node& write, const Size& listed_at) const {
+  Expr described(Emitter& out, const Write& own) const {
+    const Node& write = *own.node;
     Code& code = out.code();
     const Shape& shape = write.input(2)->shape();
     const Expr to = Expr::local(CType::Other, "to");
@@ -162,17 +166,20 @@ class Decoding {
     for (const std::size_t operand : {1, 2}) {
       fields.emplace_back(home_of(node_.input(operand)) == write.output(0));
     }
-    fields.insert(fields.end(), {integer(code, listed_at), row_of, compute});
+    fields.insert(fields.end(),
+                  {integer(code, own.listed_at), integer(code, own.first_block), row_of, compute});
     return braced(fields, "Write");
   }
 
-  /// Rows' numbers, rotary tables and the like were made long ago, and a layer's weights have since
+  /// Rotary tables and the like were made long ago, and a layer's weights have since
   /// swept the L2 cache. Asking for them is harmless even if they are still being written.
   std::string small_prefetches(Emitter& out) const {
     constexpr std::int64_t kMostBytes = 16 << 10;
     std::string text;
     for (const Value* operand : std::span(group_.operands).first(group_.reads)) {
-      const auto is_its_state = [&](const Node* write) { return write->input(0) == operand; };
+      const auto is_its_state = [&](const Write& write) {
+        return home_of(write.node->input(0)) == operand;
+      };
       if (std::ranges::any_of(writes_, is_its_state) || operand == home_of(node_.input(1)) ||
           operand == home_of(node_.input(2)) || product(operand->shape()) == 1) {
         continue;
@@ -189,8 +196,8 @@ class Decoding {
   const Node& node_;
   const FusedAttention& op_;
   Blocking blocking_;
-  std::vector<const Node*> writes_;
-  Size row_tiles_, rows_, spare_, readers_, updates_;
+  std::vector<Write> writes_;
+  Size row_tiles_, rows_, spare_, readers_, writers_, listed_;
 };
 
 /// It is to be the first choice wherever it applies, so it counts on far fewer keys than there are.

@@ -10,6 +10,7 @@
 
 #include "backends/backend.h"
 #include "backends/cuda/attention/cache_writes.h"
+#include "backends/cuda/attention/early_starts.h"
 #include "backends/cuda/attention/masks.h"
 #include "backends/cuda/codegen/views.h"
 #include "backends/cuda/fuse/preludes.h"
@@ -184,6 +185,7 @@ class Fuser {
     std::ranges::for_each(fusion.groups, list_operands);
     expect_no_stale_reads(fusion.groups);
     fusion.groups = merge_cache_writes(std::move(fusion.groups), graph);
+    find_early_starts(fusion.groups);
     return fusion;
   }
 

@@ -36,6 +36,9 @@ struct Group {
   /// way. They take its place as what the later nodes follow one to one.
   std::array<const Value*, 2> alternates = {};
 
+  /// For attention: whether all that finds and holds its old keys is whole before it starts.
+  bool starts_early = false;
+
   /// The position of the memory that holds `value`.
   std::size_t operand_of(const Value* value) const;
 };

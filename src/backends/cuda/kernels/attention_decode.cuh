@@ -6,13 +6,15 @@
 // finish merges the pieces.
 //
 // Besides `masks` and `finish` it is given `query_at(to, batch, head, query, chunk)`, which stores
-// eight elements of a query, and any `Write`s.
+// eight elements of a query, and any `Write`s. With `kStartsEarly`, the ranges, the pages, the rows'
+// numbers and the old keys and values are whole before it starts. They are then on their way while
+// the kernel before it makes the queries.
 
 #include "attention_mma.cuh"
 #include "attention_partials.cuh"
 #include "attention_writes.cuh"
 
-constexpr int kChunks = kDepth / 8;
+constexpr int kMerged = offramp::cuda::merged_features(kDepth);
 constexpr int kTurnBytes = kKeys * kKeyPitch;  // Of the keys, or of the values.
 constexpr int kWarpBytes = 2 * kStages * kTurnBytes;
 static_assert(kBlocking.warps == 1 && 16 * kPartialFloats * sizeof(float) <= kWarpBytes);
@@ -90,43 +92,16 @@ INLINE Share share_of(const Problem& p, int slot, int spare) {
   return {};
 }
 
-/// Starts to bring the first keys and values of a share into the L2 cache. That is harmless even if
-/// they, or the ranges and pages that the share was found from, are yet to be written.
-INLINE void prefetch_keys(const Problem& p, const Share& share, int key_head) {
-#if __CUDA_ARCH__ >= 900
-  constexpr int kRowBytes = kDepth * sizeof(Stored::Bits);
-  constexpr int kTurns = kPrefetchedBytes / (2 * kKeys * kRowBytes);
-  if (share.pieces == 0) return;
-  const Span keys = share.own_keys();
-  const int turn = threadIdx.x % 32 * kParts + threadIdx.x / 32;
-  const int start = p.start_of(keys, kKeys) + turn * kKeys;
-  const int count = smaller(kKeys, keys.end - start);
-  if (turn >= kTurns || count <= 0) return;
-  const auto prefetch_rows = [&](const Operand<Stored::Bits>& of) {
-    const Stored::Bits* first = p.row(of, share.run.sequence, key_head, start);
-    const int together = of.token_stride == kDepth ? count : 1;
-#pragma unroll 1
-    for (int row = 0; row < count; row += together) {
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first + row * of.token_stride),
-                   "r"(together * kRowBytes));
-    }
-  };
-  prefetch_rows(p.key);
-  prefetch_rows(p.value);
-#endif
-}
-
 INLINE void hand_over(const Queries& queries, float* partials, int rows) {
-  const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const float total = queries.total_of(row);
-    if (lane / 4 + 8 * row >= rows) continue;
-    float* to = partials + (lane / 4 + 8 * row) * kPartialFloats;
+    if (Queries::query_in(row) >= rows) continue;
+    float* to = partials + Queries::query_in(row) * kPartialFloats;
     queries.for_each_pair(row, [&](int feature, float sum, float next) {
       *reinterpret_cast<Chunk<float, 2>*>(to + feature) = {{sum, next}};
     });
-    if (lane % 4 == 0) store_statistics(to, queries.largest[row], total);
+    if (threadIdx.x % 4 == 0) store_statistics(to, queries.largest[row], total);
   }
 }
 
@@ -147,95 +122,101 @@ template <class MasksAt, class Finish, class QueryAt, class... Writes>
 INLINE void decode(const Problem& p, MasksAt masks, Finish finish, const Split& split,
                    QueryAt query_at, const Writes&... writes) {
   extern __shared__ __align__(16) uint8 memory[];
-  __shared__ int written[sizeof...(Writes) > 0 ? offramp::cuda::kMostWrittenRows : 1];
+  __shared__ __align__(16) int written[sizeof...(Writes) > 0 ? offramp::cuda::kMostWrittenRows : 4];
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-  const int lane = threadIdx.x % 32;
   const uint32 units = p.key_heads * split.row_tiles;
+  if (!kStartsEarly) await_inputs();
+  (writes.list(written), ...);
   if (const int writer = blockIdx.x - units * (p.sequences + split.spare); writer >= 0) {
-    await_inputs();
-    (writes.make(writer * kParts + warp - writes.listed_at), ...);
+    __syncthreads();
+    (writes.make(writer, written), ...);
+    return;
+  }
+  const Share share = share_of(p, blockIdx.x / units, split.spare);
+  if (share.pieces == 0) {
+    if (blockIdx.x == 0) await_inputs();
     return;
   }
 
-  const int key_head = blockIdx.x % units / split.row_tiles;
-  Share share;
-#pragma unroll 1
-  for (bool is_guess = true;; is_guess = false) {
-    share = share_of(p, blockIdx.x / units, split.spare);
-    if (!is_guess) break;
-    prefetch_keys(p, share, key_head);
-    await_inputs();
-  }
-  if (share.pieces == 0) return;
-
   const Run& run = share.run;
-  const Span live = share.own_keys();
-  uint8* const stages = memory + kQueryBytes + warp * kWarpBytes;
-  const auto start_of = [&](int turn) {
-    return p.start_of(live, kKeys) + (turn * kParts + warp) * kKeys;
-  };
-  const auto stage_at = [&](uint32 turn) { return stages + turn % kStages * 2 * kTurnBytes; };
-  const auto fetch_turn = [&](int turn) {
-    if (const int start = start_of(turn); start < live.end) {
-      const uint32 to = __cvta_generic_to_shared(stage_at(turn));
-      fetch_keys<32>(to, p, p.key, run.sequence, key_head, start, live);
-      fetch_keys<32>(to + kTurnBytes, p, p.value, run.sequence, key_head, start, live);
-    }
-    end_fetches();
-  };
-#pragma unroll
-  for (int turn = 0; turn < kStages; ++turn) fetch_turn(turn);
-
+  const int key_head = blockIdx.x % units / split.row_tiles;
   const int group = p.heads / p.key_heads;
   const int first_row = blockIdx.x % split.row_tiles * 16;
   const int rows = smaller(run.queries.count() * group - first_row, 16);
   const auto head_of = [&](int row) { return key_head * group + uint32(first_row + row) % group; };
   const auto query_of = [&](int row) { return run.queries.first + uint32(first_row + row) / group; };
+  const auto own_row = [&](int row) { return smaller(Queries::query_in(row), rows - 1); };
+  const Span seen[2] = {p.seen(run.batch(), query_of(own_row(0))),
+                        p.seen(run.batch(), query_of(own_row(1)))};
+
+  const Span live = share.own_keys();
+  uint8* const stages = memory + kQueryBytes + warp * kWarpBytes;
+  const auto stage_at = [&](uint32 turn) { return stages + turn % kStages * 2 * kTurnBytes; };
+  Homes homes = {run.sequence, p.start_of(live, kKeys) + warp * kKeys, kParts * kKeys};
+  const auto start_of = [&](int turn) { return homes.first + turn * homes.step; };
+  int fetched[kStages] = {};  // The homes of the turns that are under way, in their order.
+  const auto fetch_turn = [&](int turn) {
+#pragma unroll
+    for (int stage = 1; stage < kStages; ++stage) fetched[stage - 1] = fetched[stage];
+    if (start_of(turn) < live.end) {
+      const uint32 to = __cvta_generic_to_shared(stage_at(turn));
+      fetched[kStages - 1] = homes.at(p, turn);
+      fetch_keys<32>(to, to + kTurnBytes, p, fetched[kStages - 1], key_head, start_of(turn), live);
+    }
+    end_fetches();
+  };
+#pragma unroll 1
+  for (int turn = 0; turn < kStages; ++turn) fetch_turn(turn);
+  __syncthreads();
+
+  await_inputs();
+  release_successor();
 #pragma unroll 1
   for (int i = threadIdx.x; i < 16 * 2 * kSlices; i += kThreads) {
     const int row = i / (2 * kSlices);
     const int chunk = i % (2 * kSlices);
     Chunk<uint16, 8> eight = {};
-    if (row < rows && chunk < kChunks) {
+    if (row < rows && chunk < kDepth / 8) {
       query_at(eight.at, run.batch(), head_of(row), query_of(row), chunk);
     }
     reinterpret_cast<Chunk<uint16, 8>*>(memory + row * kQueryPitch)[chunk] = eight;
   }
-  (writes.list(written), ...);
-  const Span seen_by_all = run.queries.count() == 1 ? live : p.reach(run).all;
-  __syncthreads();
 
   const Scoring scoring(p);
   Queries queries(__cvta_generic_to_shared(memory));
-  queries.arrive();
 #pragma unroll 1
-  for (int turn = 0; start_of(turn) < live.end; ++turn) {
+  for (int turn = 0;; ++turn) {
     const int start = start_of(turn);
     const auto await = [] {
       await_fetches<kStages - 1>();
       __syncwarp();
     };
-    const auto mend = [&](const auto& write) {
-#pragma unroll 1
-      for (int part = write.has_keys ? 0 : 1; part <= (write.has_values ? 1 : 0); ++part) {
-        const auto of = part == 0 ? p.key : p.value;
-        write.mend(stage_at(turn) + part * kTurnBytes, p.row(of, run.sequence, key_head, start),
-                   of.token_stride, {live.first - start, live.end - start}, written, await);
-      }
-    };
-    (mend(writes), ...);
+    if (start < live.end) {
+      const int part = threadIdx.x % 32 / 16;
+      const auto of = part == 0 ? p.key : p.value;
+      (writes.mend(stage_at(turn) + part * kTurnBytes, p.row(of, fetched[0], key_head, start),
+                   of.token_stride, {live.first - start, live.end - start}, written, await),
+       ...);
+    }
+    // Only now, so that the new keys and the queries are computed side by side.
+    if (turn == 0) {
+      __syncthreads();
+      queries.arrive();
+    }
+    if (start >= live.end) break;
     await();
 
     const uint32 keys = __cvta_generic_to_shared(stage_at(turn));
     Queries::Scores scores = {};
     queries.score<true>(scores, keys, 0);
-    if (!scoring.is_raw || start < seen_by_all.first || start + kKeys > seen_by_all.end) {
+    const Span by_both = seen[0].within(seen[1]);
+    if (!scoring.is_raw || start < by_both.first || start + kKeys > by_both.end) {
       Queries::for_each_score(scores, [&](float& score, int row, int key) {
-        row = smaller(row, rows - 1);
-        scoring.adjust(score, run.batch(), head_of(row), query_of(row), start + key,
-                       p.seen(run.batch(), query_of(row)), masks);
+        scoring.adjust(score, run.batch(), head_of(own_row(row)), query_of(own_row(row)),
+                       start + key, seen[row], masks);
       });
     }
+    __syncwarp();
     queries.weigh<false>(scores, scoring.factor);
     queries.add_values<true>(scores, keys + kTurnBytes, 0);
     __syncwarp();
@@ -244,44 +225,36 @@ INLINE void decode(const Problem& p, MasksAt masks, Finish finish, const Split& 
   hand_over(queries, reinterpret_cast<float*>(stages), rows);
   __syncthreads();
 
-  // Calls `take(partial, row, feature)` with what the warps have handed over.
-  const auto merge_warps = [&](auto take) {
+  const auto for_own_features = [&](auto visit) {
 #pragma unroll 1
-    for (int i = threadIdx.x; i < rows * kChunks; i += kThreads) {
-      Partial<8> partial;
-      partial.merge(reinterpret_cast<float*>(memory + kQueryBytes) + i / kChunks * kPartialFloats,
-                    i % kChunks * 8, kParts, kWarpBytes / sizeof(float), scoring.factor);
-      take(partial, i / kChunks, i % kChunks * 8);
+    for (uint32 i = threadIdx.x * kMerged; i < rows * kDepth; i += kThreads * kMerged) {
+      visit(i / kDepth, i % kDepth);
     }
   };
-  if (share.pieces > 1) {
-    const uint32 first_block = blockIdx.x - share.piece * units;
-    const auto row_of = [&](int piece, int row) {
-      return split.partials + ((first_block + piece * units) * split.rows + row) * kPartialFloats;
-    };
-    merge_warps([&](Partial<8>& partial, int row, int feature) {
-      partial.store(row_of(share.piece, row), feature);
-    });
-    if (!arrives_last(split.arrivals + first_block, share.pieces)) return;
-#pragma unroll 1
-    for (int i = lane; i < rows * kChunks; i += 32) {
-      Partial<8> partial;
-      partial.merge(row_of(warp, i / kChunks), i % kChunks * 8,
-                    (share.pieces - warp + kParts - 1) / kParts, row_of(kParts, 0) - row_of(0, 0),
-                    scoring.factor);
-      partial.store(reinterpret_cast<float*>(stages) + i / kChunks * kPartialFloats,
-                    i % kChunks * 8);
-    }
-    __syncthreads();
-  }
-  merge_warps([&](Partial<8>& whole, int row, int feature) {
+  const auto conclude = [&](Partial<kMerged>& whole, int row, int feature) {
     whole.conclude(scoring, head_of(row), p.weighed(run.batch(), key_head, share.keys), feature);
-    Chunk<uint32, 4> words;
+    Chunk<uint32, kMerged / 2> words;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      words.at[i] = encode_pair<Element>(whole.sum(2 * i), whole.sum(2 * i + 1));
+    for (int i = 0; i < kMerged / 2; ++i) {
+      words.at[i] = encode_pair<Element>(whole.sums.at[2 * i], whole.sums.at[2 * i + 1]);
     }
     const Index place = (run.batch() * p.queries + query_of(row)) * p.heads + head_of(row);
-    finish(place * kChunks + feature / 8, words);
+    finish(place * (kDepth / kMerged) + feature / kMerged, words);
+  };
+  const uint32 first_block = blockIdx.x - share.piece * units;
+  float* const pieces = split.partials + first_block * split.rows * kPartialFloats;
+  const int stride = units * split.rows * kPartialFloats;
+  for_own_features([&](int row, int feature) {
+    Partial<kMerged> own;
+    own.merge<kParts>(reinterpret_cast<float*>(memory + kQueryBytes) + row * kPartialFloats, feature,
+                      kParts, kWarpBytes / sizeof(float), scoring.factor);
+    share.pieces == 1 ? conclude(own, row, feature)
+                      : own.store(pieces + share.piece * stride + row * kPartialFloats, feature);
+  });
+  if (share.pieces == 1 || !arrives_last(split.arrivals + first_block, share.pieces)) return;
+  for_own_features([&](int row, int feature) {
+    Partial<kMerged> whole;
+    whole.merge<16>(pieces + row * kPartialFloats, feature, share.pieces, stride, scoring.factor);
+    conclude(whole, row, feature);
   });
 }

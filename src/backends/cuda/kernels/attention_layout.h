@@ -30,9 +30,12 @@ struct Blocking {
 };
 
 /// The floats of one query's result over some of its keys, as "attention_partials.cuh" lays them.
-constexpr int partial_floats(int depth) { return depth + 4; }
+constexpr int partial_floats(int depth) { return (depth + 3) / 4 * 4 + 4; }
+
+/// How many neighbouring elements of the result a thread of "attention_decode.cuh" merges.
+constexpr int merged_features(int depth) { return depth > 64 ? 4 : 2; }
 
 /// How many rows of a cache "attention_decode.cuh" can write.
-constexpr int kMostWrittenRows = 1024;
+constexpr int kMostWrittenRows = 512;
 
 }  // namespace offramp::cuda

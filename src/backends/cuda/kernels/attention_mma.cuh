@@ -36,13 +36,28 @@ INLINE void fetch(uint32 to, const Bits* from, Index stride, Span real) {
   }
 }
 
-/// Likewise `kKeys` rows of one head's keys or values from `start` on, as far as they are `live`.
+/// Likewise `kKeys` of one head's keys from `start` on, as far as they are `live`, and their values.
 template <int kTeam>
-INLINE void fetch_keys(uint32 to, const Problem& p, const Operand<Stored::Bits>& of, int sequence,
-                       int key_head, int start, Span live) {
-  fetch<kKeys, kTeam, kKeyPitch>(to, p.row(of, sequence, key_head, start), of.token_stride,
-                                 {live.first - start, live.end - start});
+INLINE void fetch_keys(uint32 keys, uint32 values, const Problem& p, int home, int key_head,
+                       int start, Span live) {
+  const Span real = {live.first - start, live.end - start};
+  fetch<kKeys, kTeam, kKeyPitch>(keys, p.row(p.key, home, key_head, start), p.key.token_stride, real);
+  fetch<kKeys, kTeam, kKeyPitch>(values, p.row(p.value, home, key_head, start),
+                                 p.value.token_stride, real);
 }
+
+/// What `Problem::row` needs for the keys `first`, `first + step` and so on, which a warp asks for in
+/// that order. A load would wait for all the fetches before it, so one serves 32 turns.
+struct Homes {
+  int sequence, first, step;
+  int page = 0;
+
+  INLINE int at(const Problem& p, int turn) {
+    if (!kPaged) return sequence;
+    if (turn % 32 == 0) page = p.page_of(sequence, first + (turn + threadIdx.x % 32) * step);
+    return __shfl_sync(~0U, page, turn % 32);
+  }
+};
 
 INLINE void end_fetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -218,13 +233,15 @@ struct Queries {
     }
   }
 
-  /// Calls `visit(score, row, key)` for this thread's scores. Both count from the warp's first.
+  /// Which of the warp's queries this thread's first or second row is.
+  static INLINE int query_in(int row) { return threadIdx.x % 32 / 4 + 8 * row; }
+
+  /// Calls `visit(score, row, key)` for this thread's scores. Keys count from the turn's first.
   template <class Visit>
   static INLINE void for_each_score(Scores& scores, Visit visit) {
-    const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) {
-      visit(scores[i / 4][i % 4], lane / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane % 4 * 2 + i % 2);
+      visit(scores[i / 4][i % 4], i / 2 % 2, i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2);
     }
   }
 

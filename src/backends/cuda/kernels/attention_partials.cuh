@@ -2,10 +2,10 @@
 // In memory it is a row of `kPartialFloats`: `kDepth` sums, the largest score, and the weights' total.
 
 constexpr int kPartialFloats = offramp::cuda::partial_floats(kDepth);
+constexpr int kStatistics = kPartialFloats - 4;
 
 INLINE void store_statistics(float* row, float largest, float total) {
-  row[kDepth] = largest;
-  row[kDepth + 1] = total;
+  *reinterpret_cast<Chunk<float, 2>*>(row + kStatistics) = {{largest, total}};
 }
 
 /// The factors that bring two results to the scale of the `most` of their largest scores.
@@ -21,50 +21,48 @@ struct Blend {
 /// `kCount` neighbouring features of such a row.
 template <int kCount>
 struct Partial {
-  static constexpr int kPerLoad = kCount < 4 ? kCount : 4;
+  using Sums = Chunk<float, kCount>;
 
-  Chunk<float, kPerLoad> sums[kCount / kPerLoad] = {};
+  Sums sums = {};
   float largest = -infinity();
   float total = 0;
 
-  INLINE float& sum(int place) { return sums[place / kPerLoad].at[place % kPerLoad]; }
-
-  INLINE void load(const float* row, int feature) {
-#pragma unroll
-    for (int i = 0; i < kCount / kPerLoad; ++i) {
-      sums[i] = reinterpret_cast<const Chunk<float, kPerLoad>*>(row + feature)[i];
-    }
-    largest = row[kDepth];
-    total = row[kDepth + 1];
-  }
-
   INLINE void store(float* row, int feature) const {
-#pragma unroll
-    for (int i = 0; i < kCount / kPerLoad; ++i) {
-      reinterpret_cast<Chunk<float, kPerLoad>*>(row + feature)[i] = sums[i];
-    }
+    *reinterpret_cast<Sums*>(row + feature) = sums;
     if (feature == 0) store_statistics(row, largest, total);
   }
 
-  /// Takes in `count` rows that lie `stride` floats apart.
+  /// Takes in `count` rows that lie `stride` floats apart, and loads `kAtOnce` of them together.
+  template <int kAtOnce>
   INLINE void merge(const float* rows, int feature, int count, Index stride, float factor) {
-    constexpr int kAtOnce = 4;
 #pragma unroll 1
     for (int first = 0; first < count; first += kAtOnce) {
       Partial others[kAtOnce];
+      float most = largest;
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i < count) others[i].load(rows + (first + i) * stride, feature);
+        const float* row = rows + (first + i) * stride;
+        if (first + i < count) {
+          const auto statistics = *reinterpret_cast<const Chunk<float, 2>*>(row + kStatistics);
+          others[i] = {*reinterpret_cast<const Sums*>(row + feature), statistics.at[0], statistics.at[1]};
+        }
       }
 #pragma unroll
-      for (Partial& other : others) {
-        const Blend blend(largest, other.largest, factor);
-        largest = blend.most;
-        total = total * blend.own + other.total * blend.other;
+      for (const Partial& other : others) most = fmaxf(most, other.largest);
+      Partial all = {{}, most};
+      all.add(*this, factor);
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) sum(i) = sum(i) * blend.own + other.sum(i) * blend.other;
-      }
+      for (const Partial& other : others) all.add(other, factor);
+      *this = all;
     }
+  }
+
+  /// The other's largest score is no larger.
+  INLINE void add(const Partial& other, float factor) {
+    const float weight = rough_exp2((other.largest - Scoring::shift_for(largest)) * factor);
+    total += other.total * weight;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums.at[i] += other.sums.at[i] * weight;
   }
 
   /// Once it has taken in all the keys, turns its sums into the result.
@@ -73,8 +71,8 @@ struct Partial {
     const float share = scoring.share(largest, total, head);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      sum(i) = kClearsNanRows && total != total ? weigh_by_zeros(values, feature + i)
-                                                : sum(i) * share;
+      sums.at[i] = kClearsNanRows && total != total ? weigh_by_zeros(values, feature + i)
+                                                : sums.at[i] * share;
     }
   }
 };

@@ -87,15 +87,15 @@ template <class MasksAt, class Finish>
 INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
   __shared__ float elements[kQueries][kDepth];
   __shared__ float weights[kWarps][kQueries][32];
-  __shared__ float partials[kWarps][kQueries][kPartialFloats];
+  __shared__ __align__(16) float partials[kWarps][kQueries][kPartialFloats];
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
   const uint32 tiles = p.tiles(kQueries);
   const int head = blockIdx.x / tiles % p.heads;
   const int key_head = head / (p.heads / p.key_heads);
   const Index batch = blockIdx.x / tiles / p.heads;
-  release_successor();
   await_inputs();
+  release_successor();
 
   const Run tile = p.tile(batch, tiles - 1 - blockIdx.x % tiles, kQueries);
   if (tile.queries.is_empty()) return;
@@ -112,9 +112,10 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
   const Scoring scoring(p);
   Queries queries;
   for (int start = p.start_of(live, 32) + 32 * warp; start < live.end; start += kThreads) {
+    const int home = kPaged ? p.page_of(tile.sequence, start) : tile.sequence;
     float scores[kQueries] = {};
     if (live.holds(start + lane)) {
-      score(scores, elements, p.row(p.key, tile.sequence, key_head, start + lane));
+      score(scores, elements, p.row(p.key, home, key_head, start + lane));
     }
 #pragma unroll
     for (int row = 0; row < kQueries; ++row) {
@@ -125,7 +126,7 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
     __syncwarp();
     queries.weigh(weights[warp], scoring.factor);
     __syncwarp();
-    queries.add_values(weights[warp], p.row(p.value, tile.sequence, key_head, start),
+    queries.add_values(weights[warp], p.row(p.value, home, key_head, start),
                        p.value.token_stride,
                        Span{0, 32}.within({live.first - start, live.end - start}));
     __syncwarp();
@@ -135,10 +136,10 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
 
   for (int i = threadIdx.x; i < tile.queries.count() * kDepth; i += kThreads) {
     Partial<1> whole;
-    whole.merge(partials[0][i / kDepth], i % kDepth, kWarps, kQueries * kPartialFloats,
+    whole.merge<kWarps>(partials[0][i / kDepth], i % kDepth, kWarps, kQueries * kPartialFloats,
                 scoring.factor);
     whole.conclude(scoring, head, p.weighed(batch, key_head, live), i % kDepth);
     const Index row = (batch * p.queries + query_at(i / kDepth)) * p.heads + head;
-    finish(row * kDepth + i % kDepth, bit_cast<Words<sizeof(Element::Bits)>>(Element::encode(whole.sum(0))));
+    finish(row * kDepth + i % kDepth, bit_cast<Words<sizeof(Element::Bits)>>(Element::encode(whole.sums.at[0])));
   }
 }

@@ -9,6 +9,9 @@
 //
 // Dense attention has one sequence for each item of the batch. Paged attention has a batch of one,
 // whose queries are those of all its sequences, and whose keys count from their sequence's first.
+//
+// Where there are ranges, a main loop calls `release_successor` only after `await_inputs`. Later
+// layers count on that to read their own ranges and caches early.
 
 /// The numbers from `first` up to `end`.
 struct Span {
@@ -182,11 +185,11 @@ struct Problem {
     return value.rows(batch, key_head, kRanged ? live.first : 0, kRanged ? live.count() : keys);
   }
 
-  /// A row of `key` or `value`. Others follow it up to the end of its page.
-  INLINE const Stored::Bits* row(const Operand<Stored::Bits>& of, int sequence, int key_head,
-                                 int number) const {
-    return kPaged ? of.rows(page_of(sequence, number), key_head, uint32(number) % kPageKeys).start
-                  : of.rows(sequence, key_head, number).start;
+  /// A row of `key` or `value`, in its page, or its sequence if there are no pages. Others follow it
+  /// up to the end of that.
+  static INLINE const Stored::Bits* row(const Operand<Stored::Bits>& of, int home, int key_head,
+                                        int number) {
+    return of.rows(home, key_head, kPaged ? uint32(number) % kPageKeys : number).start;
   }
 };
 

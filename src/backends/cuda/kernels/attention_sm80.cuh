@@ -46,7 +46,7 @@ INLINE void write(const Queries& queries, const Scoring& scoring, const Run& own
   for (int row = 0; row < 2; ++row) {
     const float total = queries.total_of(row);
     const float share = scoring.share(queries.largest[row], total, head);
-    auto* pairs = reinterpret_cast<uint32*>(staging + (lane / 4 + 8 * row) * kQueryPitch);
+    auto* pairs = reinterpret_cast<uint32*>(staging + Queries::query_in(row) * kQueryPitch);
     queries.for_each_pair(row, [&](int feature, float sum, float next) {
       pairs[feature / 2] = encode_pair<Element>(sum * share, next * share);
     });
@@ -102,13 +102,18 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish, uint32 block 
   if (!skips) live.end = reach.any.end = p.keys;
 
   const int first_key = p.start_of(live, kKeys);
+  const auto query_at = [&](int row) {
+    return smaller(own_query + Queries::query_in(row), tile.queries.end - 1);
+  };
+  const Span ranges[2] = {p.seen(batch, query_at(0)), p.seen(batch, query_at(1))};
+  Homes homes = {tile.sequence, first_key, kKeys};
   const auto fetch_block = [&](int turn) {
     if (const int start = first_key + turn * kStageKeys; start < live.end) {
 #pragma unroll
-      for (int key = 0; key < kStageKeys; key += kKeys) {
-        const uint32 to = stage_at(turn) + key * kKeyPitch;
-        fetch_keys<kThreads>(to, p, p.key, tile.sequence, key_head, start + key, live);
-        fetch_keys<kThreads>(to + kKeyBytes, p, p.value, tile.sequence, key_head, start + key, live);
+      for (int each = 0; each < kParts; ++each) {
+        const uint32 to = stage_at(turn) + each * kKeys * kKeyPitch;
+        fetch_keys<kThreads>(to, to + kKeyBytes, p, homes.at(p, turn * kParts + each), key_head,
+                             start + each * kKeys, live);
       }
     }
     end_fetches();
@@ -150,8 +155,8 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish, uint32 block 
     }
     queries.score<false>(scores, keys, sixteens);
     Queries::for_each_score(scores, [&](float& score, int row, int key) {
-      const int query = smaller(own_query + row, tile.queries.end - 1);
-      scoring.adjust(score, batch, head, query, start + key, p.seen(batch, query), masks);
+      const Span seen = kRanged ? ranges[row] : p.seen(batch, query_at(row));
+      scoring.adjust(score, batch, head, query_at(row), start + key, seen, masks);
     });
     scoring.is_raw && !kHidesFinitely ? queries.weigh<true>(scores, factor)
                                       : queries.weigh<false>(scores, factor);

@@ -16,76 +16,84 @@ struct Write {
   uint64* places;
   int rows, length, updates;
   bool has_keys, has_values;
-  int listed_at;  // Where its rows' numbers start in the block's list.
+  int listed_at;    // Where its rows' numbers start in the block's list: a multiple of four.
+  int first_block;  // Of those that write.
   RowOf row_of;
   Compute compute;
 
-  /// -1 if the state has no such row.
-  INLINE int target(int update) const {
-    const int64 row = row_of(update);
-    return row >= 0 && row < rows ? int(row) : -1;
-  }
-
-  /// A warp makes one update, if there is one of that number.
-  INLINE void make(int update) const {
-    if (update < 0 || update >= updates) return;
-    const int lane = threadIdx.x % 32;
-    int row = target(update);
-    bool is_outdone = false;
-#pragma unroll 4
-    for (int later = update + 1 + lane; later < updates; later += 32) {
-      is_outdone |= target(later) == row;
-    }
-    if (__any_sync(~0U, is_outdone)) row = -1;
-    if (places != nullptr && lane == 0) places[update] = int64(row);
-    if (row < 0) return;
-#pragma unroll 1
-    for (int chunk = lane; chunk < length / 8; chunk += 32) {
-      Eight* at = reinterpret_cast<Eight*>(state + Index(row) * length) + chunk;
-      if (replaced != nullptr) reinterpret_cast<Eight*>(replaced + update * length)[chunk] = *at;
-      compute(at->at, update, chunk);
-    }
-  }
-
-  /// The block copies the rows' numbers. Its first threads have the queries to see to.
+  /// The block copies the rows' numbers, with -1 for those that the state lacks.
   INLINE void list(int* numbers) const {
 #pragma unroll 4
-    for (int update = kThreads - 1 - threadIdx.x; update < updates; update += kThreads) {
-      numbers[listed_at + update] = target(update);
+    for (int update = threadIdx.x; update < (updates + 3) / 4 * 4; update += kThreads) {
+      const int64 row = update < updates ? row_of(update) : -1;
+      numbers[listed_at + update] = row >= 0 && row < rows ? int(row) : -1;
     }
   }
 
-  /// A warp mends its copy of the `kKeys` rows at `from`, of which some are `real`. It calls
-  /// `await` before it touches that.
+  /// The first update after `last` whose row `suits`, or `updates`. The thread looks at every
+  /// `kStep`th four, from the `first` on.
+  template <int kStep, class Suits>
+  INLINE int find(const int* numbers, int first, int last, Suits suits) const {
+    int found = updates;
+#pragma unroll 2
+    for (int start = 4 * first; start < updates; start += 4 * kStep) {
+      const auto four = *reinterpret_cast<const Chunk<int, 4>*>(numbers + listed_at + start);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (suits(four.at[i]) && start + i > last) found = smaller(found, start + i);
+      }
+    }
+    return found;
+  }
+
+  /// Each thread of a block that writes stores eight elements, if there are any left for it.
+  INLINE void make(int block, const int* numbers) const {
+    const int own = (block - first_block) * kThreads + threadIdx.x;
+    if (block < first_block || own >= updates * (length / 8)) return;
+    const int update = own / (length / 8);
+    const int chunk = own % (length / 8);
+    int row = numbers[listed_at + update];
+    const auto is_same = [&](int other) { return other == row; };
+    if (find<1>(numbers, update / 4, update, is_same) < updates) row = -1;
+    await_inputs();
+    if (places != nullptr && chunk == 0) places[update] = int64(row);
+    if (row < 0) return;
+    Eight* at = reinterpret_cast<Eight*>(state + Index(row) * length) + chunk;
+    if (replaced != nullptr) reinterpret_cast<Eight*>(replaced)[own] = *at;
+    compute(at->at, update, chunk);
+  }
+
+  /// Half a warp mends its copy of the `kKeys` keys at `from`, of which some are `real`, and the
+  /// other half that of their values. It calls `await` before it touches those.
   template <class Await>
   INLINE void mend(uint8* copy, const Bits* from, Index stride, Span real, const int* numbers,
                    Await await) const {
-    static_assert(offramp::cuda::kMostWrittenRows <= 32 * 32 && kDepth <= 8 * 32);
-    const int lane = threadIdx.x % 32;
+    const int member = threadIdx.x % 16;
+    const bool is_for_keys = threadIdx.x % 32 < 16;
     const Wrapping<Index> offset = from - state;
     const uint32 first = offset / length;
-    const uint32 step = stride / length;
-    const auto distance = [&](int update) { return numbers[listed_at + update] - first; };
-    uint32 found = 0;  // A bit for each 32nd update.
-#pragma unroll 4
-    for (int bit = 0; 32 * bit + lane < updates; ++bit) {
-      const uint32 away = distance(32 * bit + lane);
-      if (away < kKeys * step && away % step == 0) found |= 1U << bit;
-    }
-    while (true) {
-      const uint32 update = __reduce_min_sync(~0U, found != 0 ? 32 * __ffs(found) - 32 + lane : ~0U);
-      if (update == ~0U) return;
-      if (update % 32 == lane) found &= found - 1;
-      const int key = distance(update) / step;
-      if (!real.holds(key)) continue;
-      Eight fresh;
-      if (lane < kDepth / 8) compute(fresh.at, update, offset % length / 8 + lane);
-      await();
-      if (lane < kDepth / 8) reinterpret_cast<Eight*>(copy + key * kKeyPitch)[lane] = fresh;
+    const uint32 step = larger<uint32>(stride / length, 1);
+    const uint32 reach = (is_for_keys ? has_keys : has_values) ? kKeys * step : 0;
+    const auto is_here = [&](int row) { return row - first < reach && (row - first) % step == 0; };
+    for (int update = -1;;) {
+      const int own = find<16>(numbers, member, update, is_here);
+      if (!__any_sync(~0U, own < updates)) return;
+      const int of_keys = __reduce_min_sync(~0U, is_for_keys ? own : updates);
+      const int of_values = __reduce_min_sync(~0U, is_for_keys ? updates : own);
+      update = is_for_keys ? of_keys : of_values;
+      const int key = update < updates ? (numbers[listed_at + update] - first) / step : -1;
+#pragma unroll 1
+      for (int chunk = member; chunk < (kDepth + 127) / 128 * 16; chunk += 16) {
+        const bool stores = key >= 0 && real.holds(key) && chunk < kDepth / 8;
+        Eight fresh;
+        if (stores) compute(fresh.at, update, offset % length / 8 + chunk);
+        await();
+        if (stores) reinterpret_cast<Eight*>(copy + key * kKeyPitch)[chunk] = fresh;
+      }
     }
   }
 };
 
 template <class RowOf, class Compute>
-Write(Stored::Bits*, Stored::Bits*, uint64*, int, int, int, bool, bool, int, RowOf, Compute)
+Write(Stored::Bits*, Stored::Bits*, uint64*, int, int, int, bool, bool, int, int, RowOf, Compute)
     -> Write<RowOf, Compute>;

@@ -134,7 +134,26 @@ struct Float4E2M1 : Minifloat<uint8, 2, 1, 1, Specials::None> {
   }
 };
 
-using Float8E4M3 = Minifloat<uint8, 4, 3, 7, Specials::AllOnesIsNan>;
+struct Float8E4M3 : Minifloat<uint8, 4, 3, 7, Specials::AllOnesIsNan> {
+#if __CUDA_ARCH__ >= 890
+  static INLINE Number decode(Bits bits) {
+    float x;
+    asm("{ .reg .b32 pair; .reg .b16 low, high; cvt.rn.f16x2.e4m3x2 pair, %1;"
+        "mov.b32 {low, high}, pair; cvt.f32.f16 %0, low; }"
+        : "=f"(x)
+        : "h"(uint16(bits)));
+    return x;
+  }
+
+  /// The instruction saturates.
+  static INLINE Bits encode(Number x) {
+    uint16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+    return Bits(fabsf(x) <= 464 ? pair : bit_cast<uint32>(x) >> 24 | kNan);
+  }
+#endif
+};
+
 using Float8E4M3Fnuz = Minifloat<uint8, 4, 3, 8, Specials::NegativeZeroIsNan>;
 using Float8E5M2 = Minifloat<uint8, 5, 2, 15, Specials::Ieee>;
 using Float8E5M2Fnuz = Minifloat<uint8, 5, 2, 16, Specials::NegativeZeroIsNan>;

@@ -39,6 +39,7 @@ std::string signature_of(const Group& group, const Workshop& workshop) {
     text += fmt::format(" {}", std::span(scalar.data<std::uint8_t>(), scalar.byte_count()));
   }
   text += fmt::format("\nreads {}, stores {}", group.reads, group.stored.size());
+  if (group.starts_early) text += ", starts early";
   for (const Node* node : group.nodes) {
     text += fmt::format("\n{}{}", node == group.anchor ? "anchor " : "", to_text(node->op));
     for (const Value* input : node->inputs) {
