@@ -39,17 +39,19 @@ Ids counting(std::int64_t count, std::int64_t first = 0) {
   return numbers;
 }
 
-/// Those of `given` that the graph takes, and empty caches.
+/// Those of `given` that the graph takes, and empty caches and states.
 NamedTensors call_of(const Graph& graph, NamedTensors given, std::int64_t pages) {
   std::erase_if(given, [&](const auto& entry) {
     return std::ranges::count(graph.inputs(), entry.first, &Value::name) == 0;
   });
-  for (const Value* cache : caches_of(graph)) {
-    const Dims shape = cache_shape(*cache, pages);
+  const auto add_zeros = [&](const Value* cache, std::int64_t count) {
+    const Dims shape = cache_shape(*cache, count);
     const std::shared_ptr<void> zeros = allocate_zeros(byte_count(cache->dtype(), shape));
     given.emplace_back(cache->name,
                        Tensor(cache->dtype(), shape, zeros.get(), Device::Host, zeros));
-  }
+  };
+  for (const Value* cache : caches_of(graph)) add_zeros(cache, pages);
+  for (const Value* state : states_of(graph)) add_zeros(state, 1);
   return given;
 }
 

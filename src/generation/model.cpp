@@ -5,12 +5,24 @@
 #include "generation/sampling.h"
 
 namespace offramp::generation {
+namespace {
+
+Values inputs_counted_by(const Graph& graph, const char* size) {
+  Values found;
+  for (const Value* input : graph.inputs()) {
+    if (input->rank() > 0 && input->shape()[0].as_symbol() == size) found.push_back(input);
+  }
+  return found;
+}
+
+}  // namespace
 
 Model::Model(std::shared_ptr<CompiledModel> compiled_step,
              std::shared_ptr<CompiledModel> compiled_encoder, Facts known)
     : step(std::move(compiled_step)),
       encoder(std::move(compiled_encoder)),
-      facts(std::move(known)) {
+      facts(std::move(known)),
+      has_states(!states_of(step->graph()).empty()) {
   const Shape& marks = input_of(step->graph(), port::kMarks).shape();
   require(marks.size() == 2 && is_static(marks), "its marks have the shape {}", marks);
   seats = marks[0].constant() - 1;
@@ -26,17 +38,11 @@ const Value& input_of(const Graph& graph, std::string_view name) {
   return **found;
 }
 
-Values caches_of(const Graph& graph) {
-  Values caches;
-  for (const Value* input : graph.inputs()) {
-    if (input->rank() > 0 && input->shape()[0].as_symbol() == symbol::kPages)
-      caches.push_back(input);
-  }
-  return caches;
-}
+Values caches_of(const Graph& graph) { return inputs_counted_by(graph, symbol::kPages); }
+Values states_of(const Graph& graph) { return inputs_counted_by(graph, symbol::kAllSeats); }
 
-Dims cache_shape(const Value& cache, std::int64_t pages) {
-  return evaluate(cache.shape(), {{symbol::kPages, pages}});
+Dims cache_shape(const Value& cache, std::int64_t count) {
+  return evaluate(cache.shape(), {{symbol::kPages, count}, {symbol::kAllSeats, count}});
 }
 
 std::int64_t encoded_length(const Graph& encoder, const Dims& source) {

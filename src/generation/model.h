@@ -28,6 +28,7 @@ struct Model {
 
   std::int64_t vocabulary = 0;
   std::int64_t seats = 0;
+  bool has_states = false;
 };
 
 /// Throws OptionError on one that is invalid, or that means nothing to a generator.
@@ -46,11 +47,12 @@ std::shared_ptr<const Model> load_model(const std::filesystem::path& path, const
 /// The input of that name. Fails if there is none.
 const Value& input_of(const Graph& graph, std::string_view name);
 
-/// The inputs that are caches.
+/// The inputs that are caches, and those that are states.
 Values caches_of(const Graph& graph);
+Values states_of(const Graph& graph);
 
-/// One of those, with that many pages.
-Dims cache_shape(const Value& cache, std::int64_t pages);
+/// One of those, with that many pages or seats.
+Dims cache_shape(const Value& cache, std::int64_t count);
 
 /// How many positions the encoder makes of a source of that shape. Fails if it takes none such.
 std::int64_t encoded_length(const Graph& encoder, const Dims& source);

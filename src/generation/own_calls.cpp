@@ -53,6 +53,7 @@ void narrow_to_calls(Decoder& decoder, std::int64_t max_batch) {
   const Range pages = up_to(pages_within(decoder.step, kMaxExtent), pages_for_tuning(decoder.step));
   narrow_sizes(decoder.step, {{symbol::kTokens, up_to(Pacer::kMaxTokens, 1)},
                               {symbol::kSequences, up_to(max_batch, 1)},
+                              {symbol::kAllSeats, up_to(max_batch, 1)},
                               {symbol::kMaxPages,
                                up_to(widest_table(decoder.max_length), pages_for(kUsualLength))},
                               {symbol::kPages, pages}});
@@ -63,6 +64,7 @@ OwnCalls calls_of_step(const Graph& step) {
   const auto sizes = [&](std::int64_t tokens, std::int64_t sequences, std::int64_t length) {
     return allowed(step, {{symbol::kTokens, tokens},
                           {symbol::kSequences, sequences},
+                          {symbol::kAllSeats, sequences},
                           {symbol::kMaxPages, pages_for(length)},
                           {symbol::kMaxCrossPages, pages_for(std::min(length, kUsualLength))},
                           {symbol::kPages, pages_for_tuning(step)}});

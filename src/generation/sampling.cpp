@@ -48,9 +48,11 @@ Graph with_sampling(const Graph& step, std::int64_t seats) {
 
   const Value* latest = graph.add_input(port::kLatest, {DType::Int32, {seats + 1}});
   const Value* marks = graph.add_input(port::kMarks, {DType::UInt8, {seats + 1, vocabulary}});
+  const Value* own_seats = setting(port::kSeats, DType::Int32);
   Values arguments;
   for (const Value* input : step.inputs()) {
-    const Value* given = graph.add_input(input->name, input->type);
+    const Value* given =
+        input->name == port::kSeats ? own_seats : graph.add_input(input->name, input->type);
     if (input->name == port::kTokens) {
       const Value* seat = b.max(b.sub(-1, given), 0);
       given = b.select(b.less(given, 0), b.call(kRows, {latest, seat}), given);
@@ -75,8 +77,7 @@ Graph with_sampling(const Graph& step, std::int64_t seats) {
   graph.add_output(port::kLogProbability, drawn[1]);
 
   const Value* seen = b.full({sequences}, static_cast<double>(Mark::Seen), DType::UInt8);
-  give_back(latest,
-            b.call(kReplace, {latest, column(setting(port::kSeats, DType::Int32)), drawn[0]}));
+  give_back(latest, b.call(kReplace, {latest, column(own_seats), drawn[0]}));
   give_back(marks,
             b.call(kReplace, {marks, b.concat({column(mark_rows), column(drawn[0])}, 1), seen}));
   return graph;

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "ir/graph.h"
+#include "generation/decoder/decoder.h"
 
 // The step that a generator runs: a decoder's, which also chooses each sequence's next token and
 // keeps it on the device, so that the next step can be queued before the host has seen it.
@@ -17,7 +17,6 @@ enum class Mark : std::uint8_t { None, Seen, Banned };
 namespace port {
 
 // [sequences] each.
-inline constexpr const char* kSeats = "seats";
 inline constexpr const char* kMarkRows = "mark_rows";
 inline constexpr const char* kPenalty = "penalty";
 inline constexpr const char* kTemperature = "temperature";

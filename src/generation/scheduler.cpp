@@ -16,7 +16,7 @@ constexpr std::int64_t kLeastShare = 8;
 }  // namespace
 
 Scheduler::Scheduler(const Model& model, std::optional<std::int64_t> cache_tokens)
-    : stepper_(model), pacer_(stepper_.device()) {
+    : stepper_(model), pacer_(stepper_.device()), has_states_(model.has_states) {
   const std::int64_t most_tokens = stepper_.max_pages() * kPageLength;
   if (cache_tokens && (*cache_tokens < 1 || *cache_tokens > most_tokens)) {
     fail<OptionError>("cache_tokens is {}, but must lie in 1..{}", *cache_tokens, most_tokens);
@@ -108,7 +108,7 @@ void Scheduler::feed(Step& step, Running& running, std::int64_t count) {
     stepper_.set_marks(sequence.seat(), marks);
   }
   // Each layer writes before it attends, so even the rest of this step may read them.
-  if (!sequence.request().source) pool_.publish(running.lease, sequence.written());
+  if (!sequence.request().source && !has_states_) pool_.publish(running.lease, sequence.written());
 }
 
 bool Scheduler::launch() {
@@ -125,6 +125,8 @@ bool Scheduler::launch() {
 
   const std::int64_t budget = pacer_.budget(step.decoding, is_streaming);
   const auto read_prompt = [&](Running& running) {
+    // With states, only the last sequence of a step may have more than one token.
+    if (has_states_ && step.feed.count_tokens() > step.feed.count_sequences()) return;
     const std::int64_t room = budget - step.feed.count_tokens();
     if (room > 0) feed(step, running, std::min(running.sequence->count_unread(), room));
   };

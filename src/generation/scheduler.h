@@ -61,6 +61,7 @@ class Scheduler {
   Stepper stepper_;
   Pacer pacer_;
   PagePool pool_;
+  bool has_states_;
   std::int64_t capacity_ = 0;
   Clock::time_point next_growth_ = {};
 

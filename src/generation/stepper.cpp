@@ -54,6 +54,9 @@ Stepper::Stepper(const Model& model)
     const Tensor zero = make_tensor(type.dtype, {}, Dims{0});
     gpu_ != nullptr ? gpu_->fill(kept, zero, stream_.get()) : fill_elements(kept, zero);
   }
+  for (const Value* state : states_of(model.step->graph())) {
+    kept_[state->name] = allocate_tensor(state->dtype(), cache_shape(*state, model.seats), gpu_);
+  }
 }
 
 Stepper::Part Stepper::part_for(CompiledModel& compiled) {

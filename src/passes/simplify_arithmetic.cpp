@@ -17,6 +17,10 @@ Pattern zero(bool is_negative) {
          });
 }
 
+Pattern always(bool truth) {
+  return where([truth](const Value* x) { return equals(truth ? 1 : 0)(before_broadcasts(x)); });
+}
+
 /// A value that is computed from `x`, and equals it.
 struct Identity : Replacement {
   const Value* x = nullptr;
@@ -28,8 +32,8 @@ struct Identity : Replacement {
     return binary(Add, any(x), zero(true)) || binary(Sub, any(x), zero(false)) ||
            binary(Mul, any(x), equals(1)) || binary(Pow, any(x), equals(1)) ||
            binary(And, any(x), of_type(DType::Bool) && equals(1)) ||
-           binary(Or, any(x), equals(0)) || op<ops::Select>(equals(1), any(x), any()) ||
-           op<ops::Select>(equals(0), any(), any(x)) ||
+           binary(Or, any(x), equals(0)) || op<ops::Select>(always(true), any(x), any()) ||
+           op<ops::Select>(always(false), any(), any(x)) ||
            (op<ops::Cast>(op<ops::Cast>(any(x))) && where(loses_nothing));
   }
 

@@ -1,5 +1,8 @@
-"""A cache that holds nothing, and shows in an export where the model uses it."""
+"""A cache that holds no keys or values, and shows in an export where the model uses them."""
 
+import copy
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,44 +14,93 @@ _library = torch.library.Library("offramp", "FRAGMENT")
 _library.define("cached(Tensor newest, SymInt length) -> Tensor")
 _library.impl("cached", lambda x, length: x.new_empty(*x.shape[:-2], length, x.shape[-1]), "Meta")
 
-_PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
+# Those that keep nothing but keys, values and the states below. A release may lack some.
+_LAYERS = (
+    "DummyLayer",
+    "DynamicLayer",
+    "DynamicSlidingWindowLayer",
+    "LinearAttentionLayer",
+    "LinearAttentionAndFullAttentionLayer",
+    "LinearAttentionAndSlidingWindowAttentionLayer",
+)
+_STATES = ("conv_states", "recurrent_states")
 
 
-class _MarkingLayer(cache_utils.DynamicLayer):  # type: ignore[misc]
-    """Gives all keys, even to a sliding window, which the model's mask states too."""
+class CacheForm:
+    """How one model takes its cache, and what that has in it."""
 
-    def __init__(self, length: Any, is_sliding: bool) -> None:
-        super().__init__()
-        self.is_initialized, self.is_sliding, self._length = True, is_sliding, length
+    def __init__(self, model: Any) -> None:
+        names = inspect.signature(model.forward).parameters
+        arguments = [x for x in ("past_key_values", "cache_params", "cache") if x in names]
+        if not arguments:
+            raise _core.Error("cannot generate with this model: it takes no cache of transformers")
+        self._argument, self._config = arguments[0], model.config
+        self._cache = cache_utils.DynamicCache(config=model.config)
+        for number, layer in enumerate(self._cache.layers):
+            if type(layer).__name__ not in _LAYERS:
+                raise _core.Error(
+                    f"cannot generate with this model: its layer {number} keeps a "
+                    f"{type(layer).__name__}, which is more than keys, values and states"
+                )
+        if any(hasattr(layer, _STATES[0]) for layer in self._cache.layers):
+            # Only a call tells the shapes of the states.
+            tokens = torch.zeros(1, 2, dtype=torch.int64, device=model.device)
+            with torch.no_grad():
+                model(input_ids=tokens, use_cache=True, **{self._argument: self._cache})
+        self.example_states = [torch.zeros_like(x) for x in _states_in(self._cache)]
 
-    def update(self, keys: Any, values: Any, *_args: Any, **_kwargs: Any) -> tuple[Any, Any]:
-        self._length = self._length + keys.shape[-2]
-        self.keys, self.values = (torch.ops.offramp.cached(x, self._length) for x in (keys, values))
-        return self.keys, self.values
+    def call(self, forward: Any, inputs: dict[str, Any], length: Any, states: list[Any]) -> Any:
+        """The logits and the next states, after `length` tokens that have left these."""
+        given = iter(states)
+        own = cache = copy.copy(self._cache)
+        own.layers = [_marking(layer, length, given) for layer in own.layers]
+        if self._config.is_encoder_decoder:
+            cross = copy.copy(own)
+            cross.layers = [_passing() for _ in own.layers]
+            cache = cache_utils.EncoderDecoderCache(own, cross)
+        result = forward(**inputs, **{self._argument: cache}, use_cache=True, return_dict=True)
+        return result.logits, *_states_in(own)
 
-    def get_seq_length(self) -> Any:
-        return self._length
+
+def _marking(original: Any, length: Any, states: Iterator[Any]) -> Any:
+    layer = copy.copy(original)
+    for name, value in vars(original).items():
+        if isinstance(value, dict):
+            setattr(layer, name, dict(value))
+        elif torch.is_tensor(value) and name.startswith("cumulative_length"):
+            setattr(layer, name, torch.full((), length, device=value.device))
+    for held, key in _places_of_states(layer):
+        held[key] = next(states).clone()
+    if isinstance(layer, cache_utils.DynamicLayer):
+        _mark_keys(layer, length)
+    return layer
 
 
-class _PassingLayer(cache_utils.DynamicLayer):  # type: ignore[misc]
+def _mark_keys(layer: Any, length: Any) -> None:
+    """It then gives all keys, even to a sliding window, which the model's mask states too."""
+
+    def update(keys: Any, values: Any, *_args: Any, **_kwargs: Any) -> tuple[Any, Any]:
+        nonlocal length
+        length = length + keys.shape[-2]
+        layer.keys, layer.values = (torch.ops.offramp.cached(x, length) for x in (keys, values))
+        return layer.keys, layer.values
+
+    layer.is_initialized, layer.update = True, update
+    layer.get_seq_length = lambda: length
+    layer.get_mask_sizes = lambda queries: (length + queries, 0)
+
+
+def _passing() -> Any:
     """For an encoder's keys and values, which come all at once."""
+    layer = cache_utils.DynamicLayer()
+    layer.update = lambda keys, values, *_args, **_kwargs: (keys, values)
+    return layer
 
-    def update(self, keys: Any, values: Any, *_args: Any, **_kwargs: Any) -> tuple[Any, Any]:
-        return keys, values
+
+def _places_of_states(layer: Any) -> list[tuple[dict[int, Any], int]]:
+    kinds = [getattr(layer, name, {}) for name in _STATES]
+    return [(held, key) for held in kinds for key in held if held[key] is not None]
 
 
-def marking_cache(config: Any, length: Any) -> Any:
-    """As if it held `length` tokens."""
-    own = cache_utils.DynamicCache(config=config)
-    for number, layer in enumerate(own.layers):
-        if type(layer) not in _PLAIN_LAYERS:
-            raise _core.Error(
-                f"cannot generate with this model: its layer {number} keeps more than keys and "
-                f"values, in a {type(layer).__name__}"
-            )
-    own.layers = [_MarkingLayer(length, layer.is_sliding) for layer in own.layers]
-    if not config.is_encoder_decoder:
-        return own
-    cross = cache_utils.DynamicCache(config=config)
-    cross.layers = [_PassingLayer() for _ in cross.layers]
-    return cache_utils.EncoderDecoderCache(own, cross)
+def _states_in(cache: Any) -> list[Any]:
+    return [held[key] for layer in cache.layers for held, key in _places_of_states(layer)]

@@ -9,7 +9,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 
 from offramp import _core
 from offramp._torch.tracing import Example, trace
-from offramp._transformers.cache import marking_cache
+from offramp._transformers.cache import CacheForm
 from offramp._transformers.complex_pairs import ComplexAsPairs
 from offramp._transformers.models import Source
 
@@ -19,28 +19,30 @@ _EXAMPLE_KEYS = 4
 def export_one_token(model: Any, source: Source | None) -> Any:
     forward = model.forward
     takes_positions = "position_ids" in inspect.signature(forward).parameters
+    cache = CacheForm(model)
 
-    def step(token: Any, keys: Any, source: Any = None) -> Any:
+    def step(token: Any, keys: Any, source: Any, states: list[Any]) -> Any:
         length = keys.shape[0] - 1
-        inputs = {"past_key_values": marking_cache(model.config, length), "use_cache": True}
         if source is not None:
-            inputs |= {model.main_input_name: source, "decoder_input_ids": token}
+            inputs = {model.main_input_name: source, "decoder_input_ids": token}
         else:
-            inputs["input_ids"] = token
+            inputs = {"input_ids": token}
             if takes_positions:  # As `generate` does.
                 inputs["position_ids"] = torch.full_like(token, length)
         with ComplexAsPairs():
-            return forward(**inputs, return_dict=True).logits
+            return cache.call(forward, inputs, length, states)
 
     token = torch.zeros(1, 1, dtype=torch.int64, device=model.device)
-    args, dynamic = [token, token.new_zeros(_EXAMPLE_KEYS)], [{}, {0: torch.export.Dim.AUTO}]
+    keys = token.new_zeros(_EXAMPLE_KEYS)
+    dynamic = torch.export.ShapesCollection()
+    dynamic[keys] = {0: torch.export.Dim.AUTO}
     if source is not None:
-        args.append(source.example)
-        dynamic.append(dict.fromkeys(source.varying_axes, torch.export.Dim.AUTO))
+        dynamic[source.example] = dict.fromkeys(source.varying_axes, torch.export.Dim.AUTO)
+    args = token, keys, source and source.example, cache.example_states
     try:
         # The model itself is exported, so that its parts keep their names.
         with mock.patch.object(model, "forward", step):
-            program = trace(model, Example(tuple(args), {}, tuple(dynamic)))
+            program = trace(model, Example(args, {}, dynamic))
     except _core.Error:
         raise
     except Exception as error:

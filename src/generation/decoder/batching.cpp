@@ -47,6 +47,14 @@ bool confines_padding(const Node& node) {
   return confines;
 }
 
+bool follows_position(const ops::Slice& op, const Value* x) {
+  for (std::int64_t axis = 0; axis < x->rank(); ++axis) {
+    const bool is_part = op.shape[axis] != x->shape()[axis];
+    if (is_growing(op.starts[axis]) || (is_part && is_growing(op.shape[axis]))) return true;
+  }
+  return false;
+}
+
 /// Gathers along the axes on which a slice moves or grows with the position.
 const Value* slice_by_gathers(Builder& b, ops::Slice op, const Value* x) {
   for (std::int64_t axis = 0; axis < x->rank(); ++axis) {
@@ -58,23 +66,26 @@ const Value* slice_by_gathers(Builder& b, ops::Slice op, const Value* x) {
   return op.shape == x->shape() && op.steps == Shape(x->rank(), 1) ? x : b.call(op, {x});
 }
 
-/// Padding among indices must still lead somewhere.
-const Value* within_bounds(Builder& b, const Value* indices, const Indexing& how, Shape extents) {
-  extents.erase(extents.begin(), extents.begin() + how.axis);
-  extents.resize(how.has_coordinates ? indices->shape().back().constant() : 1);
-  const Value* ends = b.sizes(extents, {std::ssize(extents)}, indices->dtype());
-  const Value* below = b.min(indices, b.sub(ends, 1));
-  return how.wraps ? b.max(below, b.unary(ops::UnaryKind::Neg, ends)) : b.max(below, 0);
+/// The node's operands, with indices that count from the start of data that is padded, and that
+/// lead somewhere if they are padding themselves.
+Values with_safe_indices(Builder& b, const Node& node) {
+  Values in = node.inputs;
+  const std::optional<Indexing> how = node.op.facts().indexing;
+  if (!how || !(is_padded(in[0]) || is_padded(in[how->operand]))) return in;
+  const Value*& indices = in[how->operand];
+  const std::int64_t count = how->has_coordinates ? indices->shape().back().constant() : 1;
+  const auto first = in[0]->shape().begin() + how->axis;
+  const Dims listed = how->has_coordinates ? Dims{count} : Dims{};
+  const Value* ends = b.sizes({first, first + count}, listed, indices->dtype());
+  if (how->wraps) indices = b.select(b.less(indices, 0), b.add(indices, ends), indices);
+  indices = b.max(b.min(indices, b.sub(ends, 1)), 0);
+  return in;
 }
 
 }  // namespace
 
-Batcher::Batcher(Graph& one, Graph& many, const Value* positions, Size most_keys, Supply supply)
-    : one_(one),
-      many_(many),
-      positions_(positions),
-      most_keys_(std::move(most_keys)),
-      supply_(std::move(supply)) {}
+Batcher::Batcher(Graph& one, Graph& many, Tokens tokens, Supply supply)
+    : one_(one), many_(many), tokens_(std::move(tokens)), supply_(std::move(supply)) {}
 
 Batched Batcher::of(const Value* x) {
   if (const std::optional<Batched> found = known(x)) return *found;
@@ -94,7 +105,7 @@ std::optional<Batched> Batcher::known(const Value* x) const {
 const Value* Batcher::stretching(const Value* x) { return generation::stretching(many_, of(x)); }
 
 const Value* Batcher::whole(const Value* x) {
-  return generation::whole(many_, of(x), positions_->shape()[0]);
+  return generation::whole(many_, of(x), tokens_.count);
 }
 
 void Batcher::add(const Node& node) {
@@ -111,10 +122,13 @@ void Batcher::add(const Node& node) {
       known_[node.output(at)] = {results[at], has_rows};
     }
   };
-  if (const std::optional<Values> others = respelled(node)) return define_by(*others);
+  one_.set_source(node.source);
+  if (const auto* op = node.op.as<ops::Slice>(); op && follows_position(*op, node.input(0))) {
+    return define_by({slice_by_gathers(one_, *op, node.input(0))});
+  }
 
   std::vector<Batched> in;
-  for (const Value* input : node.inputs) in.push_back(of(input));
+  for (const Value* input : with_safe_indices(one_, node)) in.push_back(of(input));
   many_.set_source(node.source);
   for (const std::string& name : node.used_symbols()) {
     require(name == kKeys || many_.symbols().ranges().contains(name), "{} depends on the size {}",
@@ -125,20 +139,15 @@ void Batcher::add(const Node& node) {
     Values columns;
     for (const Size& size : op->values) columns.push_back(many_.unsqueeze(for_each_row(size), {1}));
     Shape shape = to_shape(op->shape);
-    shape.insert(shape.begin(), positions_->shape()[0]);
+    shape.insert(shape.begin(), tokens_.count);
     return define({many_.cast(many_.reshape(many_.concat(columns, 1), shape), op->dtype)}, true);
-  }
-  if (const auto how = node.op.facts().indexing; how && is_padded(node.input(how->operand))) {
-    Shape extents = in[0].value->shape();
-    if (in[0].has_rows) extents.erase(extents.begin());
-    in[how->operand].value = within_bounds(many_, in[how->operand].value, *how, extents);
   }
   if (std::ranges::none_of(in, &Batched::has_rows)) {
     Values shared;
     for (const Batched& x : in) shared.push_back(x.value);
     return define(many_.apply(padded(node.op), shared, node.bodies), false);
   }
-  if (const auto results = apply_to_rows(many_, padded(node.op), in, positions_->shape()[0])) {
+  if (const auto results = apply_to_rows(many_, padded(node.op), in, tokens_.count)) {
     return define(*results, true);
   }
   require(node.op.is_composite(), "{} cannot be computed for several tokens at once", node.source);
@@ -146,25 +155,13 @@ void Batcher::add(const Node& node) {
   define_by(node.op.decompose(one_, node.inputs));
 }
 
-std::optional<Values> Batcher::respelled(const Node& node) {
-  const auto* op = node.op.as<ops::Slice>();
-  if (op == nullptr) return std::nullopt;
-  bool follows_position = false;
-  for (std::size_t axis = 0; axis < op->shape.size(); ++axis) {
-    const bool is_part = op->shape[axis] != node.input(0)->shape()[axis];
-    follows_position |= is_growing(op->starts[axis]) || (is_part && is_growing(op->shape[axis]));
-  }
-  if (!follows_position) return std::nullopt;
-  one_.set_source(node.source);
-  return Values{slice_by_gathers(one_, *op, node.input(0))};
-}
-
 Op Batcher::padded(const Op& op) const {
-  return op.with_sizes([&](Size& size) { size = size.substitute({{kKeys, most_keys_}}); });
+  return op.with_sizes([&](Size& size) { size = size.substitute({{kKeys, tokens_.most_keys}}); });
 }
 
 const Value* Batcher::for_each_row(const Size& size) {
   using Kind = Size::Factor::Kind;
+  require(tokens_.positions != nullptr, "{} depends on the position", many_.source());
   // From here on the symbol stands for the position, which is what most sizes come to.
   const std::function<const Value*(const Size&)> compute = [&](const Size& sum) {
     const Value* total = many_.size(sum.offset());
@@ -176,7 +173,7 @@ const Value* Batcher::for_each_row(const Size& size) {
                                                          : ops::BinaryKind::Max;
         part = many_.mul(part,
                          factor->kind == Kind::Symbol
-                             ? positions_
+                             ? tokens_.positions
                              : many_.binary(kind, compute(factor->left), compute(factor->right)));
       }
       total = many_.add(total, part);
@@ -184,7 +181,7 @@ const Value* Batcher::for_each_row(const Size& size) {
     return total;
   };
   return many_.broadcast(compute(size.substitute({{kKeys, Size::symbol(kKeys) + 1}})),
-                         positions_->shape());
+                         {tokens_.count});
 }
 
 }  // namespace offramp::generation

@@ -24,8 +24,14 @@ class Batcher {
   /// Is asked for each value before it is computed.
   using Supply = std::function<std::optional<Batched>(const Value*)>;
 
-  /// `positions` is int64 [rows], or null if nothing may depend on them. `one` may gain nodes.
-  Batcher(Graph& one, Graph& many, const Value* positions, Size most_keys, Supply supply);
+  struct Tokens {
+    Size count = 1;
+    const Value* positions = nullptr;  ///< Int64 [count]. Null if nothing depends on them.
+    Size most_keys = 0;
+  };
+
+  /// `one` may gain nodes.
+  Batcher(Graph& one, Graph& many, Tokens tokens, Supply supply);
 
   Batched of(const Value* x);
 
@@ -40,17 +46,12 @@ class Batcher {
 
  private:
   void add(const Node& node);
-
-  /// The node's results by other nodes for one token, if it cannot be batched as it is.
-  std::optional<Values> respelled(const Node& node);
-
   Op padded(const Op& op) const;
   const Value* for_each_row(const Size& size);
 
   Builder one_;
   Builder many_;
-  const Value* positions_;
-  Size most_keys_;
+  Tokens tokens_;
   Supply supply_;
   std::unordered_map<const Value*, Batched> known_;
 };

@@ -10,6 +10,7 @@
 #include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/sorting.h"
+#include "passes/patterns.h"
 
 namespace offramp::generation {
 namespace {
@@ -104,20 +105,33 @@ Results rule(const Linear& op, const Call& call) {
   return call.b.apply(op, {call.in[0].value, call.in[1].value});
 }
 
+// A product by weights takes all tokens as the rows of one matrix.
 Results rule(const MatMul& op, const Call& call) {
   Builder& b = call.b;
-  const Shape& right = call.in[1].value->shape();
-  const Shape matrix(right.end() - 2, right.end());
+  const Values in = call.whole_first(0);
+  const Size& depth = in[0]->shape().back();
+  const Size& columns = in[1]->shape().back();
+  const Size& lines = in[0]->shape().end()[-2];
   // An outer product, as of positions and frequencies.
-  if (matrix[0] == 1) return b.apply(Binary{BinaryKind::Mul}, call.whole_first(0));
-  if (call.in[1].has_rows || product(right) != product(matrix)) {
-    return b.apply(op, call.whole_first(0));
+  if (depth == 1) return Values{b.mul(in[0], in[1])};
+  const auto is_weight = [&](std::size_t index) {
+    return !call.in[index].has_rows && passes::varies_only_in_last(in[index], 2);
+  };
+  const auto as_rows = [&](const Value* x) {
+    return b.reshape(x, {floor_div(product(x->shape()), depth), depth});
+  };
+  const auto shaped = [&](const Value* result, Shape shape) {
+    shape.end()[-2] = lines;
+    shape.back() = columns;
+    return Values{b.reshape(result, shape)};
+  };
+  if (depth.is_constant() && is_weight(1)) {
+    return shaped(b.call(op, {as_rows(in[0]), b.reshape(in[1], {depth, columns})}), in[0]->shape());
   }
-  Shape shape = call.in[0].value->shape();
-  shape.back() = 1;
-  const Value* left = b.reshape(call.in[0].value, {product(shape), matrix[0]});
-  shape.back() = matrix[1];
-  return Values{b.reshape(b.call(op, {left, b.reshape(call.in[1].value, matrix)}), shape)};
+  if (depth.is_constant() && is_weight(0) && columns == 1 && is_float(in[0]->dtype())) {
+    return shaped(b.call(Linear(), {as_rows(in[1]), as_rows(in[0])}), in[1]->shape());
+  }
+  return b.apply(op, in);
 }
 
 Results rule(const Gather& op, const Call& call) {

@@ -26,6 +26,9 @@ inline constexpr const char* kPageTable = "page_table";  ///< [sequences, max_pa
 inline constexpr const char* kLogits =
     "logits";  ///< Float [sequences, vocabulary], of last tokens.
 
+/// A running sequence has a seat to itself. Only a step with states needs to be told which.
+inline constexpr const char* kSeats = "seats";  ///< [sequences]
+
 // Only a step that follows an encoder takes these.
 inline constexpr const char* kCrossTable = "cross_table";      ///< [sequences, max_cross_pages]
 inline constexpr const char* kCrossLengths = "cross_lengths";  ///< [sequences]
@@ -39,6 +42,12 @@ inline constexpr const char* kCrossSlots = "cross_slots";
 inline std::string cache(std::size_t number) { return "cache." + std::to_string(number); }
 inline std::string next_cache(std::size_t number) { return cache(number) + ".next"; }
 
+/// Likewise, the step takes and gives what its layers carry from token to token: [all_seats, ...].
+/// A step that has any must read every position of a sequence once and in order, and only its last
+/// sequence may have more than one token.
+inline std::string state(std::size_t number) { return "state." + std::to_string(number); }
+inline std::string next_state(std::size_t number) { return state(number) + ".next"; }
+
 }  // namespace port
 
 /// The names of the graphs' sizes.
@@ -48,6 +57,7 @@ inline constexpr const char* kTokens = "tokens";
 inline constexpr const char* kSequences = "sequences";
 inline constexpr const char* kMaxPages = "max_pages";
 inline constexpr const char* kPages = "pages";
+inline constexpr const char* kAllSeats = "all_seats";
 inline constexpr const char* kMaxCrossPages = "max_cross_pages";
 inline constexpr const char* kSourceLength = "source_length";
 

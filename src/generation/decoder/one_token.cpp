@@ -7,8 +7,10 @@
 #include "ops/control.h"
 #include "ops/indexing.h"
 #include "passes/ramps.h"
+#include "passes/replace.h"
 #include "passes/rewrite.h"
 #include "passes/rows/independence.h"
+#include "tensor/minifloat.h"
 
 namespace offramp::generation {
 namespace {
@@ -25,6 +27,22 @@ void keep_within_table(const Node& lookup, const ops::Gather& op, Symbols& symbo
                    "the positions that the model has learned"});
 }
 
+struct Floor : passes::Replacement {
+  const Value* scores = nullptr;
+  double floor = 0;
+
+  match::Pattern pattern() {
+    const auto is_under_scores = [this](const Value* x) {
+      return is_float(x->dtype()) && floor == -largest_float(x->dtype()) && x->rank() > 0 &&
+             is_growing(x->shape().back());
+    };
+    return match::binary(ops::BinaryKind::Max, match::any(scores), match::number(floor)) &&
+           match::where(is_under_scores);
+  }
+
+  const Value* replace(Builder& /*b*/, const Value* /*matched*/) const { return scores; }
+};
+
 const Value* with_one_key(Builder& b, const Value* x) {
   if (std::ranges::none_of(x->shape(), is_growing)) return x;
   const Node& node = *x->producer;
@@ -37,6 +55,10 @@ const Value* with_one_key(Builder& b, const Value* x) {
 }
 
 }  // namespace
+
+const Value* source_of(const Graph& graph) {
+  return graph.inputs().size() > 2 + states_before(graph).size() ? graph.inputs()[2] : nullptr;
+}
 
 bool is_cached(const Node& node) {
   const auto* op = node.op.as<ops::Opaque>();
@@ -51,18 +73,20 @@ bool is_growing(const Size& size) {
 
 Graph with_named_sizes(const Graph& imported) {
   Graph graph = imported.share();
-  const std::optional<std::string> keys = graph.inputs().at(kKeysInput)->shape().at(0).as_symbol();
+  const std::optional<std::string> keys = graph.inputs().at(1)->shape().at(0).as_symbol();
   require(keys.has_value(), "the model works at only one length of its cache");
   Rewrite how = {[](const Graph&) { return keep_node; }};
   how.sizes[*keys] = graph.symbols().declare(kKeys, {1});
-  if (graph.inputs().size() > kSourceInput) {
-    for (const Size& extent : graph.inputs()[kSourceInput]->shape()) {
+  if (const Value* source = source_of(graph)) {
+    for (const Size& extent : source->shape()) {
       const std::optional<std::string> name = extent.as_symbol();
       if (name) how.sizes[*name] = graph.symbols().declare(symbol::kSourceLength, {1});
     }
   }
   return rewrite(graph, how);
 }
+
+Graph without_floors(const Graph& graph) { return passes::replace_matches<Floor>(graph); }
 
 std::int64_t bound_lengths(Graph& graph, std::int64_t wanted) {
   Symbols& symbols = graph.symbols();

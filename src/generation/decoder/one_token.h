@@ -3,15 +3,22 @@
 #include "ir/graph.h"
 
 // A decoder is exported for one token of one sequence, whose position is `keys - 1`. Its inputs are
-// that token, a tensor [keys] that is never read, and what an encoder reads, if it has one.
-// Where the model adds to its cache, an opaque node takes the new key or value and gives all
-// `keys`.
+// that token, a tensor [keys] that is never read, what an encoder reads if it has one, and any
+// states. Its outputs are the logits and the next states. Where the model adds to its cache, an
+// opaque node takes the new key or value and gives all `keys` of them.
 
 namespace offramp::generation {
 
 inline constexpr const char* kKeys = "keys";
 
-enum OneTokenInput : std::size_t { kTokenInput, kKeysInput, kSourceInput };
+inline const Value* token_of(const Graph& graph) { return graph.inputs().at(0); }
+
+/// Null if there is no encoder.
+const Value* source_of(const Graph& graph);
+
+inline std::span<const Value* const> states_before(const Graph& graph) {
+  return std::span(graph.inputs()).last(graph.outputs().size() - 1);
+}
 
 /// Whether it is a node that stands for the cache.
 bool is_cached(const Node& node);
@@ -21,6 +28,10 @@ bool is_growing(const Size& size);
 
 /// Gives the imported graph's sizes their names.
 Graph with_named_sizes(const Graph& imported);
+
+/// Drops the lowest finite number as a floor under scores, which would keep attention from being
+/// recognised. It matters only to a token that sees no key, and each sees its own.
+Graph without_floors(const Graph& graph);
 
 /// Keeps the lengths within the tables that positions are looked up in. Returns the most keys, up
 /// to `wanted`, for which the graph holds.

@@ -21,6 +21,8 @@ _SIZES = [
     (4, "encoder_attention_heads decoder_attention_heads rotary_dim qk_rope_head_dim"),
     (4, "num_local_experts num_experts n_routed_experts"),
     (8, "head_dim d_kv qk_nope_head_dim v_head_dim num_mel_bins"),
+    (8, "linear_key_head_dim linear_value_head_dim state_size mamba_d_state mamba_n_heads"),
+    (2, "linear_num_key_heads linear_num_value_heads"),
     (1, "first_k_dense_replace topk_group"),
     (WINDOW, "sliding_window window_size attention_chunk_size"),
     (256, "max_position_embeddings n_positions max_seq_len max_target_positions"),
