@@ -146,8 +146,9 @@ class Bench:
     def through_generator(self, precision: str) -> None:
         parts, contender = self.arguments.parts, f"Generator, {precision}"
         start = time.perf_counter()
-        own = "fp32" if precision == "bf16" and torch.bfloat16 == DTYPE else precision
-        generator = offramp.Generator(self.model, 4096, precision=own, **self.arguments.options)
+        generator = offramp.Generator(
+            self.model, 4096, precision=precision, **self.arguments.options
+        )
         self.show(contender, "s to compile", time.perf_counter() - start)
         self.measure(contender, generator, parts)
 

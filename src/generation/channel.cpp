@@ -34,7 +34,9 @@ std::optional<Token> Channel::receive() {
   constexpr std::chrono::milliseconds kPatience(50);
   const auto is_ready = [&] { return has_ended_ || (is_streamed_ && !tokens_.empty()); };
   std::unique_lock lock(mutex_);
-  while (!changed_.wait_for(lock, kPatience, is_ready)) check_interrupt();
+  do {
+    check_interrupt();
+  } while (!changed_.wait_for(lock, kPatience, is_ready));
   if (tokens_.empty()) {
     if (!error_.empty()) throw Error(std::exchange(error_, {}));
     return std::nullopt;

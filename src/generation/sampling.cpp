@@ -42,20 +42,15 @@ Graph with_sampling(const Graph& step, std::int64_t seats) {
   const auto setting = [&](const char* name, DType dtype) {
     return graph.add_input(name, {dtype, {sequences}});
   };
-  const auto give_back = [&](const Value* kept, const Value* next) {
-    graph.add_output(fmt::format("{}{}", kept->name, port::kNextSuffix), next);
-  };
 
-  const Value* latest = graph.add_input(port::kLatest, {DType::Int32, {seats + 1}});
+  const Value* before = graph.add_input(port::kDrawnBefore, {DType::Int32, {seats}});
   const Value* marks = graph.add_input(port::kMarks, {DType::UInt8, {seats + 1, vocabulary}});
-  const Value* own_seats = setting(port::kSeats, DType::Int32);
   Values arguments;
   for (const Value* input : step.inputs()) {
-    const Value* given =
-        input->name == port::kSeats ? own_seats : graph.add_input(input->name, input->type);
+    const Value* given = graph.add_input(input->name, input->type);
     if (input->name == port::kTokens) {
-      const Value* seat = b.max(b.sub(-1, given), 0);
-      given = b.select(b.less(given, 0), b.call(kRows, {latest, seat}), given);
+      const Value* row = b.max(b.sub(-1, given), 0);
+      given = b.select(b.less(given, 0), b.call(kRows, {before, row}), given);
     }
     arguments.push_back(given);
   }
@@ -76,10 +71,13 @@ Graph with_sampling(const Graph& step, std::int64_t seats) {
   graph.add_output(port::kDrawn, drawn[0]);
   graph.add_output(port::kLogProbability, drawn[1]);
 
+  const Value* places =
+      column(b.add(b.mul(mark_rows, b.sizes({vocabulary}, {}, DType::Int32)), drawn[0]));
   const Value* seen = b.full({sequences}, static_cast<double>(Mark::Seen), DType::UInt8);
-  give_back(latest, b.call(kReplace, {latest, column(own_seats), drawn[0]}));
-  give_back(marks,
-            b.call(kReplace, {marks, b.concat({column(mark_rows), column(drawn[0])}, 1), seen}));
+  const Value* marked =
+      b.call(kReplace, {b.reshape(marks, {product(marks->shape())}), places, seen});
+  graph.add_output(fmt::format("{}{}", port::kMarks, port::kNextSuffix),
+                   b.reshape(marked, marks->shape()));
   return graph;
 }
 

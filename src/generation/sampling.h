@@ -4,16 +4,14 @@
 
 #include "generation/decoder/decoder.h"
 
-// The step that a generator runs: a decoder's, which also chooses each sequence's next token and
-// keeps it on the device, so that the next step can be queued before the host has seen it.
+// The step that a generator runs: a decoder's, which also chooses each sequence's next token. It
+// can read those of the step before on the device, and so be queued before the host has seen them.
 
 namespace offramp::generation {
 
 /// What a sequence holds against a token.
 enum class Mark : std::uint8_t { None, Seen, Banned };
 
-/// Each running sequence has a seat: a row of `kLatest`, and one of `kMarks`. One more row of marks
-/// bans nothing, and serves all sequences that need none.
 namespace port {
 
 // [sequences] each.
@@ -26,15 +24,18 @@ inline constexpr const char* kKey = "key";  ///< [sequences, 2]
 inline constexpr const char* kDrawn = "drawn";
 inline constexpr const char* kLogProbability = "log_probability";
 
-// These come back with the suffix, as the caches do.
-inline constexpr const char* kLatest = "latest";  ///< [seats + 1], the token that was last drawn.
-inline constexpr const char* kMarks = "marks";    ///< [seats + 1, vocabulary]
+/// [seats]. It starts with what the step before has drawn.
+inline constexpr const char* kDrawnBefore = "drawn_before";
+
+/// [seats + 1, vocabulary]: a row for each running sequence, and one that bans nothing, for all
+/// that need none. It comes back with the suffix, as the caches do.
+inline constexpr const char* kMarks = "marks";
 inline constexpr std::string_view kNextSuffix = ".next";
 
 }  // namespace port
 
-/// Among the step's tokens, this stands for the one that was last drawn for a seat.
-constexpr std::int32_t latest_token_of(std::int32_t seat) { return -1 - seat; }
+/// Among a step's tokens, this stands for the one that the step before has drawn in that row.
+constexpr std::int32_t drawn_before_in(std::int32_t row) { return -1 - row; }
 
 /// `step` with those ports, and without its logits.
 Graph with_sampling(const Graph& step, std::int64_t seats);

@@ -99,7 +99,7 @@ bool Scheduler::admit(Step& step) {
   return true;
 }
 
-void Scheduler::feed(Step& step, Running& running, std::int64_t count) {
+void Scheduler::feed(Step& step, const Running& running, std::int64_t count) {
   Sequence& sequence = *running.sequence;
   const bool draws = sequence.feed(step.feed, count);
   step.drawing.push_back(draws ? running.sequence : nullptr);
@@ -107,8 +107,6 @@ void Scheduler::feed(Step& step, Running& running, std::int64_t count) {
       !marks.empty()) {
     stepper_.set_marks(sequence.seat(), marks);
   }
-  // Each layer writes before it attends, so even the rest of this step may read them.
-  if (!sequence.request().source && !has_states_) pool_.publish(running.lease, sequence.written());
 }
 
 bool Scheduler::launch() {
@@ -124,7 +122,7 @@ bool Scheduler::launch() {
   step.decoding = step.feed.count_sequences();
 
   const std::int64_t budget = pacer_.budget(step.decoding, is_streaming);
-  const auto read_prompt = [&](Running& running) {
+  const auto read_prompt = [&](const Running& running) {
     // With states, only the last sequence of a step may have more than one token.
     if (has_states_ && step.feed.count_tokens() > step.feed.count_sequences()) return;
     const std::int64_t room = budget - step.feed.count_tokens();
@@ -155,12 +153,20 @@ void Scheduler::collect() {
   }
 }
 
+// Only later steps may read them, since one kernel may both write a page and attend.
+void Scheduler::publish() {
+  for (auto& [sequence, lease] : running_) {
+    if (!sequence->request().source && !has_states_) pool_.publish(lease, sequence->written());
+  }
+}
+
 void Scheduler::advance() {
   try {
     retire();
     // A GPU has its next step before the host waits for the present one.
     const std::size_t most = stepper_.device() == Device::Gpu ? Stepper::kMaxSteps : 1;
     if ((!launch() && !launched_.empty()) || launched_.size() == most) collect();
+    publish();
   } catch (const std::exception& error) {
     for (const Running& running : running_) running.sequence->channel().end(error.what());
     stepper_.abandon();

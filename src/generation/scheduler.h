@@ -54,9 +54,10 @@ class Scheduler {
   void retire();
   bool grow();
   bool admit(Step& step);
-  void feed(Step& step, Running& running, std::int64_t count);
+  void feed(Step& step, const Running& running, std::int64_t count);
   bool launch();
   void collect();
+  void publish();
 
   Stepper stepper_;
   Pacer pacer_;

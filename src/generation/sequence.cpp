@@ -43,7 +43,8 @@ void Sequence::start(std::int32_t seat, Ids pages, Ids cross_pages, std::int64_t
 }
 
 bool Sequence::feed(Feed& feed, std::int64_t count) {
-  const std::int32_t latest = latest_token_of(seat_);
+  const std::int32_t latest =
+      drawn_before_in(std::exchange(row_, static_cast<std::int32_t>(feed.count_sequences())));
   const std::int64_t first = std::exchange(read_, read_ + count);
   const bool draws = read_ == std::ssize(tokens_) + unknown_;
   Feed::Draw draw = draws && !is_detecting() ? request_.draw : Feed::Draw();

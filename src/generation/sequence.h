@@ -59,6 +59,7 @@ class Sequence {
   std::int64_t first_draw_ = 0;  // Its length when the first of its new tokens is drawn.
   std::int64_t read_ = 0;
   std::int64_t unknown_ = 0;  // Tokens that queued steps draw.
+  std::int32_t row_ = 0;      // In the last step that it was in.
 
   std::int32_t seat_ = 0;
   Ids pages_;

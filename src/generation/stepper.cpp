@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <thread>
 
+#include "support/log.h"
 #include "tensor/elements.h"
 #include "tensor/fill.h"
 
@@ -29,9 +29,8 @@ std::pair<Tensor, Tensor> parts_of(const Tensor& results, std::int64_t sequences
           within(results, results.byte_count() / 2, DType::Float32, {sequences})};
 }
 
-Tensor allocate_bytes(std::size_t bytes, Gpu* gpu) {
-  return allocate_tensor(DType::UInt8, {static_cast<std::int64_t>(bytes)}, gpu);
-}
+/// What to take of memory that is slow to get, and may be needed larger later.
+std::size_t roomy(std::size_t bytes) { return std::max<std::size_t>(2 * bytes, 256 << 10); }
 
 Gpu* gpu_of(const Model& model) {
   const bool uses_gpu = model.step->running_plan()->uses_gpu();
@@ -44,30 +43,42 @@ Stepper::Stepper(const Model& model)
     : model_(model),
       gpu_(gpu_of(model)),
       stream_(gpu_ != nullptr ? gpu_->create_stream() : nullptr),
-      step_(part_for(*model.step)),
-      results_(allocate_bytes(2 * aligned(model.seats * sizeof(float)), gpu_)) {
-  if (model.encoder) encoder_ = part_for(*model.encoder);
-  for (Mailbox& mailbox : mailboxes_) mailbox.results = allocate_for_host(results_.byte_count());
-  for (const char* name : {port::kLatest, port::kMarks}) {
-    const Type& type = input_of(model.step->graph(), name).type;
-    const Tensor& kept = kept_[name] = allocate_tensor(type.dtype, evaluate(type.shape), gpu_);
-    const Tensor zero = make_tensor(type.dtype, {}, Dims{0});
-    gpu_ != nullptr ? gpu_->fill(kept, zero, stream_.get()) : fill_elements(kept, zero);
+      transfers_(gpu_ != nullptr ? gpu_->create_stream() : nullptr),
+      encoder_(model.encoder ? part_for(*model.encoder) : nullptr) {
+  const auto zeros = [&](DType dtype, const Dims& shape) {
+    const Tensor tensor = allocate_tensor(dtype, shape, gpu_);
+    const Tensor zero = make_tensor(dtype, {}, Dims{0});
+    gpu_ != nullptr ? gpu_->fill(tensor, zero, stream_.get()) : fill_elements(tensor, zero);
+    return tensor;
+  };
+  for (Side& side : sides_) {
+    side.step = gpu_ == nullptr && sides_[0].step ? sides_[0].step : part_for(*model.step);
+    side.results =
+        zeros(DType::UInt8, {2, static_cast<std::int64_t>(aligned(model.seats * sizeof(float)))});
   }
+  kept_[port::kMarks] = zeros(DType::UInt8, {model.seats + 1, model.vocabulary});
   for (const Value* state : states_of(model.step->graph())) {
     kept_[state->name] = allocate_tensor(state->dtype(), cache_shape(*state, model.seats), gpu_);
   }
 }
 
-Stepper::Part Stepper::part_for(CompiledModel& compiled) {
+std::shared_ptr<Stepper::Part> Stepper::part_for(CompiledModel& compiled) {
   const std::optional<Stream> stream = stream_ ? std::optional(stream_.get()) : std::nullopt;
-  return {compiled.create_executor(stream), compiled.inputs(), compiled.outputs()};
+  return std::make_shared<Part>(compiled.create_executor(stream), compiled.inputs(),
+                                compiled.outputs());
 }
 
-Tensor Stepper::allocate_for_host(std::size_t bytes) const {
-  if (gpu_ == nullptr) return allocate_bytes(bytes, nullptr);
-  const std::shared_ptr<void> memory = gpu_->allocate_pinned(bytes);
-  return {DType::UInt8, {static_cast<std::int64_t>(bytes)}, memory.get(), Device::Host, memory};
+std::byte* Stepper::staging(std::size_t bytes) {
+  if (staging_bytes_ < bytes) {
+    staging_ = gpu_->allocate_pinned(roomy(bytes));
+    staging_bytes_ = roomy(bytes);
+  }
+  return static_cast<std::byte*>(staging_.get());
+}
+
+void Stepper::transfer(void* to, const void* from, std::size_t bytes) {
+  gpu_->copy(to, from, bytes, transfers_.get());
+  gpu_->synchronize(transfers_.get());
 }
 
 void Stepper::copy(void* to, const void* from, std::size_t bytes) const {
@@ -132,66 +143,68 @@ void Stepper::run(const Part& part, const NamedTensors& given,
 }
 
 void Stepper::encode(const Tensor& source, const Ids& slots) {
-  run(encoder_.value(), {{port::kSource, source}, {port::kCrossSlots, tensor_of(slots)}}, nullptr);
+  run(*encoder_, {{port::kSource, source}, {port::kCrossSlots, tensor_of(slots)}}, nullptr);
 }
 
 // One copy takes them all. Their addresses follow from their shapes, so a shape's CUDA graph holds.
-NamedTensors Stepper::upload(NamedTensors given, Mailbox& mailbox) {
-  constexpr std::size_t kLeastBytes = 256 << 10;
+NamedTensors Stepper::upload(NamedTensors given, Side& side) {
   std::size_t bytes = 0;
   for (const auto& [name, tensor] : given) bytes += aligned(tensor.byte_count());
-  const std::size_t roomy = std::max(2 * bytes, kLeastBytes);
-  if (inputs_.byte_count() < bytes) inputs_ = allocate_bytes(roomy, gpu_);
-  if (mailbox.inputs.byte_count() < bytes) mailbox.inputs = allocate_for_host(roomy);
+  if (side.inputs.byte_count() < bytes) {
+    side.inputs = allocate_tensor(DType::UInt8, {static_cast<std::int64_t>(roomy(bytes))}, gpu_);
+  }
+  std::byte* const packed = staging(bytes);
   std::size_t offset = 0;
   for (auto& [name, tensor] : given) {
-    std::memcpy(mailbox.inputs.data() + offset, tensor.data(), tensor.byte_count());
-    tensor = {tensor.dtype(), tensor.shape(), inputs_.data() + offset, Device::Gpu};
+    std::memcpy(packed + offset, tensor.data(), tensor.byte_count());
+    tensor = {tensor.dtype(), tensor.shape(), side.inputs.data() + offset, Device::Gpu};
     offset += aligned(tensor.byte_count());
   }
-  copy(inputs_.data(), mailbox.inputs.data(), bytes);
+  transfer(side.inputs.data(), packed, bytes);
   return given;
 }
 
 void Stepper::launch(const Feed& feed, std::vector<std::vector<LayerTime>>* times) {
-  invariant(launched_ - collected_ < kMaxSteps, "a step has a mailbox");
-  Mailbox& mailbox = mailboxes_[launched_ % kMaxSteps];
-  mailbox.sequences = feed.count_sequences();
+  invariant(launched_ - collected_ < kMaxSteps, "a side is free");
+  Side& side = sides_[launched_ % kMaxSteps];
+  const Side& before = sides_[(launched_ + kMaxSteps - 1) % kMaxSteps];
+  side.sequences = feed.count_sequences();
   NamedTensors given = feed.tensors(/*rounds_up=*/gpu_ != nullptr);
-  if (gpu_ != nullptr) given = upload(std::move(given), mailbox);
-  const auto [drawn, log_probability] = parts_of(results_, mailbox.sequences);
+  if (gpu_ != nullptr) given = upload(std::move(given), side);
+  const auto [drawn, log_probability] = parts_of(side.results, side.sequences);
   given.emplace_back(port::kDrawn, drawn);
   given.emplace_back(port::kLogProbability, log_probability);
-  run(step_, given, times);
-
-  // All ones are NaN, which stays if the GPU fails.
-  std::memset(mailbox.results.data(), 0xff, results_.byte_count());
-  copy(mailbox.results.data(), results_.data(), results_.byte_count());
-  if (gpu_ != nullptr) mailbox.is_done = gpu_->mark(stream_.get());
+  given.emplace_back(port::kDrawnBefore, parts_of(before.results, model_.seats).first);
+  run(*side.step, given, times);
+  if (gpu_ != nullptr) side.is_done = gpu_->mark(stream_.get());
   ++launched_;
 }
 
 std::vector<Token> Stepper::collect() {
-  const Mailbox& mailbox = mailboxes_[collected_++ % kMaxSteps];
-  while (gpu_ != nullptr && !mailbox.is_done()) std::this_thread::yield();
-  const auto [drawn, log_probability] = parts_of(mailbox.results, mailbox.sequences);
-  std::vector<Token> tokens;
-  tokens.reserve(mailbox.sequences);
-  for (std::int64_t row = 0; row < mailbox.sequences; ++row) {
-    tokens.push_back({drawn.data<std::int32_t>()[row], log_probability.data<float>()[row]});
+  const Side& side = sides_[collected_++ % kMaxSteps];
+  Tensor results = side.results;
+  if (gpu_ != nullptr) {
+    while (!side.is_done()) std::this_thread::yield();
+    results = {results.dtype(), results.shape(), staging(results.byte_count())};
+    transfer(results.data(), side.results.data(), results.byte_count());
   }
-  if (gpu_ != nullptr && std::isnan(tokens[0].log_probability)) gpu_->synchronize(stream_.get());
-  for (const Token& token : tokens) {
-    invariant(token.id >= 0 && token.id < model_.vocabulary, "a step draws one of the tokens");
+  const auto [drawn, log_probability] = parts_of(results, side.sequences);
+  std::vector<Token> tokens;
+  tokens.reserve(side.sequences);
+  for (std::int64_t row = 0; row < side.sequences; ++row) {
+    const std::int64_t id = drawn.data<std::int32_t>()[row];
+    invariant(id >= 0 && id < model_.vocabulary, "a step draws one of the tokens");
+    tokens.push_back({id, log_probability.data<float>()[row]});
   }
   return tokens;
 }
 
-void Stepper::abandon() {
-  for (const Mailbox& mailbox : mailboxes_) {
-    while (mailbox.is_done && !mailbox.is_done()) std::this_thread::yield();
-  }
+// The step that failed may have been queued in part.
+void Stepper::abandon() try {
   collected_ = launched_;
+  if (gpu_ != nullptr) gpu_->synchronize(stream_.get());
+} catch (const Error& error) {
+  log(LogLevel::Info, "the GPU has failed: {}", error.what());
 }
 
 }  // namespace offramp::generation

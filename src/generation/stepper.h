@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
 
 #include "generation/feed.h"
 #include "generation/model.h"
@@ -48,40 +47,44 @@ class Stepper {
   void abandon();
 
  private:
-  /// The host's side of one step. It is pinned, so that copies do not wait.
-  struct Mailbox {
-    Tensor inputs = {};
-    Tensor results = {};
-    std::int64_t sequences = 0;
-    std::function<bool()> is_done = nullptr;
-  };
-
   struct Part {
     std::unique_ptr<Executor> executor;
     std::vector<Port> inputs;
     std::vector<Port> outputs;
   };
 
-  Part part_for(CompiledModel& compiled);
-  Tensor allocate_for_host(std::size_t bytes) const;
+  /// Steps take turns on the sides. So one's inputs go up and another's results come down while a
+  /// step runs, and the GPU goes straight from one CUDA graph to the next.
+  struct Side {
+    std::shared_ptr<Part> step = nullptr;  // Its graphs hold the addresses of what follows.
+    Tensor inputs = {};
+    Tensor results = {};
+    std::int64_t sequences = 0;
+    std::function<bool()> is_done = nullptr;
+  };
+
+  std::shared_ptr<Part> part_for(CompiledModel& compiled);
   void copy(void* to, const void* from, std::size_t bytes) const;
-  NamedTensors upload(NamedTensors given, Mailbox& mailbox);
+  std::byte* staging(std::size_t bytes);
+  void transfer(void* to, const void* from, std::size_t bytes);
+  NamedTensors upload(NamedTensors given, Side& side);
   void run(const Part& part, const NamedTensors& given, std::vector<std::vector<LayerTime>>* times);
 
   const Model& model_;
   Gpu* gpu_ = nullptr;
   std::shared_ptr<void> stream_;
-  Part step_;
-  std::optional<Part> encoder_;
+  std::shared_ptr<void> transfers_;  // A stream too.
+  std::shared_ptr<void> staging_;    // Pinned.
+  std::size_t staging_bytes_ = 0;
 
-  std::array<Mailbox, kMaxSteps> mailboxes_;
+  std::shared_ptr<Part> encoder_;
+  std::array<Side, kMaxSteps> sides_;
   std::size_t launched_ = 0;
   std::size_t collected_ = 0;
 
-  // Releasing these waits for the work that uses all of the above.
-  std::map<std::string, Tensor, std::less<>> kept_;  // The inputs that come back, by their names.
-  Tensor inputs_;
-  Tensor results_;
+  // The inputs that come back, by their names. Releasing them waits for the work that uses the
+  // rest.
+  std::map<std::string, Tensor, std::less<>> kept_;
 };
 
 }  // namespace offramp::generation

@@ -1,6 +1,5 @@
 """The engine behind Generator, judged by transformers."""
 
-import copy
 import gc
 import os
 import subprocess
@@ -17,18 +16,13 @@ import transformers
 import offramp
 from offramp import _core
 from support import checks, emulator, models
+from support.language_models import VOCABULARY, language_model
 
-VOCABULARY = 97
 ROOT = Path(__file__).parents[2]
 
 
 def prompt_of(length, seed=0):
     return np.random.default_rng(seed).integers(3, VOCABULARY, length).tolist()
-
-
-def seeded(kind, config):
-    torch.manual_seed(0)
-    return kind.from_config(config).eval()
 
 
 def expected(model, prompt, max_new_tokens=12, **settings):
@@ -41,17 +35,7 @@ def expected(model, prompt, max_new_tokens=12, **settings):
 
 @pytest.fixture(scope="module")
 def model():
-    config = transformers.LlamaConfig(
-        vocab_size=VOCABULARY,
-        hidden_size=32,
-        intermediate_size=64,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        initializer_range=0.3,
-        eos_token_id=None,
-    )
-    return seeded(transformers.AutoModelForCausalLM, config)
+    return language_model("llama", max_position_embeddings=1024)
 
 
 @pytest.fixture(scope="module")
@@ -94,13 +78,17 @@ def test_a_stop_token_ends_a_request_and_is_returned(model, generator, min_new_t
     assert (len(results[0]) <= 4) == (min_new_tokens is None)
 
 
-def test_log_probabilities(model, generator):
+def error_of_log_probabilities(model, generator):
     prompt = prompt_of(7)
     tokens = list(generator.stream(prompt, 8, temperature=0.7, seed=1, logprobs=True))
     ids = [token.id for token in tokens]
     with torch.no_grad():
         scores = model(torch.tensor([prompt + ids])).logits[0, 6:-1].log_softmax(-1)
-    assert [token.logprob for token in tokens] == pytest.approx(scores[range(8), ids], abs=1e-4)
+    return (torch.tensor([token.logprob for token in tokens]) - scores[range(8), ids]).abs().mean()
+
+
+def test_log_probabilities(model, generator):
+    assert error_of_log_probabilities(model, generator) < 2e-5
 
 
 def test_a_seed_holds_whatever_else_runs(generator):
@@ -165,7 +153,7 @@ def test_a_dropped_stream_frees_its_pages(generator):
 @pytest.mark.parametrize(
     ("prompts", "settings", "message"),
     [
-        ([[1], [2, VOCABULARY]], {}, "prompt at index 1: it has the token 97 at index 1"),
+        ([[1], [2, VOCABULARY]], {}, "prompt at index 1: it has the token 131 at index 1"),
         ([[-1]], {}, "the token -1"),
         ([[2**70]], {}, "no token id"),
         ([[1.5]], {}, "no token id"),
@@ -211,6 +199,23 @@ def test_options_that_mean_nothing_here_are_refused(model, options):
         offramp.Generator(model, **options)
 
 
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({"precision": "fp16"}, 0.02),
+        ({"precision": "int8"}, 0.1),
+        ({"precision": "int4", "samples": [prompt_of(40), prompt_of(300, 1)]}, 1),
+        ({"cache_precision": "fp8"}, 0.5),
+    ],
+    ids=["fp16", "int8", "int4", "fp8 cache"],
+)
+def test_lower_precisions_stay_near_the_model(options, tolerance):
+    model = language_model("llama", hidden_size=64, intermediate_size=128)
+    generator = offramp.Generator(model, **options)
+    assert bool(generator.report.to_dict()["quantized"]) == ("int" in options.get("precision", ""))
+    assert 0 < error_of_log_probabilities(model, generator) < tolerance
+
+
 def test_files_of_the_other_kind(saved, tmp_path):
     with pytest.raises(offramp.Error, match="open it with Generator"):
         offramp.load(saved)
@@ -223,22 +228,11 @@ def test_files_of_the_other_kind(saved, tmp_path):
 
 
 def test_an_encoder_decoder_follows_its_generation_config(tmp_path):
-    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
-    config = transformers.BartConfig(
-        vocab_size=VOCABULARY,
-        d_model=16,
-        init_std=0.5,
-        **{
-            f"{part}_{name}": size
-            for part in ("encoder", "decoder")
-            for name, size in sizes.items()
-        },
-    )
-    model = seeded(transformers.AutoModelForSeq2SeqLM, config)
+    model = language_model("bart")
     prompts = [prompt_of(70), [*prompt_of(69), 4], prompt_of(3)]
     plain = expected(model, prompts[0])
-    model.generation_config = copy.copy(model.generation_config)
     model.generation_config.update(
+        eos_token_id=2,
         forced_bos_token_id=0,
         forced_eos_token_id=2,
         suppress_tokens=plain[:1],
@@ -249,8 +243,8 @@ def test_an_encoder_decoder_follows_its_generation_config(tmp_path):
     offramp.Generator(model).save(tmp_path / "model.ofr")
     generator = offramp.Generator(tmp_path / "model.ofr")
     assert generator.generate(prompts, 12) == [expected(model, prompt) for prompt in prompts]
-    start = torch.tensor([[2, 8, 9]])
-    assert generator.generate(prompts[:1], 12, decoder_input_ids=[2, 8, 9]) == [
+    start = torch.tensor([[1, 8, 9]])
+    assert generator.generate(prompts[:1], 12, decoder_input_ids=[1, 8, 9]) == [
         expected(model, prompts[0], decoder_input_ids=start)[2:]
     ]
 
