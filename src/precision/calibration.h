@@ -51,7 +51,7 @@ struct Calibration {
 
   std::optional<Check> check = std::nullopt;
 
-  /// By the layer's key, for weights of 4 bits. No table keeps them.
+  /// By the layer's key, for packing weights. No table keeps them.
   std::map<std::string, Moments> moments = {};
 };
 

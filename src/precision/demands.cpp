@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "ops/activation.h"
+#include "ops/attention.h"
 #include "ops/movement.h"
 #include "ops/sampling.h"
 #include "ops/sizes.h"
@@ -112,6 +113,23 @@ void find_state_reads(const Graph& graph, Reasons& found) {
   }
 }
 
+/// Likewise for attention that reads only a range of a cache, be that a state or an input.
+void find_cache_reads(const Graph& graph, Reasons& found) {
+  ValueSet given(graph.inputs().begin(), graph.inputs().end());
+  ValueSet caches;
+  for (const Node& node : graph.nodes()) {
+    const auto* attention = node.op.as<ops::Attention>();
+    if (attention != nullptr && attention->has_ranges && caches.contains(node.input(1))) {
+      found.emplace(&node, "it reads a part of a cache in float32");
+    }
+    const Facts facts = node.op.facts();
+    const bool writes = facts.indexing && node.inputs.size() > 2;
+    if (!(facts.is_view || writes) || !given.contains(node.input(0))) continue;
+    given.insert(node.output());
+    if (writes || caches.contains(node.input(0))) caches.insert(node.output());
+  }
+}
+
 }  // namespace
 
 Reasons find_exact_nodes(const Graph& graph) {
@@ -141,6 +159,7 @@ Reasons find_exact_nodes(const Graph& graph) {
   }
   find_state_updates(graph, found);
   find_state_reads(graph, found);
+  find_cache_reads(graph, found);
   return found;
 }
 

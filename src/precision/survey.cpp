@@ -133,7 +133,7 @@ class Survey {
         clipping_(options.calibration_method),
         keys_(keys_of(graph)),
         found_{options.calibration_method.empty() ? "minmax" : options.calibration_method} {
-    if (mode_.block_size > 0) watch_moments(!options.samples.empty());
+    if (mode_.packs_weights && mode_.codes != DType::Int8) watch_moments(!options.samples.empty());
     const bool needs_ranges = mode_.quantizes_activations() && options.calibration.empty();
     if (!needs_ranges || options.samples.empty()) return;
     const std::vector<Layer> layers = find_layers(graph);

@@ -210,6 +210,42 @@ def test_a_large_model_is_not_searched_and_its_error_is_told(capfd):
     assert "beyond the tolerance of 0.3" in capfd.readouterr().err
 
 
+class Decoder(nn.Module):
+    """A step of one layer, with a static cache."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.qkv = nn.Embedding(512, 64), nn.Linear(64, 192)
+        self.head = nn.Linear(64, 512)
+        self.register_buffer("keys", torch.zeros(1, 2, 256, 32))
+        self.register_buffer("values", torch.zeros(1, 2, 256, 32))
+
+    def forward(self, token, position):
+        x = self.table(token)
+        query, key, value = self.qkv(x).view(3, 1, 2, 1, 32)
+        self.keys.index_copy_(2, position, key)
+        self.values.index_copy_(2, position, value)
+        seen = torch.arange(256) <= position[:, None]
+        y = functional.scaled_dot_product_attention(query, self.keys, self.values, seen)
+        return self.head(x + y.view(1, 64))
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype", "error"),
+    [("int4", torch.bfloat16, 0.06), ("int4", torch.float32, 0.06), ("fp16", torch.float32, 2e-3)],
+)
+def test_a_decoder_with_a_static_cache_is_lowered_and_the_cache_is_not(precision, dtype, error):
+    module = seeded(Decoder, dtype=dtype)
+    program = compiled(module, torch.tensor([7]), torch.tensor([0]), precision=precision)
+    for position, token in enumerate(torch.randint(512, (6, 1))):
+        inputs = token, torch.tensor([position])
+        assert typical_error(program(*inputs), module(*inputs)) < error
+    report = program.report.to_dict()
+    assert len(report["quantized"]) == (2 if precision == "int4" else 0)
+    casts = [node["outputs"][0] for node in report["nodes"] if node["op"] == "cast"]
+    assert not any("256, 32" in report["values"][cast]["type"] for cast in casts)
+
+
 def n_bits(bits, block_size, has_zeros=False, owners=None):
     """Two products of one input, as ONNX Runtime's quantizer writes them."""
     random, blocks, weights, nodes = np.random.default_rng(0), 384 // block_size, {}, ""

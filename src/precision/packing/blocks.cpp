@@ -23,12 +23,18 @@ struct Fit {
   Lanes zero_points = {};
 };
 
-/// Shares of the scale that just holds a block. It pays to clip its largest weights a little, and
-/// with the uneven steps of a float, to leave out the largest code.
-std::span<const float> shares_to_try(DType codes) {
-  static constexpr std::array kShares = {1.0F,  1.04F, 0.96F, 0.92F, 0.88F,
-                                         0.82F, 0.75F, 1.2F,  1.5F};
-  return std::span(kShares).first(is_float(codes) ? kShares.size() : kShares.size() - 2);
+/// Shares of the scale that just holds a block. With 4 bits it pays to clip its largest weights a
+/// little. A float's steps repeat with each octave, and may be shifted to meet the weights that
+/// matter.
+std::vector<float> shares_to_try(DType codes) {
+  switch (codes) {
+    case DType::Int8: return {};
+    case DType::Float4E2M1: return {1, 1.04F, 0.96F, 0.92F, 0.88F, 0.82F, 0.75F, 1.2F, 1.5F};
+    case DType::Float8E4M3:
+      return {1,     1.03F, 1.06F, 1.11F, 1.17F, 1.22F, 1.28F, 1.34F,
+              1.41F, 1.48F, 1.56F, 1.64F, 1.72F, 1.81F, 1.9F};
+    default: return {1, 1.04F, 0.96F, 0.92F, 0.88F, 0.82F, 0.75F};
+  }
 }
 
 /// Two 4-bit codes share a byte. The earlier must be put first.
@@ -92,7 +98,7 @@ class Packer {
       widest.scales[lane] = std::max(scale, 0x1p-100F);
       middle[lane] = (high[lane] + low[lane]) / 2 / widest.scales[lane];
     }
-    Fit best = has_four_bits_ ? search(block, importance, widest.scales, middle) : widest;
+    Fit best = shares_.empty() ? widest : search(block, importance, widest.scales, middle);
     for (float& scale : best.scales) scale = representable_scale(scale, format_.scales);
     return best;
   }
@@ -103,9 +109,11 @@ class Packer {
              const Lanes& middle) const {
     const Grid grid = grid_;
     Fit best = {widest};
-    Lanes most = {};
+    Lanes least;
+    least.fill(INFINITY);
     const auto attempt = [&](float share, const Lanes& zero_points) {
       Lanes inverses;
+      Lanes losses = {};
       Lanes products = {};
       Lanes squares = {};
       for_lanes([&](auto lane) { inverses[lane] = 1 / (widest[lane] * share); });
@@ -113,20 +121,22 @@ class Packer {
         for_lanes([&](auto lane) {
           const float exact = block[channel][lane] * inverses[lane];
           const float steps = grid.nearest(exact + zero_points[lane]) - zero_points[lane];
-          products[lane] += importance[channel] * steps * exact;
+          const float error = steps - exact;
+          losses[lane] += importance[channel] * error * error;
+          products[lane] += importance[channel] * steps * error;
           squares[lane] += importance[channel] * steps * steps;
         });
       }
       for (std::int64_t lane = 0; lane < kLanes; ++lane) {
-        const float ratio = share * products[lane] / std::max(squares[lane], 1e-30F);
-        const float explained = ratio * share * products[lane];
-        const bool wins = explained > most[lane];
-        most[lane] = wins ? explained : most[lane];
-        best.scales[lane] = wins ? widest[lane] * ratio : best.scales[lane];
+        const float excess = products[lane] / std::max(squares[lane], 1e-30F);
+        const float loss = share * share * (losses[lane] - excess * products[lane]);
+        const bool wins = loss < least[lane];
+        least[lane] = wins ? loss : least[lane];
+        best.scales[lane] = wins ? widest[lane] * share * (1 - excess) : best.scales[lane];
         best.zero_points[lane] = wins ? zero_points[lane] : best.zero_points[lane];
       }
     };
-    for (const float share : shares_to_try(format_.codes)) {
+    for (const float share : shares_) {
       if (!result_.zero_points) {
         attempt(share, {});
         continue;
@@ -186,6 +196,7 @@ class Packer {
   const Packed& result_;
   const Grid grid_;
   const Minifloat& scale_type_ = Minifloat::of(format_.scales);
+  const std::vector<float> shares_ = shares_to_try(format_.codes);
   const bool has_four_bits_;
   std::vector<float> importance_;
   const Feedback feedback_;

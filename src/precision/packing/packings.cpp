@@ -47,7 +47,7 @@ class Planner {
     ValueSet multiplied;
     ValueSet ranked;
     for (const Node& node : graph.nodes()) {
-      if (is_product(node)) multiplied.insert(node.input(0));
+      if (is_product(node)) multiplied.insert(node.inputs.begin(), node.inputs.end());
       if (node.op.as<ops::TopK>()) ranked.insert(node.input(0));
       if (table_of(node) && check_not_floating(node, options) && check_not_pinned(node, options)) {
         tables_.push_back(table_of(node));
@@ -72,12 +72,13 @@ class Planner {
     const Matrix matrix = matrix_of(layer);
     const Format format = format_for(layer, matrix);
     const auto seen = seen_.moments.find(layer.key);
-    if (seen == seen_.moments.end() || bit_width(format.codes) == 8 ||
+    if (seen == seen_.moments.end() || format.codes == DType::Int8 ||
         uses_.at(matrix.stored.data()) > 1) {
       return plainly(matrix, format);
     }
     const std::vector<float> importance = seen->second.importance();
-    const bool balances = !importance.empty() && !absorbers_.of(*layer.node).empty();
+    const bool balances =
+        bit_width(format.codes) == 4 && !importance.empty() && !absorbers_.of(*layer.node).empty();
     return pack_blocks(matrix, format, seen->second,
                        balances ? choose_balance(matrix, importance) : std::vector<float>());
   }
