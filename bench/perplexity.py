@@ -23,7 +23,6 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
-import llama_cpp_peer
 import numpy as np
 import onnx
 import onnxruntime
@@ -31,6 +30,7 @@ import torch
 import transformers
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+import llama_cpp_peer
 import offramp
 
 WINDOW = 512

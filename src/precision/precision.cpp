@@ -46,8 +46,9 @@ class Lowering {
         has_table_(!options.calibration.empty()),
         has_samples_(!options.samples.empty()),
         max_error_(options.max_error.value_or(std::max(mode_.tolerance, tolerance_of(graph)))),
-        evaluator_(has_samples_ ? workbench.evaluator
-                                : with_steady_outputs(graph, workbench.evaluator)),
+        evaluator_(without_paged_caches(
+            graph,
+            has_samples_ ? workbench.evaluator : with_steady_outputs(graph, workbench.evaluator))),
         known_(has_table_ ? read_table(graph, options) : std::move(earlier)) {}
 
   Lowered run() && {

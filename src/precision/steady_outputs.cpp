@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/paged_attention.h"
 #include "ops/quantization.h"
 #include "ops/sorting.h"
 #include "passes/patterns.h"
@@ -42,15 +43,37 @@ Values results_of_layers(const Graph& graph) {
   return results;
 }
 
+/// Their places among those that a caller sees.
+std::vector<std::size_t> outputs_among(const Graph& graph, const ValueSet& values) {
+  const std::vector<std::size_t> positions = Signature(graph).output_positions();
+  std::vector<std::size_t> found;
+  for (std::size_t index = 0; index < positions.size(); ++index) {
+    if (values.contains(graph.outputs()[positions[index]].value)) found.push_back(index);
+  }
+  return found;
+}
+
 }  // namespace
+
+Evaluator without_paged_caches(const Graph& graph, Evaluator evaluator) {
+  ValueSet caches;
+  for (const Node& node : graph.nodes()) {
+    if (node.op.as<ops::PagedAttention>()) caches.insert(node.input(ops::PagedAttention::kCache));
+  }
+  const std::vector<std::size_t> hidden = outputs_among(graph, caches);
+  if (hidden.empty()) return evaluator;
+  return [hidden, evaluator = std::move(evaluator)](const Graph& lowered) {
+    return [hidden, run = evaluator(lowered)](const NamedTensors& inputs) {
+      NamedTensors outputs = run(inputs);
+      for (const std::size_t index : hidden) outputs[index].second = Tensor(DType::Float32, {0});
+      return outputs;
+    };
+  };
+}
 
 Evaluator with_steady_outputs(const Graph& graph, Evaluator evaluator) {
   const ValueSet decided = find_decided(graph);
-  const std::vector<std::size_t> positions = Signature(graph).output_positions();
-  std::vector<std::size_t> unsteady;
-  for (std::size_t index = 0; index < positions.size(); ++index) {
-    if (decided.contains(graph.outputs()[positions[index]].value)) unsteady.push_back(index);
-  }
+  const std::vector<std::size_t> unsteady = outputs_among(graph, decided);
   if (unsteady.empty()) return evaluator;
 
   // Lowering keeps the order of the layers, and the first one follows no decision.

@@ -6,6 +6,7 @@
 #include "backends/onednn/matrix.h"
 #include "backends/onednn/operators.h"
 #include "backends/onednn/scores.h"
+#include "backends/onednn/stored_weights.h"
 #include "device/slots.h"
 #include "support/parallel.h"
 #include "tensor/elements.h"
@@ -24,40 +25,6 @@ constexpr std::int64_t kPageKeys = PagedAttention::kPageKeys;
 // gathered for one product.
 constexpr std::int64_t kManyRows = 12;
 constexpr std::int64_t kRowsInTile = 128;
-
-template <int kKeys>
-void score(const float* query, const float* keys, std::int64_t depth, float scale, float* scores) {
-  float sums[kKeys] = {};  // NOLINT(*-avoid-c-arrays): OpenMP reduces no other kind.
-#pragma omp simd reduction(+ : sums[ : kKeys])
-  for (std::int64_t i = 0; i < depth; ++i) {
-    for (int key = 0; key < kKeys; ++key) sums[key] += query[i] * keys[key * depth + i];
-  }
-  for (int key = 0; key < kKeys; ++key) scores[key] = sums[key] * scale;
-}
-
-template <int kKeys>
-void add_values(const float* weights, const float* values, std::int64_t depth, float* sums) {
-#pragma omp simd
-  for (std::int64_t i = 0; i < depth; ++i) {
-    float sum = sums[i];
-    for (int key = 0; key < kKeys; ++key) sum += weights[key] * values[key * depth + i];
-    sums[i] = sum;
-  }
-}
-
-/// Calls `visit<n>(row, key)` to take `n` keys at a time, for each row.
-template <class Visit>
-void in_fours(std::int64_t rows, std::int64_t keys, const Visit& visit) {
-  vectorized([&] {
-    std::int64_t key = 0;
-    for (; key + 4 <= keys; key += 4) {
-      for (std::int64_t row = 0; row < rows; ++row) visit.template operator()<4>(row, key);
-    }
-    for (; key < keys; ++key) {
-      for (std::int64_t row = 0; row < rows; ++row) visit.template operator()<1>(row, key);
-    }
-  });
-}
 
 /// Neighbouring tokens of one sequence, and neighbouring heads of one group. Its rows go by token.
 struct Tile {
@@ -111,40 +78,35 @@ struct Pages {
     return all;
   }
 
-  /// Calls `visit(rows, before, count)` with the tile's keys, or values, in each page.
-  template <class Visit>
-  void for_each_page(const Memory& memory, const Tile& tile, int part, const Visit& visit) const {
-    auto* const bytes = reinterpret_cast<std::byte*>(memory[cache]);
+  /// The tile's keys, or its values.
+  StoredRows rows_of(const Memory& memory, const Tile& tile, int part) const {
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(memory[cache]);
+    StoredRows rows = {stored, depth()};
     for (std::int64_t key = tile.keys.begin, count = 0; key < tile.keys.end; key += count) {
       count = std::min(kPageKeys - key % kPageKeys, tile.keys.end - key);
       const std::int64_t page = integer(
           memory[table][tile.sequence * table.shape[1] + key / kPageKeys], cache.shape[0] - 1);
       const std::int64_t head = (page * 2 + part) * cache.shape[2] + tile.head / group();
       const std::int64_t first = (head * kPageKeys + key % kPageKeys) * depth();
-      visit(Tensor(stored, {count * depth()}, bytes + first * bit_width(stored) / 8),
-            key - tile.keys.begin, count);
+      rows.runs.push_back({bytes + first * bit_width(stored) / 8, count});
     }
+    return rows;
   }
 
-  const float* as_floats(const Tensor& rows, float* room) const {
-    convert_elements(rows, Tensor(DType::Float32, rows.shape(), room));
-    return room;
-  }
-
-  /// Likewise, with the rows as floats.
-  template <class Visit>
-  void stream(const Memory& memory, const Tile& tile, int part, float* room,
-              const Visit& visit) const {
-    for_each_page(memory, tile, part, [&](const Tensor& rows, auto before, auto count) {
-      visit(stored == DType::Float32 ? rows.data<float>() : as_floats(rows, room), before, count);
-    });
-  }
-
-  Matrix gathered(const Memory& memory, const Tile& tile, int part, float* room) const {
-    for_each_page(memory, tile, part, [&](const Tensor& rows, auto before, auto /*count*/) {
-      as_floats(rows, room + before * depth());
-    });
+  Matrix gathered(const StoredRows& rows, float* room) const {
+    float* next = room;
+    for (const auto [data, count] : rows.runs) {
+      const Dims shape = {count * depth()};
+      convert_elements(Tensor(stored, shape, const_cast<std::uint8_t*>(data)),
+                       Tensor(DType::Float32, shape, next));
+      next += shape[0];
+    }
     return {room, depth()};
+  }
+
+  bool gathers(const Tile& tile) const {
+    return tile.keys.count() > 0 &&
+           (tile.rows() >= kManyRows || depth() % StoredWeights::kGrain != 0);
   }
 
   void weigh(const Memory& memory, const Tile& tile, std::int64_t row, float* scores) const {
@@ -170,7 +132,7 @@ struct Pages {
 
   /// How many floats `attend` needs.
   std::int64_t room_for(const Tile& tile) const {
-    const std::int64_t keys = tile.rows() < kManyRows ? kPageKeys : tile.keys.count();
+    const std::int64_t keys = gathers(tile) ? tile.keys.count() : 0;
     return tile.rows() * (depth() + padded_scores(tile.keys.count(), op.has_sinks)) +
            keys * depth();
   }
@@ -185,36 +147,28 @@ struct Pages {
       return memory[view] + tile.token_of(row) * view.strides[0] +
              tile.head_of(row) * view.strides[1];
     };
-    for (std::int64_t row = 0; row < rows; ++row)
-      std::copy_n(place_of(query, row), size, own.data + row * size);
+    const auto scaled = [scale = static_cast<float>(op.scale)](float x) { return x * scale; };
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const float* given = place_of(query, row);
+      std::transform(given, given + size, own.data + row * size, scaled);
+    }
 
-    const bool has_many = rows >= kManyRows && tile.keys.count() > 0;
-    if (has_many) {
-      multiply(own, gathered(memory, tile, 0, room), true, scores, rows, tile.keys.count(), size,
-               op.scale);
+    const StoredRows keys = rows_of(memory, tile, 0);
+    if (gathers(tile)) {
+      multiply(own, gathered(keys, room), true, scores, rows, tile.keys.count(), size, 1);
     } else {
-      stream(memory, tile, 0, room, [&](const float* keys, auto before, auto count) {
-        in_fours(rows, count, [&]<int kKeys>(std::int64_t row, std::int64_t key) {
-          score<kKeys>(own.data + row * size, keys + key * size, size, static_cast<float>(op.scale),
-                       scores.data + row * scores.step + before + key);
-        });
-      });
+      keys.score(own, rows, scores);
     }
     vectorized([&] {
       for (std::int64_t row = 0; row < rows && tile.keys.count() > 0; ++row)
         weigh(memory, tile, row, scores.data + row * scores.step);
     });
-    if (has_many) {
-      multiply(scores, gathered(memory, tile, 1, room), false, own, rows, size, tile.keys.count(),
-               1);
+    const StoredRows values = rows_of(memory, tile, 1);
+    if (gathers(tile)) {
+      multiply(scores, gathered(values, room), false, own, rows, size, tile.keys.count(), 1);
     } else {
       std::fill_n(own.data, rows * size, 0);
-      stream(memory, tile, 1, room, [&](const float* values, auto before, auto count) {
-        in_fours(rows, count, [&]<int kKeys>(std::int64_t row, std::int64_t key) {
-          add_values<kKeys>(scores.data + row * scores.step + before + key, values + key * size,
-                            size, own.data + row * size);
-        });
-      });
+      values.mix(scores, rows, own);
     }
     for (std::int64_t row = 0; row < rows; ++row)
       std::copy_n(own.data + row * size, size, place_of(result, row));

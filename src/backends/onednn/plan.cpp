@@ -58,7 +58,8 @@ void Plan::add(const std::vector<View>& touched, Work work) {
     std::optional<Lifetime>& lifetime = buffers_[view.buffer].lifetime;
     lifetime = {lifetime ? lifetime->first : steps_.size(), steps_.size()};
   }
-  steps_.push_back({nodes_, std::move(work)});
+  steps_.push_back(
+      {nodes_, std::move(work), nodes_.empty() ? "copy" : nodes_.front()->source->name.c_str()});
 }
 
 void Plan::allow_overwriting(const View& operand, const View& result) {
@@ -93,7 +94,7 @@ void Plan::finish() {
 }
 
 void Plan::run_step(const Step& step, std::vector<LayerTime>* times) const {
-  const TraceRange range(step.nodes.empty() ? "copy" : step.nodes.front()->source->name.c_str());
+  const TraceRange range(step.name);
   try {
     if (times == nullptr) return step.work(memory_);
     times->push_back(layer_time(step.nodes, milliseconds_for([&] { step.work(memory_); })));

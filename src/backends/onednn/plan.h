@@ -61,6 +61,7 @@ class Plan {
   struct Step {
     std::vector<const Node*> nodes;
     Work work;
+    const char* name;  ///< For traces. The nodes are far from any cache when a step runs.
   };
 
   View add_buffer(Home home, std::size_t index, const Dims& shape, const Axes& order);

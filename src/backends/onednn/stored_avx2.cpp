@@ -64,6 +64,6 @@ struct Avx2 {
 
 }  // namespace
 
-const StoredKernels kStoredAvx2 = {KernelsWith<Avx2>::multiply, KernelsWith<Avx2>::expand};
+const StoredKernels kStoredAvx2 = KernelsWith<Avx2>::kAll;
 
 }  // namespace offramp::onednn

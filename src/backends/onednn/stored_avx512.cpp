@@ -66,6 +66,6 @@ struct Avx512 {
 
 }  // namespace
 
-const StoredKernels kStoredAvx512 = {KernelsWith<Avx512>::multiply, KernelsWith<Avx512>::expand};
+const StoredKernels kStoredAvx512 = KernelsWith<Avx512>::kAll;
 
 }  // namespace offramp::onednn

@@ -1,7 +1,7 @@
 #pragma once
 
-// The kernels of `StoredWeights`. A file for each set of instructions includes this after it has
-// chosen its target, and gives it a type `Simd`, which has:
+// The kernels of `StoredWeights` and `StoredRows`. A file for each set of instructions includes
+// this after it has chosen its target, and gives it a type `Simd`, which has:
 //
 //   Floats, kWidth, kColumns   a vector, its lanes, and how many columns a tile has
 //   sum                        of a vector's lanes
@@ -39,11 +39,20 @@ class KernelsWith {
   using Floats = typename Simd::Floats;
   static constexpr std::int64_t kWidth = Simd::kWidth;
   static constexpr int kColumns = Simd::kColumns;
+  static constexpr int kRowsAtOnce = 3;  // Of a tile whose weights come from memory.
 
   static Floats load(const void* address) { return unaligned<Floats>(address); }
 
   static void store(float* address, Floats floats) {
     __builtin_memcpy(address, &floats, sizeof floats);
+  }
+
+  template <std::int64_t Bytes>
+  static void prefetch(const std::uint8_t* address) {
+    constexpr std::int64_t kLine = 64;
+#pragma GCC unroll 8
+    for (std::int64_t line = 0; line < Bytes; line += kLine)
+      __builtin_prefetch(address + line, 0, 2);
   }
 
   /// Some neighbouring columns. Their blocks are numbered from the first one's first.
@@ -112,6 +121,14 @@ class KernelsWith {
     return reader(codes);
   }
 
+  /// For codes that stand for themselves.
+  static Panel unscaled(const std::uint8_t* codes, std::int64_t depth) {
+    static constexpr std::array<float, 6> kOnes = {1, 1, 1, 1, 1, 1};
+    static constexpr std::array<float, kColumns> kZeros = {};
+    static_assert(kColumns <= kOnes.size());
+    return {codes, depth, depth, 1, kOnes.data(), kZeros.data()};
+  }
+
   /// Makes panels, each of which lasts until the next.
   class Panels {
    public:
@@ -141,14 +158,16 @@ class KernelsWith {
     /// Returns where in `room` the first is.
     const float* widen(const Tensor& numbers, std::int64_t first, std::int64_t count,
                        float* room) const {
-      static constexpr float kOne = 1;
-      static constexpr float kZero = 0;
+      constexpr std::int64_t kLead = 512;
+      Panel plain = unscaled(nullptr, 0);
+      plain.values = values_;
       const std::int64_t start = first / 2 * 2;
       with_reader(numbers.dtype(), [&]<class Reader>() {
         Reader reader;
-        reader.open({.scales = &kOne, .zero_points = &kZero, .values = values_}, 0);
+        reader.open(plain, 0);
         for (std::int64_t at = start; at < first + count; at += kWidth) {
           const std::uint8_t* source = numbers.data<std::uint8_t>() + at * Reader::kBits / 8;
+          prefetch<1>(source + kLead);
           std::array<std::uint8_t, kWidth * Reader::kBits / 8> last = {};
           if (const std::int64_t left = numbers.element_count() - at; left < kWidth) {
             __builtin_memcpy(last.data(), source, (left * Reader::kBits + 7) / 8);
@@ -175,6 +194,10 @@ class KernelsWith {
     float* y;
     std::int64_t y_step;
     bool adds = false;
+
+    /// How many bytes beyond what it reads a tile fetches. Several short rows at once are more than
+    /// the processor's own prefetching can follow.
+    std::int64_t lead = 0;
   };
 
   // The loops over a tile are unrolled, so that its sums are in registers.
@@ -183,12 +206,9 @@ class KernelsWith {
   template <class Reader, int Rows, int Columns, bool kIsFromMemory>
   [[gnu::noinline]] static void multiply_tile(const Panel& panel, const Operands& at) {
     constexpr std::int64_t kBytes = kWidth * Reader::kBits / 8;
-    constexpr std::int64_t kLine = 64;
-    constexpr std::int64_t kLead = 2048;
     const std::int64_t row_bytes = panel.depth * Reader::kBits / 8;
     const std::uint8_t* codes = panel.codes;
-    // Several short rows at once are more than the processor's own prefetching can follow.
-    const std::uint8_t* ahead = codes + Columns * row_bytes + kLead;
+    const std::uint8_t* ahead = codes + at.lead;
     const float* x = at.x;
     Floats sums[Rows][Columns] = {};
     for (std::int64_t block = 0; block < panel.blocks; ++block) {
@@ -198,9 +218,7 @@ class KernelsWith {
         readers[column].open(panel, column * panel.blocks + block);
       for (const float* end = x + panel.block_size; x < end; x += kWidth, codes += kBytes) {
         if constexpr (kIsFromMemory) {
-#pragma GCC unroll 8
-          for (std::int64_t line = 0; line < Columns * kBytes; line += kLine)
-            __builtin_prefetch(ahead + line, 0, 2);
+          prefetch<Columns * kBytes>(ahead);
           ahead += Columns * kBytes;
         }
         Floats inputs[Rows];
@@ -224,6 +242,39 @@ class KernelsWith {
     }
   }
 
+  /// Adds `count` stored rows, weighed by `at.x`, to `Vectors` vectors of `Rows` of the `rows` at
+  /// most.
+  template <class Reader, int Rows, int Vectors>
+  static void mix_tile(const Panel& panel, std::int64_t count, std::int64_t rows,
+                       const Operands& at) {
+    if constexpr (Rows > 1) {
+      if (rows < Rows) return mix_tile<Reader, Rows - 1, Vectors>(panel, count, rows, at);
+    }
+    constexpr std::int64_t kBytes = kWidth * Reader::kBits / 8;
+    Reader reader;
+    reader.open(panel, 0);
+    Floats sums[Rows][Vectors] = {};
+    for (std::int64_t index = 0; index < count; ++index) {
+      const std::uint8_t* codes = panel.codes + index * (panel.depth * Reader::kBits / 8);
+      prefetch<Vectors * kBytes>(codes + at.lead);
+#pragma GCC unroll 8
+      for (int vector = 0; vector < Vectors; ++vector) {
+        const Floats values = reader(codes + vector * kBytes);
+#pragma GCC unroll 8
+        for (int row = 0; row < Rows; ++row)
+          sums[row][vector] += at.x[row * at.x_step + index] * values;
+      }
+    }
+#pragma GCC unroll 8
+    for (int row = 0; row < Rows; ++row) {
+#pragma GCC unroll 8
+      for (int vector = 0; vector < Vectors; ++vector) {
+        float* y = at.y + row * at.y_step + vector * kWidth;
+        store(y, load(y) + sums[row][vector]);
+      }
+    }
+  }
+
   // NOLINTEND(modernize-avoid-c-arrays)
 
   /// Takes `Rows` of the `rows` at most. `columns` is 1 or kColumns.
@@ -236,6 +287,16 @@ class KernelsWith {
     }
     if (columns == 1) return multiply_tile<Reader, Rows, 1, kIsFromMemory>(panel, at);
     multiply_tile<Reader, Rows, kColumns, kIsFromMemory>(panel, at);
+  }
+
+  template <class Reader>
+  static void multiply_rows(const Panel& panel, std::int64_t rows, std::int64_t columns,
+                            Operands at) {
+    for (std::int64_t row = 0; row < rows; row += kRowsAtOnce) {
+      multiply_panel<Reader, kRowsAtOnce, true>(panel, rows - row, columns, at);
+      at.x += kRowsAtOnce * at.x_step;
+      at.y += kRowsAtOnce * at.y_step;
+    }
   }
 
   /// Writes `length` weights of each column, from `start` on.
@@ -251,7 +312,7 @@ class KernelsWith {
         const std::int64_t end = std::min((block + 1) * panel.block_size, start + length);
         for (; at < end; at += kWidth, floats += kWidth) {
           const std::uint8_t* source = codes + at / 2 * (Reader::kBits / 4);
-          __builtin_prefetch(source + kColumns * panel.depth * Reader::kBits / 8, 0, 2);
+          prefetch<1>(source + kColumns * panel.depth * Reader::kBits / 8);
           store(floats, read_in_order(reader, source));
         }
       }
@@ -265,7 +326,8 @@ class KernelsWith {
   template <class Reader>
   static void multiply_few(const StoredWeights& weights, std::int64_t begin, std::int64_t end,
                            std::int64_t rows, Operands at) {
-    constexpr int kRows = 3;
+    constexpr std::int64_t kLead = 2048;
+    at.lead = kColumns * weights.depth * Reader::kBits / 8 + kLead;
     Tensor mixed;
     if constexpr (kMixes<Reader>) {
       mixed = Tensor(DType::Float32, {rows, weights.depth});
@@ -277,12 +339,7 @@ class KernelsWith {
     Panels panels(weights);
     for (std::int64_t columns = 0; begin < end; begin += columns, at.y += columns) {
       columns = columns_from(begin, end);
-      const Panel panel = panels.at(begin, columns);
-      for (std::int64_t row = 0; row < rows; row += kRows) {
-        multiply_panel<Reader, kRows, true>(
-            panel, rows - row, columns,
-            {at.x + row * at.x_step, at.x_step, at.y + row * at.y_step, at.y_step});
-      }
+      multiply_rows<Reader>(panels.at(begin, columns), rows, columns, at);
     }
   }
 
@@ -319,7 +376,6 @@ class KernelsWith {
     }
   }
 
- public:
   static void multiply(const StoredWeights& weights, std::int64_t begin, std::int64_t end,
                        const float* x, std::int64_t rows, float* y, std::int64_t y_step) {
     const Operands at = {x, weights.depth, y, y_step};
@@ -338,6 +394,55 @@ class KernelsWith {
       }
     });
   }
+
+  /// Calls `visit<Reader>(panel, count, before, lead)` for each run, while the next is fetched.
+  template <class Visit>
+  static void for_each_run(const StoredRows& stored, const Visit& visit) {
+    with_reader(stored.dtype, [&]<class Reader>() {
+      if constexpr (Reader::kBits >= 8) {
+        for (std::int64_t index = 0, before = 0; index < std::ssize(stored.runs); ++index) {
+          const auto [data, count] = stored.runs[index];
+          const std::int64_t lead =
+              index + 1 < std::ssize(stored.runs) ? stored.runs[index + 1].data - data : 0;
+          visit.template operator()<Reader>(unscaled(data, stored.depth), count, before, lead);
+          before += count;
+        }
+      }
+    });
+  }
+
+  static void score(const StoredRows& stored, Matrix x, std::int64_t rows, Matrix y) {
+    for_each_run(stored, [&]<class Reader>(Panel panel, std::int64_t count, std::int64_t before,
+                                           std::int64_t lead) {
+      for (std::int64_t first = 0, columns = 0; first < count; first += columns) {
+        columns = columns_from(first, count);
+        multiply_rows<Reader>(panel, rows, columns,
+                              {x.data, x.step, y.data + before + first, y.step, false, lead});
+        panel.codes += columns * stored.depth * Reader::kBits / 8;
+      }
+    });
+  }
+
+  static void mix(const StoredRows& stored, Matrix x, std::int64_t rows, Matrix y) {
+    constexpr int kVectors = 4;
+    for_each_run(stored, [&]<class Reader>(Panel panel, std::int64_t count, std::int64_t before,
+                                           std::int64_t lead) {
+      for (std::int64_t channel = 0, width = 0; channel < stored.depth; channel += width) {
+        width = stored.depth - channel >= kVectors * kWidth ? kVectors * kWidth : kWidth;
+        const auto tile = width == kWidth ? mix_tile<Reader, kRowsAtOnce, 1>
+                                          : mix_tile<Reader, kRowsAtOnce, kVectors>;
+        for (std::int64_t row = 0; row < rows; row += kRowsAtOnce) {
+          tile(panel, count, rows - row,
+               {x.data + row * x.step + before, x.step, y.data + row * y.step + channel, y.step,
+                true, lead});
+        }
+        panel.codes += width * Reader::kBits / 8;
+      }
+    });
+  }
+
+ public:
+  static constexpr StoredKernels kAll = {multiply, expand, score, mix};
 };
 
 }  // namespace offramp::onednn

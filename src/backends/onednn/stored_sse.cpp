@@ -65,6 +65,6 @@ struct Sse {
 
 }  // namespace
 
-const StoredKernels kStoredSse = {KernelsWith<Sse>::multiply, KernelsWith<Sse>::expand};
+const StoredKernels kStoredSse = KernelsWith<Sse>::kAll;
 
 }  // namespace offramp::onednn

@@ -69,6 +69,14 @@ void StoredWeights::expand(float* floats) const {
   });
 }
 
+void StoredRows::score(Matrix x, std::int64_t rows, Matrix y) const {
+  kernels().score(*this, x, rows, y);
+}
+
+void StoredRows::mix(Matrix x, std::int64_t rows, Matrix y) const {
+  kernels().mix(*this, x, rows, y);
+}
+
 const float* values_of_codes(DType codes) {
   const auto values_as = [](DType dtype) {
     std::array<std::uint8_t, 8> all = {0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe};

@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "backends/onednn/matrix.h"
 #include "ir/graph.h"
 #include "tensor/dtype.h"
 
@@ -35,12 +36,32 @@ struct StoredWeights {
   void expand(float* floats) const;
 };
 
-/// What each set of vector instructions has its own of. They work on the columns from `begin` to
-/// `end`, and `y` points to the first of those.
+/// Rows of floats or of E4M3 that lie in runs, as keys or values do in the pages of a cache.
+struct StoredRows {
+  struct Run {
+    const std::uint8_t* data = nullptr;
+    std::int64_t count = 0;
+  };
+
+  DType dtype = DType::Float32;
+  std::int64_t depth = 0;  ///< For the products, a multiple of `StoredWeights::kGrain`.
+  std::vector<Run> runs = {};
+
+  /// `y` [rows, all of these] = `x` [rows, depth] times their transpose. Both are for few rows.
+  void score(Matrix x, std::int64_t rows, Matrix y) const;
+
+  /// `y` [rows, depth] += `x` [rows, all of these] times them.
+  void mix(Matrix x, std::int64_t rows, Matrix y) const;
+};
+
+/// What each set of vector instructions has its own of. The first two work on the columns from
+/// `begin` to `end`, and `y` points to the first of those.
 struct StoredKernels {
   void (*multiply)(const StoredWeights& weights, std::int64_t begin, std::int64_t end,
                    const float* x, std::int64_t rows, float* y, std::int64_t y_step);
   void (*expand)(const StoredWeights& weights, std::int64_t begin, std::int64_t end, float* y);
+  void (*score)(const StoredRows& stored, Matrix x, std::int64_t rows, Matrix y);
+  void (*mix)(const StoredRows& stored, Matrix x, std::int64_t rows, Matrix y);
 };
 
 extern const StoredKernels kStoredSse;
