@@ -3,6 +3,7 @@
 With no GPU, the kernels for tensor cores are only compiled, and the plain one is emulated.
 """
 
+import copy
 import dataclasses
 import re
 import tempfile
@@ -12,7 +13,7 @@ import pytest
 import torch
 
 import offramp
-from support import checks, program_files
+from support import cached_decoders, checks, program_files
 
 PAGE = 64
 NAMES = {
@@ -321,6 +322,42 @@ def test_long_steps_match_pytorch(name):
     mixed = [LONG_MIXED_STEP] if layer.layout == "pages" else []
     steps = LONG_STEPS if layer.layout == "pages" else LONG_STEPS[:2] + LONG_STEPS[4:]
     check_steps(checks.CUDA, layer, steps + mixed)
+
+
+def check_a_shared_page(options):
+    layer = Layer()
+    given, _ = step_of(layer, [(1, PAGE), (1, PAGE + 1)], 0)
+    own, other = given["table"][:, 0].tolist()
+    inputs = {name: x.contiguous() for name, x in given.items()}
+    program = program_of(layer, 0, **options)
+    # The second sequence has a copy of the first one's page as it is after the step.
+    inputs["cache"][other] = program.run(inputs)["cache.next"][own]
+    expected = program.run(inputs)["y"].clone()
+    inputs["table"][1, 0] = own
+    assert torch.equal(program.run(inputs)["y"], expected)
+
+
+def test_a_sequence_sees_what_another_writes_in_the_same_step():
+    checks.call_on("CUDA", check_a_shared_page)
+
+
+def check_a_decoder(options, style):
+    model = cached_decoders.Decoder(style).half()
+    first = torch.ones(2, 1, dtype=int), torch.zeros(2, 1, dtype=int)
+    program = offramp.compile(copy.deepcopy(model), example_inputs=first, **options)
+    context = program.context()
+    names = [port.name for port in program.inputs]
+    for position in [0, 1, 2, 3, 300, 301]:
+        step = torch.tensor([[position % 50], [7]]), torch.full([2, 1], position)
+        with pytest.raises(offramp.Error, match="index"):
+            context.run(dict(zip(names, (step[0] + 50, step[1] + 9), strict=True)))
+        [ours] = context.run(dict(zip(names, step, strict=True))).values()
+        torch.testing.assert_close(ours.cpu(), model(*step), atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.parametrize("style", ["index_copy", "tokens before heads"])
+def test_layers_write_their_caches_and_a_failed_step_does_not(style):
+    checks.call_on("CUDA", check_a_decoder, style)
 
 
 def run_on_nonsense(options):
