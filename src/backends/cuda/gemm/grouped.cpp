@@ -4,6 +4,7 @@
 
 #include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/gemm/epilogue.h"
+#include "backends/cuda/gemm/sm90.h"
 #include "backends/cuda/gemm/stream.h"
 #include "backends/cuda/gemm/stream_layouts.h"
 #include "backends/cuda/kernels/routes_layout.h"
@@ -21,9 +22,19 @@ struct Routed {
   const Value* weights = node.input(RoutedProduct::kWeights);
   Size pairs = rows_of(node.output());
   std::int64_t columns = node.output()->shape().back().constant();
-  std::int64_t depth = weights->shape().back().constant();
+  std::int64_t depth = weights->shape()[1].constant();
+  bool lies_by_depth = node.op.as<RoutedProduct>()->lies_by_depth;
 
   Size sorted_pairs() const { return node.input(RoutedProduct::kOrder)->shape()[0]; }
+
+  /// Null if no copy of the input is sorted.
+  const Value* sorted_input() const {
+    return node.inputs.size() > RoutedProduct::kSortedInput ? node.inputs.back() : nullptr;
+  }
+
+  std::string choice_type() const {
+    return fmt::format("{}::Bits", element_type(node.input(RoutedProduct::kChoice)->dtype()));
+  }
 
   /// How many there can be, with the pairs that are not sorted one to a tile.
   Size tiles(std::int64_t rows) const {
@@ -42,7 +53,7 @@ struct Routed {
     return braced(
         {out.pointer(choice), out.pointer(node.input(RoutedProduct::kOrder)), out.pointer(tables),
          experts, as(CType::Int32, out.code().expr(tables->shape()[1]))},
-        instance("Routes", fmt::format("{}::Bits", element_type(choice->dtype())), rows));
+        instance("Routes", choice_type(), rows));
   }
 
   /// The function that gives the address of a pair's row of the input.
@@ -59,17 +70,21 @@ Commands generate_plain(const Group& group, const Workshop& workshop, std::int64
   const Routed routed = {*group.anchor};
   Emitter out(group, workshop, kChunk);
   Code& code = out.code();
-  const Exprs place = {Expr::outer(CType::Index, "line"), Expr::outer(CType::Index, "step")};
-  const Shape& shape = routed.weights->shape();
+  const Exprs place = {Expr::outer(CType::Index, "expert"), Expr::outer(CType::Index, "column"),
+                       Expr::outer(CType::Index, "step")};
+  const Index expert = code.variable(place[0], routed.experts);
+  const Index column = code.variable(place[1], routed.columns);
+  const Index step = code.variable(place[2], routed.depth);
   const Expr weight = out.element(
-      routed.weights, {code.variable(place[0], shape[0]), code.variable(place[1], shape[1])});
+      routed.weights, routed.lies_by_depth ? Position{expert, step, column}
+                                           : Position{expert * routed.columns + column, step});
   const std::string right =
       fmt::format("[&]({}) {{\n{}  return {}; }}", declarations(place), code.take(), weight);
   const std::string finish = epilogue(out, routed.pairs, routed.columns, {.rows = 1});
   const std::string body = fmt::format(
-      "  plain_grouped_product<{}, {}, {}, {}>({}, {}, {}, {}, {}, {});\n",
-      element_type(routed.input->dtype()), rows, kColumns, kThreads, routed.routes(out, rows),
-      routed.columns, routed.depth, routed.left(out), right, finish);
+      "  plain_grouped_product<{}, {}, {}, {}, {}>({}, {}, {}, {}, {}, {});\n",
+      element_type(routed.input->dtype()), rows, kColumns, kThreads, routed.lies_by_depth,
+      routed.routes(out, rows), routed.columns, routed.depth, routed.left(out), right, finish);
   return one_launch(
       out.finish({"grouped_product", body, kThreads, "#include \"grouped_plain.cuh\""}),
       routed.tiles(rows) * divided_up(routed.columns, kColumns));
@@ -115,7 +130,10 @@ Cost cost_of(const Routed& routed, std::int64_t rows, double bytes, double produ
 /// Whether some number of pairs that the sizes allow may be best served by tiles of that height.
 bool is_plausible(const Routed& routed, std::int64_t rows, std::int64_t tallest,
                   const Symbols& symbols) {
-  const Bounds pairs = symbols.bounds(routed.pairs);
+  Bounds pairs = symbols.bounds(routed.pairs);
+  if (routed.sorted_input() != nullptr) {
+    pairs.max = std::min(pairs.max, static_cast<double>(kManyPairs * routed.experts));
+  }
   const auto full = static_cast<double>(rows * routed.experts);
   return (rows == kLowestTile || pairs.max > full / 3) && (rows == tallest || pairs.min < full);
 }
@@ -174,7 +192,7 @@ Offers streamed_offers(const Group& group, const Workshop& workshop) {
     if (!layout) continue;
     Variant variant = {
         fmt::format("stream {} rows{}", each.rows, each.tag ? std::string(1, each.tag) : ""),
-        cost_of(routed, each.rows, format.bits / 8.0, 8e8)};
+        cost_of(routed, each.rows, format.bits / 8.0, 3e8)};
     if (each.tag) variant.cost.terms.push_back({1e6});
     if (each.rows == 1) variant.conditions = {-routed.sorted_pairs()};
     offers.push_back(
@@ -186,16 +204,55 @@ Offers streamed_offers(const Group& group, const Workshop& workshop) {
   return offers;
 }
 
+Commands generate_wgmma(const Group& group, const Workshop& workshop, const Tiling& tiling) {
+  const Routed routed = {*group.anchor};
+  Emitter out(group, workshop, kChunk);
+  Launch launch = wgmma_launch(out, workshop, tiling,
+                               {instance("RoutedTiles", routed.choice_type()),
+                                "grouped_sm90.cuh",
+                                {routed.routes(out, tiling.tile_rows())}});
+  launch.residents = tiling.residents;
+  return one_launch(std::move(launch),
+                    routed.tiles(tiling.tile_rows()) * divided_up(routed.columns, tiling.columns));
+}
+
+Offers sorted_input_offers(const Group& group, const Workshop& workshop) {
+  const Routed routed = {*group.anchor};
+  const std::vector<std::pair<Tiling, std::string>> all = {
+      {{.columns = 128, .residents = 2}, ""},
+      {{.columns = 64, .residents = 3}, "a"},
+      {{.columns = 256, .groups = 2, .take_turns = true}, "b"},
+      {{.columns = 128, .groups = 2, .take_turns = true}, "c"},
+      {{.columns = 256, .groups = 2}, ""},
+      {{.columns = 128, .groups = 2}, "a"},
+      {{.rows = 128, .columns = 128, .groups = 2, .take_turns = true}, "b"},
+      {{.rows = 128, .columns = 64, .groups = 2, .take_turns = true}, "c"}};
+  Offers offers;
+  for (const auto& [tiling, tag] : all) {
+    Variant variant = {fmt::format("wgmma {} rows{}", tiling.tile_rows(), tag),
+                       cost_of(routed, tiling.tile_rows(), 2, 1.6e9),
+                       {routed.sorted_input()->shape()[0] - 1}};
+    if (!tag.empty()) variant.cost.terms.push_back({1e6});
+    offers.push_back({.variant = variant,
+                      .generate = [tiling, &group,
+                                   &workshop] { return generate_wgmma(group, workshop, tiling); },
+                      .depends_on_contents = true});
+  }
+  return offers;
+}
+
 }  // namespace
 
 Offers grouped_offers(const Group& group, const Workshop& workshop) {
   const Routed routed = {*group.anchor};
-  if (is_streamable(routed.input, routed.weights, workshop.target) &&
-      routed.columns % kChunk == 0) {
-    Offers offers = streamed_offers(group, workshop);
-    if (!offers.empty()) return offers;
+  const bool streams = !routed.lies_by_depth && routed.columns % kChunk == 0 &&
+                       is_streamable(routed.input, routed.weights, workshop.target);
+  Offers offers = streams ? streamed_offers(group, workshop) : Offers();
+  if (offers.empty()) offers = plain_offers(group, workshop);
+  if (routed.sorted_input() != nullptr) {
+    std::ranges::move(sorted_input_offers(group, workshop), std::back_inserter(offers));
   }
-  return plain_offers(group, workshop);
+  return offers;
 }
 
 }  // namespace offramp::cuda

@@ -7,7 +7,7 @@
 #include "backends/cuda/gemm/epilogue.h"
 #include "backends/cuda/gemm/tiling.h"
 #include "backends/cuda/gemm/wgmma.h"
-#include "backends/cuda/lower/operators.h"
+#include "backends/cuda/lower/routing.h"
 
 namespace offramp::cuda {
 namespace {
@@ -21,15 +21,18 @@ struct Operands {
   const Value* result;
   const ImageConvolution* window;
   const BatchedProduct* batched;
+  const RoutedProduct* routed;
 
   explicit Operands(const Node& node)
-      : left(node.input(0)),
+      : left(node.input(node.op.as<RoutedProduct>() ? RoutedProduct::kSortedInput : 0)),
         right(node.input(1)),
         result(node.output()),
         window(node.op.as<ImageConvolution>()),
-        batched(node.op.as<BatchedProduct>()) {}
+        batched(node.op.as<BatchedProduct>()),
+        routed(node.op.as<RoutedProduct>()) {}
 
   RightLayout layout() const {
+    if (routed != nullptr && routed->lies_by_depth) return RightLayout::ByDepth;
     if (batched == nullptr) return RightLayout::Shuffled;
     return batched->transposed ? RightLayout::ByColumns : RightLayout::ByDepth;
   }
@@ -96,10 +99,10 @@ Tiles left_tiles(const Group& group, const Operands& operands, const Tiling& til
 /// weights are fetched in the order that makes those neighbours.
 Tiles right_tiles(const Group& group, const Operands& operands, const Tiling& tiling) {
   const std::int64_t depth = operands.taps() * operands.channels();
-  if (operands.batched != nullptr) {
+  if (operands.layout() != RightLayout::Shuffled) {
     const Shape& shape = operands.right->shape();
-    const auto lines =
-        static_cast<std::uint32_t>(operands.batched->transposed ? tiling.columns : 64);
+    const auto lines = static_cast<std::uint32_t>(
+        operands.layout() == RightLayout::ByColumns ? tiling.columns : 64);
     return {group.operand_of(operands.right),
             {shape.rbegin(), shape.rend()},
             {2 * shape[2], 2 * shape[2] * shape[1]},
@@ -126,13 +129,13 @@ std::string definitions(const Operands& operands, const Tiling& tiling, const Wo
       "constexpr auto kRight = offramp::cuda::RightLayout({});\n"
       "constexpr int kStages = {}, kSlices = {}, kAhead = {}, kBand = {};\n"
       "constexpr bool kConvolves = {}, kConstantWeights = {};\nusing Sum = {};\n"
-      "{}{}#include \"product_tiles.cuh\"",
+      "{}{}",
       braced({rows, columns, groups, take_turns, residents, split, paired, halves, outboxes}),
       static_cast<int>(operands.layout()), stages_of(tiling, operands.steps()),
       min(ceil_div(operands.channels(), 16), 4), units_ahead(tiling, operands.are_bytes()),
       band_of(tiling, operands.extents()), operands.window != nullptr,
-      workshop.constants.contains(home_of(operands.right)), number_type(operands.result->dtype()),
-      define("multiply_add", instruction(columns)),
+      operands.routed == nullptr && workshop.constants.contains(home_of(operands.right)),
+      number_type(operands.result->dtype()), define("multiply_add", instruction(columns)),
       define("multiply_add_half", instruction(columns / 2)));
 }
 
@@ -168,29 +171,40 @@ std::optional<Tiles> result_tiles(const Group& group, const Operands& operands,
       group.operand_of(group.stored[0]), {width, operands.rows()}, {2 * width}, {kStepDepth, 16}};
 }
 
-Commands generate(const Group& group, const Workshop& workshop, Tiling tiling) {
+Commands generate(const Group& group, const Workshop& workshop, const Tiling& tiling) {
+  Emitter out(group, workshop, kChunk);
+  Launch launch = wgmma_launch(out, workshop, tiling);
+  spread(launch, tiling, Operands(*group.anchor).extents());
+  return {std::move(launch)};
+}
+
+}  // namespace
+
+Launch wgmma_launch(Emitter& out, const Workshop& workshop, Tiling tiling,
+                    const TileSource& source) {
+  const Group& group = out.group();
   const Operands operands(*group.anchor);
   const std::optional<Tiles> result = result_tiles(group, operands, tiling);
   if (!result) tiling.outboxes = 0;
-  Emitter out(group, workshop, kChunk);
-  const std::string finish = epilogue(out, rows_of(operands.result), operands.columns(),
-                                      {.gives_result = result.has_value()});
-  if (prefetches_weights(tiling, operands.extents())) out.pointer(operands.right);
+  std::string rest = epilogue(out, rows_of(operands.result), operands.columns(),
+                              {.gives_result = result.has_value()});
+  for (const Expr& argument : source.arguments) rest += fmt::format(", {}", argument);
+  if (operands.routed == nullptr && prefetches_weights(tiling, operands.extents())) {
+    out.pointer(operands.right);
+  }
   Launch launch = out.finish(
       {operands.window != nullptr ? "convolution" : "product",
-       fmt::format("{}  multiply<AllTiles>(left, right, {}, {}, {});\n", out.prefetches(),
-                   result ? "result" : "left", problem(operands, out.code()), finish),
-       static_cast<unsigned>(tiling.threads()), definitions(operands, tiling, workshop),
+       fmt::format("{}  multiply<{}>(left, right, {}, {}, {});\n", out.prefetches(), source.type,
+                   result ? "result" : "left", problem(operands, out.code()), rest),
+       static_cast<unsigned>(tiling.threads()),
+       fmt::format("{}#include \"{}\"", definitions(operands, tiling, workshop), source.file),
        map_parameter("left") + map_parameter("right") + (result ? map_parameter("result") : ""),
        static_cast<unsigned>(tiling.shared_bytes(stages_of(tiling, operands.steps()))),
        tiling.residents});
   launch.tiles = {left_tiles(group, operands, tiling), right_tiles(group, operands, tiling)};
   if (result) launch.tiles.push_back(*result);
-  spread(launch, tiling, operands.extents());
-  return {std::move(launch)};
+  return launch;
 }
-
-}  // namespace
 
 Offers wgmma_offers(const Group& group, const Workshop& workshop) {
   if (!workshop.target.arch().has_wgmma || !is_suitable(*group.anchor)) return {};

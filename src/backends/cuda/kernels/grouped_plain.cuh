@@ -2,10 +2,10 @@
 
 #include "routes.cuh"
 
-/// `left(pair)` is the address of a row of the input. `right(line, step)` is a weight, where the
-/// lines of all experts follow each other.
-template <class Element, int kRows, int kColumns, int kThreads, class Routing, class Left,
-          class Right, class Epilogue>
+/// `left(pair)` is the address of a row of the input, and `right(expert, column, step)` a weight.
+/// `kByDepth` says that neighbours in memory are those of one step.
+template <class Element, int kRows, int kColumns, int kThreads, bool kByDepth, class Routing,
+          class Left, class Right, class Epilogue>
 INLINE void plain_grouped_product(const Routing& routes, int columns, int depth, Left left,
                                   Right right, Epilogue epilogue) {
   using Number = typename Element::Number;
@@ -39,9 +39,13 @@ INLINE void plain_grouped_product(const Routing& routes, int columns, int depth,
     // The columns of a chunk lie apart, so that a warp reads from different banks.
 #pragma unroll
     for (int i = 0; i < kColumns / kLines; ++i) {
-      const int place = i * kLines + line;
-      const int column = smaller(first_column + place % kChunks * 8 + place / kChunks, columns - 1);
-      lines[place][lane] = is_inside ? right(Index(tile.expert) * columns + column, start + lane) : 0;
+      const int number = i * kThreads + threadIdx.x;
+      const int column = kByDepth ? number % kColumns : number / kStep;
+      const int step = kByDepth ? number / kColumns : lane;
+      lines[column % 8 * kChunks + column / 8][step] =
+          start + step < depth
+              ? right(tile.expert, smaller(first_column + column, columns - 1), start + step)
+              : 0;
     }
     __syncthreads();
     if (own_row < tile.rows) {

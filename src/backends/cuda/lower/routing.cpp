@@ -5,6 +5,7 @@
 #include "backends/cuda/lower/lowering.h"
 #include "ops/activation.h"
 #include "ops/experts.h"
+#include "ops/movement.h"
 #include "ops/sorting.h"
 
 namespace offramp::cuda {
@@ -52,18 +53,38 @@ Size if_more_than(std::int64_t few, const Size& pairs, const Size& count, const 
   return symbols.simplify(min(floor_div(pairs, few + 1), 1)) * count;
 }
 
+/// So few seldom share an expert.
+std::int64_t few_pairs(std::int64_t experts) { return std::min<std::int64_t>(experts / 4, 16); }
+
 /// A layer's products share one sort.
 const Values& sorted_pairs(Lowering& to, const Value* choice, std::int64_t experts) {
   Values& results = to.sorted_pairs[{home_of(choice), experts}];
   if (!results.empty()) return results;
-  // So few pairs seldom share an expert.
-  const std::int64_t few = std::min<std::int64_t>(experts / 4, 16);
+  const std::int64_t few = few_pairs(experts);
   const Size pairs = experts <= kMostSortedExperts ? product(choice->shape()) : 0;
   const Symbols& symbols = to.builder().symbols();
   const SortedPairs sort = {
       experts, if_more_than(few, pairs, pairs, symbols),
       if_more_than(few, pairs, most_tiles(pairs, experts, kLowestTile) + 1, symbols)};
   return results = to.builder().apply(private_op(sort), {choice});
+}
+
+bool suits_the_copy_engine(const RoutedProduct& op, const Value* weights, const Target& target) {
+  const std::int64_t columns = op.shape.back().constant();
+  const std::int64_t depth = weights->shape()[1].constant();
+  return target.arch().has_wgmma && is_half(weights->dtype()) && op.experts <= kMostSortedExperts &&
+         !produced_by<Unpack>(home_of(weights)) && depth % kChunk == 0 &&
+         columns % (op.lies_by_depth ? kChunk : kColumnGroup) == 0;
+}
+
+/// The rows of the input for the first `count` sorted pairs.
+const Value* sorted_rows(Lowering& to, const Value* input, const Size& chosen, const Value* order,
+                         const Size& count) {
+  Builder& b = to.builder();
+  const Value* rows =
+      to.add(make_op(ops::Slice{{0}, {count}, {1}}), {order}, {order->dtype(), {count}});
+  if (input->shape()[1] != chosen) rows = b.div(rows, b.sizes({chosen}, {}, rows->dtype()));
+  return b.call(ops::Gather(), {to.reshape(input, {rows_of(input), input->shape()[2]}), rows});
 }
 
 }  // namespace
@@ -93,13 +114,28 @@ std::optional<Values> expand_top_of_row(Builder& b, const Node& original, const 
 }
 
 Laid lower_routed_linear(Lowering& to, const Node& node) {
-  const Dims weights = evaluate(node.input(1)->shape());
+  const Dims extents = evaluate(node.input(1)->shape());
+  const Laid given = to.laid(node.input(1));
+  // To turn the caller's weights would read all the experts at each call.
+  const bool lies_by_depth = given.order == Axes{0, 2, 1} &&
+                             home_of(given.value)->producer == nullptr &&
+                             !home_of(given.value)->constant;
+  const RoutedProduct op = {{node.output()->shape()}, extents[0], lies_by_depth};
+  const Value* input = to.plain(node.input(0));
+  const Value* weights =
+      lies_by_depth ? given.value
+                    : to.reshape(to.plain(node.input(1)), {extents[0] * extents[1], extents[2]});
   const Value* choice = to.plain(node.input(2));
-  Values operands = {to.plain(node.input(0)),
-                     to.reshape(to.plain(node.input(1)), {weights[0] * weights[1], weights[2]}),
-                     choice};
-  std::ranges::copy(sorted_pairs(to, choice, weights[0]), std::back_inserter(operands));
-  return {to.add(RoutedProduct{{node.output()->shape()}, weights[0]}, operands), {0, 1, 2}};
+  const Values& sorted = sorted_pairs(to, choice, op.experts);
+  Values operands = {input, weights, choice, sorted[0], sorted[1]};
+
+  const Size pairs = product(choice->shape());
+  const std::int64_t few = lies_by_depth ? few_pairs(op.experts) : kManyPairs * op.experts;
+  const Size copied = if_more_than(few, pairs, pairs, to.builder().symbols());
+  if (copied != 0 && suits_the_copy_engine(op, weights, to.target())) {
+    operands.push_back(sorted_rows(to, input, op.shape[1], sorted[0], copied));
+  }
+  return {to.add(op, operands), {0, 1, 2}};
 }
 
 }  // namespace offramp::cuda

@@ -37,13 +37,21 @@ struct SortedPairs {
 
 /// (input [tokens, chosen or 1, depth], weights [experts * columns, depth], choice, and the results
 /// of its `SortedPairs`) to [tokens, chosen, columns].
+///
+/// For the copy engine of sm90, which cannot gather, a last operand may have the input's rows in
+/// the order of the sorted pairs. It is empty at sizes with too few pairs to be worth that copy.
 struct RoutedProduct : Shaped {
   static constexpr std::string_view name = "routed_product";
   std::int64_t experts = 1;
-  OFFRAMP_FIELDS(shape, experts);
+  bool lies_by_depth = false;  ///< If so, the weights are [experts, depth, columns].
+  OFFRAMP_FIELDS(shape, experts, lies_by_depth);
 
-  enum Operand : std::uint8_t { kInput, kWeights, kChoice, kOrder, kTables };
+  static constexpr std::size_t kInput = 0, kWeights = 1, kChoice = 2, kOrder = 3, kTables = 4,
+                               kSortedInput = 5;
 };
+
+/// With more pairs than this for each expert, 16-bit weights go to the main loop of sm90.
+inline constexpr std::int64_t kManyPairs = 16;
 
 /// How many tiles of that height the sorted pairs can come to.
 Size most_tiles(const Size& pairs, std::int64_t experts, std::int64_t rows);
