@@ -236,7 +236,8 @@ Offers sorted_input_offers(const Group& group, const Workshop& workshop) {
     offers.push_back({.variant = variant,
                       .generate = [tiling, &group,
                                    &workshop] { return generate_wgmma(group, workshop, tiling); },
-                      .depends_on_contents = true});
+                      .depends_on_contents = true,
+                      .is_essential = tag.empty()});
   }
   return offers;
 }

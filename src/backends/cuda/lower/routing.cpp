@@ -83,8 +83,8 @@ const Value* sorted_rows(Lowering& to, const Value* input, const Size& chosen, c
   Builder& b = to.builder();
   const Value* rows =
       to.add(make_op(ops::Slice{{0}, {count}, {1}}), {order}, {order->dtype(), {count}});
-  if (input->shape()[1] != chosen) rows = b.div(rows, b.sizes({chosen}, {}, rows->dtype()));
-  return b.call(ops::Gather(), {to.reshape(input, {rows_of(input), input->shape()[2]}), rows});
+  const Value* each = b.broadcast(input, {input->shape()[0], chosen, input->shape()[2]});
+  return b.call(ops::Gather(), {to.reshape(each, {rows_of(each), each->shape()[2]}), rows});
 }
 
 }  // namespace
