@@ -37,7 +37,9 @@ int stages_of(const Tiling& tiling, std::int64_t steps) {
   const int room = kSharedBytes / tiling.residents - kReservedBytes - tiling.shared_bytes(0);
   const std::int64_t useful =
       tiling.split > 1 ? divided_up(steps, tiling.split) : std::max<std::int64_t>(steps, 2) * 2;
-  const auto most = std::min<std::int64_t>({room / tiling.stage_bytes(), useful, kMaxStages});
+  // Four large stages hide the memory's latency, and more were up to 15% slower.
+  const int enough = tiling.stage_bytes() > 32 << 10 && !tiling.take_turns ? 4 : kMaxStages;
+  const auto most = std::min<std::int64_t>({room / tiling.stage_bytes(), useful, enough});
   // With a multiple of the steps, weights stay in their stages.
   const std::int64_t whole = most / steps * steps;
   return static_cast<int>(whole >= 3 ? whole : most);

@@ -115,7 +115,8 @@ struct Loader {
     constexpr int kWidth = kColumns / kBoxes;
     const uint32 to = shared.right(turn);
     const uint32 full = shared.ring().full(turn);
-    const int depth = step / share.chunks * problem.channels + step % share.chunks * 64;
+    const uint32 tap = kConvolves ? step / share.chunks : 0;
+    const int depth = tap * problem.channels + (step - tap * share.chunks) * 64;
     expect_bytes(full, kStageBytes - (tile.is_half ? kWidth * kRowBytes : 0));
     if constexpr (kRight == RightLayout::Shuffled) {
 #pragma unroll
