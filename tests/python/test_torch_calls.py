@@ -214,6 +214,16 @@ def test_any_strides_are_read_rightly(heads):
         assert_close(heads(x), Heads()(x.cpu()), check_device=False)
 
 
+def test_threads_compile_exports_at_once():
+    x = torch.randn(2, 8)
+    models = [nn.Sequential(*(nn.Linear(8, 8) for _ in range(20))).eval() for _ in range(8)]
+    exports = [torch.export.export(model, (x,)) for model in models]
+    with ThreadPoolExecutor(8) as pool:
+        programs = list(pool.map(lambda export: offramp.compile(export, **checks.CPU), exports))
+    for model, program in zip(models, programs, strict=True):
+        assert_close(program(x), model(x))
+
+
 def test_threads_with_different_shapes(heads):
     model = Heads()
 

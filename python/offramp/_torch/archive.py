@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import io
 import json
+import threading
 import zipfile
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from offramp._torch import collector, trees
 from offramp._torch.storages import file_of
 
 _WEIGHTS = "model/data/weights"
+# PyTorch's serializer changes a table of the process, and refuses to run beside itself.
+_SERIALIZING = threading.Lock()
 
 
 class Archive(NamedTuple):
@@ -68,7 +71,8 @@ def graph_of(program: Any) -> bytes:
     bare._state_dict, bare._constants = {}, {}
     bare.validate = lambda: None  # It would look for each weight in its usual place.
     try:
-        return bytes(serialize(bare).exported_program)
+        with _SERIALIZING:
+            return bytes(serialize(bare).exported_program)
     except Exception as error:
         raise _core.Error(f"PyTorch cannot serialize the exported program: {error}") from error
 
