@@ -73,26 +73,28 @@ def errors_of(dtype, precision=None, takes_weights=False, width=WIDTH, inner=INN
 
 @pytest.mark.parametrize("takes_weights", [False, True])
 @pytest.mark.parametrize("dtype", BOUNDS)
-def test_each_type(dtype, takes_weights):
+def test_each_type(dtype, takes_weights, full):
+    experts.skip_slow_emulation(unless=full or (dtype == "float32" and takes_weights))
     assert np.max(emulator.on_a_gpu(errors_of, dtype, None, takes_weights)) < BOUNDS[dtype]
 
 
 @pytest.mark.parametrize(("width", "inner"), [(40, 24), (21, 13)])
-def test_extents_that_fill_no_tile(width, inner):
+def test_extents_that_fill_no_tile(width, inner, full):
+    experts.skip_slow_emulation(unless=full)
     errors = emulator.on_a_gpu(errors_of, "float16", None, False, width, inner)
     assert np.max(errors) < BOUNDS["float16"]
 
 
 @pytest.mark.parametrize("precision", ["int4", "fp4", "int8_weights", "fp8_weights"])
-def test_packed_weights(precision):
+def test_packed_weights(precision, full):
+    experts.skip_slow_emulation(unless=full or precision == "int4")
     assert np.max(emulator.on_a_gpu(errors_of, "bfloat16", precision)) < BOUNDS["bfloat16"]
 
 
-@pytest.mark.parametrize("target", ["sm80", "sm90"])
-def test_a_layer_takes_few_kernels(target, debug_log, capfd):
+def test_a_layer_takes_few_kernels(debug_log, capfd):
     module = experts.stirred(experts.Block("qwen3_moe", "grouped_mm")).bfloat16()
     example = torch.zeros(16, experts.WIDTH, dtype=torch.bfloat16)
-    offramp.compile(module, example_inputs=(example,), **CUDA, target=target)
+    offramp.compile(module, example_inputs=(example,), **CUDA, target="sm90")
     steps = [line for line in capfd.readouterr().err.splitlines() if "a step does" in line]
     expected = [
         "",

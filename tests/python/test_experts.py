@@ -11,7 +11,7 @@ import offramp
 from offramp import _core
 from offramp._torch.dynamo import backend as dynamo_backend
 from offramp._torch.grouped import traced_in_any_float
-from support import checks, experts
+from support import archive_checks, checks, experts
 from support.experts import WIDTH, Block, Experts, stirred
 
 TOKENS = torch.export.Dim("tokens", min=1, max=4096)
@@ -116,7 +116,9 @@ def check_function(backend, function, calls, tmp_path):
 
 
 @checks.on_each_backend
-def test_each_form_of_a_grouped_product(backend, tmp_path):
+def test_each_form_of_a_grouped_product(backend, tmp_path, full):
+    experts.skip_slow_emulation(unless=full or backend == "CPU")
+
     def products(rows, groups, ends):
         return (
             torch._grouped_mm(rows, groups, ends),
@@ -131,7 +133,9 @@ def test_each_form_of_a_grouped_product(backend, tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["CPU", "CUDA"])
-def test_histograms(backend, tmp_path):
+def test_histograms(backend, tmp_path, full):
+    experts.skip_slow_emulation(unless=full or backend == "CPU")
+
     def histograms(x, y):
         return x.histc(7, -1, 1.5), x.histc(1, 0, 1), y.histc(5), y[:0].histc(3), y.double().histc()
 
@@ -177,12 +181,24 @@ def test_experts_that_are_not_chosen_do_not_count(backend):
 
 @checks.on_gpu_backends
 @pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss"])
-def test_a_layer_on_the_gpu(kind, backend, tmp_path):
+def test_a_layer_on_the_gpu(kind, backend, tmp_path, full):
+    experts.skip_slow_emulation(unless=full or kind == "qwen3_moe")
     module = stirred(Block(kind, "grouped_mm"))
     calls = [(torch.randn(tokens, WIDTH),) for tokens in (1, 7, 150)]
     results = results_on(backend, exported(module), calls, tmp_path)
     for call, actual in zip(calls, results, strict=True):
         checks.assert_same(actual, [module(*call)])
+
+
+@pytest.mark.parametrize("tokens", [2, 9])
+def test_the_layers_of_tensorrt(tokens, tmp_path):
+    """It gathers the weights for a few tokens, and else has all experts take all of them."""
+    module = stirred(Experts(experts.by_einsum))
+    x = torch.randn(tokens, WIDTH)
+    torch.export.save(export(module, (x,)), tmp_path / "model.pt2")
+    calls = [archive_checks.eager_call(module, {"x": x})]
+    archive_checks.check_layer_list(tmp_path / "model.pt2", calls)
+    archive_checks.check_one_engine(tmp_path / "model.pt2", calls)
 
 
 def test_with_both_gpu_back_ends_cuda_has_the_experts():

@@ -1,9 +1,12 @@
 """Layers of experts, as models spell them out."""
 
+import pytest
 import torch
 import transformers
 from torch import nn
 from torch.nn import functional
+
+from support import checks
 
 WIDTH = 32
 SIZES = {"hidden_size": WIDTH, "intermediate_size": 16, "num_experts_per_tok": 2}
@@ -23,6 +26,11 @@ CONFIGURATIONS = {
         "first_k_dense_replace": 0,
     },
 }
+
+
+def skip_slow_emulation(unless):
+    if not (unless or checks.HAS_GPU):
+        pytest.skip("the emulator takes a while to compile kernels, so this runs with --full")
 
 
 def stirred(module):
