@@ -73,6 +73,14 @@ def test_other_spellings_are_routed(form, tmp_path):
     torch.testing.assert_close(program(x), module(x))
 
 
+def test_under_autocast():
+    module = stirred(Experts(torch.autocast("cpu", torch.bfloat16)(experts.by_stretched_products)))
+    program = offramp.compile(exported(module), **checks.CPU)
+    assert operators_of(program)["routed_linear"] == 2
+    x = torch.randn(9, WIDTH)
+    assert checks.relative_error(program(x).numpy(), module(x).numpy()) < 0.02
+
+
 def test_a_sort_stays_if_the_sorted_rows_are_mixed():
     module = stirred(Experts(experts.mixing_sorted_rows))
     program = offramp.compile(exported(module), **checks.CPU)

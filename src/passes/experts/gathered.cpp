@@ -18,7 +18,7 @@ constexpr std::int64_t kMaxExperts = 1024;
 constexpr std::int64_t kLeastExtent = 8;
 
 bool holds_experts(const Value* table) {
-  if (table->rank() != 3 || !is_static(table->shape()) || !is_computable_float(table)) return false;
+  if (table->rank() != 3 || !is_static(table->shape())) return false;
   const Dims shape = evaluate(table->shape());
   return shape[0] <= kMaxExperts && std::min(shape[1], shape[2]) >= kLeastExtent;
 }
@@ -30,14 +30,23 @@ struct Picked {
   Axes order;
 
   static std::optional<Picked> in(const Value* x) {
-    x = before_reshapes(x);
+    if (!is_computable_float(x)) return std::nullopt;
+    // One cast, as autocast leaves it, may move to a table that is constant.
+    bool is_cast = false;
+    const auto before_idle_steps = [&](const Value* y) {
+      y = before_reshapes(y);
+      if (is_cast || !produced_by<ops::Cast>(y)) return y;
+      is_cast = true;
+      return before_reshapes(y->producer->input(0));
+    };
+    x = before_idle_steps(x);
     const auto* transpose = produced_by<ops::Transpose>(x);
     if (transpose != nullptr) x = x->producer->input(0);
-    const Value* source = before_reshapes(x);
+    const Value* source = before_idle_steps(x);
     const auto* gather = produced_by<ops::Gather>(source);
-    if (gather == nullptr || gather->axis != 0 || !holds_experts(source->producer->input(0))) {
-      return std::nullopt;
-    }
+    if (gather == nullptr || gather->axis != 0) return std::nullopt;
+    const Value* table = source->producer->input(0);
+    if (!holds_experts(table) || (is_cast && !table->constant)) return std::nullopt;
     Picked picked = {source->producer, x->shape(), {}};
     for (const std::int64_t axis : transpose ? transpose->order : axes_between(0, x->rank())) {
       const auto ones = std::count(x->shape().begin(), x->shape().begin() + axis, 1);
@@ -97,7 +106,7 @@ struct GatheredProduct : Replacement {
       std::copy(vectors->shape().end() - 2, vectors->shape().end(), stretched.end() - 2);
       const Size tokens = product({stretched.begin(), stretched.end() - 2});
       const Values operands = {b.reshape(b.broadcast(vectors, stretched), {tokens, 1, depth}),
-                               b.swap_axes(found.table(), axis, 2),
+                               b.swap_axes(b.cast(found.table(), matched->dtype()), axis, 2),
                                b.reshape(choice_of(b, *found.gather), {tokens, chosen})};
       return b.reshape(b.call(ops::RoutedLinear(), operands), matched->shape());
     }
