@@ -302,13 +302,12 @@ struct Warp {
         take_step(sums, left, stage, step);
       }
     }
+    // From one round of a loop to the next, the compiler reuses registers that wgmma still reads.
+    if constexpr (kLayout.uses_wgmma) await_products<0>();
   }
 
   INLINE void publish() {
-    if constexpr (kLayout.uses_wgmma) {
-      await_products<0>();
-      pin(sums);
-    }
+    if constexpr (kLayout.uses_wgmma) pin(sums);
     if constexpr (!kLayout.makes_passes()) __syncthreads();
     float* all = reinterpret_cast<float*>(stream_memory + kLayout.sums_offset());
 #pragma unroll
@@ -380,8 +379,6 @@ INLINE void finish_chunks(const Share& share, int first_chunk, int number, Epilo
 template <class Left, class Epilogue>
 INLINE void stream_product(const Weights& weights, const Share& share, Left left,
                            Epilogue epilogue) {
-  // wgmma still reads one stage while the next is unpacked.
-  constexpr int kLag = kLayout.uses_wgmma ? 2 : 1;
   // The next kernel's fetches would hold up ours, so it starts when only so many are left.
   constexpr int kLead = 2;
   const int passes =
@@ -408,11 +405,11 @@ INLINE void stream_product(const Weights& weights, const Share& share, Left left
       Warp warp;
 #pragma unroll 1
       for (uint32 turn = pass * kTurns; turn < (pass + 1) * kTurns; ++turn) {
-        asm volatile("cp.async.wait_group %0;" ::"n"(kStages - kLag - 1) : "memory");
+        asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 2) : "memory");
         if constexpr (kLayout.uses_wgmma) publish_stores();
         __syncthreads();
-        if (turn >= kLag) {
-          if (const uint32 next = turn - kLag + kStages; next < turns) {
+        if (turn > 0) {
+          if (const uint32 next = turn - 1 + kStages; next < turns) {
             fetch_weights(weights, share, {share, next}, next % kStages);
             fetch_left(left, share, {share, next}, next % kStages);
             if (next + 1 + kLead == turns) release_successor();
