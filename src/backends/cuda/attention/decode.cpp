@@ -19,6 +19,11 @@ constexpr std::int64_t kFewKeys = 256;
 /// Each block looks at all the sequences to find its share. With more, each is one share.
 constexpr std::int64_t kMostSplitSequences = 256;
 
+/// Beside a block of the product before or after, a multiprocessor has room for exactly one of
+/// ours.
+constexpr int kLeastSharedBytes = 62 << 10;
+constexpr int kMostSharedBytes = 80 << 10;
+
 /// The most queries that a sequence can have.
 Size most_queries(const FusedAttention& op) {
   return op.is_paged ? op.shape[1] - op.sequences + 1 : op.shape[1];
@@ -38,7 +43,7 @@ class Decoding {
         workshop_(workshop),
         node_(*group.anchor),
         op_(*node_.op.as<FusedAttention>()),
-        blocking_(blocking_for(node_, workshop.target)) {
+        blocking_(blocking_for(node_)) {
     const Size queries = op_.is_paged ? few_queries(op_) : min(op_.shape[1], few_queries(op_));
     const Size rows = floor_div(op_.shape[2], op_.key_heads) * queries;
     row_tiles_ = max(ceil_div(rows, 16), 1);
@@ -84,8 +89,9 @@ class Decoding {
                         "{}constexpr bool kStartsEarly = {};\n#include \"attention_decode.cuh\"",
                         mma_definitions(node_, blocking_), group_.starts_early),
                     .parameters = "float* partials, uint32* arrivals, ",
-                    .shared_bytes = static_cast<unsigned>(blocking_.shared_bytes(blocking_.stages)),
-                    .resident_blocks = blocking_.depth <= 128 ? 3 : 1});
+                    .shared_bytes = static_cast<unsigned>(
+                        std::max(blocking_.shared_bytes(blocking_.stages), kLeastSharedBytes)),
+                    .resident_blocks = 2});
     launch.clusters = readers_ + writers_;
     launch.workspace = readers_ * min(spare_, 1) * rows_ * partial_floats(blocking_.depth) * 4;
     return launch;
@@ -98,15 +104,12 @@ class Decoding {
     Size first_block;
   };
 
-  /// It leaves room for the next kernel to start beside it.
-  static Blocking blocking_for(const Node& node, const Target& target) {
-    Blocking blocking = mma_blocking(node, 1, 2, 4);
+  /// A turn takes the time of its instructions, so warps gain more than stages do.
+  static Blocking blocking_for(const Node& node) {
+    Blocking blocking = mma_blocking(node, 1, 2, 8);
     blocking.keys = 16;
-    const auto fits = [&](std::int64_t bytes) {
-      return blocking.shared_bytes(blocking.stages) <= bytes;
-    };
-    if (!fits(target.arch().shared_bytes)) blocking.parts = 2;
-    for (blocking.stages = 4; blocking.stages > 2 && !fits(60 << 10);) --blocking.stages;
+    if (blocking.depth > 128) blocking.parts = 4;
+    if (blocking.shared_bytes(blocking.stages) > kMostSharedBytes) blocking.stages = 1;
     return blocking;
   }
 

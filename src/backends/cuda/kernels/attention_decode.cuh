@@ -169,18 +169,19 @@ INLINE void decode(const Problem& p, MasksAt masks, Finish finish, const Split& 
   for (int turn = 0; turn < kStages; ++turn) fetch_turn(turn);
   __syncthreads();
 
-  await_inputs();
-  release_successor();
+  const auto share_queries = [&] {
 #pragma unroll 1
-  for (int i = threadIdx.x; i < 16 * 2 * kSlices; i += kThreads) {
-    const int row = i / (2 * kSlices);
-    const int chunk = i % (2 * kSlices);
-    Chunk<uint16, 8> eight = {};
-    if (row < rows && chunk < kDepth / 8) {
-      query_at(eight.at, run.batch(), head_of(row), query_of(row), chunk);
+    for (int i = threadIdx.x; i < 16 * 2 * kSlices; i += kThreads) {
+      const int row = i / (2 * kSlices);
+      const int chunk = i % (2 * kSlices);
+      Chunk<uint16, 8> eight = {};
+      if (row < rows && chunk < kDepth / 8) {
+        query_at(eight.at, run.batch(), head_of(row), query_of(row), chunk);
+      }
+      reinterpret_cast<Chunk<uint16, 8>*>(memory + row * kQueryPitch)[chunk] = eight;
     }
-    reinterpret_cast<Chunk<uint16, 8>*>(memory + row * kQueryPitch)[chunk] = eight;
-  }
+    __syncthreads();
+  };
 
   const Scoring scoring(p);
   Queries queries(__cvta_generic_to_shared(memory));
@@ -200,7 +201,9 @@ INLINE void decode(const Problem& p, MasksAt masks, Finish finish, const Split& 
     }
     // Only now, so that the new keys and the queries are computed side by side.
     if (turn == 0) {
-      __syncthreads();
+      await_inputs();
+      release_successor();
+      share_queries();
       queries.arrive();
     }
     if (start >= live.end) break;

@@ -22,16 +22,23 @@ INLINE void fetch(uint32 to, const Bits* from, Index stride, Span real) {
   constexpr int kPerChunk = 16 / sizeof(Bits);
   constexpr int kPerRow = 16 * kSlices / kPerChunk;
   const uint32 member = kTeam == kThreads ? threadIdx.x : threadIdx.x % kTeam;
+  // Mostly a thread keeps to one column, and its addresses differ by constants.
+  constexpr bool kKeepsColumn = kTeam % kPerRow == 0;
+  const uint32 own_row = kKeepsColumn ? member / kPerRow : 0;
+  const uint32 own_chunk = kKeepsColumn ? member % kPerRow : 0;
+  to += own_row * kPitch + own_chunk * 16;
+  from += Index(own_row) * stride + own_chunk * kPerChunk;
+  real = {real.first - int(own_row), real.end - int(own_row)};
 #pragma unroll
   for (int start = 0; start < kRows * kPerRow; start += kTeam) {
-    const uint32 row = (start + member) / kPerRow;
-    const uint32 chunk = (start + member) % kPerRow;
-    if (kRows * kPerRow % kTeam != 0 && row >= kRows) break;
-    const bool is_real =
-        (!kPaged || int(row) >= real.first) && int(row) < real.end && chunk * kPerChunk < kDepth;
+    const int row = (start + (kKeepsColumn ? 0 : member)) / kPerRow;
+    const int chunk = kKeepsColumn ? 0 : (start + member) % kPerRow;
+    if (kRows * kPerRow % kTeam != 0 && own_row + row >= kRows) break;
+    const bool is_real = (!kPaged || row >= real.first) && row < real.end &&
+                         (own_chunk + chunk) * kPerChunk < kDepth;
     asm volatile(
         "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to + row * kPitch + chunk * 16),
-        "l"(is_real ? from + Index(row) * stride + chunk * kPerChunk : from), "r"(is_real ? 16 : 0)
+        "l"(from + Index(row) * stride + chunk * kPerChunk), "r"(is_real ? 16 : 0)
         : "memory");
   }
 }
@@ -103,7 +110,8 @@ INLINE uint32 widen(uint32 codes) {
 /// values in bytes give it four neighbouring features of each 16 instead, and its queries and its
 /// sums follow suit.
 struct Queries {
-  static constexpr bool kInRegisters = kDepth <= 128;
+  // Short turns are for blocks of many warps, which have few registers each.
+  static constexpr bool kInRegisters = kDepth <= (kKeys > 16 ? 128 : 64);
 
   uint32 address;  // Of the first, in shared memory.
   uint32 elements[kInRegisters ? kSlices : 1][4];

@@ -46,6 +46,20 @@ struct Write {
     return found;
   }
 
+  /// How far after the row `first` the nearest update lies, of every 16th four from `member` on.
+  INLINE uint32 least_distance(const int* numbers, int member, uint32 first) const {
+    uint32 least = ~0U;
+#pragma unroll
+    for (int start = 0; start < offramp::cuda::kMostWrittenRows; start += 4 * 16) {
+      if (start >= updates) break;
+      const int place = smaller(start + 4 * member, (updates - 1) & ~3);
+      const auto four = *reinterpret_cast<const Chunk<int, 4>*>(numbers + listed_at + place);
+#pragma unroll
+      for (const int row : four.at) least = smaller(least, row - first);
+    }
+    return least;
+  }
+
   /// Each thread of a block that writes stores eight elements, if there are any left for it.
   INLINE void make(int block, const int* numbers) const {
     const int own = (block - first_block) * kThreads + threadIdx.x;
@@ -74,6 +88,7 @@ struct Write {
     const uint32 first = offset / length;
     const uint32 step = larger<uint32>(stride / length, 1);
     const uint32 reach = (is_for_keys ? has_keys : has_values) ? kKeys * step : 0;
+    if (!__any_sync(~0U, least_distance(numbers, member, first) < reach)) return;
     const auto is_here = [&](int row) { return row - first < reach && (row - first) % step == 0; };
     for (int update = -1;;) {
       const int own = find<16>(numbers, member, update, is_here);
@@ -82,6 +97,7 @@ struct Write {
       const int of_values = __reduce_min_sync(~0U, is_for_keys ? updates : own);
       update = is_for_keys ? of_keys : of_values;
       const int key = update < updates ? (numbers[listed_at + update] - first) / step : -1;
+      await_inputs();
 #pragma unroll 1
       for (int chunk = member; chunk < (kDepth + 127) / 128 * 16; chunk += 16) {
         const bool stores = key >= 0 && real.holds(key) && chunk < kDepth / 8;
