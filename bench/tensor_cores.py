@@ -41,7 +41,7 @@ class Case:
     layers: int = 1
 
 
-class Attention(nn.Module):
+class Attention(nn.Module):  # type: ignore[misc]
     def __init__(self, causal: bool) -> None:
         super().__init__()
         self.causal = causal
@@ -52,7 +52,7 @@ class Attention(nn.Module):
         return y.transpose(1, 2)
 
 
-class Products(nn.Module):
+class Products(nn.Module):  # type: ignore[misc]
     def __init__(self, columns: int, depth: int, adds: bool, bias: bool) -> None:
         super().__init__()
         settings = {"bias": bias, "device": "cuda", "dtype": torch.bfloat16}
@@ -95,7 +95,8 @@ def captured(function: Callable[..., object], tensors: list[torch.Tensor]) -> Ca
         function(*tensors)
         with torch.cuda.graph(graph):
             function(*tensors)
-    return graph.replay
+    replay: Callable[[], object] = graph.replay
+    return replay
 
 
 def attentions(depth: int, tokens: int = 4096, batch: int = 4) -> Iterator[Case]:
@@ -129,7 +130,7 @@ def microseconds(call: Callable[[], object]) -> float:
     call()
     end.record()
     end.synchronize()
-    milliseconds = start.elapsed_time(end)
+    milliseconds: float = start.elapsed_time(end)
     time.sleep(milliseconds / 500)
     return milliseconds * 1000
 

@@ -11,7 +11,7 @@
 namespace offramp::cuda {
 namespace {
 
-constexpr int kSharedBytes = 227 << 10;
+constexpr int kSharedBytes = Sm90::kSharedBytes - Sm90::kReservedBytes;
 constexpr int kPageKeys = ops::PagedAttention::kPageKeys;
 
 const FusedAttention& attention_of(const Group& group) {

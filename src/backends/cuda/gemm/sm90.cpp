@@ -12,7 +12,7 @@
 namespace offramp::cuda {
 namespace {
 
-constexpr std::uint32_t kStepDepth = Tiling::kRowBytes / 2;
+constexpr std::uint32_t kStepDepth = Sm90::kRowBytes / 2;
 
 /// A product's operands, as the kernel sees them.
 struct Operands {

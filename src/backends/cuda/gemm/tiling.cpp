@@ -8,8 +8,6 @@
 namespace offramp::cuda {
 namespace {
 
-constexpr int kSharedBytes = 228 << 10;
-constexpr int kReservedBytes = 1 << 10;  // The driver's, for each block.
 constexpr int kMaxStages = 12;
 
 /// A cluster takes one of these at a time.
@@ -20,7 +18,7 @@ Size tiles(const Tiling& tiling, const Extents& extents) {
 }
 
 std::int64_t bytes_of_weights(const Extents& extents) {
-  return extents.columns * extents.steps * Tiling::kRowBytes;
+  return extents.columns * extents.steps * Sm90::kRowBytes;
 }
 
 std::string name_of(const Tiling& tiling) {
@@ -34,7 +32,8 @@ std::string name_of(const Tiling& tiling) {
 }  // namespace
 
 int stages_of(const Tiling& tiling, std::int64_t steps) {
-  const int room = kSharedBytes / tiling.residents - kReservedBytes - tiling.shared_bytes(0);
+  const int room =
+      Sm90::kSharedBytes / tiling.residents - Sm90::kReservedBytes - tiling.shared_bytes(0);
   const std::int64_t useful =
       tiling.split > 1 ? divided_up(steps, tiling.split) : std::max<std::int64_t>(steps, 2) * 2;
   // Four large stages hide the memory's latency, and more were up to 15% slower.

@@ -22,11 +22,11 @@ constexpr int kQueryPanelBytes = kQueryBytes / kPanels;
 constexpr int kKeyPanelBytes = kKeyBytes / kPanels;
 
 /// Stages in shared memory.
-template <int kCount, int kBytes>
+template <int kCount, int kStageBytes>
 struct Stages : Ring<kCount> {
   uint32 first;
 
-  INLINE uint32 at(uint32 turn) const { return first + turn % kCount * kBytes; }
+  INLINE uint32 at(uint32 turn) const { return first + turn % kCount * kStageBytes; }
 };
 
 struct Shared {

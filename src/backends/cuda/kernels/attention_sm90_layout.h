@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include "sm90_layout.h"
+
 namespace offramp::cuda {
 
 struct Staging {
@@ -19,14 +21,14 @@ struct Staging {
   // Shared memory holds the stages of queries, of keys and of values, and then the barriers and the
   // tiles' descriptions. A stage is a panel for each 64 of the depth.
 
-  static constexpr int kAlignment = 1024;
   static constexpr int kControlBytes = 512;
 
   constexpr int panels() const { return (depth + 63) / 64; }
-  constexpr int query_bytes() const { return panels() * rows() * 128; }
-  constexpr int key_bytes() const { return panels() * keys * 128; }
+  constexpr int query_bytes() const { return panels() * rows() * Sm90::kRowBytes; }
+  constexpr int key_bytes() const { return panels() * keys * Sm90::kRowBytes; }
   constexpr int shared_bytes() const {
-    return kAlignment + query_stages * query_bytes() + 2 * stages * key_bytes() + kControlBytes;
+    return Sm90::kAlignment + query_stages * query_bytes() + 2 * stages * key_bytes() +
+           kControlBytes;
   }
 };
 

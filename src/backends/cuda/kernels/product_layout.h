@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include "sm90_layout.h"
+
 namespace offramp::cuda {
 
 /// How the right operand reaches shared memory.
@@ -44,13 +46,11 @@ struct Tiling {
   // Shared memory holds the stages, the outboxes or the sums that a split exchanges, and the
   // barriers, in that order. A stage is the left operand's rows and then the right one's.
 
-  static constexpr int kAlignment = 1024;
-  static constexpr int kRowBytes = 128;
   static constexpr int kBarrierBytes = 256;
-  static constexpr int kOutboxBytes = 16 * kRowBytes;
+  static constexpr int kOutboxBytes = 16 * Sm90::kRowBytes;
 
-  constexpr int left_bytes() const { return tile_rows() * kRowBytes; }
-  constexpr int stage_bytes() const { return left_bytes() + columns * kRowBytes; }
+  constexpr int left_bytes() const { return tile_rows() * Sm90::kRowBytes; }
+  constexpr int stage_bytes() const { return left_bytes() + columns * Sm90::kRowBytes; }
 
   /// Each block of a split finishes the rows of so many warps.
   constexpr int owned_warps() const { return (4 * groups + split - 1) / split; }
@@ -66,7 +66,7 @@ struct Tiling {
   }
 
   constexpr int shared_bytes(int stages) const {
-    return kAlignment + stages * stage_bytes() + extra_bytes() + kBarrierBytes;
+    return Sm90::kAlignment + stages * stage_bytes() + extra_bytes() + kBarrierBytes;
   }
 };
 

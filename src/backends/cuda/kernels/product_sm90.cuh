@@ -305,16 +305,17 @@ INLINE void consume(const Tiles& tiles, const Share& share, Shared shared, const
     const Tile tile = tiles.at(number);
     Sums sums;
     const auto begin = [&](int unit) {
+      const int upper = own_row + unit / kAcross * 64;
       const auto row = [&](int offset) {
         const bool is_absent = tile.is_half && unit % kAcross >= kAcross / 2;
-        return is_absent ? kNowhere : tiles.result_row(tile, own_row + unit / kAcross * 64 + offset);
+        return is_absent ? kNowhere : tiles.result_row(tile, upper + offset);
       };
       const auto finish = epilogue(row(0), row(8), tile.column / 8 + lane % 4 + unit % kAcross * 4);
       if constexpr (kOutboxes == 0) {
         return finish;
       } else {
         return [=, &outboxes](const Sum* own) {
-          outboxes.put(finish(own), unit % kAcross, tile, tile.row + own_row + unit / kAcross * 64);
+          outboxes.put(finish(own), unit % kAcross, tile, tile.row + upper);
         };
       }
     };

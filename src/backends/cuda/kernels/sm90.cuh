@@ -3,7 +3,9 @@
 
 #pragma once
 
-constexpr int kRowBytes = 128;  // Of a box as the copy engine lays it down, swizzled.
+#include "sm90_layout.h"
+
+constexpr int kRowBytes = offramp::cuda::Sm90::kRowBytes;
 
 struct alignas(64) TensorMap {
   uint64 opaque[16];
@@ -12,7 +14,8 @@ struct alignas(64) TensorMap {
 /// The block's dynamic shared memory, from where the swizzle's pattern starts.
 INLINE uint32 aligned_shared_memory() {
   extern __shared__ uint8 unaligned[];
-  return (uint32(__cvta_generic_to_shared(unaligned)) + 1023) & ~1023U;
+  constexpr uint32 kSlack = offramp::cuda::Sm90::kAlignment - 1;
+  return (uint32(__cvta_generic_to_shared(unaligned)) + kSlack) & ~kSlack;
 }
 
 template <class T>
@@ -89,7 +92,10 @@ INLINE bool is_first_lane() { return threadIdx.x % 32 == 0; }
 INLINE int own_group() { return __shfl_sync(~0U, threadIdx.x / 128, 0); }
 
 INLINE void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }
-INLINE void give_turn(int group) { asm volatile("bar.arrive %0, 256;" ::"r"(1 + group) : "memory"); }
+
+INLINE void give_turn(int group) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(1 + group) : "memory");
+}
 
 INLINE void synchronize_group(int group) {
   asm volatile("bar.sync %0, 128;" ::"r"(8 + group) : "memory");
