@@ -43,7 +43,7 @@ def measure(
     with tempfile.TemporaryDirectory() as folder:
         whole, converted = Path(folder, "whole.gguf"), Path(folder, "converted.gguf")
         write_gguf(model, whole)
-        quantize = ["llama-quantize", "--pure", str(whole), str(converted), KINDS[precision]]
+        quantize = ["llama-quantize", str(whole), str(converted), KINDS[precision]]
         subprocess.run(quantize, check=True, capture_output=True)
 
         def milliseconds(flags: str) -> float:

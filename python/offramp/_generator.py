@@ -1,5 +1,6 @@
 """Generates tokens with a model of transformers."""
 
+import array
 import atexit
 import operator
 import os
@@ -297,13 +298,14 @@ def _ids(values: Any, name: str) -> list[int]:
     values = values.tolist() if hasattr(values, "tolist") else values
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise _core.Error(f"{name} must be a list of token ids, but is {_kind_of(values)}")
-    ids = []
-    for value in values:
-        if not isinstance(value, SupportsIndex) or abs(operator.index(value)) >= 2**63:
-            found = "a list" if isinstance(value, list) else repr(value)
-            raise _core.Error(f"{name} has {found} at index {len(ids)}, which is no token id")
-        ids.append(operator.index(value))
-    return ids
+    given, ids = list(values), array.array("q")
+    try:
+        ids.extend(given)
+    except (TypeError, OverflowError):
+        value = given[len(ids)]
+        found = "a list" if isinstance(value, list) else repr(value)
+        raise _core.Error(f"{name} has {found} at index {len(ids)}, which is no token id") from None
+    return ids.tolist()
 
 
 def _prompt(prompt: Any, name: str) -> list[int] | _core.Tensor:

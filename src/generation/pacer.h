@@ -13,7 +13,7 @@ class Pacer {
   /// The most tokens of any step.
   static constexpr std::int64_t kMaxTokens = 2048;
 
-  /// What steps with prompts start from on a GPU, and are tuned for.
+  /// What steps that also read a prompt are tuned for.
   static constexpr std::int64_t kUsualTokens = 384;
 
   explicit Pacer(Device device);
