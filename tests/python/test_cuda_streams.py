@@ -168,6 +168,34 @@ def test_a_gated_layer_of_few_rows_is_two_kernels(form, target, debug_log, capfd
     assert ("unpack" in first) == ("unpack" in second) == (form != "plain")
 
 
+def sandwiched():
+    """A norm of what the last layer gave, a residual that is wanted later, and the next norm."""
+    text = f"""(KIND[rows,{WIDTH}] x) => (KIND[rows,{WIDTH}] y) {{
+        WEIGHTS
+        tamed = RMSNormalization(x, gain)
+        residual = Add(x, tamed)
+        normal = LayerNormalization(residual, gain, shift)
+        up = Gemm<transB=1>(normal, first)
+        down = Gemm<transB=1>(up, second)
+        y = Add(residual, down)
+    }}"""
+    matrices = {
+        "first": weights("first", FORMATS["plain"], "float16", HIDDEN, WIDTH),
+        "second": weights("second", FORMATS["plain"], "float16", WIDTH, HIDDEN),
+    }
+    vectors = {"gain": 1 + models.floats(WIDTH) / 4, "shift": models.floats(WIDTH, seed=1)}
+    return twins(text, "float16", matrices, **vectors)
+
+
+def test_a_product_also_stores_the_residual_of_its_norm(debug_log, capfd):
+    model, twin = sandwiched()
+    assert ["product" in operators for operators, _ in plan(model, capfd)] == [True, True]
+    calls = [models.floats(rows, WIDTH).astype(np.float16) for rows in ROWS]
+    for x, y in zip(calls, emulator.on_a_gpu(run, model, calls), strict=True):
+        (expected,) = checks.onnx_runtime(twin, {"x": x.astype(np.float32)})
+        assert checks.relative_error(y, expected) < BOUNDS["float16"]
+
+
 def test_a_norm_of_many_rows_stays_a_kernel_of_its_own(debug_log, capfd):
     steps = plan(gated_layer("plain", "float16", "600")[0], capfd)
     assert ["product" in operators for operators, _ in steps] == [False, True, True]

@@ -27,9 +27,9 @@ ValueTable<std::size_t> count_reads(const std::vector<Group>& groups, const Grap
   return reads;
 }
 
-/// Whether it reduces each of the few rows that the product may have, and stores only those rows.
+/// Whether it reduces each of the few rows that the product may have, and stores only such rows.
 bool is_norm_for(const Group& norm, const Node& product, const Graph& graph, const Target& target) {
-  if (norm.reductions.empty() || norm.stored.size() > 1 || norm.is_setup) return false;
+  if (norm.reductions.empty() || norm.is_setup) return false;
   const Shape& shape = norm.stored[0]->shape();
   Shape statistics = shape;
   statistics.back() = 1;
@@ -40,8 +40,23 @@ bool is_norm_for(const Group& norm, const Node& product, const Graph& graph, con
          graph.symbols().bounds(offramp::product(statistics)).min <= kMostKeptRows;
 }
 
+/// Whether the first group may run with the last instead. What it reads may be gone after a write
+/// in place, and what else it stores, such as a residual, may be wanted sooner.
+bool can_wait(std::span<const Group> groups) {
+  const std::span others = std::span(groups[0].stored).subspan(1);
+  const auto is_in_the_way = [&](const Node* node) {
+    return node->op.as<ops::Overwrite>() || std::ranges::any_of(node->inputs, [&](const Value* x) {
+             return std::ranges::count(others, home_of(x)) > 0;
+           });
+  };
+  return std::ranges::none_of(groups.subspan(1), [&](const Group& group) {
+    return std::ranges::any_of(group.nodes, is_in_the_way);
+  });
+}
+
 Group joined(Group prelude, Group rest) {
   Group whole = {.stored = rest.stored, .anchor = rest.anchor};
+  whole.stored.insert(whole.stored.end(), prelude.stored.begin() + 1, prelude.stored.end());
   std::ranges::set_union(prelude.nodes, rest.nodes, std::back_inserter(whole.nodes), {},
                          &Node::number, &Node::number);
   whole.parts.push_back(std::move(prelude));
@@ -55,23 +70,20 @@ std::vector<Group> join_preludes(std::vector<Group> groups, const Graph& graph,
                                  const Target& target) {
   const ValueTable<std::size_t> reads = count_reads(groups, graph);
   std::unordered_map<const Value*, Group*> makers;
-  const Group* last_write = nullptr;
   for (Group& group : groups) {
     const Node* anchor = group.anchor;
     const auto sole_maker = [&](std::size_t operand) {
       const Value* value = home_of(anchor->input(operand));
       return reads[value] == 1 && makers.contains(value) ? makers[value] : nullptr;
     };
-    if (anchor != nullptr && anchor->op.as<ops::Overwrite>()) last_write = &group;
     if (anchor != nullptr && !group.is_setup && is_one_of<Product, RoutedProduct>(*anchor) &&
         produced_by<Unpack>(home_of(anchor->input(1)))) {
       if (Group* unpack = sole_maker(1)) group = joined(std::exchange(*unpack, {}), group);
     }
     if (anchor != nullptr && !group.is_setup && anchor->op.as<Product>()) {
-      // What the norm reads may be gone after a write in place.
       Group* norm = sole_maker(0);
-      if (norm != nullptr && (last_write == nullptr || last_write < norm) &&
-          is_norm_for(*norm, *anchor, graph, target)) {
+      if (norm != nullptr && is_norm_for(*norm, *anchor, graph, target) &&
+          can_wait({norm, &group + 1})) {
         group = joined(std::exchange(*norm, {}), group);
       }
     }

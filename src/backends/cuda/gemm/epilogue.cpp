@@ -7,7 +7,7 @@ namespace offramp::cuda {
 
 std::string epilogue(Emitter& out, const Size& rows, std::int64_t columns, const Unit& unit) {
   const Group& group = out.group();
-  const Values& stored = group.stored;
+  const Values& stored = group.parts.empty() ? group.stored : group.parts.back().stored;
   const Value* product = group.anchor->output();
   const Expr chunk = Expr::outer(CType::Int32, "chunk");
   const Expr sums = Expr::local(number_type(product->dtype()), "sums");

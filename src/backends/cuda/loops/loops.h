@@ -20,7 +20,8 @@ Offers reduction_offers(const Group& group, const Workshop& workshop);
 Offer likeliest_reduction_offer(const Group& group, const Workshop& workshop);
 
 /// The statements with which one block does all of such a group, of at most so many `rows`, inside
-/// another kernel. In place of storing a chunk, they call `keep(address, numbers...)`.
+/// another kernel. In place of storing a chunk of its first result, they call
+/// `keep(address, numbers...)`. The first block stores any others.
 std::string rows_as_prologue(Emitter& out, const Group& group, std::int64_t threads,
                              std::int64_t rows, const std::string& keep);
 

@@ -100,6 +100,10 @@ class RowKernel {
       std::ranges::transform(chunk, std::back_inserter(arguments), &Emitter::Element::number);
       code().perform(call(CType::Other, keep, arguments), chunk[0].guard);
     });
+    if (group_.stored.size() == 1) return;
+    code().open_if(equal(block_in_grid(), 0));
+    for (const Value* value : std::span(group_.stored).subspan(1)) store_whole_rows(value);
+    code().close();
   }
 
  private:
