@@ -209,7 +209,7 @@ def test_every_variant(form, full, debug_log, capfd):
     offramp.set_log_level("warning")
     names = sorted({name for _, variants in steps for name in variants})
     names = [name for name in names if "stream" in name] + ["wgmma 64x64 by 2", "cuBLASLt 0"]
-    errors = {name: error_of(form, "float16", variant=name) for name in names[:: 1 if full else 9]}
+    errors = {name: error_of(form, "float16", variant=name) for name in names[:: 1 if full else 15]}
     assert not {name: error for name, error in errors.items() if not error < BOUNDS["float16"]}
 
 

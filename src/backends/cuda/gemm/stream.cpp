@@ -18,6 +18,10 @@ StreamExtents extents_of(const Node& node) {
   return {rows_of(node.output()), node.output()->shape().back().constant()};
 }
 
+bool suits(const Node& node, const Target& target) {
+  return node.op.as<Product>() && is_streamable(node.input(0), node.input(1), target);
+}
+
 /// The kernel's `left`.
 std::string rows_function(Emitter& out, const StreamLayout& layout) {
   const Group& group = out.group();
@@ -96,11 +100,23 @@ std::string StreamedWeights::definitions(const StreamLayout& layout, bool fetche
       uses_wgmma ? define("multiply_add", {dtype, rows, /*left_in_registers=*/true}) : "");
 }
 
+void yield_few_rows(Offer& offer, std::int64_t rows, const Group& group, const Workshop& workshop) {
+  constexpr double kPenalty = 4;
+  const Target& target = workshop.target;
+  if (!target.arch().has_wgmma || !suits(*group.anchor, target)) return;
+  const StreamExtents extents = extents_of(*group.anchor);
+  if (extents.columns < kChunk * target.multiprocessors) return;
+  const Size are_few = min(max(Size(rows + 1) - extents.rows, 0), 1);
+  for (Cost::Term term : std::vector(offer.variant.cost.terms)) {
+    term.microseconds *= kPenalty;
+    term.count.push_back(are_few);
+    offer.variant.cost.terms.push_back(term);
+  }
+}
+
 Offers stream_offers(const Group& group, const Workshop& workshop) {
   const Node& node = *group.anchor;
-  if (!node.op.as<Product>() || !is_streamable(node.input(0), node.input(1), workshop.target)) {
-    return {};
-  }
+  if (!suits(node, workshop.target)) return {};
   StreamLayout format = StreamedWeights(group).format();
   format.keeps_left = has_prologue(group);
   const StreamExtents extents = extents_of(node);
@@ -109,6 +125,7 @@ Offers stream_offers(const Group& group, const Workshop& workshop) {
        stream_layouts(format, extents, workshop.symbols, workshop.target)) {
     offers.push_back({variant_of(layout, extents, workshop.target),
                       [=, &group, &workshop] { return generate(group, workshop, layout); }});
+    if (layout.rows > kMostKeptRows) yield_few_rows(offers.back(), kMostKeptRows, group, workshop);
   }
   return offers;
 }

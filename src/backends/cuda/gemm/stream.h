@@ -11,6 +11,10 @@ namespace offramp::cuda {
 /// also do the work of the group's parts. None if the target or the operands do not allow it.
 Offers stream_offers(const Group& group, const Workshop& workshop);
 
+/// Makes an offer too costly to be tried for up to so many rows, if streaming those keeps the whole
+/// GPU busy. A kernel is timed alone, which does not show how it overlaps with those around it.
+void yield_few_rows(Offer& offer, std::int64_t rows, const Group& group, const Workshop& workshop);
+
 /// The second operand of a group's anchor, whose last axis is the depth.
 class StreamedWeights {
  public:

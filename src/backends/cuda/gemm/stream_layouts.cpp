@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cuda/fuse/preludes.h"
 #include "backends/cuda/lower/operators.h"
 #include "support/format.h"
 
@@ -103,10 +104,9 @@ StreamLayout with_steps_for(StreamLayout layout, int bytes) {
 
 std::optional<StreamLayout> with_stages_in(StreamLayout layout, std::int64_t passes,
                                            std::int64_t room) {
-  const int lag = layout.uses_wgmma ? 1 : 0;
   layout.stages =
-      static_cast<int>(std::clamp<std::int64_t>(passes * layout.turns(), 2, kMaxStages)) + lag;
-  while (layout.shared_bytes() > room && layout.stages > 2 + lag) --layout.stages;
+      static_cast<int>(std::clamp<std::int64_t>(passes * layout.turns(), 2, kMaxStages));
+  while (layout.shared_bytes() > room && layout.stages > 2) --layout.stages;
   return layout.shared_bytes() <= room ? std::optional(layout) : std::nullopt;
 }
 
@@ -147,7 +147,7 @@ std::vector<StreamLayout> stream_layouts(const StreamLayout& format, const Strea
   int fewer = 0;
   for (const int rows : {1, 2, 4, 8, 16, 32, 64, 128, 256}) {
     if (std::exchange(fewer, rows) >= bounds.max) break;
-    if (rows > (format.keeps_left ? 8 : serves_any ? 256 : kFewRows)) break;
+    if (rows > (format.keeps_left ? kMostKeptRows : serves_any ? 256 : kFewRows)) break;
     if (rows < bounds.min && (rows < 32 || (!serves_any && bounds.min > kFewRows))) continue;
     for (const auto& [across, deep, tiles, split, uses_wgmma] : divisions_for(rows)) {
       if ((uses_wgmma || split > 1) && !has_wgmma) continue;
@@ -183,11 +183,9 @@ Variant variant_of(const StreamLayout& layout, const StreamExtents& extents, con
   const Size turns = layout.makes_passes() ? passes_of(layout, extents, target)
                                            : ceil_div(tiles_of(layout, extents) * layout.split,
                                                       target.multiprocessors);
-  // One height serves any number of rows, so that no gap is left to the plain loop.
-  const bool serves_any = layout.bits < 16 || layout.rows == 16;
   const std::int64_t most_rows = layout.makes_passes() ? layout.rows
-                                 : serves_any          ? kMaxExtent
-                                                       : kFewRows;
+                                 : layout.bits == 16   ? kFewRows
+                                                       : kMaxExtent;
   return {name_of(layout), {{{start}, {pass * kCycle, {turns}}}}, {most_rows - extents.rows}};
 }
 

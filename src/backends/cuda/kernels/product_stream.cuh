@@ -379,8 +379,8 @@ INLINE void finish_chunks(const Share& share, int first_chunk, int number, Epilo
 template <class Left, class Epilogue>
 INLINE void stream_product(const Weights& weights, const Share& share, Left left,
                            Epilogue epilogue) {
-  // The next kernel's fetches would hold up ours, so it starts when only so many are left.
-  constexpr int kLead = 2;
+  // The next kernel starts when so many stages are left to fetch. Its fetches hold up unpacking.
+  constexpr int kLead = kIsPacked ? 2 : 1 << 30;
   const int passes =
       kLayout.makes_passes() ? (share.end_chunk() - share.first_chunk + kChunks - 1) / kChunks : 1;
   const int turns = passes * kTurns;
@@ -412,7 +412,7 @@ INLINE void stream_product(const Weights& weights, const Share& share, Left left
           if (const uint32 next = turn - 1 + kStages; next < turns) {
             fetch_weights(weights, share, {share, next}, next % kStages);
             fetch_left(left, share, {share, next}, next % kStages);
-            if (next + 1 + kLead == turns) release_successor();
+            if (kIsPacked && next + 1 + kLead == turns) release_successor();
           }
           end_fetches();
         }

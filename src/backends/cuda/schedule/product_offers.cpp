@@ -36,17 +36,6 @@ Offers dense_offers(const Group& group, const Workshop& workshop) {
   return offers;
 }
 
-/// A kernel is timed alone, which does not show how it gets on with those around it. So it is left
-/// to no timing that few rows get streamed, if there are columns for all multiprocessors.
-Offers beyond_few_rows(Offers offers, const Node& product, const Workshop& workshop) {
-  const Size rows = rows_of(product.output());
-  if (product.output()->shape().back().constant() >= kChunk * workshop.target.multiprocessors &&
-      workshop.target.arch().has_wgmma && workshop.symbols.known_at_most(rows, kMaxExtent)) {
-    for (Offer& offer : offers) offer.variant.conditions.push_back(rows - kMostKeptRows - 1);
-  }
-  return offers;
-}
-
 /// With very many rows it pays to unpack the weights for one call. That takes scratch memory, so
 /// it is not done for the largest weights if they have other kernels.
 Offers unpacking_offers(const Group& group, const Workshop& workshop, bool has_rivals) {
@@ -69,15 +58,18 @@ Offers unpacking_offers(const Group& group, const Workshop& workshop, bool has_r
 Offers product_offers(const Group& group, const Workshop& workshop) {
   Offers offers = stream_offers(group, workshop);
   if (has_prologue(group)) {
-    append(offers, after(likeliest_reduction_offer(group.parts[0], workshop),
-                         product_offers(group.parts[1], workshop)));
+    Offers apart = after(likeliest_reduction_offer(group.parts[0], workshop),
+                         product_offers(group.parts[1], workshop));
+    for (Offer& offer : apart) yield_few_rows(offer, kMostKeptRows / 2, group, workshop);
+    append(offers, std::move(apart));
     return offers;
   }
-  const bool streams = !offers.empty();
   if (group.parts.empty()) {
-    const Offers dense = dense_offers(group, workshop);
-    append(offers, streams ? beyond_few_rows(dense, *group.anchor, workshop) : dense);
+    Offers dense = dense_offers(group, workshop);
+    for (Offer& offer : dense) yield_few_rows(offer, kMostKeptRows, group, workshop);
+    append(offers, std::move(dense));
   } else {
+    const bool streams = !offers.empty();
     if (!streams) offers.push_back(dot_products_offer(group, workshop));
     append(offers, unpacking_offers(group, workshop, streams));
   }
