@@ -77,10 +77,20 @@ void Feed::add(const Reading& reading, const Draw& draw) {
 }
 
 NamedTensors Feed::tensors(bool rounds_up) const {
+  Ids last_tokens(starts_.begin() + 1, starts_.end());
+  for (std::int32_t& end : last_tokens) --end;
+  Tensor ranges(DType::Int32, {count_tokens(), 2});
+  auto* bound = ranges.data<std::int32_t>();
+  for (const std::int32_t position : positions_) {
+    *bound++ = 0;
+    *bound++ = position + 1;
+  }
   return {{port::kTokens, tensor_of(tokens_)},
           {port::kPositions, tensor_of(positions_)},
           {port::kSlots, tensor_of(slots_)},
           {port::kStarts, tensor_of(starts_)},
+          {port::kLastTokens, tensor_of(last_tokens)},
+          {port::kRanges, ranges},
           {port::kPageTable, table_of(pages_, rounds_up)},
           {port::kCrossTable, table_of(cross_pages_, rounds_up)},
           {port::kCrossLengths, tensor_of(cross_lengths_)},

@@ -57,7 +57,13 @@ void narrow_to_calls(Decoder& decoder, std::int64_t max_batch) {
                               {symbol::kMaxPages,
                                up_to(widest_table(decoder.max_length), pages_for(kUsualLength))},
                               {symbol::kPages, pages}});
-  if (decoder.encoder) narrow_sizes(*decoder.encoder, {{symbol::kPages, pages}});
+  if (!decoder.encoder) return;
+  narrow_sizes(*decoder.encoder, {{symbol::kPages, pages}});
+  const Size& encoded = input_of(*decoder.encoder, port::kCrossSlots).shape()[0];
+  const double longest =
+      std::min<double>(decoder.encoder->symbols().bounds(encoded).max, kMaxExtent);
+  narrow_sizes(decoder.step,
+               {{symbol::kMaxCrossPages, {1, widest_table(static_cast<std::int64_t>(longest))}}});
 }
 
 OwnCalls calls_of_step(const Graph& step) {

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import offramp
-from support import checks
+from support import checks, emulator
 from support.language_models import WINDOW, language_model, prompts_of
 
 # The longest crosses the end of a page as it generates.
@@ -121,6 +121,19 @@ def test_greedy_tokens_are_those_of_transformers(kind, device, full):
         assert greedy(model, prompts[1][-1:])[0] != results[1]
 
 
+def _generates_on_cuda(kind):
+    model = language_model(kind, **USUAL[kind])
+    prompts = prompts_for(model)[::2]
+    assert_generates_as_transformers(generator_on("cuda", model), model, prompts)
+
+
+@pytest.mark.parametrize("kind", ["qwen3_5_text", "t5"])
+def test_the_kernels_of_cuda_on_the_emulator(kind, full):
+    if kind != "t5" and not full:
+        pytest.skip("it runs with --full")
+    emulator.emulated(_generates_on_cuda, kind)
+
+
 def errors_in_log_probability(generator, model):
     """Along the generator's own tokens, which rounding may part from the model's."""
     (prompt,) = prompts_of(60)
@@ -182,7 +195,7 @@ DYNAMIC_ROPE = {"rope_type": "dynamic", "factor": 2.0}
     ("kind", "settings", "limit"),
     [
         ("gpt2", {"n_positions": 40}, 40),
-        ("mpt", {"max_seq_len": 40}, 40),
+        ("mpt", {"max_seq_len": 41}, 40),  # An export guards against the whole of its table.
         ("llama", {"rope_parameters": LONG_ROPE}, 40),
         ("llama", {"max_position_embeddings": 40, "rope_parameters": DYNAMIC_ROPE}, 40),
         ("llama", {"max_position_embeddings": 40}, 128),

@@ -97,11 +97,11 @@ void Caches::write(std::size_t number, const Value* slots, const Value* keys, co
   const Value* rows =
       b_.concat({as_heads(b_, keys, wide, shape[4]), as_heads(b_, values, wide, shape[4])}, 1);
 
+  // With no division, this is one kernel.
   const Value* slot = b_.unsqueeze(b_.cast(slots, DType::Int64), {1, 2});
-  const Value* page = b_.div(slot, kPageLength);
-  const Value* part = b_.add(b_.mul(page, b_.size(parts)), b_.along_axis(b_.iota(parts), 1, 3));
-  const Value* places =
-      b_.add(b_.mul(part, kPageLength), b_.binary(ops::BinaryKind::Rem, slot, kPageLength));
+  const Value* page_start = b_.binary(ops::BinaryKind::And, slot, -kPageLength);
+  const Value* first = b_.add(slot, b_.mul(page_start, b_.size(parts - 1)));
+  const Value* places = b_.add(first, b_.mul(b_.along_axis(b_.iota(parts), 1, 3), kPageLength));
   const Value* all = b_.reshape(cache, {shape[0] * parts * kPageLength, shape[4]});
   rows = as_heads(b_, rows, cache->dtype(), shape[4]);
   cache = b_.reshape(b_.call(ops::ScatterNd{.wraps = false}, {all, places, rows}), shape);

@@ -26,6 +26,10 @@ inline constexpr const char* kPageTable = "page_table";  ///< [sequences, max_pa
 inline constexpr const char* kLogits =
     "logits";  ///< Float [sequences, vocabulary], of last tokens.
 
+// These follow from the others, but would each cost a step one more kernel.
+inline constexpr const char* kLastTokens = "last_tokens";  ///< [sequences], among the tokens.
+inline constexpr const char* kRanges = "ranges";           ///< [tokens, 2]: 0 and position + 1.
+
 /// A running sequence has a seat to itself. Only a step with states needs to be told which.
 inline constexpr const char* kSeats = "seats";  ///< [sequences]
 

@@ -56,24 +56,23 @@ Graph make_encoder(Graph& one, const std::vector<Layer>& layers, const Types& ca
 
 class StepMaker {
  public:
-  StepMaker(Graph& one, const Decoder& decoder, const CacheTypes& types)
-      : one_(one), types_(types) {
+  StepMaker(Graph& one, const CacheTypes& types) : one_(one), types_(types) {
     Symbols& symbols = graph_.symbols();
     const Size tokens = symbols.declare(symbol::kTokens, {1});
     const Size sequences = symbols.declare(symbol::kSequences, {1, kMaxExtent - 1});
-    const auto table = [&](const char* name, const char* width, const Size& length) {
-      const auto most = static_cast<std::int64_t>(one.symbols().bounds(length).max);
-      const Size pages = symbols.declare(width, {1, ceil_div(most, kPageLength).constant()});
+    const auto table = [&](const char* name, const char* width) {
+      const Size pages = symbols.declare(width, {1, kMaxExtent / kPageLength});
       return integer_input(graph_, name, {sequences, pages});
     };
     tokens_ = integer_input(graph_, port::kTokens, {tokens});
     packing_.positions = integer_input(graph_, port::kPositions, {tokens});
     slots_ = integer_input(graph_, port::kSlots, {tokens});
     packing_.starts = integer_input(graph_, port::kStarts, {sequences + 1});
-    page_table_ = table(port::kPageTable, symbol::kMaxPages, decoder.max_length);
-    if (decoder.encoder) {
-      const Size& encoded = decoder.encoder->inputs()[1]->shape()[0];
-      cross_table_ = table(port::kCrossTable, symbol::kMaxCrossPages, encoded);
+    packing_.lasts = integer_input(graph_, port::kLastTokens, {sequences});
+    causal_ranges_ = integer_input(graph_, port::kRanges, {tokens, 2});
+    page_table_ = table(port::kPageTable, symbol::kMaxPages);
+    if (source_of(one) != nullptr) {
+      cross_table_ = table(port::kCrossTable, symbol::kMaxCrossPages);
       cross_lengths_ = integer_input(graph_, port::kCrossLengths, {sequences});
     }
   }
@@ -131,7 +130,7 @@ class StepMaker {
 
   /// What no later token needs is computed for the last of each sequence alone.
   const Value* logits(Batcher& all, Batcher::Tokens tokens) {
-    const Value* lasts = last_tokens(b_, packing_.starts);
+    const Value* lasts = packing_.lasts;
     tokens.count = lasts->shape()[0];
     tokens.positions = rows_at(b_, tokens.positions, lasts);
     Batcher last(one_, graph_, tokens, [&](const Value* x) {
@@ -165,7 +164,7 @@ class StepMaker {
     };
     Values in = {as_heads(b_, all.whole(node.input(0)), dtype, cache->shape()[4]), cache,
                  layer.is_cross ? cross_table_ : page_table_, packing_.starts,
-                 layer.is_cross ? cross_ranges(node) : all.whole(own_range(one, node))};
+                 layer.is_cross ? cross_ranges(node) : own_ranges(one, node, all)};
     if (extras.sinks != nullptr) {
       const Batched sinks = all.of(by_head(one.along_axis(extras.sinks, 1, 4)));
       require(!sinks.has_rows, "the sinks of {} depend on the token", node.source);
@@ -180,8 +179,7 @@ class StepMaker {
     return b_.reshape(y, {tokens, result[0], result[1], result[2], result[3]});
   }
 
-  /// Int32 [2], in the graph for one token.
-  static const Value* own_range(Builder& one, const Node& node) {
+  const Value* own_ranges(Builder& one, const Node& node, Batcher& all) const {
     const auto& op = *node.op.as<ops::Attention>();
     // Ranges that only repeat a mask may have been found by searching it.
     const bool repeats_mask = op.outside == ops::Outside::Masked;
@@ -193,13 +191,18 @@ class StepMaker {
     Size end = Size::symbol(kKeys);
     if (op.look_back != ops::Attention::kUnbounded) first = max(op.offset - op.look_back, 0);
     if (op.look_ahead != ops::Attention::kUnbounded) end = min(op.offset + op.look_ahead + 1, end);
+    const Symbols& symbols = one.symbols();
+    if (given == nullptr && symbols.known_equal(first, 0) &&
+        symbols.known_equal(end, Size::symbol(kKeys))) {
+      return causal_ranges_;
+    }
     const auto bound = [&](const Size& size, std::int64_t side, ops::BinaryKind tighter) {
-      const Value* own = one.sizes({one.symbols().simplify(size)}, {1}, DType::Int32);
+      const Value* own = one.sizes({symbols.simplify(size)}, {1}, DType::Int32);
       if (given == nullptr) return own;
       return one.binary(tighter, own, one.slice(one.reshape(given, {2}), 0, side, 1));
     };
-    return one.concat({bound(first, 0, ops::BinaryKind::Max), bound(end, 1, ops::BinaryKind::Min)},
-                      0);
+    return all.whole(one.concat(
+        {bound(first, 0, ops::BinaryKind::Max), bound(end, 1, ops::BinaryKind::Min)}, 0));
   }
 
   const Value* cross_ranges(const Node& node) {
@@ -216,6 +219,7 @@ class StepMaker {
   Builder b_{graph_};
   const Value* tokens_ = nullptr;
   const Value* slots_ = nullptr;
+  const Value* causal_ranges_ = nullptr;
   const Value* page_table_ = nullptr;
   const Value* cross_table_ = nullptr;
   const Value* cross_lengths_ = nullptr;
@@ -237,7 +241,7 @@ Decoder page(Graph one_token, std::int64_t max_length, const CacheTypes& types) 
   if (source_of(one_token) != nullptr) {
     decoder.encoder = make_encoder(one_token, layers, decoder.caches);
   }
-  decoder.step = StepMaker(one_token, decoder, types).make(layers, decoder.caches);
+  decoder.step = StepMaker(one_token, types).make(layers, decoder.caches);
   return decoder;
 }
 

@@ -46,10 +46,6 @@ const Value* rows_at(Builder& b, const Value* x, const Value* rows) {
   return b.call(ops::Gather{0, false}, {x, rows});
 }
 
-const Value* last_tokens(Builder& b, const Value* starts) {
-  return b.sub(b.slice(starts, 0, 1, starts->shape()[0] - 1), 1);
-}
-
 CarriedState::CarriedState(Graph& one, const Value* before, const Value* after, const Value* kept)
     : one_(one),
       before_(before),
@@ -100,9 +96,8 @@ std::optional<Batched> CarriedState::supply(const Value* x, Builder& b, Batcher&
 
 const Value* CarriedState::next(Builder& b, Batcher& all, const Packing& packing) {
   if (newest_ == nullptr) recur(b, all, packing);
-  const Value* rows = newest_ == nullptr
-                          ? results_[0]
-                          : rows_at(b, all.whole(after_), last_tokens(b, packing.starts));
+  const Value* rows =
+      newest_ == nullptr ? results_[0] : rows_at(b, all.whole(after_), packing.lasts);
   return b.call(ops::ScatterNd{.wraps = false}, {kept_, b.unsqueeze(packing.seats, {1}), rows});
 }
 

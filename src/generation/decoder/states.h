@@ -8,6 +8,7 @@ namespace offramp::generation {
 struct Packing {
   const Value* positions = nullptr;
   const Value* starts = nullptr;
+  const Value* lasts = nullptr;
   const Value* seats = nullptr;
 };
 
@@ -46,8 +47,5 @@ class CarriedState {
 };
 
 const Value* rows_at(Builder& b, const Value* x, const Value* rows);
-
-/// [sequences]: where among the tokens the last of each is.
-const Value* last_tokens(Builder& b, const Value* starts);
 
 }  // namespace offramp::generation
