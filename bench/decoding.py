@@ -9,18 +9,16 @@ peer is PyTorch's attention alone, given only the live keys. Both replay a CUDA 
 
 import argparse
 import itertools
-import statistics
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 import offramp
+from experts import microseconds
 
 HEADS, KEY_HEADS = 32, 8
 BYTES_IN_ALL = 250e6
-RUNS = 20
 
 
 class Layer(nn.Module):  # type: ignore[misc]
@@ -47,24 +45,6 @@ class Layers(nn.ModuleList):  # type: ignore[misc]
         for layer in self:
             x = layer(x, at, angles, seen)
         return x
-
-
-def microseconds(call: Callable[[], object]) -> float:
-    for _ in range(3):
-        call()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-        call()
-    times = []
-    for _ in range(RUNS):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1e3)
-    return float(statistics.median(times))
 
 
 def compare(batch: int, depth: int, keys: int, capacity: int) -> str:

@@ -19,8 +19,7 @@ constexpr std::int64_t kFewKeys = 256;
 /// Each block looks at all the sequences to find its share. With more, each is one share.
 constexpr std::int64_t kMostSplitSequences = 256;
 
-/// Beside a block of the product before or after, a multiprocessor has room for exactly one of
-/// ours.
+/// With these, exactly one block fits beside that of the product before or after.
 constexpr int kLeastSharedBytes = 62 << 10;
 constexpr int kMostSharedBytes = 80 << 10;
 
@@ -64,7 +63,6 @@ class Decoding {
   Shape conditions() const {
     Shape all = conditions_of(op_);
     if (writes_.empty()) return all;
-    all.back() = 0;
     all.push_back(kMostWrittenRows - listed_);
     for (const Write& write : writes_) all.push_back(kMaxExtent - rows_of_state(*write.node));
     return all;
@@ -174,8 +172,8 @@ class Decoding {
     return braced(fields, "Write");
   }
 
-  /// Rotary tables and the like were made long ago, and a layer's weights have since
-  /// swept the L2 cache. Asking for them is harmless even if they are still being written.
+  /// Rotary tables and the like were made long ago, and weights have since swept the L2 cache.
+  /// Asking for them is harmless even if they are still being written.
   std::string small_prefetches(Emitter& out) const {
     constexpr std::int64_t kMostBytes = 16 << 10;
     std::string text;
@@ -203,8 +201,9 @@ class Decoding {
   Size row_tiles_, rows_, spare_, readers_, writers_, listed_;
 };
 
-/// It is to be the first choice wherever it applies, so it counts on far fewer keys than there are.
+/// Where nothing is timed, it is to be the choice wherever it applies. Elsewhere it is to be tried.
 Cost cost_of(const FusedAttention& op) {
+  if (op.has_ranges) return {{{1}}};
   return {{{2}, {2.5e-7, {op.sequences, op.key_heads, op.keys, op.shape[3]}}}};
 }
 
