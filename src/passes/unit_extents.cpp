@@ -13,9 +13,6 @@ namespace {
 
 using Names = std::set<std::string>;
 
-/// The axis on which each value is 1 when the inputs are.
-using ShortValues = std::map<const Value*, std::int64_t>;
-
 InputAxes axes_named(const Graph& graph, const Names& names) {
   InputAxes axes;
   for (std::size_t input = 0; input < graph.inputs().size(); ++input) {
@@ -84,38 +81,62 @@ std::optional<std::int64_t> axis_after(const Node& node, std::size_t operand, st
   return keeps_apart ? std::optional(axis) : std::nullopt;
 }
 
-/// Follows the short operands of a node to its result. False if their length matters to it.
-bool follow(const Node& node, ShortValues& shorts) {
-  const auto is_short = [&](const Value* x) { return shorts.contains(x); };
-  const auto first = std::ranges::find_if(node.inputs, is_short);
-  if (first == node.inputs.end()) return true;
-  if (node.outputs.size() != 1) return false;
-  const std::int64_t axis = shorts.at(*first);
-  if (is_one_of<ops::Unary, ops::Binary, ops::Compare, ops::Select, ops::Cast>(node) ||
-      (node.op.as<ops::MatMul>() && axis < node.output()->rank() - 2)) {
-    bool stays_short = true;
-    for (const Value* input : node.inputs) {
-      if (is_short(input) && shorts.at(input) != axis) return false;
-      stays_short = stays_short && (is_short(input) || input->shape()[axis] == 1);
-    }
-    if (stays_short) shorts[node.output()] = axis;
-    return true;
-  }
-  const std::optional<std::int64_t> after = axis_after(node, first - node.inputs.begin(), axis);
-  if (after) shorts[node.output()] = *after;
-  return after && std::ranges::count_if(node.inputs, is_short) == 1;
-}
+/// Follows the inputs that are 1 where they have some names, until they meet what is longer.
+class ShortValues {
+ public:
+  explicit ShortValues(Names names) : names_(std::move(names)) {}
 
-bool can_stretch(const Graph& graph, const InputAxes& axes,
-                 const std::set<const Value*>& measured) {
-  ShortValues shorts;
-  for (const auto [input, axis] : axes) {
-    if (!shorts.emplace(graph.inputs()[input], axis).second) return false;
+  bool contains(const Value* x) const { return axes_.contains(x); }
+  bool add(const Value* x, std::int64_t axis) { return axes_.emplace(x, axis).second; }
+
+  /// False if the length of a short operand matters to the node.
+  bool follow(const Node& node) {
+    if (std::ranges::any_of(node.inputs, [&](const Value* x) { return met_.contains(x); })) {
+      met_.insert(node.outputs.begin(), node.outputs.end());
+    }
+    const auto is_short = [&](const Value* x) { return contains(x); };
+    const auto first = std::ranges::find_if(node.inputs, is_short);
+    if (first == node.inputs.end()) return true;
+    if (node.outputs.size() != 1) return false;
+    const std::int64_t axis = axes_.at(*first);
+    if (is_one_of<ops::Unary, ops::Binary, ops::Compare, ops::Select, ops::Cast>(node) ||
+        (node.op.as<ops::MatMul>() && axis < node.output()->rank() - 2)) {
+      return broadcast(node, axis);
+    }
+    const std::optional<std::int64_t> after = axis_after(node, first - node.inputs.begin(), axis);
+    return after && std::ranges::count_if(node.inputs, is_short) == 1 && add(node.output(), *after);
   }
+
+ private:
+  bool broadcast(const Node& node, std::int64_t axis) {
+    bool meets = false;
+    for (const Value* input : node.inputs) {
+      const Size& extent = input->shape()[axis];
+      if (contains(input)) {
+        if (axes_.at(input) != axis) return false;
+      } else if (extent != 1) {
+        // An importer may have made it to fit the short one, as the positions for a triangle.
+        if (names_.contains(to_text(extent)) && !met_.contains(input)) return false;
+        meets = true;
+      }
+    }
+    if (meets) met_.insert(node.output());
+    return meets || add(node.output(), axis);
+  }
+
+  Names names_;
+  std::map<const Value*, std::int64_t> axes_;
+  std::set<const Value*> met_;  // These are long, though their extent may have a short one's name.
+};
+
+bool can_stretch(const Graph& graph, const Names& names, const std::set<const Value*>& measured) {
+  ShortValues shorts(names);
+  for (const auto [input, axis] : axes_named(graph, names)) {
+    if (!shorts.add(graph.inputs()[input], static_cast<std::int64_t>(axis))) return false;
+  }
+  const auto follow = [&](const Node& node) { return shorts.follow(node); };
   const auto is_short = [&](const Value* x) { return shorts.contains(x); };
-  return std::ranges::all_of(graph.nodes(),
-                             [&](const Node& node) { return follow(node, shorts); }) &&
-         std::ranges::none_of(measured, is_short) &&
+  return std::ranges::all_of(graph.nodes(), follow) && std::ranges::none_of(measured, is_short) &&
          std::ranges::none_of(graph.outputs(), is_short, &Output::value);
 }
 
@@ -128,8 +149,7 @@ std::vector<InputAxes> find_stretchable_axes(const Graph& graph,
   for (const Names& tied : tied_symbols(graph)) {
     if (tied.size() > kMaxTied) continue;
     for (const Names& names : subsets_of(tied)) {
-      InputAxes axes = axes_named(graph, names);
-      if (can_stretch(graph, axes, measured)) found.push_back(std::move(axes));
+      if (can_stretch(graph, names, measured)) found.push_back(axes_named(graph, names));
     }
   }
   return found;

@@ -56,6 +56,7 @@ def test_a_saved_program_broadcasts_what_is_bound_at_each_call(tmp_path):
     [
         "other = ReduceSum(y, first)",
         "other = Neg(y)",
+        "part = Trilu(y) other = Mul(part, x)",
         "size = Size(y) other = Cast<to=1>(size)",
         "other = Concat<axis=0>(y, x)",
     ],

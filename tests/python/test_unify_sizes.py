@@ -23,14 +23,16 @@ def test_an_input_size_that_is_a_sum_of_others_is_replaced_by_it():
 
 
 def test_sizes_that_double_in_length_at_each_step():
-    """As in a detector, which slices by counts that come from the size of the image."""
+    """As in a detector, which takes counts from the size of its image and goes on from those."""
     steps = "".join(
-        f"n{i} = Shape(x{i}) a{i} = Div(n{i}, nine) b{i} = Sub(n{i}, a{i}) "
-        f"x{i + 1} = Slice(x{i}, a{i}, b{i}) "
-        for i in range(8)
+        f"n{i} = Shape(x{i}) a{i} = Mod(n{i}, seven) b{i} = Concat<axis=0>(zero, a{i}) "
+        f"x{i + 1} = Pad(x{i}, b{i}) "
+        for i in range(14)
     )
-    model = models.model(f"(float[n] x0) => (float[] x8) {{ {steps} }}", nine=np.int64([9]))
+    numbers = {"seven": np.int64([7]), "zero": np.int64([0])}
+    model = models.model(f"(float[n] x0) => (float[] x14) {{ {steps} }}", **numbers)
     program = offramp.compile(model)
+    assert len(program.outputs[0].shape[0]) < 1000
     for n in 5, 200:
         inputs = models.seeded_inputs(model, n=n)
         checks.assert_same(program.run(inputs), checks.onnx_runtime(model, inputs))

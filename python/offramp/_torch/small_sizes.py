@@ -35,10 +35,14 @@ def admit_small_sizes(program: Any, model: Any, example: Example) -> None:
     """Lowers the program's ranges to what is proven, and guards against the rest."""
     axes = _axes_of(program)
     ranges = program.range_constraints
+    caches = _appended_to(program)
+    for symbol in axes.keys() - caches:
+        if ranges[symbol].lower == 0 and 0 < ranges[symbol].upper <= _FIRST_ENGINE_MAX:
+            ranges[symbol] = ValueRanges(1, ranges[symbol].upper)
     prover = _Prover(program, model, example)
     proven: set[Case] = {frozenset()}
     guards = []
-    for count, case in enumerate(_cases(axes, ranges, _appended_to(program), proven)):
+    for count, case in enumerate(_cases(axes, ranges, proven)):
         elsewhere = sorted(axes[symbol].compared("!=", value) for symbol, value in case)
         needs = prover.prove(case) if count < _MAX_CASES else None
         if needs is None:
@@ -255,16 +259,10 @@ def _appended_to(program: Any) -> set[Any]:
     return sizes
 
 
-def _cases(
-    axes: dict[Any, _Axis], ranges: Any, caches: set[Any], proven: set[Case]
-) -> Iterator[Case]:
+def _cases(axes: dict[Any, _Axis], ranges: Any, proven: set[Case]) -> Iterator[Case]:
     """From few small sizes to many. One comes only once all its parts are in `proven`."""
     small = [(x, sympy.S.One) for x in axes if ranges[x].lower <= 2]
-    small += [
-        (x, sympy.S.Zero)
-        for x in axes
-        if ranges[x].lower == 0 and (ranges[x].upper > _FIRST_ENGINE_MAX or x in caches)
-    ]
+    small += [(x, sympy.S.Zero) for x in axes if ranges[x].lower == 0]
     level: list[Case] = [frozenset()]
     while level:
         pairs = itertools.product(level, small)

@@ -14,7 +14,8 @@ constexpr int kMaxDepth = 64;
 constexpr std::size_t kMaxInlinedNodes = 500'000;
 
 bool reads_a_shape(const NodeDef& node) {
-  return node.op == "Shape" || node.op == "Size" || node.op.ends_with("Like");
+  return node.op == "Shape" || node.op == "Size" || node.op.ends_with("Like") ||
+         (node.op == "Squeeze" && node.inputs.size() == 1);
 }
 
 /// Each node keeps its own copy of its names, so long ones count as further nodes.

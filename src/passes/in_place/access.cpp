@@ -19,6 +19,18 @@ const Value* from_axis(Builder& b, const Value* x, Shape extents, std::int64_t f
   return b.reshape(x, extents);
 }
 
+/// Coordinates are mostly joined from one tensor each, and then need not be joined at all.
+const Value* coordinate_of(Builder& b, const Value* indices, std::int64_t column) {
+  const std::int64_t last = indices->rank() - 1;
+  const auto* joined = produced_by<ops::Concat>(indices);
+  const auto is_column = [](const Value* part) { return part->shape().back() == 1; };
+  if (joined != nullptr && joined->axis == last &&
+      std::ranges::all_of(indices->producer->inputs, is_column)) {
+    return indices->producer->input(column);
+  }
+  return b.slice(indices, last, column, 1);
+}
+
 /// Of one axis for `Gather`, and of several for the operators with coordinates.
 Access access_by_slices(Builder& b, const Node& node, const Indexing& how, const Strided& data,
                         const Value* indices) {
@@ -34,7 +46,7 @@ Access access_by_slices(Builder& b, const Node& node, const Indexing& how, const
   const auto indexed = strides.begin() + how.axis;
   strides.insert(strides.erase(indexed, indexed + depth), listed.size() - (how.axis - first), 0);
   for (std::int64_t column = 0; column < depth; ++column) {
-    const Value* values = depth > 1 ? b.slice(indices, indices->rank() - 1, column, 1) : indices;
+    const Value* values = depth > 1 ? coordinate_of(b, indices, column) : indices;
     access.indices.push_back({from_axis(b, values, listed, first, picked->rank()),
                               data.shape[how.axis + column], data.strides[how.axis + column],
                               how.wraps});
