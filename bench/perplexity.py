@@ -14,6 +14,7 @@ model of Llama's kind. Bits count scales, zero points, the output layer and the 
 import argparse
 import copy
 import importlib
+import logging
 import math
 import struct
 import subprocess
@@ -161,6 +162,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
 
+    logging.disable(logging.INFO)  # ONNX Runtime's quantizer tells of every node.
     torch.set_grad_enabled(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     model = transformers.AutoModelForCausalLM.from_pretrained(arguments.model)
