@@ -246,6 +246,23 @@ def test_a_decoder_with_a_static_cache_is_lowered_and_the_cache_is_not(precision
     assert not any("256, 32" in report["values"][cast]["type"] for cast in casts)
 
 
+@pytest.mark.parametrize("samples", [None, [list(range(5, 200))]], ids=["probes", "samples"])
+def test_a_generator_packs_every_layer(samples, capfd):
+    import transformers
+
+    sizes = {"vocab_size": 512, "hidden_size": 128, "intermediate_size": 256}
+    config = transformers.LlamaConfig(**sizes, num_attention_heads=2, num_hidden_layers=2)
+    model, prompt = seeded(transformers.LlamaForCausalLM, config), list(range(9, 80))
+    options = checks.CPU | ({"samples": samples} if samples else {})
+    generator = offramp.Generator(model, precision="int4", **options)
+    assert [entry["reason"] for entry in generator.report.to_dict()["quantized"]] == [""] * 9
+    assert "tolerance" not in capfd.readouterr().err
+    (tokens,) = generator.generate([prompt], 4, logprobs=True, eos_token_id=[])
+    logits = model(torch.tensor([prompt + [token.id for token in tokens]])).logits[0, -5:-1]
+    for token, expected in zip(tokens, logits.log_softmax(-1), strict=True):
+        assert abs(token.logprob - expected[token.id]) < 0.15
+
+
 def n_bits(bits, block_size, has_zeros=False, owners=None):
     """Two products of one input, as ONNX Runtime's quantizer writes them."""
     random, blocks, weights, nodes = np.random.default_rng(0), 384 // block_size, {}, ""

@@ -1,7 +1,6 @@
 #include "backends/onednn/constants.h"
 
-#include <mutex>
-
+#include "backends/onednn/stored_weights.h"
 #include "tensor/elements.h"
 
 namespace offramp::onednn {
@@ -37,7 +36,18 @@ Constants::Forms& Constants::forms_of(const Value* constant) {
   return *forms;
 }
 
+Tensor Constants::expanded(const Value* dequantized) {
+  const std::scoped_lock lock(expanding_);
+  if (!expanded_.contains(dequantized)) {
+    const Tensor exact(DType::Float32, evaluate(dequantized->shape()));
+    StoredWeights::of(dequantized).value().expand(exact.data<float>());
+    expanded_[dequantized] = converted(converted(exact, dequantized->dtype()), DType::Float32);
+  }
+  return expanded_.at(dequantized);
+}
+
 Tensor Constants::floats(const Value* constant) {
+  if (!constant->constant) return expanded(constant);
   Forms& forms = forms_of(constant);
   const std::scoped_lock lock(forms.mutex);
   if (!forms.floats) forms.floats = converted(forms.source, DType::Float32);

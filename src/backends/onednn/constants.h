@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "backends/onednn/primitives.h"
@@ -13,6 +14,7 @@ namespace offramp::onednn {
 /// Any thread may call these, under a `ForkGuard`.
 class Constants {
  public:
+  /// It may also be dequantized from `StoredWeights`.
   Tensor floats(const Value* constant);
 
   /// `plain` describes the constant as it lies.
@@ -25,8 +27,11 @@ class Constants {
   struct Forms;
 
   Forms& forms_of(const Value* constant);
+  Tensor expanded(const Value* dequantized);
 
   std::map<const Value*, std::shared_ptr<Forms>> held_;
+  std::mutex expanding_;
+  std::map<const Value*, Tensor> expanded_;
 };
 
 }  // namespace offramp::onednn

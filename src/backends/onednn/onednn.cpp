@@ -7,9 +7,6 @@
 #include "backends/onednn/constants.h"
 #include "backends/onednn/operators.h"
 #include "backends/onednn/stored_weights.h"
-#include "ir/kinds.h"
-#include "ops/experts.h"
-#include "ops/linear.h"
 #include "ops/window.h"
 #include "support/fork.h"
 
@@ -97,8 +94,7 @@ class OneDnnBackend final : public Backend {
   Support supports(const Node& node) const override { return operator_table().check(node); }
 
   Support keeps_quantized(const Node& node) const override {
-    if (is_one_of<ops::Linear, ops::RoutedLinear>(node) && StoredWeights::of(node.input(1)))
-      return accepted();
+    if (StoredWeights::read_by(node)) return accepted();
     return declined("it reads codes only as the rows of a linear layer, in whole blocks");
   }
 

@@ -3,7 +3,6 @@
 #include "backends/onednn/constants.h"
 #include "backends/onednn/copy.h"
 #include "backends/onednn/operators.h"
-#include "backends/onednn/stored_weights.h"
 #include "support/interrupt.h"
 
 namespace offramp::onednn {
@@ -73,18 +72,10 @@ void Planner::add_output(std::size_t index, const Value* value) {
 
 View Planner::view(const Value* value) {
   if (const auto found = views_.find(value); found != views_.end()) return found->second;
-  if (value->constant) {
-    define(value, plan_.constant(constants_.floats(value)));
-  } else if (unconverted_.contains(value)) {
+  if (unconverted_.contains(value)) {
     widen(value);
   } else {
-    const View floats = plan_.allocate(shape(value));
-    plan_.add({floats}, [floats, weights = StoredWeights::of(value).value()](const Memory& memory) {
-      weights.expand(memory[floats]);
-    });
-    const Operation round = rounding_to(value->dtype());
-    define(value,
-           round == nullptr ? floats : compute(plan_, {round, {{.leaf = floats}}}, floats.shape));
+    define(value, plan_.constant(constants_.floats(value)));
   }
   return views_.at(value);
 }

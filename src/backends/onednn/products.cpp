@@ -162,19 +162,26 @@ void add_stored_product(const Node& node, const StoredWeights& weights, Planner&
   planner.define_rounded(node.output(), y);
 }
 
+/// For oneDNN, in float32. With many rows it is faster, by much only if they are short.
+bool is_worth_a_copy(const StoredWeights& weights, std::int64_t rows) {
+  constexpr std::int64_t kShort = 256;
+  return weights.scales == nullptr && rows > StoredWeights::kFewRows &&
+         (weights.codes->dtype() == DType::Float32 || weights.depth <= kShort);
+}
+
 void add_linear(const ops::Linear& /*op*/, const Node& node, Planner& planner) {
-  // Only float32 is worth a copy in oneDNN's arrangement, and only for many rows.
-  if (const auto stored = StoredWeights::of(node.input(1))) {
-    const std::int64_t rows = element_count(planner.shape(node.input(0))) / stored->depth;
-    if (stored->codes->dtype() != DType::Float32 || rows <= StoredWeights::kFewRows) {
-      return add_stored_product(node, *stored, planner);
-    }
+  const auto stored = StoredWeights::read_by(node);
+  if (stored &&
+      !is_worth_a_copy(*stored, element_count(planner.shape(node.input(0))) / stored->depth)) {
+    return add_stored_product(node, *stored, planner);
   }
   if (planner.shape(node.input(0)).back() > 0) return add_one_product(node, {1, 0}, planner);
   planner.define(node.output(), zeros(planner.plan(), planner.shape(node.output())));
 }
 
 void add_matmul(const ops::MatMul& /*op*/, const Node& node, Planner& planner) {
+  if (const auto stored = StoredWeights::read_by(node))
+    return add_stored_product(node, *stored, planner);
   Plan& plan = planner.plan();
   const Dims shape = planner.shape(node.output());
   const std::int64_t depth = planner.shape(node.input(0)).back();

@@ -343,34 +343,28 @@ class KernelsWith {
     }
   }
 
-  /// A panel's floats stay in the first cache, while a band of the input passes from the second.
+  /// A panel's floats stay in the first cache, while the input passes from the second.
   template <class Reader>
   static void multiply_many(const StoredWeights& weights, std::int64_t begin, std::int64_t end,
                             std::int64_t rows, const Operands& at) {
     constexpr int kRows = 4;
     constexpr std::int64_t kLongest = 1024;
-    constexpr std::int64_t kBandFloats = 96 << 10;
     constexpr std::int64_t kGrain = StoredWeights::kGrain;
     const std::int64_t parts = (weights.depth + kLongest - 1) / kLongest;
     const std::int64_t part = (weights.depth / kGrain + parts - 1) / parts * kGrain;
-    const std::int64_t bands = (rows * part + kBandFloats - 1) / kBandFloats;
-    const std::int64_t band = (rows + bands * kRows - 1) / (bands * kRows) * kRows;
     alignas(64) std::array<float, kColumns * kLongest> floats;
     Panels panels(weights);
-    for (std::int64_t top = 0; top < rows; top += band) {
-      for (std::int64_t start = 0; start < weights.depth; start += part) {
-        const std::int64_t length = std::min(part, weights.depth - start);
-        const Panel unpacked = {reinterpret_cast<const std::uint8_t*>(floats.data()), length,
-                                length};
-        for (std::int64_t first = begin, columns = 0; first < end; first += columns) {
-          columns = columns_from(first, end);
-          unpack<Reader>(panels.at(first, columns), columns, start, length, floats.data());
-          for (std::int64_t row = top; row < std::min(top + band, rows); row += kRows) {
-            multiply_panel<FloatReader<32, load>, kRows, false>(
-                unpacked, rows - row, columns,
-                {at.x + row * at.x_step + start, at.x_step, at.y + row * at.y_step + first - begin,
-                 at.y_step, start > 0});
-          }
+    for (std::int64_t start = 0; start < weights.depth; start += part) {
+      const std::int64_t length = std::min(part, weights.depth - start);
+      const Panel unpacked = {reinterpret_cast<const std::uint8_t*>(floats.data()), length, length};
+      for (std::int64_t first = begin, columns = 0; first < end; first += columns) {
+        columns = columns_from(first, end);
+        unpack<Reader>(panels.at(first, columns), columns, start, length, floats.data());
+        for (std::int64_t row = 0; row < rows; row += kRows) {
+          multiply_panel<FloatReader<32, load>, kRows, false>(
+              unpacked, rows - row, columns,
+              {at.x + row * at.x_step + start, at.x_step, at.y + row * at.y_step + first - begin,
+               at.y_step, start > 0});
         }
       }
     }

@@ -2,6 +2,9 @@
 
 #include "backends/onednn/operators.h"
 #include "backends/onednn/vectors.h"
+#include "ir/kinds.h"
+#include "ops/experts.h"
+#include "ops/linear.h"
 #include "ops/quantization.h"
 #include "ops/quantized_layers.h"
 #include "support/parallel.h"
@@ -51,16 +54,32 @@ std::optional<StoredWeights> StoredWeights::of(const Value* weights) {
   return stored;
 }
 
+std::optional<StoredWeights> StoredWeights::read_by(const Node& product) {
+  if (is_one_of<ops::Linear, ops::RoutedLinear>(product)) return of(product.input(1));
+  const std::optional<ops::PackedWeights> packed = ops::find_packed_weights(product);
+  if (!packed || packed->is_transposed) return std::nullopt;
+  return of(ops::find_quantized_weights(product).value().node->output());
+}
+
 void StoredWeights::multiply(const float* x, std::int64_t rows, std::int64_t first,
                              std::int64_t columns, float* y) const {
   // A whole number of every kernel's tiles, and of cache lines in `y`.
   constexpr std::int64_t kGroup = 48;
-  parallel_for((columns + kGroup - 1) / kGroup, kGroup * depth * rows / 4,
-               [&](std::int64_t begin, std::int64_t end) {
-                 kernels().multiply(*this, first + begin * kGroup,
-                                    first + std::min(end * kGroup, columns), x, rows,
-                                    y + begin * kGroup, columns);
-               });
+  const std::int64_t groups = (columns + kGroup - 1) / kGroup;
+  // A band of the input stays in the second cache.
+  constexpr std::int64_t kMostRows = 128;
+  const std::int64_t bands = (rows + kMostRows - 1) / kMostRows;
+  const auto run = [&](std::int64_t item, std::int64_t end) {
+    for (std::int64_t count = 0; item < end; item += count) {
+      count = std::min(end - item, groups - item % groups);
+      const std::int64_t top = item / groups * rows / bands;
+      const std::int64_t bottom = (item / groups + 1) * rows / bands;
+      const std::int64_t left = item % groups * kGroup;
+      kernels().multiply(*this, first + left, first + std::min(left + count * kGroup, columns),
+                         x + top * depth, bottom - top, y + top * columns + left, columns);
+    }
+  };
+  parallel_for(bands * groups, kGroup * depth * std::min(rows, kMostRows) / 4, run);
 }
 
 void StoredWeights::expand(float* floats) const {

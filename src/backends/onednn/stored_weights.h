@@ -28,6 +28,9 @@ struct StoredWeights {
   /// If they are such a constant, or dequantized from such.
   static std::optional<StoredWeights> of(const Value* weights);
 
+  /// Those of a `Linear` or a `RoutedLinear`, or of a `MatMul` by their dequantized transpose.
+  static std::optional<StoredWeights> read_by(const Node& product);
+
   /// Multiplies `x` [rows, depth] by `columns` of them, from `first` on, into `y` [rows, columns].
   void multiply(const float* x, std::int64_t rows, std::int64_t first, std::int64_t columns,
                 float* y) const;
