@@ -35,6 +35,14 @@ Report::Node entry_for(const Node& node, std::string reason) {
   return entry;
 }
 
+/// Such a model has float32 only where its author wants it.
+bool is_in_16_bits(const Graph& graph) {
+  std::vector<Layer> layers = find_layers(graph);
+  const std::int64_t all = count_weights(layers);
+  std::erase_if(layers, [](const Layer& layer) { return bit_width(layer.input()->dtype()) != 16; });
+  return 2 * count_weights(layers) > all;
+}
+
 class Lowering {
  public:
   Lowering(const Graph& graph, const Options& options, const Workbench& workbench,
@@ -43,6 +51,7 @@ class Lowering {
         options_(options),
         workbench_(workbench),
         mode_(find_mode(options.precision)),
+        keeps_floats_(mode_.packs_weights && is_in_16_bits(graph)),
         has_table_(!options.calibration.empty()),
         has_samples_(!options.samples.empty()),
         max_error_(options.max_error.value_or(std::max(mode_.tolerance, tolerance_of(graph)))),
@@ -70,7 +79,10 @@ class Lowering {
   }
 
  private:
-  Policy policy() const { return choose_policy(graph_, mode_.floats, evidence_); }
+  Policy policy() const {
+    return keeps_floats_ ? Policy() : choose_policy(graph_, mode_.floats, evidence_);
+  }
+
   Weights weights() const { return mode_.packs_weights ? Weights::Unfolded : Weights::Folded; }
 
   bool changes_anything() const {
@@ -188,8 +200,7 @@ class Lowering {
     if (is_worth_searching()) return true;
     log(LogLevel::Warning,
         "in {}, the error on {} is {:.2g} or more, beyond the tolerance of {}, and the model is "
-        "too "
-        "large for a search by default\n"
+        "too large for a search by default\n"
         "  hint: with samples and max_error, the most sensitive layers stay in wider types; {}",
         mode_.name, evidence_.seen_on, error, max_error_, kWaiver);
     return false;
@@ -210,7 +221,7 @@ class Lowering {
             "an error of at most {} cannot be promised, since even in the model's own types two "
             "runs differ by {:.2g}\n  hint: give samples and a larger max_error; {}",
             max_error_, least, kWaiver);
-    pin_sensitive_nodes(graph_, mode_.floats, budget, evidence_);
+    if (!keeps_floats_) pin_sensitive_nodes(graph_, mode_.floats, budget, evidence_);
     if (!mode_.codes) return;
     const std::vector<Layer> layers = find_layers(graph_);
     const std::int64_t wanted = count_weights(layers, &chosen_);
@@ -240,6 +251,7 @@ class Lowering {
   const Options& options_;
   const Workbench& workbench_;
   const Mode& mode_;
+  const bool keeps_floats_;
   const bool has_table_;
   const bool has_samples_;
   const double max_error_;

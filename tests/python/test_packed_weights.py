@@ -88,8 +88,13 @@ def test_weights_stay_packed_and_close(precision, dtype, tmp_path):
     assert torch.equal(torch.as_tensor(offramp.load(tmp_path / "m.ofr")(x)), y)
 
 
-def test_bfloat16_keeps_its_range():
-    layer = seeded(nn.Linear, 64, 32, dtype=torch.bfloat16)
+class Widening(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).float().relu() * 3
+
+
+def test_a_model_in_bfloat16_keeps_its_types_and_their_range():
+    layer = seeded(Widening, 64, 32, dtype=torch.bfloat16)
     x = torch.randn(4, 64, dtype=torch.bfloat16)
     program = compiled(layer, x, precision="int4")
     assert typical_error(program(x * 1e20), layer(x * 1e20)) < 0.1
