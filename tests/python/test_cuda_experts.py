@@ -91,6 +91,22 @@ def test_packed_weights(precision, full):
     assert np.max(emulator.on_a_gpu(errors_of, "bfloat16", precision)) < BOUNDS["bfloat16"]
 
 
+@checks.needs_gpu
+@pytest.mark.parametrize("precision", [None, "int8_weights"])
+def test_with_every_multiprocessor_busy(precision):
+    """Only then do the tensor cores fall far enough behind their warps to show a race."""
+    layer = Layer(1024, 512).bfloat16().requires_grad_(False)
+    x, choice = drawn(4096, 1024, torch.bfloat16)
+    options = {"precision": precision} if precision else {}
+    program = offramp.compile(layer, example_inputs=(x, choice), **CUDA, **options)
+    x, choice, layer = x.cuda().float(), choice.cuda(), layer.cuda().float()
+    y = program(x.bfloat16(), choice).float()
+    for expert in range(COUNT):
+        inner = experts.gated(x @ layer.gate_up[expert].T + layer.bias[expert])
+        expected = (inner @ layer.down[expert])[:, None].expand_as(y)
+        assert ((y - expected).norm(dim=2) < 0.04 * expected.norm(dim=2))[choice == expert].all()
+
+
 def test_a_layer_takes_few_kernels(debug_log, capfd):
     module = experts.stirred(experts.Block("qwen3_moe", "grouped_mm")).bfloat16()
     example = torch.zeros(16, experts.WIDTH, dtype=torch.bfloat16)

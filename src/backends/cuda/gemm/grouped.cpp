@@ -119,91 +119,6 @@ Commands generate_streamed(const Group& group, const Workshop& workshop,
   return one_launch(std::move(launch), routed.tiles(layout.rows) * bands);
 }
 
-/// In microseconds. A tile must read an expert, and multiplies by all its rows, full or not.
-Cost cost_of(const Routed& routed, std::int64_t rows, double bytes, double products) {
-  const auto weights = static_cast<double>(routed.columns * routed.depth);
-  const double reading = weights * bytes / 3e6;
-  const double multiplying = weights * static_cast<double>(rows) / products;
-  return {{{2}, {reading + multiplying, {routed.likely_tiles(rows)}}}};
-}
-
-/// Whether some number of pairs that the sizes allow may be best served by tiles of that height.
-bool is_plausible(const Routed& routed, std::int64_t rows, std::int64_t tallest,
-                  const Symbols& symbols) {
-  Bounds pairs = symbols.bounds(routed.pairs);
-  if (routed.sorted_input() != nullptr) {
-    pairs.max = std::min(pairs.max, static_cast<double>(kManyPairs * routed.experts));
-  }
-  const auto full = static_cast<double>(rows * routed.experts);
-  return (rows == kLowestTile || pairs.max > full / 3) && (rows == tallest || pairs.min < full);
-}
-
-Offers plain_offers(const Group& group, const Workshop& workshop) {
-  constexpr std::int64_t kLow = 16;
-  constexpr std::int64_t kTall = 64;
-  const Routed routed = {*group.anchor};
-  const bool may_have_many =
-      workshop.symbols.bounds(routed.pairs).max > static_cast<double>(kLow * routed.experts);
-  Offers offers;
-  for (const std::int64_t rows : {kLow, kTall}) {
-    if (rows == kTall && !may_have_many) break;
-    offers.push_back(
-        {.variant = {fmt::format("plain {} rows", rows), cost_of(routed, rows, 12, 1e7)},
-         .generate = [=, &group, &workshop] { return generate_plain(group, workshop, rows); },
-         .depends_on_contents = true,
-         .is_essential = true});
-  }
-  return offers;
-}
-
-struct Trying {
-  int rows, across, deep, tiles;
-  bool wgmma;
-  char tag;
-};
-
-Offers streamed_offers(const Group& group, const Workshop& workshop) {
-  const Routed routed = {*group.anchor};
-  const Symbols& symbols = workshop.symbols;
-  const bool has_wgmma = workshop.target.arch().has_wgmma;
-  const StreamLayout format = StreamedWeights(group).format();
-  const Size unsorted = routed.pairs - routed.sorted_pairs();
-  const std::vector<Trying> all = {
-      {1, 1, 8, 1, false, 0},      {1, 2, 4, 1, false, 'a'},    {1, 2, 8, 1, false, 'b'},
-      {1, 4, 2, 1, false, 'c'},    {8, 2, 4, 1, false, 0},      {8, 4, 2, 1, false, 'a'},
-      {8, 1, 8, 1, false, 'b'},    {8, 8, 1, 1, false, 'c'},    {16, 4, 2, 1, false, 0},
-      {16, 8, 1, 1, false, 'a'},   {16, 4, 2, 1, true, 'b'},    {16, 8, 1, 1, true, 'c'},
-      {32, 8, 1, 1, has_wgmma, 0}, {32, 4, 2, 2, false, 'a'},   {32, 4, 2, 1, true, 'b'},
-      {32, 8, 1, 2, false, 'c'},   {64, 8, 1, 1, has_wgmma, 0}, {64, 8, 1, 2, false, 'a'},
-      {64, 4, 2, 1, true, 'b'},    {64, 8, 1, 2, true, 'c'},    {128, 8, 1, 1, has_wgmma, 0},
-      {128, 8, 1, 2, true, 'a'}};
-  Offers offers;
-  for (const Trying& each : all) {
-    if (each.wgmma && !has_wgmma) continue;
-    if (each.rows == 1 ? symbols.bounds(routed.sorted_pairs()).min > 0
-                       : !is_plausible(routed, each.rows, 128, symbols)) {
-      continue;
-    }
-    StreamLayout wanted = format;
-    std::tie(wanted.rows, wanted.across, wanted.deep, wanted.tiles, wanted.uses_wgmma) =
-        std::tie(each.rows, each.across, each.deep, each.tiles, each.wgmma);
-    const std::optional<StreamLayout> layout =
-        with_stages(with_steps(wanted), wanted.makes_passes() ? 4 : 1, workshop.target);
-    if (!layout) continue;
-    Variant variant = {
-        fmt::format("stream {} rows{}", each.rows, each.tag ? std::string(1, each.tag) : ""),
-        cost_of(routed, each.rows, format.bits / 8.0, 3e8)};
-    if (each.tag) variant.cost.terms.push_back({1e6});
-    if (each.rows == 1) variant.conditions = {-routed.sorted_pairs()};
-    offers.push_back(
-        {.variant = variant,
-         .generate = [=, &group, &workshop] { return generate_streamed(group, workshop, *layout); },
-         .depends_on_contents = true,
-         .is_essential = each.tag == 0 && (each.rows == 1 || unsorted != routed.pairs)});
-  }
-  return offers;
-}
-
 Commands generate_wgmma(const Group& group, const Workshop& workshop, const Tiling& tiling) {
   const Routed routed = {*group.anchor};
   Emitter out(group, workshop, kChunk);
@@ -216,43 +131,146 @@ Commands generate_wgmma(const Group& group, const Workshop& workshop, const Tili
                     routed.tiles(tiling.tile_rows()) * divided_up(routed.columns, tiling.columns));
 }
 
-Offers sorted_input_offers(const Group& group, const Workshop& workshop) {
-  const Routed routed = {*group.anchor};
-  const std::vector<std::pair<Tiling, std::string>> all = {
-      {{.columns = 128, .residents = 2}, ""},
-      {{.columns = 64, .residents = 3}, "a"},
-      {{.columns = 256, .groups = 2, .take_turns = true}, "b"},
-      {{.columns = 128, .groups = 2, .take_turns = true}, "c"},
-      {{.columns = 256, .groups = 2}, ""},
-      {{.columns = 128, .groups = 2}, "a"},
-      {{.rows = 128, .columns = 128, .groups = 2, .take_turns = true}, "b"},
-      {{.rows = 128, .columns = 64, .groups = 2, .take_turns = true}, "c"}};
-  Offers offers;
-  for (const auto& [tiling, tag] : all) {
-    Variant variant = {fmt::format("wgmma {} rows{}", tiling.tile_rows(), tag),
-                       cost_of(routed, tiling.tile_rows(), 2, 1.6e9),
-                       {routed.sorted_input()->shape()[0] - 1}};
-    if (!tag.empty()) variant.cost.terms.push_back({1e6});
-    offers.push_back({.variant = variant,
-                      .generate = [tiling, &group,
-                                   &workshop] { return generate_wgmma(group, workshop, tiling); },
+/// One kernel for one height of a tile.
+struct Candidate {
+  std::string_view kernel;
+  std::int64_t rows = 0;
+  double bytes = 0;     ///< What it costs to read a weight, at the memory's full speed.
+  double products = 0;  ///< In a microsecond.
+  std::function<Commands()> generate;
+  Shape conditions = {};
+  char trial = 0;
+};
+
+/// Adds an offer for each of `candidates`, whose heights rise. They are for sizes with so many
+/// `pairs`, and all that can be the best at one of those are kept.
+void add_offers(Offers& offers, const Routed& routed, const Bounds& pairs,
+                const std::vector<Candidate>& candidates) {
+  constexpr double kBytesInAMicrosecond = 3e6;
+  const auto weights = static_cast<double>(routed.columns * routed.depth);
+  const auto experts = static_cast<double>(routed.experts);
+  for (const Candidate& candidate : candidates) {
+    // A tile reads a whole expert, and multiplies all its rows, whether or not they have pairs.
+    const auto rows = static_cast<double>(candidate.rows);
+    const double each =
+        weights * (candidate.bytes / kBytesInAMicrosecond + rows / candidate.products);
+    const bool may_fill =
+        candidate.rows == candidates.front().rows || pairs.max > experts * rows / 3;
+    const bool may_fit = candidate.rows == candidates.back().rows || pairs.min < experts * rows;
+    offers.push_back({.variant = {fmt::format("{} {} rows", candidate.kernel, candidate.rows),
+                                  {{{2}, {each, {routed.likely_tiles(candidate.rows)}}}},
+                                  candidate.conditions},
+                      .generate = candidate.generate,
                       .depends_on_contents = true,
-                      .is_essential = tag.empty()});
+                      .is_essential = pairs.min <= pairs.max && may_fill && may_fit});
+    if (candidate.trial != 0) {
+      offers.back().variant.name += candidate.trial;
+      offers.back().variant.cost.terms.push_back({1e6});
+      offers.back().is_essential = false;
+    }
   }
-  return offers;
+}
+
+std::vector<Candidate> plain_candidates(const Group& group, const Workshop& workshop) {
+  std::vector<Candidate> candidates;
+  for (const std::int64_t rows : {16, 64}) {
+    candidates.push_back({"plain", rows, 12, 1e7, [=, &group, &workshop] {
+                            return generate_plain(group, workshop, rows);
+                          }});
+  }
+  return candidates;
+}
+
+/// Nothing if it does not fit shared memory.
+std::optional<Candidate> streamed_candidate(const Group& group, const Workshop& workshop, int rows,
+                                            char trial = 0) {
+  constexpr int kWarps = 8;
+  constexpr std::int64_t kLikelyPasses = 4;
+  StreamLayout wanted = StreamedWeights(group).format();
+  wanted.rows = rows;
+  wanted.across = wanted.makes_passes() ? 1 : rows == 16 ? kWarps / 2 : kWarps;
+  wanted.uses_wgmma = rows > 16 && workshop.target.arch().has_wgmma;
+  if (trial == 'a') wanted.across = 4;
+  if (trial == 'b') wanted.across = 4, wanted.tiles = 2, wanted.uses_wgmma = false;
+  wanted.deep = kWarps / wanted.across;
+  const std::optional<StreamLayout> layout =
+      with_stages(with_steps(wanted), wanted.makes_passes() ? kLikelyPasses : 1, workshop.target);
+  if (!layout) return std::nullopt;
+  return Candidate{"stream",
+                   rows,
+                   wanted.bits / 8.0,
+                   3e8,
+                   [=, &group, &workshop] { return generate_streamed(group, workshop, *layout); },
+                   {},
+                   trial};
+}
+
+std::vector<Candidate> streamed_candidates(const Group& group, const Workshop& workshop) {
+  const Routed routed = {*group.anchor};
+  std::vector<Candidate> candidates;
+  if (routed.lies_by_depth || routed.columns % kChunk != 0 ||
+      !is_streamable(routed.input, routed.weights, workshop.target)) {
+    return candidates;
+  }
+  for (int rows = kLowestTile; rows < kLowestTile << kRouteTables; rows *= 2) {
+    if (const auto candidate = streamed_candidate(group, workshop, rows))
+      candidates.push_back(*candidate);
+    for (const char trial : {'a', 'b'}) {
+      if (const auto candidate = streamed_candidate(group, workshop, rows, trial))
+        candidates.push_back(*candidate);
+    }
+  }
+  return candidates;
+}
+
+std::vector<Candidate> wgmma_candidates(const Group& group, const Workshop& workshop) {
+  const std::vector<std::pair<Tiling, char>> all = {
+      {{.columns = 128, .residents = 2}, 0},
+      {{.columns = 64, .residents = 3}, 'a'},
+      {{.columns = 256, .groups = 2, .take_turns = true}, 'b'},
+      {{.columns = 128, .groups = 2, .take_turns = true}, 'c'},
+      {{.columns = 256, .groups = 2}, 0},
+      {{.columns = 128, .groups = 2}, 'a'},
+      {{.rows = 128, .columns = 128, .groups = 2, .take_turns = true}, 'b'},
+      {{.rows = 128, .columns = 64, .groups = 2, .take_turns = true}, 'c'}};
+  std::vector<Candidate> candidates;
+  for (const auto& [tiling, trial] : all) {
+    candidates.push_back(
+        {"wgmma",
+         tiling.tile_rows(),
+         2,
+         1.6e9,
+         [tiling, &group, &workshop] { return generate_wgmma(group, workshop, tiling); },
+         {Routed{*group.anchor}.sorted_input()->shape()[0] - 1},
+         trial});
+  }
+  return candidates;
 }
 
 }  // namespace
 
 Offers grouped_offers(const Group& group, const Workshop& workshop) {
   const Routed routed = {*group.anchor};
-  const bool streams = !routed.lies_by_depth && routed.columns % kChunk == 0 &&
-                       is_streamable(routed.input, routed.weights, workshop.target);
-  Offers offers = streams ? streamed_offers(group, workshop) : Offers();
-  if (offers.empty()) offers = plain_offers(group, workshop);
+  Bounds pairs = workshop.symbols.bounds(routed.pairs);
+  Offers offers;
   if (routed.sorted_input() != nullptr) {
-    std::ranges::move(sorted_input_offers(group, workshop), std::back_inserter(offers));
+    const auto few = static_cast<double>(routed.node.op.as<RoutedProduct>()->most_uncopied_pairs());
+    add_offers(offers, routed, {std::max(pairs.min, few + 1), pairs.max},
+               wgmma_candidates(group, workshop));
+    pairs.max = std::min(pairs.max, few);
   }
+  const std::vector<Candidate> streamed = streamed_candidates(group, workshop);
+  if (streamed.empty()) {
+    add_offers(offers, routed, pairs, plain_candidates(group, workshop));
+    return offers;
+  }
+  if (std::optional<Candidate> single = streamed_candidate(group, workshop, 1)) {
+    const auto few = static_cast<double>(most_unsorted_pairs(routed.experts));
+    single->conditions = {-routed.sorted_pairs()};
+    add_offers(offers, routed, {pairs.min, std::min(pairs.max, few)}, {*single});
+    pairs.min = std::max(pairs.min, few + 1);
+  }
+  add_offers(offers, routed, pairs, streamed);
   return offers;
 }
 

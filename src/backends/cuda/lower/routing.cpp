@@ -53,14 +53,11 @@ Size if_more_than(std::int64_t few, const Size& pairs, const Size& count, const 
   return symbols.simplify(min(floor_div(pairs, few + 1), 1)) * count;
 }
 
-/// So few seldom share an expert.
-std::int64_t few_pairs(std::int64_t experts) { return std::min<std::int64_t>(experts / 4, 16); }
-
 /// A layer's products share one sort.
 const Values& sorted_pairs(Lowering& to, const Value* choice, std::int64_t experts) {
   Values& results = to.sorted_pairs[{home_of(choice), experts}];
   if (!results.empty()) return results;
-  const std::int64_t few = few_pairs(experts);
+  const std::int64_t few = most_unsorted_pairs(experts);
   const Size pairs = experts <= kMostSortedExperts ? product(choice->shape()) : 0;
   const Symbols& symbols = to.builder().symbols();
   const SortedPairs sort = {
@@ -130,8 +127,7 @@ Laid lower_routed_linear(Lowering& to, const Node& node) {
   Values operands = {input, weights, choice, sorted[0], sorted[1]};
 
   const Size pairs = product(choice->shape());
-  const std::int64_t few = lies_by_depth ? few_pairs(op.experts) : kManyPairs * op.experts;
-  const Size copied = if_more_than(few, pairs, pairs, to.builder().symbols());
+  const Size copied = if_more_than(op.most_uncopied_pairs(), pairs, pairs, to.builder().symbols());
   if (copied != 0 && suits_the_copy_engine(op, weights, to.target())) {
     operands.push_back(sorted_rows(to, input, op.shape[1], sorted[0], copied));
   }

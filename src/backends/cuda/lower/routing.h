@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backends/cuda/lower/operators.h"
 #include "backends/cuda/lower/quantized.h"
 
@@ -23,6 +25,11 @@ struct TopOfRow {
   }
 };
 
+/// So few seldom share an expert, and are not sorted.
+inline std::int64_t most_unsorted_pairs(std::int64_t experts) {
+  return std::min<std::int64_t>(experts / 4, 16);
+}
+
 /// (choice) to the numbers of the pairs in the order of their experts, and the tables of
 /// "routes_layout.h". Both are empty at sizes with too few pairs to be worth sorting.
 struct SortedPairs {
@@ -39,19 +46,22 @@ struct SortedPairs {
 /// of its `SortedPairs`) to [tokens, chosen, columns].
 ///
 /// For the copy engine of sm90, which cannot gather, a last operand may have the input's rows in
-/// the order of the sorted pairs. It is empty at sizes with too few pairs to be worth that copy.
+/// the order of the sorted pairs.
 struct RoutedProduct : Shaped {
   static constexpr std::string_view name = "routed_product";
   std::int64_t experts = 1;
   bool lies_by_depth = false;  ///< If so, the weights are [experts, depth, columns].
   OFFRAMP_FIELDS(shape, experts, lies_by_depth);
 
+  /// Up to so many, the last operand is empty. The kernel that gathers rows itself is as fast then,
+  /// if it can read the weights.
+  std::int64_t most_uncopied_pairs() const {
+    return lies_by_depth ? most_unsorted_pairs(experts) : 16 * experts;
+  }
+
   static constexpr std::size_t kInput = 0, kWeights = 1, kChoice = 2, kOrder = 3, kTables = 4,
                                kSortedInput = 5;
 };
-
-/// With more pairs than this for each expert, 16-bit weights go to the main loop of sm90.
-inline constexpr std::int64_t kManyPairs = 16;
 
 /// How many tiles of that height the sorted pairs can come to.
 Size most_tiles(const Size& pairs, std::int64_t experts, std::int64_t rows);
