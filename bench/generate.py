@@ -15,7 +15,8 @@ run on the GPU if there is one. The parts are:
   profile    Each kernel of a step alone, with a warm cache, at the sizes of decode and of prefill.
   static     A step of static_decoder.py through offramp.compile, at two capacities of its cache.
   inductor   decode and prefill with transformers, its static cache and torch.compile.
-  llama.cpp  decode and prefill on the CPU, by llama-bench. It needs llama.cpp and the package gguf.
+  llama.cpp  decode and prefill on the CPU, by llama-bench. It needs the package gguf, and a
+             llama.cpp that was built for this CPU's vector instructions.
 """
 
 import argparse
@@ -136,8 +137,8 @@ class Bench:
         kernels = collections.defaultdict(list)
         length = max(self.arguments.length, tokens)
         for kernel, nodes, milliseconds in generator._core.profile(sequences, tokens, length):
-            names = (name.rstrip("_0123456789") for name in nodes)
-            kernels[kernel, " ".join(dict.fromkeys(names))[:70]].append(1e3 * milliseconds)
+            kinds = dict.fromkeys(name.rstrip("_0123456789") for name in nodes)
+            kernels[kernel, " ".join(kinds)[:70]].append(1e3 * milliseconds)
         total = sum(map(sum, kernels.values()))
         print(f"\n{sequences} sequences of {tokens} tokens: {total:.0f} µs")
         for (kernel, names), times in kernels.items():
@@ -195,10 +196,10 @@ class Bench:
 
         forward = torch.compile(self.model, mode="reduce-overhead", dynamic=False)
 
-        @torch.inference_mode()  # type: ignore[misc]
         def read(prompts: list[list[int]], _count: int) -> None:
             ids = torch.tensor(prompts, device=DEVICE)
-            forward(ids, use_cache=False, logits_to_keep=1).logits.argmax(-1).tolist()
+            with torch.inference_mode():
+                forward(ids, use_cache=False, logits_to_keep=1).logits.argmax(-1).tolist()
 
         for batch in self.arguments.batches:
             self.decode("transformers with Inductor", generate, batch)

@@ -84,6 +84,7 @@ class Generator {
   explicit Generator(const std::filesystem::path& path, const Options& options = {},
                      std::optional<std::int64_t> cache_tokens = std::nullopt);
 
+  /// For Offramp's own use, which compiles models through its Python package.
   Generator(std::shared_ptr<const generation::Model> model,
             std::optional<std::int64_t> cache_tokens);
 

@@ -29,6 +29,11 @@ Model::Model(std::shared_ptr<CompiledModel> compiled_step,
   vocabulary = marks[1].constant();
   require(seats >= 1 && facts.max_length >= 1 && facts.max_length <= kMaxExtent,
           "it has room for {} sequences of {} tokens", seats, facts.max_length);
+  for (const auto* forced : {&facts.config.forced_first_token, &facts.config.forced_last_token}) {
+    require(forced->empty() || (forced->at(0) >= 0 && forced->at(0) < vocabulary),
+            "its generation config forces the token {}, but the model's tokens are 0 to {}",
+            fmt::join(*forced, ", "), vocabulary - 1);
+  }
   require(!caches_of(step->graph()).empty(), "it has no cache");
 }
 

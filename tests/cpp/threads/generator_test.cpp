@@ -107,13 +107,9 @@ TEST(Generator, TheCacheGrowsUnderRunningRequests) {
   TokenStream stream = generator.stream(first, {.max_new_tokens = 900});
   std::vector<Token> tokens = {stream.next().value_or(Token())};
   const std::int64_t before = generator.usage().cache_tokens;
-  std::vector<TokenStream> others;
-  others.reserve(12);
-  for (int other = 0; other < 12; ++other) {
-    others.push_back(generator.stream(prompt_of(2, other), {.max_new_tokens = 990}));
-  }
-  others.back().next();
-  others.clear();
+  const TokenIds other = prompt_of(2, 7);
+  EXPECT_EQ(ids_of(generator.generate(std::vector<Prompt>(12, other), {.max_new_tokens = 700})[11]),
+            continuation(other, 700));
   while (const std::optional<Token> token = stream.next()) tokens.push_back(*token);
   EXPECT_GT(generator.usage().cache_tokens, before);
   EXPECT_EQ(ids_of(tokens), continuation(first, 900));
