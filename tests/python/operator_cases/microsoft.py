@@ -64,7 +64,37 @@ def mixture(name, attributes, first_width):
     return Case(f"microsoft_experts_{name}", text, weights)
 
 
+GATED_EXPERTS = {
+    "gate": floats(4, 12, 8),
+    "up": floats(4, 12, 8, seed=1),
+    "down": floats(4, 8, 12) / 16,
+}
+
+
+def gated_experts(x, logits):
+    """ONNX Runtime has these forms only on the GPU."""
+    gate, up = (np.einsum("ti,eoi->teo", x, GATED_EXPERTS[name]) for name in ("gate", "up"))
+    each = np.einsum("teo,eio->tei", gate / (1 + np.exp(-gate)) * up, GATED_EXPERTS["down"])
+    shares = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    is_chosen = logits >= np.sort(logits)[:, -2:-1]
+    return [np.einsum("tei,te->ti", each, shares * is_chosen)] * 3
+
+
 CASES = [
+    Case(
+        "microsoft_experts_gated",
+        """(float[T,8] x, float[T,4] logits) => (silu, apart, in_halves) {
+            silu = com.microsoft.MoE <k = 2, activation_type = "silu">
+                (x, logits, gate, "", down, "", up)
+            apart = com.microsoft.MoE <k = 2, activation_type = "swiglu">
+                (x, logits, gate, "", down, "", up)
+            both = Concat <axis = 1> (gate, up)
+            in_halves = com.microsoft.MoE <k = 2, activation_type = "swiglu", swiglu_fusion = 2>
+                (x, logits, both, "", down)
+        }""",
+        weights=GATED_EXPERTS,
+        oracle=gated_experts,
+    ),
     mixture("relu", "k = 1", 12),
     mixture("gelu", 'k = 2, activation_type = "gelu"', 12),
     mixture("silu", 'k = 3, activation_type = "silu", normalize_routing_weights = 1', 12),

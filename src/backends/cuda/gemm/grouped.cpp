@@ -95,7 +95,7 @@ Size bands_of(const Routed& routed, const StreamLayout& layout, const Target& ta
   const std::int64_t narrowest = divided_up(routed.columns, layout.columns());
   if (!layout.makes_passes()) return narrowest;
   // The number of tiles of one row is known, so they fill the GPU just once. Others take turns.
-  const std::int64_t blocks = target.multiprocessors * (layout.rows == 1 ? 2 : 16);
+  const int blocks = target.multiprocessors * (layout.rows == 1 ? 2 : 16);
   return max(min(floor_div(blocks, max(min(routed.pairs, routed.experts), 1)), narrowest), 1);
 }
 
