@@ -4,6 +4,7 @@
 // The generator defines `multiply_add` and kBlocking, of "attention_layout.h".
 
 #include "attention_scores.cuh"
+#include "sm80.cuh"
 
 constexpr int kDepth = kBlocking.depth;
 constexpr int kStages = kBlocking.stages;
@@ -36,10 +37,8 @@ INLINE void fetch(uint32 to, const Bits* from, Index stride, Span real) {
     if (kRows * kPerRow % kTeam != 0 && own_row + row >= kRows) break;
     const bool is_real = (!kPaged || row >= real.first) && row < real.end &&
                          (own_chunk + chunk) * kPerChunk < kDepth;
-    asm volatile(
-        "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to + row * kPitch + chunk * 16),
-        "l"(from + Index(row) * stride + chunk * kPerChunk), "r"(is_real ? 16 : 0)
-        : "memory");
+    fetch_bytes<16>(to + row * kPitch + chunk * 16, from + Index(row) * stride + chunk * kPerChunk,
+                    is_real);
   }
 }
 
@@ -65,20 +64,6 @@ struct Homes {
     return __shfl_sync(~0U, page, turn % 32);
   }
 };
-
-INLINE void end_fetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-/// Waits for this thread's fetches, but for those of the last `kLater` calls of `end_fetches`.
-template <int kLater>
-INLINE void await_fetches() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kLater) : "memory");
-}
-
-INLINE void read_matrices(uint32 (&to)[4], uint32 address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(address));
-}
 
 INLINE void read_transposed(uint32 (&to)[4], uint32 address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"

@@ -10,11 +10,7 @@
 //   kFetchesEarly    whether the weights may be read before `await_inputs`
 //   multiply_add     if the layout uses wgmma
 
-template <class A, class B>
-constexpr bool kIsSame = false;
-template <class A>
-constexpr bool kIsSame<A, A> = true;
-
+#include "sm80.cuh"
 #include "sm90.cuh"
 #include "unpack.cuh"
 
@@ -73,7 +69,9 @@ INLINE Share even_share(int rows, int columns) {
 
 extern __shared__ __align__(1024) uint8 stream_memory[];
 
-INLINE uint32 shared_address(int offset) { return __cvta_generic_to_shared(stream_memory) + offset; }
+INLINE uint32 shared_address(int offset) {
+  return __cvta_generic_to_shared(stream_memory) + offset;
+}
 
 /// Where 16 bytes of a row lie: in slabs of a step's depth, swizzled as wgmma reads them.
 INLINE uint32 left_offset(uint32 row, uint32 piece) {
@@ -103,20 +101,6 @@ INLINE void for_own_pieces(Visit visit) {
   }
 }
 
-/// Starts to copy to shared memory, or to write zeros there.
-template <int kBytes>
-INLINE void fetch(int to, const void* from, bool is_inside) {
-  if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(is_inside ? 16 : 0));
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
-                 "l"(from), "n"(kBytes), "r"(is_inside ? kBytes : 0));
-  }
-}
-
-INLINE void end_fetches() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
 /// What a stage holds.
 struct Turn {
   int chunk, depth;
@@ -131,22 +115,24 @@ struct Turn {
 INLINE void fetch_weights(const Weights& weights, const Share& share, Turn turn, int stage) {
   constexpr int kPitch = kDepth * kBits / 8;
   const int lines = share.end_column - 8 * turn.chunk;
-  const int to = stage_offset(stage);
+  const uint32 to = shared_address(stage_offset(stage));
   const uint8* codes = static_cast<const uint8*>(weights.codes) + int64(turn.chunk) * 8 * kPitch +
                        turn.depth / 8 * kBits;
   for_own_pieces<kColumns, kLayout.line_bytes() / 16>([&](int line, int piece) {
-    fetch<16>(to + line * kLineStride + piece * 16, codes + line * kPitch + piece * 16,
-              line < lines && turn.has(piece * 128 / kBits));
+    fetch_bytes<16>(to + line * kLineStride + piece * 16, codes + line * kPitch + piece * 16,
+                    line < lines && turn.has(piece * 128 / kBits));
   });
   if constexpr (kIsPacked) {
     for_own_pieces<kChunks, kBlocks>([&](int chunk, int block) {
       constexpr int kAll = (kDepth - 1) / kBlock + 1;
-      const int64 from = (int64(turn.chunk + chunk) * kAll + uint32(turn.depth) / kBlock + block) * 8;
+      const int64 first = int64(turn.chunk + chunk) * kAll + uint32(turn.depth) / kBlock;
+      const int64 from = (first + block) * 8;
       const int place = (chunk * kBlocks + block) * 8;
       const bool is_inside = 8 * chunk < lines && turn.has(block * kBlock);
-      fetch<16>(to + kLayout.scales_offset() + place * 2, weights.scales + from, is_inside);
+      fetch_bytes<16>(to + kLayout.scales_offset() + place * 2, weights.scales + from, is_inside);
       if constexpr (kLayout.has_zero_points) {
-        fetch<8>(to + kLayout.zero_points_offset() + place, weights.zero_points + from, is_inside);
+        fetch_bytes<8>(to + kLayout.zero_points_offset() + place, weights.zero_points + from,
+                       is_inside);
       }
     });
   }
@@ -156,17 +142,11 @@ template <class Left>
 INLINE void fetch_left(Left left, const Share& share, Turn turn, int stage) {
   if constexpr (!kLayout.keeps_left) {
     for_own_pieces<kRows, kStageDepth / 8>([&](int row, int piece) {
-      fetch<16>(stage * kLayout.left_stage_bytes() + left_offset(row, piece),
-                left(share.first_row + row) + turn.depth + piece * 8, row < share.rows && turn.has(piece * 8));
+      fetch_bytes<16>(shared_address(stage * kLayout.left_stage_bytes() + left_offset(row, piece)),
+                      left(share.first_row + row) + turn.depth + piece * 8,
+                      row < share.rows && turn.has(piece * 8));
     });
   }
-}
-
-/// Four matrices of 8 lines by 16 bytes. Each lane gives the place of one line.
-INLINE void load_lines(uint32* words, int offset) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(shared_address(offset)));
 }
 
 INLINE void multiply_octet(float* sums, const uint32 (&weights)[4], const uint32* rows) {
@@ -176,7 +156,7 @@ INLINE void multiply_octet(float* sums, const uint32 (&weights)[4], const uint32
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                         \
       : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "r"(rows[0]), \
         "r"(rows[1]))
-  if constexpr (kIsSame<Element, BFloat16>) {
+  if constexpr (kIsBFloat16<Element>) {
     MULTIPLY("bf16");
   } else {
     MULTIPLY("f16");
@@ -250,7 +230,8 @@ struct Warp {
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet) {
         uint32 rows[4];
-        load_lines(rows, left + left_offset(lane % 8 % kRows, piece + lane / 8) + octet * 8 * 128);
+        const int own = left + left_offset(lane % 8 % kRows, piece + lane / 8);
+        read_matrices(rows, shared_address(own + octet * 8 * 128));
 #pragma unroll
         for (int i = 0; i < 2 * kTiles; ++i) {
           multiply_octet(to[i % kTiles] + 4 * octet, operands[i / kTiles][i % kTiles],
@@ -266,7 +247,8 @@ struct Warp {
     Words words[kTiles];
 #pragma unroll
     for (int i = 0; i < kTiles * kBits; i += 4) {
-      load_lines(&words[i / kBits][i % kBits], lines + i / kBits * 16 * kLineStride + i % kBits * 8);
+      read_matrices(&words[i / kBits][i % kBits],
+                    shared_address(lines + i / kBits * 16 * kLineStride + i % kBits * 8));
     }
 #pragma unroll
     for (int half = 0; half < kStep; half += 32) {
@@ -405,7 +387,7 @@ INLINE void stream_product(const Weights& weights, const Share& share, Left left
       Warp warp;
 #pragma unroll 1
       for (uint32 turn = pass * kTurns; turn < (pass + 1) * kTurns; ++turn) {
-        asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 2) : "memory");
+        await_fetches<kStages - 2>();
         if constexpr (kLayout.uses_wgmma) publish_stores();
         __syncthreads();
         if (turn > 0) {

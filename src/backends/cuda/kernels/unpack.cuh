@@ -2,10 +2,14 @@
 //
 // A word of `kBits`-bit codes holds 16 / kBits pairs. Each half of the word has one code of each.
 
+template <class Element>
+constexpr bool kIsBFloat16 = false;
+template <>
+constexpr bool kIsBFloat16<BFloat16> = true;
+
 template <class Element, class Code, int kBits>
 struct Unpacker {
-  static constexpr bool kIsBrain = kIsSame<Element, BFloat16>;
-  static constexpr int kExponent = kIsBrain ? 8 : 5;
+  static constexpr int kExponent = kIsBFloat16<Element> ? 8 : 5;
   static constexpr int kMantissa = 15 - kExponent;
   static constexpr int kBias = (1 << kExponent) / 2 - 1;
   static constexpr uint32 kBoth = 0x10001;
@@ -16,7 +20,7 @@ struct Unpacker {
   static constexpr uint32 power_of_two(int power) { return ((kBias + power) << kMantissa) * kBoth; }
 
   static INLINE uint32 multiply_add(uint32 x, uint32 y, uint32 z) {
-    if constexpr (kIsBrain) {
+    if constexpr (kIsBFloat16<Element>) {
       asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));
     } else {
       asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));
