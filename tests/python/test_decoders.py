@@ -159,6 +159,11 @@ def test_narrow_types(device, dtype, options, tolerance):
     assert max(errors_in_log_probability(generator_on(device, model, **options), model)) < tolerance
 
 
+def test_scores_that_the_model_takes_in_float32():
+    model = language_model("gpt_neo", **OTHERS["gpt_neo"]).half()
+    assert max(errors_in_log_probability(generator_on("cpu", model), model)) < 0.05
+
+
 def test_the_model_is_left_as_it_was():
     model = language_model("mixtral", attention="flex_attention").train()
     model.lm_head.eval()

@@ -17,16 +17,19 @@ def decoder_of(
     model: Any, options: dict[str, Any], max_tokens: int, cache: str | None = None
 ) -> _core.Decoder:
     """Takes `example_inputs` out of the options, and sets their `device` to the model's."""
-    if cache not in (None, "fp8"):
-        raise _core.OptionError(f'cache is {cache!r}, but must be "fp8" or None')
     if isinstance(model, str | os.PathLike):
         model = models.load(model)
     models.expect_generating(model)
     source = models.example_source(model, options.pop("example_inputs", None))
     default_to_own_gpu(options, model, None)
     encoded = _encode(options)
-    with models.exportable(model) as max_length:
-        exported = export_one_token(model, source)
+    try:
+        with models.exportable(model) as max_length:
+            exported = export_one_token(model, source)
+    except _core.Error:
+        raise
+    except Exception as error:
+        raise _core.Error(f"PyTorch cannot export the model: {error}") from error
     settings = {
         "max_length": min(max_tokens, max_length),
         "fp8_cache": cache == "fp8",

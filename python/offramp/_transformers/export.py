@@ -7,7 +7,6 @@ from unittest import mock
 import torch
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from offramp import _core
 from offramp._torch.tracing import Example, trace
 from offramp._transformers.cache import CacheForm
 from offramp._transformers.complex_pairs import ComplexAsPairs
@@ -24,7 +23,8 @@ def export_one_token(model: Any, source: Source | None) -> Any:
     def step(token: Any, keys: Any, source: Any, states: list[Any]) -> Any:
         length = keys.shape[0] - 1
         if source is not None:
-            inputs = {model.main_input_name: source, "decoder_input_ids": token}
+            encoded = model.get_encoder()(**{model.main_input_name: source}, return_dict=True)
+            inputs = {"encoder_outputs": encoded, "decoder_input_ids": token}
         else:
             inputs = {"input_ids": token}
             if takes_positions:  # As `generate` does.
@@ -39,14 +39,9 @@ def export_one_token(model: Any, source: Source | None) -> Any:
     if source is not None:
         dynamic[source.example] = dict.fromkeys(source.varying_axes, torch.export.Dim.AUTO)
     args = token, keys, source and source.example, cache.example_states
-    try:
-        # The model itself is exported, so that its parts keep their names.
-        with mock.patch.object(model, "forward", step):
-            program = trace(model, Example(args, {}, dynamic))
-    except _core.Error:
-        raise
-    except Exception as error:
-        raise _core.Error(f"PyTorch cannot export the model: {error}") from error
+    # The model itself is exported, so that its parts keep their names.
+    with mock.patch.object(model, "forward", step):
+        program = trace(model, Example(args, {}, dynamic))
     _admit_short_lengths(program)
     return program
 

@@ -55,7 +55,7 @@ def example_source(model: Any, given: Any) -> Source | None:
         if given is not None:
             raise _core.OptionError("example_inputs is only for a model that has an encoder")
         return None
-    name, config = model.main_input_name, model.get_encoder().config
+    name, config = model.main_input_name, getattr(model.get_encoder(), "config", model.config)
 
     def features(*shape: int) -> Any:
         return torch.zeros(1, *shape, dtype=model.dtype, device=model.device)

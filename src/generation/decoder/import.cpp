@@ -15,7 +15,7 @@ Decoder import_decoder(const ModelSource& source, const Options& options,
   Graph graph = import_model(source, options, find_extension);
   try {
     require(graph.states().empty(), "it keeps state outside transformers' cache");
-    graph = without_floors(with_named_sizes(graph));
+    graph = with_plain_attention(with_named_sizes(graph));
     graph = passes::optimize(std::move(graph), options);
     const std::int64_t max_length = bound_lengths(graph, settings.max_length);
     const CacheTypes types = {precision::find_mode(options.precision).floats, settings.fp8_cache};

@@ -6,6 +6,8 @@
 #include "generation/decoder/decoder.h"
 #include "ops/control.h"
 #include "ops/indexing.h"
+#include "ops/movement.h"
+#include "passes/patterns.h"
 #include "passes/ramps.h"
 #include "passes/replace.h"
 #include "passes/rewrite.h"
@@ -27,6 +29,8 @@ void keep_within_table(const Node& lookup, const ops::Gather& op, Symbols& symbo
                    "the positions that the model has learned"});
 }
 
+/// The lowest finite number as a floor under scores. It matters only to a token that sees no key,
+/// and each sees its own.
 struct Floor : passes::Replacement {
   const Value* scores = nullptr;
   double floor = 0;
@@ -41,6 +45,23 @@ struct Floor : passes::Replacement {
   }
 
   const Value* replace(Builder& /*b*/, const Value* /*matched*/) const { return scores; }
+};
+
+/// Keys that are widened and then transposed, rather than the other way round.
+struct WidenedKeys : passes::Replacement {
+  const ops::Transpose* transpose = nullptr;
+  const Value* keys = nullptr;
+
+  match::Pattern pattern() {
+    return match::op(transpose, match::where([this](const Value* x) {
+                       keys = passes::before_widening(x);
+                       return keys != x && std::ranges::any_of(x->shape(), is_growing);
+                     }));
+  }
+
+  const Value* replace(Builder& b, const Value* matched) const {
+    return b.cast(b.call(*transpose, {keys}), matched->dtype());
+  }
 };
 
 const Value* with_one_key(Builder& b, const Value* x) {
@@ -86,7 +107,9 @@ Graph with_named_sizes(const Graph& imported) {
   return rewrite(graph, how);
 }
 
-Graph without_floors(const Graph& graph) { return passes::replace_matches<Floor>(graph); }
+Graph with_plain_attention(const Graph& graph) {
+  return passes::replace_matches<Floor, WidenedKeys>(graph);
+}
 
 std::int64_t bound_lengths(Graph& graph, std::int64_t wanted) {
   Symbols& symbols = graph.symbols();

@@ -29,9 +29,8 @@ bool is_growing(const Size& size);
 /// Gives the imported graph's sizes their names.
 Graph with_named_sizes(const Graph& imported);
 
-/// Drops the lowest finite number as a floor under scores, which would keep attention from being
-/// recognised. It matters only to a token that sees no key, and each sees its own.
-Graph without_floors(const Graph& graph);
+/// Undoes spellings of attention to a cache that would keep it from being recognised.
+Graph with_plain_attention(const Graph& graph);
 
 /// Keeps the lengths within the tables that positions are looked up in. Returns the most keys, up
 /// to `wanted`, for which the graph holds.
