@@ -176,3 +176,20 @@ def test_a_cache_that_is_an_argument_is_written_where_it_lies():
     given = cache.clone()
     program.run({"cache": given, "new": new, "at": at})
     assert_close(given, cache)
+
+
+def test_one_buffer_of_16_bits_holds_all_the_caches():
+    class Step(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", torch.zeros(2, 1, 2, 200, 8, dtype=torch.bfloat16))
+
+        def forward(self, x, at):
+            self.cache[0][:, :, at], self.cache[1][:, :, at] = x, -x
+            return cached_decoders.grouped(x, *self.cache, torch.arange(200) <= at[:, None])
+
+    model, xs = Step(), torch.randn(3, 1, 2, 1, 8).bfloat16()
+    program = offramp.compile(model, example_inputs=(xs[0], torch.tensor([0])), **checks.CPU)
+    assert "gather_nd" not in operators_of(program.report)
+    for at, x in zip(torch.arange(3)[:, None], xs, strict=True):
+        assert_close(program(x, at), model(x, at), atol=0.02, rtol=0.02)

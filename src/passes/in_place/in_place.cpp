@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <set>
 
 #include "fold/constants.h"
+#include "ops/attention.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/overwrite.h"
@@ -119,6 +121,11 @@ class Writer {
       values_[history[0]->parent] = copier_.copy_of(versions.input_of(state, graph));
       for (const Version* version : history) values_[version] = nullptr;
     }
+    for (const Node& node : graph.nodes()) {
+      const auto* attention = node.op.as<ops::Attention>();
+      if (attention != nullptr && attention->has_ranges)
+        attended_.insert({node.input(1), node.input(2)});
+    }
   }
 
   Graph run() && {
@@ -165,8 +172,9 @@ class Writer {
         product(view.place.shape) == product(state->shape())) {
       return slice_for(b_, state, view.place, /*may_reshape=*/true);
     }
-    // The CPU may copy all that it reshapes, and widens all that it slices to float32.
-    if (bit_width(state->dtype()) != 16) {
+    // The CPU may copy all that it reshapes, and widens all that it slices to float32, unless that
+    // is for attention to a range of keys.
+    if (bit_width(state->dtype()) != 16 || attended_.contains(node.output())) {
       if (node.op.as<ops::Slice>() && copier_.copy_of(node.input(0)) == state) return nullptr;
       if (const Value* slice = slice_for(b_, state, view.place, /*may_reshape=*/false))
         return slice;
@@ -241,6 +249,7 @@ class Writer {
   Builder b_{copier_.result(), fold_constants};
   std::map<const Version*, const Value*> values_;  // Of those that lead to a state's next value.
   std::map<std::pair<const Value*, std::string>, Rows> rows_;
+  std::set<const Value*> attended_;
 };
 
 Graph in_order(const Graph& graph, const WriteOrder& order) {

@@ -56,7 +56,9 @@ def interleaved(q, k, v, seen):
 
 def expanded(q, k, v, seen):
     k, v = (x[:, :, None].expand(-1, -1, HEADS // KEY_HEADS, -1, -1).flatten(1, 2) for x in (k, v))
-    scores = q @ k.mT / DEPTH**0.5 + torch.where(seen, 0, torch.finfo(q.dtype).min).to(q.dtype)
+    scores = q @ k.transpose(-1, -2) / DEPTH**0.5 + torch.where(
+        seen, 0, torch.finfo(q.dtype).min
+    ).to(q.dtype)
     return scores.softmax(-1, dtype=torch.float32).to(q.dtype) @ v
 
 
@@ -67,7 +69,7 @@ def expanded_by_token(q, k, v, seen):
 
 
 def in_groups(q, k, v, seen):
-    scores = q.unflatten(1, (KEY_HEADS, -1)) @ k[:, :, None].mT * DEPTH**-0.5
+    scores = q.unflatten(1, (KEY_HEADS, -1)) @ k[:, :, None].transpose(-1, -2) * DEPTH**-0.5
     weights = scores.masked_fill(~seen[:, None], -torch.inf).softmax(-1)
     return (weights @ v[:, :, None]).flatten(1, 2)
 

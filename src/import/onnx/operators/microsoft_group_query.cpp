@@ -66,18 +66,16 @@ const Value* rotary_positions(Builder& b, Site& node, const Value* implied) {
 }
 
 /// The cache [batch, heads, capacity, depth] that holds `past` up to `starts` [batch, 1], then
-/// `fresh` [batch, tokens, heads, depth], then zeros.
+/// `fresh` [batch, heads, tokens, depth], then zeros.
 const Value* grown_cache(Builder& b, const Value* past, const Value* fresh, const Value* starts,
                          const Size& capacity) {
   const Shape& shape = fresh->shape();
-  const Value* tokens = b.size(shape[1]);
-  const Value* token = b.sub(b.iota(capacity), starts);
-  const Value* first_row = b.mul(b.along_axis(b.iota(shape[0]), 0, 2), tokens);
-  const Value* row = b.add(first_row, b.min(b.max(token, 0), b.sub(tokens, 1)));
-  const Value* rows = b.reshape(fresh, {shape[0] * shape[1], shape[2], shape[3]});
-  const Value* spread = b.swap_axes(b.call(ops::Gather{0}, {rows, row}), 1, 2);
-
-  token = b.unsqueeze(token, {1, 3});
+  b.symbols().require({1, Requirement::Relation::AtMost, shape[2], "the count of new keys"});
+  const Value* tokens = b.size(shape[2]);
+  const Value* token = b.unsqueeze(b.sub(b.iota(capacity), starts), {1, 3});
+  const Value* row = b.min(b.max(token, 0), b.size(shape[2] - 1));
+  const Value* spread = b.call(ops::GatherNd{.batch_axes = 2},
+                               {fresh, b.broadcast(row, {shape[0], shape[1], capacity, 1})});
   const Value* cache = b.select(b.less(token, tokens), spread, 0);
   if (past == nullptr) return cache;
   Shape room = past->shape();
@@ -133,8 +131,9 @@ Values group_query_attention(Builder& b, Site& node) {
   }
   const bool is_fixed = past_key != nullptr && capacity == past_key->shape()[2];
   const auto present = [&](const Value* past, const Value* fresh) {
+    fresh = b.swap_axes(fresh, 1, 2);
     if (!is_fixed) return grown_cache(b, past, fresh, starts, capacity);
-    return ops::write_at(b, past, b.swap_axes(fresh, 1, 2), b.squeeze(starts, {1}), 2);
+    return ops::write_at(b, past, fresh, b.squeeze(starts, {1}), 2);
   };
   const Value* key = present(past_key, parts[1]);
   const Value* value = present(past_value, parts[2]);
