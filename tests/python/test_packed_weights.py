@@ -298,7 +298,7 @@ def assert_as_onnx_runtime(program, model, rows):
 
 
 @pytest.mark.parametrize("has_zeros", [False, True])
-@pytest.mark.parametrize(("bits", "block_size"), [(4, 16), (4, 128), (8, 32), (2, 64)])
+@pytest.mark.parametrize(("bits", "block_size"), [(4, 16), (4, 64), (4, 128), (8, 32), (2, 64)])
 def test_matmul_n_bits_stays_packed_and_is_merged(bits, block_size, has_zeros):
     model = n_bits(bits, block_size, has_zeros)
     program = offramp.compile(model, **checks.CPU)

@@ -203,7 +203,8 @@ class KernelsWith {
   // The loops over a tile are unrolled, so that its sums are in registers.
   // NOLINTBEGIN(modernize-avoid-c-arrays)
 
-  template <class Reader, int Rows, int Columns, bool kIsFromMemory>
+  /// `BlockSize` is the panel's, or 0 for any.
+  template <class Reader, int Rows, int Columns, bool kIsFromMemory, int BlockSize = 0>
   [[gnu::noinline]] static void multiply_tile(const Panel& panel, const Operands& at) {
     constexpr std::int64_t kBytes = kWidth * Reader::kBits / 8;
     const std::int64_t row_bytes = panel.depth * Reader::kBits / 8;
@@ -216,7 +217,9 @@ class KernelsWith {
 #pragma GCC unroll 8
       for (int column = 0; column < Columns; ++column)
         readers[column].open(panel, column * panel.blocks + block);
-      for (const float* end = x + panel.block_size; x < end; x += kWidth, codes += kBytes) {
+      const std::int64_t steps = (BlockSize > 0 ? BlockSize : panel.block_size) / kWidth;
+#pragma GCC unroll 4
+      for (std::int64_t step = 0; step < steps; ++step, x += kWidth, codes += kBytes) {
         if constexpr (kIsFromMemory) {
           prefetch<Columns * kBytes>(ahead);
           ahead += Columns * kBytes;
@@ -286,6 +289,11 @@ class KernelsWith {
         return multiply_panel<Reader, Rows - 1, kIsFromMemory>(panel, rows, columns, at);
     }
     if (columns == 1) return multiply_tile<Reader, Rows, 1, kIsFromMemory>(panel, at);
+    if constexpr (Reader::kBits == 4) {
+      constexpr int kUsualBlock = 64;
+      if (panel.block_size == kUsualBlock)
+        return multiply_tile<Reader, Rows, kColumns, kIsFromMemory, kUsualBlock>(panel, at);
+    }
     multiply_tile<Reader, Rows, kColumns, kIsFromMemory>(panel, at);
   }
 
