@@ -213,6 +213,15 @@ def test_a_sequence_ends_where_the_models_positions_do(kind, settings, limit):
     assert_generates_as_transformers(generator, model, prompts_of(limit - NEW_TOKENS))
 
 
+def test_an_example_gives_the_shape_of_features():
+    model = language_model("speech_to_text", input_feat_per_channel=8, conv_channels=16)
+    features = list(torch.randn(2, 40, 8))
+    with pytest.raises(offramp.OptionError, match="does not give the shape of its input_features"):
+        offramp.Generator(model)
+    generator = generator_on("cpu", model, example_inputs=features[0])
+    assert_generates_as_transformers(generator, model, features)
+
+
 def test_a_sequence_with_states_shares_no_prefix_and_inherits_nothing():
     model = language_model("qwen3_5_text", **HYBRID)
     generator = generator_on("cpu", model)

@@ -29,7 +29,8 @@ Type cache_type(const Layer& layer, const CacheTypes& types) {
 }  // namespace
 
 std::vector<Layer> find_layers(const Graph& graph) {
-  enum : unsigned { kToken = 1, kSource = 2 };
+  constexpr unsigned kToken = 1;
+  constexpr unsigned kSource = 2;
   ValueTable<unsigned> origins(graph);
   origins[token_of(graph)] = kToken;
   if (const Value* source = source_of(graph)) origins[source] = kSource;
