@@ -50,7 +50,7 @@ struct NextWeights {
 
   /// Starts to bring the beginning of each block's part into the L2 cache.
   INLINE void fetch() const {
-    constexpr uint32 kPiece = 16 << 10, kPieces = 4;
+    constexpr uint32 kPiece = 16 << 10, kPieces = 8;
     if (bytes == 0 || threadIdx.x >= kPieces) return;
     const uint64 part = uint64(uint32(bytes / 256) / gridDim.x) * 256;
     if ((threadIdx.x + 1) * kPiece > part) return;
