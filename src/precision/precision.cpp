@@ -1,5 +1,7 @@
 #include "precision/precision.h"
 
+#include <cmath>
+
 #include "ops/linear.h"
 #include "ops/paged_attention.h"
 #include "partition/forced.h"
@@ -197,7 +199,7 @@ class Lowering {
             "  hint: give samples too, or calibrate again with these options; {}",
             in_quotes(options_.calibration), mode_.name, error, max_error_, kWaiver);
     if (error <= max_error_) return false;
-    if (is_worth_searching()) return true;
+    if (!std::isfinite(error) || is_worth_searching()) return true;
     log(LogLevel::Warning,
         "in {}, the error on {} is {:.2g} or more, beyond the tolerance of {}, and the model is "
         "too large for a search by default\n"
@@ -206,10 +208,11 @@ class Lowering {
     return false;
   }
 
+  /// A large decoder is judged by its perplexity, of which the worst of its logits says little.
   bool is_worth_searching() const {
     const auto is_paged = [](const Node& node) { return is_one_of<ops::PagedAttention>(node); };
     const bool decodes = !graph_.states().empty() || any_node(graph_, is_paged);
-    return options_.max_error || !(mode_.packs_weights || decodes) ||
+    return options_.max_error || !(mode_.packs_weights && decodes) ||
            count_weights(find_layers(graph_)) <= kMostWeightsToSearch;
   }
 
