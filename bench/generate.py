@@ -110,8 +110,8 @@ class Bench:
         self.show(contender, f"ms for a prompt of {PROMPT}", 1e3 * self.median_of(measure))
 
     def arrivals(self, contender: str, generator: offramp.Generator) -> None:
-        steps, length = 4 * self.arguments.steps, self.arguments.length
-        prompts = self.prompts(STREAMS, length - steps // 2)
+        steps, length = 8 * self.arguments.steps, self.arguments.length
+        prompts = self.prompts(STREAMS, max(length - steps // 2, 1))
         generator.generate(prompts, SHORT)
         has_ended = threading.Event()
 
@@ -127,11 +127,13 @@ class Bench:
                 start = time.perf_counter()
                 generator.generate(self.prompts(1, length), 1)
                 arrived, took = arrived + 1, time.perf_counter() - start
-        median, p99 = np.percentile(np.concatenate([np.diff(x) for x in streams]), [50, 99])
+        gaps = np.concatenate([np.diff(times) for times in streams])
+        median, p99 = np.percentile(gaps, [50, 99])
         self.show(
             contender, f"ms between tokens, median, as {arrived} prompts arrive", 1e3 * median
         )
         self.show(contender, "p99 / median", p99 / median)
+        self.show(contender, "ms between tokens, longest", 1e3 * gaps.max())
 
     def profile(self, generator: offramp.Generator, sequences: int, tokens: int) -> None:
         kernels = collections.defaultdict(list)

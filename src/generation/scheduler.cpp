@@ -47,7 +47,8 @@ void Scheduler::retire() {
   });
 }
 
-/// Makes room for all who could have a seat, or else for the first of them.
+/// Makes room for all who could have a seat and half as many again, since running requests wait
+/// meanwhile. Failing that, it does for the first of them.
 bool Scheduler::grow() {
   constexpr std::chrono::seconds kPauseAfterFailure(1);
   if (pool_.size() == capacity_ || (!running_.empty() && Clock::now() < next_growth_)) return false;
@@ -57,7 +58,7 @@ bool Scheduler::grow() {
     wanted += sequence->request().all_pages();
   }
   std::string problem;
-  for (const std::int64_t pages : {std::max(wanted, pool_.size() * 3 / 2), needed}) {
+  for (const std::int64_t pages : {wanted * 3 / 2, needed}) {
     try {
       stepper_.grow_to(std::min(pages, capacity_));
       pool_.grow_to(std::min(pages, capacity_));
