@@ -16,7 +16,7 @@ TYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float": np.floa
 BOUNDS = {"float16": 3e-3, "bfloat16": 2e-2, "float": 1e-5}
 
 # The emulator multiplies in plain loops.
-WIDTH, HIDDEN = (1088, 1312) if checks.HAS_GPU else (64, 96)
+WIDTH, HIDDEN = (1088, 2016) if checks.HAS_GPU else (64, 96)
 ROWS = (1, 2, 3, 7, 13, 32, 50, 150, 600) if checks.HAS_GPU else (1, 5)
 
 

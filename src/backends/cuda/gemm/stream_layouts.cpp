@@ -49,6 +49,15 @@ std::vector<Division> divisions_for(int rows) {
 
 std::int64_t chunks_of(const StreamExtents& extents) { return divided_up(extents.columns, kChunk); }
 
+/// The most rows of a tile.
+int tallest_for(const StreamLayout& format, const StreamExtents& extents) {
+  // With fewer weights, a kernel that leaves room for its neighbours does better.
+  constexpr std::int64_t kManyWeights = 1 << 22;
+  if (format.keeps_left) return kMostKeptRows;
+  if (format.bits < 16) return 256;
+  return extents.columns * format.depth >= kManyWeights ? kFewRows : kMostKeptRows;
+}
+
 /// Of the busiest block.
 std::int64_t passes_of(const StreamLayout& layout, const StreamExtents& extents,
                        const Target& target) {
@@ -141,14 +150,14 @@ std::vector<StreamLayout> stream_layouts(const StreamLayout& format, const Strea
                                          const Symbols& symbols, const Target& target) {
   const Bounds bounds = symbols.bounds(extents.rows);
   const bool has_wgmma = target.arch().has_wgmma;
-  const bool serves_any = format.bits < 16 && !format.keeps_left;
+  const int tallest = tallest_for(format, extents);
   if (format.keeps_left && format.depth % format.kStep != 0) return {};
   std::vector<StreamLayout> layouts;
   int fewer = 0;
   for (const int rows : {1, 2, 4, 8, 16, 32, 64, 128, 256}) {
     if (std::exchange(fewer, rows) >= bounds.max) break;
-    if (rows > (format.keeps_left ? kMostKeptRows : serves_any ? 256 : kFewRows)) break;
-    if (rows < bounds.min && (rows < 32 || (!serves_any && bounds.min > kFewRows))) continue;
+    if (rows > tallest) break;
+    if (rows < bounds.min && (rows < 32 || (format.bits == 16 && bounds.min > kFewRows))) continue;
     for (const auto& [across, deep, tiles, split, uses_wgmma] : divisions_for(rows)) {
       if ((uses_wgmma || split > 1) && !has_wgmma) continue;
       StreamLayout layout = format;
