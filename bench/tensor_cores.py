@@ -8,7 +8,9 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
@@ -19,7 +21,8 @@ import offramp
 
 ROUNDS = 7
 WIDTH = 2048  # Of all the heads together.
-LAYERS = 4  # Each has operands of its own, and they run one after the other.
+MOST_LAYERS = 4  # Each has operands of its own, and they run one after the other.
+ENOUGH_WEIGHTS = 50_000_000  # In all the layers, to outgrow the L2 cache.
 
 # Columns, depth, and whether a residual is added.
 PRODUCTS = {
@@ -41,6 +44,15 @@ class Case:
     layers: int = 1
 
 
+@dataclass
+class Subject:
+    exported: Any
+    cases: Callable[[offramp.Program], Iterator[Case]]
+
+    def compile(self) -> offramp.Program:
+        return offramp.compile(self.exported, backends=["cuda"], no_cache=True)
+
+
 class Attention(nn.Module):  # type: ignore[misc]
     def __init__(self, causal: bool) -> None:
         super().__init__()
@@ -56,7 +68,8 @@ class Products(nn.Module):  # type: ignore[misc]
     def __init__(self, columns: int, depth: int, adds: bool, bias: bool) -> None:
         super().__init__()
         settings = {"bias": bias, "device": "cuda", "dtype": torch.bfloat16}
-        self.layers = nn.ModuleList(nn.Linear(depth, columns, **settings) for _ in range(LAYERS))
+        count = min(-(-ENOUGH_WEIGHTS // (columns * depth)), MOST_LAYERS)
+        self.layers = nn.ModuleList(nn.Linear(depth, columns, **settings) for _ in range(count))
         self.adds = adds
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
@@ -73,13 +86,12 @@ def normal(*shape: int) -> torch.Tensor:
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
 
 
-def compiled(module: nn.Module, examples: list[torch.Tensor], most: int) -> offramp.Program:
+def export(module: nn.Module, examples: list[torch.Tensor], most: int) -> Any:
     size = torch.export.Dim("size", max=most)
     shapes = torch.export.ShapesCollection()
     for example in examples:
         shapes[example] = {0: size}
-    exported = torch.export.export(module, tuple(examples), dynamic_shapes=shapes)
-    return offramp.compile(exported, backends=["cuda"], no_cache=True)
+    return torch.export.export(module, tuple(examples), dynamic_shapes=shapes)
 
 
 def bound(program: offramp.Program, tensors: list[torch.Tensor]) -> Callable[[], object]:
@@ -99,27 +111,32 @@ def captured(function: Callable[..., object], tensors: list[torch.Tensor]) -> Ca
     return replay
 
 
-def attentions(depth: int, tokens: int = 4096, batch: int = 4) -> Iterator[Case]:
+def attention(depth: int, causal: bool, tokens: int = 4096, batch: int = 4) -> Subject:
     x = normal(batch, tokens, 3, WIDTH // depth, depth)
-    for causal in (False, True):
-        module = Attention(causal)
-        program = compiled(module, [x[:2]], batch)
+    module = Attention(causal)
+
+    def cases(program: offramp.Program) -> Iterator[Case]:
         name = f"{'Causal attention' if causal else 'Attention'}, depth {depth}"
         flops = (2 if causal else 4) * batch * tokens**2 * WIDTH
         yield Case(name, flops, bound(program, [x]), captured(module, [x]))
 
+    return Subject(export(module, [x[:2].clone()], batch), cases)
 
-def products(columns: int, depth: int, adds: bool, model: str) -> Iterator[Case]:
-    def operands(rows: int) -> list[torch.Tensor]:
-        return [normal(rows, width) for _ in range(LAYERS) for width in (depth, columns)]
 
+def products(columns: int, depth: int, adds: bool, model: str) -> Subject:
     module = Products(columns, depth, adds, bias=model == "bert")
-    program = compiled(module, operands(100), max(ROWS[model]))
-    for rows in ROWS[model]:
-        tensors = operands(rows)
-        ours, theirs = bound(program, tensors), captured(module.in_place, tensors)
-        name = f"{rows} rows, {columns} columns, depth {depth}"
-        yield Case(name, 2 * rows * columns * depth, ours, theirs, LAYERS)
+
+    def operands(rows: int) -> list[torch.Tensor]:
+        return [normal(rows, width) for _ in module.layers for width in (depth, columns)]
+
+    def cases(program: offramp.Program) -> Iterator[Case]:
+        for rows in ROWS[model]:
+            tensors = operands(rows)
+            ours, theirs = bound(program, tensors), captured(module.in_place, tensors)
+            name = f"{rows} rows, {columns} columns, depth {depth}"
+            yield Case(name, 2 * rows * columns * depth, ours, theirs, len(module.layers))
+
+    return Subject(export(module, operands(100), max(ROWS[model])), cases)
 
 
 def microseconds(call: Callable[[], object]) -> float:
@@ -154,10 +171,13 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}\n")
     print("| Kernel | Library, µs | Offramp, µs | / library | TFLOP/s |")
     print("| --- " * 5 + "|")
-    groups = [attentions(depth) for depth in arguments.depths]
-    groups += [products(*sizes, model) for model in arguments.products for sizes in PRODUCTS[model]]
-    for group in groups:
-        for case in group:
+    subjects = [attention(depth, causal) for depth in arguments.depths for causal in (False, True)]
+    for model in arguments.products:
+        subjects += [products(*sizes, model) for sizes in PRODUCTS[model]]
+    with ThreadPoolExecutor() as pool:
+        programs = list(pool.map(Subject.compile, subjects))
+    for subject, program in zip(subjects, programs, strict=True):
+        for case in subject.cases(program):
             print(row(case), flush=True)
 
 

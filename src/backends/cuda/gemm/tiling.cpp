@@ -95,7 +95,8 @@ Variant variant_of(const Tiling& tiling, const Extents& extents, const Target& t
   const double finishing = 300 + area / (take_turns ? 6 : 6 * groups);
   const double lanes = take_turns ? 2 : residents;
   const double tile = std::max({multiplying, (multiplying + finishing + 300) / lanes, area / 8});
-  const double first = multiplying + finishing + (split > 1 ? 600 : 0);
+  const double exchanging = split == 1 ? 0 : 600 + (tiling.exchanges_in_stages() ? area / 5 : 0);
+  const double first = multiplying + finishing + exchanging;
   const std::int64_t parts = halves ? 2 : 1;
   const Size later_parts = max(ceil_div(blocks * parts, target.multiprocessors) - parts, 0);
   return {name_of(tiling),
@@ -139,6 +140,7 @@ std::vector<Tiling> tilings() {
               {.rows = 128, .columns = 128, .groups = 2},
               {.rows = 128, .columns = 160, .groups = 2},
               // Many rows of little depth.
+              {.columns = 128, .groups = 2, .paired = true},
               {.columns = 192, .groups = 2, .paired = true, .halves = true},
               {.columns = 256, .groups = 2, .paired = true, .halves = true},
               {.columns = 192, .groups = 2, .take_turns = true},
