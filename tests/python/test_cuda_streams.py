@@ -202,6 +202,13 @@ def test_a_norm_of_many_rows_stays_a_kernel_of_its_own(debug_log, capfd):
     assert not any("stream" in variant for _, variants in steps for variant in variants)
 
 
+def test_one_row_reads_weights_that_are_inputs_with_no_copy(debug_log, capfd):
+    text = "(float16[1,1024] x, float16[{},1024] w) => (y) {{ y = Gemm<transB=1>(x, w) }}"
+    for columns, work in ((4096, "product"), (4099, "reduce_sum")):
+        ((operators, _),) = plan(models.model(text.format(columns)), capfd)
+        assert work in operators
+
+
 @checks.needs_gpu
 @pytest.mark.parametrize("form", ["plain", "uint4", "fp8"])
 def test_every_variant(form, full, debug_log, capfd):

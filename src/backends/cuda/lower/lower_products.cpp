@@ -50,7 +50,8 @@ bool is_thin(const Value* x, const Value* weights, const Target& target) {
   const Size work = rows * product(weights->shape());
   if (!is_float(x->dtype()) || !work.is_constant() || work == 0) return false;
   if (const auto* op = produced_by<Unpack>(weights); op && op->is_tiled) return false;
-  if (rows == 1 && !is_streamable(x, weights, target)) return true;
+  const bool pads_in_each_call = !weights->constant && needs_padding(weights);
+  if (rows == 1 && (pads_in_each_call || !is_streamable(x, weights, target))) return true;
   return rows.constant() <= kFewRows && work.constant() <= kLittleWork;
 }
 
