@@ -139,7 +139,6 @@ struct Candidate {
   double products = 0;  ///< In a microsecond.
   std::function<Commands()> generate;
   Shape conditions = {};
-  char trial = 0;
 };
 
 /// Adds an offer for each of `candidates`, whose heights rise. They are for sizes with so many
@@ -163,11 +162,6 @@ void add_offers(Offers& offers, const Routed& routed, const Bounds& pairs,
                       .generate = candidate.generate,
                       .depends_on_contents = true,
                       .is_essential = pairs.min <= pairs.max && may_fill && may_fit});
-    if (candidate.trial != 0) {
-      offers.back().variant.name += candidate.trial;
-      offers.back().variant.cost.terms.push_back({1e6});
-      offers.back().is_essential = false;
-    }
   }
 }
 
@@ -182,27 +176,22 @@ std::vector<Candidate> plain_candidates(const Group& group, const Workshop& work
 }
 
 /// Nothing if it does not fit shared memory.
-std::optional<Candidate> streamed_candidate(const Group& group, const Workshop& workshop, int rows,
-                                            char trial = 0) {
+std::optional<Candidate> streamed_candidate(const Group& group, const Workshop& workshop,
+                                            int rows) {
   constexpr int kWarps = 8;
   constexpr std::int64_t kLikelyPasses = 4;
   StreamLayout wanted = StreamedWeights(group).format();
   wanted.rows = rows;
-  wanted.across = wanted.makes_passes() ? 1 : rows == 16 ? kWarps / 2 : kWarps;
-  wanted.uses_wgmma = rows > 16 && workshop.target.arch().has_wgmma;
-  if (trial == 'a') wanted.across = 4;
-  if (trial == 'b') wanted.across = 4, wanted.tiles = 2, wanted.uses_wgmma = false;
+  wanted.across = wanted.makes_passes() ? 1 : rows <= 32 ? kWarps / 2 : kWarps;
   wanted.deep = kWarps / wanted.across;
+  wanted.uses_wgmma = rows >= 32 && workshop.target.arch().has_wgmma;
   const std::optional<StreamLayout> layout =
       with_stages(with_steps(wanted), wanted.makes_passes() ? kLikelyPasses : 1, workshop.target);
   if (!layout) return std::nullopt;
-  return Candidate{"stream",
-                   rows,
-                   wanted.bits / 8.0,
-                   3e8,
-                   [=, &group, &workshop] { return generate_streamed(group, workshop, *layout); },
-                   {},
-                   trial};
+  const auto generate = [layout = *layout, &group, &workshop] {
+    return generate_streamed(group, workshop, layout);
+  };
+  return Candidate{"stream", rows, wanted.bits / 8.0, 3e8, generate};
 }
 
 std::vector<Candidate> streamed_candidates(const Group& group, const Workshop& workshop) {
@@ -212,37 +201,22 @@ std::vector<Candidate> streamed_candidates(const Group& group, const Workshop& w
       !is_streamable(routed.input, routed.weights, workshop.target)) {
     return candidates;
   }
-  for (int rows = kLowestTile; rows < kLowestTile << kRouteTables; rows *= 2) {
-    if (const auto candidate = streamed_candidate(group, workshop, rows))
-      candidates.push_back(*candidate);
-    for (const char trial : {'a', 'b'}) {
-      if (const auto candidate = streamed_candidate(group, workshop, rows, trial))
-        candidates.push_back(*candidate);
-    }
+  for (int table = 0; table < kRouteTables; ++table) {
+    const auto candidate = streamed_candidate(group, workshop, kLowestTile << table);
+    if (candidate) candidates.push_back(*candidate);
   }
   return candidates;
 }
 
 std::vector<Candidate> wgmma_candidates(const Group& group, const Workshop& workshop) {
-  const std::vector<std::pair<Tiling, char>> all = {
-      {{.columns = 128, .residents = 2}, 0},
-      {{.columns = 64, .residents = 3}, 'a'},
-      {{.columns = 256, .groups = 2, .take_turns = true}, 'b'},
-      {{.columns = 128, .groups = 2, .take_turns = true}, 'c'},
-      {{.columns = 256, .groups = 2}, 0},
-      {{.columns = 128, .groups = 2}, 'a'},
-      {{.rows = 128, .columns = 128, .groups = 2, .take_turns = true}, 'b'},
-      {{.rows = 128, .columns = 64, .groups = 2, .take_turns = true}, 'c'}};
+  const Size copied = Routed{*group.anchor}.sorted_input()->shape()[0];
   std::vector<Candidate> candidates;
-  for (const auto& [tiling, trial] : all) {
-    candidates.push_back(
-        {"wgmma",
-         tiling.tile_rows(),
-         2,
-         1.6e9,
-         [tiling, &group, &workshop] { return generate_wgmma(group, workshop, tiling); },
-         {Routed{*group.anchor}.sorted_input()->shape()[0] - 1},
-         trial});
+  for (const Tiling& tiling : {Tiling{.columns = 128, .groups = 2, .take_turns = true},
+                               Tiling{.columns = 256, .groups = 2}}) {
+    const auto generate = [=, &group, &workshop] {
+      return generate_wgmma(group, workshop, tiling);
+    };
+    candidates.push_back({"wgmma", tiling.tile_rows(), 2, 1.6e9, generate, {copied - 1}});
   }
   return candidates;
 }

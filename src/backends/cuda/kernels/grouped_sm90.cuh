@@ -18,7 +18,7 @@ struct RoutedTiles {
 
   INLINE Tile at(uint32 number) const {
     const RoutedTile tile = routes.tile(number, bands);
-    return {tile.first, -tile.rows, tile.band * kColumns, tile.expert, false};
+    return {tile.first, -tile.rows, tile.band * kColumns, tile.expert, false, tile.is_alone};
   }
 
   INLINE int result_row(const Tile& tile, int offset) const {

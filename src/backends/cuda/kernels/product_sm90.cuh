@@ -68,6 +68,8 @@ struct Tile {
   int row, column;  // In its matrix.
   int matrix;       // Of the right operand.
   bool is_half;     // As wide.
+
+  bool has_own_weights = false;  // Which no other tile reads.
 };
 
 /// Which of the tiles this block takes, and its part of their depth.
@@ -124,7 +126,12 @@ struct Loader {
         const uint32 box = kPaired ? share.rank : own;
         if (tile.is_half && box > 0) break;
         const uint32 row = tile.matrix * problem.columns + tile.column + box * kWidth;
-        load_shuffled_box<kPaired>(to + box * kWidth * kRowBytes, right, full, depth, row / 32);
+        const uint32 place = to + box * kWidth * kRowBytes;
+        if (tile.has_own_weights) {
+          stream_shuffled_box(place, right, full, depth, row / 32);
+        } else {
+          load_shuffled_box<kPaired>(place, right, full, depth, row / 32);
+        }
       }
     } else if constexpr (kRight == RightLayout::ByColumns) {
       load_box(to, right, full, depth, tile.column, tile.matrix);

@@ -13,6 +13,7 @@ INLINE int expert_in(Choice choice, int experts) {
 /// Some pairs of one expert, and a band of its columns.
 struct RoutedTile {
   int expert, band, first, rows;
+  bool is_alone = false;  ///< If so, its expert has no other pairs.
 };
 
 /// Few pairs are not sorted, and each is then a tile by itself.
@@ -40,7 +41,7 @@ struct Routes {
     const uint32 tiles = (route.pairs + kTileRows - 1) / kTileRows;
     const int skipped = own % tiles * kTileRows;
     return {route.expert, int(own / tiles), route.first_pair + skipped,
-            smaller(route.pairs - skipped, kTileRows)};
+            smaller(route.pairs - skipped, kTileRows), tiles == 1};
   }
 
   /// Beyond the tile's rows, it repeats the last.

@@ -147,6 +147,13 @@ INLINE void load_shuffled_box(uint32 to, const TensorMap& map, uint32 barrier, i
   }
 }
 
+/// The same for what nothing else will read, which so is the first to leave the L2 cache.
+INLINE void stream_shuffled_box(uint32 to, const TensorMap& map, uint32 barrier, int a, int e) {
+  uint64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  LOAD_BOX(5, ".L2::cache_hint", "%3, 0, 0, 0, %4}], [%2], %5", "r"(a), "r"(e), "l"(policy));
+}
+
 #undef LOAD_BOX
 
 /// Into the L2 cache.
