@@ -12,7 +12,7 @@ COUNT, CHOSEN = 12, 3
 
 # The emulator multiplies in plain loops.
 WIDTH, INNER = (320, 192) if checks.HAS_GPU else (64, 32)
-TOKENS = (1, 2, 19, 45, 90, 170, 700) if checks.HAS_GPU else (1, 90)
+TOKENS = (1, 2, 19, 45, 60, 90, 170, 700) if checks.HAS_GPU else (1, 90)
 BOUNDS = {"float32": 1e-5, "float16": 3e-3, "bfloat16": 2e-2}
 
 
