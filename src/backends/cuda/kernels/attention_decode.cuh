@@ -6,9 +6,9 @@
 // finish merges the pieces.
 //
 // Besides `masks` and `finish` it is given `query_at(to, batch, head, query, chunk)`, which stores
-// eight elements of a query, and any `Write`s. With `kStartsEarly`, the ranges, the pages, the rows'
-// numbers and the old keys and values are whole before it starts. They are then on their way while
-// the kernel before it makes the queries.
+// eight elements of a query, and any `Write`s. With `kStartsEarly`, the ranges, the pages, the
+// rows' numbers and the old keys and values are whole before it starts. They are then on their way
+// while the kernel before it makes the queries.
 
 #include "attention_mma.cuh"
 #include "attention_partials.cuh"
@@ -144,7 +144,9 @@ INLINE void decode(const Problem& p, MasksAt masks, Finish finish, const Split& 
   const int first_row = blockIdx.x % split.row_tiles * 16;
   const int rows = smaller(run.queries.count() * group - first_row, 16);
   const auto head_of = [&](int row) { return key_head * group + uint32(first_row + row) % group; };
-  const auto query_of = [&](int row) { return run.queries.first + uint32(first_row + row) / group; };
+  const auto query_of = [&](int row) {
+    return run.queries.first + uint32(first_row + row) / group;
+  };
   const auto own_row = [&](int row) { return smaller(Queries::query_in(row), rows - 1); };
   const Span seen[2] = {p.seen(run.batch(), query_of(own_row(0))),
                         p.seen(run.batch(), query_of(own_row(1)))};
@@ -249,8 +251,8 @@ INLINE void decode(const Problem& p, MasksAt masks, Finish finish, const Split& 
   const int stride = units * split.rows * kPartialFloats;
   for_own_features([&](int row, int feature) {
     Partial<kMerged> own;
-    own.merge<kParts>(reinterpret_cast<float*>(memory + kQueryBytes) + row * kPartialFloats, feature,
-                      kParts, kWarpBytes / sizeof(float), scoring.factor);
+    own.merge<kParts>(reinterpret_cast<float*>(memory + kQueryBytes) + row * kPartialFloats,
+                      feature, kParts, kWarpBytes / sizeof(float), scoring.factor);
     share.pieces == 1 ? conclude(own, row, feature)
                       : own.store(pieces + share.piece * stride + row * kPartialFloats, feature);
   });

@@ -42,18 +42,20 @@ INLINE void fetch(uint32 to, const Bits* from, Index stride, Span real) {
   }
 }
 
-/// Likewise `kKeys` of one head's keys from `start` on, as far as they are `live`, and their values.
+/// Likewise `kKeys` of one head's keys from `start` on, as far as they are `live`, and their
+/// values.
 template <int kTeam>
 INLINE void fetch_keys(uint32 keys, uint32 values, const Problem& p, int home, int key_head,
                        int start, Span live) {
   const Span real = {live.first - start, live.end - start};
-  fetch<kKeys, kTeam, kKeyPitch>(keys, p.row(p.key, home, key_head, start), p.key.token_stride, real);
+  fetch<kKeys, kTeam, kKeyPitch>(keys, p.row(p.key, home, key_head, start), p.key.token_stride,
+                                 real);
   fetch<kKeys, kTeam, kKeyPitch>(values, p.row(p.value, home, key_head, start),
                                  p.value.token_stride, real);
 }
 
-/// What `Problem::row` needs for the keys `first`, `first + step` and so on, which a warp asks for in
-/// that order. A load would wait for all the fetches before it, so one serves 32 turns.
+/// What `Problem::row` needs for the keys `first`, `first + step` and so on, which a warp asks for
+/// in that order. A load would wait for all the fetches before it, so one serves 32 turns.
 struct Homes {
   int sequence, first, step;
   int page = 0;

@@ -1,5 +1,6 @@
 // A query's result over some of its keys, for main loops that divide the keys and merge after.
-// In memory it is a row of `kPartialFloats`: `kDepth` sums, the largest score, and the weights' total.
+// In memory it is a row of `kPartialFloats`: `kDepth` sums, the largest score, and the weights'
+// total.
 
 constexpr int kPartialFloats = offramp::cuda::partial_floats(kDepth);
 constexpr int kStatistics = kPartialFloats - 4;
@@ -44,7 +45,8 @@ struct Partial {
         const float* row = rows + (first + i) * stride;
         if (first + i < count) {
           const auto statistics = *reinterpret_cast<const Chunk<float, 2>*>(row + kStatistics);
-          others[i] = {*reinterpret_cast<const Sums*>(row + feature), statistics.at[0], statistics.at[1]};
+          others[i] = {*reinterpret_cast<const Sums*>(row + feature), statistics.at[0],
+                       statistics.at[1]};
         }
       }
 #pragma unroll
@@ -72,7 +74,7 @@ struct Partial {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       sums.at[i] = kClearsNanRows && total != total ? weigh_by_zeros(values, feature + i)
-                                                : sums.at[i] * share;
+                                                    : sums.at[i] * share;
     }
   }
 };

@@ -49,7 +49,8 @@ struct Queries {
         const int feature = smaller<int>(32 * i + threadIdx.x % 32, kDepth - 1);
         const float value = Stored::decode(values[key * stride + feature]);
 #pragma unroll
-        for (int query = 0; query < kQueries; ++query) sums[query][i] += weights[query][key] * value;
+        for (int query = 0; query < kQueries; ++query)
+          sums[query][i] += weights[query][key] * value;
       }
 #pragma unroll
       for (int query = 0; query < kQueries; ++query) total[query] += weights[query][key];
@@ -126,8 +127,7 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
     __syncwarp();
     queries.weigh(weights[warp], scoring.factor);
     __syncwarp();
-    queries.add_values(weights[warp], p.row(p.value, home, key_head, start),
-                       p.value.token_stride,
+    queries.add_values(weights[warp], p.row(p.value, home, key_head, start), p.value.token_stride,
                        Span{0, 32}.within({live.first - start, live.end - start}));
     __syncwarp();
   }
@@ -137,9 +137,10 @@ INLINE void attend(const Problem& p, MasksAt masks, Finish finish) {
   for (int i = threadIdx.x; i < tile.queries.count() * kDepth; i += kThreads) {
     Partial<1> whole;
     whole.merge<kWarps>(partials[0][i / kDepth], i % kDepth, kWarps, kQueries * kPartialFloats,
-                scoring.factor);
+                        scoring.factor);
     whole.conclude(scoring, head, p.weighed(batch, key_head, live), i % kDepth);
     const Index row = (batch * p.queries + query_at(i / kDepth)) * p.heads + head;
-    finish(row * kDepth + i % kDepth, bit_cast<Words<sizeof(Element::Bits)>>(Element::encode(whole.sums.at[0])));
+    finish(row * kDepth + i % kDepth,
+           bit_cast<Words<sizeof(Element::Bits)>>(Element::encode(whole.sums.at[0])));
   }
 }

@@ -185,8 +185,8 @@ struct Problem {
     return value.rows(batch, key_head, kRanged ? live.first : 0, kRanged ? live.count() : keys);
   }
 
-  /// A row of `key` or `value`, in its page, or its sequence if there are no pages. Others follow it
-  /// up to the end of that.
+  /// A row of `key` or `value`, in its page, or its sequence if there are no pages. Others follow
+  /// it up to the end of that.
   static INLINE const Stored::Bits* row(const Operand<Stored::Bits>& of, int home, int key_head,
                                         int number) {
     return of.rows(home, key_head, kPaged ? uint32(number) % kPageKeys : number).start;
