@@ -258,25 +258,3 @@ def test_a_packed_table_is_held_once_and_packed():
     small, large = (tied("int4", False, count)[0] for count in (32, words))
     held = emulator.emulated(bytes_held, large) - emulator.emulated(bytes_held, small)
     assert held < words * WIDTH * 0.8
-
-
-def test_the_product_after_attention_may_fetch_the_next_weights():
-    text = """(KIND[1,16,1,64] x, KIND[1,16,40,64] cache) => (KIND[1,4104] y) {
-        WEIGHTS
-        heads = Attention(x, cache, cache)
-        row = Flatten(heads)
-        first_sums = Gemm<transB=1>(row, first)
-        y = Gemm<transB=1>(first_sums, second)
-    }"""
-    matrices = {
-        "first": weights("first", FORMATS["int8"], "float16", 2048, 1024),
-        "second": weights("second", FORMATS["int8"], "float16", 4104, 2048),
-    }
-    model, twin = twins(text, "float16", matrices)
-    if not checks.HAS_GPU:
-        assert offramp.compile(model, **CUDA, target="sm90").report.to_dict()["regions"]
-        return
-    feeds = models.seeded_inputs(model)
-    (expected,) = checks.onnx_runtime(twin, {key: x.astype(np.float32) for key, x in feeds.items()})
-    y = offramp.compile(model, **CUDA).run(feeds)["y"]
-    assert checks.relative_error(y, expected) < BOUNDS["float16"]

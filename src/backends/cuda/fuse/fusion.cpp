@@ -13,7 +13,6 @@
 #include "backends/cuda/attention/early_starts.h"
 #include "backends/cuda/attention/masks.h"
 #include "backends/cuda/codegen/views.h"
-#include "backends/cuda/fuse/next_weights.h"
 #include "backends/cuda/fuse/preludes.h"
 #include "backends/cuda/fuse/siblings.h"
 #include "backends/cuda/lower/operators.h"
@@ -187,7 +186,6 @@ class Fuser {
     expect_no_stale_reads(fusion.groups);
     fusion.groups = merge_cache_writes(std::move(fusion.groups), graph);
     find_early_starts(fusion.groups);
-    list_next_weights(fusion, graph.symbols());
     return fusion;
   }
 

@@ -4,7 +4,6 @@
 
 #include "backends/cuda/codegen/elements.h"
 #include "backends/cuda/codegen/views.h"
-#include "backends/cuda/fuse/next_weights.h"
 #include "backends/cuda/fuse/preludes.h"
 #include "backends/cuda/gemm/epilogue.h"
 #include "backends/cuda/gemm/stream_layouts.h"
@@ -34,30 +33,22 @@ std::string rows_function(Emitter& out, const StreamLayout& layout) {
                      out.pointer(group.anchor->input(0)));
 }
 
-/// The kernel's `NextWeights`.
-Expr next_weights(Emitter& out, const StreamLayout& layout) {
-  const Value* next = next_weights_of(out.group());
-  if (next == nullptr || !layout.makes_passes()) return braced({});
-  return braced({out.pointer(next), byte_count(next->dtype(), evaluate(next->shape()))});
-}
-
 Commands generate(const Group& group, const Workshop& workshop, const StreamLayout& layout) {
   const StreamedWeights weights(group);
   const StreamExtents extents = extents_of(*group.anchor);
   Emitter out(group, workshop, kChunk);
   const std::string left = rows_function(out, layout);
   const std::string finish = epilogue(out, extents.rows, extents.columns, {.rows = 1});
-  // Constant weights are left out of the prefetches, since the main loop starts on them early.
+  // The main loop fetches constant weights in its own time, so `out` learns of them too late for
+  // this.
   const bool fetches_early = workshop.constants.contains(weights.codes());
   if (!fetches_early) out.pointer(weights.codes());
   const std::string prefetches = out.prefetches();
   const Expr addresses = weights.addresses(out);
-  const Expr next = next_weights(out, layout);
   Launch launch = out.finish(
       {.kind = "streamed_product",
-       .body = fmt::format("{}  stream_product({}, even_share({}, {}), {}, {}, {});\n", prefetches,
-                           addresses, out.code().expr(extents.rows), extents.columns, left, finish,
-                           next),
+       .body = fmt::format("{}  stream_product({}, even_share({}, {}), {}, {});\n", prefetches,
+                           addresses, out.code().expr(extents.rows), extents.columns, left, finish),
        .threads = static_cast<unsigned>(layout.threads()),
        .before = weights.definitions(layout, fetches_early),
        .shared_bytes = static_cast<unsigned>(shared_bytes_for(layout, extents, workshop.target)),

@@ -142,14 +142,7 @@ INLINE typename Type::Number literal(uint64 bits) {
   return element<Type, 0>(Chunk<uint32, 2>{{uint32(bits), uint32(bits >> 32)}});
 }
 
-/// Starts to bring them into the L2 cache, from sm90 on. Both are multiples of 16.
-INLINE void prefetch_bytes(const void* first, uint32 count) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(count));
-#endif
-}
-
-/// The same for all of a constant, in pieces that the first blocks share.
+/// Starts to bring a constant into the L2 cache, in pieces that the first blocks share.
 INLINE void prefetch(const void* constant, uint32 bytes) {
 #if __CUDA_ARCH__ >= 900
   constexpr uint32 kPiece = 4096;
@@ -159,7 +152,9 @@ INLINE void prefetch(const void* constant, uint32 bytes) {
   bytes &= ~15U;
   for (uint32 start = (threadIdx.x * blocks + blockIdx.x) * kPiece; start < bytes;
        start += 32 * blocks * kPiece) {
-    prefetch_bytes(static_cast<const char*>(constant) + start, smaller(kPiece, bytes - start));
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
+                     static_cast<const char*>(constant) + start),
+                 "r"(smaller(kPiece, bytes - start)));
   }
 #endif
 }

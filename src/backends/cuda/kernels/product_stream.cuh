@@ -43,22 +43,6 @@ struct Weights {
   const uint8* zero_points = nullptr;
 };
 
-/// The weights of a later kernel, whose blocks divide them evenly.
-struct NextWeights {
-  const void* all = nullptr;
-  uint64 bytes = 0;
-
-  /// Starts to bring the beginning of each block's part into the L2 cache.
-  INLINE void fetch() const {
-    constexpr uint32 kPiece = 16 << 10, kPieces = 8;
-    if (bytes == 0 || threadIdx.x >= kPieces) return;
-    const uint64 part = uint64(uint32(bytes / 256) / gridDim.x) * 256;
-    if ((threadIdx.x + 1) * kPiece > part) return;
-    const uint8* own = static_cast<const uint8*>(all) + blockIdx.x * part;
-    prefetch_bytes(own + threadIdx.x * kPiece, kPiece);
-  }
-};
-
 /// What a cluster computes: at most `kRows` rows, and at most `kColumns` columns unless the layout
 /// makes passes. A chunk is 8 columns.
 struct Share {
@@ -376,7 +360,7 @@ INLINE void finish_chunks(const Share& share, int first_chunk, int number, Epilo
 /// `epilogue(row, chunk)` begins a unit of one row, and gives the function that takes its 8 sums.
 template <class Left, class Epilogue>
 INLINE void stream_product(const Weights& weights, const Share& share, Left left,
-                           Epilogue epilogue, NextWeights next_weights = {}) {
+                           Epilogue epilogue) {
   // The next kernel starts when so many stages are left to fetch. Its fetches hold up unpacking.
   constexpr int kLead = kIsPacked ? 2 : 1 << 30;
   const int passes =
@@ -389,7 +373,6 @@ INLINE void stream_product(const Weights& weights, const Share& share, Left left
     fetch_weights(weights, share, {share, uint32(turn)}, turn);
   }
   if (turns - kStages <= kLead) release_successor();
-  next_weights.fetch();
   await_inputs();
   if constexpr (kLayout.keeps_left) left();
 #pragma unroll 1
