@@ -105,10 +105,8 @@ class Decoding {
   /// A turn takes the time of its instructions, so warps gain more than stages do.
   static Blocking blocking_for(const Node& node) {
     Blocking blocking = mma_blocking(node, 1, 2, 8);
-    // Shallow heads leave room for longer turns, which do as well as more warps.
-    const bool is_shallow = blocking.depth <= 64 && blocking.stored_bytes == 2;
-    blocking.keys = is_shallow ? 32 : 16;
-    if (is_shallow || blocking.depth > 128) blocking.parts = 4;
+    blocking.keys = 16;
+    if (blocking.depth > 128) blocking.parts = 4;
     if (blocking.shared_bytes(blocking.stages) > kMostSharedBytes) blocking.stages = 1;
     return blocking;
   }
