@@ -278,6 +278,7 @@ def test_its_thread_ends_with_it(saved):
 def test_fork_interrupt_and_exit_while_requests_run(saved):
     script = """
         import os, signal, sys, threading, offramp
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         generator = offramp.Generator(sys.argv[1])
         wanted = generator.generate([[5]], 4)
         inherited = generator.stream([6], 1000)
@@ -289,7 +290,12 @@ def test_fork_interrupt_and_exit_while_requests_run(saved):
             sys.exit(2)
         assert os.wait()[1] == 0
 
-        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        def interrupt():
+            while generator.usage.waiting == 0:
+                pass
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threading.Thread(target=interrupt).start()
         try:
             generator.generate([[7]] * 5000, 1000)
         except KeyboardInterrupt:
