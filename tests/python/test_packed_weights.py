@@ -208,9 +208,20 @@ def test_a_search_that_keeps_most_weights_in_floats_says_so(capfd):
     assert "% of the weights are in int4" in capfd.readouterr().err
 
 
-def test_a_large_model_is_not_searched_and_its_error_is_told(capfd):
+class Counting(nn.Module):
+    def __init__(self, layers):
+        super().__init__()
+        self.layers = layers
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, x):
+        self.calls.add_(1)
+        return self.layers(x)
+
+
+def test_a_large_model_with_state_is_not_searched_and_its_error_is_told(capfd):
     module, x = deep(1024, 100, torch.bfloat16)
-    program = compiled(module, x, precision="int4")
+    program = compiled(Counting(module), x, precision="int4")
     assert len(program.report.to_dict()["quantized"]) == 100
     assert "beyond the tolerance of 0.3" in capfd.readouterr().err
 

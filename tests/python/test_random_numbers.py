@@ -168,3 +168,13 @@ def test_torch_compile_follows_pytorchs_seed(has_input):
     assert not torch.equal(second, first)
     assert_drawn_from(stats.norm(), first.cpu())
     assert "pytorch" not in checks.backends_of(*reports)
+
+
+def test_dropout_in_training_mode_follows_it_too():
+    function = torch.compile(lambda x: torch.dropout(x, 0.25, True), backend="offramp")
+    draws = []
+    for _ in range(2):
+        torch.manual_seed(1)
+        draws.append(function(torch.full([COUNT], 0.75)))
+    assert torch.equal(*draws)
+    assert_drawn_from([1, 3], draws[0].round())

@@ -186,12 +186,11 @@ def test_a_functional_export_is_left_as_it_was():
 
 
 def test_a_call_that_the_importer_refuses_is_left_to_pytorch_alone():
-    model = Formula(lambda x: torch.dropout(x, 0.0, False) + torch.dropout(x, 0.5, True))
-    x = torch.ones(1000)
+    model = Formula(lambda x: x[:9].cummax(0).values + x.cummax(0).values[-9:])
+    x = torch.randn(5000)
     program = offramp.compile(model, example_inputs=x)
     assert len(nodes_on("pytorch", program)) == 1
-    assert program(x).unique().tolist() == [1, 3]
-    assert not torch.equal(program(x), program(x))
+    assert torch.equal(program(x), model(x))
 
 
 def test_a_failure_in_pytorch_names_the_node_and_the_next_call_works():

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from offramp._torch.lifted import RANDOM_KEY
 
 # PyTorch counts these as random for their dropout, which inference does not have.
-_LAYERS = ("attention", "dropout", "gru", "lstm", "rnn")
+_LAYERS = ("attention", "gru", "lstm", "rnn")
 
 
 def add_random_key(module: Any) -> Callable[[], Any] | None:
@@ -17,7 +18,7 @@ def add_random_key(module: Any) -> Callable[[], Any] | None:
     drawing = next(filter(_draws, module.graph.nodes), None)
     if drawing is None:
         return None
-    device = drawing.meta["val"].device
+    device = tree_leaves(drawing.meta["val"])[0].device
     with module.graph.inserting_before(
         next(x for x in module.graph.nodes if x.op != "placeholder")
     ):
@@ -28,8 +29,4 @@ def add_random_key(module: Any) -> Callable[[], Any] | None:
 
 def _draws(node: Any) -> bool:
     is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    return (
-        is_seeded
-        and torch.is_tensor(node.meta.get("val"))
-        and not any(layer in str(node.target) for layer in _LAYERS)
-    )
+    return is_seeded and not any(layer in str(node.target) for layer in _LAYERS)

@@ -165,8 +165,12 @@ void add_stored_product(const Node& node, const StoredWeights& weights, Planner&
 /// For oneDNN, in float32. With many rows it is faster, by much only if they are short.
 bool is_worth_a_copy(const StoredWeights& weights, std::int64_t rows) {
   constexpr std::int64_t kShort = 256;
-  return weights.scales == nullptr && rows > StoredWeights::kFewRows &&
-         (weights.codes->dtype() == DType::Float32 || weights.depth <= kShort);
+  // An import transposes so few, unless they may be refitted. Both must give the same bits.
+  constexpr std::int64_t kFewWeights = 4096;
+  if (weights.scales != nullptr) return false;
+  return weights.codes->element_count() <= kFewWeights ||
+         (rows > StoredWeights::kFewRows &&
+          (weights.codes->dtype() == DType::Float32 || weights.depth <= kShort));
 }
 
 void add_linear(const ops::Linear& /*op*/, const Node& node, Planner& planner) {
