@@ -111,8 +111,11 @@ class PartFinder {
     if (made == home_of(node.input(0))) {
       return count_uses(attention_, made) == 1 && (is_norm || group.reductions.empty());
     }
-    return is_norm &&
-           std::ranges::any_of(parts_, [&](const Group* part) { return touches(*part, made); });
+    // A short sum has no guard, and a row that data picks may not exist.
+    const auto picks = [](const Node* reader) { return reader->op.facts().indexing.has_value(); };
+    return is_norm && std::ranges::any_of(parts_, [&](const Group* part) {
+             return touches(*part, made) && std::ranges::none_of(part->nodes, picks);
+           });
   }
 
   /// Whether a state that it reads is overwritten by then.

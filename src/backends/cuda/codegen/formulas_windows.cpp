@@ -124,25 +124,25 @@ class Summation {
   /// Where a guard fails it sums the nearest row, so that all the readers of a row share one sum.
   Expr of(const ops::Reduce& op) {
     Exprs key = {node_.output()->number};
-    Position row;
-    for (const Index& index : position_) {
-      const Size& extent = node_.output()->shape()[row.size()];
-      key.push_back(code_.expr(index));
-      const Expr nearest = call(CType::Index, "pad_by_edge", {key.back(), code_.expr(extent)});
-      row.push_back(code_.variable(nearest, extent));
+    Position row = position_;
+    for (std::size_t axis = 0; axis < row.size(); ++axis) {
+      const Size& extent = node_.output()->shape()[axis];
+      if (!code_.within(row[axis], extent).is(true)) {
+        const Exprs arguments = {code_.expr(row[axis]), code_.expr(extent)};
+        row[axis] = code_.variable(call(CType::Index, "pad_by_edge", arguments), extent);
+      }
+      key.push_back(code_.expr(row[axis]));
     }
     return code_.once(braced(std::move(key), "row"), [&] {
       const Size& length = image().back();
-      const Expr sums = code_.accumulators(as(CType::Float, 0), kChunk);
+      start(0);
       loop_over(code_, {floor_div(length, kChunk)}, [&](const Position& chunk) {
         for (std::int64_t place = 0; place < kChunk; ++place) {
           row.back() = chunk[0] * kChunk + place;
-          code_.assign(sums[place], sums[place] + out_.element(node_.input(0), row));
+          accumulate("plus", out_.element(node_.input(0), row));
         }
       });
-      Expr total = sums[0];
-      for (std::int64_t place = 1; place < kChunk; ++place) total = total + sums[place];
-      return code_.number(op.kind == ops::ReduceKind::Mean ? total / code_.expr(length) : total);
+      return code_.number(op.kind == ops::ReduceKind::Mean ? total_ / code_.expr(length) : total_);
     });
   }
 
