@@ -13,7 +13,7 @@ constexpr int kMaxNudges = 1024;
 // Stand for the least, the usual and a large value of a size that only running can tell.
 constexpr std::array<std::int64_t, 3> kUnknownSizes = {1, 64, 4096};
 
-// Sizes that have no bound are also looked at this many times beyond their profile: each, and all
+// Sizes are also looked at this many times beyond their profile, within their bounds: each, and all
 // together.
 constexpr double kFar = 32;
 constexpr double kFarInAll = 1024;
@@ -58,8 +58,8 @@ Bindings far_beyond(const Profile& profile, const Symbols& symbols) {
       std::min(kFar, std::pow(kFarInAll, 1 / static_cast<double>(profile.max.size())));
   Bindings far = profile.max;
   for (auto& [name, value] : far) {
-    if (symbols.ranges().at(name).max < kMaxExtent) continue;
-    value = std::min<std::int64_t>(std::llround(static_cast<double>(value) * growth), kMaxExtent);
+    const std::int64_t most = std::min(symbols.ranges().at(name).max, kMaxExtent);
+    value = std::min<std::int64_t>(std::llround(static_cast<double>(value) * growth), most);
   }
   return far;
 }
