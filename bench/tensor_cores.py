@@ -9,7 +9,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -48,9 +48,10 @@ class Case:
 class Subject:
     exported: Any
     cases: Callable[[offramp.Program], Iterator[Case]]
+    shapes: dict[str, Any] = field(default_factory=dict)
 
     def compile(self) -> offramp.Program:
-        return offramp.compile(self.exported, backends=["cuda"], no_cache=True)
+        return offramp.compile(self.exported, backends=["cuda"], shapes=self.shapes, no_cache=True)
 
 
 class Attention(nn.Module):  # type: ignore[misc]
@@ -136,7 +137,9 @@ def products(columns: int, depth: int, adds: bool, model: str) -> Subject:
             name = f"{rows} rows, {columns} columns, depth {depth}"
             yield Case(name, 2 * rows * columns * depth, ours, theirs, len(module.layers))
 
-    return Subject(export(module, operands(100), max(ROWS[model])), cases)
+    least, usual, most = 64, 100, max(ROWS[model])
+    shapes = {"inputs_0": tuple([rows, depth] for rows in (least, usual, most))}
+    return Subject(export(module, operands(usual), most), cases, shapes)
 
 
 def microseconds(call: Callable[[], object]) -> float:
