@@ -59,3 +59,12 @@ def test_the_relu_of_a_library_passes_nan_on(variant, node, image, weights, dtyp
     text = f"({declared}) => (y) {{ sums = {node} y = Relu(sums) }}"
     model = models.model(text, w=models.floats(*weights).astype(dtype))
     assert np.isnan(run(model, np.full(image, np.nan, dtype), variant)).all()
+
+
+def test_a_kernel_whose_operands_are_all_tiles_builds(monkeypatch):
+    """With fixed sizes, and a result that the copy engine stores, it has no other parameter."""
+    monkeypatch.setenv("OFFRAMP_CUDA_VARIANT", "wgmma 128x192")
+    weights = models.floats(2048, 768, dtype=np.float16)
+    model = models.model("(float16[8192,2048] x) => (y) { y = MatMul (x, w) }", w=weights)
+    program = offramp.compile(model, backends=["cuda"], target="sm90", require_full=True)
+    assert checks.backends_of(program.report) == ["cuda"]

@@ -60,7 +60,8 @@ class Writes final : public Executable {
     const Tensor updates = tensor(node.input(2));
     const auto record = [&](std::size_t result, const Tensor& like) {
       if (result < node.outputs.size()) return tensor(node.output(result));
-      return frame.scratch.tensor(2 * node.number + result, like.dtype(), like.shape());
+      return frame.scratch.tensor(std::size_t{2} * node.number + result, like.dtype(),
+                                  like.shape());
     };
     const Tensor rows = tensor(node.input(1));
     const auto length = static_cast<std::uint64_t>(updates.shape()[1]);

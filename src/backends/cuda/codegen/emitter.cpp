@@ -179,13 +179,15 @@ Launch Emitter::finish(const Frame& frame) {
   for (std::size_t index = 0; index < code_.parameters().size(); ++index) {
     parameters.push_back(fmt::format("int64 s{}", index));
   }
+  std::string list = frame.parameters + fmt::to_string(fmt::join(parameters, ", "));
+  if (list.ends_with(", ")) list.resize(list.size() - 2);
   const std::string name = fmt::format("offramp_{}", frame.kind);
   std::string source = fmt::format(
       "#include \"prelude.cuh\"\nusing Index = {};\n#include \"formulas.cuh\"\n{}\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(\n"
-      "    {}{}) {{\n{}}}\n",
+      "    {}) {{\n{}}}\n",
       needs_wide_indices() ? "int64" : "int32", frame.before, frame.threads, frame.resident_blocks,
-      name, frame.parameters, fmt::join(parameters, ", "), frame.body);
+      name, list, frame.body);
   Launch launch = {.kernel = Kernel::of({name, std::move(source), {}, frame.shared_bytes},
                                         workshop_.target.capability),
                    .sizes = code_.parameters(),
