@@ -7,19 +7,26 @@
 namespace offramp::python {
 namespace {
 
-/// The bytes of the smallest results, and twice those of the largest, since a caller often holds
-/// one call's results while it makes the next.
+/// The bytes of the largest results in each of the allocator's pools, twice, since a caller often
+/// holds one call's results while it makes the next.
 std::vector<std::int64_t> result_sizes(const Graph& graph) {
   // Beyond this, a call takes far longer than an allocation does.
   constexpr double kMostBytes = 256 << 20;
+  constexpr double kMostInSmallPool = 1 << 20;
   std::vector<std::int64_t> sizes;
   double total = 0;
   const Signature signature(graph);
   for (const std::size_t position : signature.output_positions()) {
     const Type& type = graph.outputs()[position].value->type;
     const Bounds count = graph.symbols().bounds(product(type.shape));
-    for (const double elements : {count.min, count.max, count.max}) {
-      const double bytes = std::max(elements, 1.0) * bit_width(type.dtype) / 8;
+    const auto bytes_of = [&](double elements) {
+      return std::max(elements, 1.0) * bit_width(type.dtype) / 8;
+    };
+    const double most = bytes_of(count.max);
+    std::vector<double> wanted(2, most);
+    if (bytes_of(count.min) <= kMostInSmallPool && most > kMostInSmallPool)
+      wanted.insert(wanted.begin(), 2, kMostInSmallPool);
+    for (const double bytes : wanted) {
       if (total + bytes > kMostBytes) continue;
       total += bytes;
       sizes.push_back(static_cast<std::int64_t>(bytes));
