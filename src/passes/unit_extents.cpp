@@ -40,21 +40,31 @@ std::vector<Names> subsets_of(const Names& names) {
 
 /// The symbols of inputs that must equal each other or a number, in classes.
 std::vector<Names> tied_symbols(const Graph& graph) {
-  std::vector<Names> classes;
+  Names of_inputs;
+  for (const Value* input : graph.inputs()) {
+    for (const Size& extent : input->shape()) {
+      if (const std::optional<std::string> name = extent.as_symbol()) of_inputs.insert(*name);
+    }
+  }
+  std::map<std::string, Names> neighbours;
   for (const Requirement& requirement : graph.symbols().requirements()) {
     if (requirement.relation != Requirement::Relation::Equal) continue;
-    Names joined;
+    Names sides;
     for (const Size& side : {requirement.left, requirement.right}) {
       const std::optional<std::string> name = side.as_symbol();
-      if (name && !axes_named(graph, {*name}).empty()) joined.insert(*name);
+      if (name && of_inputs.contains(*name)) sides.insert(*name);
     }
-    std::erase_if(classes, [&](const Names& other) {
-      const auto is_joined = [&](const std::string& name) { return joined.contains(name); };
-      if (std::ranges::none_of(other, is_joined)) return false;
-      joined.insert(other.begin(), other.end());
-      return true;
-    });
-    if (!joined.empty()) classes.push_back(joined);
+    for (const std::string& name : sides) neighbours[name].insert(sides.begin(), sides.end());
+  }
+  std::vector<Names> classes;
+  while (!neighbours.empty()) {
+    Names& tied = classes.emplace_back();
+    for (Names pending = {neighbours.begin()->first}; !pending.empty();) {
+      auto entry = neighbours.extract(pending.extract(pending.begin()).value());
+      if (!entry) continue;
+      tied.insert(entry.key());
+      pending.merge(entry.mapped());
+    }
   }
   return classes;
 }
@@ -144,10 +154,14 @@ bool can_stretch(const Graph& graph, const Names& names, const std::set<const Va
 
 std::vector<InputAxes> find_stretchable_axes(const Graph& graph,
                                              const std::set<const Value*>& measured) {
+  // Each subset of a class takes a walk over the graph.
   constexpr std::size_t kMaxTied = 5;
+  constexpr std::size_t kMaxClasses = 16;
+  std::vector<Names> classes = tied_symbols(graph);
+  std::erase_if(classes, [](const Names& tied) { return tied.size() > kMaxTied; });
+  classes.resize(std::min(classes.size(), kMaxClasses));
   std::vector<InputAxes> found;
-  for (const Names& tied : tied_symbols(graph)) {
-    if (tied.size() > kMaxTied) continue;
+  for (const Names& tied : classes) {
     for (const Names& names : subsets_of(tied)) {
       if (can_stretch(graph, names, measured)) found.push_back(axes_named(graph, names));
     }
