@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <random>
 
+#include "support/entropy.h"
 #include "tensor/elements.h"
 
 namespace offramp::generation {
@@ -55,11 +55,6 @@ Ids start_of_decoder(const Model& model, const GenerationSettings& settings) {
     given.insert(given.begin(), start[0]);
   require(!given.empty(), "decoder_input_ids is empty");
   return checked_ids(given, model.vocabulary, "decoder_input_ids");
-}
-
-std::int64_t fresh_seed() {
-  std::random_device entropy;
-  return std::uniform_int_distribution<std::int64_t>()(entropy);
 }
 
 }  // namespace

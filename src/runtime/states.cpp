@@ -1,10 +1,10 @@
 #include "runtime/states.h"
 
 #include <algorithm>
-#include <random>
 
 #include "ops/random.h"
 #include "runtime/signature.h"
+#include "support/entropy.h"
 #include "tensor/dtype.h"
 #include "tensor/elements.h"
 
@@ -32,9 +32,7 @@ void set_to_initial(const Tensor& to, const Tensor& initial, WorkQueue& queue) {
 
 Tensor first_key(const Tensor& models, std::optional<std::int64_t> seed) {
   if (!seed && *models.data<std::int64_t>() != 0) return models;
-  std::random_device entropy;
-  const std::int64_t key = seed ? *seed : std::uniform_int_distribution<std::int64_t>()(entropy);
-  return make_tensor(DType::Int64, {}, Dims{key});
+  return make_tensor(DType::Int64, {}, Dims{seed ? *seed : fresh_seed()});
 }
 
 Tensor row_of(const Tensor& x, std::int64_t row) {
