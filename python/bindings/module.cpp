@@ -4,6 +4,7 @@
 
 #include "bindings/python_lock.h"
 #include "cli/cli.h"
+#include "support/interpreter.h"
 #include "support/log.h"
 #include "support/printable.h"
 
@@ -85,6 +86,9 @@ NB_MODULE(_core, module) {
   module.attr("version") = OFFRAMP_VERSION;
   module.def("main", run_cli);
   module.def("set_log_level", [](std::string_view name) { set_log_level(parse_log_level(name)); });
+  set_interpreter_release([]() -> std::shared_ptr<void> {
+    return PyGILState_Check() != 0 ? std::make_shared<Interruptible>() : nullptr;
+  });
   bind_errors(module);
   bind_tensors(module);
   bind_functions(module);

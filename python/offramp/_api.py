@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from torch.nn import Module
     from tvm import IRModule
 
-Model: TypeAlias = "str | os.PathLike[str] | ModelProto | Module | ExportedProgram | IRModule"
+Model: TypeAlias = (
+    "str | os.PathLike[str] | bytes | ModelProto | Module | ExportedProgram | IRModule"
+)
 Source: TypeAlias = "_core._Source"
 Result = TypeVar("Result")
 
@@ -26,6 +28,7 @@ Result = TypeVar("Result")
 def compile(model: Model, **options: Any) -> Program:
     """Compiles an `.onnx`, `.pt2` or TorchScript file, or an ONNX, PyTorch or Relax model.
 
+    The bytes of an `.onnx` file that has no external data will do for its path.
     docs/options.md lists the options. A PyTorch module or TorchScript also needs `example_inputs`,
     and takes `dynamic_shapes` as `torch.export.export` does. A Relax module takes `params`.
     """
@@ -108,10 +111,12 @@ def _import(
 def _source(model: Any) -> Source:
     if isinstance(model, str | os.PathLike):
         return model
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
     if type(model).__name__ != "ModelProto":
         raise _core.Error(
-            "a model is a path, an onnx.ModelProto, a PyTorch module or exported program, "
-            f"or a Relax IRModule, but this is a {type(model).__name__}"
+            "a model is a path, an onnx.ModelProto or its bytes, a PyTorch module or exported "
+            f"program, or a Relax IRModule, but this is a {type(model).__name__}"
         )
     try:
         return bytes(model.SerializeToString())

@@ -124,7 +124,12 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const std::filesystem::path& 
   const Progress progress("loading");
   validate(for_loading({}, given));
   const ThreadLimit threads(given.threads);
-  const Bytes contents = read_file(path);
+  return load(read_file(path), path, given);
+}
+
+std::shared_ptr<CompiledModel> CompiledModel::load(const Bytes& contents,
+                                                   const std::filesystem::path& path,
+                                                   const Options& given) {
   std::optional<Stored> stored;
   std::vector<Stored> alternatives;
   try {

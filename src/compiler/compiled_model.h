@@ -42,7 +42,10 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   static std::shared_ptr<CompiledModel> load(const std::filesystem::path& path,
                                              const Options& given);
 
-  /// `path` is for messages.
+  /// In these, `path` is for messages.
+  static std::shared_ptr<CompiledModel> load(const Bytes& contents,
+                                             const std::filesystem::path& path,
+                                             const Options& given);
   static std::shared_ptr<CompiledModel> restore(Stored stored, const std::filesystem::path& path,
                                                 std::optional<OwnCalls> own_calls = std::nullopt);
 

@@ -3,7 +3,6 @@
 #include "compiler/options/options.h"
 #include "compiler/options/profiles.h"
 #include "compiler/plan_files.h"
-#include "import/onnx/onnx.h"
 #include "import/random_keys.h"
 #include "runtime/file_format.h"
 #include "runtime/stretcher.h"
@@ -14,6 +13,7 @@ namespace offramp {
 
 Bytes contents_of(const ModelSource& source) {
   if (const auto* path = std::get_if<std::filesystem::path>(&source)) return map_file(*path);
+  if (std::holds_alternative<onnx::ParsedModel>(source)) return {};
   const auto* lent = std::get_if<torch::LentArchive>(&source);
   return lent != nullptr ? lent->contents : std::get<Bytes>(source);
 }
@@ -36,7 +36,10 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
   try {
     if (!is_archive(contents)) {
       std::vector<passes::InputAxes> stretchable;
-      Graph graph = onnx::import_model(contents.view(), folder, shapes, at_one, &stretchable);
+      const auto* parsed = std::get_if<onnx::ParsedModel>(&source);
+      Graph graph = parsed != nullptr
+                        ? onnx::import_model(*parsed, shapes, at_one, &stretchable)
+                        : onnx::import_model(contents.view(), folder, shapes, at_one, &stretchable);
       if (convention != nullptr) *convention = Stretcher::convention_for(stretchable);
       return thread_random_keys(std::move(graph));
     }
@@ -51,6 +54,8 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
     throw;
   } catch (const torch::NodeError& error) {
     throw torch::NodeError(message(error.what()), error.nodes);
+  } catch (const onnx::NodeError& error) {
+    throw onnx::NodeError(message(error.what()), error.outputs);
   } catch (const Error& error) {
     throw Error(message(error.what()));
   }

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <variant>
 
+#include "import/onnx/onnx.h"
 #include "import/torch/torch.h"
 #include "ir/graph.h"
 #include "offramp/options.h"
@@ -11,9 +12,11 @@
 
 namespace offramp {
 
-/// A model's file, the contents of one, or a PyTorch program that is in memory.
-using ModelSource = std::variant<std::filesystem::path, Bytes, torch::LentArchive>;
+/// A model's file, the contents of one, or a model that is in memory.
+using ModelSource =
+    std::variant<std::filesystem::path, Bytes, torch::LentArchive, onnx::ParsedModel>;
 
+/// Empty for a model that is parsed already.
 Bytes contents_of(const ModelSource& source);
 
 /// Whether it is a zip archive, as a `.pt2` is.

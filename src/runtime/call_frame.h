@@ -14,6 +14,14 @@ namespace offramp {
 /// Whoever passes one also sees to it that the inputs last until that stream has read them.
 using OutputAllocator = std::function<Tensor(DType, const Dims&)>;
 
+/// Gives the caller's buffer for an output, in any memory, once its shape is known.
+using OutputFinder = std::function<Tensor(std::size_t output, const Dims&)>;
+
+inline bool are_bound(const std::set<std::string>& symbols, const Bindings& sizes) {
+  return std::ranges::all_of(symbols,
+                             [&](const std::string& name) { return sizes.contains(name); });
+}
+
 /// The caller's side of one run of a plan.
 struct CallFrame {
   enum class Kind {
@@ -36,6 +44,8 @@ struct CallFrame {
   std::vector<Shared> shared = {};
   Device fresh_device = Device::Host;
   const OutputAllocator* allocator = nullptr;
+  const OutputFinder* finder =
+      nullptr;                 ///< It goes before the allocator, by position in the graph.
   bool returns_early = false;  ///< Whether it leaves its work queued on the caller's stream.
   std::vector<std::vector<LayerTime>>* times = nullptr;  ///< Set to profile it.
 

@@ -160,16 +160,21 @@ bool Executor::can_return_early(const CallFrame& call) const {
          (outputs.empty() ? plan_->uses_gpu() : std::ranges::all_of(outputs, is_on_gpu));
 }
 
-std::vector<Tensor> Executor::run_in_order(std::span<const Tensor> inputs,
-                                           const Allocator& allocator,
-                                           std::span<const CallFrame::Shared> written_back) {
-  const std::shared_ptr<void> capture = join_capture();
+CallFrame& Executor::plain_call(std::span<const Tensor> inputs) {
   catch_up();
   choose_plan(inputs);
   expect_our_gpu(inputs);
   const std::optional<std::vector<Tensor>> longer = stretched(inputs, plain_stretcher_);
-  CallFrame& call = plain_;
-  signature_->update(call.arguments, longer ? *longer : inputs, settings_.sizes);
+  signature_->update(plain_.arguments, longer ? *longer : inputs, settings_.sizes);
+  plain_.finder = nullptr;
+  return plain_;
+}
+
+std::vector<Tensor> Executor::run_in_order(std::span<const Tensor> inputs,
+                                           const Allocator& allocator,
+                                           std::span<const CallFrame::Shared> written_back) {
+  const std::shared_ptr<void> capture = join_capture();
+  CallFrame& call = plain_call(inputs);
   const bool is_on_gpu = std::ranges::find(inputs, Device::Gpu, &Tensor::device) != inputs.end();
   call.fresh_device = is_on_gpu ? Device::Gpu : Device::Host;
   call.allocator = is_on_gpu && allocator ? &allocator : nullptr;
@@ -200,6 +205,32 @@ std::vector<Tensor> Executor::run_in_order(std::span<const Tensor> inputs,
     queue_.keep(std::make_shared<std::vector<Tensor>>(inputs.begin(), inputs.end()));
   }
   return results;
+}
+
+void Executor::run_to(std::span<const Tensor> inputs, const OutputFinder& finder) {
+  require(!join_capture(), "{}, since it waits for its results", kNoCapture);
+  CallFrame& call = plain_call(inputs);
+  const std::vector<std::size_t>& positions = signature_->output_positions();
+  const OutputFinder by_position = [&](std::size_t position, const Dims& shape) {
+    return finder(std::ranges::lower_bound(positions, position) - positions.begin(), shape);
+  };
+  call.finder = &by_position;
+  call.returns_early = false;
+  try {
+    for (const std::size_t position : positions) {
+      const Shape& shape = plan_->graph->outputs()[position].value->shape();
+      std::set<std::string> symbols;
+      for (const Size& extent : shape) extent.collect_symbols(symbols);
+      if (!are_bound(symbols, call.arguments.sizes)) continue;
+      call.outputs[position] = by_position(position, evaluate(shape, call.arguments.sizes));
+    }
+    call.find_shared();
+    execute(call);
+  } catch (...) {
+    std::ranges::fill(call.outputs, std::nullopt);
+    throw;
+  }
+  std::ranges::fill(call.outputs, std::nullopt);
 }
 
 NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocator) {

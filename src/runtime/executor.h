@@ -68,6 +68,10 @@ class Executor {
                                    const Allocator& allocator = nullptr,
                                    std::span<const CallFrame::Shared> written_back = {});
 
+  /// As `run_in_order`, into buffers that the caller finds for each call. One whose shape follows
+  /// from those of the inputs may start where an input does. It returns when they are written.
+  void run_to(std::span<const Tensor> inputs, const OutputFinder& finder);
+
   NamedTensors run(const NamedTensors& inputs, const Allocator& allocator = nullptr);
   void bind(const NamedTensors& inputs, const NamedTensors& outputs);
   void run_bound();
@@ -119,6 +123,7 @@ class Executor {
   void choose_plan(std::span<const Tensor> inputs);
   std::optional<std::vector<Tensor>> stretched(std::span<const Tensor> inputs,
                                                Stretcher& stretcher);
+  CallFrame& plain_call(std::span<const Tensor> inputs);
   void rehearse_first_calls();
   void provide_states();
   void expect_our_gpu(std::string_view role, const std::string& name, const Tensor& tensor);

@@ -33,11 +33,6 @@ std::vector<LayerTime> time_step(Runner& runner, Frame& frame, Gpu* gpu) {
   return {{.milliseconds = gpu != nullptr ? gpu->time(frame.stream, run) : milliseconds_for(run)}};
 }
 
-bool are_bound(const std::set<std::string>& symbols, const Bindings& sizes) {
-  return std::ranges::all_of(symbols,
-                             [&](const std::string& name) { return sizes.contains(name); });
-}
-
 /// How much of a buffer is worth taking before it is needed.
 std::size_t bytes_to_reserve(const Plan::Buffer& buffer, const Bindings& largest) {
   // Few callers need a copy of their tensors, and a large one takes far longer than its allocation.
@@ -175,6 +170,7 @@ Tensor& PlanRunner::destination(std::size_t output, CallFrame& call) {
     const Type& type = plan_->graph->outputs()[output].value->type;
     Gpu* gpu = call.fresh_device == Device::Gpu ? &queue_.gpu() : nullptr;
     const Dims shape = evaluate(type.shape, sizes_);
+    if (call.finder != nullptr) return tensor.emplace((*call.finder)(output, shape));
     tensor = call.allocator != nullptr ? (*call.allocator)(type.dtype, shape)
                                        : allocate_tensor(type.dtype, shape, gpu);
   }

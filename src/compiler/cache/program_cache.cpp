@@ -148,7 +148,7 @@ std::string ProgramCache::key_of(std::string_view stage, std::string_view text,
 std::string ProgramCache::key_of_file(const ModelSource& source) const {
   if (circumstances_.empty() || runs_callers_inputs()) return "";
   const Bytes contents = contents_of(source);
-  return is_archive(contents) ? "" : key_of("file", "", {&contents, 1});
+  return is_archive(contents) || contents.size() == 0 ? "" : key_of("file", "", {&contents, 1});
 }
 
 bool ProgramCache::is_quicker_to_prepare(const Graph& imported) const {

@@ -48,8 +48,45 @@ void add_graphs(const Attributes& attributes, std::vector<const GraphDef*>& grap
   }
 }
 
-/// Names every unknown operator at once, so that the user learns of them all in one try.
-/// A function that nothing calls may hold anything.
+Graph import_graph(Scope::Import& import, const ShapeRanges& shapes) {
+  Graph graph;
+  declare_inputs(graph, import.model.inputs, shapes, {.hint = "export it with that axis dynamic"});
+  const Items outputs = Scope::import_main(import, graph);
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const std::string& name = import.model.graph.outputs[index];
+    graph.add_output(name, to_tensor(outputs[index], "the output " + in_quotes(name)));
+  }
+  return graph;
+}
+
+Graph import_parsed(Model model, std::size_t bytes, const ShapeRanges& shapes,
+                    const passes::InputAxes& at_one, std::vector<passes::InputAxes>* stretchable) {
+  expect_known_opset(model.opsets, model.graph, "it");
+  require(!model.graph.outputs.empty(), "it has no outputs");
+  expect_known_operators(model);
+  for (const auto [input, axis] : at_one) {
+    if (auto& shape = model.inputs.at(input).shape) shape->at(axis) = 1;
+  }
+  const auto attempt = [&](Scope::Import& import) {
+    const FoldingMeter meter(bytes);
+    Graph graph = import_graph(import, shapes);
+    if (stretchable != nullptr)
+      *stretchable = passes::find_stretchable_axes(graph, import.measured);
+    return graph;
+  };
+  // A size that has a name is known only once the call is under way, so that is the last resort.
+  Scope::Import plain = {model};
+  try {
+    return attempt(plain);
+  } catch (const Error&) {
+    if (!plain.has_long_sizes) throw;
+  }
+  Scope::Import naming = {model, /*names_long_sizes=*/true};
+  return attempt(naming);
+}
+
+}  // namespace
+
 void expect_known_operators(const Model& model) {
   std::map<std::string, const NodeDef*> unknown;
   std::set<const FunctionDef*> called;
@@ -77,45 +114,15 @@ void expect_known_operators(const Model& model) {
   fail("unsupported operator{} {}", uses.size() > 1 ? "s" : "", fmt::join(uses, ", "));
 }
 
-Graph import_graph(Scope::Import& import, const ShapeRanges& shapes) {
-  Graph graph;
-  declare_inputs(graph, import.model.inputs, shapes, {.hint = "export it with that axis dynamic"});
-  const Items outputs = Scope::import_main(import, graph);
-  for (std::size_t index = 0; index < outputs.size(); ++index) {
-    const std::string& name = import.model.graph.outputs[index];
-    graph.add_output(name, to_tensor(outputs[index], "the output " + in_quotes(name)));
-  }
-  return graph;
-}
-
-}  // namespace
-
 Graph import_model(std::string_view bytes, const std::optional<std::filesystem::path>& folder,
                    const ShapeRanges& shapes, const passes::InputAxes& at_one,
                    std::vector<passes::InputAxes>* stretchable) {
-  Model model = parse_model(bytes, folder);
-  expect_known_opset(model.opsets, model.graph, "it");
-  require(!model.graph.outputs.empty(), "it has no outputs");
-  expect_known_operators(model);
-  for (const auto [input, axis] : at_one) {
-    if (auto& shape = model.inputs.at(input).shape) shape->at(axis) = 1;
-  }
-  const auto attempt = [&](Scope::Import& import) {
-    const FoldingMeter meter(bytes.size());
-    Graph graph = import_graph(import, shapes);
-    if (stretchable != nullptr)
-      *stretchable = passes::find_stretchable_axes(graph, import.measured);
-    return graph;
-  };
-  // A size that has a name is known only once the call is under way, so that is the last resort.
-  Scope::Import plain = {model};
-  try {
-    return attempt(plain);
-  } catch (const Error&) {
-    if (!plain.has_long_sizes) throw;
-  }
-  Scope::Import naming = {model, /*names_long_sizes=*/true};
-  return attempt(naming);
+  return import_parsed(parse_model(bytes, folder), bytes.size(), shapes, at_one, stretchable);
+}
+
+Graph import_model(const ParsedModel& parsed, const ShapeRanges& shapes,
+                   const passes::InputAxes& at_one, std::vector<passes::InputAxes>* stretchable) {
+  return import_parsed(*parsed.model, parsed.bytes, shapes, at_one, stretchable);
 }
 
 }  // namespace offramp::onnx

@@ -3,6 +3,7 @@
 #include "import/folding.h"
 #include "import/onnx/importers.h"
 #include "import/onnx/long_sizes.h"
+#include "import/onnx/onnx.h"
 #include "import/weight_ledger.h"
 #include "support/interrupt.h"
 
@@ -81,7 +82,7 @@ Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments
         define(node.outputs[index], results[index]);
       }
     } catch (const Error& error) {
-      fail("{}: {}", node.source, error.what());
+      throw NodeError(fmt::format("{}: {}", node.source, error.what()), node.outputs);
     }
   }
 
