@@ -73,6 +73,24 @@ auto dependent_rows_in_model(nb::handle model, const std::string& json) {
   return dependent_rows(passes::optimize(std::move(imported)));
 }
 
+/// Each option that has a flag: its name, flag, placeholder, help, and whether `load` takes it.
+nb::list option_flags() {
+  nb::list flags;
+  for (const auto& [name, flag, placeholder, member, scope, help] : option_specs()) {
+    if (flag.empty()) continue;
+    flags.append(
+        nb::make_tuple(name, flag, placeholder, help, scope == OptionSpec::Scope::Machine));
+  }
+  return flags;
+}
+
+/// From options' names, each with a value as a command line has it, to JSON.
+std::string options_from_flags(const std::vector<std::pair<std::string, std::string>>& given) {
+  Options options;
+  for (const auto& [name, text] : given) set_option(options, find_option(name), text);
+  return given_options(options);
+}
+
 template <class Table>
 std::vector<std::string> names_in(const Table& table) {
   std::vector<std::string> names;
@@ -97,6 +115,8 @@ void bind_inspection(nb::module_& module) {
   });
   module.def("aten_operators", [] { return names_in(torch::importers()); });
   module.def("options_table", options_table);
+  module.def("option_flags", option_flags);
+  module.def("options_from_flags", options_from_flags);
   module.def("has_gpu", [] { return find_gpu() != nullptr; });
   module.def("describe_driver", [](const std::string& kind) {
     return tensorrt::library_name(tensorrt::find_driver(kind)->info());

@@ -14,6 +14,10 @@ def main() -> int:
         from offramp import _torchtrtc
 
         return _torchtrtc.main(sys.argv[2:])
+    if sys.argv[1:2] == ["serve"]:
+        from offramp import _serve
+
+        return _serve.main(sys.argv[2:])
     return _core.main([os.fsencode(argument) for argument in sys.argv[1:]])
 
 

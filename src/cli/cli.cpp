@@ -134,6 +134,7 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   add("doctor", "Say what was found here, and how to get what is missing", doctor);
 
   // Only for the help: these read their arguments themselves.
+  app.add_subcommand("serve", "Serve a model over HTTP, by the Open Inference Protocol");
   app.add_subcommand("trtexec", "Compile and time a model, with the flags of NVIDIA's trtexec");
   app.add_subcommand("torchtrtc", "Compile TorchScript, with the arguments of torchtrtc");
 }
@@ -143,6 +144,12 @@ int parse_and_run(const std::vector<std::string>& arguments) {
   if (first == "trtexec") {
     trtexec({arguments.begin() + 1, arguments.end()});
     return 0;
+  }
+  if (first == "serve") {
+    fail(
+        "the server runs on Ray, and this is the native command\n"
+        "  hint: install Offramp's Python package with its ray extra, and run "
+        "python -m offramp serve");
   }
   if (first == "torchtrtc") {
     fail(

@@ -1,11 +1,14 @@
 // Reads a file as it is, so it needs none of the libraries that built it.
 
+#include <algorithm>
 #include <set>
 
 #include "cli/commands.h"
+#include "compiler/compiled_model.h"
 #include "compiler/options/options.h"
 #include "ir/text/text.h"
 #include "ops/operators.h"
+#include "ops/random.h"
 #include "passes/checks.h"
 #include "runtime/file_format.h"
 #include "runtime/signature.h"
@@ -81,6 +84,9 @@ Json describe_file(const Bytes& contents) {
   const Graph graph =
       passes::without_stored_verdict(parse_graph(file.graph.view(), operators(), file.constants));
   const Signature signature(graph);
+  const auto is_random_key = [&](const State& state) {
+    return graph.inputs()[state.input]->name == ops::kRandomState;
+  };
   return {{"format", file.version},
           {"producer", file.producer},
           {"bytes", contents.size()},
@@ -90,6 +96,8 @@ Json describe_file(const Bytes& contents) {
           {"sizes", describe_sizes(graph)},
           {"nodes", graph.nodes().size()},
           {"states", graph.states().size()},
+          {"random_states", std::ranges::count_if(graph.states(), is_random_key)},
+          {"generator", file.artifacts.contains(kGeneratorKey)},
           {"weight_bytes", size_of(file.constants)},
           {"regions", describe_regions(file.artifacts)}};
 }

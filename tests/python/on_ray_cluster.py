@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import psutil
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -19,9 +20,11 @@ import ray
 import tritonclient.http as triton
 from ray import serve
 from ray.cluster_utils import Cluster
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.utils import InferenceServerException
 
 import offramp
+from support import server
+from support.gateway import events_in, triton_inputs
 from support.manual import DOCS, code_blocks
 from support.models import floats, model
 from support.ray_models import EMBEDDER, assert_right, tokens
@@ -136,13 +139,10 @@ def connect(address):
     )
 
 
-def infer(address, inputs, binary=True, **arguments):
-    given = [
-        triton.InferInput(name, x.shape, np_to_triton_dtype(x.dtype)).set_data_from_numpy(x, binary)
-        for name, x in inputs.items()
-    ]
+def infer(address, inputs, binary=True, name="embedder", **arguments):
+    given = triton_inputs(inputs, binary)
     with connect(address) as client:
-        result = client.infer("embedder", given, **arguments)
+        result = client.infer(name, given, **arguments)
     response = result.get_response()
     return {x["name"]: result.as_numpy(x["name"]) for x in response["outputs"]}, response
 
@@ -153,7 +153,8 @@ def test_tritonclient_sees_health_and_metadata(address):
         assert client.is_server_ready()
         assert client.is_model_ready("embedder", "1")
         assert not client.is_model_ready("other")
-        assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+        assert client.get_server_metadata()["extensions"][0] == "binary_tensor_data"
+        assert client.get_model_config("embedder")["max_batch_size"] == 4
         assert client.get_model_metadata("embedder")["inputs"] == [
             {"name": "ids", "datatype": "INT64", "shape": [-1, -1]},
             {"name": "bias", "datatype": "FP32", "shape": [-1, 3]},
@@ -214,9 +215,52 @@ def test_the_manuals_service_beside_another(address, manual, monkeypatch):
     np.testing.assert_allclose(output["data"], [0.5, 1] @ weights, rtol=1e-5)
 
 
-def test_the_server_listens_on_loopback_alone(address):
-    port = f":{int(address.split(':')[1]):04X}"
-    with open("/proc/net/tcp") as sockets:
-        rows = [line.split() for line in sockets]
-    listening = {row[1] for row in rows if row[1].endswith(port) and row[3] == "0A"}
-    assert listening == {"0100007F" + port}
+def test_sequences_stay_with_their_replicas(address):
+    from support.stateful import EXAMPLE, Recurrent, assert_steps_right
+
+    application = offramp.ray.deployment(
+        Recurrent(), example_inputs=EXAMPLE, workers=2, worker_options={"num_cpus": 0}
+    )
+    serve.run(application, name="state", route_prefix="/state")
+
+    def step(sequence, token, **flags):
+        arguments = {"name": "model", "sequence_id": sequence, **flags}
+        return infer(f"{address}/state", {"token": np.array([token])}, **arguments)[0]["output"]
+
+    # Each goes to either replica, so that both have some in all but one of 500,000 runs.
+    outputs = {n: [step(n, n % 9, sequence_start=True), step(n, 2)] for n in range(1, 21)}
+    victim, _ = server.find(psutil.Process().children(recursive=True), r"Replica:state:model(?!-)")
+    victim.kill()
+    lost = 0
+    for n, steps in outputs.items():
+        try:
+            steps.append(step(n, 3, sequence_end=True))
+        except InferenceServerException as error:
+            lost += error.status() == "410"
+            steps.append(None)
+        assert_steps_right(steps, [n % 9, 2, 3])
+    assert 0 < lost == sum(steps[-1] is None for steps in outputs.values()) < 20
+
+
+def test_a_generator_streams_and_a_dropped_stream_ends(address, full):
+    if not full:
+        pytest.skip("it starts two more replicas, so it needs --full")
+    from support.language_models import language_model
+
+    generator = offramp.Generator(language_model("llama", max_position_embeddings=2**16), 2**16)
+    application = offramp.ray.deployment(generator, name="llama", worker_options={"num_cpus": 0})
+    serve.run(application, name="llama", route_prefix="/llama")
+    address, path = f"{address}/llama", "/v2/models/llama/generate_stream"
+
+    with server.request(address, path, {"input_ids": [5], "max_tokens": 9}) as response:
+        ids = [token for event in events_in(response.read()) for token in event["output_ids"]]
+    assert [ids] == generator.generate([[5]], 9)
+    with server.request(address, path, {"input_ids": [5], "max_tokens": 60_000}) as response:
+        response.readline()
+        assert server.metrics(address)["offramp_cache_used_tokens"] > 0
+    server.until(lambda: server.metrics(address)["offramp_cache_used_tokens"] == 0)
+    assert server.metrics(address)["offramp_generated_tokens"] < 60_000
+
+
+def test_the_cluster_listens_on_loopback_alone(address):
+    assert server.addresses_of(psutil.Process().children(recursive=True)) == {LOOPBACK}

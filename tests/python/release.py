@@ -47,7 +47,7 @@ def interface():
     usage = command.succeeds("--help", program=command.NATIVE).stdout
     for name in re.findall(r"^  ([a-z]+) ", usage.partition("Subcommands:")[2], re.M):
         yield f"command {name}"
-        if name not in ("trtexec", "torchtrtc"):
+        if name not in ("serve", "trtexec", "torchtrtc"):
             text = command.succeeds(name, "--help", program=command.NATIVE).stdout
             for flags in re.findall(r"^  (-[-,\w]+)", text, re.M):
                 yield from (f"command {name} {flag}" for flag in flags.split(","))

@@ -26,7 +26,8 @@ LEFT_OUT = {
     "scripts/demo.sh": "it installs Offramp",
     "pip install": "it installs Offramp",
     "ray.init()": "on_ray_cluster.py runs it, on its cluster",
-    "/v2/models/": "on_ray_cluster.py runs it, against its server",
+    "offramp serve": "test_serve_command.py runs it",
+    "127.0.0.1:8000": "on_ray_cluster.py or test_serve_command.py runs it, against its server",
     "cupy": "it needs CuPy",
     "register_lowering": "a registration lasts for the process; test_torch_extensions.py has one",
 } | (

@@ -1,5 +1,6 @@
 """What offramp.ray does with rows and tables, and what it refuses, with no cluster."""
 
+import logging
 import subprocess
 import sys
 
@@ -11,15 +12,15 @@ import torch
 import offramp
 from offramp.ray import _data
 from offramp.ray._batching import Batcher
-from offramp.ray._shipping import Worker, compile_file
+from offramp.ray._files import write_file
+from offramp.ray._padding import Padding
 from support.models import floats, model
-from support.ray_models import EMBEDDER, assert_right, tokens
+from support.ray_models import EMBEDDER, ENCODER, assert_right, compiled, sentence, tokens
 
 
 class Recorded:
     def __init__(self, proto, **options):
-        file = compile_file(proto, options)
-        self.program, self.signature = Worker(None, None).load(file.contents), file.signature
+        self.program, self.signature = compiled(proto, **options)
         self.shapes = []
 
     def run(self, inputs):
@@ -29,6 +30,10 @@ class Recorded:
     def batcher(self, independent_rows=None):
         self.shapes = []
         return Batcher(self, self.signature, independent_rows)
+
+    def padding_batcher(self, mask="mask", axes=1, fill=0):
+        self.shapes = []
+        return Batcher(self, self.signature, None, Padding(self.signature, mask, axes, fill))
 
     def run_table(self, **columns):
         return _data.run_table(self.batcher(), self.signature, pyarrow.table(columns))
@@ -43,7 +48,7 @@ def answer_rightly(batcher, requests, proto=EMBEDDER, max_rows=32):
     answers = batcher.answer(requests, max_rows)
     for request, answer in zip(requests, answers, strict=True):
         assert_right(answer.outputs, request, proto)
-    return [answer.merged_requests for answer in answers]
+    return [answer.call.requests for answer in answers]
 
 
 def test_requests_merge_by_shape_up_to_the_limit(embedder):
@@ -94,7 +99,7 @@ def test_a_bad_request_fails_alone(embedder):
     for message, error in zip(bad, errors, strict=True):
         with pytest.raises(offramp.Error, match=message):
             raise error
-    batcher.check_health()
+    batcher.health.check()
 
 
 def test_a_fault_in_data_goes_to_its_own_request_and_no_later_one(embedder):
@@ -106,7 +111,7 @@ def test_a_fault_in_data_goes_to_its_own_request_and_no_later_one(embedder):
                 assert "out of range" in str(answer)
             else:
                 assert_right(answer.outputs, request)
-    batcher.check_health()
+    batcher.health.check()
 
 
 def test_a_requests_nan_does_not_hide_anothers_overflow():
@@ -130,10 +135,10 @@ def test_a_program_that_fails_on_what_it_once_ran_is_unhealthy(embedder, monkeyp
     assert not isinstance(error, offramp.Error)
     assert "the GPU is lost" in str(error)
     with pytest.raises(offramp.Error, match="lost"):
-        batcher.check_health()
+        batcher.health.check()
     monkeypatch.undo()
     answer_rightly(batcher, [tokens(1, 4)])
-    batcher.check_health()
+    batcher.health.check()
 
 
 @pytest.mark.parametrize(
@@ -194,6 +199,126 @@ def test_an_output_that_has_no_rows(output, nodes, reason):
     assert program.run_table(x=list(floats(2, 3))).column_names == ["y"]
 
 
+@pytest.fixture(scope="module")
+def encoder():
+    return Recorded(ENCODER)
+
+
+def test_requests_of_different_lengths_run_together(encoder):
+    requests = [
+        sentence(length, length, rows) for length, rows in [(9, 1), (1, 2), (20, 1), (9, 3)]
+    ]
+    requests[0]["mask"][0, :2] = 0
+    assert answer_rightly(encoder.padding_batcher(), requests, ENCODER) == [4] * 4
+    # The second call checks that the mask is heeded.
+    assert encoder.shapes == [(7, 20), (2, 1)]
+
+
+def test_the_check_of_padding_grows_rare(encoder):
+    batcher = encoder.padding_batcher()
+    for _ in range(64):
+        batcher.answer([sentence(3), sentence(5)], 32)
+    assert encoder.shapes.count((1, 3)) == 7
+
+
+def test_padding_at_most_doubles_a_call(encoder):
+    lengths = np.exp(np.random.default_rng(0).uniform(0, np.log(400), 40)).astype(int).tolist()
+    requests = [sentence(length, seed) for seed, length in enumerate([400, *lengths])]
+    answers = encoder.padding_batcher().answer(requests, 32)
+    calls = {}
+    for request, answer in zip(requests, answers, strict=True):
+        assert_right(answer.outputs, request, ENCODER)
+        calls.setdefault(id(answer.call), []).append(max(16, request["ids"].shape[1]))
+    assert len(calls) <= 4
+    assert all(len(call) * max(call) <= 2 * sum(call) for call in calls.values())
+
+
+@pytest.mark.parametrize("token", [50, -51, 2**40])
+def test_the_others_stay_together_when_one_has_a_bad_index(encoder, token):
+    requests = [sentence(4 + seed, seed) for seed in range(12)]
+    requests[7]["ids"][0, 1] = token
+    answers = encoder.padding_batcher().answer(requests, 32)
+    assert "out of range" in str(answers.pop(7))
+    del requests[7]
+    for request, answer in zip(requests, answers, strict=True):
+        assert_right(answer.outputs, request, ENCODER)
+        assert answer.call.requests == 11
+
+
+def test_lengths_that_the_program_refuses_are_not_padded_away():
+    batcher = Recorded(ENCODER, shapes={"ids": ((1, 3), (4, 8), (8, 12))}).padding_batcher()
+    uneven = sentence(6) | {"mask": np.ones((1, 5), np.int64)}
+    good = [sentence(3), sentence(12), sentence(7)]
+    *answers, short, long, odd = batcher.answer([*good, sentence(2), sentence(13), uneven], 32)
+    assert all(isinstance(error, offramp.Error) for error in (short, long, odd))
+    for request, answer in zip(good, answers, strict=True):
+        assert_right(answer.outputs, request, ENCODER)
+
+
+def masked(output, nodes, inputs="float[batch, 2, seq] x, bool[batch, seq] mask"):
+    weights = {"one": [1], "two": [2], "zero": np.float32(0), "filters": floats(2, 2, 3)}
+    return model(f"({inputs}) => ({output}) {{ {nodes} }}", **weights)
+
+
+def signals(*lengths, shown=True):
+    return [{"x": floats(1, 2, n), "mask": np.full((1, n), shown)} for n in lengths]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Conv<strides = [2]>(x, filters)",
+        "t = Transpose<perm = [0, 2, 1]>(x) y = MatMul(t, x)",
+    ],
+    ids=["strided", "square"],
+)
+def test_outputs_are_trimmed_wherever_they_have_the_length(nodes):
+    proto = masked("y", nodes)
+    assert answer_rightly(Recorded(proto).padding_batcher(), signals(7, 12, 4), proto) == [3] * 3
+
+
+def test_a_mask_that_marks_the_padding():
+    nodes = "m = Unsqueeze(mask, one) e = Exp(x) k = Where(m, zero, e) y = ReduceSum(k, two)"
+    proto = masked("y", nodes)
+    batcher = Recorded(proto).padding_batcher(fill=1)
+    assert answer_rightly(batcher, signals(7, 12, shown=False), proto) == [2] * 2
+
+
+def test_inputs_whose_lengths_have_different_names():
+    inputs = "float[batch, 2, frames] x, bool[batch, seq] mask"
+    proto = masked("y, z", "y = Exp(x) z = Not(mask)", inputs)
+    batcher = Recorded(proto).padding_batcher(axes={"x": 2})
+    assert answer_rightly(batcher, signals(7, 12), proto) == [2] * 2
+
+
+@pytest.mark.parametrize("nodes", ["y = ReduceMean(x, two)", "y = Concat<axis = 2>(x, x)"])
+def test_a_model_that_padding_would_change_still_answers_rightly(nodes, caplog):
+    proto = masked("y", nodes)
+    batcher = Recorded(proto).padding_batcher()
+    logging.getLogger("ray.serve").addHandler(caplog.handler)
+    try:
+        answer_rightly(batcher, signals(7, 12, 9), proto)
+    finally:
+        logging.getLogger("ray.serve").removeHandler(caplog.handler)
+    assert 'padding changes output "y"' in caplog.text
+    assert answer_rightly(batcher, signals(7, 12, 7), proto) == [2, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"mask": "attention"}, "no input 'attention'"),
+        ({"axes": 0}, "padded_axis is 0"),
+        ({"axes": 2}, "padded_axis is 2"),
+        ({"mask": "bias"}, "not free to vary on axis 1"),
+        ({"fill": 0.5}, "mask_fill is 0.5"),
+    ],
+)
+def test_padding_that_does_not_fit_the_model(embedder, arguments, message):
+    with pytest.raises(offramp.OptionError, match=message):
+        embedder.padding_batcher(**{"mask": "ids"} | arguments)
+
+
 def test_a_table_with_rows_of_different_lengths(embedder):
     rows = [tokens(1, length, seed) for seed, length in enumerate([3, 5, 3, 1])]
     notes = pyarrow.array([{"a": 1}, None, {"a": None}, {"a": 2**60 + 1}])
@@ -242,23 +367,28 @@ class FallingBack(torch.nn.Module):
         return stays_in_pytorch(x)
 
 
-@pytest.mark.parametrize(
-    ("module", "message"), [(Counting, "has state"), (FallingBack, "workers: .* runs in PyTorch")]
-)
-def test_programs_that_cannot_travel(module, message):
-    with pytest.raises(offramp.Error, match=message):
-        compile_file(module(), {"example_inputs": torch.ones(2)})
+def test_programs_that_cannot_travel():
+    with pytest.raises(offramp.Error, match=r"workers: .* runs in PyTorch"):
+        compiled(FallingBack(), example_inputs=torch.ones(2))
+    _, signature = compiled(Counting(), example_inputs=torch.ones(2))
+    with pytest.raises(offramp.Error, match="has state"):
+        _data.expect_columns(signature, None)
+
+
+def test_random_numbers_are_no_state():
+    _, signature = compiled(model("(float[batch, 3] x) => (y) { y = RandomUniformLike(x) }"))
+    assert not signature.has_state
 
 
 def test_a_saved_program_travels_as_it_is(embedder, tmp_path):
-    path = tmp_path / "model.ofr"
+    path = tmp_path / "saved.ofr"
     embedder.program.save(path)
-    assert compile_file(path, {}).contents.tobytes() == path.read_bytes()
+    assert write_file(path, {}, tmp_path).path.read_bytes() == path.read_bytes()
     with pytest.raises(offramp.OptionError, match="takes no precision"):
-        compile_file(path, {"precision": "fp16"})
+        write_file(path, {"precision": "fp16"}, tmp_path)
     path.write_bytes(path.read_bytes()[:-1])
-    with pytest.raises(offramp.Error, match=r"model\.ofr"):
-        compile_file(path, {})
+    with pytest.raises(offramp.Error, match=r"saved\.ofr"):
+        write_file(path, {}, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -270,6 +400,8 @@ def test_a_saved_program_travels_as_it_is(embedder, tmp_path):
         ({"max_batch_size": 0}, "max_batch_size is 0"),
         ({"batch_wait": -1}, "batch_wait is -1"),
         ({"batch_wait": np.inf}, "batch_wait is inf"),
+        ({"max_queue": 0}, "max_queue is 0"),
+        ({"sequence_timeout": 0}, "sequence_timeout is 0"),
         ({"independent_rows": "no"}, "independent_rows is 'no'"),
         ({"worker_options": {"gpus": 1}}, "worker_options has 'gpus', but takes only .*num_gpus"),
     ],

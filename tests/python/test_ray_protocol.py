@@ -7,15 +7,16 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-from starlette.requests import Request
 from tritonclient.http import InferenceServerClient, InferInput, InferRequestedOutput
 from tritonclient.utils import triton_to_np_dtype
 
 import offramp
-from offramp.ray._batching import Answer
-from offramp.ray._endpoints import Endpoints
-from offramp.ray._protocol import JSON_LENGTH_HEADER, expect_datatypes
+from offramp.ray._batching import Answer, Call
+from offramp.ray._serving.gateway import Gateway
+from offramp.ray._serving.plan import Plan, Settings
+from offramp.ray._serving.protocol import JSON_LENGTH_HEADER, expect_datatypes
 from offramp.ray._signature import Signature
+from support.gateway import Client
 
 INFER = "/v2/models/echo/infer"
 INTEGERS = [f"{kind}{bits}" for kind in ("INT", "UINT") for bits in (8, 16, 32, 64)]
@@ -28,23 +29,21 @@ def signature_of(dtype):
 
 def send(body=b"", headers=(), dtype="float32", method="POST", path=INFER, error=None):
     """To a model that returns its inputs. `body` may be an iterator over chunks."""
-    chunks = iter([body]) if isinstance(body, bytes) else body
 
-    async def receive():
-        chunk = next(chunks, None)
-        return {"type": "http.request", "body": chunk or b"", "more_body": chunk is not None}
+    class Echo:
+        async def call(self, _, requests):
+            return [error or Answer(request.inputs, Call()) for request in requests]
 
-    async def echo(inputs):
-        return error or Answer(inputs, 1)
+    async def exchange():
+        settings = Settings("echo", independent_rows=False, max_request_bytes=10_000)
+        gateway = Gateway(Echo(), Plan(settings, 1, signature_of(dtype)))
+        return await Client(gateway, path, body, headers, method)
 
-    headers = [(name.lower().encode(), str(x).encode()) for name, x in dict(headers).items()]
-    scope = {"type": "http", "method": method, "path": path, "headers": headers}
-    endpoints = Endpoints("echo", signature_of(dtype), 10_000, echo)
-    return asyncio.run(endpoints.respond(Request(scope, receive)))
+    return asyncio.run(exchange())
 
 
 def refusal(response, status=400):
-    assert response.status_code == status
+    assert response.status == status
     [(key, message)] = json.loads(response.body).items()
     assert key == "error"
     return message
@@ -70,7 +69,7 @@ def test_each_datatype_goes_there_and_back(datatype):
         outputs = list(map(InferRequestedOutput, "xy", binary))
         body, length = InferenceServerClient.generate_request_body(inputs, outputs)
         response = send(body, {JSON_LENGTH_HEADER: length} if length else {}, dtype)
-        length = int(response.headers.get(JSON_LENGTH_HEADER, 0)) or None
+        length = int(response.headers.get(JSON_LENGTH_HEADER.lower(), 0)) or None
         result = InferenceServerClient.parse_response_body(response.body, header_length=length)
         for name, expected in arrays.items():
             np.testing.assert_array_equal(result.as_numpy(name), expected, strict=True)
@@ -101,6 +100,9 @@ def test_a_plain_request_with_nested_data():
         (message(outputs=[{"name": "x"}] * 2), "given twice"),
         (message(outputs=[{"name": "x", "parameters": {"classification": 3}}]), "classification"),
         (message(parameters={"sequence_id": 1}), "sequence_id"),
+        (message(parameters={"sequence_start": True}), 'has no "sequence_id"'),
+        *[(message(parameters={"sequence_id": x}), "64 bits") for x in (-1, 2**64, True, 1.5, [1])],
+        (message(parameters={"sequence_id": "a" * 257}), "256 characters"),
         (message({"name": "\ud800"}), "no input"),
         (message({"datatype": "FP64"}), "takes FP32"),
         (message({"shape": [2]}), "has 1 axes"),

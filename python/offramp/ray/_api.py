@@ -1,17 +1,20 @@
 """The two entry points. Ray Data and Ray Serve are slow to import, so each waits for its use."""
 
-import math
-import re
-import warnings
+import os
+import tempfile
 from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
 
 from offramp._api import Model
-from offramp._core import Error, OptionError
+from offramp._core import Error
+from offramp._generator import Generator
 from offramp._program import Program
-from offramp.ray import _protocol, _shipping
+from offramp.ray import _files, _shipping
+from offramp.ray._arguments import expect_positive, expect_verdict, worker_range
 
 if TYPE_CHECKING:
     from ray.data import Dataset
@@ -36,17 +39,21 @@ def infer(
     """
     from offramp.ray import _data
 
-    _expect_positive(batch_size=batch_size)
-    _expect_verdict(independent_rows)
-    fewest, most = (1, None) if workers is None else _worker_range(workers, least=1)
+    expect_positive(batch_size=batch_size)
+    expect_verdict(independent_rows)
+    fewest, most = (1, None) if workers is None else worker_range(workers, least=1)
     worker = _shipping.Worker(worker_options, load_options)
     _expect_cluster()
-    file = _shipping.compile_file(model, options)
-    signature = file.signature if outputs is None else file.signature.with_outputs(outputs)
-    _data.expect_columns(signature, independent_rows)
+    with tempfile.TemporaryDirectory() as folder:
+        file = _files.write_file(model, options, Path(folder))
+        if file.signature is None:
+            raise Error("the model is a generator, which only `deployment` runs")
+        signature = file.signature if outputs is None else file.signature.with_outputs(outputs)
+        _data.expect_columns(signature, independent_rows)
+        shipped = worker.ship(file)
     return dataset.map_batches(
         _data.Stage,
-        fn_constructor_args=(worker.ship(file), worker, signature, independent_rows),
+        fn_constructor_args=(shipped, worker, signature, independent_rows),
         batch_size=batch_size,
         batch_format="pyarrow",
         udf_modifying_row_count=False,
@@ -56,13 +63,22 @@ def infer(
 
 
 def deployment(
-    model: "Model | Program",
+    model: "Model | Program | Generator",
     *,
     name: str = "model",
     max_batch_size: int = 32,
-    batch_wait: float = 0.002,
+    batch_wait: float | None = 0.002,
     max_request_bytes: int = 64 << 20,
+    max_request_rows: int | None = None,
+    max_queue: int = 1024,
     independent_rows: bool | None = None,
+    mask: str | None = None,
+    padded_axis: int | Mapping[str, int] = 1,
+    mask_fill: float = 0,
+    max_length: int = 8192,
+    max_sequences: int = 64,
+    sequence_timeout: float = 60,
+    tokenizer: str | os.PathLike[str] | None = None,
     workers: int | tuple[int, int] = 1,
     worker_options: Mapping[str, Any] | None = None,
     load_options: Mapping[str, Any] | None = None,
@@ -70,66 +86,40 @@ def deployment(
 ) -> "Application":
     """An application for `ray.serve.run` that speaks the Open Inference Protocol over HTTP.
 
-    docs/ray.md describes the arguments. `options` are those of `offramp.compile`.
+    docs/serving.md and docs/ray.md describe the arguments. `options` are those of
+    `offramp.compile`, or of `offramp.Generator`.
     """
-    from ray import serve
+    from offramp.ray._serving import application, plan
 
-    from offramp.ray import _serve
-
-    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
-        raise OptionError(f"name is {name!r}, but may hold only letters, digits and _ . -")
-    if not (isinstance(batch_wait, int | float) and 0 <= batch_wait < math.inf):
-        raise OptionError(f"batch_wait is {batch_wait!r}, but must be a number of seconds")
-    _expect_positive(max_batch_size=max_batch_size, max_request_bytes=max_request_bytes)
-    _expect_verdict(independent_rows)
-    fewest, most = _worker_range(workers, least=0)
+    settings = plan.Settings(
+        name=name,
+        max_batch_size=max_batch_size,
+        batch_wait=batch_wait,
+        max_request_bytes=max_request_bytes,
+        max_request_rows=max_request_rows,
+        max_queue=max_queue,
+        independent_rows=independent_rows,
+        mask=mask,
+        padded_axis=padded_axis,
+        mask_fill=mask_fill,
+        max_length=max_length,
+        max_sequences=max_sequences,
+        sequence_timeout=sequence_timeout,
+        tokenizer=tokenizer,
+    )
+    fewest, most = worker_range(workers, least=0)
+    load_options = {**_files.generator_limits(options), **(load_options or {})}
     worker = _shipping.Worker(worker_options, load_options)
     _expect_cluster()
-    file = _shipping.compile_file(model, options)
-    _protocol.expect_datatypes(file.signature)
-    reason = None if file.signature.why_no_rows() else file.signature.why_rows_depend()
-    if independent_rows is None and reason:
-        warnings.warn(f"each request will run alone, since {reason}", stacklevel=2)
-    settings = _serve.Settings(
-        name, max_batch_size, batch_wait, max_request_bytes, independent_rows
-    )
-    scaling: dict[str, Any] = {"num_replicas": most}
-    if fewest < most:
-        limits = {"min_replicas": fewest, "max_replicas": most}
-        scaling = {"autoscaling_config": limits | {"target_ongoing_requests": max_batch_size}}
-    declare = serve.deployment(
-        name=name,
-        # Room for the next batch to gather while one runs.
-        max_ongoing_requests=max(2 * max_batch_size, 8),
-        ray_actor_options=worker.options,
-        **scaling,
-    )
-    keeper = _shipping.keep(name, worker.ship(file))
-    application: Application = declare(_serve.Replica).bind(
-        keeper, worker, file.signature, settings
-    )
-    return application
+    with tempfile.TemporaryDirectory() as folder:
+        file, planned = plan.prepare(model, options, settings, most, Path(folder))
+        keeper = _shipping.keep(name, worker.ship(file))
+    load = partial(worker.load_kept, keeper, file.is_generator)
+    replicas = application.replicas(planned, load, fewest, worker.options)
+    return application.behind_gateway(replicas, planned, worker.options)
 
 
 def _expect_cluster() -> None:
     # Ray would start by itself, listening on every interface.
     if not ray.is_initialized():
         raise Error("Ray is not running\n  hint: call ray.init() first")
-
-
-def _expect_positive(**values: int) -> None:
-    for name, value in values.items():
-        if not isinstance(value, int) or value < 1:
-            raise OptionError(f"{name} is {value!r}, but must be a whole number of at least 1")
-
-
-def _expect_verdict(independent_rows: object) -> None:
-    if not isinstance(independent_rows, bool | None):
-        raise OptionError(f"independent_rows is {independent_rows!r}, but must be True or False")
-
-
-def _worker_range(workers: int | tuple[int, int], least: int) -> tuple[int, int]:
-    match (workers, workers) if isinstance(workers, int) else workers:
-        case (int(fewest), int(most)) if least <= fewest <= most and most > 0:
-            return fewest, most
-    raise OptionError(f"workers is {workers!r}, but must be a count or a range such as (1, 4)")

@@ -9,12 +9,17 @@ from numpy.typing import NDArray
 from ray.data.block import BlockAccessor
 
 from offramp._core import Error
-from offramp.ray._batching import Batcher, Tensors
+from offramp.ray._batching import Batcher
 from offramp.ray._shipping import Shipped, Worker
-from offramp.ray._signature import Signature
+from offramp.ray._signature import Signature, Tensors
 
 
 def expect_columns(signature: Signature, independent_rows: bool | None) -> None:
+    if signature.has_state:
+        raise Error(
+            "the model has state, which workers cannot share or recover\n"
+            "  hint: make the state an input and an output"
+        )
     if reason := signature.why_no_rows():
         raise Error(
             f"the model cannot run over rows, since {reason}\n"

@@ -1,13 +1,8 @@
-"""Compiles a model once, and carries its file to the workers through Ray's object store."""
+"""Carries a model's file to the workers, through Ray's object store."""
 
 import hashlib
-import json
-import os
-import subprocess
-import sys
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,8 +11,8 @@ import ray
 from numpy.typing import NDArray
 
 from offramp import _api, _core
-from offramp._program import Program
-from offramp.ray._signature import Signature
+from offramp._generator import Generator
+from offramp.ray._files import GENERATOR_LOAD_OPTIONS, ModelFile
 
 # An array, since the object store gives one out without copying it.
 Contents: TypeAlias = NDArray[np.uint8]
@@ -35,64 +30,6 @@ _WORKER_OPTIONS = (
     "resources",
     "runtime_env",
 )
-_IMPORT_OPTIONS = ("dynamic_shapes", "example_inputs", "params", "profiles", "shapes")
-
-
-@dataclass(frozen=True)
-class ProgramFile:
-    contents: Contents
-    signature: Signature
-    has_gpu_code: bool
-
-
-def compile_file(model: "_api.Model | Program", options: Mapping[str, Any]) -> ProgramFile:
-    suffix = Path(model).suffix if isinstance(model, str | os.PathLike) else None
-    if options and (isinstance(model, Program) or suffix == ".ofr"):
-        raise _core.OptionError(
-            f"the model is compiled already, so it takes no {', '.join(options)}\n"
-            "  hint: options about the workers' machines go in load_options"
-        )
-    if isinstance(model, str | os.PathLike) and suffix == ".ofr":
-        return _read(Path(model))
-    program = model if isinstance(model, Program) else _api.compile(model, **options)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.ofr")
-        try:
-            program.save(path)
-        except _core.Error as error:
-            raise _core.Error(f"cannot send the model to the workers: {error}") from None
-        file = _read(path)
-    if isinstance(model, Program) or not file.signature.has_fixed_batch():
-        return file
-    dependent_rows = {**file.signature.dependent_rows, **_dependent_rows_unfixed(model, options)}
-    return replace(file, signature=replace(file.signature, dependent_rows=dependent_rows))
-
-
-def _dependent_rows_unfixed(model: _api.Model, options: Mapping[str, Any]) -> dict[str, str]:
-    """Where an option has fixed the batch size, a program no longer shows what depends on it."""
-    kept = {name: options[name] for name in options.keys() & _IMPORT_OPTIONS}
-    if not (kept.get("shapes") or kept.get("profiles")):
-        return {}
-    kept["grow_profiles"] = True
-    return _api._import(model, kept, lambda x, text, *_: _core.dependent_rows_in_model(x, text))[0]
-
-
-def _read(path: Path) -> ProgramFile:
-    # Unlike loading, inspecting needs none of the GPUs, libraries and kernels that workers have.
-    command = [sys.executable, "-P", "-m", "offramp", "inspect", "--json", str(path.absolute())]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    result = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-    if result.returncode != 0:
-        raise _core.Error(result.stderr.strip().removeprefix("error: "))
-    description = json.loads(result.stdout)
-    if description["states"]:
-        raise _core.Error(
-            "the model has state, which workers cannot share or recover\n"
-            "  hint: make the state an input and an output"
-        )
-    contents = np.fromfile(path, np.uint8)
-    signature = Signature.parse(description, _core.dependent_rows_in_file(path))
-    return ProgramFile(contents, signature, bool(description["regions"]))
 
 
 class Worker:
@@ -109,27 +46,37 @@ class Worker:
         # By default a program would use the cores of its node's other workers too.
         threads = max(1, int(self.options["num_cpus"]))
         self._load_options = {"threads": threads, **(load_options or {})}
-        _core.check_options(_api._encode(self._load_options))
+        options = {x: y for x, y in self._load_options.items() if x not in GENERATOR_LOAD_OPTIONS}
+        _core.check_options(_api._encode(options))
 
-    def ship(self, file: ProgramFile) -> Shipped:
+    def ship(self, file: ModelFile) -> Shipped:
         """Has one GPU worker build what the file lacks, so that not every one does."""
-        contents = file.contents
+        contents = np.fromfile(file.path, np.uint8)
         if self.options.get("num_gpus") and not file.has_gpu_code:
-            contents = ray.get(ray.remote(_build).options(**self.options).remote(self, contents))
+            build = ray.remote(_build).options(**self.options)
+            contents = ray.get(build.remote(self, contents, file.is_generator))
         return ray.put(contents)
 
-    def load(self, contents: Contents, **overrides: Any) -> Program:
+    def open(self, path: str | Path, is_generator: bool, **overrides: Any) -> Any:
+        """A `Generator` or a `Program`."""
+        opener: Callable[..., Any] = Generator if is_generator else _api.load
+        return opener(path, **self._load_options | overrides)
+
+    def load(self, contents: Contents, is_generator: bool = False, **overrides: Any) -> Any:
         # The program maps the file, which keeps it after its name is gone.
         with tempfile.NamedTemporaryFile(suffix=".ofr") as file:
             file.write(contents.data)
             file.flush()
-            return _api.load(file.name, **self._load_options | overrides)
+            return self.open(file.name, is_generator, **overrides)
+
+    def load_kept(self, name: str, is_generator: bool) -> Any:
+        return self.load(_fetch(name), is_generator)
 
 
-def _build(worker: Worker, contents: Contents) -> Contents:
+def _build(worker: Worker, contents: Contents, is_generator: bool) -> Contents:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.ofr")
-        worker.load(contents, no_rebuild=False).save(path)
+        worker.load(contents, is_generator, no_rebuild=False).save(path)
         return np.fromfile(path, np.uint8)
 
 
@@ -167,7 +114,7 @@ def keep(model_name: str, file: Shipped) -> str:
     return name
 
 
-def fetch(name: str) -> Contents:
+def _fetch(name: str) -> Contents:
     try:
         file = ray.get(ray.get_actor(name, _NAMESPACE).file.remote())
     except (ValueError, ray.exceptions.RayActorError):

@@ -1,17 +1,20 @@
 """What a program takes and gives, and what that says about its rows."""
 
 import dataclasses
-import re
+import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from offramp._core import OptionError
+from offramp._core import Error, OptionError
 from offramp._program import Port
+from offramp.ray._sizes import symbols_in
 
 Shapes = Mapping[str, Sequence[int]]
+Tensors: TypeAlias = dict[str, NDArray[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Signature:
     """For each input, its least, typical and greatest shape."""
     dependent_rows: Mapping[str, str]
     """The outputs whose rows are not proved independent, each with the reason."""
+    has_state: bool = False
+    """The key of its random numbers does not count, since any caller may draw the next."""
+    precision: str = "fp32"
 
     @staticmethod
     def parse(description: Mapping[str, Any], dependent_rows: Mapping[str, str]) -> "Signature":
@@ -32,8 +38,16 @@ class Signature:
             [Port(x["name"], np.dtype(x["dtype"]), tuple(x["shape"])) for x in description[role]]
             for role in ("inputs", "outputs")
         )
-        profiles = description["options"].get("profiles", [])
-        return Signature(inputs, outputs, description["sizes"], profiles, dependent_rows)
+        options = description["options"]
+        return Signature(
+            inputs,
+            outputs,
+            description["sizes"],
+            options.get("profiles", []),
+            dependent_rows,
+            description["states"] > description["random_states"],
+            options.get("precision", "fp32"),
+        )
 
     def with_outputs(self, names: Sequence[str]) -> "Signature":
         ports = {port.name: port for port in self.outputs}
@@ -49,14 +63,14 @@ class Signature:
         if not self.inputs:
             return "the model has no inputs"
         batch = self._batch_extents()
-        given = _symbols(extent for port in self.inputs for extent in port.shape[1:])
-        given -= _symbols(batch)
+        given = symbols_in(extent for port in self.inputs for extent in port.shape[1:])
+        given -= symbols_in(batch)
         for role, ports in (("input", self.inputs), ("output", self.outputs)):
             for port in ports:
                 described = f'{role} "{port.name}" has shape {list(port.shape)}'
                 if not port.shape or port.shape[0] == 0 or port.shape[0] not in batch:
                     return f"{described}, whose first axis is not the batch"
-                if not _symbols(port.shape[1:]) <= given:
+                if not symbols_in(port.shape[1:]) <= given:
                     return f"{described}, so the shape of a row depends on the other rows"
         return None
 
@@ -88,13 +102,20 @@ class Signature:
         ]
         return [counts for counts in fitting if counts] or [range(least, most + 1)]
 
+    def expect_within_range(self, shapes: Shapes, first_axis: int) -> None:
+        """Refuses an input that is too large on `first_axis` or a later one."""
+        for port in self.inputs:
+            shape = shapes.get(port.name, ())
+            for axis in range(first_axis, len(shape)):
+                extent = port.shape[axis]
+                most = extent if isinstance(extent, int) else self.sizes.get(extent, [math.inf])[-1]
+                if shape[axis] > most:
+                    raise Error(
+                        f'input "{port.name}" has shape {list(shape)}, '
+                        f"but the program takes at most {most} on axis {axis}"
+                    )
+
     def _batch_extents(self) -> list[int | str]:
         """An export may give the batch size another name in each input."""
         extents = [port.shape[0] for port in self.inputs if port.shape]
         return extents if all(str(x).isidentifier() for x in extents) else extents[:1]
-
-
-def _symbols(extents: Iterable[int | str]) -> set[str]:
-    """The names in expressions such as `floor(height + 1, 2)`, but for those of functions."""
-    text = " ".join(extent for extent in extents if isinstance(extent, str))
-    return set(re.findall(r"\b[^\W\d]\w*\b(?!\()", text))

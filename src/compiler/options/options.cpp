@@ -199,6 +199,14 @@ std::string saved_options(const Options& options) {
   return dump(json);
 }
 
+std::string given_options(const Options& options) {
+  Json json = Json::object();
+  for (const OptionSpec& spec : option_specs()) {
+    if (is_set(options, spec)) json[std::string(spec.name)] = to_json(options, spec);
+  }
+  return dump(json);
+}
+
 bool is_set(const Options& options, const OptionSpec& spec) {
   return to_json(options, spec) != to_json({}, spec);
 }

@@ -44,6 +44,9 @@ Options parse_options(std::string_view json);
 /// The options that are saved with a program, as such an object.
 std::string saved_options(const Options& options);
 
+/// Those that differ from their defaults, as such an object.
+std::string given_options(const Options& options);
+
 /// Whether it differs from its default.
 bool is_set(const Options& options, const OptionSpec& spec);
 
