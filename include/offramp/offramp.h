@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -112,8 +114,13 @@ class Program {
 
 Program compile(const std::filesystem::path& model, const Options& options = {});
 
+/// Takes the contents of a model's file, which need last only for the call. An ONNX model must have
+/// no external data.
+Program compile(std::span<const std::byte> model, const Options& options = {});
+
 /// Where each node would go. Builds nothing.
 Report explain(const std::filesystem::path& model, const Options& options = {});
+Report explain(std::span<const std::byte> model, const Options& options = {});
 
 /// Opens an `.ofr` file, and compiles again whatever in it cannot run here, or wraps a TensorRT
 /// plan. Of the options, only those about this machine may be set.

@@ -4,6 +4,13 @@
 #include "offramp/offramp.h"
 
 namespace offramp {
+namespace {
+
+Bytes borrowed(std::span<const std::byte> bytes) {
+  return {{reinterpret_cast<const char*>(bytes.data()), bytes.size()}, nullptr};
+}
+
+}  // namespace
 
 Context::Context(std::unique_ptr<Executor> executor) : executor_(std::move(executor)) {}
 Context::Context(Context&& other) noexcept = default;
@@ -61,8 +68,16 @@ Program compile(const std::filesystem::path& model, const Options& options) {
   return CompiledModel::compile(model, options)->program();
 }
 
+Program compile(std::span<const std::byte> model, const Options& options) {
+  return CompiledModel::compile(borrowed(model), options)->program();
+}
+
 Report explain(const std::filesystem::path& model, const Options& options) {
   return CompiledModel::explain(model, options);
+}
+
+Report explain(std::span<const std::byte> model, const Options& options) {
+  return CompiledModel::explain(borrowed(model), options);
 }
 
 Program load(const std::filesystem::path& path, const Options& options) {

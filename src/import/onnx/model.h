@@ -69,6 +69,9 @@ struct Model {
   std::map<std::string, std::vector<DeclaredInput::Extent>> output_shapes;  ///< As declared.
   GraphDef graph;
 
+  /// What the model says of the tensors in its own graph, for nodes that have no type rule.
+  std::map<std::string, DeclaredInput> declared;
+
   /// By domain, name and overload.
   std::map<std::tuple<std::string, std::string, std::string>, FunctionDef> functions;
 

@@ -74,6 +74,9 @@ class Site {
   /// Whether that graph reads a sequence from around it.
   bool captures_sequence(const std::string& name);
 
+  /// Null if there is no such attribute.
+  const Attribute* read(const std::string& name);
+
   bool has(const std::string& name) { return read(name) != nullptr; }
 
   template <class T>
@@ -112,8 +115,6 @@ class Site {
   Size signed_size(const Value* value);
 
  private:
-  const Attribute* read(const std::string& name);
-
   const NodeDef& node_;
   std::int64_t opset_;
   Items inputs_;
