@@ -159,7 +159,7 @@ const std::vector<Flag>& table() {
       {"--avgTiming", "N", Build, "The runs that TensorRT averages", option("timing_iterations")},
       {"--maxAuxStreams", "N", Build, "An engine's extra streams", option("auxiliary_streams")},
       {"--sparsity", "MODE", Build, "enable or disable",
-       one_of({{"enable", option("sparsity")}, {"disable", nullptr}})},
+       one_of({{"enable", set_to("sparsity", "true")}, {"disable", nullptr}})},
       {"--timingCacheFile", "FILE", Any, "Keep the cache in the folder FILE.offramp",
        set_timing_cache},
       {"--refit", "", Build, "Allow other weights later", option("refittable")},

@@ -38,7 +38,11 @@ ShapeRange to_range(const std::vector<Dims>& shapes) {
   return {shapes.front(), shapes[shapes.size() / 2], shapes.back()};
 }
 
-void from_text(bool& value, const std::string& /*text*/) { value = true; }
+void from_text(bool& value, const std::string& text) {
+  value = text.empty() || text == "true" || text == "1";
+  require(value || text == "false" || text == "0", "{} is neither true nor false", in_quotes(text));
+}
+
 void from_text(std::int64_t& value, const std::string& text) { value = parse_integer(text); }
 void from_text(std::string& value, const std::string& text) { value = text; }
 void from_text(Samples& value, const std::string& text) {
