@@ -20,6 +20,10 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Loops that gain from -O3 ask for their vectors themselves.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # As on x86-64, where the results are tested.
+  add_compile_options(-fsigned-char)
+endif()
 
 # Everything is built into one folder and installed into one, where the parts find each other.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/offramp)

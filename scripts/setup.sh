@@ -46,7 +46,8 @@ install_offramp() {
   mapfile -t requirements < <(python -c 'import tomllib
 project = tomllib.load(open("pyproject.toml", "rb"))
 print(*project["build-system"]["requires"], sep="\n")
-print(*project["project"]["optional-dependencies"]["tensorrt-rtx"], sep="\n")')
+for wheel in project["project"]["optional-dependencies"]["tensorrt-rtx"]:
+    print(wheel + "; platform_machine == \"x86_64\"")')
   pip_install --group build "${requirements[@]}"
   echo "Building Offramp. The first time, this takes some minutes." >&2
   mkdir -p build

@@ -25,8 +25,9 @@ cp --dereference "$(g++ -print-file-name=libgomp.so.1)" "$root/offramp/"
 
 # auditwheel drops the search paths that lead out of the wheel, or to nothing that it bundled.
 patchelf --set-rpath '$ORIGIN:$ORIGIN/../offramp.libs' "$root/offramp/libofframp.so"
-patchelf --set-rpath '$ORIGIN:$ORIGIN/../offramp.libs:$ORIGIN/../../..' \
-  "$root/offramp/libofframp_onednn.so"
+onednn=$root/offramp/libofframp_onednn.so
+[[ ! -f $onednn ]] ||
+  patchelf --set-rpath '$ORIGIN:$ORIGIN/../offramp.libs:$ORIGIN/../../..' "$onednn"
 
 mkdir -p dist
 wheel pack --dest-dir dist "$root"

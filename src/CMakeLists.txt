@@ -28,6 +28,9 @@ list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/tensorrt/sdk/)")
 file(GLOB onednn_sources CONFIGURE_DEPENDS backends/onednn/*.cpp)
 list(FILTER onednn_sources EXCLUDE REGEX "/loader.cpp")
 list(REMOVE_ITEM sources ${onednn_sources})
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  list(FILTER onednn_sources EXCLUDE REGEX "/stored_avx[^/]*$")
+endif()
 list(FILTER sources EXCLUDE REGEX "/src/backends/cuda/libraries/nvidia/")
 file(GLOB kernels backends/reference/*.cpp tensor/*.cpp support/bytes.cpp support/digest.cpp)
 set_source_files_properties(${kernels} PROPERTIES
@@ -50,6 +53,10 @@ target_include_directories(offramp SYSTEM PRIVATE
 target_include_directories(offramp PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(offramp PRIVATE OFFRAMP_VERSION="${PROJECT_VERSION}")
 target_compile_options(offramp PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # Folded constants and the reference must round each product, as they do on x86-64.
+  target_compile_options(offramp PRIVATE -ffp-contract=off)
+endif()
 target_precompile_headers(offramp PRIVATE
   <algorithm> <deque> <filesystem> <functional> <map> <memory> <mutex> <optional> <set> <span>
   <string> <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)

@@ -1,6 +1,7 @@
 #include "memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -11,7 +12,6 @@
 namespace offramp::emulator {
 namespace {
 
-constexpr std::size_t kPage = 4096;
 constexpr std::size_t kGuard = std::size_t{1} << 24;
 
 // Huge or NaN as a float, and not what copying poison would write.
@@ -25,7 +25,7 @@ std::size_t round_up(std::size_t bytes, std::size_t unit) {
 
 void* Memory::allocate(std::size_t bytes) {
   const std::size_t aligned = round_up(std::max<std::size_t>(bytes, 1), Gpu::kAlignment);
-  const std::size_t size = round_up(aligned, kPage);
+  const std::size_t size = round_up(aligned, sysconf(_SC_PAGESIZE));
   void* mapping = mmap(nullptr, size + 2 * kGuard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   char* pages = static_cast<char*>(mapping) + kGuard;
   require(mapping != MAP_FAILED && mprotect(pages, size, PROT_READ | PROT_WRITE) == 0,

@@ -14,26 +14,8 @@
 #include <vector>
 
 #include "memory.h"
+#include "stacks.h"
 #include "support/error.h"
-
-/// Saves the caller's place in `*from`, and goes on from where `to` was saved.
-extern "C" void offramp_switch_stack(void** from, void* to);
-asm(R"(
-  .pushsection .text
-  .globl offramp_switch_stack
-  .hidden offramp_switch_stack
-offramp_switch_stack:
-  .irp name, rbx, rbp, r12, r13, r14, r15
-  push %\name
-  .endr
-  mov %rsp, (%rdi)
-  mov %rsi, %rsp
-  .irp name, r15, r14, r13, r12, rbp, rbx
-  pop %\name
-  .endr
-  ret
-  .popsection
-)");
 
 namespace offramp::emulator {
 namespace {
@@ -41,7 +23,6 @@ namespace {
 constexpr unsigned kWarp = 32;
 constexpr unsigned kMostThreads = 1024;
 constexpr std::size_t kStackWords = 1 << 15;
-constexpr std::size_t kSavedRegisters = 6;
 
 struct Thread {
   void* place = nullptr;
@@ -82,10 +63,9 @@ class Block {
     for (unsigned index = 0; index < alive_; ++index) warps_[index / kWarp].alive |= bit_of(index);
 
     for (std::size_t stack = 1; unstarted_ > 0; ++stack) {
-      // As if `start_threads` had just been called. The offset spreads the stacks over the cache.
-      void** top = &stacks[stack * kStackWords - stack % 64 * 8] - 2;
-      *top = reinterpret_cast<void*>(+[] { running->start_threads(); });
-      enter(static_cast<void*>(top - kSavedRegisters));
+      // The offset spreads the stacks over the cache.
+      void** top = &stacks[stack * kStackWords - stack % 64 * 8];
+      enter(place_to_start(top, [] { running->start_threads(); }));
     }
     for (; !ready_.empty(); ready_.pop_front()) {
       machine_.thread.x = ready_.front();
@@ -234,7 +214,7 @@ void run_grid(const Module& module, const Grid& grid, void* const* arguments) {
           "{} blocks of {} threads are no valid grid", fmt::join(grid.blocks, "x"), grid.threads);
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  const std::array traps = {Trap(SIGSEGV), Trap(SIGILL), Trap(SIGFPE)};
+  const std::array traps = {Trap(SIGSEGV), Trap(SIGILL), Trap(SIGTRAP), Trap(SIGFPE)};
   Block block(module, grid, arguments);
   // Backwards, so that a kernel that counts on an order gives wrong results.
   for (unsigned z = grid.blocks[2]; z-- > 0;) {

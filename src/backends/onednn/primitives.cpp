@@ -9,6 +9,7 @@ constexpr auto kFloat32 = dnnl::memory::data_type::f32;
 
 }  // namespace
 
+#ifdef __x86_64__
 Vectors widest_vectors() {
   const auto has = [](dnnl::cpu_isa wanted) {
     const auto bits = static_cast<unsigned>(wanted);
@@ -17,6 +18,7 @@ Vectors widest_vectors() {
   if (has(dnnl::cpu_isa::avx512_core)) return Vectors::Avx512;
   return has(dnnl::cpu_isa::avx2) && __builtin_cpu_supports("fma") ? Vectors::Avx2 : Vectors::Sse;
 }
+#endif
 
 const dnnl::engine& cpu() {
   static const auto& engine = *new dnnl::engine(dnnl::engine::kind::cpu, 0);

@@ -14,9 +14,12 @@ namespace offramp::onednn {
 namespace {
 
 const StoredKernels& kernels() {
+#ifdef __x86_64__
   static const Vectors widest = widest_vectors();
   if (widest == Vectors::Avx512) return kStoredAvx512;
-  return widest == Vectors::Avx2 ? kStoredAvx2 : kStoredSse;
+  if (widest == Vectors::Avx2) return kStoredAvx2;
+#endif
+  return kStoredPortable;
 }
 
 const Tensor* tensor_of(const Value* x) {

@@ -67,7 +67,7 @@ struct StoredKernels {
   void (*mix)(const StoredRows& stored, Matrix x, std::int64_t rows, Matrix y);
 };
 
-extern const StoredKernels kStoredSse;
+extern const StoredKernels kStoredPortable;
 extern const StoredKernels kStoredAvx2;
 extern const StoredKernels kStoredAvx512;
 

@@ -12,6 +12,7 @@
 
 namespace offramp::onednn {
 
+#ifdef __x86_64__
 enum class Vectors { Sse, Avx2, Avx512 };
 
 /// The widest that oneDNN uses here.
@@ -27,13 +28,16 @@ template <class Loops>
 [[gnu::flatten, gnu::target("avx2,fma")]] void with_avx2(const Loops& loops) {
   loops();
 }
+#endif
 
 /// Runs `loops`, compiled with all that it calls for this processor's vectors.
 template <class Loops>
 void vectorized(const Loops& loops) {
+#ifdef __x86_64__
   static const Vectors widest = widest_vectors();
   if (widest == Vectors::Avx512) return with_avx512(loops);
   if (widest == Vectors::Avx2) return with_avx2(loops);
+#endif
   loops();
 }
 

@@ -6,8 +6,8 @@
 namespace offramp::onednn {
 namespace {
 
-/// What every x86-64 has. It converts an element at a time.
-struct Sse {
+/// Four floats, as SSE and Neon have. It converts an element at a time.
+struct Portable {
   using Floats [[gnu::vector_size(16)]] = float;
   static constexpr std::int64_t kWidth = 4;
   static constexpr int kColumns = 3;
@@ -65,6 +65,6 @@ struct Sse {
 
 }  // namespace
 
-const StoredKernels kStoredSse = KernelsWith<Sse>::kAll;
+const StoredKernels kStoredPortable = KernelsWith<Portable>::kAll;
 
 }  // namespace offramp::onednn
