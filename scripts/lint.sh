@@ -12,7 +12,7 @@ pip_install --group lint
 ruff format --check --quiet
 ruff check --quiet
 mypy
-git ls-files -z '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
+git ls-files -z '*.c' '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
 
 # clang-tidy comes without omp.h. GCC's will do, less an attribute that only GCC knows.
 openmp=("--extra-arg=-idirafter$(g++ -print-file-name=include)" '--extra-arg=-D__malloc__(x)=')

@@ -52,7 +52,7 @@ std::set<fs::path> entries_of(const fs::path& folder) {
 /// gets the copy that it expects if it is imported later.
 std::vector<fs::path> places_of(const Edition& edition) {
   const fs::path in_wheel = fs::path("nvidia") / edition.wheel_folder / "lib" / edition.file;
-  std::vector<fs::path> places = {install_folder().lexically_normal().parent_path() / in_wheel};
+  std::vector<fs::path> places = {install_folder().parent_path() / in_wheel};
   if (const char* environment = std::getenv("VIRTUAL_ENV")) {
     for (const fs::path& python : entries_of(fs::path(environment) / "lib")) {
       const fs::path place = python / "site-packages" / in_wheel;

@@ -20,7 +20,8 @@ std::filesystem::path install_folder() {
   static const char marker = 0;
   Dl_info info = {};
   invariant(dladdr(&marker, &info) != 0, "the loader knows our library");
-  return std::filesystem::absolute(info.dli_fname).parent_path();
+  // The search path that pkg-config gives ends in "..".
+  return weakly_canonical(std::filesystem::absolute(info.dli_fname).parent_path());
 }
 
 }  // namespace offramp

@@ -1,7 +1,6 @@
 """Runs the manual's examples, a page at a time and in order, on a small model."""
 
 import importlib.util
-import os
 import subprocess
 import sys
 import textwrap
@@ -111,12 +110,15 @@ def test_python_and_shell(page):
             exec(compile(code, page.name, "exec"), scope)
 
 
-def test_cpp():
-    ((_, code),) = examples(DOCS / "cpp.md", "cpp")
-    Path("example.cpp").write_text(code)
+@pytest.mark.parametrize(
+    ("language", "compiler"), [("c", "${CC:-cc}"), ("cpp", "${CXX:-c++} -std=c++20")]
+)
+def test_c_and_cpp(language, compiler):
+    ((_, code),) = examples(DOCS / f"{language}.md", language)
+    Path(f"example.{language}").write_text(code)
     library = Path(_core.__file__).parent
-    flags = f"-std=c++20 -I{ROOT}/include -L{library} -Wl,-rpath,{library}"
-    shell(f"{os.environ.get('CXX', 'c++')} example.cpp {flags} -lofframp && ./a.out > printed")
+    flags = f"-I{ROOT}/include -L{library} -Wl,-rpath,{library}"
+    shell(f"{compiler} example.{language} {flags} -lofframp && ./a.out > printed")
     (expected,) = checks.onnx_runtime("model.onnx", {"x": np.full((1, 3, 224, 224), 0.5, "f")})
     printed = Path("printed").read_text().removeprefix("y starts with ")
     assert float(printed) == pytest.approx(expected[0, 0], rel=0.01)

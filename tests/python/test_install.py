@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -7,9 +8,11 @@ import numpy as np
 import pytest
 
 import offramp
-from support import models
+from support import installed, models
 
 ROOT = Path(__file__).parents[2]
+WEIGHTS = models.floats(3, 4)
+PRODUCT = models.model("(float[N,3] x) => (y) { y = MatMul(x, w) }", w=WEIGHTS)
 
 
 def run(*arguments, **settings):
@@ -22,32 +25,45 @@ def succeeds(*arguments, **settings):
     return result.stdout
 
 
+def assert_printed_product(printed):
+    name, *values = printed.split()
+    assert name == "y:"
+    np.testing.assert_allclose([float(value) for value in values], WEIGHTS.sum(0), rtol=1e-4)
+
+
 @pytest.fixture
 def cmake():
     return shutil.which("cmake") or pytest.skip("CMake is not on the path")
 
 
-@pytest.fixture
-def build():
-    for folder in ROOT / "build/cmake", ROOT / "build":
-        if (folder / "cmake_install.cmake").exists():
-            return folder
-    return pytest.skip("there is no build to install; scripts/test.sh leaves one")
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    return installed.install(folder / "installed").rename(folder / "moved")
 
 
-def test_a_cpp_program_finds_the_package_and_runs_a_saved_program(cmake, build, tmp_path):
-    succeeds(cmake, "--install", build, "--prefix", tmp_path / "installed")
-    prefix = (tmp_path / "installed").rename(tmp_path / "moved")
+def test_a_c_program_is_built_with_pkg_config_and_runs_a_model(prefix, tmp_path):
+    search = os.environ | {"PKG_CONFIG_PATH": f"{prefix}/offramp/pkgconfig"}
+    assert succeeds("pkg-config", "--modversion", "offramp", env=search).split() == [
+        offramp.__version__
+    ]
+    flags = succeeds("pkg-config", "--cflags", "--libs", "offramp", env=search).split()
+    strict = "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"
+    succeeds("cc", *strict, ROOT / "examples/c/run.c", *flags, "-o", tmp_path / "run")
+
+    (tmp_path / "m.onnx").write_bytes(PRODUCT.SerializeToString())
+    assert_printed_product(succeeds(tmp_path / "run", tmp_path / "m.onnx", env={}))
+    result = run(tmp_path / "run", tmp_path / "absent.onnx", env={})
+    assert (result.returncode, "absent.onnx" in result.stderr) == (1, True)
+
+
+def test_a_cpp_program_finds_the_package_and_runs_a_saved_program(cmake, prefix, tmp_path):
     example = tmp_path / "example"
     succeeds(cmake, "-S", ROOT / "examples/cpp", "-B", example, f"-DCMAKE_PREFIX_PATH={prefix}")
     succeeds(cmake, "--build", example)
 
-    weights = models.floats(3, 4)
-    model = models.model("(float[N,3] x) => (y) { y = MatMul(x, w) }", w=weights)
-    offramp.compile(model, backends=["reference"]).save(tmp_path / "m.ofr")
-    name, *values = succeeds(example / "run_program", tmp_path / "m.ofr", env={}).split()
-    assert name == "y:"
-    np.testing.assert_allclose([float(value) for value in values], weights.sum(0), rtol=1e-4)
+    offramp.compile(PRODUCT, backends=["reference"]).save(tmp_path / "m.ofr")
+    assert_printed_product(succeeds(example / "run_program", tmp_path / "m.ofr", env={}))
 
     libraries = succeeds(shutil.which("ldd"), example / "run_program", env={})
     assert f"{prefix}/offramp/libofframp.so" in libraries

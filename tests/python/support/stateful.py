@@ -1,7 +1,9 @@
-"""A model with state for the server's tests, and its judge."""
+"""Models with state, for the tests of servers and of the C API."""
 
 import numpy as np
 import torch
+
+import offramp
 
 EXAMPLE = {"token": torch.tensor([1])}
 
@@ -26,3 +28,21 @@ def assert_steps_right(outputs, tokens):
         expected = eager(torch.tensor([token]))
         if found is not None:
             np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
+class Totals(torch.nn.Module):
+    """Each of its two rows adds up the entries that it has been asked for."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("table", torch.arange(10.0), persistent=False)
+        self.register_buffer("total", torch.zeros(2))
+
+    def forward(self, ids):
+        self.total += self.table[ids]
+        return self.total.clone()
+
+
+def save_totals(path, **options):
+    offramp.compile(Totals(), example_inputs=(torch.tensor([0, 1]),), **options).save(path)
+    return path
