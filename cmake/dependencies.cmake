@@ -47,6 +47,15 @@ if(TENSORRT_ROOT AND NOT (TENSORRT_INCLUDE_DIR AND CUDA_INCLUDE_DIR))
                       "CUDA toolkit's cuda_runtime_api.h was not found (set CUDA_HOME).")
 endif()
 
+if(NOT TRITON_ROOT)
+  set(TRITON_ROOT "$ENV{TRITON_ROOT}")
+endif()
+find_path(TRITON_INCLUDE_DIR triton/core/tritonbackend.h
+  HINTS ${TRITON_ROOT} PATHS /opt/tritonserver PATH_SUFFIXES include NO_CACHE)
+if(TRITON_ROOT AND NOT TRITON_INCLUDE_DIR)
+  message(FATAL_ERROR "TRITON_ROOT is ${TRITON_ROOT}, but triton/core/tritonbackend.h is not there.")
+endif()
+
 # Sets NVIDIA_INCLUDE_DIRS if the headers of cuBLASLt and cuDNN 9 are there, with all they include.
 function(find_nvidia_headers)
   set(hints ${CUDA_INCLUDE_DIR})

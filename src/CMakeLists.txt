@@ -24,7 +24,7 @@ embed_files(kernel_files.inc backends/cuda/kernels *)
 embed_files(page_files.inc partition/page *)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/tensorrt/sdk/)")
+list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/tensorrt/sdk/|triton/)")
 file(GLOB onednn_sources CONFIGURE_DEPENDS backends/onednn/*.cpp)
 list(FILTER onednn_sources EXCLUDE REGEX "/loader.cpp")
 list(REMOVE_ITEM sources ${onednn_sources})
@@ -80,6 +80,8 @@ add_executable(offramp_cli cli/main.cpp)
 set_target_properties(offramp_cli PROPERTIES OUTPUT_NAME offramp)
 target_link_libraries(offramp_cli PRIVATE offramp_internal)
 install(TARGETS offramp_cli DESTINATION offramp)
+
+add_subdirectory(triton)
 
 if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
   add_library(offramp_onednn MODULE ${onednn_sources})

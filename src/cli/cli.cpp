@@ -54,7 +54,8 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   const auto add = [&](const char* name, const char* help, void (*command)(const Request&)) {
     CLI::App* added =
         app.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
-    if (command == doctor || command == inspect || command == cache) return added;
+    if (command == doctor || command == inspect || command == export_triton || command == cache)
+      return added;
     added
         ->add_option("MODEL", request.model,
                      "An .onnx or .pt2 model, an .ofr program, or a TensorRT plan")
@@ -124,6 +125,20 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   command = add("inspect", "Say what an .ofr file holds, and load none of it", inspect);
   command->add_option("FILE", request.model, "An .ofr program")->required();
   command->add_flag("--json", request.json, "Print it as JSON");
+
+  command = add("export-triton", "Add a program to a model repository for Triton Inference Server",
+                export_triton);
+  command->add_option("MODEL", request.model, "An .ofr program")->required();
+  command->add_option("DIR", request.output, "The repository, which may be new")->required();
+  command->add_option("--name", request.name, "The model's name (default: the file's)");
+  command
+      ->add_option("--instances", request.instances,
+                   "Calls or sequences at a time, on each GPU (default: 1, or 4 with state)")
+      ->check(CLI::PositiveNumber);
+  command
+      ->add_option("--max-batch-size", request.max_batch_size,
+                   "The most rows of a merged call (default: the program's limit, or 64)")
+      ->check(CLI::PositiveNumber);
 
   command = add("cache", "List what the cache holds, or clear it", cache);
   command->add_option("ACTION", request.action, "What to do (default: list)")

@@ -28,6 +28,9 @@ struct Request {
   bool profile = false;
   int verbosity = 0;
   std::size_t iterations = 0;
+  std::optional<std::string> name;
+  std::optional<int> instances;
+  std::optional<int> max_batch_size;
 };
 
 void run(const Request& request);
@@ -38,6 +41,7 @@ void verify(const Request& request);
 void bench(const Request& request);
 void refit(const Request& request);
 void inspect(const Request& request);
+void export_triton(const Request& request);
 void cache(const Request& request);
 void doctor(const Request& request);
 

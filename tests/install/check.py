@@ -21,6 +21,7 @@ package = Path(offramp.__file__).parent
 assert package.is_relative_to(sys.prefix)
 files = {file.name for file in importlib.metadata.files("offramp")}
 assert files >= {"py.typed", "_core.pyi", "offramp-config.cmake", "libofframp_cuda_libraries.so"}
+assert files >= {"c.h", "offramp.pc", "backend.cpp"}
 assert not [name for name in files if re.match(r"lib(cu|nv|tensorrt)", name)]
 
 x, w = np.random.default_rng(0).standard_normal((2, 64, 64), np.float32)
