@@ -50,6 +50,15 @@ def contenders(path: Path, threads: int) -> list[Callable[[], Any]]:
     return [lambda: program.run(inputs)["y"], lambda: session.run(["y"], inputs)[0]]
 
 
+def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--calls", type=int, default=10, help="timed calls in a turn")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="count CPU time, for one thread on a busy machine"
+    )
+
+
 def milliseconds(calls: list[Callable[[], Any]], arguments: argparse.Namespace) -> list[float]:
     clock = time.thread_time if arguments.cpu_time else time.perf_counter
     times: list[list[float]] = [[] for _ in calls]
@@ -68,13 +77,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", nargs="+", default=NETWORKS)
     parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--turns", type=int, default=5)
-    parser.add_argument("--calls", type=int, default=10, help="timed calls in a turn")
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="keeps the models")
-    parser.add_argument(
-        "--cpu-time", action="store_true", help="count CPU time, for one thread on a busy machine"
-    )
+    add_timing_arguments(parser)
     arguments = parser.parse_args()
     if arguments.cpu_time and arguments.threads != 1:
         parser.error("--cpu-time needs --threads 1")

@@ -11,7 +11,8 @@ from support import checks, node_cases, verdicts
 # What a model may be refused for, by a part of the message.
 REFUSALS = re.compile(
     "the element type (STRING|FLOAT6)"
-    '|unsupported operators? "(ai.onnx.ml|ai.onnx.preview.training|Image|TfIdf)'
+    '|unsupported operators? "(ai.onnx.preview.training|Image|TfIdf)'
+    "|Offramp computes only with numbers"
     "|must be (a tensor|tensors)"
     "|an empty optional or a sequence"
     "|training is not supported"

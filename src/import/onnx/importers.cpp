@@ -1,5 +1,7 @@
 #include "import/onnx/importers.h"
 
+#include "import/onnx/operators/ml/ml.h"
+
 namespace offramp::onnx {
 namespace {
 
@@ -27,6 +29,9 @@ Importers all_families() {
   add_signal(table);
   add_sorting(table);
   add_window(table);
+  ml::add_features(table);
+  ml::add_linear_models(table);
+  ml::add_trees(table);
   return table;
 }
 
