@@ -4,6 +4,7 @@
 #include "compiler/options/profiles.h"
 #include "compiler/standby.h"
 #include "partition/forced.h"
+#include "partition/quantized.h"
 
 namespace offramp {
 namespace {
@@ -24,8 +25,10 @@ Compilation place_anew(const GraphCompiler& compiler, const Lineup& lineup) {
   const std::vector<std::string> contenders = contenders_in(lineup, options);
   const bool holds_code = !builders_of(compiler.saved()).empty();
 
-  // Engines that were built with no contest were built so that loading need build nothing.
-  if (contenders.empty() || (holds_code && verdict.contenders.empty())) {
+  // Engines that were built with no contest were built so that loading need build nothing. And
+  // no speed makes up for expanding a checkpoint's weights.
+  const bool is_settled = holds_code || favouring_packed(graph, lineup.backends).rival;
+  if (contenders.empty() || (is_settled && verdict.contenders.empty())) {
     return finished(compiler.compile(untimed_lineup(graph, options, lineup)), compiler, lineup);
   }
   if (verdict.contenders == contenders && verdict.capability == lineup.capability) {

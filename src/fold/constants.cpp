@@ -4,7 +4,9 @@
 
 #include "backends/reference/reference.h"
 #include "fold/meter.h"
+#include "ir/kinds.h"
 #include "ops/movement.h"
+#include "ops/quantization.h"
 #include "ops/window.h"
 
 namespace offramp {
@@ -43,26 +45,37 @@ std::vector<Tensor> apply_to(const Op& op, const std::vector<Tensor>& inputs) {
   if (const auto* reshape = op.as<ops::Reshape>()) {
     return {inputs.at(0).reshaped(evaluate(reshape->shape))};
   }
+  if (const auto* split = op.as<ops::SplitBytes>()) {
+    const auto bytes = std::make_shared<Tensor>(inputs.at(0));
+    Dims shape = bytes->shape();
+    shape.back() *= 8 / bit_width(split->to);
+    return {Tensor(split->to, shape, bytes->data(), Device::Host, bytes)};
+  }
   return reference::evaluate(op, inputs);
 }
 
 }  // namespace
 
+bool can_evaluate(const Node& node) {
+  return node.bodies.empty() && !uses_symbols(node.op) && node.defined_symbols().empty() &&
+         reference::has_kernel(node.op);
+}
+
 std::optional<Values> fold_constants(Builder& builder, const Node& node) {
   const auto is_constant = [](const Value* input) { return input->constant.has_value(); };
-  if (!std::ranges::all_of(node.inputs, is_constant) || !node.bodies.empty() ||
-      uses_symbols(node.op) || !node.defined_symbols().empty() || !reference::has_kernel(node.op)) {
-    return std::nullopt;
-  }
+  if (!std::ranges::all_of(node.inputs, is_constant) || !can_evaluate(node)) return std::nullopt;
   Operands operands(node, builder.symbols());
   const Types types = node.op.infer(operands);
-  // A reshape shares its operand's memory.
-  if (!node.op.as<ops::Reshape>()) {
+  // These share their operand's memory.
+  if (!is_one_of<ops::Reshape, ops::SplitBytes>(node)) {
     if (!is_worth_folding(node, types)) return std::nullopt;
     for (const Type& type : types)
       FoldingMeter::charge(byte_count(type.dtype, evaluate(type.shape)));
   }
+  return evaluate_constants(builder, node);
+}
 
+Values evaluate_constants(Builder& builder, const Node& node) {
   std::vector<Tensor> tensors;
   std::vector<std::shared_ptr<const Origin>> origins;
   for (const Value* input : node.inputs) {

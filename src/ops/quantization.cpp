@@ -6,6 +6,7 @@
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/window.h"
+#include "tensor/elements.h"
 
 namespace offramp::ops {
 namespace {
@@ -86,6 +87,8 @@ Values Quantize::decompose(Builder& b, const Values& in) const {
 
 Types Dequantize::infer(Operands& in) const {
   expect_parameters(in, axis, block_size, in[0].dtype);
+  require(levels.empty() || (levels.size() == 16 && in[0].dtype == DType::UInt4 && in.size() == 2),
+          "levels must be 16, for codes of uint4 with no zero point");
   return {{in[1].dtype, in[0].shape}};
 }
 
@@ -93,9 +96,38 @@ Values Dequantize::decompose(Builder& b, const Values& in) const {
   const DType dtype = in[1]->dtype();
   Values operands;
   for (const Value* x : in) operands.push_back(b.cast(x, wider_float(dtype, DType::Float32)));
+  if (!levels.empty()) {
+    const Value* table = b.constant(make_tensor(operands[0]->dtype(), {16}, levels));
+    operands[0] = b.call(Gather{.wraps = false}, {table, b.cast(in[0], DType::Int32)});
+  }
   operands = lined_up(b, operands, axis, block_size);
   const Value* centred = in.size() == 3 ? b.sub(operands[0], operands[2]) : operands[0];
   return {b.cast(b.reshape(b.mul(centred, operands[1]), in[0]->shape()), dtype)};
+}
+
+Types SplitBytes::infer(Operands& in) const {
+  in.expect_count(1);
+  require(in[0].dtype == DType::UInt8 && in[0].rank() > 0,
+          "packed codes must be an array of uint8, but are {}", in[0]);
+  require(bit_width(to) < 8 && to != DType::Bool, "{} is not narrower than a byte", to);
+  Shape shape = in[0].shape;
+  shape.back() = shape.back() * (8 / bit_width(to));
+  return {{to, shape}};
+}
+
+Values SplitBytes::decompose(Builder& b, const Values& in) const {
+  const int bits = bit_width(to);
+  const std::int64_t axis = in[0]->rank();
+  const Value* column = b.unsqueeze(in[0], {axis});
+  Values planes;
+  for (int shift = 0; shift < 8; shift += bits) {
+    planes.push_back(b.binary(BinaryKind::And, b.binary(BinaryKind::ShiftRight, column, shift),
+                              (1 << bits) - 1));
+  }
+  Shape shape = in[0]->shape();
+  shape.back() = shape.back() * (8 / bits);
+  const Value* codes = b.reshape(b.concat(planes, axis), shape);
+  return {is_integer(to) ? b.cast(codes, to) : b.call(BitCast{to}, {b.cast(codes, DType::UInt4)})};
 }
 
 // A float convolution would not do: back ends may choose Winograd's, which rounds.

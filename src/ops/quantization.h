@@ -3,7 +3,7 @@
 #include "ir/operands.h"
 #include "ops/operators.h"
 
-// Both operators take (input, scale, optional zero point), the last two of one shape:
+// `Quantize` and `Dequantize` take (input, scale, optional zero point), the last two of one shape:
 // - rank 0, for the whole tensor. The zero point may then be a vector of one too, since few back
 //   ends could reshape its type;
 // - with no `block_size`, a vector along `axis`;
@@ -32,13 +32,28 @@ struct Dequantize {
   static constexpr std::string_view name = "dequantize";
   std::int64_t axis = 0;
   std::int64_t block_size = 0;
-  OFFRAMP_FIELDS(axis, block_size);
+
+  /// If there are any, the 16 numbers that codes of uint4 stand for. There is no zero point then.
+  std::vector<double> levels = {};
+  OFFRAMP_FIELDS(axis, block_size, levels);
 
   Types infer(Operands& in) const;
   Values decompose(Builder& b, const Values& in) const;
 };
 
-using QuantizationOps = OpList<Quantize, Dequantize>;
+/// The codes that lie in the uint8 along the last axis, from the lowest bits up.
+struct SplitBytes {
+  static constexpr std::string_view name = "split_bytes";
+  DType to = DType::UInt4;
+  OFFRAMP_FIELDS(to);
+
+  Flops flops(const Node& /*node*/) const { return Shape{0}; }
+
+  Types infer(Operands& in) const;
+  Values decompose(Builder& b, const Values& in) const;
+};
+
+using QuantizationOps = OpList<Quantize, Dequantize, SplitBytes>;
 
 struct Convolution;
 

@@ -5,11 +5,13 @@
 
 #include "ir/kinds.h"
 #include "ops/experts.h"
+#include "ops/indexing.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "ops/quantization.h"
 #include "ops/window.h"
 #include "tensor/elements.h"
+#include "tensor/minifloat.h"
 
 namespace offramp::ops {
 
@@ -67,6 +69,13 @@ std::optional<Dequantized> find_quantized_weights(const Node& layer) {
   return weights && are_weights(weights->codes()) ? weights : std::nullopt;
 }
 
+bool holds_scales(DType dtype, const Tensor& scales) {
+  if (dtype != DType::Float16) return true;
+  const auto [low, high] = std::ranges::minmax(elements<float>(scales));
+  const double largest = std::max(-low, high);
+  return largest >= 0x1p-17 && largest <= largest_float(dtype);
+}
+
 std::optional<PackedWeights> packed_along(const Node& dequantize, std::int64_t depth_axis) {
   using enum DType;
   constexpr std::array kCodes = {Int4, UInt4, Int8, UInt8, Float8E4M3, Float4E2M1};
@@ -82,8 +91,12 @@ std::optional<PackedWeights> packed_along(const Node& dequantize, std::int64_t d
   const bool fits = op.block_size > 0 ? op.axis == depth_axis && depth % op.block_size == 0
                                       : op.axis != depth_axis && codes->rank() == 2;
   if (!fits) return std::nullopt;
-  return PackedWeights{codes, scales, dequantize.inputs.size() == 3 ? dequantize.input(2) : nullptr,
-                       op.block_size > 0 ? op.block_size : depth, depth_axis != codes->rank() - 1};
+  return PackedWeights{codes,
+                       scales,
+                       dequantize.inputs.size() == 3 ? dequantize.input(2) : nullptr,
+                       op.block_size > 0 ? op.block_size : depth,
+                       depth_axis != codes->rank() - 1,
+                       op.levels};
 }
 
 std::optional<PackedWeights> find_packed_weights(const Node& layer) {
@@ -102,6 +115,15 @@ std::optional<PackedWeights> find_packed_weights(const Node& layer) {
   if (*moved < std::ssize(shape) - 2) return std::nullopt;
   const std::int64_t own = weights->node->op.as<Dequantize>()->axis;
   return packed_along(*weights->node, *moved == depth_axis ? own : 1 - own);
+}
+
+std::optional<PackedWeights> find_packed_table(const Node& node) {
+  const auto* op = node.op.as<Gather>();
+  if (op == nullptr || op->axis != 0 || node.input(0)->rank() != 2 ||
+      !produced_by<Dequantize>(node.input(0))) {
+    return std::nullopt;
+  }
+  return packed_along(*node.input(0)->producer, 1);
 }
 
 }  // namespace offramp::ops

@@ -46,12 +46,20 @@ struct PackedWeights {
 
   /// Whether all three lie as a `MatMul` has its weights instead: [depth or blocks, columns].
   bool is_transposed = false;
+
+  std::vector<double> levels = {};  ///< As `Dequantize` has them.
 };
+
+/// Whether the largest of these scales keeps at least 8 bits in that type.
+bool holds_scales(DType dtype, const Tensor& scales);
 
 /// What a `Dequantize` reads, if it is that for a product that sums along `depth_axis`.
 std::optional<PackedWeights> packed_along(const Node& dequantize, std::int64_t depth_axis);
 
 /// The weights of a `Linear`, a `MatMul` or a `RoutedLinear`, if they are packed.
 std::optional<PackedWeights> find_packed_weights(const Node& layer);
+
+/// The matrix whose rows a `Gather` picks, if it is packed.
+std::optional<PackedWeights> find_packed_table(const Node& node);
 
 }  // namespace offramp::ops

@@ -90,8 +90,10 @@ Values lstm(Builder& b, const RecurrentLayer& layer, const Value* x, const Value
             const Value* cell, const LstmOptions& options) {
   enum Gate { Input, Output, Forget, Candidate };
   const Value* weights = b.swap_axes(layer.hidden_weights, 0, 1);
+  if (layer.rounding) x = layer.rounding(b, x);
   const Cell step = [&](Builder& s, const Value* share, const Values& states) {
-    const Value* gates = s.add(share, s.matmul(states[0], weights));
+    const Value* recalled = layer.rounding ? layer.rounding(s, states[0]) : states[0];
+    const Value* gates = s.add(share, s.matmul(recalled, weights));
     const auto open = [&](Gate which, const Value* seen) {
       const Value* peephole = gate(s, layer, options.peepholes, which);
       const Value* peek = peephole != nullptr ? s.mul(peephole, seen) : nullptr;

@@ -27,6 +27,9 @@ struct RecurrentLayer {
 
   /// [batch], or null. Past a sequence's length its states rest and its outputs are 0.
   const Value* lengths = nullptr;
+
+  /// If there is one, an LSTM applies it to the input and to each hidden state before its products.
+  Activation rounding = nullptr;
 };
 
 // These return the last states, and then the hidden state at each time.

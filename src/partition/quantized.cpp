@@ -25,6 +25,13 @@ Support check_kept(const Node& layer, const Node& placed, const Placement& place
   return backend.keeps_quantized(placed);
 }
 
+/// Accepts any node that reads no packed weights.
+Support keeps_packed(const Backend& backend, const Node& node) {
+  if (ops::find_packed_table(node)) return backend.supports(*node.input(0)->producer);
+  const bool is_packed = ops::find_packed_weights(node) && !ops::find_dequantized(node.input(0));
+  return is_packed ? backend.keeps_quantized(node) : accepted();
+}
+
 }  // namespace
 
 std::vector<Report::Node> list_quantized(const Graph& whole, const Placement& placement) {
@@ -48,6 +55,18 @@ std::vector<Report::Node> list_quantized(const Graph& whole, const Placement& pl
     layers.pop_front();
   }
   return entries;
+}
+
+Yielding favouring_packed(const Graph& graph, const Backends& backends) {
+  if (backends.size() < 2 || backends[1]->device() != Device::Gpu) return {};
+  for (const Node& node : graph.nodes()) {
+    const Support first = keeps_packed(*backends[0], node);
+    if (first || !keeps_packed(*backends[1], node)) continue;
+    return {backends[0], backends[1],
+            fmt::format("only {} keeps this model's weights packed ({})", backends[1]->name(),
+                        first.reason)};
+  }
+  return {};
 }
 
 Yielding favouring_quantized(const Graph& graph, const Backends& backends) {

@@ -9,6 +9,10 @@ namespace offramp {
 /// placed.
 std::vector<Report::Node> list_quantized(const Graph& whole, const Placement& placement);
 
+/// If the first back end would expand weights to floats that the second, on the GPU, keeps packed,
+/// the first leaves to it all that it can take.
+Yielding favouring_packed(const Graph& graph, const Backends& backends);
+
 /// For when nothing is timed. If the second back end excels at a quantized layer of the graph and
 /// the first does not, the first leaves to it all that it can take.
 Yielding favouring_quantized(const Graph& graph, const Backends& backends);

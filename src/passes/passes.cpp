@@ -14,6 +14,7 @@
 #include "ops/movement.h"
 #include "passes/constant_sizes.h"
 #include "passes/experts/experts.h"
+#include "passes/packed_weights/packed_weights.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
 #include "passes/selection.h"
@@ -113,6 +114,7 @@ std::span<const Pass> pass_list() {
   static constexpr auto kPasses = std::to_array<Pass>({
       {"unify_sizes", plain<unify_sizes>},
       {"fold_high_ranks", plain<fold_high_ranks>, has_high_rank},
+      {"keep_weights_packed", keep_weights_packed, may_decode},
       {"find_linear_layers", find_linear_layers, is_one_of<ops::Transpose, ops::Gather>},
       {"fold", plain<fold>},
       {"fold_batch_norm", fold_batch_norm},

@@ -7,6 +7,7 @@
 #include "ir/verify.h"
 #include "ops/attention.h"
 #include "ops/indexing.h"
+#include "ops/quantization.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
@@ -54,8 +55,13 @@ class Narrowing {
   const Value* lowered(Builder& b, const Value* x) {
     if (raised_.contains(x)) return x->producer->input(0);
     const Value*& result = lowered_[x];
-    if (result == nullptr) result = b.cast(origin_of(x), policy_.narrow);
-    return result;
+    if (result != nullptr) return result;
+    if (!produced_by<ops::Dequantize>(x)) return result = b.cast(origin_of(x), policy_.narrow);
+    // Back ends keep the codes only if the layer reads them with no cast between.
+    Builder folding(b.graph(), fold_constants);
+    Values parts = x->producer->inputs;
+    parts[1] = folding.cast(parts[1], policy_.narrow);
+    return result = b.apply(x->producer->op, parts).at(0);
   }
 
   /// Changes the operands of attention, and returns what then takes them. Layers share their masks.

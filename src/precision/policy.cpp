@@ -4,7 +4,9 @@
 #include <array>
 #include <ranges>
 
+#include "ops/linear.h"
 #include "ops/quantization.h"
+#include "ops/quantized_layers.h"
 #include "ops/sorting.h"
 #include "passes/patterns.h"
 #include "precision/demands.h"
@@ -59,6 +61,16 @@ bool is_idle_bound(const Node& node, const Value* x, double limit) {
   const double sign = is<ops::Binary>(node, BinaryKind::Min) ? 1 : -1;
   return std::ranges::all_of(elements<double>(x->constant->tensor),
                              [&](double bound) { return sign * bound > -limit; });
+}
+
+/// Whether only its weights are quantized, by scales that the narrow type holds.
+bool has_narrow_scales(const Node& node, DType narrow) {
+  std::optional<ops::PackedWeights> weights = ops::find_packed_table(node);
+  if (!weights && !node.inputs.empty() && !ops::find_dequantized(node.input(0)) &&
+      !node.op.as<ops::MatMul>()) {
+    weights = ops::find_packed_weights(node);
+  }
+  return weights && ops::holds_scales(narrow, weights->scales->constant.value().tensor);
 }
 
 class Chooser {
@@ -149,7 +161,8 @@ class Chooser {
     if (is_long_sum(node)) return "it is a long sum or product";
     if (!node.bodies.empty()) return "it is control flow";
     if (!node.op.facts().suits_16_bits) return "its operator is not lowered to 16 bits";
-    if (std::ranges::any_of(node.inputs, produced_by<ops::Dequantize>)) {
+    if (std::ranges::any_of(node.inputs, produced_by<ops::Dequantize>) &&
+        !has_narrow_scales(node, policy_.narrow)) {
       return "it reads quantized values";
     }
     if (node.op.facts().moves_data) return "";

@@ -3,6 +3,7 @@
 The layers are spelled out here because the optimizer knows attention only in this, its older form.
 """
 
+import copy
 import functools
 import io
 import math
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnxruntime import quantization
 from onnxruntime.transformers import optimizer
 from torch import nn
 
@@ -145,6 +147,21 @@ def test_on_the_cpu(kind):
     program = offramp.compile(model, **checks.CPU)
     for inputs, outputs in zip(feeds, expected, strict=True):
         checks.assert_same(program.run(inputs), outputs)
+
+
+@both_models
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_once_it_is_quantized(kind, per_channel, tmp_path):
+    model, feeds, _ = optimized(kind)
+    types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    settings = {"per_channel": per_channel, "reduce_range": True, "extra_options": types}
+    quantization.quantize_dynamic(copy.deepcopy(model), tmp_path / "m.onnx", **settings)
+    model = onnx.load(tmp_path / "m.onnx")
+    wanted = {"QAttention"} | ({"QEmbedLayerNormalization"} if kind == "bert" else set())
+    assert {node.op_type for node in model.graph.node} >= wanted
+    program = offramp.compile(model, **checks.CPU)
+    for inputs in feeds:
+        checks.assert_same(program.run(inputs), checks.onnx_runtime(model, inputs))
 
 
 @both_models

@@ -136,7 +136,7 @@ class KernelsWith {
         : weights_(weights),
           bits_(bit_width(weights.codes->dtype())),
           blocks_(weights.depth / weights.block_size),
-          values_(bits_ == 4 ? values_of_codes(weights.codes->dtype()) : nullptr),
+          values_(bits_ == 4 ? weights.values.data() : nullptr),
           scales_(kColumns * blocks_ + kWidth),
           zero_points_(scales_.size()) {}
 

@@ -26,6 +26,15 @@ const Tensor* tensor_of(const Value* x) {
   return x != nullptr ? &x->constant.value().tensor : nullptr;
 }
 
+std::array<float, 16> values_of_codes(const ops::PackedWeights& weights) {
+  std::array<std::uint8_t, 8> all = {0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe};
+  const Tensor numbers = weights.levels.empty() ? Tensor(weights.codes->dtype(), {16}, all.data())
+                                                : make_tensor(DType::Float32, {16}, weights.levels);
+  std::array<float, 16> values = {};
+  convert_elements(numbers, Tensor(DType::Float32, {16}, values.data()));
+  return values;
+}
+
 Support check(const ops::Dequantize& /*op*/, const Node& node) {
   if (StoredWeights::of(node.output())) return accepted();
   return declined(
@@ -51,6 +60,7 @@ std::optional<StoredWeights> StoredWeights::of(const Value* weights) {
     if (!packed) return std::nullopt;
     stored = {tensor_of(packed->codes), tensor_of(packed->scales), tensor_of(packed->zero_points),
               0, packed->block_size};
+    if (bit_width(packed->codes->dtype()) == 4) stored.values = values_of_codes(*packed);
   }
   if (stored.codes == nullptr || stored.block_size % kGrain != 0) return std::nullopt;
   stored.depth = stored.codes->shape().back();
@@ -97,16 +107,6 @@ void StoredRows::score(Matrix x, std::int64_t rows, Matrix y) const {
 
 void StoredRows::mix(Matrix x, std::int64_t rows, Matrix y) const {
   kernels().mix(*this, x, rows, y);
-}
-
-const float* values_of_codes(DType codes) {
-  const auto values_as = [](DType dtype) {
-    std::array<std::uint8_t, 8> all = {0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe};
-    return elements<float>(Tensor(dtype, {16}, all.data()));
-  };
-  static const auto& tables = *new std::array{values_as(DType::Int4), values_as(DType::UInt4),
-                                              values_as(DType::Float4E2M1)};
-  return tables[codes == DType::Int4 ? 0 : codes == DType::UInt4 ? 1 : 2].data();
 }
 
 void define_stored_weights(Operators& table) { table.define<ops::Dequantize>(check, add); }

@@ -24,6 +24,7 @@ struct StoredWeights {
   const Tensor* zero_points = nullptr;
   std::int64_t depth = 0;
   std::int64_t block_size = 0;
+  std::array<float, 16> values = {};  ///< What the codes stand for, if they have 4 bits.
 
   /// If they are such a constant, or dequantized from such.
   static std::optional<StoredWeights> of(const Value* weights);
@@ -70,8 +71,5 @@ struct StoredKernels {
 extern const StoredKernels kStoredPortable;
 extern const StoredKernels kStoredAvx2;
 extern const StoredKernels kStoredAvx512;
-
-/// What the 16 codes of a type of 4 bits stand for.
-const float* values_of_codes(DType codes);
 
 }  // namespace offramp::onednn

@@ -3,6 +3,7 @@
 #include "backends/reference/arithmetic.h"
 #include "backends/reference/kernels.h"
 #include "backends/reference/strides.h"
+#include "ops/quantization.h"
 #include "support/parallel.h"
 
 namespace offramp::reference {
@@ -181,7 +182,8 @@ void run(const ops::Select& /*op*/, Call& call) {
 
 void run(const ops::Cast& /*op*/, Call& call) { convert_elements(call.input(0), call.output()); }
 
-void run(const ops::BitCast& /*op*/, Call& call) {
+template <class Op>
+void copy_bits(const Op& /*op*/, Call& call) {
   std::copy_n(call.input(0).data(), call.input(0).byte_count(), call.output().data());
 }
 
@@ -193,7 +195,8 @@ void add_elementwise(Kernels& kernels) {
   kernels.add<ops::Compare>(run);
   kernels.add<ops::Select>(run);
   kernels.add<ops::Cast>(run);
-  kernels.add<ops::BitCast>(run);
+  kernels.add<ops::BitCast>(copy_bits);
+  kernels.add<ops::SplitBytes>(copy_bits);
 }
 
 }  // namespace offramp::reference

@@ -291,7 +291,9 @@ Compilation follow_verdict(const GraphCompiler& compiler, Lineup lineup) {
 }
 
 Lineup untimed_lineup(const Graph& graph, const Options& options, Lineup lineup) {
-  if (options.backends.empty() && !insists_on_first(options)) {
+  if (insists_on_first(options)) return lineup;
+  lineup.yielding = favouring_packed(graph, lineup.backends);
+  if (options.backends.empty() && !lineup.yielding.rival) {
     lineup.yielding = favouring_quantized(graph, lineup.backends);
   }
   return lineup;

@@ -153,7 +153,8 @@ Place Weights::find(const std::string& name) {
   const auto& [file, tensor] = found->second;
   require(tensor.has_value(),
           "the weight {} is pickled, and Offramp never unpickles\n"
-          "  hint: export plain tensors in place of tensor subclasses and script objects",
+          "  hint: export plain tensors, as run_decompositions({{}}) makes of tensor subclasses, "
+          "or if you trust the file, pass torch.export.load(path)",
           in_quotes(name));
   try {
     Place place = place_of(file, *tensor);

@@ -30,6 +30,12 @@ def diffusion_elementwise(x, skip):
     return [x + AFFINE["bias"] + skip, (left * gelu).astype(np.float32)]
 
 
+def skip_norm_statistics(x, skip):
+    total = x + skip + AFFINE["bias"]
+    mean, inverse = total.mean(-1, keepdims=True), (total.var(-1, keepdims=True) + 0.1) ** -0.5
+    return [(total - mean) * inverse * AFFINE["gamma"] + AFFINE["beta"], mean, inverse]
+
+
 def group_norms(x, skip, planes):
     def normalized(x):
         groups = x.reshape(len(x), -1, 2, 4)
@@ -194,6 +200,15 @@ CASES = [
         weights=AFFINE,
     ),
     Case(
+        "microsoft_skip_norm_statistics",
+        """(float[N,T,8] x, float[N,T,8] skip) => (y, mean, inverse) {
+            y, mean, inverse =
+                com.microsoft.SkipLayerNormalization <epsilon = 0.1> (x, skip, gamma, beta, bias)
+        }""",
+        weights=AFFINE,
+        oracle=skip_norm_statistics,
+    ),
+    Case(
         "microsoft_embed_layer_norm",
         """(int32[N,T] ids, int32[N,T] segments, bool[N,T] real, int32[1,T] positions)
             => (bert, lengths, placed, none, total) {
@@ -277,5 +292,23 @@ CASES = [
             "zeros": codes(6, 2),
             "small": codes(6, 40, below=16, dtype=ml_dtypes.int4),
         },
+    ),
+    variants(
+        "microsoft_matmul_bnb4",
+        "float[N,21] x",
+        *(
+            f"com.microsoft.MatMulBnb4 <K = 21, N = 5, block_size = 16, quant_type = {kind}>"
+            "(x, w, scales)"
+            for kind in (0, 1)
+        ),
+        weights={"w": codes(53), "scales": floats(7)},
+    ),
+    variants(
+        "microsoft_quantized_channels_last",
+        "uint8[N,H,W,6] x",
+        "com.microsoft.NhwcMaxPool <kernel_shape = [2, 1]> (x)",
+        "com.microsoft.QLinearGlobalAveragePool <channels_last = 1> (x, step, zero, odd, zero)",
+        "com.microsoft.QLinearConv <channels_last = 1> (x, step, zero, w, step, zero, odd, zero)",
+        weights=BYTE_LAYER | {"w": codes(8, 6, 1, 1, below=5), "odd": np.float32(0.0131)},
     ),
 ]

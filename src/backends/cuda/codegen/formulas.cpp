@@ -110,6 +110,14 @@ Expr alternating(const Alternate& op, const Site& site) {
   return site.out.element(site.node.input(0), source, site.guard);
 }
 
+/// By one bit of the index at a time, so that the levels take no memory.
+Expr level_at(const Expr& index, std::span<const double> levels) {
+  if (levels.size() == 1) return as(CType::Float, Expr::real(levels[0]));
+  const std::int64_t half = std::ssize(levels) / 2;
+  return choose(equal(index & half, 0), level_at(index, levels.first(half)),
+                level_at(index, levels.last(half)));
+}
+
 Expr unpacked(const Unpack& op, const Site& site) {
   Code& code = site.code();
   const Value* codes = site.node.input(0);
@@ -131,6 +139,7 @@ Expr unpacked(const Unpack& op, const Site& site) {
     return as(CType::Float, site.out.element(x, at, inside));
   };
   Expr centred = read(codes, own);
+  if (!op.levels.empty()) centred = level_at(code.number(as(CType::Int32, centred)), op.levels);
   if (site.node.inputs.size() == 3) centred = centred - read(site.node.input(2), shared);
   return code.number(
       rounded(site.node.output()->dtype(), centred * read(site.node.input(1), shared)));

@@ -10,6 +10,7 @@
 #include "backends/cuda/gemm/wgmma.h"
 #include "backends/cuda/loops/loops.h"
 #include "backends/cuda/lower/operators.h"
+#include "tensor/elements.h"
 
 namespace offramp::cuda {
 namespace {
@@ -31,6 +32,17 @@ std::string rows_function(Emitter& out, const StreamLayout& layout) {
   }
   return fmt::format("[&](Index row) {{ return {} + row * kDepth; }}",
                      out.pointer(group.anchor->input(0)));
+}
+
+/// The kernel's `Code`.
+std::string code_type(const Value* weights, const Value* codes) {
+  const auto* op = produced_by<Unpack>(home_of(weights));
+  if (op == nullptr || op->levels.empty() || codes == home_of(weights)) {
+    return std::string(element_type(codes->dtype()));
+  }
+  const Tensor levels = make_tensor(weights->dtype(), {std::ssize(op->levels)}, op->levels);
+  return fmt::format("Levels<{}>",
+                     fmt::join(std::span(levels.data<std::uint16_t>(), op->levels.size()), ", "));
 }
 
 Commands generate(const Group& group, const Workshop& workshop, const StreamLayout& layout) {
@@ -91,12 +103,13 @@ std::string StreamedWeights::definitions(const StreamLayout& layout, bool fetche
                block, has_zero_points] = layout;
   const DType dtype = weights_->dtype();
   return fmt::format(
-      "#include \"stream_layout.h\"\nconstexpr offramp::cuda::StreamLayout kLayout = {};\n"
+      "#include \"levels.cuh\"\n#include \"stream_layout.h\"\n"
+      "constexpr offramp::cuda::StreamLayout kLayout = {};\n"
       "using Element = {};\nusing Code = {};\nconstexpr bool kFetchesEarly = {};\n{}"
       "#include \"product_stream.cuh\"",
       braced({rows, across, deep, tiles, steps, split, uses_wgmma, keeps_left, stages, depth, bits,
               block, has_zero_points}),
-      element_type(dtype), element_type(codes()->dtype()), fetches_early,
+      element_type(dtype), code_type(weights_, codes()), fetches_early,
       uses_wgmma ? define("multiply_add", {dtype, rows, /*left_in_registers=*/true}) : "");
 }
 

@@ -55,7 +55,9 @@ struct Unpacker {
   /// One of a word's pairs, less its zero point. That is exact.
   template <bool kHasZeroPoint>
   static INLINE uint32 centred(uint32 word, int number, uint8 zero_point) {
-    if constexpr (kIsFloat<typename Code::Number>) {
+    if constexpr (kHasLevels<Code>) {
+      return Code::pair(word, number);
+    } else if constexpr (kIsFloat<typename Code::Number>) {
       // With its exponent in the last places of the wider one, a code is a far smaller number.
       constexpr int kOwnExponent = kBits / 2;
       constexpr int kSpare = kExponent - kOwnExponent;

@@ -65,7 +65,8 @@ struct Unpack {
   Shape shape;
   std::int64_t block_size = 0;
   bool is_tiled = false;
-  OFFRAMP_FIELDS(shape, block_size, is_tiled);
+  std::vector<double> levels = {};  ///< As `ops::Dequantize` has them.
+  OFFRAMP_FIELDS(shape, block_size, is_tiled, levels);
 
   Types infer(Operands& in) const { return {{in[1].dtype, shape}}; }
 };

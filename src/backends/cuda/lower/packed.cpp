@@ -59,7 +59,8 @@ const Value* unpacked(Builder& b, const PackedWeights& weights, std::int64_t hal
     if (weights.is_transposed && x->rank() > 1) x = b.swap_axes(x, x->rank() - 2, x->rank() - 1);
     return interleaved(b, b.reshape(x, {columns, length}), 0, half);
   };
-  const Unpack op = {{columns, depth}, weights.block_size, is_tiled(weights, target)};
+  const Unpack op = {
+      {columns, depth}, weights.block_size, is_tiled(weights, target), weights.levels};
   Values operands = {by_column(weights.codes), by_column(weights.scales)};
   if (weights.zero_points != nullptr) operands.push_back(by_column(weights.zero_points));
   if (op.is_tiled) {
@@ -82,8 +83,8 @@ Support check_packed(const Node& layer, const Target& target) {
         "it keeps weights packed only with a scale for each column, or for each whole "
         "block along a product's depth");
   }
-  if (ops::find_dequantized(layer.input(0)) && weights->block_size == depth_of(*weights) &&
-      bit_width(weights->codes->dtype()) == 8) {
+  if (target.multiplies_bytes && ops::find_dequantized(layer.input(0)) &&
+      weights->block_size == depth_of(*weights) && bit_width(weights->codes->dtype()) == 8) {
     return declined("its input is quantized too");
   }
   if (layer.output()->dtype() == DType::Float64) return declined("its scales are float64");
@@ -120,9 +121,8 @@ const Value* PackedLayers::expand_gather(Builder& b, const Node& node,
   if (op == nullptr || op->axis != 0 || node.input(0)->rank() != 2) return nullptr;
   const Value* table = node.input(0);
   const Value* rows = copy_of(node.input(1));
-  if (produced_by<ops::Dequantize>(table)) {
-    const std::optional<PackedWeights> weights = ops::packed_along(*table->producer, 1);
-    if (!weights || table->dtype() == DType::Float64) return nullptr;
+  if (const std::optional<PackedWeights> weights = ops::find_packed_table(node)) {
+    if (table->dtype() == DType::Float64) return nullptr;
     return b.call(*op, {unpacked(b, *weights, 0, copy_of, target_), rows});
   }
   if (!table->constant || !tiled_codes_.contains(memory_of(table)) ||

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "import/onnx/operators/quantization.h"
 #include "ops/activation.h"
 #include "ops/casts.h"
 
@@ -56,6 +57,11 @@ const Value* channels_last_convolution(Builder& b, Site& node) {
   return b.transpose(node.apply_as("Conv", operands), {0, 2, 3, 1});
 }
 
+const Value* channels_last_max_pool(Builder& b, Site& node) {
+  return with_channels_first(b, node.input(0),
+                             [&](const Value* x) { return node.apply_as("MaxPool", {x}); });
+}
+
 const Value* activated(Builder& b, Site& node, const Value* x) {
   const std::string kind = node.text("activation", "");
   const auto given = node.find<std::vector<double>>("activation_params");
@@ -106,6 +112,7 @@ void add_microsoft(Importers& table) {
     return fast_gelu(b, b.matmul(node.input(0), node.input(1)), node.optional_input(2));
   });
   table.add("com.microsoft.NhwcConv", channels_last_convolution);
+  table.add("com.microsoft.NhwcMaxPool", channels_last_max_pool);
   table.add("com.microsoft.QuickGelu", quick_gelu);
   table.add("com.microsoft.TransposeMatMul", fused_matmul);
   add_microsoft_attention(table);
@@ -113,6 +120,7 @@ void add_microsoft(Importers& table) {
   add_microsoft_group_query(table);
   add_microsoft_normalization(table);
   add_microsoft_quantization(table);
+  add_microsoft_recurrent(table);
 }
 
 }  // namespace offramp::onnx

@@ -11,6 +11,14 @@ void add_microsoft_experts(Importers& table);
 void add_microsoft_group_query(Importers& table);
 void add_microsoft_normalization(Importers& table);
 void add_microsoft_quantization(Importers& table);
+void add_microsoft_recurrent(Importers& table);
+
+/// The unsigned codes that lie in the bytes along the last axis, from the lowest bits up.
+const Value* unpacked_codes(Builder& b, const Value* bytes, std::int64_t bits);
+
+/// The same for a table of that shape, whose rows start at whole bytes. Null gives the middle code.
+const Value* unpacked_zero_points(Builder& b, const Value* bytes, std::int64_t bits,
+                                  const Shape& shape);
 
 /// `x` plus a term that may be null.
 inline const Value* plus_optional(Builder& b, const Value* x, const Value* term) {

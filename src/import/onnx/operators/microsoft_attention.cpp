@@ -64,34 +64,55 @@ const Value* take(Builder& b, const Value* x, std::int64_t axis, std::int64_t in
   return b.squeeze(b.slice(x, axis, index, 1), {axis});
 }
 
-Values attention(Builder& b, Site& node) {
+/// What Attention and QAttention do once one product has made their queries, keys and values.
+Values attend(Builder& b, Site& node, const Value* packed, const Value* padding, const Value* past,
+              const Value* bias) {
   require(!node.flag("do_rotary"), "do_rotary is not supported");
   require(!node.flag("past_present_share_buffer"), "past_present_share_buffer is not supported");
   node.ignore("rotary_embedding_dim");
-  const Value* weights = node.input(1);
-  require(weights->rank() == 2, "the weights must be a matrix, but are {}", weights->type);
-  const Size& columns = weights->shape()[1];
+  require(packed->rank() == 3, "the input must be [batch, tokens, features]");
+  const Size& columns = packed->shape()[2];
   const auto given_widths = node.find<Dims>("qkv_hidden_sizes");
   const Shape widths = given_widths ? to_shape(*given_widths) : Shape(3, floor_div(columns, 3));
   require(widths.size() == 3, "qkv_hidden_sizes must hold three sizes, but is {}", widths);
   b.symbols().unify(widths[0] + widths[1] + widths[2], columns,
                     "the three hidden sizes together and the columns of the weights");
 
-  const Value* packed = plus_optional(b, b.matmul(node.input(0), weights), node.optional_input(2));
   const auto heads = node.get<std::int64_t>("num_heads");
   const auto part = [&](const Size& start, const Size& width) {
     return ops::split_heads(b, b.slice(packed, 2, start, width), heads);
   };
   Attending parts = {part(0, widths[0]), part(widths[0], widths[1]),
                      part(widths[0] + widths[1], widths[2])};
-  if (const Value* past = node.optional_input(4)) {
+  if (past != nullptr) {
     require(past->rank() == 5 && past->shape()[0] == 2,
             "the past must be [2, batch, heads, tokens, depth], but is {}", past->type);
     parts.prepend(b, take(b, past, 0, 0), take(b, past, 0, 1));
   }
-  const Value* result = parts.result(b, node, node.optional_input(3), node.optional_input(5));
+  const Value* result = parts.result(b, node, padding, bias);
   if (!node.wants_output(1)) return {result};
   return {result, b.concat({b.unsqueeze(parts.key, {0}), b.unsqueeze(parts.value, {0})}, 0)};
+}
+
+const Value* matrix_of(const Site& node) {
+  const Value* weights = node.input(1);
+  require(weights->rank() == 2, "the weights must be a matrix, but are {}", weights->type);
+  return weights;
+}
+
+Values attention(Builder& b, Site& node) {
+  const Value* packed =
+      plus_optional(b, b.matmul(node.input(0), matrix_of(node)), node.optional_input(2));
+  return attend(b, node, packed, node.optional_input(3), node.optional_input(4),
+                node.optional_input(5));
+}
+
+Values quantized_attention(Builder& b, Site& node) {
+  const Values operands = {node.input(0), matrix_of(node),        node.input(3),
+                           node.input(4), node.optional_input(6), node.optional_input(7),
+                           node.input(2)};
+  const Value* packed = node.apply_as("com.microsoft.MatMulIntegerToFloat", operands);
+  return attend(b, node, packed, node.optional_input(5), node.optional_input(8), nullptr);
 }
 
 /// The queries, keys and values of MultiHeadAttention, some of which may share a tensor.
@@ -170,6 +191,7 @@ const Value* rotary_embedding(Builder& b, Site& node) {
 void add_microsoft_attention(Importers& table) {
   table.add("com.microsoft.Attention", attention);
   table.add("com.microsoft.MultiHeadAttention", multi_head_attention);
+  table.add("com.microsoft.QAttention", quantized_attention);
   table.add("com.microsoft.RotaryEmbedding", rotary_embedding);
 }
 

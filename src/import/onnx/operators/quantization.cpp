@@ -1,6 +1,9 @@
 #include "ops/quantization.h"
 
+#include <algorithm>
+
 #include "import/onnx/importers.h"
+#include "import/onnx/operators/quantization.h"
 #include "import/onnx/operators/window.h"
 #include "ops/activation.h"
 #include "ops/casts.h"
@@ -67,18 +70,7 @@ const Value* dequantize_linear(Builder& b, Site& node) {
 }
 
 Values dynamic_quantize_linear(Builder& b, Site& node) {
-  constexpr double kSteps = 255;
-  const Value* x = node.input(0);
-  const auto extreme = [&](ReduceKind kind) {
-    return b.reshape(b.reduce(kind, x, axes_between(0, x->rank())), {});
-  };
-  const Value* low = b.min(extreme(ReduceKind::Min), 0);
-  const Value* range = b.sub(b.max(extreme(ReduceKind::Max), 0), low);
-  const Value* is_flat = b.equal(range, 0);
-  const Value* scale = b.select(is_flat, 1, b.div(range, kSteps));
-  const ops::Quantize op = {.to = DType::UInt8};
-  const Value* zero = b.call(op, {b.sub(0, low), scale});
-  return {b.call(op, {x, scale, zero}), scale, zero};
+  return dynamically_quantized(b, node.input(0));
 }
 
 /// A parameter that stretches to `x`. A vector lies along `axis`.
@@ -117,14 +109,8 @@ const Value* conv_integer(Builder& b, Site& node) {
 
 /// The input at `first`, by the scale and the zero point that follow it.
 const Value* dequantized(Builder& b, const Site& node, std::size_t first, std::int64_t axis) {
-  const Value* x = node.input(first);
-  const Values in =
-      with_parameters(b, x, node.input(first + 1), node.optional_input(first + 2), DType::Float32);
-  if (in[1]->rank() <= 1) {
-    return b.call(ops::Dequantize{.axis = in[1]->rank() == 1 ? to_axis(axis, x->rank()) : 0}, in);
-  }
-  const Value* real = b.cast(x, DType::Float32);
-  return b.mul(in.size() > 2 ? b.sub(real, b.cast(in[2], DType::Float32)) : real, in[1]);
+  return onnx::dequantized(b, node.input(first), node.input(first + 1),
+                           node.optional_input(first + 2), axis);
 }
 
 /// By the scale at `first` and the zero point after it. With none, the codes are like input 0's.
@@ -140,13 +126,26 @@ const Value* qlinear_matmul(Builder& b, Site& node) {
   return requantized(b, node, b.matmul(left, dequantized(b, node, 3, -1)), 6);
 }
 
+/// `layer` takes the dequantized input 0, with its channels first, and gives floats.
+const Value* quantized_image_layer(Builder& b, Site& node, std::size_t result_scale,
+                                   const std::function<const Value*(const Value*)>& layer) {
+  const auto on_codes = [&](const Value* codes) {
+    const Value* x = onnx::dequantized(b, codes, node.input(1), node.optional_input(2), 1);
+    return requantized(b, node, layer(x), result_scale);
+  };
+  return node.flag("channels_last") ? with_channels_first(b, node.input(0), on_codes)
+                                    : on_codes(node.input(0));
+}
+
 const Value* qlinear_conv(Builder& b, Site& node) {
-  Values in = {dequantized(b, node, 0, 1), dequantized(b, node, 3, 0)};
-  if (const Value* bias = node.optional_input(8)) {
-    const Value* scale = b.mul(node.input(1), node.input(4));
-    in.push_back(b.mul(b.cast(bias, DType::Float32), scale));
-  }
-  return requantized(b, node, b.call(read_convolution(b, node, in[0], in[1]), in), 6);
+  return quantized_image_layer(b, node, 6, [&](const Value* x) {
+    Values in = {x, dequantized(b, node, 3, 0)};
+    if (const Value* bias = node.optional_input(8)) {
+      const Value* scale = b.mul(node.input(1), node.input(4));
+      in.push_back(b.mul(b.cast(bias, DType::Float32), scale));
+    }
+    return b.call(read_convolution(b, node, in[0], in[1]), in);
+  });
 }
 
 // ONNX Runtime's quantizer and optimizer also write these operators of their own.
@@ -162,18 +161,21 @@ auto qlinear(std::string op, std::size_t count) {
 }
 
 auto qlinear_pool(std::string op) {
-  return [pool = qlinear(std::move(op), 1)](Builder& b, Site& node) {
-    require(!node.flag("channels_last"), "channels_last is not supported");
-    return pool(b, node);
+  return [op = std::move(op)](Builder& b, Site& node) {
+    return quantized_image_layer(b, node, 3,
+                                 [&](const Value* x) { return node.apply_as(op, {x}); });
   };
 }
 
 const Value* qlinear_softmax(Builder& b, Site& node) {
   const Value* x = dequantized(b, node, 0, 1);
   const std::int64_t axis = to_axis(node.integer("axis", -1), x->rank());
-  require(node.get<std::int64_t>("opset") >= 13 || axis == x->rank() - 1,
-          "before opset 13, only the last axis is supported");
-  return requantized(b, node, b.call(ops::Softmax{axis}, {x}), 3);
+  if (node.get<std::int64_t>("opset") >= 13 || axis == x->rank() - 1) {
+    return requantized(b, node, b.call(ops::Softmax{axis}, {x}), 3);
+  }
+  const std::span shape = x->shape();
+  const Value* rows = b.reshape(x, {product(shape.first(axis)), product(shape.subspan(axis))});
+  return requantized(b, node, b.reshape(b.call(ops::Softmax{1}, {rows}), x->shape()), 3);
 }
 
 const Value* qlinear_concat(Builder& b, Site& node) {
@@ -225,6 +227,41 @@ const Value* dynamic_quantize_matmul(Builder& b, Site& node) {
 
 }  // namespace
 
+const Value* dequantized(Builder& b, const Value* codes, const Value* scale, const Value* zero,
+                         std::int64_t axis) {
+  const Values in = with_parameters(b, codes, scale, zero, DType::Float32);
+  if (in[1]->rank() <= 1) {
+    return b.call(ops::Dequantize{.axis = in[1]->rank() == 1 ? to_axis(axis, codes->rank()) : 0},
+                  in);
+  }
+  const Value* real = b.cast(codes, DType::Float32);
+  return b.mul(in.size() > 2 ? b.sub(real, b.cast(in[2], DType::Float32)) : real, in[1]);
+}
+
+Values dynamically_quantized(Builder& b, const Value* x) {
+  constexpr double kSteps = 255;
+  const auto extreme = [&](ReduceKind kind) {
+    return b.reshape(b.reduce(kind, x, axes_between(0, x->rank())), {});
+  };
+  const Value* low = b.min(extreme(ReduceKind::Min), 0);
+  const Value* range = b.sub(b.max(extreme(ReduceKind::Max), 0), low);
+  const Value* is_flat = b.equal(range, 0);
+  const Value* scale = b.select(is_flat, 1, b.div(range, kSteps));
+  const ops::Quantize op = {.to = DType::UInt8};
+  const Value* zero = b.call(op, {b.sub(0, low), scale});
+  return {b.call(op, {x, scale, zero}), scale, zero};
+}
+
+const Value* with_channels_first(Builder& b, const Value* x,
+                                 const std::function<const Value*(const Value*)>& layer) {
+  require(x->rank() > 2, "{} is not an image", x->type);
+  Axes forth = axes_between(0, x->rank());
+  Axes back = forth;
+  std::rotate(forth.begin() + 1, forth.end() - 1, forth.end());
+  std::rotate(back.begin() + 1, back.begin() + 2, back.end());
+  return b.transpose(layer(b.transpose(x, forth)), back);
+}
+
 void add_quantization(Importers& table) {
   table.add("ConvInteger", conv_integer);
   table.add("DequantizeLinear", dequantize_linear);
@@ -240,6 +277,7 @@ void add_quantization(Importers& table) {
   table.add("com.microsoft.QLinearAdd", qlinear("Add", 2));
   table.add("com.microsoft.QLinearAveragePool", qlinear_pool("AveragePool"));
   table.add("com.microsoft.QLinearConcat", qlinear_concat);
+  table.add("com.microsoft.QLinearConv", qlinear_conv);
   table.add("com.microsoft.QLinearGlobalAveragePool", qlinear_pool("GlobalAveragePool"));
   table.add("com.microsoft.QLinearLeakyRelu", qlinear("LeakyRelu", 1));
   table.add("com.microsoft.QLinearMul", qlinear("Mul", 2));

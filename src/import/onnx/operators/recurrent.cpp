@@ -1,4 +1,4 @@
-#include "ops/recurrent.h"
+#include "import/onnx/operators/recurrent.h"
 
 #include <algorithm>
 #include <array>
@@ -111,19 +111,23 @@ class Recurrent {
                                    std::int64_t direction)>;
 
   Recurrent(Builder& b, Site& node, std::int64_t gates)
-      : b_(b), node_(node), batch_first_(node.flag("layout")), gates_(gates) {
+      : Recurrent(b, node, gates, {node.input(1), node.input(2)}) {}
+
+  Recurrent(Builder& b, Site& node, std::int64_t gates, const RecurrentProducts& products)
+      : b_(b), node_(node), products_(products), batch_first_(node.flag("layout")), gates_(gates) {
     const std::string direction = node.text("direction", "forward");
     require(direction == "forward" || direction == "reverse" || direction == "bidirectional",
             "there is no direction {}", in_quotes(direction));
     reverse_ = direction == "reverse";
     directions_ = direction == "bidirectional" ? 2 : 1;
+    const Values operands = {node.input(0), products.input_weights, products.hidden_weights};
     for (const std::size_t index : {0, 1, 2}) {
-      const Type& type = node.input(index)->type;
+      const Type& type = operands[index]->type;
       require(type.rank() == 3 && is_float(type.dtype),
               "input {} must hold floats in 3 axes, but is {}", index, type);
     }
     x_ = from_layout(node.input(0));
-    hidden_ = node.input(2)->shape()[2];
+    hidden_ = products.hidden_weights->shape()[2];
     if (const auto stated = node.find<std::int64_t>("hidden_size")) {
       hidden_ = b.symbols().unify(hidden_, *stated, "hidden_size and the last extent of R");
     }
@@ -182,10 +186,11 @@ class Recurrent {
   ops::RecurrentLayer layer_of(std::int64_t direction) {
     const Size rows = hidden_ * gates_;
     ops::RecurrentLayer layer = {
-        .input_weights = part(node_.input(1), "W", direction, {rows, x_->shape()[2]}),
-        .hidden_weights = part(node_.input(2), "R", direction, {rows, hidden_}),
+        .input_weights = part(products_.input_weights, "W", direction, {rows, x_->shape()[2]}),
+        .hidden_weights = part(products_.hidden_weights, "R", direction, {rows, hidden_}),
         .clip = node_.find<double>("clip"),
-        .reverse = reverse_ || direction == 1};
+        .reverse = reverse_ || direction == 1,
+        .rounding = products_.rounding};
     require(layer.clip.value_or(1) > 0, "clip must be positive");
     if (const Value* biases = part(node_.optional_input(3), "B", direction, {rows * 2})) {
       layer.input_bias = b_.slice(biases, 0, 0, rows);
@@ -214,6 +219,7 @@ class Recurrent {
 
   Builder& b_;
   Site& node_;
+  RecurrentProducts products_;
   bool batch_first_;
   std::int64_t gates_;
   bool reverse_ = false;
@@ -236,8 +242,12 @@ Values gru(Builder& b, Site& node) {
   return Recurrent(b, node, 3).import({"Sigmoid", "Tanh"}, 1, run);
 }
 
-Values lstm(Builder& b, Site& node) {
-  Recurrent shared(b, node, 4);
+Values lstm(Builder& b, Site& node) { return lstm_with(b, node, {node.input(1), node.input(2)}); }
+
+}  // namespace
+
+Values lstm_with(Builder& b, Site& node, const RecurrentProducts& products) {
+  Recurrent shared(b, node, 4, products);
   const auto run = [&](auto& layer, const Value* x, const Values& states, std::int64_t direction) {
     const Value* peepholes =
         shared.part(node.optional_input(7), "P", direction, {shared.hidden() * 3});
@@ -245,8 +255,6 @@ Values lstm(Builder& b, Site& node) {
   };
   return shared.import({"Sigmoid", "Tanh", "Tanh"}, 2, run);
 }
-
-}  // namespace
 
 void add_recurrent(Importers& table) {
   table.add("GRU", gru);

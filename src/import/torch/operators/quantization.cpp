@@ -4,6 +4,7 @@
 
 #include "import/torch/operators/layers.h"
 #include "import/torch/operators/operands.h"
+#include "import/torch/operators/quantized_products.h"
 
 namespace offramp::torch {
 namespace {
@@ -123,6 +124,7 @@ auto fake_quantize(Sharing sharing) {
 }  // namespace
 
 void add_quantization(Importers& table) {
+  add_quantized_products(table);
   for (const auto& [name, sharing] : {std::pair("tensor", Sharing::Tensor),
                                       {"channel", Sharing::Channel},
                                       {"token", Sharing::Token},
