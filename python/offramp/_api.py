@@ -86,6 +86,7 @@ def _import(
                 "so that PyTorch can decompose or run what is missing"
             ) from None
 
+    from offramp._quantized.loaded import packed_layers
     from offramp._torch.capture import capture, capture_squeezed
     from offramp._torch.storages import merged_inputs, weights_of
     from offramp._torch.tensors import default_to_own_gpu
@@ -96,14 +97,16 @@ def _import(
     default_to_own_gpu(options, model, examples)
     encoded = _encode(options)
     _core.check_options(encoded, batches)
-    exported = capture(model, examples, dynamic)
-    example = _samples.example_of(exported)
-    result = translate(
-        exported, lambda archive, functions: consume(archive, encoded, functions, batches, example)
-    )
-    if isinstance(result, _core.Model):
-        for at_one, other in capture_squeezed(model, examples, exported):
-            translate(other, functools.partial(result.add_alternative, at_one))
+    with packed_layers(model):
+        exported = capture(model, examples, dynamic)
+        example = _samples.example_of(exported)
+        result = translate(
+            exported,
+            lambda archive, functions: consume(archive, encoded, functions, batches, example),
+        )
+        if isinstance(result, _core.Model):
+            for at_one, other in capture_squeezed(model, examples, exported):
+                translate(other, functools.partial(result.add_alternative, at_one))
     nesting = functools.partial(result_tree, exported.call_spec.out_spec)
     return result, Origin(nesting, weights_of(exported), merged_inputs(exported))
 

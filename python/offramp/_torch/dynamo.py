@@ -20,6 +20,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.utils._python_dispatch import _disable_current_modes
 
 from offramp import _api, _core
+from offramp._quantized.programs import holders_of_codes
 from offramp._report import Report
 from offramp._torch.attention import hide_attention, restore_attention
 from offramp._torch.graph_call import Arguments, GraphInputs
@@ -134,6 +135,8 @@ class _Graph:
         }
         written = {index for index, info in enumerate(metadata.input_info) if info.mutates_data}
         self._read_only = sorted(self._weights - written)
+        # Only constants can stay packed.
+        self._quantized = sorted(holders_of_codes(metadata, examples).intersection(self._read_only))
         self._identity = _core.Identity(self._read_only)
         # AOTAutograd copies a result over each written argument, unless the two are one tensor.
         is_plain = len(metadata.input_info) == len(examples) and not metadata.tokens
@@ -161,7 +164,7 @@ class _Graph:
             self._instances.pop(identity, None)
 
         watchers = [weakref.ref(args[index], forget) for index in self._read_only]
-        frozen = self._read_only if self._freezes else []
+        frozen = self._read_only if self._freezes else self._quantized
         self._instances[identity] = _Instance(watchers, frozen, _core.Stamps(frozen, args))
         return self._instances[identity]
 

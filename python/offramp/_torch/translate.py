@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 
 from offramp import _core
+from offramp._quantized.programs import with_plain_products
 from offramp._torch.archive import Archive, archive_of, graph_of
 from offramp._torch.decompose import decompose, is_known, operators_in, operators_of
 from offramp._torch.fallback import Fallback, name_of
@@ -28,7 +29,7 @@ def translate(
     expect_sharing_is_recorded(exported)
     refused: set[Any] = set()
     while True:
-        program = decompose(exported, refused)
+        program = with_plain_products(decompose(exported, refused))
         notes = _notes(exported, program is not exported)
         fallback = Fallback(program.graph_module)
         for node in list(program.graph.nodes):

@@ -13,6 +13,8 @@ import torch
 import transformers
 
 from offramp import _core
+from offramp._quantized import checkpoints
+from offramp._quantized.loaded import packed_layers
 
 _EXAMPLE_TOKENS = 5
 _EXAMPLE_SAMPLES = 16000
@@ -35,6 +37,8 @@ def load(folder: str | os.PathLike[str]) -> Any:
         for kind in _AUTO_CLASSES[1 if config.is_encoder_decoder else 0 :]:
             loader = getattr(transformers, f"AutoModelFor{kind}")
             if type(config) in loader._model_mapping:
+                if checkpoints.is_quantized(folder, config):
+                    return checkpoints.load(loader, folder, config)
                 return loader.from_pretrained(folder, dtype="auto", trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise _core.Error(f"transformers cannot load {os.fspath(folder)!r}: {error}") from error
@@ -88,6 +92,7 @@ def exportable(model: Any) -> Iterator[int]:
         def patch(owner: Any, name: str, value: Any) -> None:
             stack.enter_context(mock.patch.dict(vars(owner), {name: value}))
 
+        stack.enter_context(packed_layers(model))
         parts = list(model.modules())
         for part in parts:
             if part.training:

@@ -1,0 +1,4 @@
+"""Other libraries' quantized weights, restated as the arithmetic that the compiler keeps packed.
+
+Importing any part of this needs PyTorch.
+"""
