@@ -116,7 +116,7 @@ void describe_commands(CLI::App& app, Request& request, void (*&chosen)(const Re
   command = add("refit", "Give other weights to a program that is refittable", refit);
   command
       ->add_option("WEIGHTS", request.weights,
-                   "A .safetensors file or its sharded index, an .npz, or a model")
+                   "A .safetensors file or its sharded index, an .npz, a LoRA, or a model")
       ->required();
   command->add_option("-o,--output", request.output, "Where to save the program")
       ->type_name("FILE.ofr")

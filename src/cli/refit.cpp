@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "compiler/compiled_model.h"
 #include "compiler/plan_files.h"
+#include "compiler/refit/lora.h"
 #include "support/error.h"
 
 namespace offramp::cli {
@@ -12,7 +13,7 @@ void refit(const Request& request) {
   }
   // The program may be replaced, since a file is written in one step. The weights may not.
   Request reading;
-  reading.model = request.weights;
+  reading.model = lora_file_in(request.weights).string();
   reading.output = request.output;
   check_output_path(reading);
   const std::shared_ptr<CompiledModel> model = open_model(request);

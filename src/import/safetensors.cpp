@@ -72,9 +72,8 @@ Tensor parse_tensor(const Header& entry, const Bytes& data) {
           data.owner()};
 }
 
-}  // namespace
-
-NamedTensors parse_safetensors(const Bytes& bytes) {
+/// The header, and the data after it.
+std::pair<Header, Bytes> split(const Bytes& bytes) {
   std::uint64_t length = 0;
   if (bytes.size() <= sizeof length || bytes.view()[sizeof length] != '{') {
     refuse_lookalike(bytes.view());
@@ -82,9 +81,14 @@ NamedTensors parse_safetensors(const Bytes& bytes) {
   }
   std::memcpy(&length, bytes.data(), sizeof length);
   require(length <= bytes.size() - sizeof length, "it is cut short");
-  const Header header = parse_object(bytes.view().substr(sizeof length, length));
-  const Bytes data = bytes.slice(sizeof length + length, bytes.size() - sizeof length - length);
+  return {parse_object(bytes.view().substr(sizeof length, length)),
+          bytes.slice(sizeof length + length, bytes.size() - sizeof length - length)};
+}
 
+}  // namespace
+
+NamedTensors parse_safetensors(const Bytes& bytes) {
+  const auto [header, data] = split(bytes);
   NamedTensors tensors;
   std::size_t total = 0;
   for (const auto& [name, entry] : header.items()) {
@@ -101,6 +105,15 @@ NamedTensors parse_safetensors(const Bytes& bytes) {
 
 NamedTensors read_safetensors(const std::filesystem::path& path) {
   return parse_file(path, parse_safetensors);
+}
+
+std::optional<std::string> read_safetensors_note(const std::filesystem::path& path,
+                                                 const std::string& key) {
+  return parse_file(path, [&](const Bytes& bytes) -> std::optional<std::string> {
+    Header notes = split(bytes).first["__metadata__"];
+    if (!notes.is_object() || !notes[key].is_string()) return std::nullopt;
+    return notes[key].get<std::string>();
+  });
 }
 
 NamedTensors read_sharded_safetensors(const std::filesystem::path& index) {

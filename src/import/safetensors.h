@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <string>
 
 #include "offramp/tensor.h"
 #include "support/bytes.h"
@@ -11,6 +13,10 @@ namespace offramp {
 NamedTensors parse_safetensors(const Bytes& bytes);
 
 NamedTensors read_safetensors(const std::filesystem::path& path);
+
+/// An entry of the file's metadata.
+std::optional<std::string> read_safetensors_note(const std::filesystem::path& path,
+                                                 const std::string& key);
 
 /// Reads the files that a `model.safetensors.index.json` lists, which must lie beside it.
 NamedTensors read_sharded_safetensors(const std::filesystem::path& index);

@@ -5,6 +5,7 @@
 
 #include "compiler/extensions.h"
 #include "compiler/refit/derivations.h"
+#include "compiler/refit/lora.h"
 #include "compiler/refit/new_weights.h"
 #include "ir/constants.h"
 #include "ir/text/text.h"
@@ -151,7 +152,7 @@ Graph Blueprint::graph() const {
 
 Blueprint Blueprint::with(const NamedTensors& weights) const {
   Blueprint result = *this;
-  for (auto& [name, tensor] : accept_weights(weights, table_, withheld_)) {
+  for (auto& [name, tensor] : accept_weights(with_lora_added(weights, table_), table_, withheld_)) {
     result.table_.values[name] = std::move(tensor);
   }
   return result;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/refit/lora.h"
 #include "device/transfer.h"
 #include "import/numpy_files.h"
 #include "import/safetensors.h"
@@ -85,8 +86,9 @@ class Problems {
 }  // namespace
 
 std::optional<NamedTensors> read_checkpoint(const std::filesystem::path& path) {
-  const std::string extension = extension_of(path);
-  if (extension == ".safetensors") return read_safetensors(path);
+  const std::filesystem::path file = lora_file_in(path);
+  const std::string extension = extension_of(file);
+  if (extension == ".safetensors") return with_lora_settings(read_safetensors(file), file);
   if (extension == ".json") return read_sharded_safetensors(path);
   if (extension == ".npz") return read_npz(path);
   return std::nullopt;
