@@ -8,6 +8,9 @@
 #include "generation/service.h"
 
 namespace offramp::python {
+
+void bind_lent_generation(nb::module_& module);
+
 namespace {
 
 using generation::Service;
@@ -90,6 +93,8 @@ void bind_generators(nb::module_& module) {
       .def("save", &Generator::save, Unlocked())
       .def("profile", profile, Long())
       .def("stop", [](const Generator& self) { Service::of(self).stop(); }, Unlocked());
+
+  bind_lent_generation(module);
 
   const auto options = nb::arg("options");
   const auto batches = nb::arg("batches").none();

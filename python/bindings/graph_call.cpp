@@ -3,6 +3,7 @@
 #include "bindings/call.h"
 #include "bindings/python_lock.h"
 #include "compiler/compiled_model.h"
+#include "support/progress.h"
 
 namespace offramp::python {
 namespace {
@@ -24,17 +25,38 @@ struct Source {
 
   /// The result that PyTorch then copies over this argument.
   std::optional<std::size_t> next_value = std::nullopt;
+
+  /// Further arguments, whose rows the input has after this one's.
+  std::vector<std::size_t> followers = {};
 };
+
+/// Views a source and its followers as one input of that shape, if they lie so.
+bool view_joined(Tensor& result, const Source& source, const Port& port, const nb::tuple& args) {
+  const nb::handle first = argument(args, source.position);
+  const PyTorch* torch = PyTorch::of(first);
+  Tensor part;
+  if (!torch->view_into(part, first)) return false;
+  std::byte* const start = part.data();
+  for (const std::size_t position : source.followers) {
+    const std::byte* end = part.data() + part.byte_count();
+    if (!torch->view_into(part, argument(args, position)) || part.data() != end) return false;
+  }
+  if (result.data() != start) result = Tensor(part.dtype(), port.shape, start, part.device());
+  return true;
+}
 
 /// For one module's weights. A CUDA graph holds their addresses, so it has its own executors.
 class GraphCall {
  public:
   /// `leaders` are the positions of the arguments that choose the stream and the results' device.
-  GraphCall(CompiledModel& model, std::vector<Source> sources, std::vector<std::size_t> leaders)
+  /// `join` makes one tensor of a source and its followers, where they lie apart.
+  GraphCall(CompiledModel& model, std::vector<Source> sources, std::vector<std::size_t> leaders,
+            nb::object join)
       : only_launches_(only_launches(model)),
         ports_(model.inputs()),
         sources_(std::move(sources)),
-        leaders_(std::move(leaders)) {
+        leaders_(std::move(leaders)),
+        join_(std::move(join)) {
     invariant(ports_.size() == sources_.size(), "each input has a source");
     const Interruptible unlocked;
     executors_ = model.create_pool();
@@ -55,6 +77,12 @@ class GraphCall {
     std::vector<CallFrame::Shared> written_back;
     for (std::size_t index = 0; index < inputs.size(); ++index) {
       const Source& source = sources_[index];
+      if (!source.followers.empty()) {
+        if (view_joined(inputs[index], source, ports_[index], args)) continue;
+        converted.emplace_back(index, join(source, args));
+        inputs[index] = call.read(ports_[index], converted.back().second);
+        continue;
+      }
       const nb::handle value = argument(args, source.position);
       const PyTorch* torch = source.order ? PyTorch::of(value) : nullptr;
       if (torch != nullptr && torch->view_into(inputs[index], value, *source.order)) {
@@ -76,10 +104,18 @@ class GraphCall {
   }
 
  private:
+  nb::object join(const Source& source, const nb::tuple& args) const {
+    nb::list parts;
+    parts.append(argument(args, source.position));
+    for (const std::size_t position : source.followers) parts.append(argument(args, position));
+    return join_(parts);
+  }
+
   bool only_launches_;
   std::vector<Port> ports_;
   std::vector<Source> sources_;
   std::vector<std::size_t> leaders_;
+  nb::object join_;
   std::shared_ptr<ExecutorPool> executors_;
   std::vector<Tensor> latest_;  // The last call's inputs, which own nothing.
 };
@@ -146,22 +182,32 @@ class Stamps {
   std::vector<Stamp> stamps_;
 };
 
+/// For the time that PyTorch takes to trace.
+struct OpenProgress {
+  explicit OpenProgress(std::string work) : progress(std::in_place, std::move(work)) {}
+
+  std::optional<Progress> progress;
+};
+
 }  // namespace
 
 void bind_graph_calls(nb::module_& module) {
   using nb::literals::operator""_a;
   using Positions = std::vector<std::size_t>;
   nb::class_<Source>(module, "Source")
-      .def(nb::init<std::size_t, std::optional<std::vector<int>>, bool,
-                    std::optional<std::size_t>>(),
-           "position"_a, "order"_a.none(), "is_weight"_a, "next_value"_a.none());
+      .def(nb::init<std::size_t, std::optional<std::vector<int>>, bool, std::optional<std::size_t>,
+                    Positions>(),
+           "position"_a, "order"_a.none(), "is_weight"_a, "next_value"_a.none(), "followers"_a);
   nb::class_<GraphCall>(module, "GraphCall")
-      .def(nb::init<CompiledModel&, std::vector<Source>, Positions>())
+      .def(nb::init<CompiledModel&, std::vector<Source>, Positions, nb::object>())
       .def("__call__", &GraphCall::operator());
   nb::class_<Identity>(module, "Identity").def(nb::init<Positions>()).def("of", &Identity::of);
   nb::class_<Stamps>(module, "Stamps")
       .def(nb::init<const Positions&, const nb::tuple&>())
       .def("changed", &Stamps::changed);
+  nb::class_<OpenProgress>(module, "Progress")
+      .def(nb::init<std::string>())
+      .def("close", [](OpenProgress& self) { self.progress.reset(); });
 }
 
 }  // namespace offramp::python

@@ -39,12 +39,13 @@ Tensor source_in(const Prompt& prompt, const Model& model) {
   return source;
 }
 
-Ids start_of_decoder(const Model& model, const GenerationSettings& settings) {
-  const TokenIds& start = model.facts.config.start_tokens;
+Ids start_of_decoder(const Model& model, const GenerationConfig& config,
+                     const GenerationSettings& settings) {
+  const TokenIds& start = config.start_tokens;
   if (!settings.decoder_input_ids) {
     require(!start.empty(), "the model has no token to start from: give decoder_input_ids");
     TokenIds known = start;
-    const bool detects = !model.facts.config.detected_tokens.empty();
+    const bool detects = !config.detected_tokens.empty();
     if (detects) std::replace(known.begin() + 1, known.end(), std::int64_t{Request::kDetected}, {});
     checked_ids(known, model.vocabulary, "the decoder's start");
     return {start.begin(), start.end()};
@@ -84,12 +85,13 @@ void validate(const GenerationSettings& settings, const Model& model) {
   }
 }
 
-Request::Request(const Model& model, const Prompt& given, const GenerationSettings& settings) {
-  const GenerationConfig& config = model.facts.config;
+Request::Request(const Model& model, const Prompt& given, const GenerationSettings& settings,
+                 std::optional<GenerationConfig> own_config)
+    : config(std::move(own_config).value_or(model.facts.config)) {
   if (model.encoder) {
     source = source_in(given, model);
     cross_length = encoded_length(model.encoder->graph(), source->shape());
-    prompt = start_of_decoder(model, settings);
+    prompt = start_of_decoder(model, config, settings);
   } else {
     prompt = ids_in(given, model.vocabulary);
   }
@@ -110,6 +112,13 @@ Request::Request(const Model& model, const Prompt& given, const GenerationSettin
           .top_k = static_cast<std::int32_t>(std::min(settings.top_k, model.vocabulary)),
           .top_p = static_cast<float>(settings.top_p)};
   if (draw.temperature > 0) draw.seed = settings.seed ? *settings.seed : fresh_seed();
+}
+
+bool Request::has_weights_of(const Request& other) const {
+  const auto address = [](const auto& weight) { return weight.second.data(); };
+  return weights == other.weights ||
+         (weights && other.weights &&
+          std::ranges::equal(*weights, *other.weights, {}, address, address));
 }
 
 }  // namespace offramp::generation

@@ -14,7 +14,13 @@ struct Request {
   static constexpr std::int32_t kDetected = -1;
 
   /// Fails, saying why, if the model cannot serve it.
-  Request(const Model& model, const Prompt& given, const GenerationSettings& settings);
+  Request(const Model& model, const Prompt& given, const GenerationSettings& settings,
+          std::optional<GenerationConfig> own_config = std::nullopt);
+
+  GenerationConfig config;  ///< Its own, or else the model's.
+
+  /// For the inputs that are lent weights. They may hold other values at the next request.
+  std::shared_ptr<const NamedTensors> weights;
 
   std::optional<Tensor> source;  ///< For the encoder.
   std::int64_t cross_length = 0;
@@ -25,6 +31,12 @@ struct Request {
   TokenIds stop_tokens;
   std::int64_t ngram_size = 0;
   Feed::Draw draw;
+
+  /// What follows an encoder depends on its input, and lent weights may change.
+  bool shares_pages() const { return !source && !weights; }
+
+  /// Whether one step can serve both.
+  bool has_weights_of(const Request& other) const;
 
   /// The last token is never read.
   std::int64_t own_pages() const { return pages_for(max_length - 1); }

@@ -78,9 +78,10 @@ bool Scheduler::admit(Step& step) {
   if (waiting_.empty() || free_seats_.empty()) return false;
   const std::shared_ptr<Sequence> sequence = waiting_.front();
   const Request& request = sequence->request();
-  // What follows an encoder depends on its input. The last token must be read, for its logits.
+  if (!running_.empty() && !request.has_weights_of(running_[0].sequence->request())) return false;
+  // The last token must be read, for its logits.
   const auto shareable =
-      sequence->tokens().first(request.source ? 0 : sequence->tokens().size() - 1);
+      sequence->tokens().first(request.shares_pages() ? sequence->tokens().size() - 1 : 0);
   std::optional<PagePool::Lease> lease = pool_.lease(request.all_pages(), shareable);
   if (!lease && grow()) lease = pool_.lease(request.all_pages(), shareable);
   if (!lease) return false;
@@ -93,6 +94,7 @@ bool Scheduler::admit(Step& step) {
   running_.push_back({sequence, std::move(*lease)});
   waiting_.pop_front();
   free_seats_.pop_back();
+  if (request.weights && running_.size() == 1) stepper_.borrow(*request.weights);
   if (request.source) {
     stepper_.encode(*request.source, slots_in(cross_pages, 0, request.cross_length));
     step.encoded += request.cross_length;
@@ -157,7 +159,8 @@ void Scheduler::collect() {
 // Only later steps may read them, since one kernel may both write a page and attend.
 void Scheduler::publish() {
   for (auto& [sequence, lease] : running_) {
-    if (!sequence->request().source && !has_states_) pool_.publish(lease, sequence->written());
+    if (sequence->request().shares_pages() && !has_states_)
+      pool_.publish(lease, sequence->written());
   }
 }
 

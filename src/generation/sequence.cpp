@@ -7,15 +7,14 @@ namespace offramp::generation {
 
 Sequence::Sequence(const Model& model, Request request, std::shared_ptr<Channel> channel)
     : model_(model),
-      config_(model.facts.config),
       request_(std::move(request)),
       channel_(std::move(channel)),
       first_draw_(std::ssize(request_.prompt)) {
   extend_prompt();
   if (first_draw_ == request_.max_length) {
     channel_->end();
-  } else if (first_draw_ == 1 && !config_.forced_first_token.empty()) {
-    accept({config_.forced_first_token[0]});
+  } else if (first_draw_ == 1 && !request_.config.forced_first_token.empty()) {
+    accept({request_.config.forced_first_token[0]});
     ++first_draw_;
   }
 }
@@ -60,15 +59,15 @@ bool Sequence::feed(Feed& feed, std::int64_t count) {
 
 bool Sequence::uses_marks() const {
   return is_detecting() || request_.draw.penalty != 1 || request_.ngram_size > 0 ||
-         request_.min_length > first_draw_ || !config_.suppressed_tokens.empty() ||
-         !config_.suppressed_first_tokens.empty();
+         request_.min_length > first_draw_ || !request_.config.suppressed_tokens.empty() ||
+         !request_.config.suppressed_first_tokens.empty();
 }
 
 // The step itself marks what it draws as seen.
 bool Sequence::has_new_marks_at(std::int64_t length) const {
   return uses_marks() &&
          (length <= first_draw_ || length == request_.min_length || request_.ngram_size > 0 ||
-          (length == first_draw_ + 1 && !config_.suppressed_first_tokens.empty()));
+          (length == first_draw_ + 1 && !request_.config.suppressed_first_tokens.empty()));
 }
 
 std::vector<Mark> Sequence::new_marks() const {
@@ -80,12 +79,12 @@ std::vector<Mark> Sequence::new_marks() const {
     }
   };
   if (is_detecting()) {
-    set(config_.detected_tokens, Mark::None);
+    set(request_.config.detected_tokens, Mark::None);
     return marks;
   }
   set(tokens_, Mark::Seen);
-  set(config_.suppressed_tokens, Mark::Banned);
-  if (read_ == first_draw_) set(config_.suppressed_first_tokens, Mark::Banned);
+  set(request_.config.suppressed_tokens, Mark::Banned);
+  if (read_ == first_draw_) set(request_.config.suppressed_first_tokens, Mark::Banned);
   if (read_ < request_.min_length) set(request_.stop_tokens, Mark::Banned);
   if (const std::int64_t head = request_.ngram_size - 1; head >= 0) {
     for (std::int64_t next = head; next < read_; ++next) {
@@ -110,7 +109,8 @@ void Sequence::accept(Token token) {
     return extend_prompt();
   }
   const bool is_last = std::ssize(tokens_) + 1 == request_.max_length;
-  if (is_last && !config_.forced_last_token.empty()) token = {config_.forced_last_token[0]};
+  if (is_last && !request_.config.forced_last_token.empty())
+    token = {request_.config.forced_last_token[0]};
   tokens_.push_back(static_cast<std::int32_t>(token.id));
   channel_->send(token);
   if (is_last || std::ranges::count(request_.stop_tokens, token.id) > 0) channel_->end();

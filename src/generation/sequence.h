@@ -51,7 +51,6 @@ class Sequence {
   void extend_prompt();
 
   const Model& model_;
-  const GenerationConfig& config_;
   Request request_;
   std::shared_ptr<Channel> channel_;
 

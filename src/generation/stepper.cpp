@@ -142,6 +142,10 @@ void Stepper::run(const Part& part, const NamedTensors& given,
   part.executor->run_into(tensors_for(part.inputs), tensors_for(part.outputs), times);
 }
 
+void Stepper::borrow(const NamedTensors& weights) {
+  for (const auto& [name, weight] : weights) kept_[name] = weight;
+}
+
 void Stepper::encode(const Tensor& source, const Ids& slots) {
   run(*encoder_, {{port::kSource, source}, {port::kCrossSlots, tensor_of(slots)}}, nullptr);
 }

@@ -34,6 +34,9 @@ class Stepper {
   /// Pages keep their contents. If it fails, there are as many as before.
   void grow_to(std::int64_t pages);
 
+  /// Later work reads these lent weights.
+  void borrow(const NamedTensors& weights);
+
   void encode(const Tensor& source, const Ids& slots);
   void set_marks(std::int32_t seat, std::span<const Mark> marks);
 
@@ -82,8 +85,8 @@ class Stepper {
   std::size_t launched_ = 0;
   std::size_t collected_ = 0;
 
-  // The inputs that come back, by their names. Releasing them waits for the work that uses the
-  // rest.
+  // The inputs that come back and the lent weights, by their names. Releasing them waits for the
+  // work that uses the rest.
   std::map<std::string, Tensor, std::less<>> kept_;
 };
 

@@ -1,3 +1,4 @@
+#include "ir/lent.h"
 #include "ops/normalization.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -29,7 +30,7 @@ bool lies_along(const Value* parameter, const Value* norm) {
   });
 }
 
-/// A constant scale or bias after a norm that has none.
+/// A constant or lent scale or bias after a norm that has none.
 struct LateParameter : Replacement {
   const Value* norm = nullptr;
   const Value* parameter = nullptr;
@@ -38,7 +39,8 @@ struct LateParameter : Replacement {
     const Pattern unscaled = op<ops::LayerNorm>(any(), filled_with(1), filled_with(0)) ||
                              op<ops::RmsNorm>(any(), filled_with(1));
     const Pattern unbiased = op<ops::LayerNorm>(any(), any(), filled_with(0));
-    const Pattern fitting = constant() && any(parameter) &&
+    const Pattern lent = where([](const Value* x) { return is_lent(before_reshapes(x)); });
+    const Pattern fitting = (constant() || lent) && any(parameter) &&
                             where([this](const Value* x) { return lies_along(x, norm); });
     return binary(Mul, unscaled && unshared() && any(norm), fitting) ||
            binary(Add, unbiased && unshared() && any(norm), fitting);

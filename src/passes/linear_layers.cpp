@@ -2,6 +2,7 @@
 #include <map>
 
 #include "backends/reference/reference.h"
+#include "ir/lent.h"
 #include "ir/tables.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
@@ -71,15 +72,14 @@ class Finder {
 
   const Value* transposed_weights(Builder& b, const Node& product) const {
     const Value* matrix = product.input(1);
-    if (!varies_only_in_last(matrix, 2) || !is_computable_float(matrix) ||
-        !(will_fold(matrix) || packs_only_weights(product))) {
-      return nullptr;
-    }
+    if (!varies_only_in_last(matrix, 2) || !is_computable_float(matrix)) return nullptr;
+    const bool is_fixed = will_fold(matrix) || packs_only_weights(product);
     while (keeps_matrices(matrix)) matrix = matrix->producer->input(0);
     const auto* transpose = produced_by<ops::Transpose>(matrix);
     if (transpose != nullptr && swaps_last_two(*transpose)) {
-      return b.reshape(matrix->producer->input(0),
-                       {matrix->shape().back(), matrix->shape().end()[-2]});
+      const Value* stored = matrix->producer->input(0);
+      if (!is_fixed && !is_lent(stored)) return nullptr;
+      return b.reshape(stored, {matrix->shape().back(), matrix->shape().end()[-2]});
     }
 
     // An exporter that folds constants stores a tied table again, transposed.

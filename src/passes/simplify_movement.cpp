@@ -1,4 +1,5 @@
 #include "backends/tensorrt/converters.h"
+#include "ir/lent.h"
 #include "ops/linear.h"
 #include "ops/movement.h"
 #include "passes/passes.h"
@@ -146,7 +147,13 @@ struct CarriedMove : Replacement {
       // Empty rows may change in number, which those of an operand that is not empty cannot.
       if (moved->shape().back() == 0) return false;
     }
-    return !moved->constant && !is_met(moved) && can_carry(moved);
+    return !is_fixed(moved) && !is_met(moved) && can_carry(moved);
+  }
+
+  static bool is_fixed(const Value* x) { return x->constant || is_lent(before_reshapes(x)); }
+
+  static bool is_layer(const Node& node) {
+    return is_product_by_weight(node) || (node.op.as<ops::Linear>() && is_lent(node.input(1)));
   }
 
   bool is_met(const Value* x) const {
@@ -160,6 +167,7 @@ struct CarriedMove : Replacement {
 
   bool can_carry(const Value* x) {
     if (x->constant) return transpose != nullptr || varies_only_in_last(x, 1);
+    if (is_fixed(x)) return varies_only_in_last(x, 1);
     if (reshape != nullptr &&
         !std::equal(x->shape().begin(), x->shape().end() - 1, moved->shape().begin())) {
       return false;
@@ -167,7 +175,7 @@ struct CarriedMove : Replacement {
     if (is_met(x)) return true;
     if (x->producer == nullptr || readers.is_shared(x) || nodes_left-- == 0) return false;
     const Node& node = *x->producer;
-    if (is_product_by_weight(node)) {
+    if (is_layer(node)) {
       return reshape != nullptr && reshape->shape.size() >= 2 && can_carry(node.input(0));
     }
     const auto can = [&](const Value* input) { return can_carry(input); };
@@ -178,13 +186,13 @@ struct CarriedMove : Replacement {
   const Value* realigned(Builder& b, const Value* x, std::int64_t count) const {
     Shape shape(reshape->shape.size(), 1);
     std::copy(x->shape().end() - count, x->shape().end(), shape.end() - count);
-    return b.reshape(x, shape);
+    return merged_reshape(b, x, shape);
   }
 
   const Value* carried(Builder& b, const Value* x) const {
-    if (x->constant || is_met(x)) {
+    if (is_fixed(x) || is_met(x)) {
       if (transpose != nullptr) return merged_transpose(b, x, transpose->order);
-      if (x->constant) return realigned(b, x, 1);
+      if (is_fixed(x)) return realigned(b, x, 1);
       Shape shape = reshape->shape;
       shape.back() = x->shape().back();
       return merged_reshape(b, x, shape);
@@ -192,7 +200,7 @@ struct CarriedMove : Replacement {
     const Node& node = *x->producer;
     Values inputs;
     for (const Value* input : node.inputs) {
-      const bool is_weight = is_product_by_weight(node) && !inputs.empty();
+      const bool is_weight = is_layer(node) && !inputs.empty();
       if (!is_weight) {
         inputs.push_back(carried(b, input));
       } else {

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "backends/onednn/copy.h"
+#include "backends/onednn/lent_weights.h"
 #include "backends/onednn/matrix.h"
 #include "backends/onednn/operators.h"
 #include "backends/onednn/stored_weights.h"
@@ -14,7 +15,7 @@ namespace {
 /// Each chosen expert's rows are put side by side, for one product.
 struct Experts {
   Dims shape;  ///< Of the weights.
-  std::variant<StoredWeights, View> weights;
+  std::variant<StoredWeights, LentWeights, View> weights;
   View input, choice, result;
   View rows, sums;  ///< Room for all pairs.
 
@@ -33,6 +34,9 @@ struct Experts {
       }
       if (const auto* stored = std::get_if<StoredWeights>(&weights)) {
         stored->multiply(memory[rows], std::ssize(pairs), expert * columns, columns, memory[sums]);
+      } else if (const auto* lent = std::get_if<LentWeights>(&weights)) {
+        lent->multiply(memory, memory[rows], std::ssize(pairs), expert * columns, columns,
+                       memory[sums]);
       } else {
         float* own = memory[std::get<View>(weights)] + expert * columns * depth;
         multiply({memory[rows], depth}, {own, depth}, true, {memory[sums], columns},
@@ -56,10 +60,15 @@ void add(const ops::RoutedLinear& /*op*/, const Node& node, Planner& planner) {
   const auto operand = [&](std::size_t index) {
     return use(arranged(plan, planner.view(node.input(index))));
   };
-  using Weights = decltype(Experts::weights);
-  const auto stored = StoredWeights::read_by(node);
+  const auto weights = [&]() -> decltype(Experts::weights) {
+    if (const auto stored = StoredWeights::read_by(node)) return *stored;
+    const auto lent = LentWeights::of(node.input(1), planner);
+    if (!lent) return operand(1);
+    use(lent->view);
+    return *lent;
+  };
   const Experts experts = {.shape = planner.shape(node.input(1)),
-                           .weights = stored ? Weights(*stored) : Weights(operand(1)),
+                           .weights = weights(),
                            .input = operand(0),
                            .choice = operand(2),
                            .result = use(plan.allocate(shape)),

@@ -1,6 +1,7 @@
 #include "backends/onednn/constants.h"
 #include "backends/onednn/copy.h"
 #include "backends/onednn/epilogue.h"
+#include "backends/onednn/lent_weights.h"
 #include "backends/onednn/operators.h"
 #include "backends/onednn/stored_weights.h"
 #include "ops/linear.h"
@@ -143,11 +144,14 @@ void add_one_product(const Node& node, const Axes& order, Planner& planner) {
   }
   const Description plain = describe({depth, columns}, order);
   const dnnl::primitive_attr settings = epilogue.take_activation();
-  const auto matmul =
-      with_few_copies(planner, node.input(1), plain, [&](const Description& weights) {
-        return dnnl::matmul::primitive_desc(cpu(), describe({rows, depth}), weights, bias,
-                                            describe({rows, columns}), settings);
-      });
+  const auto create = [&](const Description& weights) {
+    return dnnl::matmul::primitive_desc(cpu(), describe({rows, depth}), weights, bias,
+                                        describe({rows, columns}), settings);
+  };
+  // To pack an input at each call would cost as much as the product.
+  const auto matmul = node.input(1)->constant
+                          ? with_few_copies(planner, node.input(1), plain, create)
+                          : create(plain);
   arguments[DNNL_ARG_WEIGHTS] = packed(planner, node.input(1), plain, matmul.weights_desc());
   epilogue.finish(matmul, arguments);
 }
@@ -158,6 +162,16 @@ void add_stored_product(const Node& node, const StoredWeights& weights, Planner&
   const View y = plan.allocate(planner.shape(node.output()));
   plan.add({x, y}, [=, rows = x.count() / weights.depth](const Memory& memory) {
     weights.multiply(memory[x], rows, 0, y.shape.back(), memory[y]);
+  });
+  planner.define_rounded(node.output(), y);
+}
+
+void add_lent_product(const Node& node, const LentWeights& weights, Planner& planner) {
+  Plan& plan = planner.plan();
+  const View x = arranged(plan, planner.view(node.input(0)));
+  const View y = plan.allocate(planner.shape(node.output()));
+  plan.add({x, weights.view, y}, [=, rows = x.count() / x.shape.back()](const Memory& memory) {
+    weights.multiply(memory, memory[x], rows, 0, y.shape.back(), memory[y]);
   });
   planner.define_rounded(node.output(), y);
 }
@@ -178,6 +192,12 @@ void add_linear(const ops::Linear& /*op*/, const Node& node, Planner& planner) {
   if (stored &&
       !is_worth_a_copy(*stored, element_count(planner.shape(node.input(0))) / stored->depth)) {
     return add_stored_product(node, *stored, planner);
+  }
+  if (const auto lent = LentWeights::of(node.input(1), planner)) {
+    const std::int64_t rows = element_count(planner.shape(node.output())) / lent->view.shape[0];
+    if (lent->dtype != DType::Float32 || rows <= StoredWeights::kFewRows) {
+      return add_lent_product(node, *lent, planner);
+    }
   }
   if (planner.shape(node.input(0)).back() > 0) return add_one_product(node, {1, 0}, planner);
   planner.define(node.output(), zeros(planner.plan(), planner.shape(node.output())));

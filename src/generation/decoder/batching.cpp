@@ -4,6 +4,7 @@
 
 #include "generation/decoder/batching_rules.h"
 #include "generation/decoder/one_token.h"
+#include "ir/lent.h"
 #include "ops/control.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
@@ -82,6 +83,11 @@ Values with_safe_indices(Builder& b, const Node& node) {
   return in;
 }
 
+const Value* input_like(Graph& graph, const Value* input) {
+  const auto found = std::ranges::find(graph.inputs(), input->name, &Value::name);
+  return found != graph.inputs().end() ? *found : graph.add_input(input->name, input->type);
+}
+
 }  // namespace
 
 Batcher::Batcher(Graph& one, Graph& many, Tokens tokens, Supply supply)
@@ -91,6 +97,7 @@ Batched Batcher::of(const Value* x) {
   if (const std::optional<Batched> found = known(x)) return *found;
   if (const std::optional<Batched> given = supply_(x)) return known_[x] = *given;
   if (x->constant) return known_[x] = {many_.graph().add_constant(*x->constant)};
+  if (is_lent(x)) return known_[x] = {input_like(many_.graph(), x)};
   require(x->producer != nullptr, "the decoder reads {} other than through attention",
           in_quotes(x->name));
   add(*x->producer);

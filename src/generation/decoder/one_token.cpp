@@ -4,6 +4,7 @@
 
 #include "compiler/extensions.h"
 #include "generation/decoder/decoder.h"
+#include "ir/lent.h"
 #include "ops/control.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
@@ -78,7 +79,8 @@ const Value* with_one_key(Builder& b, const Value* x) {
 }  // namespace
 
 const Value* source_of(const Graph& graph) {
-  return graph.inputs().size() > 2 + states_before(graph).size() ? graph.inputs()[2] : nullptr;
+  const bool has_more = graph.inputs().size() > 2 + states_before(graph).size();
+  return has_more && !is_lent(graph.inputs()[2]) ? graph.inputs()[2] : nullptr;
 }
 
 bool is_cached(const Node& node) {

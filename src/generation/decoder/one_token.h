@@ -3,9 +3,9 @@
 #include "ir/graph.h"
 
 // A decoder is exported for one token of one sequence, whose position is `keys - 1`. Its inputs are
-// that token, a tensor [keys] that is never read, what an encoder reads if it has one, and any
-// states. Its outputs are the logits and the next states. Where the model adds to its cache, an
-// opaque node takes the new key or value and gives all `keys` of them.
+// that token, a tensor [keys] that is never read, what an encoder reads if it has one, any lent
+// weights, and any states. Its outputs are the logits and the next states. Where the model adds to
+// its cache, an opaque node takes the new key or value and gives all `keys` of them.
 
 namespace offramp::generation {
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/lent.h"
 #include "ops/control.h"
 #include "ops/parts.h"
 #include "passes/rewrite.h"
@@ -105,6 +106,7 @@ class Prover {
       for (const Value* source : found->second) claims.push_back({source, rows});
       return claims;
     }
+    if (is_lent(value) && !rows) return Claims();
     const bool holds = value->constant
                            ? !rows || batch_.has_equal_rows(value->constant->tensor, *rows)
                            : rows == RowAxis() && value->shape()[0] == batch_.rows();
