@@ -8,6 +8,7 @@ from offramp._core import Error, OptionError
 from offramp._core import version as __version__
 from offramp._generator import Generator, Token, TokenStream
 from offramp._operators import register_kernel, register_lowering
+from offramp._optimize import optimize, reports
 from offramp._program import Context, Port, Program
 from offramp._report import Report
 
@@ -26,8 +27,10 @@ __all__ = [
     "compile",
     "explain",
     "load",
+    "optimize",
     "register_kernel",
     "register_lowering",
+    "reports",
     "set_log_level",
 ]
 

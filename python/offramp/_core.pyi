@@ -90,6 +90,24 @@ class Generator:
     ) -> list[tuple[str, list[str], float]]: ...
     def stop(self) -> None: ...
 
+class LentRequests:
+    def __init__(
+        self,
+        generator: Generator,
+        weights: dict[str, Any],
+        rows: Sequence[tuple[list[int] | Tensor, GenerationSettings]],
+        config: str,
+        are_streamed: bool,
+        /,
+    ) -> None: ...
+    def next(self) -> list[int | None]: ...
+    def end(self, row: int, /) -> None: ...
+    def close(self) -> None: ...
+
+class Progress:
+    def __init__(self, work: str, /) -> None: ...
+    def close(self) -> None: ...
+
 class Tree:
     @staticmethod
     def port(name: str, is_number: bool = False) -> Tree: ...
@@ -124,12 +142,22 @@ class Caller:
 
 class Source:
     def __init__(
-        self, position: int, order: Sequence[int] | None, is_weight: bool, next_value: int | None
+        self,
+        position: int,
+        order: Sequence[int] | None,
+        is_weight: bool,
+        next_value: int | None,
+        followers: Sequence[int],
     ) -> None: ...
 
 class GraphCall:
     def __init__(
-        self, model: Model, sources: Sequence[Source], leaders: Sequence[int], /
+        self,
+        model: Model,
+        sources: Sequence[Source],
+        leaders: Sequence[int],
+        join: Callable[[list[Any]], Any],
+        /,
     ) -> None: ...
     def __call__(self, args: tuple[Any, ...], /) -> list[Any]: ...
 

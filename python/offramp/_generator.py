@@ -5,7 +5,7 @@ import atexit
 import operator
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import (
     Any,
@@ -102,24 +102,19 @@ class Generator:
         cache_precision: Literal["fp8"] | None = None,
         **options: Any,
     ) -> None:
-        max_tokens = _count("max_tokens", max_tokens)
-        max_batch = _count("max_batch", max_batch)
-        cache_tokens = _count("cache_tokens", cache_tokens)
+        max_tokens, max_batch, cache_tokens = check_sizes(
+            max_tokens, max_batch, cache_tokens, cache_precision
+        )
         if _is_file(model):
             for name, value in ("max_batch", max_batch), ("cache_precision", cache_precision):
                 if value is not None:
                     raise _core.OptionError(f"{name} cannot be set for a saved generator")
             self._core = _core.load_generator(model, _encode(options), max_tokens, cache_tokens)
         else:
-            self._core = _compile(
-                model,
-                max_tokens or DEFAULT_MAX_TOKENS,
-                max_batch or DEFAULT_MAX_BATCH,
-                cache_tokens,
-                cache_precision,
-                options,
+            self._core = compile_generator(
+                model, options, max_tokens, max_batch, cache_tokens, cache_precision
             )
-        _ALIVE.add(self)
+        ALIVE.add(self)
 
     @overload
     def generate(
@@ -161,7 +156,7 @@ class Generator:
             raise _core.Error(f"prompts must be lists of token ids, but is {_kind_of(prompts)}")
         results = self._core.generate(
             [_prompt(x, f"the prompt at index {index}") for index, x in enumerate(prompts)],
-            _settings(max_new_tokens=max_new_tokens, temperature=temperature, **settings),
+            make_settings(max_new_tokens=max_new_tokens, temperature=temperature, **settings),
         )
         if logprobs:
             return [[Token(*token) for token in tokens] for tokens in results]
@@ -201,7 +196,7 @@ class Generator:
         """As `generate`, for one prompt, whose tokens come as they are made. It starts at once."""
         stream = self._core.stream(
             _prompt(prompt, "the prompt"),
-            _settings(max_new_tokens=max_new_tokens, temperature=temperature, **settings),
+            make_settings(max_new_tokens=max_new_tokens, temperature=temperature, **settings),
         )
         return TokenStream(self, stream, logprobs)
 
@@ -223,13 +218,14 @@ class Generator:
         self._core.save(path)
 
 
-_ALIVE: "weakref.WeakSet[Generator]" = weakref.WeakSet()
+# Whatever has a generator as its `_core`.
+ALIVE: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 @atexit.register
 def _stop_all() -> None:
     """A request may still be running, and must not meet the libraries as they are torn down."""
-    for generator in list(_ALIVE):
+    for generator in list(ALIVE):
         generator._core.stop()
 
 
@@ -239,20 +235,40 @@ def _is_file(model: Any) -> bool:
     )
 
 
-def _compile(
-    model: Any,
-    max_tokens: int,
-    max_batch: int,
-    cache_tokens: int | None,
-    cache_precision: str | None,
-    options: dict[str, Any],
-) -> _core.Generator:
+def check_sizes(
+    max_tokens: Any = None,
+    max_batch: Any = None,
+    cache_tokens: Any = None,
+    cache_precision: Any = None,
+) -> tuple[int | None, int | None, int | None]:
     if cache_precision not in (None, "fp8"):
         raise _core.OptionError(
             f'cache_precision is {cache_precision!r}, but must be "fp8" or None'
         )
-    if options.get("precision") in ("int8", "fp8"):
-        options["precision"] += "_weights"
+    return (
+        _count("max_tokens", max_tokens),
+        _count("max_batch", max_batch),
+        _count("cache_tokens", cache_tokens),
+    )
+
+
+def weights_only(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With 8 bits for the weights alone, which need no samples."""
+    is_full = options.get("precision") in ("int8", "fp8")
+    return dict(options) | ({"precision": options["precision"] + "_weights"} if is_full else {})
+
+
+def compile_generator(
+    model: Any,
+    options: Mapping[str, Any],
+    max_tokens: int | None = None,
+    max_batch: int | None = None,
+    cache_tokens: int | None = None,
+    cache_precision: str | None = None,
+    export: Callable[[], Any] | None = None,
+) -> _core.Generator:
+    """`export` is as `decoder_of` takes it."""
+    options, max_batch = weights_only(options), max_batch or DEFAULT_MAX_BATCH
     batches = _take_samples(options)
     checked = {name: value for name, value in options.items() if name != "example_inputs"}
     _core.check_generator_options(_encode(checked), batches, max_batch)
@@ -262,7 +278,7 @@ def _compile(
         raise _core.Error(
             f"compiling a generator needs PyTorch and transformers, but {error.name} is missing"
         ) from error
-    decoder = decoder_of(model, options, max_tokens, cache_precision)
+    decoder = decoder_of(model, options, max_tokens or DEFAULT_MAX_TOKENS, cache_precision, export)
     return _core.compile_generator(decoder, _encode(options), batches, max_batch, cache_tokens)
 
 
@@ -314,7 +330,7 @@ def _prompt(prompt: Any, name: str) -> list[int] | _core.Tensor:
     return _core.Tensor.of(prompt.detach().cpu() if hasattr(prompt, "detach") else prompt)
 
 
-def _settings(**given: Any) -> _core.GenerationSettings:
+def make_settings(**given: Any) -> _core.GenerationSettings:
     settings = _core.GenerationSettings()
     for name, value in given.items():
         if name not in (names := ["max_new_tokens", "temperature", *Settings.__annotations__]):

@@ -21,20 +21,22 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from offramp import _api, _core
 from offramp._quantized.programs import holders_of_codes
-from offramp._report import Report
+from offramp._report import Report, Work
 from offramp._torch.attention import hide_attention, restore_attention
 from offramp._torch.graph_call import Arguments, GraphInputs
-from offramp._torch.lifted import LiftedGraph
+from offramp._torch.lifted import LiftedGraph, work_of
 from offramp._torch.random_key import add_random_key
 from offramp._torch.split import SplitGraph
-from offramp._torch.tensors import default_to_own_gpu
+from offramp._torch.tensors import default_to_own_device, default_to_own_gpu
 
 # A frozen weight that has changed this often is an input from then on.
 _MAX_CHANGES = 2
 # How these errors begin. Any other is a fault in data, perhaps an earlier call's, and is raised.
 _REFUSALS_OF_SIZES = ('input "', "the model needs ", "the size ")
 # These describe the inputs as the caller sees them, so their axes must stay in that order.
-_OPTIONS_ABOUT_INPUTS = ("calibration", "profiles", "samples", "shapes")
+OPTIONS_ABOUT_INPUTS = ("calibration", "profiles", "samples", "shapes")
+# A call is a CUDA graph in any case, which is what the last of these asks for.
+_MODES = (None, "default", "reduce-overhead")
 
 Run = Callable[[Arguments], Any]
 
@@ -47,20 +49,39 @@ def backend(
 ) -> Any:
     """`options` are those of `offramp.compile`; `freeze`, which makes constants of the weights;
     and `on_report`, which gets each graph's report."""
-    if mode is not None:
+    if mode not in _MODES:
         raise _core.OptionError(f"Offramp has no modes, such as {mode!r}; give options instead")
     settings = dict(options or {})
     on_report = settings.pop("on_report", lambda report: None)
     freezes = settings.pop("freeze", bool(torch._inductor.config.freezing))
-    _check_freezing(freezes, settings)
+    check_freezing(freezes, settings)
+    return Backend(settings, freezes, on_report)(graph, example_inputs)
 
-    def for_inference(module: Any, _: Any) -> Any:
+
+@dataclass(frozen=True, eq=False)
+class Backend:
+    options: Mapping[str, Any]
+    freezes: bool
+    on_report: Callable[[Report], None]
+    on_refusal: Callable[[Sequence[Work], str], object] = lambda work, reason: None
+    owns_weights: bool = False  # If so it may repack them, and computes on their device.
+
+    def __call__(self, graph: Any, example_inputs: Sequence[Any]) -> Any:
+        hide_attention(graph)
+        return aot_autograd(
+            inference_compiler=self._for_inference,
+            fw_compiler=self._for_training,
+            bw_compiler=lambda module, _: make_boxed_func(module),
+        )(graph, example_inputs)
+
+    def _for_inference(self, module: Any, _: Any) -> Any:
         restore_attention(module)
-        draw_key = add_random_key(module) if settings.get("seed") is None else None
-        run = _Graph(module, freezes, settings, on_report)
+        draw_key = add_random_key(module) if self.options.get("seed") is None else None
+        run = _Graph(module, self)
         return make_boxed_func(run if draw_key is None else lambda *args: run(*args, draw_key()))
 
-    def for_training(module: Any, _: Any) -> Any:
+    def _for_training(self, module: Any, _: Any) -> Any:
+        self.on_refusal(work_of(module), "it needs gradients")
         warnings.warn(
             "this call needs gradients, so Offramp leaves it to PyTorch; "
             "for inference, call the model under torch.no_grad()",
@@ -68,15 +89,8 @@ def backend(
         )
         return make_boxed_func(module)
 
-    hide_attention(graph)
-    return aot_autograd(
-        inference_compiler=for_inference,
-        fw_compiler=for_training,
-        bw_compiler=lambda module, _: make_boxed_func(module),
-    )(graph, example_inputs)
 
-
-def _check_freezing(freezes: object, options: Mapping[str, Any]) -> None:
+def check_freezing(freezes: object, options: Mapping[str, Any]) -> None:
     if not isinstance(freezes, bool):
         raise _core.OptionError(f"freeze is {freezes!r}, but must be True or False")
     if freezes:
@@ -111,18 +125,11 @@ class _Instance:
 class _Graph:
     """Compiles on the first call, which is when the arguments are real."""
 
-    def __init__(
-        self,
-        module: Any,
-        freezes: bool,
-        options: Mapping[str, Any],
-        on_report: Callable[[Report], None],
-    ) -> None:
+    def __init__(self, module: Any, backend: Backend) -> None:
         self._module = module
         self._parts = SplitGraph(module)
-        self._freezes = freezes
-        self._options = options
-        self._on_report = on_report
+        self._backend = backend
+        self._options = backend.options
         self._instances: dict[bytes, _Instance] = {}
         self._unfrozen: Callable[[], Run] | None = None
 
@@ -164,7 +171,7 @@ class _Graph:
             self._instances.pop(identity, None)
 
         watchers = [weakref.ref(args[index], forget) for index in self._read_only]
-        frozen = self._read_only if self._freezes else self._quantized
+        frozen = self._read_only if self._backend.freezes else self._quantized
         self._instances[identity] = _Instance(watchers, frozen, _core.Stamps(frozen, args))
         return self._instances[identity]
 
@@ -178,12 +185,21 @@ class _Graph:
 
     def _compile(self, args: Arguments, frozen: set[int]) -> Callable[[], Run]:
         """Gives what makes each instance's way to run the program."""
-        reorders = all(self._options.get(name) is None for name in _OPTIONS_ABOUT_INPUTS)
-        graph = LiftedGraph(self._parts.head, args, self._weights, frozen, reorders_all=reorders)
+        reorders = all(self._options.get(name) is None for name in OPTIONS_ABOUT_INPUTS)
+        graph = LiftedGraph(
+            self._parts.head,
+            args,
+            self._weights,
+            frozen,
+            lent=set(self._read_only) - frozen,
+            reorders_all=reorders,
+            joins=self._backend.owns_weights,
+        )
         if not self._parts.computes or not any(torch.is_tensor(args[i]) for i in graph.names):
             return lambda: self._in_pytorch
         options = dict(self._options)
-        default_to_own_gpu(options, None, args)
+        default = default_to_own_device if self._backend.owns_weights else default_to_own_gpu
+        default(options, None, args)
         try:
             # PyTorch watches a graph's first call through a mode that tracing cannot run under.
             with _disable_current_modes():
@@ -196,7 +212,7 @@ class _Graph:
         except _core.Error as error:
             self._give_up("a graph", error)
             return lambda: self._in_pytorch
-        self._on_report(program.report)
+        self._backend.on_report(program.report)
         return lambda: functools.partial(self._run, inputs.create_call())
 
     def _run(self, call: Run, args: Arguments) -> Any:
@@ -213,6 +229,7 @@ class _Graph:
     def _give_up(self, what: str, error: _core.Error) -> None:
         if self._options.get("require_full") or isinstance(error, _core.OptionError):
             raise error
+        self._backend.on_refusal(work_of(self._module), str(error))
         warnings.warn(f"Offramp leaves {what} to PyTorch: {error}", stacklevel=1)
 
     def _in_pytorch(self, args: Arguments) -> Any:
@@ -224,3 +241,20 @@ def _add_to_samples(weights: Mapping[str, Any], options: dict[str, Any]) -> None
     if weights and isinstance(samples, Iterable) and not isinstance(samples, str):
         batches = [samples] if isinstance(samples, Mapping) else samples
         options["samples"] = ({**x, **weights} if isinstance(x, Mapping) else x for x in batches)
+
+
+def _generate_of(wrapper: Any) -> Any:
+    """Where this raises AttributeError, PyTorch looks in the wrapped module, as it always did."""
+    compiler = wrapper.dynamo_ctx.callback
+    while hasattr(compiler, "_torchdynamo_orig_backend"):
+        compiler = compiler._torchdynamo_orig_backend
+    if compiler.compiler_fn is not backend:
+        raise AttributeError("generate")
+    from offramp._optimize.wrapped import generate
+
+    bound = functools.partial(generate, wrapper, compiler.kwargs.get("options") or {})
+    return functools.update_wrapper(bound, wrapper._orig_mod.generate, updated=())
+
+
+# `torch.compile` wraps only a module's call, and offers a back end no hook for its other methods.
+torch._dynamo.OptimizedModule.generate = property(_generate_of)

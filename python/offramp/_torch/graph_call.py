@@ -8,6 +8,7 @@ import torch
 from offramp import _core
 from offramp._program import Program
 from offramp._torch.lifted import LiftedGraph, reordered
+from offramp._torch.repacking import joined
 
 Arguments = tuple[Any, ...]
 
@@ -29,6 +30,7 @@ class GraphInputs:
                 graph.orders.get(i),
                 i in graph.weights,
                 next_values.get(i) if i in row_major else None,
+                graph.followers.get(i, []),
             )
             for i in taken
         ]
@@ -45,7 +47,7 @@ class GraphInputs:
 
     def create_call(self) -> Callable[[Arguments], list[Any]]:
         """For one module's weights."""
-        call = _core.GraphCall(self._model, self._sources, self._leaders)
+        call = _core.GraphCall(self._model, self._sources, self._leaders, joined)
         if not self._fixed and not self._laid_out:
             return call
         return lambda args: call(self._checked(args))

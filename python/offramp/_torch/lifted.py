@@ -7,11 +7,16 @@ from typing import Any
 
 import torch
 
+from offramp._report import Work
 from offramp._torch.capture import capture_graph
+from offramp._torch.joining import join_products
+from offramp._torch.repacking import can_move, joined
 
 _ORIGIN = "offramp_origin"
 # An input of this name is where a call's random numbers come from.
 RANDOM_KEY = "offramp_random_key"
+# So begin the names of weights that a call only reads, as src/ir/lent.h has it.
+LENT = "offramp_weight"
 # PyTorch's own kernels guard that a size fits their indices, which says nothing of the calls.
 _NO_BOUND = 1 << 16
 
@@ -23,6 +28,9 @@ class LiftedGraph:
 
     An input is row-major, so a weight that lies otherwise is given with its axes reordered, and if
     `reorders_all` then any other tensor too. `orders` has the order of each that can be read so.
+
+    If it `joins`, some of the `lent` weights become the rows of one input, for which they are
+    repacked. `followers` has the positions of the others by that of the first.
     """
 
     def __init__(
@@ -32,9 +40,14 @@ class LiftedGraph:
         weights: Set[int],
         frozen: Set[int],
         *,
+        lent: Set[int],
         reorders_all: bool,
+        joins: bool,
     ) -> None:
         self.weights = weights
+        self.followers: dict[int, list[int]] = {}
+        if joins:
+            graph_module, args = self._joined(graph_module, args, lent)
         self._graph_module = graph_module
         self._args = args
         nodes = graph_module.graph.find_nodes(op="placeholder")
@@ -62,7 +75,10 @@ class LiftedGraph:
         needed = {*used, *(index for index, _ in self._extents.values())}
         positions = sorted(needed - {*self._constants, *self._extents})
         positions.sort(key=weights.__contains__)
-        self.names = {index: f"inputs_{number}" for number, index in enumerate(positions)}
+        self.names = {
+            index: f"{LENT if index in lent else 'inputs'}_{number}"
+            for number, index in enumerate(positions)
+        }
         if nodes and nodes[-1].name == RANDOM_KEY:
             self.names = {len(nodes) - 1: RANDOM_KEY, **self.names}
         self.orders = {
@@ -70,6 +86,16 @@ class LiftedGraph:
             for index in self.names
             if torch.is_tensor(x := args[index]) and x.layout == torch.strided and not x.is_neg()
         }
+
+    def _joined(self, module: Any, args: Sequence[Any], lent: Set[int]) -> tuple[Any, list[Any]]:
+        graph, given = torch.fx.Graph(), list(args)
+        graph.output(graph.graph_copy(module.graph, {}))
+        positions = {x: index for index, x in enumerate(graph.find_nodes(op="placeholder"))}
+        movable = {x for x, index in positions.items() if index in lent and can_move(args[index])}
+        for parts in join_products(graph, movable).values():
+            first, *self.followers[positions[parts[0]]] = (positions[x] for x in parts)
+            given[first] = joined([args[positions[x]] for x in parts])
+        return torch.fx.GraphModule(module, graph), given
 
     def input_at(self, index: int) -> Any:
         """The first call's argument, as the export takes it."""
@@ -111,11 +137,17 @@ class LiftedGraph:
                 interpreter = torch.fx.Interpreter(self._graph_module)
                 return interpreter.run(*map(args.get, range(len(self._args))))
 
-        def forward_with_key(offramp_random_key: Any, *inputs: Any) -> Any:
-            return forward(offramp_random_key, *inputs)
-
-        module.forward = forward_with_key if RANDOM_KEY in self.names.values() else forward
+        named = [
+            inspect.Parameter(x, inspect.Parameter.POSITIONAL_ONLY) for x in self.names.values()
+        ]
+        forward.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
+        module.forward = forward
         return module
+
+
+def work_of(graph_module: Any) -> list[Work]:
+    calls = (x for x in graph_module.graph.nodes if x.op == "call_function")
+    return [Work(x.name, str(x.target)) for x in calls] or [Work("a graph", "python")]
 
 
 def reordered(value: Any, order: list[int] | None) -> Any:

@@ -17,6 +17,13 @@ def default_to_own_gpu(options: dict[str, Any], model: Any, examples: Any) -> No
             return
 
 
+def default_to_own_device(options: dict[str, Any], model: Any, examples: Any) -> None:
+    """Likewise, but what is on the host is also computed there."""
+    default_to_own_gpu(options, model, examples)
+    if not options.keys() & {"backends", "device", "target"}:
+        options["backends"] = ["onednn"]
+
+
 def stream_of(handle: int, gpu: int) -> Any:
     return torch.cuda.ExternalStream(handle, gpu) if handle else torch.cuda.default_stream(gpu)
 

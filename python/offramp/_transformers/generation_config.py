@@ -11,6 +11,12 @@ _NEUTRAL = {
     "min_new_tokens": 0,
     "no_repeat_ngram_size": 0,
 }
+_LISTS = ("stop", "start", "detected", "suppressed", "suppressed_first")
+NEUTRAL_CONFIG: dict[str, Any] = (
+    _NEUTRAL
+    | {f"{name}_tokens": [] for name in _LISTS}
+    | {"forced_first_token": [], "forced_last_token": []}
+)
 
 
 def generation_config_of(model: Any) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Source:
 
     example: Any
     varying_axes: tuple[int, ...] = ()
+    is_encoded: bool = False  # If so it is what the encoder gives, which is then left out.
 
 
 def load(folder: str | os.PathLike[str]) -> Any:
