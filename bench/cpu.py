@@ -1,6 +1,6 @@
-"""Offramp against ONNX Runtime on the CPU, in float32, with the same threads in the same run.
+"""Offramp against ONNX Runtime on the CPU, with the same threads in the same run.
 
-    python bench/cpu.py [--threads 2] [--batch 1] [--networks resnet50 minilm] [--folder DIR]
+    python bench/cpu.py [--threads 2] [--batch 1] [--networks resnet50 minilm:int4] [--folder DIR]
 
 The two take turns. The idle threads of both spin for a while, so each turn begins with a pause and
 a call that is not timed. A time is the median over all turns.
@@ -18,42 +18,48 @@ import numpy as np
 import onnxruntime
 
 import offramp
+from cpu_models import Feeds, model_file
 
-NETWORKS = ["resnet50", "mobilenet-v3", "minilm", "vit-b16"]
+NETWORKS = [
+    "resnet50",
+    "mobilenet-v3",
+    "convnext",
+    "vit-b16",
+    "ssdlite",
+    "lraspp",
+    "small-upscaler",
+    "line-reader",
+    "minilm",
+    "whisper-tiny-encoder",
+    "voice-detector",
+    "denoiser",
+    "keyword-spotter",
+    "minilm:dynamic",
+    "minilm:int4",
+    "resnet50:static",
+    "mobilenet-v2:static",
+]
 TOLERANCE = 1e-4
 PAUSE = 0.3
 
 
-def model_file(name: str, batch: int, folder: Path) -> Path:
-    """Exports the network, with an input beside it, unless an earlier run has."""
-    path = folder / f"{name}-{batch}.onnx"
-    if not path.with_suffix(".npy").exists():
-        import torch
-
-        import networks
-
-        network = (networks.NETWORKS | networks.SMALL)[name]
-        x = network.input(batch, torch.float32)
-        folder.mkdir(parents=True, exist_ok=True)
-        networks.export(network.module(), x, path)
-        np.save(path.with_suffix(".npy"), x.numpy())
-    return path
-
-
-def contenders(path: Path, threads: int) -> list[Callable[[], Any]]:
-    inputs = {"x": np.load(path.with_suffix(".npy"))}
-    program = offramp.compile(path, backends=["onednn"], threads=threads)
+def session_for(path: Path, threads: int) -> Any:
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-    return [lambda: program.run(inputs)["y"], lambda: session.run(["y"], inputs)[0]]
+    return onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+
+
+def contenders(path: Path, feeds: Feeds, threads: int) -> list[Callable[[], Any]]:
+    program = offramp.compile(path, backends=["onednn"], threads=threads)
+    session = session_for(path, threads)
+    return [lambda: program.run(feeds)["y"], lambda: session.run(None, feeds)[0]]
 
 
 def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--turns", type=int, default=5)
-    parser.add_argument("--calls", type=int, default=10, help="timed calls in a turn")
+    parser.add_argument("--seconds", type=float, default=0.2, help="of timed calls in a turn")
     parser.add_argument(
         "--cpu-time", action="store_true", help="count CPU time, for one thread on a busy machine"
     )
@@ -66,11 +72,29 @@ def milliseconds(calls: list[Callable[[], Any]], arguments: argparse.Namespace) 
         for call, taken in zip(calls, times, strict=True):
             time.sleep(PAUSE)
             call()
-            for _ in range(arguments.calls):
-                start = clock()
+            end = clock() + arguments.seconds
+            while (start := clock()) < end:
                 call()
                 taken.append(clock() - start)
     return [1000 * statistics.median(taken) for taken in times]
+
+
+def relative_error(got: Any, expected: Any) -> float:
+    return float(np.abs(got - expected).max() / np.abs(expected).max())
+
+
+def checked_error(name: str, got: Any, theirs: Any, arguments: argparse.Namespace) -> float:
+    """Against ONNX Runtime in float32.
+
+    One code that rounds the other way changes all that follows it, so two quantized results are
+    not compared with each other. Ours may be at most twice as far from float32 as theirs.
+    """
+    path, feeds = model_file(name.partition(":")[0], arguments.batch, arguments.folder)
+    expected = session_for(path, arguments.threads).run(["y"], feeds)[0]
+    error = relative_error(got, expected)
+    if not error <= max(TOLERANCE, 2 * relative_error(theirs, expected)):
+        raise SystemExit(f"{name} differs from ONNX Runtime by {error:.1e}")
+    return error
 
 
 def main() -> None:
@@ -85,19 +109,16 @@ def main() -> None:
 
     print(f"ONNX Runtime {onnxruntime.__version__}, ", end="")
     print(f"batch {arguments.batch}, threads {arguments.threads}\n")
-    print("| Network | Offramp, ms | ONNX Runtime, ms | Ratio | Relative error |")
+    print("| Network | Offramp, ms | ONNX Runtime, ms | Ratio | Error against float32 |")
     print("| --- | ---: | ---: | ---: | ---: |")
     ratios = []
     for name in arguments.networks:
-        calls = contenders(model_file(name, arguments.batch, arguments.folder), arguments.threads)
-        got, expected = (call() for call in calls)
-        error = np.abs(got - expected).max() / np.abs(expected).max()
-        if not error <= TOLERANCE:
-            raise SystemExit(f"{name} differs from ONNX Runtime by {error:.1e}")
+        calls = contenders(*model_file(name, arguments.batch, arguments.folder), arguments.threads)
+        error = checked_error(name, calls[0](), calls[1](), arguments)
         ours, theirs = milliseconds(calls, arguments)
         ratios.append(ours / theirs)
         print(
-            f"| {name} | {ours:.2f} | {theirs:.2f} | {ratios[-1]:.2f} | {error:.0e} |", flush=True
+            f"| {name} | {ours:.3g} | {theirs:.3g} | {ratios[-1]:.2f} | {error:.0e} |", flush=True
         )
     print(f"| geometric mean | | | {statistics.geometric_mean(ratios):.2f} | |")
 
