@@ -21,8 +21,9 @@ from pathlib import Path
 import torch
 
 from contenders import CONTENDERS, PEERS
+from floors import Ceilings
 from jobs import Job, write_files
-from networks import NETWORKS, STANDARD
+from networks import NETWORKS
 from results import HEADER, MAX_ERROR, Case, Result, speedup
 from worker import PROCESSES, TIMED_CALLS, Session, Worker
 
@@ -34,10 +35,11 @@ class Heat:
 
     def __init__(self, job: Job, contenders: list[str], scratch: str) -> None:
         self._job = job
-        self._workers = {
-            name: Worker(partial(Session, job, name), Path(tempfile.mkdtemp(dir=scratch)))
-            for name in contenders
-        }
+        self._workers = {}
+        for name in contenders:
+            caches = job.caches(name) if name in PEERS else Path(tempfile.mkdtemp(dir=scratch))
+            caches.mkdir(exist_ok=True)
+            self._workers[name] = Worker(partial(Session, job, name), caches)
         self._seconds: dict[str, float | None] = {}
 
     def prepare(self, compile_peers: bool) -> None:
@@ -57,11 +59,16 @@ class Heat:
             if compile_peers:
                 self._compile("parser")
 
-    def run(self) -> Iterator[Case]:
+    def run(self, ceilings: Ceilings) -> Iterator[Case]:
         for name in self._workers:
             self._compile(name)
         for case in self._job.cases():
-            yield Case(self._job.name + case, self._job.batch, self._measure(case))
+            if not self._job.expected(case).exists():
+                print(f"{self._job.name}{case} is left out: PyTorch failed on it", file=sys.stderr)
+                continue
+            known = self._job.expectation(case)
+            floor, results = ceilings.floor(known.work), self._measure(case)
+            yield Case(self._job.name + case, self._job.batch, floor, known.eager_error, results)
         self.stop()
 
     def stop(self) -> None:
@@ -93,12 +100,13 @@ class Heat:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--networks", nargs="+", choices=NETWORKS, default=list(STANDARD))
-    add("--batches", nargs="+", type=int, help="default: 1 and 32, or 1 for speech and Llama")
+    add("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    add("--batches", nargs="+", type=int, help="default: the usual ones of each network")
     add("--contenders", nargs="+", choices=CONTENDERS, default=[*PEERS, "offramp"])
     add("--pt2", action="store_true", help="give Offramp PyTorch's export in place of ONNX")
     add("--alone", action="store_true", help="let the peers too compile on an idle machine")
-    add("--folder", type=Path, help="keep the exported models here, for the next run")
+    add("--folder", type=Path, help="keep the exports and the peers' compiles, for the next run")
+    add("--side-by-side", type=int, default=10, help="how many models are prepared at once")
     add("--json", type=Path, help="also write the results to this file")
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
@@ -106,25 +114,38 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_heats(arguments: argparse.Namespace) -> Iterator[Case]:
+def run_heats(
+    jobs: list[Job], arguments: argparse.Namespace, scratch: str, ceilings: Ceilings
+) -> Iterator[Case]:
     start = time.perf_counter()
-    if not arguments.alone:
-        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
     with ExitStack() as stack:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        folder = arguments.folder or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
         heats = []
-        for name in arguments.networks:
-            for batch in arguments.batches or NETWORKS[name].batches:
-                job = Job(name, batch, folder, arguments.pt2)
-                heats.append(Heat(job, arguments.contenders, scratch))
-                stack.callback(heats[-1].stop)
+        for job in jobs:
+            heats.append(Heat(job, arguments.contenders, scratch))
+            stack.callback(heats[-1].stop)
         with ThreadPoolExecutor(len(heats)) as pool:
             list(pool.map(lambda heat: heat.prepare(not arguments.alone), heats))
         print(f"prepared in {time.perf_counter() - start:.0f} s", file=sys.stderr)
         for heat in heats:
-            yield from heat.run()
+            yield from heat.run(ceilings)
+
+
+def run_all(arguments: argparse.Namespace) -> Iterator[Case]:
+    if not arguments.alone:
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    ceilings = Ceilings.measure()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        folder = arguments.folder or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        jobs = [
+            Job(name, batch, folder, arguments.pt2)
+            for name in arguments.networks
+            for batch in arguments.batches or NETWORKS[name].batches
+        ]
+        for first in range(0, len(jobs), arguments.side_by_side):
+            yield from run_heats(
+                jobs[first : first + arguments.side_by_side], arguments, scratch, ceilings
+            )
 
 
 def main() -> int:
@@ -132,7 +153,7 @@ def main() -> int:
     gpu = torch.cuda.get_device_name()
     print(f"{gpu}, fp16, median of {ROUNDS * TIMED_CALLS} calls\n\n{HEADER}", flush=True)
     cases = []
-    for case in run_heats(arguments):
+    for case in run_all(arguments):
         cases.append(case)
         print(*case.rows(), sep="\n", flush=True)
         if arguments.json:

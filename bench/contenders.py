@@ -85,7 +85,7 @@ class _Parser(_Peer):
         self._runtime = tensorrt_rtx.Runtime(self._logger)
         self._engines: list[Any] = []
 
-    def prepare(self, case: str) -> Callable[[], Any]:
+    def _build(self, case: str) -> bytes:
         trt = self._trt
         builder = trt.Builder(self._logger)
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -95,11 +95,17 @@ class _Parser(_Peer):
         plan = builder.build_serialized_network(network, builder.create_builder_config())
         if plan is None:
             raise RuntimeError("TensorRT built no engine")
-        engine = self._runtime.deserialize_cuda_engine(plan)
+        return bytes(plan)
+
+    def prepare(self, case: str) -> Callable[[], Any]:
+        kept = self.job.caches("parser") / f"engine{case}.plan"
+        if not kept.exists():
+            kept.write_bytes(self._build(case))
+        engine = self._runtime.deserialize_cuda_engine(kept.read_bytes())
         self._engines.append(engine)
         context = engine.create_execution_context()
         for index, x in enumerate(self.cases[case]):
-            context.set_tensor_address(network.get_input(index).name, x.data_ptr())
+            context.set_tensor_address(engine.get_tensor_name(index), x.data_ptr())
         y = torch.empty(tuple(engine.get_tensor_shape("y")), dtype=torch.float16, device="cuda")
         context.set_tensor_address("y", y.data_ptr())
 
@@ -119,7 +125,7 @@ class _Inductor(_Peer):
         inputs = self.cases[case]
         if inputs[0].ndim == 4:
             self._module.to(memory_format=torch.channels_last)
-            inputs = (inputs[0].contiguous(memory_format=torch.channels_last),)
+            inputs = (inputs[0].contiguous(memory_format=torch.channels_last), *inputs[1:])
         compiled = torch.compile(self._module, dynamic=False, options={"freezing": True})
         return partial(torch.no_grad()(compiled), *inputs)
 

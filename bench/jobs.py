@@ -6,7 +6,21 @@ from typing import Any
 
 import torch
 
+from floors import Work
 from networks import NETWORKS, Inputs, LanguageModel, Network, export
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What PyTorch gives in fp32, and how far from that it is in fp16."""
+
+    result: Any
+    eager_error: float
+    work: Work
+
+
+def relative_error(y: Any, expected: Any) -> float:
+    return float((y.cpu() - expected).abs().max() / expected.abs().max())
 
 
 @dataclass(frozen=True)
@@ -33,6 +47,14 @@ class Job:
     def expected(self, case: str) -> Path:
         return self._file(f"{case}.pt")
 
+    def expectation(self, case: str) -> Expectation:
+        loaded: Expectation = torch.load(self.expected(case), weights_only=False)
+        return loaded
+
+    def caches(self, peer: str) -> Path:
+        """Where a peer keeps what it has compiled."""
+        return self._file(f"-{peer}")
+
     def cases(self, dtype: Any = torch.float16, device: str = "cpu") -> dict[str, Inputs]:
         calls = self.network.calls(self.batch, dtype)
         return {case: tuple(x.to(device) for x in inputs) for case, inputs in calls.items()}
@@ -57,9 +79,12 @@ def write_files(job: Job, with_onnx: bool) -> None:
 def _write_expected(job: Job) -> None:
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
-    module = job.network.module(torch.float32, "cuda")
+    exact, half = (job.network.module(dtype, "cuda") for dtype in (torch.float32, torch.float16))
+    halves = job.cases(torch.float16, "cuda")
     for case, inputs in job.cases(torch.float32, "cuda").items():
-        torch.save(module(*inputs).cpu(), job.expected(case))
+        result = exact(*inputs).cpu()
+        work, y = Work.of(half, halves[case])
+        torch.save(Expectation(result, relative_error(y, result), work), job.expected(case))
 
 
 def _write_onnx(job: Job) -> None:

@@ -15,8 +15,9 @@ COLUMNS = [
     "Parser, ms",
     "Inductor, ms",
     "Offramp, ms",
+    "Floor, ms",
     "/ faster peer",
-    "Error: parser, Inductor, Offramp",
+    "Error: eager, parser, Inductor, Offramp",
     "Compile, s: Inductor, Offramp",
     "Host, µs: bare replay, Offramp",
     "Faults",
@@ -39,6 +40,8 @@ class Result:
 class Case:
     model: str
     batch: int
+    floor: float
+    eager_error: float
     results: dict[str, Result]
 
     def of_peers(self, figure: str) -> list[float]:
@@ -53,11 +56,11 @@ class Case:
         return result.milliseconds / min(times)
 
     def faults(self) -> list[str]:
-        allowed = 2 * max(self.of_peers("error"), default=MAX_ERROR)
+        allowed = 2 * min(self.eager_error, max(self.of_peers("error"), default=MAX_ERROR))
         return [
-            f"{name}: {result.failure or 'over twice the error of the worse peer'}"
+            f"{name}: {result.failure or 'over twice the error of eager or the worse peer'}"
             for name, result in self.results.items()
-            if result.failure or (result.error or 0) > allowed
+            if result.failure or (name not in PEERS and (result.error or 0) > allowed)
         ]
 
     def rows(self) -> list[str]:
@@ -72,8 +75,9 @@ class Case:
             str(self.batch),
             contender,
             *(_figures(".3f", result.milliseconds) for result in trio),
+            _figures(".3f", self.floor),
             _figures(".3f", self.ratio(contender) if contender else None),
-            _figures(".1e", *(result.error for result in trio)),
+            _figures(".1e", self.eager_error, *(result.error for result in trio)),
             _figures(".1f", *(result.compile_seconds for result in trio[1:])),
             _figures(".1f", replay, trio[-1].host_microseconds),
             "; ".join(self.faults()),

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from contenders import CONTENDERS, Call
-from jobs import Job
+from jobs import Job, relative_error
 
 PROCESSES = multiprocessing.get_context("spawn")
 WARM_UP_CALLS = 10
@@ -94,8 +94,7 @@ class Session:
         for _ in range(3):
             y.fill_(torch.nan)
             self._call()
-        expected = torch.load(self._job.expected(case))
-        return float((y.cpu() - expected).abs().max() / expected.abs().max())
+        return relative_error(y, self._job.expectation(case).result)
 
     def time(self) -> tuple[list[float], list[float]]:
         return time_calls(self._call)

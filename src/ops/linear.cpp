@@ -8,7 +8,27 @@ Values Linear::decompose(Builder& b, const Values& in) const {
   return {b.matmul(in[0], b.swap_axes(in[1], 0, 1))};
 }
 
-Values ByteMatMul::decompose(Builder& b, const Values& in) const {
+Types ByteMatMul::infer(Operands& in) const {
+  require(in.size() == 2 || in.size() == 4, "it takes 2 or 4 operands, not {}", in.size());
+  Types wide;
+  for (const std::size_t side : {0, 1}) {
+    require(is_integer(in[side].dtype), "operand {} must hold integers, but is {}", side, in[side]);
+    wide.push_back({DType::Int32, in[side].shape});
+    if (in.size() == 2) continue;
+    in.expect_rank(side + 2, in[side].rank());
+    in.expect_type(side, {in[side + 2].dtype, in.broadcast(in[side].shape, in[side + 2].shape)});
+  }
+  const Bodies none;
+  Operands centred(wide, none, in.symbols());
+  return MatMul().infer(centred);
+}
+
+Values ByteMatMul::decompose(Builder& b, const Values& given) const {
+  Values in;
+  for (const std::size_t side : {0, 1}) {
+    const Value* wide = b.cast(given[side], DType::Int32);
+    in.push_back(given.size() == 4 ? b.sub(wide, b.cast(given[side + 2], DType::Int32)) : wide);
+  }
   // No sum of this many products passes 2^24, up to which float32 holds every integer.
   constexpr std::int64_t kExactDepth = 256;
   constexpr std::int64_t kMaxParts = 256;

@@ -54,18 +54,15 @@ struct Linear {
   Values decompose(Builder& b, const Values& in) const;
 };
 
-/// A `MatMul` of int32 operands that lie between -255 and 255, as bytes less their zero points do.
-/// That lets float hardware compute it exactly.
+/// A `MatMul` of integers into int32. Two more operands, if given, are their zero points, which
+/// stretch to them. Less those, all lie between -255 and 255, so float hardware computes it
+/// exactly.
 struct ByteMatMul {
   static constexpr std::string_view name = "byte_matmul";
 
   Flops flops(const Node& node) const { return MatMul().flops(node); }
 
-  Types infer(Operands& in) const {
-    require(in[0].dtype == DType::Int32, "operand 0 must hold int32, but is {}", in[0]);
-    return MatMul().infer(in);
-  }
-
+  Types infer(Operands& in) const;
   Values decompose(Builder& b, const Values& in) const;
 };
 

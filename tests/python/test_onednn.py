@@ -176,3 +176,64 @@ def test_attention_over_many_blocks_of_queries(causal):
     feed = models.seeded_inputs(model)
     feed["m"][..., 0] = True
     checks.assert_same(on_onednn(model).run(feed), checks.onnx_runtime(model, feed))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("source", ["Identity(x)", "Conv(x, w)"])
+def test_resizing_stays_in_the_region(mode, source):
+    model = models.model(
+        f"""(float[2, 5, 7, 6] x) => (y) {{
+            c = {source} y = Resize<mode="{mode}">(c, , scales) }}""",
+        w=models.floats(5, 5, 1, 1),
+        scales=np.float32([1, 1, 2.5, 0.5]),
+    )
+    feed = {"x": models.floats(2, 5, 7, 6)}
+    checks.assert_same(on_onednn(model).run(feed), checks.onnx_runtime(model, feed))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_a_gather_of_a_view(axis, name, dtype):
+    text = f"""({name}[4, 5, 6] x, int32[2, N] i) => (y) {{
+        t = Transpose<perm=[2, 0, 1]>(x) y = Gather<axis={axis}>(t, i) }}"""
+    program = on_onednn(models.model(text))
+    x, indices = models.floats(4, 5, 6).astype(dtype), np.int32([[3, -1, 0], [1, 1, -4]])
+    np.testing.assert_array_equal(program(x, indices), x.transpose(2, 0, 1).take(indices, axis))
+    with pytest.raises(offramp.Error, match="the index 6 is out of range"):
+        program(x, 2 * indices)
+
+
+@pytest.mark.parametrize(("layer", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_a_recurrent_layer_is_one_region(layer, gates):
+    model = models.model(
+        f"""(float[T, N, 5] x, float[2, N, 16] h) => (y, last) {{
+            y, last = {layer}<hidden_size=16, direction="bidirectional">(x, w, r, , , h) }}""",
+        w=models.floats(2, 16 * gates, 5) / 3,
+        r=models.floats(2, 16 * gates, 16) / 4,
+    )
+    program = on_onednn(model)
+    for steps, batch in [(1, 1), (2, 3), (7, 20)]:
+        feed = {"x": models.floats(steps, batch, 5), "h": models.floats(2, batch, 16)}
+        checks.assert_same(program.run(feed), checks.onnx_runtime(model, feed))
+
+
+@pytest.mark.parametrize("count", [0, 1, 4, 5])
+def test_states_may_change_places_in_a_loop_with_a_branch(count):
+    model = models.model(
+        """(float[T, 3] x, float[3] a, float[3] b) => (p, q, rows) {
+            p, q, rows = Scan<num_scan_inputs=1, body=step(float[3] u, float[3] v, float[3] row)
+                => (float[3] same, float[3] next, float[3] out) {
+                total = ReduceSum<keepdims=0>(row) is_low = Less(total, zero)
+                next = If(is_low) <
+                    then_branch=low() => (float[3] sum) { sum = Add(u, row) },
+                    else_branch=high() => (float[3] product) { product = Mul(u, a) }>
+                same = Identity(v) out = Identity(u)
+            }>(a, b, x) }""",
+        zero=np.float32(0),
+    )
+    x, (a, b) = models.floats(5, 3)[:count], models.floats(2, 3)
+    u, v, rows = a, b, np.empty_like(x)
+    for time, row in enumerate(x):
+        u, v, rows[time] = v, u + row if row.sum() < 0 else u * a, u
+    for got, expected in zip(on_onednn(model)(x, a, b), (u, v, rows), strict=True):
+        np.testing.assert_array_equal(got, expected)

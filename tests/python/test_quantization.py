@@ -43,8 +43,12 @@ def test_a_transformer_stays_close_on_the_cpu(precision, backend):
     assert BOUNDS[precision] / 20 < checks.relative_error(y, given.expected) < BOUNDS[precision]
     reason = "reference: it multiplies only floats"
     if backend == "onednn":
-        reason = "onednn: it reads codes only as the rows of a linear layer, in whole blocks"
-        reason = reason if "8" in precision else ""
+        reason = (
+            "onednn: it multiplies codes only by 8-bit activations, with VNNI, or as the rows of a "
+            "linear layer in whole blocks"
+        )
+        if "8" not in precision or (precision == "int8" and checks.HAS_VNNI):
+            reason = ""
     assert modules(report["quantized"]) == dict.fromkeys(["qkv", "out", "up", "down"], reason)
 
 

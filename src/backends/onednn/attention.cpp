@@ -175,7 +175,7 @@ struct Heads {
 
 /// Converts the rows of a 16-bit cache that lie within its sample's ranges, and leaves out the
 /// rest.
-View with_live_rows(Plan& plan, const View& cache, DType dtype, const View& ranges) {
+View with_live_rows(Plan& plan, const View& cache, const View& ranges) {
   const View wide = plan.allocate(cache.shape);
   plan.add({cache, ranges, wide}, [=](const Memory& memory) {
     const Dims& shape = cache.shape;
@@ -186,12 +186,12 @@ View with_live_rows(Plan& plan, const View& cache, DType dtype, const View& rang
           live =
               live.with(Keys{0, shape[2]}.inside(range_of(memory, ranges, item / shape[1], row)));
         }
-        auto* rows = reinterpret_cast<std::uint16_t*>(memory.buffers[cache.buffer]) + cache.offset +
-                     item / shape[1] * cache.strides[0] + item % shape[1] * cache.strides[1];
+        auto* rows = memory.as<std::uint16_t>(cache) + item / shape[1] * cache.strides[0] +
+                     item % shape[1] * cache.strides[1];
         const std::int64_t run = cache.strides[2] == shape[3] ? live.count() : 1;
         for (std::int64_t key = live.begin; key < live.end; key += run) {
           float* target = memory[wide] + (item * shape[2] + key) * shape[3];
-          convert_elements(Tensor(dtype, {run * shape[3]}, rows + key * cache.strides[2]),
+          convert_elements(Tensor(cache.dtype, {run * shape[3]}, rows + key * cache.strides[2]),
                            Tensor(DType::Float32, {run * shape[3]}, target));
         }
       }
@@ -212,7 +212,7 @@ void add(const ops::Attention& op, const Node& node, Planner& planner) {
     const Value* x = node.input(index);
     const std::optional<View> cache = planner.unconverted(x);
     if (index > 0 && ranges && cache && cache->strides[3] == 1) {
-      return with_live_rows(plan, *cache, x->dtype(), *ranges);
+      return with_live_rows(plan, *cache, *ranges);
     }
     return as_matrices(plan, planner.view(x));
   };

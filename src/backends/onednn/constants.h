@@ -1,24 +1,30 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "backends/onednn/primitives.h"
 
 namespace offramp::onednn {
 
-/// A region's constants as float32, in the arrangements that primitives ask for. Each is made when
+/// A region's constants in the arrangements that primitives ask for. Each is made when
 /// it is first needed. All plans share it, and so do all regions that read the same memory.
 ///
 /// Any thread may call these, under a `ForkGuard`.
 class Constants {
  public:
-  /// It may also be dequantized from `StoredWeights`.
+  /// The constant that a value is, or the dequantized weights that it only reshapes. Else null.
+  static const Value* source_of(const Value* value);
+
+  /// Here and below, `constant` is what `source_of` gives.
   Tensor floats(const Value* constant);
 
-  /// `plain` describes the constant as it lies.
+  /// `plain` describes the constant as it lies: as floats, or as codes in int8. Those of uint8 are
+  /// lowered by 128.
   Tensor packed(const Value* constant, const Description& plain, const Description& wanted);
+
+  /// The int32 sum of each column of a matrix of codes, as `packed` has them.
+  Tensor column_totals(const Value* constant);
 
   /// An arrangement that `packed` has made already.
   std::optional<Description> known_arrangement(const Value* constant, const Description& plain);
@@ -27,11 +33,8 @@ class Constants {
   struct Forms;
 
   Forms& forms_of(const Value* constant);
-  Tensor expanded(const Value* dequantized);
 
   std::map<const Value*, std::shared_ptr<Forms>> held_;
-  std::mutex expanding_;
-  std::map<const Value*, Tensor> expanded_;
 };
 
 }  // namespace offramp::onednn

@@ -20,6 +20,18 @@ void copy_row(const float* from, std::int64_t from_step, float* to, std::int64_t
   }
 }
 
+template <class From, class To>
+void cast_row(const std::byte* from, std::byte* to, std::int64_t count) {
+  vectorized([&] {
+    const auto* x = reinterpret_cast<const From*>(from);
+    auto* y = reinterpret_cast<To*>(to);
+    const std::int64_t end = count;
+#pragma omp simd
+    for (std::int64_t i = 0; i < end; ++i)
+      y[i] = static_cast<To>(x[i]);  // NOLINT(*-signed-char-misuse)
+  });
+}
+
 }  // namespace
 
 Copier::Copier(const View& from, const View& to) {
@@ -71,10 +83,11 @@ void copy(Plan& plan, const View& from, const View& to) {
   const Copier copier(from, to);
   // oneDNN transposes in tiles, with code that it first has to generate.
   constexpr std::int64_t kWorthGenerating = 1 << 14;
-  if (!copier.streams() && to.count() >= kWorthGenerating && to.rank() <= DNNL_MAX_NDIMS &&
-      from.is_dense(from.order()) && to.is_dense(to.order())) {
-    return add_reorder(plan, from, describe(from.shape, from.order()), to,
-                       describe(to.shape, to.order()));
+  if (to.dtype != DType::Float32 ||
+      (!copier.streams() && to.count() >= kWorthGenerating && to.rank() <= DNNL_MAX_NDIMS &&
+       from.is_dense() && to.is_dense())) {
+    return add_reorder(plan, from, describe(from.shape, from.order(), from.dtype), to,
+                       describe(to.shape, to.order(), to.dtype));
   }
   plan.add({from, to}, [=](const Memory& memory) {
     parallel_for(to.count(), 2, [&](std::int64_t begin, std::int64_t end) {
@@ -85,7 +98,7 @@ void copy(Plan& plan, const View& from, const View& to) {
 
 View arranged(Plan& plan, const View& view, const Axes& order) {
   if (view.is_dense(order)) return view;
-  View result = plan.allocate(view.shape, order);
+  View result = plan.allocate(view.shape, order, view.dtype);
   copy(plan, view, result);
   return result;
 }
@@ -95,16 +108,37 @@ View reshaped(Plan& plan, const View& view, const Dims& shape) {
   return same ? *same : reshaped(plan, arranged(plan, view), shape);
 }
 
-void convert(Plan& plan, const View& from, DType from_type, const View& to, DType to_type) {
+void convert(std::byte* from, DType from_type, std::byte* to, DType to_type, std::int64_t count) {
+  using enum DType;
+  if (from_type == to_type) return void(std::copy_n(from, count * bit_width(to_type) / 8, to));
+  if (to_type == Float32) {
+    if (from_type == Int8) return cast_row<std::int8_t, float>(from, to, count);
+    if (from_type == UInt8) return cast_row<std::uint8_t, float>(from, to, count);
+    if (from_type == Int32) return cast_row<std::int32_t, float>(from, to, count);
+  } else if (from_type == Float32) {
+    if (to_type == Int8) return cast_row<float, std::int8_t>(from, to, count);
+    if (to_type == UInt8) return cast_row<float, std::uint8_t>(from, to, count);
+    if (to_type == Int32) return cast_row<float, std::int32_t>(from, to, count);
+  }
+  convert_elements(Tensor(from_type, {count}, from), Tensor(to_type, {count}, to));
+}
+
+void convert(Plan& plan, const View& from, const View& to) {
   plan.add({from, to}, [=](const Memory& memory) {
     parallel_for(to.count(), 4, [&](std::int64_t begin, std::int64_t end) {
-      const auto part = [&](void* data, DType dtype) {
-        return Tensor(dtype, {end - begin},
-                      static_cast<std::byte*>(data) + begin * bit_width(dtype) / 8);
+      const auto part = [&](const View& view) {
+        return memory.bytes(view) + begin * bit_width(view.dtype) / 8;
       };
-      convert_elements(part(memory[from], from_type), part(memory[to], to_type));
+      convert(part(from), from.dtype, part(to), to.dtype, end - begin);
     });
   });
+}
+
+View converted(Plan& plan, const View& view, DType dtype) {
+  if (view.dtype == dtype) return view;
+  View result = plan.allocate(view.shape, view.order(), dtype);
+  convert(plan, view, result);
+  return result;
 }
 
 View zeros(Plan& plan, const Dims& shape) {

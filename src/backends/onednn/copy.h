@@ -26,6 +26,7 @@ class Copier {
   std::vector<Loop> loops_;  // The innermost first, and two at least.
 };
 
+/// Both hold floats, or both hold bytes and are dense.
 void copy(Plan& plan, const View& from, const View& to);
 
 /// `view` if it is dense in that order, and else a copy that is.
@@ -36,8 +37,14 @@ inline View arranged(Plan& plan, const View& view) {
 
 View reshaped(Plan& plan, const View& view, const Dims& shape);
 
-/// For the edges of a region, where a buffer may hold another type. Both are dense in one order.
-void convert(Plan& plan, const View& from, DType from_type, const View& to, DType to_type);
+/// Converts `count` neighbours. A float that becomes a byte must be one already.
+void convert(std::byte* from, DType from_type, std::byte* to, DType to_type, std::int64_t count);
+
+/// Both are dense in one order.
+void convert(Plan& plan, const View& from, const View& to);
+
+/// A dense view in another type, and in the same order.
+View converted(Plan& plan, const View& view, DType dtype);
 
 View zeros(Plan& plan, const Dims& shape);
 

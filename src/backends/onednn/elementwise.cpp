@@ -1,35 +1,11 @@
 #include "ops/elementwise.h"
 
+#include "backends/onednn/each.h"
 #include "backends/onednn/operators.h"
-#include "backends/onednn/vectors.h"
 #include "ops/activation.h"
 
 namespace offramp::onednn {
 namespace {
-
-/// The operation that applies a lambda of one, two or three floats.
-template <class Function>
-Operation each(Function /*function*/) {
-  return [](const float* const* operands, float* result, std::int64_t count) {
-    vectorized([&] {
-      const float* x = operands[0];
-      [[maybe_unused]] const float* y = operands[1];
-      [[maybe_unused]] const float* z = operands[2];
-      float* out = result;
-      const std::int64_t end = count;
-#pragma omp simd
-      for (std::int64_t i = 0; i < end; ++i) {
-        if constexpr (std::invocable<Function, float>) {
-          out[i] = Function()(x[i]);
-        } else if constexpr (std::invocable<Function, float, float>) {
-          out[i] = Function()(x[i], y[i]);
-        } else {
-          out[i] = Function()(x[i], y[i], z[i]);
-        }
-      }
-    });
-  };
-}
 
 /// For a function that has no vectorised form here. Null stays null.
 Operation one_by_one(ops::RealFunction function) {
@@ -122,8 +98,9 @@ void add(const T& op, const Node& node, Planner& planner) {
 
 Support check_cast(const ops::Cast& op, const Node& node) {
   const DType from = node.input(0)->dtype();
+  if (from == DType::Int32 && op.to == DType::Float32) return accepted();
   for (const DType dtype : {from, op.to}) {
-    if (dtype != DType::Float32 && rounding_to(dtype) == nullptr) return check_float(dtype);
+    if (!fits_floats(dtype)) return check_float(dtype);
   }
   return check_float(is_float(from) ? from : op.to);
 }

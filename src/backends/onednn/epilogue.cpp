@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/elementwise.h"
+#include "ops/quantization.h"
 #include "tensor/elements.h"
 
 namespace offramp::onednn {
@@ -60,15 +61,22 @@ bool Epilogue::take_silu(const Node* first, dnnl::post_ops& post_ops) {
   return true;
 }
 
-dnnl::primitive_attr Epilogue::take_activation() {
-  dnnl::primitive_attr taken = attributes();
+void Epilogue::take_activation(Setup& setup) {
   const std::span<const Node* const> readers = planner_.readers(result());
-  if (result()->dtype() != DType::Float32 || readers.size() != 2) return taken;
+  if (result()->dtype() != DType::Float32 || readers.size() != 2) return;
   dnnl::post_ops post_ops;
   if (take_hard_swish(readers[0], post_ops) || take_silu(readers[0], post_ops)) {
-    taken.set_post_ops(post_ops);
+    setup.attributes.set_post_ops(post_ops);
   }
-  return taken;
+}
+
+DType Epilogue::take_quantize(Setup& setup) {
+  const Node* reader = planner_.only_reader(result());
+  if (reader == nullptr || !reader->op.as<ops::Quantize>() || !is_uniform(*reader))
+    return DType::Float32;
+  nodes_.push_back(reader);
+  setup.scale(DNNL_ARG_DST, *reader, 0, planner_.plan());
+  return result()->dtype();
 }
 
 void Epilogue::finish(const dnnl::primitive_desc_base& primitive,

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backends/onednn/byte_layer.h"
 #include "backends/onednn/planner.h"
-#include "backends/onednn/primitives.h"
 
 namespace offramp::onednn {
 
@@ -16,8 +16,11 @@ class Epilogue {
   /// Takes in the addition of a constant row, and returns that row. Null if none follows.
   const Value* take_bias();
 
-  /// Takes in an activation if one follows, and returns the attributes for the primitive.
-  dnnl::primitive_attr take_activation();
+  /// Takes in an activation, if one follows.
+  void take_activation(Setup& setup);
+
+  /// Takes in a `Quantize`, if one follows, and returns the type in which the result lies.
+  DType take_quantize(Setup& setup);
 
   /// Adds the primitive, whose DNNL_ARG_DST is the result of the last node.
   void finish(const dnnl::primitive_desc_base& primitive, const std::map<int, View>& arguments);

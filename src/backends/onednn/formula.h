@@ -10,7 +10,8 @@ namespace offramp::onednn {
 using Operation =
     std::function<void(const float* const* operands, float* result, std::int64_t count)>;
 
-/// A tree of elementwise operations that has not been computed yet. Its leaves are views.
+/// A tree of elementwise operations that has not been computed yet. Its leaves are views,
+/// which are dense unless they hold floats.
 struct Formula {
   static constexpr std::size_t kMaxOperands = 3;
 
@@ -29,7 +30,7 @@ struct Formula {
 };
 
 /// Computes an operation's whole tree in one pass over memory, a block at a time. The result lies
-/// as its operands do.
-View compute(Plan& plan, const Formula& formula, const Dims& shape);
+/// as its operands do, in a type that holds its values.
+View compute(Plan& plan, const Formula& formula, const Dims& shape, DType dtype = DType::Float32);
 
 }  // namespace offramp::onednn

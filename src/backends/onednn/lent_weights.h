@@ -9,7 +9,6 @@ namespace offramp::onednn {
 /// Weights that are an input, which products read in its own type, as they do `StoredWeights`.
 struct LentWeights {
   View view;
-  DType dtype = DType::Float32;
 
   /// Nothing for any other value, or at a depth that the kernels do not take.
   static std::optional<LentWeights> of(const Value* weights, Planner& planner);

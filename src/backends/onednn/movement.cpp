@@ -18,6 +18,11 @@ View sliced(const ops::Slice& op, View part, const Planner& planner) {
 }
 
 template <class T>
+Support check(const T& op, const Node& node) {
+  return is_byte(node.output()->dtype()) ? accepted() : gives_floats(op, node);
+}
+
+template <class T>
 void add_view(const T& /*op*/, const Node& node, Planner& planner) {
   const View x = planner.view(node.input(0));
   const std::optional<View> seen = viewed(node, x, planner);
@@ -52,11 +57,11 @@ std::optional<View> viewed(const Node& node, const View& x, const Planner& plann
 }
 
 void define_movement(Operators& table) {
-  table.define<ops::Reshape>(gives_floats, add_view);
-  table.define<ops::Transpose>(gives_floats, add_view);
-  table.define<ops::Broadcast>(gives_floats, add_view);
-  table.define<ops::Slice>(gives_floats, add_view);
-  table.define<ops::Concat>(gives_floats, add);
+  table.define<ops::Reshape>(check, add_view);
+  table.define<ops::Transpose>(check, add_view);
+  table.define<ops::Broadcast>(check, add_view);
+  table.define<ops::Slice>(check, add_view);
+  table.define<ops::Concat>(check, add);
 }
 
 }  // namespace offramp::onednn

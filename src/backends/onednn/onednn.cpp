@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "backends/onednn/byte_layer.h"
 #include "backends/onednn/constants.h"
 #include "backends/onednn/operators.h"
 #include "backends/onednn/stored_weights.h"
@@ -16,15 +17,18 @@ namespace {
 Operators all_families() {
   Operators table;
   define_attention(table);
+  define_byte_products(table);
+  define_control(table);
   define_elementwise(table);
   define_experts(table);
+  define_gather(table);
   define_movement(table);
   define_paged_attention(table);
   define_pooling(table);
   define_products(table);
+  define_quantization(table);
   define_reduction(table);
   define_rows(table);
-  define_stored_weights(table);
   return table;
 }
 
@@ -46,11 +50,17 @@ class PlanRunner final : public Runner {
   static constexpr std::size_t kMaxPlans = 16;
 
   void run(Frame& frame, std::vector<LayerTime>* times) {
-    std::vector<Tensor> outputs(region_.outputs().size());
-    for (std::size_t index = 0; index < outputs.size(); ++index) {
-      outputs[index] = frame.output(index);
+    std::vector<std::byte*> inputs;
+    std::vector<std::byte*> outputs;
+    std::vector<std::byte*> slots;
+    for (const Tensor& input : frame.inputs) inputs.push_back(input.data());
+    while (outputs.size() < region_.outputs().size())
+      outputs.push_back(frame.output(outputs.size()).data());
+    Plan& plan = plan_for(frame.sizes);
+    for (const std::int64_t bytes : plan.slot_bytes()) {
+      slots.push_back(frame.scratch.tensor(slots.size(), DType::UInt8, {bytes}).data());
     }
-    plan_for(frame.sizes).run(frame, outputs, times);
+    plan.run(slots, inputs, outputs, times);
   }
 
   Plan& plan_for(const Bindings& sizes) {
@@ -62,7 +72,8 @@ class PlanRunner final : public Runner {
       plans_.splice(plans_.begin(), plans_, found);
     } else {
       const ForkGuard guard;  // Our constants and oneDNN's cache of primitives have locks.
-      plans_.emplace_front(key, Planner::plan_for(region_, sizes, constants_));
+      plans_.emplace_front(
+          key, Planner::plan_for(region_, sizes, constants_, Planner::Edges::InOwnTypes));
       if (plans_.size() > kMaxPlans) plans_.pop_back();
     }
     return plans_.front().second;
@@ -94,8 +105,10 @@ class OneDnnBackend final : public Backend {
   Support supports(const Node& node) const override { return operator_table().check(node); }
 
   Support keeps_quantized(const Node& node) const override {
-    if (StoredWeights::read_by(node)) return accepted();
-    return declined("it reads codes only as the rows of a linear layer, in whole blocks");
+    if (ByteLayer::of(node) || StoredWeights::read_by(node)) return accepted();
+    return declined(
+        "it multiplies codes only by 8-bit activations, with VNNI, or as the rows of a linear "
+        "layer in whole blocks");
   }
 
   // Layouts matter only at a region's edges. Within it, the planner chooses.

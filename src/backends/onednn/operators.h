@@ -9,7 +9,7 @@ namespace offramp::onednn {
 /// For each operator, why a node is not taken, and how it joins a plan.
 class Operators {
  public:
-  /// `add` sees only nodes whose results have elements.
+  /// `add` sees only nodes that have bodies, or whose results have elements.
   template <class T>
   void define(Support (*check)(const T&, const Node&),
               void (*add)(const T&, const Node&, Planner&)) {
@@ -40,18 +40,23 @@ class Operators {
 const Operators& operator_table();
 
 void define_attention(Operators& table);
+void define_byte_products(Operators& table);
+void define_control(Operators& table);
 void define_elementwise(Operators& table);
 void define_experts(Operators& table);
+void define_gather(Operators& table);
 void define_movement(Operators& table);
 void define_paged_attention(Operators& table);
 void define_pooling(Operators& table);
 void define_products(Operators& table);
+void define_quantization(Operators& table);
 void define_reduction(Operators& table);
 void define_rows(Operators& table);
-void define_stored_weights(Operators& table);
 
 /// What a reshape, a transpose, a broadcast or a slice makes of `x`. Nothing if it has to copy.
 std::optional<View> viewed(const Node& node, const View& x, const Planner& planner);
+
+inline bool is_byte(DType dtype) { return dtype == DType::Int8 || dtype == DType::UInt8; }
 
 inline Support check_float(DType dtype) {
   if (dtype == DType::Float32 || dtype == DType::Float16 || dtype == DType::BFloat16) {
@@ -65,6 +70,14 @@ template <class T>
 Support gives_floats(const T& /*op*/, const Node& node) {
   return check_float(node.output()->dtype());
 }
+
+/// Whether float32 holds every element of that type.
+inline bool fits_floats(DType dtype) {
+  return check_float(dtype) || is_byte(dtype) || dtype == DType::Bool;
+}
+
+/// What a `Dequantize` of activations computes.
+Formula dequantized(const Node& node, Planner& planner);
 
 /// What casts a float32 to that type and back. Null for float32.
 Operation rounding_to(DType dtype);

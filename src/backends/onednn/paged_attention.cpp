@@ -80,7 +80,7 @@ struct Pages {
 
   /// The tile's keys, or its values.
   StoredRows rows_of(const Memory& memory, const Tile& tile, int part) const {
-    const auto* bytes = reinterpret_cast<const std::uint8_t*>(memory[cache]);
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(memory.bytes(cache));
     StoredRows rows = {stored, depth()};
     for (std::int64_t key = tile.keys.begin, count = 0; key < tile.keys.end; key += count) {
       count = std::min(kPageKeys - key % kPageKeys, tile.keys.end - key);

@@ -21,33 +21,36 @@ LayerTime layer_time(const std::vector<const Node*>& nodes, double milliseconds)
 
 }  // namespace
 
-View Plan::add_buffer(Home home, std::size_t index, const Dims& shape, const Axes& order) {
-  buffers_.push_back({home, index, element_count(shape)});
+View Plan::add_buffer(Home home, std::size_t index, const Dims& shape, const Axes& order,
+                      DType dtype) {
+  buffers_.push_back({home, index, element_count(shape) * bit_width(dtype) / 8});
   memory_.buffers.push_back(nullptr);
-  return {buffers_.size() - 1, 0, shape, dense_strides(shape, order)};
+  return {buffers_.size() - 1, 0, shape, dense_strides(shape, order), dtype};
 }
 
-View Plan::allocate(const Dims& shape, const Axes& order) {
-  return add_buffer(Home::Scratch, 0, shape, order);
+View Plan::allocate(const Dims& shape, const Axes& order, DType dtype) {
+  return add_buffer(Home::Scratch, 0, shape, order, dtype);
 }
 
-View Plan::input(std::size_t index, const Dims& shape, const Axes& order) {
-  return add_buffer(Home::Input, index, shape, order);
+View Plan::input(std::size_t index, const Dims& shape, const Axes& order, DType dtype) {
+  return add_buffer(Home::Input, index, shape, order, dtype);
 }
 
-View Plan::output(std::size_t index, const Dims& shape, const Axes& order) {
-  return add_buffer(Home::Output, index, shape, order);
+View Plan::output(std::size_t index, const Dims& shape, const Axes& order, DType dtype) {
+  return add_buffer(Home::Output, index, shape, order, dtype);
 }
 
-View Plan::constant(const Tensor& floats) {
-  View view = add_buffer(Home::Constant, 0, floats.shape(), row_major(std::ssize(floats.shape())));
-  memory_.buffers.back() = floats.data<float>();
+View Plan::constant(Tensor tensor) {
+  const Axes order = row_major(std::ssize(tensor.shape()));
+  View view = add_buffer(Home::Constant, 0, tensor.shape(), order, tensor.dtype());
+  memory_.buffers.back() = constants_.emplace_back(std::move(tensor)).data();
   return view;
 }
 
 bool Plan::redirect(const View& view, std::size_t output) {
   Buffer& buffer = buffers_[view.buffer];
-  if (buffer.home != Home::Scratch || buffer.count != view.count()) return false;
+  const bool is_whole = buffer.bytes == view.count() * bit_width(view.dtype) / 8;
+  if (buffer.home != Home::Scratch || !is_whole) return false;
   buffer.home = Home::Output;
   buffer.index = output;
   return true;
@@ -63,7 +66,8 @@ void Plan::add(const std::vector<View>& touched, Work work) {
 }
 
 void Plan::allow_overwriting(const View& operand, const View& result) {
-  if (operand.offset == 0) buffers_[result.buffer].may_overwrite.push_back(operand.buffer);
+  if (operand.offset == 0 && operand.dtype == result.dtype)
+    buffers_[result.buffer].may_overwrite.push_back(operand.buffer);
 }
 
 void Plan::finish() {
@@ -88,8 +92,8 @@ void Plan::finish() {
   for (Buffer& buffer : buffers_) {
     if (buffer.home != Home::Scratch) continue;
     buffer.index = slots[buffer.index];
-    slot_counts_.resize(std::max(slot_counts_.size(), buffer.index + 1));
-    slot_counts_[buffer.index] = std::max(slot_counts_[buffer.index], buffer.count);
+    slot_bytes_.resize(std::max(slot_bytes_.size(), buffer.index + 1));
+    slot_bytes_[buffer.index] = std::max(slot_bytes_[buffer.index], buffer.bytes);
   }
 }
 
@@ -104,17 +108,14 @@ void Plan::run_step(const Step& step, std::vector<LayerTime>* times) const {
   }
 }
 
-void Plan::run(Frame& frame, std::span<const Tensor> outputs, std::vector<LayerTime>* times) {
-  std::vector<float*> slots;
-  for (const std::int64_t count : slot_counts_) {
-    slots.push_back(frame.scratch.tensor(slots.size(), DType::Float32, {count}).data<float>());
-  }
+void Plan::run(Addresses slots, Addresses inputs, Addresses outputs,
+               std::vector<LayerTime>* times) {
   for (std::size_t number = 0; number < buffers_.size(); ++number) {
     const Buffer& buffer = buffers_[number];
-    float*& address = memory_.buffers[number];
+    std::byte*& address = memory_.buffers[number];
     if (buffer.home == Home::Scratch) address = slots[buffer.index];
-    if (buffer.home == Home::Input) address = frame.inputs[buffer.index].data<float>();
-    if (buffer.home == Home::Output) address = outputs[buffer.index].data<float>();
+    if (buffer.home == Home::Input) address = inputs[buffer.index];
+    if (buffer.home == Home::Output) address = outputs[buffer.index];
   }
   for (const Step& step : steps_) {
     check_interrupt();

@@ -5,14 +5,24 @@
 
 #include "backends/backend.h"
 #include "backends/onednn/view.h"
+#include "tensor/dtype.h"
 
 namespace offramp::onednn {
 
 /// Where each buffer lies during one run.
 struct Memory {
-  std::vector<float*> buffers;
+  std::vector<std::byte*> buffers;
 
-  float* operator[](const View& view) const { return buffers[view.buffer] + view.offset; }
+  template <class T>
+  T* as(const View& view) const {
+    return reinterpret_cast<T*>(buffers[view.buffer]) + view.offset;
+  }
+
+  float* operator[](const View& view) const { return as<float>(view); }
+
+  std::byte* bytes(const View& view) const {
+    return buffers[view.buffer] + view.offset * bit_width(view.dtype) / 8;
+  }
 };
 
 /// The steps that run a region at one set of sizes, and their buffers. It serves one caller at a
@@ -21,13 +31,13 @@ class Plan {
  public:
   using Work = std::function<void(const Memory&)>;
 
-  View allocate(const Dims& shape, const Axes& order);
-  View allocate(const Dims& shape) { return allocate(shape, row_major(std::ssize(shape))); }
-  View input(std::size_t index, const Dims& shape, const Axes& order);
-  View output(std::size_t index, const Dims& shape, const Axes& order);
+  using Addresses = std::span<std::byte* const>;
 
-  /// The tensor must outlive the plan.
-  View constant(const Tensor& floats);
+  View allocate(const Dims& shape, const Axes& order, DType dtype = DType::Float32);
+  View allocate(const Dims& shape) { return allocate(shape, row_major(std::ssize(shape))); }
+  View input(std::size_t index, const Dims& shape, const Axes& order, DType dtype);
+  View output(std::size_t index, const Dims& shape, const Axes& order, DType dtype);
+  View constant(Tensor tensor);
 
   /// Has a dense view written straight to an output, if it is the whole of an allocated buffer.
   bool redirect(const View& view, std::size_t output);
@@ -44,8 +54,11 @@ class Plan {
   /// Shares out the memory. No step may be added after this.
   void finish();
 
+  /// The scratch memory that a run needs.
+  const Dims& slot_bytes() const { return slot_bytes_; }
+
   /// Adds each step's time to `times` unless that is null.
-  void run(Frame& frame, std::span<const Tensor> outputs, std::vector<LayerTime>* times);
+  void run(Addresses slots, Addresses inputs, Addresses outputs, std::vector<LayerTime>* times);
 
  private:
   enum class Home { Scratch, Input, Output, Constant };
@@ -53,7 +66,7 @@ class Plan {
   struct Buffer {
     Home home = Home::Scratch;
     std::size_t index = 0;  ///< Of the slot, the input or the output.
-    std::int64_t count = 0;
+    std::int64_t bytes = 0;
     std::optional<Lifetime> lifetime = std::nullopt;
     std::vector<std::size_t> may_overwrite = {};
   };
@@ -64,13 +77,14 @@ class Plan {
     const char* name;  ///< For traces. The nodes are far from any cache when a step runs.
   };
 
-  View add_buffer(Home home, std::size_t index, const Dims& shape, const Axes& order);
+  View add_buffer(Home home, std::size_t index, const Dims& shape, const Axes& order, DType dtype);
   void run_step(const Step& step, std::vector<LayerTime>* times) const;
 
   std::vector<Buffer> buffers_;
   std::vector<Step> steps_;
   std::vector<const Node*> nodes_;
-  Dims slot_counts_;
+  std::vector<Tensor> constants_;
+  Dims slot_bytes_;
   Memory memory_;
 };
 

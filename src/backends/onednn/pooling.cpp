@@ -67,7 +67,9 @@ void pool_window(ops::PoolKind kind, const float* x, const std::array<Reach, kSp
 }
 
 Support check(const ops::Pool& op, const Node& node) {
-  if (std::ssize(op.kernel) <= kSpatialAxes) return check_float(node.output()->dtype());
+  const DType dtype = node.output()->dtype();
+  if (std::ssize(op.kernel) <= kSpatialAxes)
+    return is_byte(dtype) && op.kind == ops::PoolKind::Max ? accepted() : check_float(dtype);
   return declined("the rank is {}, and it takes {}", node.output()->rank(), kSpatialAxes + 2);
 }
 

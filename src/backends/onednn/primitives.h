@@ -12,13 +12,17 @@ using Description = dnnl::memory::desc;
 
 const dnnl::engine& cpu();
 
-Description describe(const Dims& shape, const Axes& order);
+/// Whether this processor has VNNI. Without it, oneDNN's sums of bytes' products saturate.
+bool multiplies_bytes();
+
+/// The type is float32, int32 or one of bytes.
+Description describe(const Dims& shape, const Axes& order, DType dtype = DType::Float32);
 inline Description describe(const Dims& shape) {
   return describe(shape, row_major(std::ssize(shape)));
 }
 
-/// Leaves the arrangement to the primitive.
-Description any_arrangement(const Dims& shape);
+/// The same elements, in an arrangement that is left to the primitive.
+Description any_arrangement(const Description& plain);
 
 /// Full precision, and scratch memory from the plan, so that any thread may run the primitive.
 dnnl::primitive_attr attributes();

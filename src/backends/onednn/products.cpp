@@ -1,8 +1,7 @@
-#include "backends/onednn/constants.h"
-#include "backends/onednn/copy.h"
 #include "backends/onednn/epilogue.h"
 #include "backends/onednn/lent_weights.h"
 #include "backends/onednn/operators.h"
+#include "backends/onednn/packing.h"
 #include "backends/onednn/stored_weights.h"
 #include "ops/linear.h"
 #include "ops/window.h"
@@ -37,33 +36,18 @@ Support check(const ops::Deconvolution& op, const Node& node) {
   return check_operands(node, 5);
 }
 
-/// `plain` describes the weights as they are in row-major order. Constants are packed only once.
-View packed(Planner& planner, const Value* weights, const Description& plain,
-            const Description& wanted) {
-  Plan& plan = planner.plan();
-  if (weights->constant) return plan.constant(planner.constants().packed(weights, plain, wanted));
-  View given = arranged(plan, planner.view(weights));
-  if (plain == wanted) return given;
-  View result = allocate(plan, wanted);
-  add_reorder(plan, given, plain, result, wanted);
-  return result;
-}
+/// The operands of a convolution or a product, as codes where both have them.
+struct Factors {
+  View x;
+  const Value* weights = nullptr;
+  DType weights_type = DType::Float32;
+};
 
-/// `create` describes a primitive for an arrangement of its weights. One that other sizes have had
-/// them packed in goes before oneDNN's choice, if the same kernels take it.
-template <class Create>
-auto with_few_copies(Planner& planner, const Value* weights, const Description& plain,
-                     const Create& create) {
-  auto chosen = create(any_arrangement(plain.get_dims()));
-  if (!weights->constant) return chosen;
-  const std::optional<Description> known = planner.constants().known_arrangement(weights, plain);
-  if (!known || *known == chosen.weights_desc()) return chosen;
-  try {
-    auto thrifty = create(*known);
-    return std::string_view(thrifty.impl_info_str()) == chosen.impl_info_str() ? thrifty : chosen;
-  } catch (const dnnl::error&) {
-    return chosen;
-  }
+Factors factors_of(const Node& layer, const std::optional<ByteLayer>& bytes, const Axes& order,
+                   Planner& planner) {
+  if (bytes)
+    return {planner.codes(bytes->input->input(0), order), bytes->weights->input(0), DType::Int8};
+  return {arranged(planner.plan(), planner.view(layer.input(0)), order), layer.input(1)};
 }
 
 /// oneDNN counts the gaps between a window's elements.
@@ -73,7 +57,7 @@ Dims gaps(Dims dilations) {
 }
 
 /// The weights with the axes that oneDNN expects: the groups if any, the filters, the channels.
-Description grouped_weights(Dims shape, std::int64_t groups, bool transposed) {
+Description grouped_weights(Dims shape, std::int64_t groups, bool transposed, DType dtype) {
   if (groups > 1) {
     shape[0] /= groups;
     shape.insert(shape.begin(), groups);
@@ -81,7 +65,7 @@ Description grouped_weights(Dims shape, std::int64_t groups, bool transposed) {
   Axes order = row_major(std::ssize(shape));
   const std::size_t filters = groups > 1 ? 1 : 0;
   if (transposed) std::swap(order[filters], order[filters + 1]);
-  return describe(permuted(shape, order), order);
+  return describe(permuted(shape, order), order, dtype);
 }
 
 /// What a convolution makes of an input with no elements.
@@ -100,60 +84,71 @@ void add_convolution(const Op& op, const Node& node, Planner& planner) {
       std::conditional_t<kTransposed, dnnl::deconvolution_forward, dnnl::convolution_forward>;
   Plan& plan = planner.plan();
   const Axes order = channels_last(node.output()->rank());
-  const View x = arranged(plan, planner.view(node.input(0)), order);
-  if (x.count() == 0) return planner.define(node.output(), bias_alone(node, planner));
-  const View y = plan.allocate(planner.shape(node.output()), order);
-  std::map<int, View> arguments = {{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, y}};
+  if (element_count(planner.shape(node.input(0))) == 0)
+    return planner.define(node.output(), bias_alone(node, planner));
+  const std::optional<ByteLayer> bytes = ByteLayer::of(node);
+  const Factors factors = factors_of(node, bytes, order, planner);
+  const View& x = factors.x;
+  Setup setup;
+  Epilogue epilogue(node, planner);
+  if (bytes) bytes->add_scales(setup, op.groups > 1 ? 0b11 : 0b1, plan);
+  if (!kTransposed) epilogue.take_activation(setup);
+  const View y = plan.allocate(planner.shape(node.output()), order,
+                               bytes ? epilogue.take_quantize(setup) : DType::Float32);
+  setup.arguments.insert({{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, y}});
   Description bias;
   if (node.inputs.size() == 3) {
-    arguments[DNNL_ARG_BIAS] = arranged(plan, planner.view(node.input(2)));
+    setup.arguments[DNNL_ARG_BIAS] = arranged(plan, planner.view(node.input(2)));
     bias = describe({y.shape[1]});
   }
-  const Description plain = grouped_weights(planner.shape(node.input(1)), op.groups, kTransposed);
-  Epilogue epilogue(node, planner);
-  const dnnl::primitive_attr settings = kTransposed ? attributes() : epilogue.take_activation();
-  const auto convolution =
-      with_few_copies(planner, node.input(1), plain, [&](const Description& weights) {
+  const Description plain =
+      grouped_weights(planner.shape(node.input(1)), op.groups, kTransposed, factors.weights_type);
+  const auto convolution = with_packed_weights(
+      planner, factors.weights, plain, setup.arguments, [&](const Description& weights) {
         return typename Primitive::primitive_desc(
             cpu(), dnnl::prop_kind::forward_inference,
             kTransposed ? dnnl::algorithm::deconvolution_direct
                         : dnnl::algorithm::convolution_direct,
-            describe(x.shape, order), weights, bias, describe(y.shape, order), op.strides,
-            gaps(op.dilations), planner.evaluate(op.pads_before), planner.evaluate(op.pads_after),
-            settings);
+            describe(x.shape, order, x.dtype), weights, bias, describe(y.shape, order, y.dtype),
+            op.strides, gaps(op.dilations), planner.evaluate(op.pads_before),
+            planner.evaluate(op.pads_after), setup.attributes);
       });
-  arguments[DNNL_ARG_WEIGHTS] = packed(planner, node.input(1), plain, convolution.weights_desc());
-  epilogue.finish(convolution, arguments);
+  epilogue.finish(convolution, setup.arguments);
 }
 
 /// One matrix of weights for the whole batch makes one large product. `order` is that of its depth
 /// and its columns in memory.
 void add_one_product(const Node& node, const Axes& order, Planner& planner) {
   Plan& plan = planner.plan();
-  const View x = arranged(plan, planner.view(node.input(0)));
-  const View y = plan.allocate(planner.shape(node.output()));
+  const Axes by_rows = row_major(node.output()->rank());
+  const std::optional<ByteLayer> bytes = ByteLayer::of(node);
+  const Factors factors = factors_of(node, bytes, by_rows, planner);
+  const View& x = factors.x;
+  const Dims shape = planner.shape(node.output());
   const std::int64_t depth = x.shape.back();
-  const std::int64_t columns = y.shape.back();
-  const std::int64_t rows = y.count() / columns;
-  std::map<int, View> arguments = {{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, y}};
-  Description bias;
+  const std::int64_t columns = shape.back();
+  const std::int64_t rows = element_count(shape) / columns;
+  Setup setup;
   Epilogue epilogue(node, planner);
+  if (bytes) bytes->add_scales(setup, 0b10, plan);
+  Description bias;
   if (const Value* row = epilogue.take_bias()) {
-    arguments[DNNL_ARG_BIAS] = planner.view(row);
+    setup.arguments[DNNL_ARG_BIAS] = planner.view(row);
     bias = describe({1, columns});
   }
-  const Description plain = describe({depth, columns}, order);
-  const dnnl::primitive_attr settings = epilogue.take_activation();
-  const auto create = [&](const Description& weights) {
-    return dnnl::matmul::primitive_desc(cpu(), describe({rows, depth}), weights, bias,
-                                        describe({rows, columns}), settings);
-  };
-  // To pack an input at each call would cost as much as the product.
-  const auto matmul = node.input(1)->constant
-                          ? with_few_copies(planner, node.input(1), plain, create)
-                          : create(plain);
-  arguments[DNNL_ARG_WEIGHTS] = packed(planner, node.input(1), plain, matmul.weights_desc());
-  epilogue.finish(matmul, arguments);
+  epilogue.take_activation(setup);
+  const View y =
+      plan.allocate(shape, by_rows, bytes ? epilogue.take_quantize(setup) : DType::Float32);
+  setup.arguments.insert({{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, y}});
+  const Description plain =
+      describe({depth, columns}, bytes ? bytes->order : order, factors.weights_type);
+  const auto matmul = with_packed_weights(
+      planner, factors.weights, plain, setup.arguments, [&](const Description& weights) {
+        return dnnl::matmul::primitive_desc(
+            cpu(), describe({rows, depth}, {0, 1}, x.dtype), weights, bias,
+            describe({rows, columns}, {0, 1}, y.dtype), setup.attributes);
+      });
+  epilogue.finish(matmul, setup.arguments);
 }
 
 void add_stored_product(const Node& node, const StoredWeights& weights, Planner& planner) {
@@ -189,13 +184,13 @@ bool is_worth_a_copy(const StoredWeights& weights, std::int64_t rows) {
 
 void add_linear(const ops::Linear& /*op*/, const Node& node, Planner& planner) {
   const auto stored = StoredWeights::read_by(node);
-  if (stored &&
+  if (stored && !ByteLayer::of(node) &&
       !is_worth_a_copy(*stored, element_count(planner.shape(node.input(0))) / stored->depth)) {
     return add_stored_product(node, *stored, planner);
   }
   if (const auto lent = LentWeights::of(node.input(1), planner)) {
     const std::int64_t rows = element_count(planner.shape(node.output())) / lent->view.shape[0];
-    if (lent->dtype != DType::Float32 || rows <= StoredWeights::kFewRows) {
+    if (lent->view.dtype != DType::Float32 || rows <= StoredWeights::kFewRows) {
       return add_lent_product(node, *lent, planner);
     }
   }
@@ -204,6 +199,7 @@ void add_linear(const ops::Linear& /*op*/, const Node& node, Planner& planner) {
 }
 
 void add_matmul(const ops::MatMul& /*op*/, const Node& node, Planner& planner) {
+  if (ByteLayer::of(node)) return add_one_product(node, {0, 1}, planner);
   if (const auto stored = StoredWeights::read_by(node))
     return add_stored_product(node, *stored, planner);
   Plan& plan = planner.plan();
@@ -211,7 +207,8 @@ void add_matmul(const ops::MatMul& /*op*/, const Node& node, Planner& planner) {
   const std::int64_t depth = planner.shape(node.input(0)).back();
   if (depth == 0) return planner.define(node.output(), zeros(plan, shape));
   const bool is_one_matrix = element_count(planner.shape(node.input(1))) == depth * shape.back();
-  if (is_one_matrix && node.input(1)->constant) return add_one_product(node, {0, 1}, planner);
+  if (is_one_matrix && Constants::source_of(node.input(1)))
+    return add_one_product(node, {0, 1}, planner);
 
   const View left = arranged(plan, planner.view(node.input(0)));
   // A linear layer's weights lie transposed, and a copy would cost as much as the product.

@@ -35,16 +35,6 @@ std::array<float, 16> values_of_codes(const ops::PackedWeights& weights) {
   return values;
 }
 
-Support check(const ops::Dequantize& /*op*/, const Node& node) {
-  if (StoredWeights::of(node.output())) return accepted();
-  return declined(
-      "it dequantizes only weights, in whole blocks of a multiple of {} along their rows",
-      StoredWeights::kGrain);
-}
-
-/// Products read the codes. For any other reader, `Planner::view` expands them.
-void add(const ops::Dequantize& /*op*/, const Node& /*node*/, Planner& /*planner*/) {}
-
 }  // namespace
 
 std::optional<StoredWeights> StoredWeights::of(const Value* weights) {
@@ -95,9 +85,9 @@ void StoredWeights::multiply(const float* x, std::int64_t rows, std::int64_t fir
   parallel_for(bands * groups, kGroup * depth * std::min(rows, kMostRows) / 4, run);
 }
 
-void StoredWeights::expand(float* floats) const {
-  parallel_for(codes->element_count() / depth, depth, [&](std::int64_t begin, std::int64_t end) {
-    kernels().expand(*this, begin, end, floats + begin * depth);
+void StoredWeights::expand(std::int64_t begin, std::int64_t end, float* floats) const {
+  parallel_for(end - begin, depth, [&](std::int64_t from, std::int64_t to) {
+    kernels().expand(*this, begin + from, begin + to, floats + from * depth);
   });
 }
 
@@ -108,7 +98,5 @@ void StoredRows::score(Matrix x, std::int64_t rows, Matrix y) const {
 void StoredRows::mix(Matrix x, std::int64_t rows, Matrix y) const {
   kernels().mix(*this, x, rows, y);
 }
-
-void define_stored_weights(Operators& table) { table.define<ops::Dequantize>(check, add); }
 
 }  // namespace offramp::onednn

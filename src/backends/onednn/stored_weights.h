@@ -36,8 +36,8 @@ struct StoredWeights {
   void multiply(const float* x, std::int64_t rows, std::int64_t first, std::int64_t columns,
                 float* y) const;
 
-  /// Writes all of them as floats.
-  void expand(float* floats) const;
+  /// Writes the rows from `begin` to `end` as floats.
+  void expand(std::int64_t begin, std::int64_t end, float* floats) const;
 };
 
 /// Rows of floats or of E4M3 that lie in runs, as keys or values do in the pages of a cache.

@@ -45,11 +45,11 @@ bool View::is_dense(const Axes& order) const {
 }
 
 View View::transposed(const Axes& order) const {
-  return {buffer, offset, permuted(shape, order), permuted(strides, order)};
+  return {buffer, offset, permuted(shape, order), permuted(strides, order), dtype};
 }
 
 View View::stretched(const Dims& to) const {
-  View result = {buffer, offset, to, strides};
+  View result = {buffer, offset, to, strides, dtype};
   for (std::int64_t axis = 0; axis < rank(); ++axis) {
     if (shape[axis] == 1) result.strides[axis] = 0;
   }
@@ -58,7 +58,7 @@ View View::stretched(const Dims& to) const {
 
 // From the innermost axis outwards, each new extent is cut from a run of evenly spaced elements.
 std::optional<View> View::reshaped(const Dims& to) const {
-  View result = {buffer, offset, to, Dims(to.size())};
+  View result = {buffer, offset, to, Dims(to.size()), dtype};
   if (count() == 0) return result;
   std::int64_t source = rank();
   std::int64_t run = 1;

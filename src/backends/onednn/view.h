@@ -6,13 +6,14 @@
 
 namespace offramp::onednn {
 
-/// Floats in a numbered buffer of a plan. To transpose, slice or broadcast a view moves nothing.
+/// Elements in a numbered buffer of a plan. To transpose, slice or broadcast a view moves nothing.
 /// An order lists axes as they lie in memory, the outermost first.
 struct View {
   std::size_t buffer = 0;
   std::int64_t offset = 0;
   Dims shape = {};
   Dims strides = {};
+  DType dtype = DType::Float32;
 
   std::int64_t rank() const { return std::ssize(shape); }
   std::int64_t count() const { return element_count(shape); }
@@ -23,6 +24,7 @@ struct View {
 
   bool repeats() const;
   bool is_dense(const Axes& order) const;
+  bool is_dense() const { return is_dense(order()); }
 
   View transposed(const Axes& order) const;
   View stretched(const Dims& to) const;

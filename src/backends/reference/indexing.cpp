@@ -1,5 +1,6 @@
 #include "ops/indexing.h"
 
+#include "backends/indices.h"
 #include "backends/reference/arithmetic.h"
 #include "backends/reference/kernels.h"
 #include "backends/reference/strides.h"

@@ -103,11 +103,4 @@ void copy_strided(const Tensor& from, std::int64_t offset, const Dims& strides, 
   });
 }
 
-std::int64_t checked_index(std::int64_t index, std::int64_t extent, bool wraps) {
-  require(index >= (wraps ? -extent : 0) && index < extent,
-          "the index {} is out of range for an extent of {}{}", index, extent,
-          wraps || index >= 0 ? "" : ", where none may be negative");
-  return index < 0 ? index + extent : index;
-}
-
 }  // namespace offramp::reference

@@ -61,7 +61,4 @@ void with_element_width(const Tensor& tensor, const Function& function) {
 /// Fills `to` with the elements of `from` that `offset` and `strides` pick.
 void copy_strided(const Tensor& from, std::int64_t offset, const Dims& strides, const Tensor& to);
 
-/// `index` counted from the start. Fails if it is out of range.
-std::int64_t checked_index(std::int64_t index, std::int64_t extent, bool wraps);
-
 }  // namespace offramp::reference

@@ -2,6 +2,8 @@
 
 import functools
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,6 +14,7 @@ from offramp import _core
 from support import emulator, layer_evaluator
 
 HAS_GPU = _core.has_gpu()
+HAS_VNNI = "vnni" in Path("/proc/cpuinfo").read_text() and "ONEDNN_MAX_CPU_ISA" not in os.environ
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no NVIDIA GPU here")
 
 # With a GPU, engines are built for it and run. Without, they are built for this target.

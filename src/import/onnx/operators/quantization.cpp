@@ -80,22 +80,32 @@ const Value* spread(Builder& b, const Value* parameter, const Value* x, std::int
   return b.with_rank(parameter, x->rank());
 }
 
-/// Bytes less their zero point, as int32.
-const Value* centred(Builder& b, const Value* x, const Value* zero, std::int64_t axis) {
+/// The zero point of bytes, which may be null, as it stretches to them.
+const Value* zero_point(Builder& b, const Value* x, const Value* zero, std::int64_t axis) {
   require(x->dtype() == DType::Int8 || x->dtype() == DType::UInt8,
           "its operands must hold int8 or uint8, but one is {}", x->type);
-  const Value* wide = b.cast(x, DType::Int32);
-  if (zero == nullptr) return wide;
+  if (zero == nullptr) return b.full(Shape(x->rank(), 1), 0, x->dtype());
   require(zero->dtype() == x->dtype(), "the zero point {} does not fit {}", zero->type, x->type);
-  return b.reshape(b.sub(wide, spread(b, b.cast(zero, DType::Int32), x, axis)), x->shape());
+  return spread(b, zero, x, axis);
+}
+
+/// Bytes less their zero point, as int32.
+const Value* centred(Builder& b, const Value* x, const Value* zero, std::int64_t axis) {
+  const Value* offset = b.cast(zero_point(b, x, zero, axis), DType::Int32);
+  return b.reshape(b.sub(b.cast(x, DType::Int32), offset), x->shape());
 }
 
 const Value* matmul_integer(Builder& b, Site& node) {
-  const Value* left = centred(b, node.input(0), node.optional_input(2), -2);
-  const Value* right = centred(b, node.input(1), node.optional_input(3), -1);
-  if (left->rank() < 2 || right->rank() < 2) return b.matmul(left, right);
-  const std::int64_t rank = std::max(left->rank(), right->rank());
-  return b.call(ops::ByteMatMul(), {b.with_rank(left, rank), b.with_rank(right, rank)});
+  const Value* left = node.input(0);
+  const Value* right = node.input(1);
+  if (left->rank() < 2 || right->rank() < 2) {
+    return b.matmul(centred(b, left, node.optional_input(2), -2),
+                    centred(b, right, node.optional_input(3), -1));
+  }
+  Values operands = {left, right, zero_point(b, left, node.optional_input(2), -2),
+                     zero_point(b, right, node.optional_input(3), -1)};
+  for (const Value*& x : operands) x = b.with_rank(x, std::max(left->rank(), right->rank()));
+  return b.call(ops::ByteMatMul(), operands);
 }
 
 const Value* conv_integer(Builder& b, Site& node) {

@@ -181,7 +181,7 @@ const Value* integer_product(Builder& b, Call& call) {
   for (const char* name : {"self", "mat2"}) {
     require(bit_width(call.tensor(name)->dtype()) == 8, "{} must hold bytes", name);
   }
-  return b.call(ops::ByteMatMul(), {typed(b, call, "self"), typed(b, call, "mat2")});
+  return b.call(ops::ByteMatMul(), {call.tensor("self"), call.tensor("mat2")});
 }
 
 }  // namespace
