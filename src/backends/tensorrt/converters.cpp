@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/tensorrt/converters/coded_floats.h"
 #include "backends/tensorrt/fences.h"
+#include "ops/elementwise.h"
 
 namespace offramp::tensorrt {
 namespace {
@@ -18,6 +20,7 @@ Support check_type(const Node& node, const Type& type, Converters::Takes takes) 
     return declined("the rank is {}, and TensorRT takes at most {}", type.rank(), kMaxRank);
   }
   if (std::ranges::count(kArithmeticTypes, type.dtype) > 0) return accepted();
+  if (is_coded_float(type.dtype) && node.op.as<ops::Cast>()) return accepted();
   if (std::ranges::count(kStorageTypes, type.dtype) == 0) {
     return declined("TensorRT has no {}", type.dtype);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/tensorrt/converters/coded_floats.h"
 #include "ops/linear.h"
 #include "ops/window.h"
 #include "support/log.h"
@@ -19,6 +20,9 @@ constexpr std::size_t kMaxComparedBytes = 256;
 constexpr std::size_t kMaxTextBytes = 2000;
 
 Type shape_type(std::int64_t count) { return {DType::Int64, {count}}; }
+
+/// What an engine's input or output of that type is to TensorRT.
+DType bound_dtype(DType dtype) { return is_coded_float(dtype) ? DType::UInt8 : dtype; }
 
 Binding binding_of(const std::string& name, const NetTensor& tensor) {
   Binding binding = {name, tensor.id, tensor.dtype(), {}, {}};
@@ -78,7 +82,7 @@ void unmark_unread(Network& network) {
 }  // namespace
 
 Type held_type(Type type) {
-  if (type.dtype == DType::UInt8) type.dtype = DType::Int32;
+  if (bound_dtype(type.dtype) == DType::UInt8) type.dtype = DType::Int32;
   return type;
 }
 
@@ -99,7 +103,7 @@ Net::Net(const Graph& region, bool is_refittable) : region_(region), is_refittab
 }
 
 NetTensor Net::add_input(const std::string& name, const Type& type) {
-  NetTensor tensor = {tensor_count_++, type};
+  NetTensor tensor = {tensor_count_++, {bound_dtype(type.dtype), type.shape}};
   this->name(tensor, name);
   conversion_.network.inputs.push_back(binding_of(tensor_names_.at(tensor.id), tensor));
   conversion_.input_shapes.push_back(type.shape);
@@ -148,7 +152,9 @@ NetTensor Net::tensor(const Value* value) {
   const DType dtype = held_type(value->type).dtype;
   if (value->constant && value->dtype() == dtype) return constant_layer(*value->constant);
   if (value->constant && !values_.contains(value)) {
-    values_[value] = constant(converted(value->constant->tensor, dtype));
+    const Tensor& given = value->constant->tensor;
+    const Tensor codes(bound_dtype(given.dtype()), given.shape(), given.data());
+    values_[value] = constant(converted(codes, dtype));
   }
   NetTensor& held = values_.at(value);
   return held = through_float(held, dtype);
@@ -165,7 +171,7 @@ Conversion Net::finish() && {
   metadata_.clear();
   for (const Output& output : region_.outputs()) {
     layer_name_ = printable(output.name);
-    NetTensor result = through_float(tensor(output.value), output.value->dtype());
+    NetTensor result = through_float(tensor(output.value), bound_dtype(output.value->dtype()));
     // An input cannot be an output too, nor can one tensor be two.
     if (!name(result, output.name)) {
       result = add(layers::Identity(), {result}, result.type);

@@ -72,7 +72,12 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
     """Types and shapes must be equal, and so must integers. Narrow floats get their own slack."""
     actual = list(actual.values()) if isinstance(actual, dict) else list(actual)
     assert len(actual) == len(expected)
-    for ours, theirs in zip(actual, map(np.asarray, expected), strict=True):
+    for ours, given in zip(actual, expected, strict=True):
+        if given is None or isinstance(ours, list):
+            assert type(ours) is type(given)
+            assert_same(ours or [], given or [], rtol, atol)
+            continue
+        theirs = np.asarray(given)
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if "float" not in theirs.dtype.name:
             assert ours.tolist() == theirs.tolist()
@@ -95,11 +100,18 @@ def assert_one_engine(program):
     assert region["engine_bytes"] > 0
 
 
+def _from_codes(actual, expected):
+    """An engine gives the floats of 8 bits that TensorRT lacks as uint8."""
+    are_codes = actual.dtype == np.uint8 and expected.dtype.name.startswith("float8")
+    return actual.view(expected.dtype) if are_codes else actual
+
+
 def check_layer_list(model, feeds, expected, **tolerances):
     text = _core.optimized_text(model.SerializeToString(), json.dumps({}))
     for inputs, outputs in zip(feeds, expected, strict=True):
         ordered = [np.asarray(inputs[x.name]) for x in model.graph.input if x.name in inputs]
-        assert_same(layer_evaluator.evaluate(text, ordered), outputs, **tolerances)
+        actual = zip(layer_evaluator.evaluate(text, ordered), outputs, strict=True)
+        assert_same([_from_codes(x, np.asarray(y)) for x, y in actual], outputs, **tolerances)
 
 
 def check_on_tensorrt(model, feeds, expected, driver="python", **tolerances):

@@ -22,7 +22,7 @@ def evaluate(graph_text, inputs):
     """Converts a whole graph, and returns its outputs in order. `inputs` are in order too."""
     text, weights = _core.layer_list(graph_text)
     network = json.loads(text)
-    tensors = list(inputs)
+    tensors = [x.view(bound["dtype"]) for bound, x in zip(network["inputs"], inputs, strict=False)]
     sizes = {
         size: extent
         for binding, array in zip(network["inputs"], inputs, strict=False)

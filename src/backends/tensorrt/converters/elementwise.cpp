@@ -1,6 +1,7 @@
 #include "ops/elementwise.h"
 
 #include "backends/tensorrt/converters.h"
+#include "backends/tensorrt/converters/coded_floats.h"
 #include "backends/tensorrt/converters/extremes.h"
 #include "backends/tensorrt/converters/integers.h"
 
@@ -138,6 +139,8 @@ Support check(const ops::Cast& op, const Node& node) {
   if (bit_width(op.to) < 8 || op.to == DType::Float8E4M3) {
     return declined("TensorRT reaches {} only by quantizing", op.to);
   }
+  if (op.to == DType::Float8E8M0) return declined("TensorRT has no cast to {}", op.to);
+  if (is_coded_float(x->dtype())) return accepted();
   return x->dtype() == DType::Float8E4M3 && x->rank() > 0 ? accepted() : check_types(op, node);
 }
 
@@ -147,6 +150,8 @@ NetTensors convert(const ops::Cast& op, const Node& node, Net& net) {
     const NetTensors inputs = {x, scalar(net, 1, DType::Float32)};
     x = net.add(layers::Dequantize{DType::Float32}, inputs, Type{DType::Float32, x.shape()});
   }
+  if (const DType from = node.input(0)->dtype(); is_coded_float(from)) x = decoded(net, x, from);
+  if (is_coded_float(op.to)) return {encoded(net, cast(net, x, DType::Float32), op.to)};
   if (is_byte(op.to) && !is_integer(x.dtype())) x = cast(net, x, DType::Int32);
   return {wrapped(net, x, op.to)};
 }
