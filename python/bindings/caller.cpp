@@ -5,6 +5,7 @@
 #include "bindings/convention.h"
 #include "bindings/memory_screen.h"
 #include "bindings/warm_up.h"
+#include "runtime/optional_inputs.h"
 
 namespace offramp::python {
 namespace {
@@ -19,6 +20,7 @@ class Caller {
       : model_(std::move(model)),
         only_launches_(only_launches(*model_)),
         inputs_(model_->inputs()),
+        optional_(model_->optional_inputs()),
         convention_(std::move(convention)),
         rules_(std::move(rules)),
         screen_(rules_) {
@@ -63,7 +65,8 @@ class Caller {
     return inputs;
   }
 
-  std::vector<nb::object> in_order(const nb::dict& inputs) const {
+  /// Nothing unless they are just the program's inputs.
+  std::optional<std::vector<nb::object>> in_order(const nb::dict& inputs) const {
     std::vector<nb::object> values;
     values.reserve(input_names_.size());
     for (const nb::object& name : input_names_) {
@@ -71,7 +74,7 @@ class Caller {
       if (value) values.push_back(nb::borrow(value));
     }
     const bool is_whole = values.size() == input_names_.size() && values.size() == inputs.size();
-    return is_whole ? values : matched_as_text(inputs);
+    return is_whole ? std::optional(std::move(values)) : std::nullopt;
   }
 
   /// Fails on a wrong name, and says which.
@@ -92,9 +95,10 @@ class Caller {
   /// The outputs that are about to be `written_back` may be those inputs themselves.
   nb::dict run_checked(const nb::dict& inputs, const HeldExecutor* context,
                        std::vector<CallFrame::Shared> written_back = {}) const {
-    const std::vector<nb::object> values = in_order(inputs);
-    const auto lend = [this](std::optional<Stream> on) { return model_->borrow_executor(on); };
-    Call call = context != nullptr ? Call(*context, values) : Call(lend, values);
+    std::optional<std::vector<nb::object>> ordered = in_order(inputs);
+    if (!ordered && optional_) return run_with_optional(inputs, context);
+    const std::vector<nb::object> values = ordered ? *std::move(ordered) : matched_as_text(inputs);
+    Call call = start(values, context);
     std::vector<Tensor> tensors;
     tensors.reserve(values.size());
     for (const Port& port : inputs_) tensors.push_back(call.read(port, values[tensors.size()]));
@@ -107,6 +111,28 @@ class Caller {
     for (const auto [input, output] : written_back) {
       if (results[output].is_none()) results[output] = values[input];
     }
+    return named(results);
+  }
+
+  nb::dict run_with_optional(const nb::dict& inputs, const HeldExecutor* context) const {
+    std::vector<nb::object> values;
+    for (const nb::handle value : inputs.values()) values.push_back(nb::borrow(value));
+    Call call = start(values, context);
+    NamedTensors given;
+    for (const nb::handle key : inputs.keys()) {
+      const std::string name = nb::str(key).c_str();
+      const Port* port = optional_->find(name);
+      given.emplace_back(name, port != nullptr ? call.read(*port, values[given.size()]) : Tensor());
+    }
+    return named(call.run(optional_->arranged(given), /*only_launches=*/false));
+  }
+
+  Call start(std::span<const nb::object> values, const HeldExecutor* context) const {
+    const auto lend = [this](std::optional<Stream> on) { return model_->borrow_executor(on); };
+    return context != nullptr ? Call(*context, values) : Call(lend, values);
+  }
+
+  nb::dict named(const nb::list& results) const {
     nb::dict outputs;
     for (std::size_t index = 0; index < output_names_.size(); ++index) {
       outputs[output_names_[index]] = results[index];
@@ -117,6 +143,7 @@ class Caller {
   std::shared_ptr<CompiledModel> model_;
   bool only_launches_;
   std::vector<Port> inputs_;
+  std::shared_ptr<const OptionalInputs> optional_;
   std::vector<nb::object> input_names_;
   std::vector<nb::object> output_names_;
   Convention convention_;

@@ -57,6 +57,11 @@ def load(path: str | os.PathLike[str], **options: Any) -> Program:
     return Program(_core.load(path, _encode(options)))
 
 
+def load_for_serving(path: str | os.PathLike[str], **options: Any) -> Program:
+    """As `load`, but sequences and optionals are the tensors that stand for them, as in C++."""
+    return Program(_core.load(path, _encode(options)), tensors_only=True)
+
+
 def set_log_level(level: Literal["debug", "info", "warning", "error"]) -> None:
     """Sets the least severe level written to stderr, for TensorRT's messages too."""
     _core.set_log_level(level)

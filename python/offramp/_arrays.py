@@ -1,7 +1,7 @@
 """What the extension asks about a value that it cannot share as it is."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,21 @@ def dense(value: Any, dtype: str | None) -> NDArray[Any]:
 
 def importer_of(value: Any) -> Callable[[Any], Any] | None:
     """The `from_dlpack` of the library that `value` is of, if that has one."""
+    return _function_for(value, "from_dlpack")
+
+
+def joined(arrays: Sequence[Any]) -> Any:
+    """The elements of each in turn, as a vector of the first one's library and on its device."""
+    concatenate = _function_for(arrays[0], "concatenate") or np.concatenate
+    return concatenate([array.reshape(-1) for array in arrays])
+
+
+def _function_for(value: Any, name: str) -> Callable[[Any], Any] | None:
     if hasattr(value, "__array_namespace__"):
         libraries = [value.__array_namespace__()]
     else:
         libraries = [sys.modules.get(cls.__module__.split(".")[0]) for cls in type(value).__mro__]
-    return next((x.from_dlpack for x in libraries if hasattr(x, "from_dlpack")), None)
+    return next((getattr(x, name) for x in libraries if hasattr(x, name)), None)
 
 
 def _cast_literal(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

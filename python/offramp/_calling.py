@@ -3,12 +3,14 @@
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from offramp import _core
 from offramp._core import Tree
 from offramp._memory import Layout, MemoryRules, Weights
+from offramp._sequences import SequenceCaller, arguments_of
 
 _BUILTINS = {"builtins.tuple": tuple, "builtins.list": list}
 
@@ -25,11 +27,26 @@ class Origin:
 def convention_of(
     model: _core.Model, origin: Origin | None
 ) -> tuple[_core.Convention, MemoryRules]:
-    try:
-        fields = json.loads(model.convention() or "{}")
-        if fields.keys() <= {"stretchable"}:
+    with _fields_of(model) as fields:
+        if not fields or "stretchable" in fields:
             return _flat(model), MemoryRules((), {}, None, [])
         return _nested(fields, origin)
+
+
+def with_sequences(caller: _core.Caller, model: _core.Model) -> _core.Caller | SequenceCaller:
+    """`caller` itself, unless the model is ONNX's and has ports that are not plain tensors."""
+    with _fields_of(model) as fields:
+        if "stretchable" not in fields or not fields.keys() & {"inputs", "outputs"}:
+            return caller
+        inputs = arguments_of(fields.get("inputs"), model.inputs())
+        outputs = arguments_of(fields.get("outputs"), model.outputs())
+        return SequenceCaller(caller, model.inputs(), inputs, outputs)
+
+
+@contextmanager
+def _fields_of(model: _core.Model) -> Iterator[Any]:
+    try:
+        yield json.loads(model.convention() or "{}")
     except (
         AttributeError,
         LookupError,

@@ -11,8 +11,9 @@ import ml_dtypes  # noqa: F401 - it teaches NumPy the names of bfloat16 and the 
 import numpy as np
 
 from offramp import _core, _refit
-from offramp._calling import Origin, convention_of
+from offramp._calling import Origin, convention_of, with_sequences
 from offramp._report import Report
+from offramp._sequences import Argument, SequenceCaller
 from offramp._state import State, row_numbers
 
 _IN_USE = "another thread is using this context; give each thread its own"
@@ -25,22 +26,31 @@ class Port:
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
+    is_sequence: bool = False  # It is a list, and `shape` is that of its tensors.
+    is_optional: bool = False  # It may be None, and an input may be left out.
 
 
 class Program:
     """A compiled model, from `compile` or `load`. Any number of threads may use it at once."""
 
-    def __init__(self, model: _core.Model, origin: Origin | None = None) -> None:
+    def __init__(
+        self, model: _core.Model, origin: Origin | None = None, *, tensors_only: bool = False
+    ) -> None:
         self._model = model
         convention, self._memory = convention_of(model, origin)
-        self._caller = _core.Caller(model, convention, self._memory)
+        caller = _core.Caller(model, convention, self._memory)
+        self._caller = caller if tensors_only else with_sequences(caller, model)
 
     @property
     def inputs(self) -> list[Port]:
+        if isinstance(self._caller, SequenceCaller):
+            return _ports_of(self._caller.inputs.values(), self._model.inputs())
         return [_to_port(port) for port in self._model.inputs()]
 
     @property
     def outputs(self) -> list[Port]:
+        if isinstance(self._caller, SequenceCaller):
+            return _ports_of(self._caller.outputs, self._model.outputs())
         return [_to_port(port) for port in self._model.outputs()]
 
     @property
@@ -99,7 +109,7 @@ class Program:
 class Context:
     """The memory, stream and state of one caller. `Program.context` makes one."""
 
-    def __init__(self, executor: _core.Executor, caller: _core.Caller) -> None:
+    def __init__(self, executor: _core.Executor, caller: _core.Caller | SequenceCaller) -> None:
         self._executor = executor
         self._caller = caller
         self._lock = threading.Lock()
@@ -163,6 +173,17 @@ def _to_port(port: _core.Port) -> Port:
     extents = zip(port.shape, port.sizes, strict=True)
     shape = tuple(extent if extent >= 0 else size for extent, size in extents)
     return Port(port.name, np.dtype(port.dtype), shape)
+
+
+def _ports_of(arguments: Iterable[Argument], tensors: Iterable[_core.Port]) -> list[Port]:
+    by_name = {port.name: _to_port(port) for port in tensors}
+    ports = []
+    for x in arguments:
+        tensor = by_name[x.port]
+        sizes = tuple(int(size) if size.isdecimal() else size for size in x.sizes)
+        shape = sizes if x.is_packed else tensor.shape
+        ports.append(Port(x.name, tensor.dtype, shape, x.is_sequence, x.is_optional))
+    return ports
 
 
 def _stream_handle(stream: Any) -> int | None:

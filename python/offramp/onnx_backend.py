@@ -61,18 +61,28 @@ def run_node(
 ) -> tuple[Any, ...]:
     """Runs one node. `outputs_info` is part of the interface, but Offramp infers the outputs."""
     helper = onnx.helper
-    arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        for name, x in arrays.items()
-    ]
+    values = dict(zip(filter(None, node.input), inputs, strict=True))
+    declared = [_declare(name, value) for name, value in values.items()]
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     version = opset_version or (1 if node.domain else onnx.defs.onnx_opset_version())
     model = helper.make_model(
         helper.make_graph([node], node.op_type, declared, outputs),
         opset_imports=[helper.make_opsetid(node.domain, version)],
     )
-    return run_model(model, arrays, device, **options)
+    return run_model(model, values, device, **options)
+
+
+def _declare(name: str, value: Any) -> onnx.ValueInfoProto:
+    """A list of arrays is a sequence."""
+    helper = onnx.helper
+    is_sequence = isinstance(value, list) and value and isinstance(value[0], np.ndarray)
+    array = np.asarray(value[0] if is_sequence else value)
+    dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+    if not is_sequence:
+        return helper.make_tensor_value_info(name, dtype, array.shape)
+    has_one_rank = all(x.ndim == array.ndim for x in value)
+    shape = [None] * array.ndim if has_one_rank else None
+    return helper.make_tensor_sequence_value_info(name, dtype, shape)
 
 
 def _for_device(device: str, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@
 
 #include "compiler/compiled_model.h"
 #include "compiler/extensions.h"
+#include "ops/random.h"
 #include "support/log.h"
 
 namespace offramp {
@@ -34,9 +35,17 @@ std::optional<Options> with_axes_at_one(Options options, const std::vector<Port>
   return options;
 }
 
-bool have_same_ports(const std::vector<Port>& one, const std::vector<Port>& other) {
+bool have_same_ports(std::span<const Port> one, std::span<const Port> other) {
   return std::ranges::equal(one, other, [](const Port& left, const Port& right) {
     return left.name == right.name && left.dtype == right.dtype;
+  });
+}
+
+/// Whether its only state, if it has any, is the key of its random numbers.
+bool is_stateless(const Graph& graph) {
+  return std::ranges::all_of(graph.states(), [&](const State& state) {
+    return graph.inputs()[state.input]->name == ops::kRandomState &&
+           state.input + 1 == graph.inputs().size();
   });
 }
 
@@ -47,7 +56,7 @@ void CompiledModel::add_alternative(const ModelSource& source, const passes::Inp
   const std::optional<Options> options = with_axes_at_one(options_, inputs(), at_one);
   if (!options) return;
   try {
-    require(!options_.refittable && graph().states().empty(), "it has state, or can be refitted");
+    require(!options_.refittable && is_stateless(graph()), "it has state, or can be refitted");
     require(!had_samples_, "its samples have other shapes");
     std::string convention;
     Graph imported = import_model(source, *options, find_extension, &convention, at_one);
@@ -62,10 +71,25 @@ void CompiledModel::add_alternative(const ModelSource& source, const passes::Inp
   }
 }
 
+void CompiledModel::expect_to_stand_in(const CompiledModel& other,
+                                       std::size_t further_inputs) const {
+  std::vector<Port> common = other.inputs();
+  const bool has_further = common.size() >= further_inputs;
+  if (has_further) common.resize(common.size() - further_inputs);
+  require(has_further && have_same_ports(inputs(), common) &&
+              have_same_ports(outputs(), other.outputs()),
+          "it then has other inputs or outputs");
+  const auto is_on_gpu = [](const CompiledModel& model) {
+    return model.generation()->compiled->plan->uses_gpu();
+  };
+  require(is_stateless(graph()) && is_stateless(other.graph()) &&
+              graph().states().size() == other.graph().states().size() &&
+              (graph().states().empty() || is_on_gpu(*this) == is_on_gpu(other)),
+          "it then has other state");
+}
+
 void CompiledModel::take_alternative(std::shared_ptr<CompiledModel> other) {
-  require(have_same_ports(inputs(), other->inputs()) &&
-              have_same_ports(outputs(), other->outputs()) && other->graph().states().empty(),
-          "it has other inputs, outputs or state where an extent is 1");
+  expect_to_stand_in(*other, 0);
   other->prepared_.reset();
   alternatives_.push_back(std::move(other));
   if (prepared_) prepared_ = prepared_executor();

@@ -38,6 +38,7 @@ CompiledModel::CompiledModel(Graph optimized, Options options, const Lineup& lin
   first->compiled = std::make_shared<const Compilation>(
       compile_fastest(first->graph, options_, lineup, saved, context));
   generation_ = first;
+  find_optional_inputs();
   if (targets_this_machine(options_) || !first->compiled->plan->uses_gpu()) {
     runnable_ = first->compiled;
     latest_->exchange(runnable_->plan);
@@ -87,6 +88,7 @@ std::shared_ptr<CompiledModel> CompiledModel::compile(const ModelSource& source,
   for (const passes::InputAxes& axes : passes::find_squeezable_axes(model->graph())) {
     model->add_alternative(source, axes, lineup.functions);
   }
+  model->add_defaults(source, lineup);
   return model;
 }
 
@@ -132,6 +134,7 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const Bytes& contents,
                                                    const Options& given) {
   std::optional<Stored> stored;
   std::vector<Stored> alternatives;
+  std::optional<StoredDefaults> defaults;
   try {
     if (is_plan(path, contents.view())) {
       return std::make_shared<CompiledModel>(wrap_plan(contents, {}, given), given);
@@ -145,6 +148,7 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const Bytes& contents,
     while (auto inner = take_inner_file(file.artifacts, alternative_key(alternatives.size()))) {
       alternatives.push_back(Stored::read(std::move(*inner), given));
     }
+    defaults = StoredDefaults::take_from(file.artifacts, given);
     stored = Stored::read(std::move(file), given);
   } catch (const Error& error) {
     const bool is_model = extension_of(path) == ".onnx" || extension_of(path) == ".pt2";
@@ -153,6 +157,7 @@ std::shared_ptr<CompiledModel> CompiledModel::load(const Bytes& contents,
   }
   auto model = restore(std::move(*stored), path);
   for (Stored& other : alternatives) model->take_alternative(restore(std::move(other), path));
+  if (defaults) model->take_defaults(restore(std::move(defaults->graph), path), defaults->values);
   return model;
 }
 
@@ -191,6 +196,7 @@ ProgramFile CompiledModel::to_file(bool with_graph) const {
     add_inner_file(file.artifacts, alternative_key(number),
                    alternatives_[number]->to_file(/*with_graph=*/true));
   }
+  save_defaults(file.artifacts);
   return file;
 }
 
@@ -231,6 +237,7 @@ Lineup CompiledModel::local_lineup(const Compilation& compiled) const {
 
 std::shared_ptr<const Compilation> CompiledModel::runnable() {
   for (const auto& other : alternatives_) other->runnable();
+  if (with_defaults_) with_defaults_->runnable();
   // Threads that get here together each compile, since a driver must not be called under a lock.
   while (true) {
     std::unique_lock lock(mutex_);
@@ -261,8 +268,10 @@ Executor::Settings CompiledModel::executor_settings(std::optional<Stream> stream
           .has_overflowed = Fp32Twin(options_, lineup_.functions),
           .kept_for_graphs = kept_for_graphs_,
           .seed = options_.seed,
-          .stretchable = Stretcher::stretchable_in(convention_),
-          .alternatives = std::move(alternatives)};
+          .stretchable = onnx::Convention::parse(convention_).stretchable,
+          .alternatives = std::move(alternatives),
+          .optional_inputs = optional_inputs_,
+          .with_defaults = with_defaults_ ? with_defaults_->running_plan() : nullptr};
 }
 
 std::unique_ptr<Executor> CompiledModel::prepared_executor(std::optional<Stream> stream) {

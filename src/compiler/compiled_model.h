@@ -27,6 +27,14 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
     static Stored read(ProgramFile file, const Options& given);
   };
 
+  /// The graph for the calls that give an ONNX model's defaults, and their values.
+  struct StoredDefaults {
+    Stored graph;
+    NamedTensors values;
+
+    static std::optional<StoredDefaults> take_from(Artifacts& artifacts, const Options& given);
+  };
+
   /// Goes through the cache. `functions` run the opaque nodes for which no kernel is registered.
   /// `example` is as in `Lineup`.
   static std::shared_ptr<CompiledModel> compile(const ModelSource& source, const Options& options,
@@ -71,8 +79,11 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   const Options& options() const { return options_; }
   Report report() const;
 
-  /// How a PyTorch model is called, or which inputs of an ONNX model stretch, as JSON. Or empty.
+  /// How a PyTorch model is called, or an `onnx::Convention`, as JSON. Or empty.
   const std::string& convention() const { return convention_; }
+
+  /// Null if each call must give just the `inputs()`.
+  const std::shared_ptr<const OptionalInputs>& optional_inputs() const { return optional_inputs_; }
 
   /// The report of what a call really runs, which differs if the target is not here.
   Report running_report() { return report_of(*runnable()); }
@@ -113,6 +124,14 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
 
   void take_alternative(std::shared_ptr<CompiledModel> other);
 
+  /// Fails unless one executor can run `other` too, which has that many more inputs.
+  void expect_to_stand_in(const CompiledModel& other, std::size_t further_inputs) const;
+
+  void add_defaults(const ModelSource& source, const Lineup& lineup);
+  void take_defaults(std::shared_ptr<CompiledModel> other, NamedTensors values);
+  void save_defaults(Artifacts& artifacts) const;
+  void find_optional_inputs();
+
   std::shared_ptr<const Generation> generation() const;
   void replace_blueprint(const std::function<Blueprint(const Blueprint&)>& change);
   Lineup local_lineup(const Compilation& compiled) const;
@@ -128,6 +147,9 @@ class CompiledModel : public std::enable_shared_from_this<CompiledModel> {
   bool is_from_cache_ = false;
   bool had_samples_ = false;
   std::vector<std::shared_ptr<CompiledModel>> alternatives_;
+  std::shared_ptr<CompiledModel> with_defaults_;
+  NamedTensors defaults_;
+  std::shared_ptr<const OptionalInputs> optional_inputs_;
   std::shared_ptr<LatestPlan> latest_ = std::make_shared<LatestPlan>();  // That of `runnable_`.
   std::shared_ptr<KeptForGraphs> kept_for_graphs_ = std::make_shared<KeptForGraphs>();
 

@@ -3,9 +3,9 @@
 #include "compiler/options/options.h"
 #include "compiler/options/profiles.h"
 #include "compiler/plan_files.h"
+#include "import/onnx/model.h"
 #include "import/random_keys.h"
 #include "runtime/file_format.h"
-#include "runtime/stretcher.h"
 #include "support/files.h"
 #include "support/progress.h"
 
@@ -20,14 +20,21 @@ Bytes contents_of(const ModelSource& source) {
 
 bool is_archive(const Bytes& contents) { return contents.view().starts_with("PK\x03\x04"); }
 
+onnx::ParsedModel parsed_onnx(const ModelSource& source) {
+  if (const auto* parsed = std::get_if<onnx::ParsedModel>(&source)) return *parsed;
+  const auto* path = std::get_if<std::filesystem::path>(&source);
+  const Bytes contents = contents_of(source);
+  const auto folder = path != nullptr ? std::optional(path->parent_path()) : std::nullopt;
+  return {std::make_shared<const onnx::Model>(onnx::parse_model(contents.view(), folder)),
+          contents.size()};
+}
+
 Graph import_model(const ModelSource& source, const Options& options, const torch::Hook& hook,
                    std::string* convention, const passes::InputAxes& at_one) {
   validate(options);
   const Progress progress("importing");
   const auto* path = std::get_if<std::filesystem::path>(&source);
   const Bytes contents = contents_of(source);
-  std::optional<std::filesystem::path> folder;
-  if (path != nullptr) folder = path->parent_path();
   const auto message = [&](std::string_view cause) {
     return fmt::format("cannot import {}: {}", path ? in_quotes(path->string()) : "the model",
                        cause);
@@ -35,12 +42,9 @@ Graph import_model(const ModelSource& source, const Options& options, const torc
   const ShapeRanges shapes = spanning_ranges(options);
   try {
     if (!is_archive(contents)) {
-      std::vector<passes::InputAxes> stretchable;
-      const auto* parsed = std::get_if<onnx::ParsedModel>(&source);
-      Graph graph = parsed != nullptr
-                        ? onnx::import_model(*parsed, shapes, at_one, &stretchable)
-                        : onnx::import_model(contents.view(), folder, shapes, at_one, &stretchable);
-      if (convention != nullptr) *convention = Stretcher::convention_for(stretchable);
+      onnx::Convention own;
+      Graph graph = onnx::import_model(parsed_onnx(source), shapes, at_one, &own);
+      if (convention != nullptr) *convention = own.text();
       return thread_random_keys(std::move(graph));
     }
     const auto* lent = std::get_if<torch::LentArchive>(&source);

@@ -22,6 +22,9 @@ Bytes contents_of(const ModelSource& source);
 /// Whether it is a zip archive, as a `.pt2` is.
 bool is_archive(const Bytes& contents);
 
+/// It must be an ONNX model.
+onnx::ParsedModel parsed_onnx(const ModelSource& source);
+
 /// Validates the options, recognises the format and imports the model. `convention` is given how
 /// the model is called. `hook` concerns only PyTorch's archives, and `at_one` only ONNX.
 Graph import_model(const ModelSource& source, const Options& options,

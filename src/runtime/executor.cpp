@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "device/machine.h"
+#include "runtime/optional_inputs.h"
 #include "runtime/preparation.h"
 #include "support/log.h"
 #include "support/trace.h"
@@ -15,6 +16,12 @@ using Kind = CallFrame::Kind;
 
 constexpr const char* kCallName = "offramp: call";
 constexpr std::string_view kNoCapture = "this call cannot be captured in a CUDA graph";
+
+/// Of a plan that stands in for another. Its only state can be a random key, which comes last.
+std::span<const Value* const> callers_inputs(const Plan& plan) {
+  const std::span<const Value* const> inputs = plan.graph->inputs();
+  return inputs.first(inputs.size() - plan.graph->states().size());
+}
 
 void expect_recordable(const Plan& plan, const CallFrame& call, bool waits_for_verdict) {
   for (const Plan::Stage& stage : plan.stages) {
@@ -32,7 +39,7 @@ void expect_recordable(const Plan& plan, const CallFrame& call, bool waits_for_v
 
 Executor::Executor(std::shared_ptr<const Plan> plan, Settings settings)
     : settings_(std::move(settings)), queue_(settings_.gpu, settings_.device, settings_.stream) {
-  if (!settings_.alternatives.empty()) general_plan_ = plan;
+  if (!settings_.alternatives.empty() || settings_.with_defaults) general_plan_ = plan;
   adopt(std::move(plan));
 }
 
@@ -69,6 +76,11 @@ void Executor::catch_up() {
   adopt(std::move(plan));
 }
 
+std::vector<Tensor> Executor::in_order(const NamedTensors& inputs) const {
+  const auto& optional = settings_.optional_inputs;
+  return optional ? optional->arranged(inputs) : signature_->in_order(inputs);
+}
+
 void Executor::choose_plan(std::span<const Tensor> inputs) {
   if (!general_plan_) return;
   const auto has_fixed_extents = [](const Tensor& given, const Value* input) {
@@ -77,10 +89,13 @@ void Executor::choose_plan(std::span<const Tensor> inputs) {
         [](std::int64_t has, const Size& needs) { return !needs.is_constant() || needs == has; });
   };
   const auto found = std::ranges::find_if(settings_.alternatives, [&](const auto& plan) {
-    return std::ranges::equal(inputs, plan->graph->inputs(), has_fixed_extents);
+    return std::ranges::equal(inputs, callers_inputs(*plan), has_fixed_extents);
   });
-  const std::shared_ptr<const Plan>& plan =
-      found != settings_.alternatives.end() ? *found : general_plan_;
+  const bool gives_defaults =
+      settings_.with_defaults && inputs.size() > callers_inputs(*general_plan_).size();
+  const std::shared_ptr<const Plan>& usual =
+      gives_defaults ? settings_.with_defaults : general_plan_;
+  const std::shared_ptr<const Plan>& plan = found != settings_.alternatives.end() ? *found : usual;
   if (plan == plan_) return;
   queue_.finish_all();
   idle_runners_[plan_.get()] = std::move(runner_);
@@ -234,12 +249,12 @@ void Executor::run_to(std::span<const Tensor> inputs, const OutputFinder& finder
 }
 
 NamedTensors Executor::run(const NamedTensors& inputs, const Allocator& allocator) {
-  std::vector<Tensor> results = run_in_order(signature_->in_order(inputs), allocator);
+  std::vector<Tensor> results = run_in_order(in_order(inputs), allocator);
   return signature_->name_outputs(std::move(results));
 }
 
 void Executor::bind_call(Binding& binding) {
-  const std::vector<Tensor> given = signature_->in_order(binding.inputs);
+  const std::vector<Tensor> given = in_order(binding.inputs);
   choose_plan(given);
   const std::optional<std::vector<Tensor>> longer = stretched(given, bound_stretcher_);
   CallFrame call = {Kind::Bound};
@@ -258,7 +273,8 @@ void Executor::bind(const NamedTensors& inputs, const NamedTensors& outputs) {
   // Whatever is bound now may lose its stretched inputs, even if this fails.
   if (binding_ && binding_->stretches)
     binding_ = {std::move(binding_->inputs), std::move(binding_->outputs)};
-  Binding binding = {inputs, outputs};
+  const auto& optional = settings_.optional_inputs;
+  Binding binding = {optional ? optional->completed(inputs) : inputs, outputs};
   bind_call(binding);
   binding_ = std::move(binding);
 }
@@ -271,7 +287,7 @@ void Executor::run_bound() {
   if (!binding.call) {
     bind_call(binding);
   } else if (binding.stretches) {
-    stretched(signature_->in_order(binding.inputs), bound_stretcher_);
+    stretched(in_order(binding.inputs), bound_stretcher_);
   }
   CallFrame& call = binding.call.value();
   if (capture) return record(call);
@@ -304,7 +320,7 @@ void Executor::run_into(std::span<const Tensor> inputs, std::span<const Tensor> 
 
 std::vector<std::vector<LayerTime>> Executor::profile(const NamedTensors& inputs) {
   catch_up();
-  const std::vector<Tensor> given = signature_->in_order(inputs);
+  const std::vector<Tensor> given = in_order(inputs);
   choose_plan(given);
   std::vector<std::vector<LayerTime>> times;
   CallFrame call = {.outputs = plain_.outputs, .times = &times};

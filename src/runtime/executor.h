@@ -14,6 +14,8 @@
 
 namespace offramp {
 
+class OptionalInputs;
+
 /// Carries out a Plan for one caller. It is what a Context holds.
 class Executor {
  public:
@@ -50,6 +52,12 @@ class Executor {
 
     /// Plans with some extents fixed at 1. A call runs the first whose fixed extents it has.
     std::vector<std::shared_ptr<const Plan>> alternatives = {};
+
+    /// If it is set, it completes the inputs that a call gives by name.
+    std::shared_ptr<const OptionalInputs> optional_inputs = nullptr;
+
+    /// The plan for the calls that have more inputs than the usual one takes.
+    std::shared_ptr<const Plan> with_defaults = nullptr;
   };
 
   using Allocator = OutputAllocator;
@@ -71,6 +79,9 @@ class Executor {
   /// As `run_in_order`, into buffers that the caller finds for each call. One whose shape follows
   /// from those of the inputs may start where an input does. It returns when they are written.
   void run_to(std::span<const Tensor> inputs, const OutputFinder& finder);
+
+  /// As that takes them, with those that the call may leave out. Fails on a wrong name.
+  std::vector<Tensor> in_order(const NamedTensors& inputs) const;
 
   NamedTensors run(const NamedTensors& inputs, const Allocator& allocator = nullptr);
   void bind(const NamedTensors& inputs, const NamedTensors& outputs);

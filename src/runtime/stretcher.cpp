@@ -4,14 +4,10 @@
 #include <map>
 
 #include "backends/reference/strides.h"
-#include "support/json.h"
-#include "support/nesting.h"
 #include "tensor/dtype.h"
 
 namespace offramp {
 namespace {
-
-constexpr const char* kKey = "stretchable";
 
 /// The extent that the model needs on `axes`, if they are the only ones with that size to be 1.
 std::optional<std::int64_t> wanted_extent(const passes::InputAxes& axes, const Signature& signature,
@@ -40,19 +36,6 @@ std::optional<std::int64_t> wanted_extent(const passes::InputAxes& axes, const S
 }
 
 }  // namespace
-
-std::string Stretcher::convention_for(const std::vector<passes::InputAxes>& stretchable) {
-  return stretchable.empty() ? "" : dump(Json{{kKey, stretchable}});
-}
-
-std::vector<passes::InputAxes> Stretcher::stretchable_in(const std::string& convention) {
-  if (!convention.starts_with(fmt::format("{{\"{}\"", kKey))) return {};
-  try {
-    return Json::parse(shallow_json(convention)).at(kKey).get<std::vector<passes::InputAxes>>();
-  } catch (const Json::exception& error) {
-    fail("the model's calling convention is damaged: {}", error.what());
-  }
-}
 
 std::optional<std::vector<Tensor>> Stretcher::apply(
     const std::vector<passes::InputAxes>& stretchable, const Signature& signature,

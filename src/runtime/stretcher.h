@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "device/slots.h"
@@ -16,10 +15,6 @@ namespace offramp {
 /// graph can take sizes with two names for one, and the usual call pays nothing.
 class Stretcher {
  public:
-  /// A program's calling convention keeps the sets of axes that may stretch.
-  static std::string convention_for(const std::vector<passes::InputAxes>& stretchable);
-  static std::vector<passes::InputAxes> stretchable_in(const std::string& convention);
-
   /// The inputs as the signature takes them, if that changes any. They last until the next call,
   /// and one on the GPU keeps its address while it keeps its shape.
   std::optional<std::vector<Tensor>> apply(const std::vector<passes::InputAxes>& stretchable,

@@ -30,7 +30,6 @@ REFUSALS = {
     "PRelu(v, m)": "more than 1 axes",
     "Hardmax <axis = 3> (x)": "out of range",
     "Softmax(s)": "out of range",
-    "Dropout(x, s, flag)": "training is not supported",
     "BatchNormalization(x, c, c, c)": "takes 5 inputs",
     "BatchNormalization(x, c, c, c, v)": "statistics and of channels",
     "BatchNormalization <training_mode = 1> (s, c, c, c, c)": "must have a batch",

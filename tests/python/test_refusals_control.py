@@ -28,9 +28,9 @@ def scan(attributes):
 
 
 REFUSALS = {
-    f"y = {branches('(p) { p = Abs(s) }')}(c)": "must agree in element type and rank",
+    f"y = {branches('(p) { p = Cast<to=7>(x) }')}(c)": "must agree in element type and rank",
     f"y = {branches('(p, q) { p = Abs(x) q = Neg(x) }')}(c)": "2 values where 1",
-    f"y = {branches('(p) { p = SequenceEmpty() }')}(c)": "a tensor or a sequence of 0 tensors",
+    f"y = {branches('(p) { p = SequenceEmpty() }')}(c)": "a tensor or a sequence is not known",
     f"y = {branches('(p) { p = Unknown(x) }')}(c)": 'unsupported operator "Unknown"',
     f"y = {branches('(p) { p = Abs(y) }')}(c)": "cycle",
     f"y = {branches('(p) { p = Abs(x) }')}(pair)": "element counts",
@@ -41,7 +41,6 @@ REFUSALS = {
     f"y = {loop('t = Neg(s)')}(n, c, x)": "must keep its element type and rank",
     f"y = {loop('t = Neg(a)')}(c, c, x)": "trip count must be int64",
     f'y = {loop("t = Neg(a)")}("", yes, x)': "never ends",
-    f"{TWO} y = {loop('t = SequenceInsert(a, x)')}(n, c, q)": "2 tensors or a sequence of 3",
     f"z, y = {loop('t = Concat<axis=0>(a, a)', 'go, t, t')}(three, yes, x)": "cannot stack",
     f"y = {scan('num_scan_inputs=2')}(x)": "num_scan_inputs is 2",
     f"y = {scan('num_scan_inputs=1')}(n)": "out of range for rank 0",
@@ -58,16 +57,13 @@ REFUSALS = {
     'y = GRU<activations=["Relu"]>(s, w, r)': "needs 2 activations",
     'y = RNN(s, w, r, "", lengths)': "axis 0 of sequence_lens",
     'y = RNN<layout=1>(s, w, r, "", "", x)': "initial_h must have the shape",
-    "y = SequenceConstruct(x)": 'the output "y" must be a tensor, but is a sequence',
     f"{TWO} y = Neg(q)": "input 0 must be a tensor, but is a sequence",
     f"{TWO} y = SequenceAt(q, three)": "position 3 is out of range",
-    f"{TWO} y = SequenceAt(q, n)": "differ in shape",
-    f"{TWO} y = SequenceErase(q, n)": "must be known while compiling",
+    f"{TWO} y = SequenceAt(q, n)": "must have one rank",
     f"{TWO} y = SequenceInsert(q, n)": "both float32 and int64",
     "y = SequenceLength(x)": "must be a sequence",
     "q = SequenceEmpty() y = SequenceErase(q)": "out of range for a sequence of 0",
     "q = SequenceEmpty() y = ConcatFromSequence<axis=0>(q)": "the sequence is empty",
-    "y = SplitToSequence(v)": "depends on T",
     "y = SplitToSequence(x, zero)": "must be positive",
     "q = Optional() y = OptionalGetElement(q)": "the optional is empty",
 }

@@ -59,7 +59,7 @@ class Worker:
 
     def open(self, path: str | Path, is_generator: bool, **overrides: Any) -> Any:
         """A `Generator` or a `Program`."""
-        opener: Callable[..., Any] = Generator if is_generator else _api.load
+        opener: Callable[..., Any] = Generator if is_generator else _api.load_for_serving
         return opener(path, **self._load_options | overrides)
 
     def load(self, contents: Contents, is_generator: bool = False, **overrides: Any) -> Any:

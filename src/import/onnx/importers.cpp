@@ -11,6 +11,7 @@ Importers all_families() {
   add_attention(table);
   add_control(table);
   add_elementwise(table);
+  add_experimental(table);
   add_generators(table);
   add_indexing(table);
   add_linear(table);

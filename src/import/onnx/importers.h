@@ -34,6 +34,7 @@ void add_activation(Importers& table);
 void add_attention(Importers& table);
 void add_control(Importers& table);
 void add_elementwise(Importers& table);
+void add_experimental(Importers& table);
 void add_generators(Importers& table);
 void add_indexing(Importers& table);
 void add_linear(Importers& table);

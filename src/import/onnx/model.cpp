@@ -172,17 +172,28 @@ DeclaredInput::Extent to_extent(const ::onnx::TensorShapeProto::Dimension& proto
   return name == "?" || name == "None" || name == "-1" ? "" : name;
 }
 
-DeclaredInput to_input(const ::onnx::ValueInfoProto& proto) {
-  require(!proto.type().has_sequence_type(), "it is a sequence, and inputs must be tensors");
-  require(!proto.type().has_optional_type(), "it is an optional, and inputs must be tensors");
-  require(proto.type().has_tensor_type(), "it is not a tensor");
-  const auto& type = proto.type().tensor_type();
-  DeclaredInput input = {proto.name(), to_dtype(type.elem_type()), std::nullopt};
+DeclaredInput to_input(const std::string& name, const ::onnx::TypeProto& proto) {
+  require(proto.has_tensor_type(), "it is not a tensor, a sequence of tensors or an optional one");
+  const auto& type = proto.tensor_type();
+  DeclaredInput input = {name, to_dtype(type.elem_type()), std::nullopt};
   if (type.has_shape()) {
     std::ranges::transform(type.shape().dim(), std::back_inserter(input.shape.emplace()),
                            to_extent);
   }
   return input;
+}
+
+void add_input(Model& model, const ::onnx::ValueInfoProto& proto) {
+  const ::onnx::TypeProto* type = &proto.type();
+  if (type->has_optional_type()) {
+    model.optional_inputs.insert(proto.name());
+    type = &type->optional_type().elem_type();
+  }
+  if (type->has_sequence_type()) {
+    model.sequence_inputs.insert(proto.name());
+    type = &type->sequence_type().elem_type();
+  }
+  model.inputs.push_back(to_input(proto.name(), *type));
 }
 
 GraphDef take_graph(::onnx::GraphProto& proto, Storage& storage) {
@@ -269,6 +280,12 @@ DType to_dtype(std::int64_t code) {
        has_name ? TensorProto::DataType_Name(static_cast<int>(code)) : std::to_string(code));
 }
 
+std::int64_t type_code(const std::string& name) {
+  TensorProto::DataType code = TensorProto::UNDEFINED;
+  require(TensorProto::DataType_Parse(name, &code), "there is no element type {}", in_quotes(name));
+  return code;
+}
+
 Model parse_model(std::string_view bytes, const std::optional<std::filesystem::path>& folder) {
   ::onnx::ModelProto proto;
   const bool fits = bytes.size() <= INT_MAX;
@@ -280,12 +297,17 @@ Model parse_model(std::string_view bytes, const std::optional<std::filesystem::p
   }
   Storage storage = {ExternalData(folder)};
   Model model;
+  model.ir_version = proto.ir_version();
   model.opsets = to_opsets(proto.opset_import());
   model.graph = take_graph(*proto.mutable_graph(), storage);
   const std::set<std::string> fed(model.graph.inputs.begin(), model.graph.inputs.end());
   for (const auto& input : proto.graph().input()) {
     try {
-      if (fed.contains(input.name())) model.inputs.push_back(to_input(input));
+      if (fed.contains(input.name())) {
+        add_input(model, input);
+      } else if (input.type().tensor_type().elem_type() != TensorProto::UNDEFINED) {
+        model.initialized_inputs.push_back(to_input(input.name(), input.type()));
+      }
     } catch (const Error& error) {
       fail("input {}: {}", in_quotes(input.name()), error.what());
     }

@@ -64,8 +64,15 @@ struct FunctionDef {
 };
 
 struct Model {
+  std::int64_t ir_version = 0;
   Opsets opsets;
   std::vector<DeclaredInput> inputs;
+
+  /// Of such an input, `inputs` describes the tensors that it holds.
+  std::set<std::string> sequence_inputs;
+  std::set<std::string> optional_inputs;
+
+  std::vector<DeclaredInput> initialized_inputs;  ///< Those that are left out of `inputs`.
   std::map<std::string, std::vector<DeclaredInput::Extent>> output_shapes;  ///< As declared.
   GraphDef graph;
 
@@ -86,5 +93,8 @@ Model parse_model(std::string_view bytes, const std::optional<std::filesystem::p
 
 /// The element type with that number in TensorProto.DataType.
 DType to_dtype(std::int64_t code);
+
+/// The number of the one with a name such as "FLOAT".
+std::int64_t type_code(const std::string& name);
 
 }  // namespace offramp::onnx

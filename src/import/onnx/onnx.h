@@ -4,9 +4,9 @@
 #include <optional>
 #include <string_view>
 
+#include "import/onnx/convention.h"
 #include "ir/graph.h"
 #include "offramp/options.h"
-#include "passes/unit_extents.h"
 
 namespace offramp::onnx {
 
@@ -27,13 +27,12 @@ struct ParsedModel {
 };
 
 /// Imports a serialized ModelProto. External data is read from `folder`, and refused without one.
-/// The axes `at_one` are fixed at 1. `stretchable` is given those of `find_stretchable_axes`.
+/// The axes `at_one` are fixed at 1. `convention` is given how the model is called.
 Graph import_model(std::string_view bytes, const std::optional<std::filesystem::path>& folder,
                    const ShapeRanges& shapes, const passes::InputAxes& at_one = {},
-                   std::vector<passes::InputAxes>* stretchable = nullptr);
+                   Convention* convention = nullptr);
 Graph import_model(const ParsedModel& parsed, const ShapeRanges& shapes,
-                   const passes::InputAxes& at_one = {},
-                   std::vector<passes::InputAxes>* stretchable = nullptr);
+                   const passes::InputAxes& at_one = {}, Convention* convention = nullptr);
 
 /// Names every unknown operator at once, so that the user learns of them all in one try.
 /// A function that nothing calls may hold anything.

@@ -3,6 +3,7 @@
 #include "import/folding.h"
 #include "import/onnx/importers.h"
 #include "import/onnx/long_sizes.h"
+#include "import/onnx/old_opsets.h"
 #include "import/onnx/onnx.h"
 #include "import/weight_ledger.h"
 #include "support/interrupt.h"
@@ -19,6 +20,11 @@ bool reads_a_shape(const NodeDef& node) {
          (node.op == "Squeeze" && node.inputs.size() == 1);
 }
 
+bool is_null(const Item& item) {
+  const auto* tensor = std::get_if<const Value*>(&item);
+  return tensor != nullptr && *tensor == nullptr;
+}
+
 /// Each node keeps its own copy of its names, so long ones count as further nodes.
 std::size_t weight_of(const Source& source) {
   constexpr std::size_t kLettersPerNode = 512;
@@ -32,9 +38,9 @@ Scope::Scope(Import& import, const Call* call, const Scope* around, int depth)
   require(depth <= kMaxDepth, "functions and graphs nest more than {} deep", kMaxDepth);
 }
 
-Items Scope::import_main(Import& import, Graph& graph) {
-  const Items arguments(graph.inputs().begin(), graph.inputs().end());
-  return Scope(import, nullptr, nullptr, 0).import(graph, import.model.graph, arguments, "");
+Items Scope::import_main(Import& import, Graph& graph, const Items& inputs) {
+  import.main = &graph;
+  return Scope(import, nullptr, nullptr, 0).import(graph, import.model.graph, inputs, "");
 }
 
 Items Scope::import_nested(Graph& target, const GraphDef& graph, const Items& arguments,
@@ -44,7 +50,7 @@ Items Scope::import_nested(Graph& target, const GraphDef& graph, const Items& ar
 
 Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments,
                     const std::string& path) {
-  count_inlined(graph.nodes.size() + graph.initializers.size() + 1);
+  count_inlined(graph.initializers.size() + 1);
   items_.reserve(2 * (arguments.size() + graph.initializers.size() + graph.nodes.size()));
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     define(graph.inputs.at(index), arguments[index]);
@@ -52,35 +58,24 @@ Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments
   for (const auto& [name, tensor] : graph.initializers) {
     define(name, import_weight(target, path + name, tensor));
   }
+  return import_from(target, graph, 0);
+}
 
+/// Imports the nodes from `first` on, and returns the graph's outputs.
+Items Scope::import_from(Graph& target, const GraphDef& graph, std::size_t first) {
+  count_inlined(graph.nodes.size() - first);
   Builder plain(target);
   Builder builder = folding(plain);
   LongSizes long_sizes;
-  for (const NodeDef& node : graph.nodes) {
+  for (std::size_t index = first; index < graph.nodes.size(); ++index) {
+    const NodeDef& node = graph.nodes[index];
     check_interrupt();
     builder.set_source(source_of(node));
     count_inlined(weight_of(builder.source()));
     try {
-      Items inputs;
-      for (const std::string& name : node.inputs) inputs.push_back(lookup(name));
-      Items results = import_node(builder, node, inputs);
-      if (const auto* first = inputs.empty() ? nullptr : std::get_if<const Value*>(inputs.data());
-          first != nullptr && reads_a_shape(node)) {
-        import_.measured.insert(*first);
-      }
-      for (Item& result : results) {
-        const Value* const* x = std::get_if<const Value*>(&result);
-        if (x == nullptr || *x == nullptr || !LongSizes::are_in(*x)) continue;
-        import_.has_long_sizes = true;
-        if (import_.names_long_sizes) result = long_sizes.named(builder, *x);
-      }
-      for (std::size_t index = 0; index < node.outputs.size(); ++index) {
-        if (node.outputs[index].empty()) continue;
-        const bool is_given =
-            index < results.size() && results[index] != Item(static_cast<const Value*>(nullptr));
-        require(is_given, "output {} is not supported", index);
-        define(node.outputs[index], results[index]);
-      }
+      import_and_define(builder, node, long_sizes);
+    } catch (const RanksDiffer& clash) {
+      return fork(builder, graph, index, condition_here(builder, node, clash));
     } catch (const Error& error) {
       throw NodeError(fmt::format("{}: {}", node.source, error.what()), node.outputs);
     }
@@ -91,8 +86,30 @@ Items Scope::import(Graph& target, const GraphDef& graph, const Items& arguments
   return outputs;
 }
 
+void Scope::import_and_define(Builder& builder, const NodeDef& node, LongSizes& long_sizes) {
+  Items inputs;
+  for (const std::string& name : node.inputs) inputs.push_back(lookup(name));
+  Items results = import_node(builder, node, inputs);
+  if (const auto* first = inputs.empty() ? nullptr : std::get_if<const Value*>(inputs.data());
+      first != nullptr && reads_a_shape(node)) {
+    import_.measured.insert(*first);
+  }
+  for (Item& result : results) {
+    const Value* const* x = std::get_if<const Value*>(&result);
+    if (x == nullptr || *x == nullptr || !LongSizes::are_in(*x)) continue;
+    import_.has_long_sizes = true;
+    if (import_.names_long_sizes) result = long_sizes.named(builder, *x);
+  }
+  for (std::size_t index = 0; index < node.outputs.size(); ++index) {
+    if (node.outputs[index].empty()) continue;
+    require(index < results.size() && !is_null(results[index]), "output {} is not supported",
+            index);
+    define(node.outputs[index], results[index]);
+  }
+}
+
 void Scope::count_inlined(std::size_t nodes) const {
-  if (depth_ > 0) import_.inlined_nodes += nodes;
+  if (depth_ > 0 || is_fork_) import_.inlined_nodes += nodes;
   require(import_.inlined_nodes <= kMaxInlinedNodes,
           "the model's functions and nested graphs come to more than {} nodes", kMaxInlinedNodes);
 }
@@ -101,7 +118,13 @@ Items Scope::import_node(Builder& builder, const NodeDef& node, const Items& inp
   if (const FunctionDef* function = import_.model.function_of(node)) {
     return import_call(builder, {*function, node, *this, builder.source()}, inputs);
   }
-  Site site(node, opset_of(node), inputs, builder, *this);
+  const std::int64_t opset = opset_of(node);
+  Items operands = inputs;
+  std::optional<NodeDef> modern;
+  if (node.domain.empty() && opset < kFirstModernOpset) {
+    modernize(builder, opset, modern.emplace(node), operands);
+  }
+  Site site(modern ? *modern : node, opset, std::move(operands), builder, *this);
   const Values results = importers().all().at(full_name(node))(builder, site);
   site.expect_all_read();
   return results.empty() ? site.given() : Items(results.begin(), results.end());

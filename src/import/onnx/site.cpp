@@ -11,18 +11,6 @@
 
 namespace offramp::onnx {
 
-const Value* to_tensor(const Item& item, std::string_view what) {
-  if (const auto* value = std::get_if<const Value*>(&item)) return *value;
-  fail("{} must be a tensor, but is {}", what,
-       std::holds_alternative<Sequence>(item) ? "a sequence" : "an empty optional");
-}
-
-Values to_tensors(const Items& items, std::string_view what) {
-  Values values;
-  for (const Item& item : items) values.push_back(to_tensor(item, what));
-  return values;
-}
-
 bool Site::wants_output(std::size_t index) const {
   return index < node_.outputs.size() && !node_.outputs[index].empty();
 }
@@ -96,6 +84,16 @@ Items Site::inline_graph_items(Builder& b, const std::string& name, const Items&
           in_quotes(name), counted(graph->inputs.size(), "input"), arguments.size());
   const std::string path = fmt::format("{}/{}/", builder_.source()->name, name);
   return scope_.resolve(node_, name).owner->import_nested(b.graph(), *graph, arguments, path);
+}
+
+const Value* Site::decided(const Value* condition) {
+  const std::optional<bool> truth = scope_.assumptions().truth_of(condition);
+  return truth ? builder_.scalar(*truth ? 1 : 0, DType::Bool) : condition;
+}
+
+Items Site::inline_branch(Builder& b, const std::string& name, const Value* condition, bool truth) {
+  const Assumptions::Made assumed(scope_.assumptions(), Condition::of(condition), truth);
+  return inline_graph_items(b, name, {});
 }
 
 bool Site::captures_sequence(const std::string& name) {
@@ -176,6 +174,13 @@ Axes to_axes(Axes axes, std::int64_t rank) {
   std::ranges::sort(axes);
   require(std::ranges::adjacent_find(axes) == axes.end(), "the axes {} are not distinct", axes);
   return axes;
+}
+
+const Value* move_axis(Builder& b, const Value* x, std::int64_t from, std::int64_t to) {
+  Axes order = axes_between(0, x->rank());
+  order.erase(order.begin() + to_axis(from, x->rank()));
+  order.insert(order.begin() + to_axis(to, x->rank()), to_axis(from, x->rank()));
+  return b.transpose(x, order);
 }
 
 }  // namespace offramp::onnx

@@ -3,28 +3,14 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <variant>
 
+#include "import/onnx/items.h"
 #include "import/onnx/model.h"
 #include "ops/builder.h"
 
 namespace offramp::onnx {
 
 class Scope;
-
-/// The tensors of a sequence. Sequences exist only while importing, so their length is known.
-using Sequence = Values;
-
-/// An optional that is empty, or an operand that is left out.
-using Nothing = std::monostate;
-
-/// What a name in a graph stands for. An optional that holds something is that thing.
-using Item = std::variant<Nothing, const Value*, Sequence>;
-using Items = std::vector<Item>;
-
-/// Fails if the item is not a tensor. `what` names it in the error.
-const Value* to_tensor(const Item& item, std::string_view what);
-Values to_tensors(const Items& items, std::string_view what);
 
 /// One ONNX node, as the function that imports it sees it.
 ///
@@ -70,6 +56,15 @@ class Site {
   /// graph's outputs. It may be called many times, and with the builder of a loop's body.
   Values inline_graph(Builder& b, const std::string& name, const Values& arguments);
   Items inline_graph_items(Builder& b, const std::string& name, const Items& arguments);
+
+  /// The same node, for the nodes that it adds to a body.
+  Site within(Builder& body) const { return {node_, opset_, inputs_, body, scope_}; }
+
+  /// `condition`, or a constant within a branch that settles it.
+  const Value* decided(const Value* condition);
+
+  /// While it imports `name`, `condition` is taken to be `truth`.
+  Items inline_branch(Builder& b, const std::string& name, const Value* condition, bool truth);
 
   /// Whether that graph reads a sequence from around it.
   bool captures_sequence(const std::string& name);
@@ -134,5 +129,8 @@ std::int64_t to_axis(std::int64_t axis, std::int64_t rank);
 
 /// The same for several, sorted. They must be distinct.
 Axes to_axes(Axes axes, std::int64_t rank);
+
+/// Either axis may count from the end.
+const Value* move_axis(Builder& b, const Value* x, std::int64_t from, std::int64_t to);
 
 }  // namespace offramp::onnx

@@ -22,10 +22,29 @@ def _coins_fall_as_they_should(options, case, draws=400):
     return {"passed": 1}
 
 
+def _drops_as_it_should(options, case, draws=400):
+    """Each element is dropped with the chance `ratio`, and the others make up for that."""
+    program = offramp.compile(case.model, seed=0, **options)
+    x, ratio, _ = case.inputs
+    results = [list(program.run(case.feed()).values()) for _ in range(draws)]
+    kept = np.array([y != 0 for y, *_ in results])
+    for result, mask in zip(results, kept, strict=True):
+        checks.assert_same(result, [x * mask / (1 - ratio), mask][: len(case.outputs)])
+    np.testing.assert_allclose(kept.mean(0), 1 - ratio, atol=2.25 / draws**0.5)
+    return {"passed": 1}
+
+
+def _judge_of_chance(name):
+    """None unless the case draws random numbers."""
+    if name.startswith("training_dropout") and "zero_ratio" not in name:
+        return _drops_as_it_should
+    return _coins_fall_as_they_should if name.startswith("bernoulli") else None
+
+
 def node_case_on_the_cpu(name, _driver=None):
     case = node_cases.all_cases()[name]
-    if name.startswith("bernoulli"):
-        return _coins_fall_as_they_should(checks.CPU, case)
+    if judge := _judge_of_chance(name):
+        return judge(checks.CPU, case)
     outputs = offramp.onnx_backend.run_model(case.model, case.inputs)
     checks.assert_same(outputs, case.outputs, **case.tolerances)
     return {"passed": 1}
@@ -37,8 +56,8 @@ def _tolerances_on_a_gpu(case):
 
 
 def node_case_on_cuda(name, _driver=None):
-    if name.startswith("bernoulli"):
-        return checks.call_on("CUDA", _coins_fall_as_they_should, node_cases.all_cases()[name])
+    if judge := _judge_of_chance(name):
+        return checks.call_on("CUDA", judge, node_cases.all_cases()[name])
     case = node_cases.all_cases()[name].with_constant_parameters()
     tolerances = _tolerances_on_a_gpu(case)
     nodes = checks.check_on_cuda(case.model, [case.feed()], [case.outputs], **tolerances)

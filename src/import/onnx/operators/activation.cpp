@@ -1,7 +1,6 @@
 #include "ops/activation.h"
 
 #include "import/onnx/importers.h"
-#include "tensor/elements.h"
 
 namespace offramp::onnx {
 namespace {
@@ -75,26 +74,10 @@ const Value* swiglu(Builder& b, Site& node) {
   return b.mul(ops::swish(b, float_input(node), node.real("alpha", 1)), node.input(1));
 }
 
-bool is_constant_zero(const Value* x) {
-  return x != nullptr && x->constant && elements<double>(x->constant->tensor) == std::vector{0.0};
-}
-
-Values dropout(Builder& b, Site& node) {
-  node.ignore("ratio");
-  node.ignore("seed");
-  const Value* training = node.optional_input(2);
-  require(
-      training == nullptr || is_constant_zero(training) || is_constant_zero(node.optional_input(1)),
-      "training is not supported: training_mode must be absent or a constant false");
-  const Value* x = node.input(0);
-  return {x, b.full(x->shape(), 1, node.opset() < 10 ? x->dtype() : DType::Bool)};
-}
-
 }  // namespace
 
 void add_activation(Importers& table) {
   table.add("Celu", with_alpha(ops::celu));
-  table.add("Dropout", dropout);
   table.add("Elu", elu);
   table.add("Gelu", gelu);
   table.add("Hardmax", along_an_axis(ops::hardmax));

@@ -5,6 +5,7 @@
 #include "fold/sizes.h"
 #include "import/folding.h"
 #include "import/onnx/importers.h"
+#include "import/onnx/item_flow.h"
 
 namespace offramp::onnx {
 namespace {
@@ -21,63 +22,16 @@ List after(const List& list, std::size_t count) {
   return {list.begin() + std::min(count, list.size()), list.end()};
 }
 
-const Value* to_condition(Builder& b, const Value* x) {
-  require(x->dtype() == DType::Bool, "a condition must be bool, but is {}", x->type);
-  return b.reshape(x, {});
-}
-
-/// The tensors of all the items in one list, and back.
-Values flattened(const Items& items) {
-  Values tensors;
-  for (const Item& item : items) {
-    if (const auto* tensor = std::get_if<const Value*>(&item)) tensors.push_back(*tensor);
-    if (const auto* sequence = std::get_if<Sequence>(&item)) tensors = joined(tensors, *sequence);
-  }
-  return tensors;
-}
-
-Items with_tensors(Items items, const Values& tensors) {
-  auto next = tensors.begin();
-  for (Item& item : items) {
-    if (auto* tensor = std::get_if<const Value*>(&item)) *tensor = *next++;
-    if (auto* sequence = std::get_if<Sequence>(&item)) {
-      for (const Value*& tensor : *sequence) tensor = *next++;
-    }
-  }
-  return items;
-}
-
-std::string kind_of(const Item& item) {
-  if (const auto* sequence = std::get_if<Sequence>(&item)) {
-    return "a sequence of " + counted(sequence->size(), "tensor");
-  }
-  return std::holds_alternative<Nothing>(item) ? "an empty optional" : "a tensor";
-}
-
-/// Sequences and optionals exist only while importing, so their form cannot depend on the data.
-void expect_same_form(const Items& ones, const Items& others) {
-  require(ones.size() == others.size(), "it gives {} where {} are needed",
-          counted(others.size(), "value"), ones.size());
-  for (std::size_t index = 0; index < ones.size(); ++index) {
-    require(kind_of(ones[index]) == kind_of(others[index]),
-            "whether its output {} is {} or {} is not known while compiling", index,
-            kind_of(ones[index]), kind_of(others[index]));
-  }
-}
-
 Values if_then_else(Builder& b, Site& node) {
-  std::optional<Items> form;
-  const auto branch = [&](const char* name) -> ops::Branch {
-    node.ignore(name);
-    return [&, name](Builder& inner) {
-      const Items results = node.inline_graph_items(inner, name, {});
-      if (form) expect_same_form(*form, results);
-      return flattened(form.emplace(results));
-    };
+  const Value* given = node.input(0);
+  const auto branch = [&](const char* name, bool truth) -> ItemBranch {
+    require(node.has(name), "the attribute {} is missing", name);
+    return
+        [&, name, truth](Builder& inner) { return node.inline_branch(inner, name, given, truth); };
   };
-  const Value* condition = to_condition(b, node.input(0));
-  const Values results = ops::branch(b, condition, branch("then_branch"), branch("else_branch"));
-  return node.give(with_tensors(form.value(), results));
+  const ItemBranch if_true = branch("then_branch", true);
+  const ItemBranch if_false = branch("else_branch", false);
+  return node.give(branch_items(b, node.decided(given), if_true, if_false));
 }
 
 /// ONNX's Loop, which becomes the plainest of: a counted loop, a `While`, or its body repeated.
@@ -104,19 +58,19 @@ class LoopImporter {
       if (std::optional<Items> results = unrolled()) return *std::move(results);
     }
     // Only importing the body tells whether it can stop early. If not, this loop is left unused.
-    Values results = after(conditional(), 1);
-    const bool has_rows = results.size() > flattened(initial_).size();
+    Iteration last = conditional();
+    last.states.erase(last.states.begin());
     require(stops_early_ || limit_ != nullptr, "it never ends");
-    // A count that is data must come to the host, which is worth it only to size the rows.
+    // A count that is data must come to the host, which is worth it only to size what it gives.
+    const bool has_rows = !last.rows.empty() || !std::ranges::all_of(last.states, is_tensor);
     if (!stops_early_ && (has_rows || (known_sizes(limit_) && known_sizes(condition_)))) {
-      results = counted_loop();
+      last = counted_loop();
     }
-    const Values rows = after(results, flattened(initial_).size());
-    return joined(with_tensors(initial_, results), Items(rows.begin(), rows.end()));
+    return joined(last.states, Items(last.rows.begin(), last.rows.end()));
   }
 
  private:
-  struct Iteration {
+  struct Step {
     const Value* goes_on;
     Items states;
     Values rows;
@@ -130,7 +84,7 @@ class LoopImporter {
     return is_vector ? folding(b).reshape(number, {1}) : number;
   }
 
-  Iteration iterate(Builder& b, const Value* index, const Items& states) {
+  Step iterate(Builder& b, const Value* index, const Items& states) {
     // An iteration only runs if the condition held.
     const Value* yes = b.scalar(1, DType::Bool);
     const Items own = {as_declared(b, 0, index), as_declared(b, 1, yes)};
@@ -143,36 +97,29 @@ class LoopImporter {
             to_tensors({rows, given.end()}, "a scan output")};
   }
 
-  /// One iteration in a body: whether to go on, the next states, and the rows.
-  Values step(Builder& b, const Value* index, const Values& states) {
-    const Iteration next = iterate(b, index, with_tensors(initial_, states));
-    expect_same_form(initial_, next.states);
-    return joined(joined({next.goes_on}, flattened(next.states)), next.rows);
-  }
-
-  Values conditional() {
-    const auto body = [&](Builder& plain, const Value* index, const Values& states) {
-      Builder b = folding(plain);
-      Values given = step(b, index, after(states, 1));
-      stops_early_ = ops::known_truth(given[0]) != true;
+  Iteration conditional() {
+    const auto body = [&](Builder& b, const Value* index, const Items& states) {
+      Step next = iterate(b, index, after(states, 1));
+      stops_early_ = ops::known_truth(next.goes_on) != true;
       if (limit_ != nullptr) {
-        given[0] = b.binary(ops::BinaryKind::And, given[0], b.less(b.add(index, 1), limit_));
+        next.goes_on =
+            b.binary(ops::BinaryKind::And, next.goes_on, b.less(b.add(index, 1), limit_));
       }
-      return given;
+      return Iteration{joined({next.goes_on}, next.states), next.rows};
     };
-    return ops::loop_while(b_, joined({condition_}, flattened(initial_)), body);
+    return loop_items(b_, std::nullopt, joined({condition_}, initial_), body);
   }
 
-  Values counted_loop() {
+  Iteration counted_loop() {
     const auto known = known_sizes(limit_);
     const Size count = known && ops::known_truth(node_condition()) == true
                            ? b_.symbols().simplify(max(known->at(0), 0))
                            : node_.size(b_.select(condition_, limit_, 0));
-    const auto body = [&](Builder& plain, const Value* index, const Values& states) {
-      Builder b = folding(plain);
-      return after(step(b, index, states), 1);
-    };
-    return ops::loop(b_, count, flattened(initial_), body);
+    return loop_items(b_, count, initial_,
+                      [&](Builder& b, const Value* index, const Items& states) {
+                        const Step next = iterate(b, index, states);
+                        return Iteration{next.states, next.rows};
+                      });
   }
 
   const Value* node_condition() const {
@@ -180,7 +127,8 @@ class LoopImporter {
     return given != nullptr ? given : b_.scalar(1, DType::Bool);
   }
 
-  /// Repeating the body lets it index sequences and grow them. Nothing if the count is not known.
+  /// Repeating the body keeps the shape of each tensor in a sequence. Nothing if the count is not
+  /// known.
   std::optional<Items> unrolled() {
     constexpr std::int64_t kMaxIterations = 4096;
     Items states = initial_;
@@ -188,7 +136,7 @@ class LoopImporter {
     const Value* goes_on = condition_;
     for (std::int64_t index = 0; ops::known_truth(goes_on) != false; ++index) {
       if (!ops::known_truth(goes_on) || index == kMaxIterations) return std::nullopt;
-      const Iteration next = iterate(b_, b_.size(index), states);
+      const Step next = iterate(b_, b_.size(index), states);
       states = next.states;
       rows.resize(next.rows.size());
       for (std::size_t row = 0; row < rows.size(); ++row) {
@@ -226,13 +174,6 @@ Dims directions(Site& node, const std::string& name, std::size_t count) {
   require(std::ranges::all_of(list, [](std::int64_t flag) { return flag == 0 || flag == 1; }),
           "{} may hold only 0 and 1, but is {}", name, list);
   return list;
-}
-
-const Value* move_axis(Builder& b, const Value* x, std::int64_t from, std::int64_t to) {
-  Axes order = axes_between(0, x->rank());
-  order.erase(order.begin() + to_axis(from, x->rank()));
-  order.insert(order.begin() + to_axis(to, x->rank()), to_axis(from, x->rank()));
-  return b.transpose(x, order);
 }
 
 /// A Scan's operands from `first` on: the initial states, and the scanned tensors.

@@ -84,7 +84,7 @@ const Value* squeeze(Builder& b, Site& node) {
     return b.reshape(x, node.sizes(axes.others().pick(b.sizes(x->shape()))));
   }
   Shape shape = x->shape();
-  std::erase(shape, 1);
+  std::erase_if(shape, [&](const Size& extent) { return b.symbols().known_equal(extent, 1); });
   for (const Size& extent : shape) {
     // The result's rank would change if an extent that varies came to be 1.
     const Size distance = max(extent - 1, 1 - extent);
@@ -154,14 +154,31 @@ void slice_axis(Builder& b, Site& node, ops::Slice& op, std::int64_t axis, const
   op.steps[axis] = node.signed_size(step);
 }
 
+/// A list that was itself sliced out of data has no fixed length. It must be that of the others,
+/// or 1.
+void fix_lengths(Builder& b, Values& lists) {
+  Size length = 1;
+  for (const Value* list : lists) {
+    if (list != nullptr && is_static(list->shape())) length = product(list->shape());
+  }
+  for (const Value*& list : lists) {
+    if (list != nullptr && list->rank() == 1 && !is_static(list->shape())) {
+      list = b.reshape(list, {length});
+    }
+  }
+}
+
 const Value* slice(Builder& b, Site& node) {
   const Value* x = node.input(0);
   const Shape zeros(x->rank(), 0);
   const Shape ones(x->rank(), 1);
-  const Value* starts = integer_list(b, node.input_or_attribute(1, "starts"), "the starts");
-  const Value* ends = integer_list(b, node.input_or_attribute(2, "ends"), "the ends");
-  const Value* steps = node.optional_input(4);
-  const Value* given = node.input_or_attribute(3, "axes");
+  Values lists = {node.input_or_attribute(1, "starts"), node.input_or_attribute(2, "ends"),
+                  node.input_or_attribute(3, "axes"), node.optional_input(4)};
+  fix_lengths(b, lists);
+  const Value* starts = integer_list(b, lists[0], "the starts");
+  const Value* ends = integer_list(b, lists[1], "the ends");
+  const Value* given = lists[2];
+  const Value* steps = lists[3];
   const AxisList axes(b, node, given != nullptr ? given : b.iota(starts->shape()[0]), x->rank());
   starts = axes.spread(starts, zeros);
   ends = axes.spread(ends, Shape(x->rank(), kMaxExtent));

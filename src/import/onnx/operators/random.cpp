@@ -3,14 +3,16 @@
 #include <bit>
 
 #include "import/onnx/importers.h"
+#include "tensor/elements.h"
 
 namespace offramp::onnx {
 namespace {
 
-ops::Dice dice_of(Builder& b, Site& node) {
-  const std::optional<double> seed = node.find<double>("seed");
+ops::Dice dice_of(Builder& b, std::optional<double> seed) {
   return ops::Dice(b, {seed ? std::bit_cast<std::int64_t>(*seed) | 1 : 0});
 }
+
+ops::Dice dice_of(Builder& b, Site& node) { return dice_of(b, node.find<double>("seed")); }
 
 DType dtype_of(Site& node, DType fallback) {
   const std::optional<std::int64_t> code = node.find<std::int64_t>("dtype");
@@ -43,6 +45,27 @@ const Value* bernoulli(Builder& b, Site& node) {
   return b.cast(dice_of(b, node).coins(x->shape(), x), dtype_of(node, x->dtype()));
 }
 
+bool is_constant_zero(const Value* x) {
+  return x != nullptr && x->constant && elements<double>(x->constant->tensor) == std::vector{0.0};
+}
+
+Values dropout(Builder& b, Site& node) {
+  node.ignore("ratio");
+  const ops::Dice dice = dice_of(b, node.find<std::int64_t>("seed"));
+  const Value* x = node.input(0);
+  const Value* ratio = node.optional_input(1);
+  const Value* training = node.optional_input(2);
+  if (training == nullptr || is_constant_zero(training) || is_constant_zero(ratio)) {
+    return {x, b.full(x->shape(), 1, node.opset() < 10 ? x->dtype() : DType::Bool)};
+  }
+  ratio = ratio != nullptr ? b.widen(b.reshape(ratio, {})) : b.scalar(0.5, DType::Float32);
+  const Value* chance = b.select(b.reshape(training, {}), b.sub(1, ratio), 1);
+  const Value* is_kept = dice.coins(x->shape(), chance);
+  const Value* wide = b.widen(x);
+  const Value* scaled = b.div(wide, b.cast(chance, wide->dtype()));
+  return {b.cast(b.mul(scaled, b.cast(is_kept, wide->dtype())), x->dtype()), is_kept};
+}
+
 const Value* multinomial(Builder& b, Site& node) {
   const Value* logits = b.widen(node.input(0));
   require(logits->rank() == 2, "its input must be a matrix, but is {}", logits->type);
@@ -56,6 +79,7 @@ const Value* multinomial(Builder& b, Site& node) {
 
 void add_random(Importers& table) {
   table.add("Bernoulli", bernoulli);
+  table.add("Dropout", dropout);
   table.add("Multinomial", multinomial);
   table.add("RandomNormal", normal);
   table.add("RandomNormalLike", normal);

@@ -1,15 +1,19 @@
-// Sequences and optionals are resolved while importing, so no back end ever sees one.
+// Sequences and optionals become tensors while importing, so no back end ever sees one.
 
 #include <algorithm>
 
+#include "fold/sizes.h"
 #include "import/onnx/importers.h"
+#include "import/onnx/item_flow.h"
+#include "import/onnx/packed.h"
 #include "ops/control.h"
 #include "ops/movement.h"
 
 namespace offramp::onnx {
 namespace {
 
-constexpr std::int64_t kMaxLength = 1 << 16;
+// A longer sequence is packed, even if its length is known.
+constexpr std::int64_t kMaxListed = 1 << 16;
 
 Sequence sequence_input(const Site& node) {
   const Item item = node.item(0);
@@ -17,71 +21,112 @@ Sequence sequence_input(const Site& node) {
   return std::get<Sequence>(item);
 }
 
-Values give_sequence(Site& node, Sequence sequence) {
-  for (const Value* tensor : sequence) {
-    require(tensor->dtype() == sequence[0]->dtype(), "a sequence cannot hold both {} and {}",
-            sequence[0]->dtype(), tensor->dtype());
-  }
-  return node.give({Item(std::move(sequence))});
+Values give(Site& node, const Packed& packed) {
+  return node.give({Sequence{packed.elements->dtype(), packed}});
 }
 
-/// The position in input `index`, counted from the start. It is at most `last`, and that if absent.
-std::int64_t position(const Site& node, std::size_t index, std::int64_t length, std::int64_t last) {
-  const Value* given = node.optional_input(index);
-  const Dims known =
-      given != nullptr ? constant_integers(given, "positions in a sequence") : Dims{last};
-  require(known.size() == 1, "a position is one number, but it is given {}", known);
-  const std::int64_t at = known[0] < 0 ? known[0] + length : known[0];
-  require(at >= 0 && at <= last, "the position {} is out of range for a sequence of {}", known[0],
-          counted(length, "tensor"));
+/// `sequence`, if it may hold `x`. Exporters do not always give an empty one its type.
+Sequence admitting(Sequence sequence, const Value* x) {
+  if (outline_of(sequence).is_of_none) return {x->dtype()};
+  require(x->dtype() == sequence.dtype, "a sequence cannot hold both {} and {}", sequence.dtype,
+          x->dtype());
+  return sequence;
+}
+
+Sequence listed(Values tensors, DType dtype) {
+  for (const Value* x : tensors) {
+    require(x->dtype() == dtype, "a sequence cannot hold both {} and {}", dtype, x->dtype());
+  }
+  return {dtype, std::nullopt, std::move(tensors)};
+}
+
+const Value* to_number(Builder& b, const Value* x) {
+  require(is_integer(x->dtype()) && product(x->shape()) == 1,
+          "a position is one integer, but it is given {}", x->type);
+  return b.reshape(b.cast(x, DType::Int64), {});
+}
+
+/// `given` counted from the start. It is at most `last`, and that if it is null.
+Size position(Builder& b, Site& node, const Value* given, const Size& length, const Size& last) {
+  given = given != nullptr ? to_number(b, given) : b.size(last);
+  const Size at = node.size(b.select(b.less(given, 0), b.add(given, b.size(length)), given));
+  if (given->constant && length.is_constant()) {
+    require(at.constant() >= 0 && at.constant() <= last.constant(),
+            "the position {} is out of range for a sequence of {}", node.size(given),
+            counted(length.constant(), "tensor"));
+  }
+  const std::string why = "a position in a sequence";
+  b.symbols().require({0, Requirement::Relation::AtMost, at, why});
+  b.symbols().require({at, Requirement::Relation::AtMost, last, why});
   return at;
 }
 
-const Value* join(Builder& b, Sequence sequence, std::int64_t axis, bool is_new) {
-  require(!sequence.empty(), "the sequence is empty");
-  axis = to_axis(axis, sequence[0]->rank() + (is_new ? 1 : 0));
-  for (const Value*& tensor : sequence) {
+/// The place of a position in the sequence's tail, if it is known to lie there or at its end.
+std::optional<std::int64_t> place_in_tail(const Sequence& sequence, const Size& position) {
+  const Size place = position - length_of(sequence) + std::ssize(sequence.tail);
+  return place.is_constant() && place.constant() >= 0 ? std::optional(place.constant())
+                                                      : std::nullopt;
+}
+
+const Value* element(Builder& b, Site& node, const Sequence& sequence, const Value* given) {
+  const Size length = length_of(sequence);
+  if (given = to_number(b, given); !known_sizes(given)) {
+    // That spares the host reading the position.
+    if (const Value* rows = as_rows(b, pack(b, sequence))) return ops::row_at(b, rows, given);
+  }
+  const Size at = position(b, node, given, length, length - 1);
+  if (const auto place = place_in_tail(sequence, at)) return sequence.tail.at(*place);
+  return tensor_at(b, pack(b, sequence), at);
+}
+
+Values sequence_insert(Builder& b, Site& node) {
+  const Value* x = node.input(1);
+  Sequence sequence = admitting(sequence_input(node), x);
+  const Size length = length_of(sequence);
+  const Value* given = node.optional_input(2);
+  const Size at = given != nullptr ? position(b, node, given, length, length) : length;
+  if (const auto place = place_in_tail(sequence, at)) {
+    sequence.tail.insert(sequence.tail.begin() + *place, x);
+    return node.give({sequence});
+  }
+  const Packed all = pack(b, sequence);
+  const Packed front = pack(b, {x->dtype(), subsequence(b, all, 0, at), {x}});
+  return give(node, append(b, front, subsequence(b, all, at, length)));
+}
+
+Values sequence_erase(Builder& b, Site& node) {
+  Sequence sequence = sequence_input(node);
+  const Size length = length_of(sequence);
+  const Size at = position(b, node, node.optional_input(1), length, length - 1);
+  if (const auto place = place_in_tail(sequence, at)) {
+    sequence.tail.erase(sequence.tail.begin() + *place);
+    return node.give({sequence});
+  }
+  const Packed all = pack(b, sequence);
+  const Packed front = subsequence(b, all, 0, at);
+  return give(node, append(b, front, subsequence(b, all, at + 1, length)));
+}
+
+const Value* concat_from_sequence(Builder& b, Site& node) {
+  Sequence sequence = sequence_input(node);
+  auto axis = node.get<std::int64_t>("axis");
+  const bool is_new = node.flag("new_axis");
+  if (sequence.head) return concatenate(b, pack(b, sequence), axis, is_new);
+  require(!sequence.tail.empty(), "the sequence is empty");
+  axis = to_axis(axis, sequence.tail[0]->rank() + (is_new ? 1 : 0));
+  for (const Value*& tensor : sequence.tail) {
     if (is_new) tensor = b.unsqueeze(tensor, {axis});
   }
-  return b.concat(sequence, axis);
+  return b.concat(sequence.tail, axis);
 }
 
-const Value* sequence_at(Builder& b, Site& node) {
-  const Sequence sequence = sequence_input(node);
-  const std::int64_t length = std::ssize(sequence);
-  if (node.input(1)->constant) return sequence[position(node, 1, length, length - 1)];
-  const auto differs = [&](const Value* tensor) { return tensor->type != sequence[0]->type; };
-  require(
-      std::ranges::none_of(sequence, differs),
-      "the position must be known while compiling, since the sequence's tensors differ in shape");
-  return ops::row_at(b, join(b, sequence, 0, true), b.reshape(node.input(1), {}));
-}
-
-Values sequence_insert(Builder& /*b*/, Site& node) {
-  Sequence sequence = sequence_input(node);
-  const std::int64_t length = std::ssize(sequence);
-  sequence.insert(sequence.begin() + position(node, 2, length, length), node.input(1));
-  return give_sequence(node, sequence);
-}
-
-Values sequence_erase(Builder& /*b*/, Site& node) {
-  Sequence sequence = sequence_input(node);
-  const std::int64_t length = std::ssize(sequence);
-  sequence.erase(sequence.begin() + position(node, 1, length, length - 1));
-  return give_sequence(node, sequence);
-}
-
-/// Pieces of one length, but for the last, which may be shorter.
-Shape even_lengths(const Size& extent, std::int64_t length) {
-  require(length > 0, "the length of the pieces must be positive, but is {}", length);
-  require(extent.is_constant(),
-          "the sequence's length must be known while compiling, but depends on {}\n"
-          "  hint: fix that size with --shape",
-          extent);
-  const std::int64_t whole = extent.constant() / length;
-  require(whole <= kMaxLength, "a sequence can hold at most {} tensors", kMaxLength);
+/// Pieces of one length, but for the last, which may be shorter. Nothing if they cannot be listed.
+std::optional<Shape> even_lengths(const Size& extent, const Size& length) {
+  if (!extent.is_constant() || !length.is_constant()) return std::nullopt;
+  const std::int64_t whole = extent.constant() / length.constant();
+  if (whole > kMaxListed) return std::nullopt;
   Shape lengths(whole, length);
-  if (extent.constant() % length != 0) lengths.emplace_back(extent.constant() % length);
+  if (extent != whole * length) lengths.push_back(extent - whole * length);
   return lengths;
 }
 
@@ -90,62 +135,91 @@ Values split_to_sequence(Builder& b, Site& node) {
   const Value* split = node.optional_input(1);
   const std::int64_t axis = to_axis(node.integer("axis", 0), x->rank());
   const bool keeps_axis = node.flag("keepdims", true) || split != nullptr;
-  const Size& extent = x->shape()[axis];
-  Shape lengths;
-  if (split == nullptr || split->rank() == 0) {
-    lengths =
-        even_lengths(extent, split == nullptr ? 1 : constant_integers(split, "even lengths")[0]);
-  } else {
-    require(split->rank() == 1 && is_static(split->shape()),
-            "the lengths must be a vector of fixed size, but are {}", split->type);
+  std::optional<Shape> lengths;
+  if (split != nullptr && split->rank() > 0) {
+    require(split->rank() == 1 && is_integer(split->dtype()),
+            "the lengths must be a vector of integers, but are {}", split->type);
+    if (!is_static(split->shape())) {
+      return give(node, cut_into(b, x, axis, b.cast(split, DType::Int64)));
+    }
     lengths = node.sizes(split);
+  } else {
+    const Size length = split != nullptr ? node.size(split) : 1;
+    b.symbols().require({1, Requirement::Relation::AtMost, length,
+                         "the length of the pieces, which must be positive"});
+    lengths = even_lengths(x->shape()[axis], length);
+    if (!lengths) {
+      return give(node, keeps_axis ? cut_evenly(b, x, axis, length)
+                                   : pack_rows(b, move_axis(b, x, axis, 0)));
+    }
   }
-  Sequence pieces = ops::split(b, x, axis, lengths);
+  Values pieces = ops::split(b, x, axis, *lengths);
   for (const Value*& piece : pieces) {
     if (!keeps_axis) piece = b.squeeze(piece, {axis});
   }
-  return give_sequence(node, pieces);
+  return node.give({listed(pieces, x->dtype())});
 }
 
 Values sequence_map(Builder& b, Site& node) {
   node.ignore("body");
-  const std::size_t length = sequence_input(node).size();
-  std::vector<Sequence> results(node.output_count());
-  for (std::size_t at = 0; at < length; ++at) {
+  Size length = length_of(sequence_input(node));
+  for (const Item& item : node.items()) {
+    if (const auto* sequence = std::get_if<Sequence>(&item)) {
+      length = b.symbols().unify(length, length_of(*sequence), "the lengths of its sequences");
+    }
+  }
+  const auto step = [&](Builder& inner, const Value* index, Items results) {
+    Site site = node.within(inner);
     Values arguments;
     for (const Item& item : node.items()) {
       const auto* sequence = std::get_if<Sequence>(&item);
-      require(sequence == nullptr || sequence->size() == length, "its sequences differ in length");
-      arguments.push_back(sequence != nullptr ? (*sequence)[at] : to_tensor(item, "each input"));
+      arguments.push_back(sequence != nullptr ? element(inner, site, *sequence, index)
+                                              : to_tensor(item, "each input"));
     }
-    const Values given = node.inline_graph(b, "body", arguments);
+    const Values given = node.inline_graph(inner, "body", arguments);
     require(given.size() == results.size(), "its body has {}, but needs {}",
             counted(given.size(), "output"), results.size());
-    for (std::size_t index = 0; index < given.size(); ++index)
-      results[index].push_back(given[index]);
+    for (std::size_t output = 0; output < given.size(); ++output) {
+      auto& result = std::get<Sequence>(results[output]);
+      result = admitting(std::move(result), given[output]);
+      result.tail.push_back(given[output]);
+    }
+    return Iteration{std::move(results)};
+  };
+  Items results(node.output_count(), Sequence());
+  if (!length.is_constant() || length.constant() > kMaxListed) {
+    return node.give(loop_items(b, length, results, step).states);
   }
-  return node.give(Items(results.begin(), results.end()));
+  for (std::int64_t index = 0; index < length.constant(); ++index) {
+    results = step(b, b.size(index), std::move(results)).states;
+  }
+  return node.give(results);
 }
 
-bool has_element(const Site& node) { return !std::holds_alternative<Nothing>(node.item(0)); }
+Values optional_get_element(Builder& b, Site& node) {
+  const std::string complaint = "the optional is empty";
+  const Item item = node.item(0);
+  require(!std::holds_alternative<Nothing>(item), "{}", complaint);
+  return node.give({expecting(b, content_of(item), node.decided(presence_of(b, item)), complaint)});
+}
 
 }  // namespace
 
 void add_sequences(Importers& table) {
-  table.add("ConcatFromSequence", [](Builder& b, Site& node) {
-    return join(b, sequence_input(node), node.get<std::int64_t>("axis"), node.flag("new_axis"));
+  table.add("ConcatFromSequence", concat_from_sequence);
+  table.add("SequenceAt", [](Builder& b, Site& node) {
+    return element(b, node, sequence_input(node), node.input(1));
   });
-  table.add("SequenceAt", sequence_at);
-  table.add("SequenceConstruct",
-            [](Builder&, Site& node) { return give_sequence(node, node.inputs()); });
+  table.add("SequenceConstruct", [](Builder&, Site& node) {
+    return node.give({listed(node.inputs(), node.input(0)->dtype())});
+  });
   table.add("SequenceEmpty", [](Builder&, Site& node) {
-    node.ignore("dtype");
-    return give_sequence(node, {});
+    return node.give({Sequence{to_dtype(node.integer("dtype", type_code("FLOAT")))}});
   });
   table.add("SequenceErase", sequence_erase);
   table.add("SequenceInsert", sequence_insert);
   table.add("SequenceLength",
-            [](Builder& b, Site& node) { return b.size(std::ssize(sequence_input(node))); });
+            [](Builder& b, Site& node) { return b.size(length_of(sequence_input(node))); });
   table.add("SequenceMap", sequence_map);
   table.add("SplitToSequence", split_to_sequence);
 
@@ -157,13 +231,9 @@ void add_sequences(Importers& table) {
     node.ignore("type");
     return node.give({node.item(0)});
   });
-  table.add("OptionalGetElement", [](Builder&, Site& node) {
-    require(has_element(node), "the optional is empty");
-    return node.give({node.item(0)});
-  });
-  table.add("OptionalHasElement", [](Builder& b, Site& node) {
-    return b.scalar(has_element(node) ? 1 : 0, DType::Bool);
-  });
+  table.add("OptionalGetElement", optional_get_element);
+  table.add("OptionalHasElement",
+            [](Builder& b, Site& node) { return presence_of(b, node.item(0)); });
 }
 
 }  // namespace offramp::onnx
