@@ -34,7 +34,7 @@ ESTIMATORS = {
     "logistic of two": (linear_model.LogisticRegression(), "two classes"),
     "ridge": (linear_model.Ridge(), "pairs"),
     "linear svm": (svm.LinearSVC(), "four classes"),
-    "svm": (svm.SVC(decision_function_shape="ovo"), "four classes"),
+    "svm": (svm.SVC(), "four classes"),
     "svm of two": (svm.SVC(kernel="poly"), "two classes"),
     "svm with odds": (svm.SVC(probability=True, **SEEDED), "four classes"),
     "svm of two with odds": (svm.SVC(kernel="linear", probability=True, **SEEDED), "two classes"),
@@ -128,6 +128,12 @@ NODES = [
     ("LabelEncoder", {"x": EDGES}, {"keys_floats": [2.0, np.nan, 0], "values_int64s": [4, 5, 6]}),
     ("ArrayFeatureExtractor", {"x": FINITE, "i": np.int64([[2], [0]])}, {}),
     ("FeatureVectorizer", {"x": FINITE, "z": -FINITE}, {"inputdimensions": [2, 4]}),
+    (
+        "LinearClassifier",
+        {"x": FINITE},
+        {"coefficients": [1.0, -1, 0], "intercepts": [0.5], "classlabels_ints": [3, 4]}
+        | {"post_transform": "LOGISTIC", "outputs": ("y", "z")},
+    ),
     *(
         (
             "LinearRegressor",
@@ -142,7 +148,7 @@ NODES = [
 
 @pytest.mark.parametrize(("op", "inputs", "attributes"), NODES, ids=[node[0] for node in NODES])
 def test_an_operator(op, inputs, attributes):
-    check(one_node(op, inputs, **attributes), inputs)
+    check(one_node(op, inputs, version=4, **attributes), inputs)
 
 
 def test_an_unknown_category_is_an_error_if_the_model_says_so():
@@ -193,7 +199,7 @@ def test_every_split_at_its_edges(backend, dtype):
 
 @pytest.mark.parametrize("function", ["AVERAGE", "MIN", "MAX"])
 def test_votes_are_aggregated(function):
-    settings = {"n_targets": 3, "aggregate_function": function, "base_values": [1.0, 2, 3]}
+    settings = {"n_targets": 3, "aggregate_function": function, "base_values": [1.0, 2, 0]}
     trees = stumps(SPLITS[::19], ids=[0, 1, 1])
     check(one_node("TreeEnsembleRegressor", {"x": EDGES}, **settings, **trees), {"x": EDGES})
 

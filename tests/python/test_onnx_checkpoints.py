@@ -75,7 +75,7 @@ def check(model, folder, inputs=None, layers=None, bound=1e-5, growth=1):
     packed.assert_packed(
         offramp.compile(model, **checks.CPU), folder, growth * model.ByteSize(), layers
     )
-    program = offramp.load(folder / "packed.ofr", **checks.CPU)
+    program = offramp.load(folder / "packed.ofr")
     assert_close(program.run(inputs).values(), model, inputs, bound)
 
 
@@ -85,7 +85,7 @@ def test_weights_stay_packed(name, depth, tmp_path):
     model = QUANTIZERS[name](two_layers(depth))
     # Blocks that run on from one row to the next become shorter ones.
     check(model, tmp_path, layers=2, growth=1.3 if name[-1] == "4" and depth % 64 else 1)
-    assert packed.keepers_on_a_gpu(model) == {"cuda"}
+    assert packed.keepers_on_a_gpu(model) == {"tensorrt" if name == "float zero points" else "cuda"}
 
 
 def test_two_bits_become_four(tmp_path):

@@ -18,7 +18,7 @@ from support import checks, packed
 def by(config):
     def quantize(module):
         # It refuses to round inputs to fp8 where there is no GPU, though the CPU can.
-        with mock.patch.object(quant_api, "is_sm_at_least_89", return_value=True):
+        with mock.patch.object(quant_api, "_check_hardware_support"):
             ao.quantize_(module, config)
 
     return quantize

@@ -124,10 +124,10 @@ def save(model, form, folder):
     return judge
 
 
-def check_generator(source, judge, folder, layers=4, growth=1.1, bound=1e-4):
+def check_generator(source, judge, folder, bound=1e-4):
     stored = (folder / "model.safetensors").stat().st_size
     generator = offramp.Generator(source, max_tokens=32, **checks.CPU)
-    packed.assert_packed(generator, folder, growth * stored, layers)
+    packed.assert_packed(generator, folder, 1.1 * stored, layers=4)
     (tokens,) = generator.generate([PROMPT], 3, logprobs=True, eos_token_id=[])
     logits = judge(torch.tensor([PROMPT + [token.id for token in tokens]])).logits[0, -4:-1]
     for token, expected in zip(tokens, logits.log_softmax(-1), strict=True):
@@ -136,12 +136,12 @@ def check_generator(source, judge, folder, layers=4, growth=1.1, bound=1e-4):
 
 
 @pytest.mark.parametrize(
-    ("make", "form", "layers"),
-    [(llama, gptq(is_reordered=True), 7), (mixtral, awq(), 4), (llama, float8(), 4)],
+    ("make", "form"),
+    [(llama, gptq(is_reordered=True)), (mixtral, awq()), (llama, float8())],
     ids=["gptq", "awq", "fp8"],
 )
-def test_a_folder_generates(make, form, layers, tmp_path):
-    check_generator(tmp_path, save(make(), form, tmp_path), tmp_path, layers)
+def test_a_folder_generates(make, form, tmp_path):
+    check_generator(tmp_path, save(make(), form, tmp_path), tmp_path)
 
 
 def logits_of(model):

@@ -2,10 +2,10 @@
 
 import copy
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._functorch._aot_autograd.descriptors import SubclassGetAttrAOTInput
 
 from offramp._quantized.layers import paired
 
@@ -22,6 +22,8 @@ def with_plain_products(program: Any) -> Any:
         return program
     result = copy.copy(program)
     result._graph_module = copy.deepcopy(program.graph_module)
+    for node, original in zip(result.graph.nodes, program.graph.nodes, strict=True):
+        node.name = original.name  # A copy renames one that is called "input".
     result._state_dict, result._constants = dict(program.state_dict), dict(program.constants)
     places_of = functools.cache(_places_of)
     for node in filter(_is_for_a_device, result.graph.nodes):
@@ -40,16 +42,19 @@ def with_plain_products(program: Any) -> Any:
     return result
 
 
-def holders_of_codes(metadata: Any, examples: Sequence[Any]) -> set[int]:
+def holders_of_codes(module: Any) -> set[int]:
     """Among the arguments of a graph from AOTAutograd, the parts of quantized tensor subclasses."""
-    found: set[int] = set()
-    for subclass in metadata.subclass_inp_meta:
-        first = getattr(subclass, "flat_tensor_start_idx", 0)
-        parts = range(first, first + getattr(subclass, "arg_count", 0))
-        tensors = [examples[index] for index in parts if torch.is_tensor(examples[index])]
-        if any(x.element_size() == 1 or x.dtype == torch.int32 for x in tensors):
-            found.update(parts)
-    return found
+    nodes = module.graph.find_nodes(op="placeholder")
+    wholes = {
+        index: origin.base
+        for index, node in enumerate(nodes)
+        if isinstance(origin := node.meta.get("desc"), SubclassGetAttrAOTInput)
+    }
+    examples = {index: nodes[index].meta["val"] for index in wholes}
+    quantized = [
+        wholes[i] for i, x in examples.items() if x.itemsize == 1 or x.dtype == torch.int32
+    ]
+    return {index for index, whole in wholes.items() if whole in quantized}
 
 
 def _is_for_a_device(node: Any) -> bool:

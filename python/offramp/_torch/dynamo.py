@@ -143,7 +143,7 @@ class _Graph:
         written = {index for index, info in enumerate(metadata.input_info) if info.mutates_data}
         self._read_only = sorted(self._weights - written)
         # Only constants can stay packed.
-        self._quantized = sorted(holders_of_codes(metadata, examples).intersection(self._read_only))
+        self._quantized = sorted(holders_of_codes(module).intersection(self._read_only))
         self._identity = _core.Identity(self._read_only)
         # AOTAutograd copies a result over each written argument, unless the two are one tensor.
         is_plain = len(metadata.input_info) == len(examples) and not metadata.tokens

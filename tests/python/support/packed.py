@@ -19,8 +19,9 @@ def saved_bytes(compiled, folder):
 def assert_packed(compiled, folder, source_bytes, layers=None):
     """On its back end, and in a file that is little larger than what it was made from."""
     found = reasons(compiled)
-    assert found == [""] * (layers or len(found) or 1)
-    assert saved_bytes(compiled, folder) < 1.1 * source_bytes + 20_000
+    assert found == [""] * (layers or len(found) or 1), found
+    size = saved_bytes(compiled, folder)
+    assert size < 1.1 * source_bytes + 20_000, f"{size} bytes, from {source_bytes}"
 
 
 def keepers_on_a_gpu(model, **options):

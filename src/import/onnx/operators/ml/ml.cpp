@@ -94,9 +94,9 @@ const Value* transformed(Builder& b, const Value* scores, const std::string& tra
 
 const Value* of_both_classes(Builder& b, const Value* score, bool is_probability,
                              const std::string& transform) {
-  const Value* both = b.concat({b.sub(is_probability ? 1 : 0, score), score}, 1);
-  const bool applies = transform == (is_probability ? "PROBIT" : "LOGISTIC");
-  return applies ? transformed(b, both, transform) : both;
+  const bool is_share = is_probability && transform != "LOGISTIC";
+  const Value* both = b.concat({b.sub(is_share ? 1 : 0, score), score}, 1);
+  return transform == "LOGISTIC" || transform == "PROBIT" ? transformed(b, both, transform) : both;
 }
 
 }  // namespace offramp::onnx::ml

@@ -186,18 +186,20 @@ Values classifier(Builder& b, Site& node) {
   const Dims labels = labels_of(node, "classlabels_int64s");
   const Reals base = reals_of(node, "base_values");
   const std::string transform = node.text("post_transform", "NONE");
-  const bool has_one_score = labels.size() == 2 && base.size() < 2 &&
-                             std::ranges::all_of(node.get<Dims>("class_ids"), std::logical_not());
+  const auto voted = node.get<Dims>("class_ids");
+  const bool has_one_vote = labels.size() == 2 && !voted.empty() &&
+                            std::ranges::count(voted, voted[0]) == std::ssize(voted);
+  const bool has_one_score = has_one_vote && voted[0] == 0 && base.size() < 2;
   const Forest forest = read_numbered(node, "class", has_one_score ? 1 : std::ssize(labels));
   const Value* scores = with_base(b, aggregated(b, node, forest, "SUM"), base);
-  if (!has_one_score) {
-    return {best_label(b, labels, scores),
-            b.cast(transformed(b, scores, transform), DType::Float32)};
-  }
   const bool is_probability =
       std::ranges::all_of(reals_of(node, "class_weights"), [](double x) { return x >= 0; });
-  return {label_above(b, labels, scores, is_probability ? 0.5 : 0),
-          b.cast(of_both_classes(b, scores, is_probability, transform), DType::Float32)};
+  const Value* label = has_one_vote ? label_above(b, labels, b.slice(scores, 1, voted[0], 1),
+                                                  is_probability ? 0.5 : 0)
+                                    : best_label(b, labels, scores);
+  scores = has_one_score ? of_both_classes(b, scores, is_probability, transform)
+                         : transformed(b, scores, transform);
+  return {label, b.cast(scores, DType::Float32)};
 }
 
 }  // namespace
