@@ -30,7 +30,8 @@ def compile(model: Model, **options: Any) -> Program:
 
     The bytes of an `.onnx` file that has no external data will do for its path.
     docs/options.md lists the options. A PyTorch module or TorchScript also needs `example_inputs`,
-    and takes `dynamic_shapes` as `torch.export.export` does. A Relax module takes `params`.
+    and takes `dynamic_shapes` as `torch.export.export` does, though `shapes` alone will do. A Relax
+    module takes `params`.
     """
     return Program(*_import(model, options, _core.compile))
 
@@ -93,6 +94,7 @@ def _import(
 
     from offramp._quantized.loaded import packed_layers
     from offramp._torch.capture import capture, capture_squeezed
+    from offramp._torch.ranges import spans_of
     from offramp._torch.storages import merged_inputs, weights_of
     from offramp._torch.tensors import default_to_own_gpu
     from offramp._torch.translate import translate
@@ -103,7 +105,7 @@ def _import(
     encoded = _encode(options)
     _core.check_options(encoded, batches)
     with packed_layers(model):
-        exported = capture(model, examples, dynamic)
+        exported = capture(model, examples, dynamic, spans_of(json.loads(encoded)))
         example = _samples.example_of(exported)
         result = translate(
             exported,

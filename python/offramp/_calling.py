@@ -88,7 +88,8 @@ def _nested(
     ports = [leaf.get("name", "") for leaf in fields["inputs"]]
     merged = [(ports[one], ports[other]) for one, other in origin.merged] if origin else []
     weights = origin.weights if origin else None
-    return convention, MemoryRules(fields["mutated"], layouts, weights, merged)
+    identities = [(ports[x], ports[y], same) for x, y, same in fields.get("identities", ())]
+    return convention, MemoryRules(fields["mutated"], layouts, weights, merged, identities)
 
 
 def _leaf(leaf: Mapping[str, Any]) -> Tree:

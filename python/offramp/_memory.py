@@ -147,14 +147,19 @@ class MemoryRules:
         layouts: Mapping[str, Layout],
         weights: Weights | None,
         merged: list[tuple[str, str]],
+        identities: Sequence[tuple[str, str, bool]] = (),
     ) -> None:
         self.written = frozenset(written)
         self.layouts = layouts
         self._weights = weights
         self._merged = merged
+        self._identities = identities
+        compares = bool(merged or identities)
         self._has_writes = bool(written) or (weights is not None and weights.has_state)
-        self.has_rules = self._has_writes or bool(layouts or merged)
-        self.admits_contiguous = not merged and all(x.admits_contiguous() for x in layouts.values())
+        self.has_rules = self._has_writes or compares or bool(layouts)
+        self.admits_contiguous = not compares and all(
+            x.admits_contiguous() for x in layouts.values()
+        )
         self.weight_spans = weights.spans() if weights is not None else []
 
     def copied(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -173,6 +178,13 @@ class MemoryRules:
                     f"strides {layout.strides}{offset}), and what the model computes or writes "
                     "may depend on that\n"
                     "  hint: pass a tensor that is, or compile with an example like this one"
+                )
+        for one, other, is_same in self._identities:
+            if one in inputs and (inputs[one] is inputs.get(other)) != is_same:
+                raise _core.Error(
+                    f'the model asks whether "{one}" is "{other}", and was compiled for '
+                    f"{'one tensor as both' if is_same else 'two tensors'}\n"
+                    "  hint: compile it again, with an example like this call"
                 )
         for one, other in self._merged:
             x, y = inputs.get(one), inputs.get(other)

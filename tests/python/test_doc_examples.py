@@ -27,6 +27,8 @@ LEFT_OUT = {
     "ray.init()": "on_ray_cluster.py runs it, on its cluster",
     "offramp serve": "test_serve_command.py runs it",
     "127.0.0.1:8000": "on_ray_cluster.py or test_serve_command.py runs it, against its server",
+    "torchvision.models.detection": "test_torch_detectors.py runs smaller ones",
+    "parallelize_module": "on_two_processes.py runs it, under torchrun",
     "cupy": "it needs CuPy",
     "register_lowering": "a registration lasts for the process; test_torch_extensions.py has one",
 } | (

@@ -302,11 +302,6 @@ def test_torchscript(form, tmp_path):
         (Heads(), {}, "hint: pass example_inputs"),
         (Heads(), {"example_inputs": (1, 2)}, r"do not fit forward\(x\)"),
         (Heads(), {"example_inputs": torch.ones(2, 3)}, "PyTorch cannot export"),
-        (
-            Heads(),
-            {"example_inputs": torch.ones(1, 8), "dynamic_shapes": ({0: BATCH},)},
-            "0 or 1 in the example",
-        ),
         (Heads(), {"example_inputs": torch.ones(2, 8), "bakends": []}, 'no option "bakends"'),
         ("model.onnx", {"example_inputs": ()}, "only for a PyTorch module"),
     ],

@@ -4,13 +4,22 @@ import copy
 import dataclasses
 import io
 import json
+import math
+import operator
 import threading
 import zipfile
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
-from torch._export.serde.serialize import _dataclass_to_dict, serialize, serialize_tensor_meta
+from torch._export.serde.serialize import (
+    _SYM_OPS,
+    _dataclass_to_dict,
+    serialize,
+    serialize_tensor_meta,
+)
 from torch._subclasses import FakeTensor
+from torch.fx.experimental.symbolic_shapes import cast_symbool_to_symint_guardless
 
 from offramp import _core
 from offramp._torch import collector, trees
@@ -19,6 +28,9 @@ from offramp._torch.storages import file_of
 _WEIGHTS = "model/data/weights"
 # PyTorch's serializer changes a table of the process, and refuses to run beside itself.
 _SERIALIZING = threading.Lock()
+# An export may hold these, though the serializer does not list them.
+_UNLISTED = {cast_symbool_to_symint_guardless, math.ceil, math.floor, operator.abs, round}
+_SIZE_OPERATORS = "torch._export.serde.serialize._SYM_OPS"
 
 
 class Archive(NamedTuple):
@@ -71,7 +83,7 @@ def graph_of(program: Any) -> bytes:
     bare._state_dict, bare._constants = {}, {}
     bare.validate = lambda: None  # It would look for each weight in its usual place.
     try:
-        with _SERIALIZING:
+        with _SERIALIZING, mock.patch(_SIZE_OPERATORS, _SYM_OPS | _UNLISTED):
             return bytes(serialize(bare).exported_program)
     except Exception as error:
         raise _core.Error(f"PyTorch cannot serialize the exported program: {error}") from error

@@ -1,6 +1,5 @@
 """Turns modules and TorchScript into exported programs."""
 
-import contextlib
 import inspect
 import os
 from collections.abc import Iterator, Mapping
@@ -11,33 +10,46 @@ from torch.utils import _pytree as pytree
 
 from offramp import _core
 from offramp._torch import scripts
+from offramp._torch.comparisons import with_guards_against_one
+from offramp._torch.distributed import on_shards
+from offramp._torch.failures import explained
+from offramp._torch.identities import as_given
+from offramp._torch.ranges import Spans, fitted, hold_to_spans
+from offramp._torch.rewriting import Rewriter
 from offramp._torch.small_sizes import admit_small_sizes, export_at_one, places_of, squeezed_sizes
 from offramp._torch.tracing import Example, export, trace
 
 
-def capture(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
+def capture(
+    model: Any, example_inputs: Any, dynamic_shapes: Any, spans: Spans | None = None
+) -> Any:
     if isinstance(model, torch.export.ExportedProgram):
         if example_inputs is not None or dynamic_shapes is not None:
             raise _core.OptionError(
                 "an ExportedProgram has its inputs already, "
                 "so it takes neither example_inputs nor dynamic_shapes"
             )
-        return model
+        return with_guards_against_one(model)
     if example_inputs is None:
         raise _core.OptionError(
             "a PyTorch model is traced on an example, and none is given\n"
             "  hint: pass example_inputs=(x, ...), or a dict by the names of forward's arguments"
         )
-    with _explained(example_inputs, dynamic_shapes):
+    with explained():
         if isinstance(model, str | os.PathLike):
             # Newer versions of PyTorch still read these files, but have no `torch.jit.load`.
             model = torch.jit._serialization.load(model)
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             model = from_torchscript(model, _detached(example_inputs))
         scripts.expect_no_state_within(model)
-        example = _example(model, example_inputs, dynamic_shapes)
-        program = trace(model, example)
-        admit_small_sizes(program, model, example)
+        spans = spans if spans and dynamic_shapes is None else {}
+        example = fitted(model, _example(model, example_inputs, dynamic_shapes), spans)
+        with on_shards(model) as module, Rewriter() as rewriter:
+            program = rewriter.settled(lambda: trace(module, example))
+            given = _leaves_of(model, example_inputs)
+            program, example = as_given(program, module, example, given)
+            hold_to_spans(program, module, example, spans)
+            admit_small_sizes(program, module, example)
         return program
 
 
@@ -49,10 +61,11 @@ def capture_squeezed(
     is_script = isinstance(
         model, str | os.PathLike | torch.jit.ScriptModule | torch.jit.ScriptFunction
     )
-    cases = squeezed_sizes(program, is_proven=model is not program)
-    if not cases or is_script or (model is program and program.example_inputs is None):
+    is_export = isinstance(model, torch.export.ExportedProgram)
+    cases = squeezed_sizes(program, is_proven=not is_export)
+    if not cases or is_script or (is_export and program.example_inputs is None):
         return
-    if model is program:
+    if is_export:
         args, kwargs = program.example_inputs
         model, example = program.module(check_guards=False), Example(args, kwargs, None)
     else:
@@ -64,7 +77,7 @@ def capture_squeezed(
 
 def capture_graph(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
     """For a graph that keeps no state, and whose caller guards its sizes."""
-    with _explained(example_inputs, dynamic_shapes):
+    with explained():
         return export(module, _example(module, example_inputs, dynamic_shapes))
 
 
@@ -77,18 +90,9 @@ def _example(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Example:
     return Example(args, kwargs, dynamic_shapes)
 
 
-@contextlib.contextmanager
-def _explained(example_inputs: Any, dynamic_shapes: Any) -> Iterator[None]:
-    try:
-        yield
-    except _core.Error:
-        raise
-    except Exception as error:
-        hint = "\n  hint: torch.export fixes an extent that is 0 or 1 in the example; use 2"
-        suspect = dynamic_shapes is not None and _has_unit_extent(example_inputs)
-        raise _core.Error(
-            f"PyTorch cannot export the model: {error}{hint if suspect else ''}"
-        ) from error
+def _leaves_of(model: Any, example_inputs: Any) -> list[Any]:
+    call = _bind(inspect.signature(model.forward), example_inputs)
+    return list(pytree.tree_leaves((call.args, call.kwargs)))
 
 
 def _detached(examples: Any) -> Any:
@@ -114,11 +118,6 @@ def _bind(signature: inspect.Signature, example_inputs: Any) -> inspect.BoundArg
         return signature.bind(example_inputs)
     except TypeError as error:
         raise _core.OptionError(f"example_inputs do not fit forward{signature}: {error}") from None
-
-
-def _has_unit_extent(example_inputs: Any) -> bool:
-    leaves = pytree.tree_leaves(example_inputs)
-    return any(extent < 2 for leaf in leaves for extent in getattr(leaf, "shape", ()))
 
 
 def from_torchscript(script: Any, example_inputs: Any) -> Any:

@@ -10,11 +10,10 @@ import torch
 from torch.export.exported_program import _get_shape_env
 
 from offramp import _core, _operators
-from offramp._torch import fused
+from offramp._torch import flex, fused, guards
 from offramp._torch.forms import VIEWS, has_writes
 from offramp._torch.grouped import traced_in_any_float
 from offramp._torch.storages import expect_no_shared_writes
-from offramp._torch.tracing import size_guards
 
 Table = dict[Any, Callable[..., Any]]
 
@@ -22,7 +21,8 @@ Table = dict[Any, Callable[..., Any]]
 def is_known(operator: Any) -> bool:
     """Whether the importer has it. Of what is no ATen-style operator, only trying can tell."""
     if not isinstance(operator, torch._ops.OpOverload):
-        return True
+        is_vmap = getattr(operator, "__module__", "").startswith("torch._functorch")
+        return not is_vmap and not flex.is_flex_attention(operator)
     if _core.has_extension(operator._schema.name, operator._overloadname):
         # The archive would not say that it writes to an argument.
         return not operator._schema.is_mutable
@@ -76,13 +76,18 @@ def decompose(program: Any, refused: Set[Any]) -> Any:
         table = _undeclared_views(present, defaults) | table
         program = _with_plain_views(program)
     try:
-        result = program.run_decompositions(table)
+        result = _run(program, table)
     except Exception as error:
         raise _core.Error(f"PyTorch cannot decompose {', '.join(names)}: {error}") from error
     result = _try_references(result, lacking(torch._decomp.decomposition_table) | table, refused)
     # PyTorch finds the guards anew, which loses those that were read from a file or added since.
     result._guards_code = list(dict.fromkeys(program._guards_code + _guards_of(result)))
     return result
+
+
+def _run(program: Any, table: Table) -> Any:
+    with flex.spelled_out(), guards.while_decomposing(table):
+        return program.run_decompositions(table)
 
 
 def _guards_of(program: Any) -> list[str]:
@@ -94,7 +99,7 @@ def _guards_of(program: Any) -> list[str]:
     unnamed = symbols - environment.var_to_sources.keys()
     conditions = (guard.expr for guard in environment.guards)
     others = [x for x in conditions if x.free_symbols & unnamed and x.free_symbols <= symbols]
-    return size_guards(program) + list(map(sympy.srepr, others))
+    return guards.size_guards(program) + list(map(sympy.srepr, others))
 
 
 def _expect_no_addressing(operators: Set[Any], names: list[str]) -> None:
@@ -153,7 +158,7 @@ def _try_references(program: Any, table: Table, refused: Set[Any]) -> Any:
     for operator in sorted(missing(program) & table.keys(), key=str):
         others = missing(program) - {operator}
         try:
-            trial = program.run_decompositions({op: table[op] for op in table.keys() - others})
+            trial = _run(program, {op: table[op] for op in table.keys() - others})
         except Exception:  # Many need static sizes, and the operator can still run in PyTorch.
             continue
         if missing(trial) <= others:

@@ -14,7 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from offramp import _core
-from offramp._torch import tensors
+from offramp._torch import distributed, tensors
 
 _library = torch.library.Library("offramp", "FRAGMENT")
 _library.define("in_pytorch(Tensor[] tensors, SymInt[] sizes, str name, int call) -> Tensor[]")
@@ -49,7 +49,11 @@ class _Call:
             return next(sizes) if isinstance(leaf, _SizeSlot) else leaf
 
         args, kwargs = pytree.tree_unflatten(map(fill, self.leaves), self.spec)
-        return _tensors_in(self.target(*args, **kwargs))
+        if not distributed.is_collective(self.target):
+            return _tensors_in(self.target(*args, **kwargs))
+        # It may work in place, and the program's buffers are not PyTorch's to keep.
+        args = pytree.tree_map_only(torch.Tensor, torch.clone, args)
+        return [*_tensors_in(distributed.waited(self.target(*args, **kwargs))), torch.tensor(True)]
 
 
 class Fallback:
@@ -58,6 +62,9 @@ class Fallback:
     def __init__(self, module: Any) -> None:
         self._module = module
         self._calls: list[_Call] = []
+        self._turn: list[
+            Any
+        ] = []  # What the latest collective gives the next, to keep their order.
 
     def take(self, node: Any, name: str, reason: str) -> bool:
         """Returns False, and changes nothing, if more than real tensors and sizes would cross."""
@@ -68,6 +75,10 @@ class Fallback:
         inputs = [x for x in operands if isinstance(x.meta["val"], torch.Tensor)]
         sizes = [x for x in operands if x not in inputs]
         results = _tensors_in(node.meta["val"])
+        is_collective = distributed.is_collective(node.target)
+        if is_collective:
+            inputs += self._turn
+            results.append(results[0].new_empty((), dtype=torch.bool))
 
         with node.graph.inserting_before(node):
             call = node.graph.create_node(
@@ -82,6 +93,8 @@ class Fallback:
         suits_gpu = all(x.is_cuda for x in results) and not node.meta.get("unbacked_bindings")
         slots = [self._slot(leaf) for leaf in leaves]
         self._calls.append(_Call(name, reason, node.target, slots, spec, suits_gpu))
+        if is_collective:
+            self._turn = [_asserted_last_result(call)]
         _redirect(node, node.meta["val"], call, 0)
         return True
 
@@ -159,6 +172,16 @@ def _can_cross(node: Any, operands: list[Any]) -> bool:
         and all(map(is_plain, results))
         and all(is_plain(value) or isinstance(value, int | torch.SymInt) for value in values)
     )
+
+
+def _asserted_last_result(call: Any) -> Any:
+    """The assertion keeps a collective whose results only other processes need."""
+    with call.graph.inserting_before(call.next):
+        last = call.graph.call_function(operator.getitem, (call, len(call.meta["val"]) - 1))
+        check = call.graph.call_function(torch.ops.aten._assert_async.msg, (last, "a collective"))
+    last.meta = call.meta | {"val": call.meta["val"][-1]}
+    check.meta = call.meta | {"val": None}
+    return last
 
 
 def _redirect(node: Any, value: Any, call: Any, first: int) -> None:

@@ -1,9 +1,10 @@
 """What an exported program computes and writes, in a form that another's can be compared with."""
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
@@ -21,13 +22,17 @@ _CONVERTERS = ("to", "type_as")
 class Forms:
     """Gives one number to all the values that are computed alike, in whichever program."""
 
-    def __init__(self) -> None:
+    def __init__(self, same_inputs: Collection[int] = ()) -> None:
+        """The inputs at those places count as one."""
         self._numbers: dict[Any, int] = {}
+        self._same_inputs = same_inputs
 
     def of(self, program: Any, sizes: Mapping[Any, Any]) -> Any:
         """Its results and what it leaves in memory, with `sizes` in place of those symbols."""
         specs = program.graph_signature.input_specs
-        arguments = [self._number(_source_of(program, spec)) for spec in specs]
+        inputs = [spec for spec in specs if spec.target is None]
+        same = [inputs[place] for place in self._same_inputs]
+        arguments = [self._number(_source_of(program, same[0] if x in same else x)) for x in specs]
         form = _Walk(self._number, sizes, program.graph_module).run(arguments)
         return form, program.call_spec.out_spec
 
@@ -50,7 +55,7 @@ def has_writes(module: Any) -> bool:
 class _Walk:
     def __init__(self, number: Any, sizes: Mapping[Any, Any], module: Any) -> None:
         self._number = number
-        self._sizes = sizes
+        self._sizes = dict(sizes)
         self._module = module
         self._values: dict[Any, int] = {}
         self._memories = _memories_of(module)
@@ -69,11 +74,17 @@ class _Walk:
         return self._read(graph.output_node().args), frozenset(written)
 
     def _nested(self, module: Any) -> int:
+        if not isinstance(module, torch.fx.GraphModule):
+            return int(self._number(repr(module)))
         count = len(module.graph.find_nodes(op="placeholder"))
         arguments = [self._number(("operand", index)) for index in range(count)]
         return int(self._number(_Walk(self._number, self._sizes, module).run(arguments)))
 
     def _call(self, node: Any) -> int:
+        # The name of a size that depends on data tells only how many were traced before it.
+        for symbol in node.meta.get("unbacked_bindings", ()):
+            origin = self._number((node.target, self._read(_arguments(node))))
+            self._sizes[symbol] = sympy.Symbol(f"found{origin}", integer=True)
         base, given = _viewed(node), _arguments(node)
         if base is not None and _name(node) in _CONVERTERS:
             return self._values[base]
@@ -175,7 +186,9 @@ def _written(node: Any) -> list[Any]:
     # A `with` block is a graph, whose operands follow it.
     for index, operand in enumerate(node.args if node.op == "call_function" else ()):
         if isinstance(operand, torch.fx.Node) and operand.op == "get_attr":
-            block = node.graph.owning_module.get_submodule(operand.target)
+            block = operator.attrgetter(operand.target)(node.graph.owning_module)
+            if not isinstance(block, torch.fx.GraphModule):
+                continue
             written = written_inputs(block)
             inputs = block.graph.find_nodes(op="placeholder")
             return list(

@@ -33,7 +33,7 @@ Case = frozenset[tuple[Any, Any]]  # The symbols that are small, with their valu
 
 def admit_small_sizes(program: Any, model: Any, example: Example) -> None:
     """Lowers the program's ranges to what is proven, and guards against the rest."""
-    axes = _axes_of(program)
+    axes = axes_of(program)
     ranges = program.range_constraints
     caches = _appended_to(program)
     for symbol in axes.keys() - caches:
@@ -68,14 +68,14 @@ def squeezed_sizes(program: Any, is_proven: bool) -> list[tuple[Any, ...]]:
             squeezed |= {_expression(shape[axis]) for axis in axes if shape}
     ranges = program.range_constraints
     least = 2 if is_proven else 1
-    symbols = [x for x in _axes_of(program) if x in squeezed and ranges[x].lower <= least]
+    symbols = [x for x in axes_of(program) if x in squeezed and ranges[x].lower <= least]
     counts = range(len(symbols), 0, -1) if len(symbols) <= _MAX_SQUEEZED else []
     return [ones for count in counts for ones in itertools.combinations(symbols, count)]
 
 
 def places_of(program: Any, symbols: tuple[Any, ...]) -> list[tuple[int, int]]:
     """The inputs, and their axes, that have one of those sizes."""
-    ports = [x for x in _inputs_of(program) if isinstance(x, torch.Tensor | torch.SymInt)]
+    ports = [x for x in inputs_of(program) if isinstance(x, torch.Tensor | torch.SymInt)]
     return [
         (index, axis)
         for index, port in enumerate(ports)
@@ -174,7 +174,7 @@ def _example_at(
 
     # A collection knows each argument by its identity, which an integer gets from a wrapper.
     keys = list(leaves)
-    for index, traced in enumerate(_inputs_of(program)):
+    for index, traced in enumerate(inputs_of(program)):
         if torch.is_tensor(traced):
             shape = [_value(extent, small) for extent in traced.shape]
             keys[index] = leaves[index] = _resized(leaves[index], shape)
@@ -207,7 +207,7 @@ def _implied(program: Any, small: dict[Any, Any]) -> dict[Any, Any] | None:
             solution = try_solve(condition, symbol)
             if solution is None or not solution[1].is_integer or solution[1].has(symbol):
                 continue
-            if solution[1].is_number and solution[1] < 2 and symbol in _axes_of(program):
+            if solution[1].is_number and solution[1] < 2 and symbol in axes_of(program):
                 return None
             small = {x: y.xreplace({symbol: solution[1]}) for x, y in small.items()}
             small[symbol] = solution[1]
@@ -224,7 +224,7 @@ def _admits(program: Any, values: list[int]) -> bool:
     return not any(guard.expr.xreplace(sizes) == sympy.false for guard in guards)
 
 
-def _inputs_of(program: Any) -> list[Any]:
+def inputs_of(program: Any) -> list[Any]:
     specs = program.graph_signature.input_specs
     nodes = program.graph.find_nodes(op="placeholder")
     return [x.meta.get("val") for x, spec in zip(nodes, specs, strict=True) if spec.target is None]
@@ -232,13 +232,13 @@ def _inputs_of(program: Any) -> list[Any]:
 
 def _extents_of(program: Any) -> list[Any]:
     """Of all its inputs, of which an integer counts as one."""
-    shapes = (x.shape if torch.is_tensor(x) else [x] for x in _inputs_of(program))
+    shapes = (x.shape if torch.is_tensor(x) else [x] for x in inputs_of(program))
     return [x for shape in shapes for x in shape if isinstance(x, int | torch.SymInt)]
 
 
-def _axes_of(program: Any) -> dict[Any, _Axis]:
+def axes_of(program: Any) -> dict[Any, _Axis]:
     axes: dict[Any, _Axis] = {}
-    for index, value in enumerate(_inputs_of(program)):
+    for index, value in enumerate(inputs_of(program)):
         for axis, extent in enumerate(map(_expression, getattr(value, "shape", ()))):
             for symbol in extent.free_symbols & program.range_constraints.keys():
                 if len(extent.free_symbols) == 1:

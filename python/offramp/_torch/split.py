@@ -14,6 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from offramp._torch.lifted import inverse
+from offramp._torch.tensors import memory_order
 
 
 class SplitGraph:
@@ -23,7 +24,7 @@ class SplitGraph:
         read = {operand for node in tail for operand in node.all_input_nodes}
         crossing = [x for x in graph.nodes if x in read - tail and x.op != "placeholder"]
         self.computes = bool(crossing)
-        orders = [_memory_order(x.meta["val"]) for x in crossing]
+        orders = [memory_order(x.meta["val"]) for x in crossing]
         self.head = torch.fx.GraphModule(module, _head(graph, crossing, orders))
         self._layouts = [
             (x.meta["val"].device, order and inverse(order))
@@ -109,18 +110,3 @@ def _tail(graph: Any, given: list[Any], members: set[Any]) -> Any:
         if node in members:
             copies[node] = tail.node_copy(node, copies.__getitem__)
     return tail
-
-
-def _memory_order(example: Any) -> list[int] | None:
-    """Its axes from the outermost in, or None if that is their own order."""
-
-    def hint(size: Any) -> int:
-        # A size that depends on data has no hint. Comparing symbolic sizes would add guards.
-        if not isinstance(size, torch.SymInt):
-            return int(size)
-        expression = size.node.expr
-        return int(expression.xreplace(dict.fromkeys(expression.free_symbols, 64)))
-
-    order = sorted(range(example.dim()), key=lambda axis: -hint(example.stride(axis)))
-    significant = [axis for axis in order if hint(example.shape[axis]) != 1]
-    return None if significant == sorted(significant) else order

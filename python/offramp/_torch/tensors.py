@@ -46,6 +46,21 @@ def view_of(tensor: _core.Tensor) -> Any:
     return torch.from_dlpack(tensor.dlpack())
 
 
+def memory_order(example: Any) -> list[int] | None:
+    """Its axes from the outermost in, or None if that is their own order."""
+
+    def hint(size: Any) -> int:
+        # A size that depends on data has no hint. Comparing symbolic sizes would add guards.
+        if not isinstance(size, torch.SymInt):
+            return int(size)
+        expression = size.node.expr
+        return int(expression.xreplace(dict.fromkeys(expression.free_symbols, 64)))
+
+    order = sorted(range(example.dim()), key=lambda axis: -hint(example.stride(axis)))
+    significant = [axis for axis in order if hint(example.shape[axis]) != 1]
+    return None if significant == sorted(significant) else order
+
+
 def _tensors_of(model: Any, examples: Any) -> Iterator[Any]:
     weights = getattr(model, "state_dict", {})
     yield from (weights() if callable(weights) else weights).values()

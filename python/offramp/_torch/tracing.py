@@ -1,7 +1,7 @@
 """Exports a module with what `torch.export` alone would lose, and leaves the module as it was."""
 
 import contextlib
-import operator
+import inspect
 import pickle
 import random
 from collections.abc import Collection, Iterable, Iterator
@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from offramp import _core
-from offramp._torch import collector
+from offramp._torch import assertions, collector, flex, guards, rewriting, rounding, vision
 from offramp._torch.forms import Forms
 from offramp._torch.grouped import traced_in_any_float
 from offramp._torch.objects import Snapshot, readable
@@ -28,6 +28,7 @@ aten = torch.ops.aten
 # In the metadata of a graph in which a `contiguous` that copies nothing is a node too.
 SHOWS_EVERY_FORK = "offramp_shows_every_fork"
 
+_FROM_NUMBERS = (torch.as_tensor, torch.Tensor.new_tensor)
 _STRIDE_QUERIES = frozenset({"dim_order", "is_contiguous", "stride"})
 _LAYOUT_CHANGERS = frozenset(
     f"{name}_" for name in ("as_strided", "resize", "resize_as", "squeeze", "swapaxes", "swapdims")
@@ -47,23 +48,36 @@ class Example:
 
 def export(model: Any, example: Example) -> Any:
     """With no guard on the example's strides: the importer finds where those matter."""
-    with torch.no_grad(), _unguarded_pools(), traced_in_any_float():
+    with (
+        torch.no_grad(),
+        # It would print the graph so far of each trace that fails, also of those that may.
+        mock.patch("torch.export._trace.print", create=True),
+        _keywords_counted_once(model),
+        assertions.as_nodes(),
+        flex.without_blocks(),
+        guards.while_exporting(),
+        rounding.kept_exact(),
+        traced_in_any_float(),
+        vision.traceable(),
+    ):
         program = torch.export.export(
             model, example.args, example.kwargs, dynamic_shapes=example.dynamic_shapes
         )
-    program._guards_code = size_guards(program)
+    program._guards_code = guards.size_guards(program)
     return program
 
 
-def _unguarded_pools() -> Any:
-    """PyTorch finds a pool's size by a floor division that also asks about the remainder, to no
-    effect but a guard. That would refuse three of four sizes of an image."""
-    return mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True)
+def _keywords_counted_once(model: Any) -> Any:
+    """PyTorch would list what goes to `**kwargs` twice, and then not match `dynamic_shapes`."""
+    make = torch.export._trace.make_constraints
+    parameters = inspect.signature(model.forward).parameters
 
+    def make_constraints(mode: Any, graph: Any, arguments: Any, *rest: Any) -> Any:
+        named = {name: arguments[name] for name in parameters if name in arguments}
+        has_more = len(named) < len(arguments)
+        return make(mode, graph, named if has_more else arguments, *rest)
 
-def size_guards(program: Any) -> list[str]:
-    layout = ("._base", ".storage_offset()", ".stride()")
-    return [guard for guard in program._guards_code if not any(x in guard for x in layout)]
+    return mock.patch.object(torch.export._trace, "make_constraints", make_constraints)
 
 
 @collector.paused()
@@ -71,7 +85,7 @@ def trace(model: Any, example: Example) -> Any:
     """Fails if a second call would not do what the first does."""
     first = _Tracer(model)
     program = first.export(example)
-    if not first.changed:
+    if not first.changed or rewriting.is_trace_void():
         return program
     second = _SecondCall(model, first, written_weights(program).values())
     forms = Forms()
@@ -204,6 +218,8 @@ class _Operators(TorchFunctionMode):  # type: ignore[misc]
             return func(*args, **kwargs)
         for operand in (*args, *kwargs.values()):
             self.used.update(map(id, operand if isinstance(operand, list | tuple) else [operand]))
+        if func in _FROM_NUMBERS and _holds_sizes(args):
+            return _tensor_of_sizes(func, *args, **kwargs)
         if not args or not torch.is_tensor(args[0]):
             return func(*args, **kwargs)
         name, tensor = getattr(func, "__name__", ""), args[0]
@@ -271,6 +287,19 @@ class _Operators(TorchFunctionMode):  # type: ignore[misc]
 def _untraced() -> Iterator[None]:
     with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
         yield
+
+
+def _holds_sizes(args: Any) -> bool:
+    return any(isinstance(x, torch.SymInt | torch.SymFloat) for x in pytree.tree_leaves(args))
+
+
+def _tensor_of_sizes(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only `torch.tensor` takes sizes without fixing them."""
+    if func is torch.Tensor.new_tensor:
+        like, args = args[0], args[1:]
+        kwargs = {"dtype": like.dtype, "device": like.device} | kwargs
+    named = dict(zip(("data", "dtype", "device"), args, strict=False)) | kwargs
+    return torch.tensor(named.pop("data"), **named)
 
 
 def _mark_strides_read(tensor: Any) -> None:

@@ -1,5 +1,6 @@
 """Gets an exported program through the importer, whatever operators it holds."""
 
+import copy
 import json
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,12 +11,16 @@ from offramp import _core
 from offramp._quantized.programs import with_plain_products
 from offramp._torch.archive import Archive, archive_of, graph_of
 from offramp._torch.decompose import decompose, is_known, operators_in, operators_of
+from offramp._torch.distributed import drop_waits, is_collective
 from offramp._torch.fallback import Fallback, name_of
 from offramp._torch.forms import has_writes
+from offramp._torch.identities import IDENTITIES
 from offramp._torch.storages import expect_sharing_is_recorded
 from offramp._torch.tracing import SHOWS_EVERY_FORK
 
 Result = TypeVar("Result")
+
+_LACK = "has no importer, decomposition or lowering"
 
 
 def translate(
@@ -32,11 +37,12 @@ def translate(
         program = with_plain_products(decompose(exported, refused))
         notes = _notes(exported, program is not exported)
         fallback = Fallback(program.graph_module)
+        if program is not exported:
+            drop_waits(program.graph)
         for node in list(program.graph.nodes):
             if unknown := _unknown_operator(node):
-                fallback.take(
-                    node, unknown, f"{unknown} has no importer, decomposition or lowering"
-                )
+                lack = "is a collective" if is_collective(node.target) else _LACK
+                fallback.take(node, unknown, f"{unknown} {lack}")
         while True:
             try:
                 return consume(archive_of(program, notes), fallback.functions())
@@ -57,9 +63,36 @@ def _notes(exported: Any, is_decomposed: bool) -> dict[str, Any]:
     """What the importer must know besides, to tell where the strides of a call matter."""
     module = exported.graph_module
     notes = {"shows_every_fork": module.meta.get(SHOWS_EVERY_FORK, False)}
+    notes["identities"] = module.meta.get(IDENTITIES, [])
     if is_decomposed and (has_writes(module) or _sets_data(module)):
-        notes["undecomposed"] = json.loads(graph_of(exported))
+        notes["undecomposed"] = json.loads(graph_of(_storable(exported)))
     return notes
+
+
+def _storable(program: Any) -> Any:
+    """An archive cannot hold `vmap` or `flex_attention`. These stand-ins share memory alike."""
+    if all(
+        is_known(x) or isinstance(x, torch._ops.OpOverload)
+        for x in operators_in(program.graph_module)
+    ):
+        return program
+    result = copy.copy(program)
+    module = result._graph_module = torch.fx.GraphModule(
+        program.graph_module, copy.deepcopy(program.graph)
+    )
+    for node in list(module.graph.nodes):
+        if is_known(node.target) or isinstance(node.target, torch._ops.OpOverload):
+            continue
+        tensors = [x for x in node.all_input_nodes if torch.is_tensor(x.meta.get("val"))]
+        if not tensors:
+            node.replace_all_uses_with(None)
+            module.graph.erase_node(node)
+        elif torch.is_tensor(node.meta["val"]):
+            node.target, node.args = torch.ops.aten.alias.default, (tensors[0],)
+        else:
+            node.target, node.args = torch.ops.offramp.in_pytorch.default, (tensors, [], "", 0)
+            node.meta["val"] = list(node.meta["val"])
+    return result
 
 
 def _sets_data(module: Any) -> bool:

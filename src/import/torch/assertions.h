@@ -12,6 +12,10 @@ class Assertions {
  public:
   void add(Builder& b, const Value* condition, const std::string& message);
 
+  /// What is required of the length of a selection goes unchecked if no result needs that
+  /// selection, as in `check(x[mask].numel() == n)`. This asserts it of the mask instead.
+  void add_unused_counts(Builder& b, const Values& results);
+
   /// `x`, once they have all been found to hold. They are then forgotten.
   const Value* guard(Builder& b, const Value* x);
 

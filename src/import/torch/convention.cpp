@@ -181,7 +181,8 @@ std::string Convention::describe() const {
                {"inputs", inputs},
                {"outputs", outputs},
                {"mutated", mutations_},
-               {"layouts", layouts}});
+               {"layouts", layouts},
+               {"identities", program_.identities}});
 }
 
 }  // namespace offramp::torch

@@ -232,6 +232,7 @@ class Reader {
   void read_notes(const Document& json) {
     program_.shows_shared_storage = true;
     program_.shows_every_fork = json.at("shows_every_fork");
+    json.at("identities").get_to(program_.identities);
     if (!json.contains("undecomposed")) return;
     Reader other(archive_);
     other.read_module(json["undecomposed"].at("graph_module"));

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -126,6 +127,8 @@ struct Program {
 
   bool shows_shared_storage = false;  ///< Weights that share a storage share a file.
   bool shows_every_fork = false;      ///< A `contiguous` that copies nothing is a node too.
+  /// Two leaves of the arguments of which the model asks whether they are one, and the answer.
+  std::vector<std::tuple<std::size_t, std::size_t, bool>> identities;
   std::shared_ptr<const Program> undecomposed;  ///< With its views and writes, if it has lost them.
 };
 

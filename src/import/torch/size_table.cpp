@@ -130,7 +130,11 @@ class Evaluator {
     return {1 - x.whole()};
   }
 
-  static Fraction binary(std::string_view function, const Fraction& x, const Fraction& y) {
+  Fraction binary(std::string_view function, const Fraction& x, const Fraction& y) const {
+    // In floats, `n * (800 / n)` is sometimes below 800.
+    const bool is_rounded = !x.bottom.is_constant() || !y.bottom.is_constant();
+    require(floats_ == Floats::Nearest || !is_rounded || !is_any(function, {"Add", "Sub", "Mul"}),
+            "it is rounded twice");
     if (function == "Add") return x + y;
     if (function == "Sub") return x - y;
     if (function == "Mul") return x * y;

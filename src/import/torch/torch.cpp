@@ -357,6 +357,7 @@ class Attempt {
       values.push_back(std::holds_alternative<std::monostate>(item) ? nullptr
                                                                     : to_value(builder_, item));
     }
+    assertions_.add_unused_counts(builder_, values);
     for (const auto& [place, name] : convention_.outputs()) {
       if (values[place] != nullptr)
         graph_.add_output(name, assertions_.guard(builder_, values[place]));

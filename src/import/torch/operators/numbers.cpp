@@ -75,7 +75,8 @@ void add_arithmetic(Importers& table) {
   unary("round", UnaryKind::Round, DType::Float64);
   unary("sym_sqrt", UnaryKind::Sqrt, DType::Float64);
   unary("_sym_sqrt", UnaryKind::Sqrt, DType::Float64);
-  for (const std::string name : {"pos", "trunc", "sym_int", "sym_float"}) {
+  for (const std::string name :
+       {"cast_symbool_to_symint_guardless", "pos", "trunc", "sym_int", "sym_float"}) {
     table.add("python::" + name, [](Builder& b, Call& call) {
       return numbers_of(call, 1)[0].tensor(b, call.result_dtype());
     });

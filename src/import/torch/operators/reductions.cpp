@@ -172,8 +172,8 @@ void add_reductions(Importers& table) {
   table.add("aminmax", [](Builder& b, Call& call) {
     return Values{over_dims(ReduceKind::Min)(b, call), over_dims(ReduceKind::Max)(b, call)};
   });
-  table.add("all", truth(ReduceKind::Min));
-  table.add("any", truth(ReduceKind::Max));
+  for (const char* name : {"_is_all_true", "all"}) table.add(name, truth(ReduceKind::Min));
+  for (const char* name : {"_is_any_true", "any"}) table.add(name, truth(ReduceKind::Max));
   table.add("count_nonzero", count_nonzero);
   table.add("nansum", over_dims(nan_sum));
   table.add("nanmean", over_dims(nan_mean));
