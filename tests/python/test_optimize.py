@@ -7,6 +7,7 @@ import io
 import pickle
 import weakref
 
+import peft
 import pytest
 import safetensors.torch
 import torch
@@ -179,6 +180,24 @@ def test_it_converts_takes_hooks_trains_and_is_freed():
     del fast, module
     gc.collect()
     assert weight() is None
+
+
+def test_the_cache_serves_a_module_with_other_weights(tmp_path):
+    for is_known in False, True:
+        fast, eager = pair(Gated(), cache_dir=tmp_path)
+        agree(fast, eager, floats(2, 16))
+        assert offramp.reports(fast)[0].to_dict()["from_cache"] == is_known
+
+
+def test_a_lora_that_was_there_before_is_hidden_too():
+    config = peft.LoraConfig(target_modules=["up"], init_lora_weights=False)
+    fast, eager = pair(peft.get_peft_model(Gated(), config).eval())
+    agree(fast, eager, x := floats(2, 16))
+    with no_compile(fast):
+        for change in lambda x: x.merge_adapter(), lambda x: x.unmerge_adapter():
+            change(fast)
+            agree(fast, eager, x)
+        agree(fast.unload(), eager.unload(), x)
 
 
 def test_a_number_becomes_dynamic_once_it_changes():

@@ -60,7 +60,8 @@ class Reaches(transformers.StoppingCriteria):
 @pytest.fixture(scope="module")
 def llama():
     fast, eager = pair(language_model("llama", **ONE_LAYER))
-    fast.generate(**padded(3), max_new_tokens=1)
+    with torch.inference_mode():
+        fast.generate(**padded(3), max_new_tokens=1)
     return fast, eager
 
 
@@ -115,11 +116,6 @@ def test_pytorchs_seed_decides_the_samples(llama):
     assert sample(0)[0] != sample(0)[1]
 
 
-def test_threads_share_the_generator(llama):
-    with ThreadPoolExecutor(3) as pool, no_compile(llama[0]):
-        list(pool.map(lambda length: agree(*llama, padded(length)), [3, 8, 5]))
-
-
 def test_other_weights_need_no_compile_and_meet_no_old_pages(llama):
     inputs = padded(70)
     before = agree(*llama, inputs)
@@ -129,6 +125,17 @@ def test_other_weights_need_no_compile_and_meet_no_old_pages(llama):
         attention.k_proj.weight = torch.nn.Parameter(attention.k_proj.weight.detach().flip(0))
     with no_compile(llama[0]):
         assert not torch.equal(agree(*llama, inputs), before)
+
+
+def test_threads_share_one_compile_and_a_changed_attribute_makes_another(llama):
+    fast, eager = (copy.deepcopy(model) for model in llama)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda length: agree(fast, eager, padded(length)), [3, 8, 5, 4]))
+    before = agree(fast, eager, padded(9))
+    for model in fast, eager:
+        model.model.layers[0].self_attn.scaling = 3.0
+    assert not torch.equal(agree(fast, eager, padded(9)), before)
+    assert len(offramp.reports(fast)) == 2
 
 
 def test_it_is_saved_as_before(llama, tmp_path):
@@ -155,6 +162,27 @@ def test_a_lora_comes_and_goes_with_no_compile(llama):
         for model in adapted:
             model.unload()
         assert_close(agree(*llama, inputs), plain)
+
+
+def test_what_a_generator_would_pass_over_is_left_to_transformers_loop(llama):
+    """The forward is not what is tested, so it is not compiled."""
+    fast, eager = llama
+    with torch.compiler.set_stance("force_eager"):
+        hooks = [x.lm_head.register_forward_hook(lambda _, __, y: -y) for x in llama]
+        agree(fast, eager, padded(5))
+        for hook in hooks:
+            hook.remove()
+        agree(fast, eager, padded(3, 6, side="right"))
+        agree(fast, eager, padded(5), sequence_bias=[[[7], 50.0]])
+        agree(fast, eager, padded(5), prompt_lookup_num_tokens=2)
+        config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+        tuned = []
+        for model in llama:
+            torch.manual_seed(0)
+            tuned.append(peft.get_peft_model(model, config).eval())
+        agree(*tuned, padded(5))
+    reasons = "\n".join(reasons_of(fast))
+    assert all(x in reasons for x in ("hook", "on the left", "SequenceBias", "its own inputs"))
 
 
 def test_other_calls_run_the_compiled_forward(llama):

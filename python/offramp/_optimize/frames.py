@@ -26,7 +26,7 @@ from offramp._report import Work
 _MAX_VERSIONS = 32
 _MARKS = "_dynamo_weak_dynamic_indices"
 _IMAGE_RANK = 4
-_MAX_DEPTH = 6
+_MAX_OBJECTS = 10_000
 
 
 @dataclass
@@ -106,21 +106,20 @@ class TracedFunction:
         return ConvertFrameReturn(result.frame_exec_strategy, apply_to_code=False)
 
 
-def tensors_in(value: Any, depth: int = 0, is_held: bool = False) -> Iterator[tuple[Any, bool]]:
+def tensors_in(root: Any) -> Iterator[tuple[Any, bool]]:
     """With each, whether an object such as a cache holds it. Those of modules are left out."""
-    if isinstance(value, torch.Tensor):
-        yield value, is_held
-        return
-    if depth == _MAX_DEPTH or callable(value) or isinstance(value, types.ModuleType):
-        return
-    if isinstance(value, list | tuple):
-        items = value
-    elif isinstance(value, Mapping):
-        items = list(value.values())
-    else:
-        items, is_held = list(getattr(value, "__dict__", {}).values()), True
-    for item in items:
-        yield from tensors_in(item, depth + 1, is_held)
+    pending, seen = [(root, False)], set()
+    for value, is_held in pending:
+        if id(value) in seen or len(seen) > _MAX_OBJECTS:
+            continue
+        seen.add(id(value))
+        if isinstance(value, torch.Tensor):
+            yield value, is_held
+        elif isinstance(value, list | tuple | Mapping):
+            items = value.values() if isinstance(value, Mapping) else value
+            pending += ((item, is_held) for item in items)
+        elif not callable(value) and not isinstance(value, types.ModuleType):
+            pending += ((item, True) for item in getattr(value, "__dict__", {}).values())
 
 
 def _settings() -> Any:

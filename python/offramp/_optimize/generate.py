@@ -7,7 +7,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -20,13 +20,15 @@ from offramp._optimize.method import Method, is_watched
 from offramp._report import Report, Work
 from offramp._torch.tensors import default_to_own_device
 from offramp._transformers.decoding import Decoding, Unsuitable, expect
-from offramp._transformers.lending import LendingGenerator, Survey
+from offramp._transformers.lending import LendingGenerator, Slots, Survey, addresses_in, weights_in
 
 # With any of these arguments, the loop must be transformers' own.
 _OWN_LOOP = (
     *("assistant_model", "custom_generate", "synced_gpus"),
     *("cache", "cache_params", "past_key_values", "position_ids", "decoder_position_ids"),
 )
+# These record outputs that a call asks for, and unpack weights that a generator reads packed.
+_IDLE_HOOKS = ("transformers.", "compressed_tensors.")
 _WORK = Work("the loop of generate", "python")
 
 
@@ -36,6 +38,15 @@ class _Latest:
 
     record: Any = None
     generator: LendingGenerator | str | None = None
+    slots: Slots = field(default_factory=dict)
+    addresses: list[int] | None = None  # Of the weights, when they were last lent.
+
+    def start(self, decoding: Decoding) -> contextlib.AbstractContextManager[_core.LentRequests]:
+        if not isinstance(self.generator, LendingGenerator):
+            raise Unsuitable(self.generator)
+        loan = self.generator.loan(weights_in(self.slots))
+        self.addresses = addresses_in(self.slots)
+        return decoding.start(self.generator.core, loan)
 
 
 class CompiledGenerate(Method):
@@ -107,33 +118,41 @@ class CompiledGenerate(Method):
         if streamer is not None:
             streamer.put(input_ids.cpu())
         call = input_ids, logits_processor, stopping_criteria, generation_config
+        # Other threads' requests may join these, unless they would find the adapters hidden.
+        waiting = contextlib.nullcontext() if is_changed else _released(self.compiler.turn)
         try:
-            decoding = Decoding(model, *call, model_kwargs)
-            generator, weights = self._generator(decoding.encoded_width)
-            requests = decoding.start(generator, weights, streams=streamer is not None)
+            decoding = Decoding(model, *call, model_kwargs, streamer)
+            with self._requests(decoding) as requests, waiting:
+                return decoding.finish(requests)
         except Unsuitable as reason:
             self._note(reason)
-        else:
-            # Other threads' requests may join these, unless they would find the adapters hidden.
-            waiting = contextlib.nullcontext() if is_changed else _released(self.compiler.turn)
-            with waiting, contextlib.closing(requests):
-                return decoding.finish(requests, streamer)
         generation_config.disable_compile = True
         return model._sample(*call, streamer=streamer, **model_kwargs)
 
-    def _generator(self, width: int | None) -> tuple[_core.Generator, dict[str, Any]]:
-        """With its weights. It is compiled again only if more than their values have changed."""
-        latest, copies = self._latest, self.compiler.copies_for_generating
-        survey = Survey(self.module, copies)
-        if reason := _what_needs_calls(survey.modules):
-            raise Unsuitable(reason)
-        if latest.record is None or not survey.matches(latest.record):
-            latest.record = latest.generator = None
-            latest.generator = self._compile(survey.lent, width)
-            latest.record = Survey(self.module, copies).record()
-        if not isinstance(latest.generator, LendingGenerator):
-            raise Unsuitable(latest.generator)
-        return latest.generator.core, latest.generator.loan(survey.lent)
+    @contextlib.contextmanager
+    def _requests(self, decoding: Decoding) -> Iterator[_core.LentRequests]:
+        """The generator is compiled again only if more than the weights' values have changed."""
+        latest = self._latest
+        # A survey takes as long as several tokens, so it is made once the generator is at work.
+        if latest.addresses == addresses_in(latest.slots):
+            with latest.start(decoding) as requests:
+                survey = self._survey()
+                if survey.matches(latest.record) and addresses_in(survey.slots) == latest.addresses:
+                    yield requests
+                    return
+        survey = self._survey()
+        if not survey.matches(latest.record):
+            latest.record = latest.generator = latest.addresses = None
+            latest.generator = self._compile(weights_in(survey.slots), decoding.encoded_width)
+            latest.record = self._survey().record()
+        latest.slots = survey.slots
+        with latest.start(decoding) as requests:
+            yield requests
+
+    def _survey(self) -> Survey:
+        survey = Survey(self.module, self.compiler.copies_for_generating)
+        _expect_no_need_of_calls(survey.modules)
+        return survey
 
     def _compile(self, lent: Mapping[str, Any], width: int | None) -> LendingGenerator | str:
         """Or the reason why that cannot be done."""
@@ -169,19 +188,22 @@ def _takes_hook(kind: type[Any]) -> bool:
     return (owner is GenerationMixin or passes_on) and kind._sample is GenerationMixin._sample
 
 
-def _what_needs_calls(modules: list[Any]) -> str | None:
-    """A generator never calls the modules."""
-    shared = torch.nn.modules.module
-    if shared._global_forward_hooks or shared._global_forward_pre_hooks:
-        return "all modules have a hook"
+def _expect_no_need_of_calls(modules: list[Any]) -> None:
+    """A generator calls none of the model's Python, which it has only traced once."""
+    model, shared = modules[0], torch.nn.modules.module
+    expect(not model.training, "the model is in training mode")
+    expect(not torch.is_autocast_enabled(model.device.type), "autocast is on")
+    preparer = getattr(model.prepare_inputs_for_generation, "__module__", "")
+    expect(preparer.startswith("transformers."), "the model prepares its own inputs")
+    hooks = [*shared._global_forward_hooks.values(), *shared._global_forward_pre_hooks.values()]
     for module in modules:
-        if module.training and (module is modules[0] or getattr(module, "p", 0)):
-            return "the model is in training mode"
-        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
-            # Its own record the outputs that a call asks for.
-            if not getattr(hook, "__module__", "").startswith("transformers."):
-                return f"a {type(module).__name__} has a hook"
-        own = vars(module).get("forward")
-        if (own.replaced if isinstance(own, Method) else own) is not None:
-            return f"a {type(module).__name__} has a forward of its own"
-    return None
+        attributes = vars(module)
+        if attributes["_forward_hooks"] or attributes["_forward_pre_hooks"]:
+            hooks += *module._forward_hooks.values(), *module._forward_pre_hooks.values()
+        if attributes["training"]:
+            expect(not getattr(module, "p", 0), "a dropout is in training mode")
+        if (own := attributes.get("forward")) is not None:
+            is_ours = isinstance(own, Method) and own.replaced is None
+            expect(is_ours, f"a {type(module).__name__} has a forward of its own")
+    origins = [getattr(hook, "__module__", "") for hook in hooks]
+    expect(all(x.startswith(_IDLE_HOOKS) for x in origins), "a module has a hook")

@@ -50,7 +50,8 @@ def methods_for(module: Any, compiler: Compiler) -> Iterator[Method]:
 
 
 def _callable_children(model: Any) -> Iterator[Any]:
-    for child in model.children():
+    for held in model.children():
+        child = held._modules.get("base_layer", held)  # An adapter's layer comes and goes.
         if _has_forward(child):
             is_table = isinstance(child, torch.nn.Embedding)
             if not is_table and next(child.parameters(), None) is not None:

@@ -17,11 +17,14 @@ class Method:
     def __init__(self, module: Any, compiler: Compiler) -> None:
         self.module, self.compiler = module, compiler
         self.replaced = vars(module).get(self.name)  # Another library may have been here first.
-        self.__name__ = self.name
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what it has compiled, which is in its cached properties."""
         return {key: x for key, x in vars(self).items() if not hasattr(type(self), key)}
+
+    @property
+    def __name__(self) -> str:
+        return self.name
 
     @property
     def __wrapped__(self) -> Any:

@@ -1,8 +1,9 @@
 """A call of `generate`, as transformers has prepared it, in the terms of a generator."""
 
+import contextlib
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -38,13 +39,14 @@ class Decoding:
         criteria: list[Any],
         config: Any,
         arguments: Mapping[str, Any],
+        streamer: Any,
     ) -> None:
         expect(not config.return_dict_in_generate, "return_dict_in_generate includes the cache")
         for name in arguments.keys() - _IDLE_ARGUMENTS - _READ_ARGUMENTS:
             value = arguments[name]
             expect(value is None or (isinstance(value, dict) and not value), f"it is given {name}")
         self._input_ids, self._pad = input_ids, config._pad_token_tensor
-        self._width = input_ids.shape[1]
+        self._width, self._streamer = input_ids.shape[1], streamer
         self._config = dict(NEUTRAL_CONFIG)
         self._settings: dict[str, Any] = {"temperature": 1.0}
         self.encoded_width: int | None = None
@@ -52,6 +54,8 @@ class Decoding:
         has_encoder = model.config.is_encoder_decoder
         mask = arguments.get("decoder_attention_mask" if has_encoder else "attention_mask")
         self._prompts = _unpadded(input_ids, mask)
+        is_padded = self._lengths() != {self._width}
+        expect(not is_padded or "position_ids" in arguments, "its positions count the padding")
         self._sources = self._encoded(model, arguments) if has_encoder else None
         self._criteria = self._read_criteria(criteria)
         kinds = [type(x) for x in processors if type(x) is not tf.LogitNormalization]
@@ -60,32 +64,33 @@ class Decoding:
         expect(is_in_order, "its logits processors come in an order of their own")
         for processor in processors:
             expect(self._read(processor), f"it has a {type(processor).__name__}")
-        if not config.do_sample:
+        self._seeds = [0] * len(input_ids)
+        if config.do_sample:
+            self._seeds = torch.randint(1 << 62, (len(input_ids),), device="cpu").tolist()
+        else:
             self._settings["temperature"] = 0.0
 
+    @contextlib.contextmanager
     def start(
-        self, generator: _core.Generator, weights: dict[str, Any], *, streams: bool
-    ) -> _core.LentRequests:
-        count = len(self._prompts)
-        samples = self._settings["temperature"] > 0
-        seeds = torch.randint(1 << 62, (count,), device="cpu").tolist() if samples else [0] * count
+        self, generator: _core.Generator, weights: dict[str, Any]
+    ) -> Iterator[_core.LentRequests]:
         rows: list[Any] = []
-        for index, (prompt, seed) in enumerate(zip(self._prompts, seeds, strict=True)):
+        for index, (prompt, seed) in enumerate(zip(self._prompts, self._seeds, strict=True)):
             start = None if self._sources is None else prompt
             settings = make_settings(**self._settings, seed=seed, decoder_input_ids=start)
             rows.append((prompt if self._sources is None else self._sources[index], settings))
         # A generator has a stream of its own.
         for device in {x.device for x in weights.values() if x.is_cuda}:
             torch.cuda.current_stream(device).synchronize()
+        config, streams = json.dumps(self._config), self._streamer is not None or self._criteria
         try:
-            are_streamed = streams or bool(self._criteria)
-            return _core.LentRequests(
-                generator, weights, rows, json.dumps(self._config), are_streamed
-            )
+            requests = _core.LentRequests(generator, weights, rows, config, bool(streams))
         except _core.Error as error:
             raise Unsuitable(str(error)) from None
+        with contextlib.closing(requests):
+            yield requests
 
-    def finish(self, requests: _core.LentRequests, streamer: Any) -> Any:
+    def finish(self, requests: _core.LentRequests) -> Any:
         """The prompts and their new tokens, with padding after a row that has stopped."""
         stops, steps = self._config["stop_tokens"], []
         pad = int(self._pad) if stops else None
@@ -101,10 +106,10 @@ class Decoding:
                     finished[row] = True
                     if stops:  # Otherwise transformers goes on with the row, too.
                         requests.end(row)
-            if streamer is not None:
-                streamer.put(torch.tensor(steps[-1], device="cpu"))
-        if streamer is not None:
-            streamer.end()
+            if self._streamer is not None:
+                self._streamer.put(torch.tensor(steps[-1], device="cpu"))
+        if self._streamer is not None:
+            self._streamer.end()
         return self._joined(steps)
 
     def _joined(self, steps: list[Any]) -> Any:
@@ -112,7 +117,6 @@ class Decoding:
         return torch.cat([self._input_ids, new.T], dim=1)
 
     def _encoded(self, model: Any, arguments: Mapping[str, Any]) -> list[_core.Tensor]:
-        expect(self._lengths() == {self._width}, "the decoder's prompts are padded")
         states, mask = arguments["encoder_outputs"][0], arguments.get("attention_mask")
         expect(states.dim() == 3 and len(states) == len(self._prompts), "its encoder is unusual")
         self.encoded_width = states.shape[2]

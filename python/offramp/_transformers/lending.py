@@ -22,6 +22,19 @@ _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _EXAMPLE_LENGTH = 5
 
 
+# Where each lent weight is kept, by its name. Unlike the weights, these keep no old ones alive.
+Slots = dict[str, tuple[dict[str, Any], str]]
+
+
+def weights_in(slots: Slots) -> dict[str, Any]:
+    return {name: table[key] for name, (table, key) in slots.items()}
+
+
+def addresses_in(slots: Slots) -> list[int]:
+    weights = (table.get(key) for table, key in slots.values())
+    return [x.data_ptr() if type(x) in _PLAIN_TENSORS else 0 for x in weights]
+
+
 class Survey:
     """What a model is now. Two that are equal have the same export.
 
@@ -30,7 +43,7 @@ class Survey:
     """
 
     def __init__(self, model: Any, copies: bool) -> None:
-        self.lent: dict[str, Any] = {}
+        self.slots: Slots = {}
         self._copied: list[Any] = []
         self._constants: list[Any] = []
         self.modules: list[Any] = []
@@ -54,7 +67,7 @@ class Survey:
         firsts: dict[int, str] = {}
         self._form += [
             (firsts.setdefault(id(x), name), type(x), x.shape, x.dtype, x.device)
-            for name, x in self.lent.items()
+            for name, x in weights_in(self.slots).items()
         ]
         self._form += _stamps_of(self._copied)
 
@@ -68,14 +81,16 @@ class Survey:
         if copies or not all(map(_is_plain_float, weights.values())):
             self._copied += weights.values()
         else:
-            self.lent |= {f"{path}.{name}" if path else name: x for name, x in weights.items()}
+            for name in weights:
+                table = module._parameters if name in module._parameters else module._buffers
+                self.slots[f"{path}.{name}" if path else name] = table, name
 
     def record(self) -> tuple[list[Any], list[Any]]:
         """It keeps nothing of the model alive."""
         return self._form, [x.detach().clone() for x in self._constants]
 
-    def matches(self, record: tuple[list[Any], list[Any]]) -> bool:
-        form, constants = record
+    def matches(self, record: tuple[list[Any], list[Any]] | None) -> bool:
+        form, constants = record or (None, [])
         return (
             form == self._form
             and len(constants) == len(self._constants)
