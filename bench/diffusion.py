@@ -17,8 +17,8 @@ def stable_diffusion(*, tiny: bool) -> Any:
     torch.manual_seed(0)
     width = 16 if tiny else 768
     small = {"layers_per_block": 1, "norm_num_groups": 4}
-    unet = {"sample_size": 64}
-    vae = {"block_out_channels": (128, 256, 512, 512), "layers_per_block": 2}
+    unet: dict[str, Any] = {"sample_size": 64}
+    vae: dict[str, Any] = {"block_out_channels": (128, 256, 512, 512), "layers_per_block": 2}
     text = {"num_hidden_layers": 12, "num_attention_heads": 12, "vocab_size": 49408}
     if tiny:
         unet = small | {

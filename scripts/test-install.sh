@@ -18,6 +18,9 @@ check() {
   mkdir "$place/empty"
   env --ignore-environment --chdir "$place/empty" HOME="$place" PATH="$place/environment/bin" \
     python "$PWD/tests/install/check.py" "${@:3}"
+  python -m pip --python "$place/environment" install --quiet --no-compile "$wheel[torch]"
+  env --ignore-environment --chdir "$place/empty" HOME="$place" PATH="$place/environment/bin" \
+    python "$PWD/tests/install/check_optimize.py"
 }
 check "$plain" source
 check "$repaired" wheel --self-contained

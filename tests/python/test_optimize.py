@@ -226,6 +226,28 @@ def test_what_stays_in_pytorch_is_reported():
     assert "matmul" in [x["op"] for x in nodes_of(fast)]
 
 
+class StopsEarly(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(4, 4) for _ in range(2))
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+            if x.max() > 100:
+                break
+        return x
+
+
+def test_the_layers_in_a_loop_that_cannot_be_traced_are_compiled():
+    for _ in range(2):  # Dynamo gives up on a function once.
+        fast, eager = pair(StopsEarly())
+        for _ in range(2):
+            agree(fast, eager, floats(2, 4))
+        with no_product_in_pytorch(fast):
+            fast(floats(3, 4))
+
+
 def test_running_out_of_recompiles_is_not_silent(monkeypatch):
     monkeypatch.setattr(frames, "_MAX_VERSIONS", 1)
     fast, eager = pair(Calls(lambda layer, x, name: getattr(x, name)()))

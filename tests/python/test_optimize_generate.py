@@ -138,6 +138,15 @@ def test_threads_share_one_compile_and_a_changed_attribute_makes_another(llama):
     assert len(offramp.reports(fast)) == 2
 
 
+def test_quantized_weights_are_packed_again_after_any_write():
+    fast, _ = pair(language_model("llama", **ONE_LAYER), precision="int8")
+    before = fast.generate(**padded(5), max_new_tokens=1)
+    with no_compile(fast):
+        fast.generate(**padded(7), max_new_tokens=1)
+    fast.lm_head.weight.data.neg_()
+    assert not torch.equal(fast.generate(**padded(5), max_new_tokens=1), before)
+
+
 def test_it_is_saved_as_before(llama, tmp_path):
     llama[0].save_pretrained(tmp_path)
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(DEVICE)

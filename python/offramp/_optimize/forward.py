@@ -1,6 +1,7 @@
 """A module's `forward`, compiled."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch._dynamo.eval_frame import skip_code
 from offramp._optimize import recording
 from offramp._optimize.adapters import Adapters
 from offramp._optimize.compiler import Compiler
-from offramp._optimize.frames import TracedFunction, tensors_in
+from offramp._optimize.frames import UNTRACED, TracedFunction, tensors_in
 from offramp._optimize.method import Method, is_watched
 from offramp._report import Work
 
@@ -38,7 +39,15 @@ class CompiledForward(Method):
 
     @functools.cached_property
     def _traced(self) -> TracedFunction:
-        return TracedFunction(type(self.module).__name__, self.compiler)
+        self._cover()
+        return TracedFunction(type(self.module).__name__, self.compiler, self._cover)
+
+    def _cover(self) -> None:
+        """Dynamo leaves PyTorch's own layers alone where code that it does not trace calls them."""
+        for part in self.module.modules():
+            for child in callable_children(part, is_deep=True) if type(part) in UNTRACED else ():
+                if not isinstance(vars(child).get(self.name), Method):
+                    CompiledForward(child, self.compiler).install()
 
     @functools.cached_property
     def _adapters(self) -> Adapters:
@@ -70,3 +79,20 @@ class CompiledForward(Method):
 # Where Dynamo has given up on the caller, each would be traced as one function for all modules.
 skip_code(Method.original.__code__)
 skip_code(CompiledForward.__call__.__code__)
+
+
+def has_forward(module: Any) -> bool:
+    is_script = isinstance(module, torch.jit.ScriptModule)
+    return not is_script and type(module).forward is not torch.nn.Module.forward
+
+
+def callable_children(module: Any, *, is_deep: bool) -> Iterator[Any]:
+    """Those that compute with weights. If it `is_deep`, also those in its lists and dicts."""
+    for held in module.children():
+        child = held._modules.get("base_layer", held)  # An adapter's layer comes and goes.
+        if has_forward(child):
+            is_table = isinstance(child, torch.nn.Embedding)
+            if not is_table and next(child.parameters(), None) is not None:
+                yield child
+        elif is_deep:
+            yield from callable_children(child, is_deep=True)

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import threading
 import types
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -27,6 +28,9 @@ _MAX_VERSIONS = 32
 _MARKS = "_dynamo_weak_dynamic_indices"
 _IMAGE_RANK = 4
 _MAX_OBJECTS = 10_000
+
+# The classes that have a method on which Dynamo has given up, which holds for the whole process.
+UNTRACED: "weakref.WeakSet[type]" = weakref.WeakSet()
 
 
 @dataclass
@@ -54,8 +58,11 @@ def _enter(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 class TracedFunction:
-    def __init__(self, name: str, compiler: Compiler) -> None:
+    """`on_untraced` is called each time that `UNTRACED` has grown."""
+
+    def __init__(self, name: str, compiler: Compiler, on_untraced: Callable[[], None]) -> None:
         self._name, self._compiler = name, compiler
+        self._on_untraced = weakref.WeakMethod(on_untraced)  # Dynamo may keep this for good.
         self._thread = _Thread()
         context = torch._dynamo.optimize(compiler.backend)
         if hasattr(context, "callback"):  # TORCHDYNAMO_DISABLE takes it away.
@@ -84,7 +91,8 @@ class TracedFunction:
         call, code = self._thread.call, frame.f_code
         if code in call.skipped:
             return ConvertFrameReturn(call.skipped[code], apply_to_code=False)
-        work = Work(code.co_name, "python", source=f"{code.co_filename}:{code.co_firstlineno}")
+        source = "" if code.co_filename == __file__ else f"{code.co_filename}:{code.co_firstlineno}"
+        work = Work(code.co_name, "python", source=source)
         known, failure = _reasons_so_far(), None
         try:
             with _settings(), _marked_dynamic(frame.f_locals):
@@ -94,21 +102,27 @@ class TracedFunction:
         if result.frame_exec_strategy.cur_action == FrameAction.RUN_ONLY:
             failure = "its arguments or its module have changed too often to compile it again"
         is_compiled = result.guarded_code is not None
+        cause = next(iter(_reasons_so_far() - known), None)
         if failure is not None:
             call.notes.append(functools.partial(self._compiler.give_up, work, failure))
-        elif (cause := next(iter(_reasons_so_far() - known), None)) is not None:
+        elif cause is not None:
             effect = "a graph ends in it" if is_compiled else "only what it calls is compiled"
             reason = f"{effect}, because of this: {_headline(cause)}"
             call.notes.append(functools.partial(self._compiler.leave, [work], reason))
         if is_compiled:
             return result
+        owner = type(frame.f_locals.get("self"))
+        if (failure or cause) and hasattr(owner, code.co_name) and (notify := self._on_untraced()):
+            UNTRACED.add(owner)
+            notify()
         call.skipped[code] = result.frame_exec_strategy
         return ConvertFrameReturn(result.frame_exec_strategy, apply_to_code=False)
 
 
 def tensors_in(root: Any) -> Iterator[tuple[Any, bool]]:
     """With each, whether an object such as a cache holds it. Those of modules are left out."""
-    pending, seen = [(root, False)], set()
+    pending = [(root, False)]
+    seen: set[int] = set()
     for value, is_held in pending:
         if id(value) in seen or len(seen) > _MAX_OBJECTS:
             continue

@@ -85,7 +85,7 @@ class CompiledGenerate(Method):
         def configured(name: str) -> Any:
             return getattr(given, name, None) or getattr(self.module.generation_config, name, None)
 
-        expect(_takes_hook(type(self.module)), "the model has a generate of its own")
+        expect(_takes_hook(self.module.__class__), "the model has a generate of its own")
         expect(len(args) <= 2, "it is given more than two arguments by position")
         for name in _OWN_LOOP:
             expect(kwargs.get(name) is None or kwargs[name] is False, f"it is given {name}")
@@ -180,7 +180,7 @@ def _released(turn: Any) -> Iterator[None]:
 
 
 @functools.cache
-def _takes_hook(kind: type[Any]) -> bool:
+def _takes_hook(kind: Any) -> bool:
     """Whether its `generate` is transformers' usual one, or passes its arguments on to that."""
     owner = next(x for x in kind.__mro__ if "generate" in vars(x))
     methods = [inspect.unwrap(x) for x in vars(owner).values() if inspect.isfunction(x)]

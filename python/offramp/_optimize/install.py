@@ -8,7 +8,7 @@ import torch
 
 from offramp import _core
 from offramp._optimize.compiler import Compiler
-from offramp._optimize.forward import CompiledForward
+from offramp._optimize.forward import CompiledForward, callable_children, has_forward
 from offramp._optimize.method import Method
 from offramp._torch.repacking import put_channels_last
 
@@ -39,30 +39,18 @@ def methods_for(module: Any, compiler: Compiler) -> Iterator[Method]:
     if _is_instance(module, "peft", "PeftModel"):
         module = module.get_base_model()
     models = [x for x in module.modules() if x is module or hasattr(type(x), "from_pretrained")]
-    children = [child for model in models for child in _callable_children(model)]
+    children = [
+        child
+        for model in models
+        for child in callable_children(model, is_deep=not has_forward(model))
+    ]
     for part in dict.fromkeys([*models, *children]):
-        if _has_forward(part):
+        if has_forward(part):
             yield CompiledForward(part, compiler)
         if _is_instance(part, "transformers", "GenerationMixin"):
             from offramp._optimize.generate import CompiledGenerate
 
             yield CompiledGenerate(part, compiler)
-
-
-def _callable_children(model: Any) -> Iterator[Any]:
-    for held in model.children():
-        child = held._modules.get("base_layer", held)  # An adapter's layer comes and goes.
-        if _has_forward(child):
-            is_table = isinstance(child, torch.nn.Embedding)
-            if not is_table and next(child.parameters(), None) is not None:
-                yield child
-        elif not _has_forward(model):
-            yield from _callable_children(child)
-
-
-def _has_forward(module: Any) -> bool:
-    is_script = isinstance(module, torch.jit.ScriptModule)
-    return not is_script and type(module).forward is not torch.nn.Module.forward
 
 
 def _is_instance(value: object, package: str, name: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from offramp import _core
 from offramp._optimize.compiler import Compiler
-from offramp._optimize.install import methods_for
+from offramp._optimize.install import installed_in, methods_for
 from offramp._optimize.method import Method
 
 
@@ -21,11 +21,20 @@ def generate(wrapper: Any, options: Mapping[str, Any], /, *args: Any, **kwargs: 
     with contextlib.ExitStack() as undo:
         if methods:
             undo.enter_context(methods[0].compiler.turn)
+            undo.callback(_take_back, methods, model)
         for method in methods:
             if vars(method.module).get(method.name) is method.replaced:
                 method.install()
-                undo.callback(method.uninstall)
         return model.generate(*args, **kwargs)
+
+
+def _take_back(methods: list[Method], model: Any) -> None:
+    """The call may have added some."""
+    methods += [
+        x for x in installed_in(model) if x.compiler is methods[0].compiler and x not in methods
+    ]
+    for method in methods:
+        method.uninstall()
 
 
 def _methods_for(model: Any, options: Mapping[str, Any]) -> list[Method]:

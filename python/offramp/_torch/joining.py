@@ -38,7 +38,7 @@ def join_products(graph: Any, weights: Set[Any]) -> dict[Any, list[Any]]:
             matrix = layer.weight.meta["val"]
             kind = node.target, layer.bias is None, matrix.dtype, matrix.shape[1]
             families[_rows_of(layer), writes, kind].append(layer)
-    parts = {}
+    parts: dict[Any, list[Any]] = {}
     for layers in families.values():
         if len(layers) > 1:
             parts |= _join(graph, layers)

@@ -31,7 +31,7 @@ def weights_in(slots: Slots) -> dict[str, Any]:
 
 
 def addresses_in(slots: Slots) -> list[int]:
-    weights = (table.get(key) for table, key in slots.values())
+    weights: list[Any] = [table.get(key) for table, key in slots.values()]
     return [x.data_ptr() if type(x) in _PLAIN_TENSORS else 0 for x in weights]
 
 
@@ -54,10 +54,11 @@ class Survey:
             self._form.append((path, type(module)))
             self._add_weights(path, module, copies)
             attributes = vars(module)
+            # PEFT and transformers note much in these that no call reads.
+            keeps_books = isinstance(module, transformers.PreTrainedModel)
             for name in sorted(attributes.keys() - _OWN_ATTRIBUTES):
                 if isinstance(value := attributes[name], _PLAIN):
-                    # PEFT and transformers keep their books in the outermost models.
-                    if not isinstance(module, transformers.PreTrainedModel):
+                    if not keeps_books or (isinstance(value, int | float) and name[0] != "_"):
                         self._form.append((name, repr(value)))
                 elif isinstance(value, torch.Tensor):
                     self._constants.append(value)
@@ -132,7 +133,7 @@ class LendingGenerator:
         }
 
     def _export(self, model: Any, source: Source | None, weights: Mapping[str, Any]) -> Any:
-        names = list({id(x): name for name, x in reversed(weights.items())}.values())[::-1]
+        names = list({id(x): name for name, x in weights.items()}.values())  # One for each tie.
         movable = {name for name in names if can_move(weights[name])}
         program = export_one_token(model, source, {name: weights[name] for name in names})
         placeholders = [
@@ -144,8 +145,8 @@ class LendingGenerator:
         for number, x in enumerate(placeholders):
             if x.users:
                 arrangement = _arrange(program.graph, x) if x in free else Arrangement()
-                names = [name_of[part] for part in parts.get(x, [x])]
-                self._inputs[f"{LENT}.{number}"] = names, arrangement
+                rows = [name_of[part] for part in parts.get(x, [x])]
+                self._inputs[f"{LENT}.{number}"] = rows, arrangement
         program.graph_module.recompile()
         return program
 
@@ -182,11 +183,15 @@ def _is_plain_float(weight: Any) -> bool:
 
 def _stamps_of(weights: list[Any]) -> list[Any]:
     """PyTorch does not count a write through `.data` or NumPy, so their bits are summed too."""
-    plain = [x for x in weights if type(x) in _PLAIN_TENSORS]
-    bits = [x.detach().view(getattr(torch, f"int{8 * x.itemsize}")) for x in plain]
-    sums = [x.sum(dtype=x.dtype).to(bits[0].device) for x in bits]
+    sums = [_sum_of_bits(x) for x in weights if type(x) in _PLAIN_TENSORS]
     versions = [(x.shape, x.dtype, x.device, x.is_inference() or x._version) for x in weights]
-    return [versions, torch.stack(sums).tolist() if sums else []]
+    return [versions, [int(x) for x in sums]]
+
+
+def _sum_of_bits(weight: Any) -> Any:
+    """In words, since narrower sums would either overflow or take a wide copy."""
+    raw = weight.detach().reshape(-1).view(torch.uint8)
+    return (raw if len(raw) % 8 or raw.storage_offset() % 8 else raw.view(torch.int64)).sum()
 
 
 def _are_equal(one: Any, other: Any) -> bool:
