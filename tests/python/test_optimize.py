@@ -208,6 +208,15 @@ def test_a_number_becomes_dynamic_once_it_changes():
         agree(fast, eager, floats(2, 16), 3.5)
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_is_compiled_for_all_lengths(kind):
+    fast, eager = pair(kind(4, 8, batch_first=True, bidirectional=True).eval())
+    agree(fast, eager, floats(2, 5, 4))
+    with no_compile(fast):
+        agree(fast, eager, floats(3, 9, 4))
+    assert not reasons_of(fast)
+
+
 def test_a_call_that_raises_leaves_no_trace():
     fast, eager = pair(Gated())
     with pytest.raises(RuntimeError, match="cannot be multiplied"):

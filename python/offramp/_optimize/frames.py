@@ -23,6 +23,7 @@ from torch._dynamo.utils import counters
 from offramp import _core
 from offramp._optimize.compiler import Compiler
 from offramp._report import Work
+from offramp._torch.recurrent import recurrent_layers_hidden
 
 _MAX_VERSIONS = 32
 _MARKS = "_dynamo_weak_dynamic_indices"
@@ -95,7 +96,7 @@ class TracedFunction:
         work = Work(code.co_name, "python", source=source)
         known, failure = _reasons_so_far(), None
         try:
-            with _settings(), _marked_dynamic(frame.f_locals):
+            with _settings(), recurrent_layers_hidden(), _marked_dynamic(frame.f_locals):
                 result = self._convert(frame, *rest)
         except TorchDynamoException as error:
             result, failure = ConvertFrameReturn(), _headline(str(error))
@@ -139,7 +140,7 @@ def tensors_in(root: Any) -> Iterator[tuple[Any, bool]]:
 def _settings() -> Any:
     limit = max(_MAX_VERSIONS, torch._dynamo.config.recompile_limit)
     return torch._dynamo.config.patch(
-        recompile_limit=limit, skip_nnmodule_hook_guards=False, allow_rnn=True
+        recompile_limit=limit, skip_nnmodule_hook_guards=False
     )
 
 

@@ -22,7 +22,7 @@ _STAND_IN = torch.ops.offramp.attention.default
 
 def hide_attention(module: Any) -> None:
     """In a graph of Dynamo's."""
-    for node in _calls(module, scaled_dot_product_attention):
+    for node in calls_of(module, scaled_dot_product_attention):
         result, *operands = (x.meta.get("example_value") for x in (node, *node.all_input_nodes))
         dropout = node.args[4] if len(node.args) > 4 else node.kwargs.get("dropout_p", 0)
         is_plain = all(isinstance(x, FakeTensor) for x in (result, *operands))
@@ -32,7 +32,7 @@ def hide_attention(module: Any) -> None:
 
 def restore_attention(module: Any) -> None:
     """In the graph that AOTAutograd made of that."""
-    for node in _calls(module, _STAND_IN):
+    for node in calls_of(module, _STAND_IN):
         node.target = _ATTENTION
 
 
@@ -49,9 +49,9 @@ def _call_stand_in(*args: Any, **kwargs: Any) -> Any:
     return _STAND_IN(*map(autocast, args), **{name: autocast(x) for name, x in kwargs.items()})
 
 
-def _calls(module: Any, target: Any) -> Iterator[Any]:
+def calls_of(module: Any, *targets: Any) -> Iterator[Any]:
     """Those of nested graphs too. Each graph is compiled again once its calls have been seen."""
     for part in module.modules():
         if isinstance(part, torch.fx.GraphModule):
-            yield from (node for node in part.graph.nodes if node.target is target)
+            yield from (node for node in part.graph.nodes if node.target in targets)
             part.recompile()

@@ -26,6 +26,7 @@ from offramp._torch.attention import hide_attention, restore_attention
 from offramp._torch.graph_call import Arguments, GraphInputs
 from offramp._torch.lifted import LiftedGraph, work_of
 from offramp._torch.random_key import add_random_key
+from offramp._torch.recurrent import restore_recurrent_layers
 from offramp._torch.split import SplitGraph
 from offramp._torch.tensors import default_to_own_device, default_to_own_gpu
 
@@ -76,11 +77,13 @@ class Backend:
 
     def _for_inference(self, module: Any, _: Any) -> Any:
         restore_attention(module)
+        restore_recurrent_layers(module)
         draw_key = add_random_key(module) if self.options.get("seed") is None else None
         run = _Graph(module, self)
         return make_boxed_func(run if draw_key is None else lambda *args: run(*args, draw_key()))
 
     def _for_training(self, module: Any, _: Any) -> Any:
+        restore_recurrent_layers(module)
         self.on_refusal(work_of(module), "it needs gradients")
         warnings.warn(
             "this call needs gradients, so Offramp leaves it to PyTorch; "

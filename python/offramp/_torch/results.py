@@ -11,8 +11,8 @@ from torch.utils import _pytree as pytree
 
 aten = torch.ops.aten
 
-_RECURRENT = (aten.gru.input, aten.lstm.input, aten.rnn_relu.input, aten.rnn_tanh.input)
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+RECURRENT = (aten.gru.input, aten.lstm.input, aten.rnn_relu.input, aten.rnn_tanh.input)
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 @contextlib.contextmanager
@@ -21,10 +21,10 @@ def stated_directly(recorded: Callable[[], Any]) -> Iterator[None]:
     the steps to a result are what is traced."""
     with contextlib.ExitStack() as patches:
         patches.enter_context(_views_in_one_step(recorded))
-        for operator in _RECURRENT:
+        for operator in RECURRENT:
             patches.callback(operator._dispatch_cache.clear)
-            rule = _not_unrolled(operator, recorded)
-            patches.enter_context(mock.patch.dict(operator.py_kernels, {_COMPOSITE: rule}))
+            rule = not_unrolled(operator, recorded)
+            patches.enter_context(mock.patch.dict(operator.py_kernels, {COMPOSITE: rule}))
             patches.enter_context(
                 mock.patch.dict(torch._decomp.decomposition_table, {operator: rule})
             )
@@ -43,9 +43,9 @@ def _views_in_one_step(recorded: Callable[[], Any]) -> Any:
     return mock.patch.object(torch._refs, "_reshape_view_helper_core_alg", view)
 
 
-def _not_unrolled(operator: Any, recorded: Callable[[], Any]) -> Callable[..., Any]:
+def not_unrolled(operator: Any, recorded: Callable[[], Any]) -> Callable[..., Any]:
     """PyTorch would take each step of a recurrent layer, and so fix their number."""
-    unrolled = operator.py_kernels[_COMPOSITE]
+    unrolled = operator.py_kernels[COMPOSITE]
 
     def results(x: Any, initial: Any, *rest: Any) -> Any:
         if recorded() is not operator:
