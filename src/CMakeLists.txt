@@ -21,6 +21,7 @@ function(embed_files name folder pattern)
 endfunction()
 
 embed_files(kernel_files.inc backends/cuda/kernels *)
+embed_files(shared_kernel_files.inc backends factorization.h)
 embed_files(page_files.inc partition/page *)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)

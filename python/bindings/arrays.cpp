@@ -86,7 +86,8 @@ std::optional<Tensor> peek(nb::handle value) {
   return is_viewed ? std::optional(std::move(view)) : std::nullopt;
 }
 
-Tensor to_tensor(nb::handle value, std::optional<DType> dtype, const StreamOf& stream) {
+Tensor to_tensor(nb::handle given, std::optional<DType> dtype, const StreamOf& stream) {
+  const nb::object value = helpers().attr("as_reals")(given);
   if (const PyTorch* torch = PyTorch::of(value)) {
     const nb::object dense = value.attr("detach")().attr("resolve_neg")().attr("contiguous")();
     return from_pytorch(*torch, dense, stream);

@@ -16,6 +16,28 @@ def dense(value: Any, dtype: str | None) -> NDArray[Any]:
     return np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C")
 
 
+def is_complex(value: Any) -> bool:
+    dtype = getattr(value, "dtype", None)
+    return getattr(dtype, "is_complex", False) is True or getattr(dtype, "kind", None) == "c"
+
+
+def as_reals(value: Any) -> Any:
+    """A complex array with one more axis, for its two parts. Anything else stays as it is."""
+    if not is_complex(value):
+        return value
+    if _is_pytorch(value):
+        return sys.modules["torch"].view_as_real(value.resolve_conj())
+    return value[..., None].view(value.real.dtype)
+
+
+def as_complex(pairs: Any) -> Any:
+    if _is_pytorch(pairs):
+        return sys.modules["torch"].view_as_complex(pairs).detach()
+    # Only PyTorch has complex numbers of 32 bits.
+    wide = pairs.astype(np.float32) if pairs.dtype == np.float16 else pairs
+    return wide.view(np.result_type(wide.dtype, np.complex64))[..., 0]
+
+
 def importer_of(value: Any) -> Callable[[Any], Any] | None:
     """The `from_dlpack` of the library that `value` is of, if that has one."""
     return _function_for(value, "from_dlpack")
@@ -33,6 +55,10 @@ def _function_for(value: Any, name: str) -> Callable[[Any], Any] | None:
     else:
         libraries = [sys.modules.get(cls.__module__.split(".")[0]) for cls in type(value).__mro__]
     return next((getattr(x, name) for x in libraries if hasattr(x, name)), None)
+
+
+def _is_pytorch(value: Any) -> bool:
+    return "torch" in sys.modules and sys.modules["torch"].is_tensor(value)
 
 
 def _cast_literal(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from offramp import _core
+from offramp import _arrays, _core
 from offramp._core import Tree
 from offramp._memory import Layout, MemoryRules, Weights
 from offramp._sequences import SequenceCaller, arguments_of
@@ -76,7 +76,8 @@ def _nested(
     known = fields["argument_names"] or []
     names = [known[i] if i < len(known) else f"args_{i}" for i in range(len(positional))]
     names += _keys_of(arguments["children_spec"][1]) or []
-    inputs, outputs = map(_leaf, fields["inputs"]), map(_leaf, fields["outputs"])
+    inputs = (_leaf(x, is_written=x.get("name") in fields["mutated"]) for x in fields["inputs"])
+    outputs = map(_leaf, fields["outputs"])
     convention = _core.Convention(
         names,
         len(positional),
@@ -92,12 +93,28 @@ def _nested(
     return convention, MemoryRules(fields["mutated"], layouts, weights, merged, identities)
 
 
-def _leaf(leaf: Mapping[str, Any]) -> Tree:
+def _leaf(leaf: Mapping[str, Any], is_written: bool = False) -> Tree:
+    if leaf.get("complex"):
+        return _complex_leaf(leaf["name"], is_written)
     if "name" in leaf:
         return Tree.port(leaf["name"], bool(leaf.get("number")))
     value = leaf["value"]
     # A dict stands for inf or nan.
     return Tree.constant(float(value["float"]) if isinstance(value, dict) else value)
+
+
+def _complex_leaf(name: str, is_written: bool) -> Tree:
+    """A complex tensor holds one port, which is its parts."""
+
+    def to_parts(value: Any) -> list[Any] | None:
+        if is_written and hasattr(value, "is_conj") and value.is_conj():
+            raise _core.Error(f'the model writes input "{name}", which is a conjugated view')
+        return [_arrays.as_reals(value)] if _arrays.is_complex(value) else None
+
+    def from_parts(parts: list[Any]) -> Any:
+        return _arrays.as_complex(parts[0])
+
+    return Tree.container("complex tensor", None, [Tree.port(name)], from_parts, to_parts)
 
 
 def _tree(node: Mapping[str, Any], leaves: Iterator[Tree]) -> Tree:

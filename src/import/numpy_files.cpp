@@ -41,6 +41,8 @@ constexpr auto kCodes = std::to_array<Code>({
     {"f4", DType::Float32},
     {"f8", DType::Float64},
     {"V2", DType::BFloat16},
+    {"c8", DType::Float32},
+    {"c16", DType::Float64},
 });
 
 struct Header {
@@ -140,6 +142,12 @@ Tensor parse_npy(std::string_view bytes) {
   const DType dtype = to_dtype(header.type);
 
   if (header.fortran_order) std::ranges::reverse(header.shape);
+  Axes order = axes_between(0, std::ssize(header.shape));
+  std::ranges::reverse(order);
+  if (header.type.find('c') != std::string::npos) {
+    order.push_back(std::ssize(order));
+    header.shape.push_back(2);
+  }
   const std::string_view data = take(bytes, byte_count(dtype, header.shape));
   Tensor tensor(dtype, header.shape);
   if (dtype == DType::Bool) {
@@ -150,8 +158,7 @@ Tensor parse_npy(std::string_view bytes) {
   }
   if (header.type.starts_with('>')) swap_bytes(tensor);
   if (!header.fortran_order) return tensor;
-  const Axes axes = axes_between(0, std::ssize(header.shape));
-  return reference::evaluate(make_op(ops::Transpose{{axes.rbegin(), axes.rend()}}), {tensor}).at(0);
+  return reference::evaluate(make_op(ops::Transpose{order}), {tensor}).at(0);
 }
 
 NamedTensors parse_npz(const Bytes& bytes) {

@@ -1,6 +1,7 @@
 #include "ops/linear.h"
 
 #include "ops/builder.h"
+#include "ops/factorization.h"
 
 namespace offramp::ops {
 
@@ -48,6 +49,12 @@ Values ByteMatMul::decompose(Builder& b, const Values& given) const {
     sum = sum != nullptr ? b.add(sum, term) : term;
   }
   return {sum};
+}
+
+Values Determinant::decompose(Builder& b, const Values& in) const {
+  const LuFactors factors = lu(b, b.widen(in[0]));
+  const Value* magnitude = product_of_row(b, diagonal(b, factors.packed));
+  return {b.cast(b.mul(magnitude, factors.parity(b)), in[0]->dtype())};
 }
 
 }  // namespace offramp::ops

@@ -80,6 +80,8 @@ struct Determinant {
     in.equal(shape.back(), shape.end()[-2], "the extents of a square matrix");
     return {{in[0].dtype, {shape.begin(), shape.end() - 2}}};
   }
+
+  Values decompose(Builder& b, const Values& in) const;
 };
 
 using LinearOps = OpList<MatMul, Linear, ByteMatMul, Determinant>;

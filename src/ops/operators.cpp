@@ -6,6 +6,7 @@
 #include "ops/control.h"
 #include "ops/elementwise.h"
 #include "ops/experts.h"
+#include "ops/factorization.h"
 #include "ops/histogram.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
@@ -39,6 +40,7 @@ OpSet all_families() {
   add(set, ops::ControlOps());
   add(set, ops::ElementwiseOps());
   add(set, ops::ExpertOps());
+  add(set, ops::FactorizationOps());
   add(set, ops::HistogramOps());
   add(set, ops::IndexingOps());
   add(set, ops::LinearOps());

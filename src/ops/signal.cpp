@@ -4,6 +4,7 @@
 
 #include "ops/indexing.h"
 #include "ops/interpolation.h"
+#include "ops/movement.h"
 
 namespace offramp::ops {
 namespace {
@@ -20,18 +21,24 @@ DType generating_type(DType dtype) { return dtype == DType::Float64 ? dtype : DT
 
 }  // namespace
 
-const Value* fourier_transform(Builder& b, const Value* signal, const Size& length, bool inverse,
-                               bool one_sided) {
+const Value* fourier_sums(Builder& b, const Value* signal, const Size& length, bool inverse,
+                          Halved halved) {
   require(signal->rank() >= 2 && is_float(signal->dtype()), "{} is not a signal", signal->type);
   const std::int64_t axis = signal->rank() - 2;
   const Size half = floor_div(length, 2) + 1;
-  const bool to_real = inverse && one_sided;
+  const bool to_real = halved == Halved::Operand;
   const Size used = b.symbols().simplify(min(signal->shape()[axis], to_real ? half : length));
   const Value* x = b.slice(b.widen(signal), axis, 0, used);
   if (to_real) x = b.mul(x, multiplicities(b, used, length, x->dtype()));
 
-  const Value* y = b.call(Dft{length, one_sided && !inverse ? half : length, inverse}, {x});
-  if (to_real) y = b.slice(y, axis + 1, 0, 1);
+  const Value* y = b.call(Dft{length, halved == Halved::Result ? half : length, inverse}, {x});
+  return to_real ? b.slice(y, axis + 1, 0, 1) : y;
+}
+
+const Value* fourier_transform(Builder& b, const Value* signal, const Size& length, bool inverse,
+                               bool one_sided) {
+  const Halved spectrum = inverse ? Halved::Operand : Halved::Result;
+  const Value* y = fourier_sums(b, signal, length, inverse, one_sided ? spectrum : Halved::Neither);
   if (inverse) y = b.div(y, real_size(b, length, y->dtype()));
   return b.cast(y, signal->dtype());
 }
@@ -44,6 +51,21 @@ const Value* frames(Builder& b, const Value* signal, const Size& length, const S
   b.symbols().require({length, AtMost, samples, "the length of a frame"});
   const Value* starts = b.mul(b.iota(floor_div(samples - length, step) + 1), b.size(step));
   return b.call(Gather{1}, {signal, b.add(b.unsqueeze(starts, {1}), b.iota(length))});
+}
+
+// A frame is cut into pieces of one step, and row k gets piece k of every frame. Read back in rows
+// that are one piece shorter, row k has moved on by k pieces, so the sums are those of the columns.
+const Value* overlap_add(Builder& b, const Value* x, const Size& step) {
+  const Size batch = x->shape()[0];
+  const Size count = x->shape()[1];
+  const Size length = x->shape()[2];
+  const Size pieces = ceil_div(length, step);
+  const Size width = (count + pieces - 1) * step;
+  x = pad(b, x, {0, 0, 0}, {0, pieces, pieces * step - length});
+  x = b.swap_axes(b.reshape(x, {batch, count + pieces, pieces, step}), 1, 2);
+  x = b.slice(b.reshape(x, {batch, pieces * (width + step)}), 1, 0, pieces * width);
+  x = b.reduce(ReduceKind::Sum, b.reshape(x, {batch, pieces, width}), {1});
+  return b.slice(b.squeeze(x, {1}), 1, 0, (count - 1) * step + length);
 }
 
 const Value* cosine_window(Builder& b, std::span<const double> terms, const Size& length,

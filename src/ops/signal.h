@@ -35,15 +35,32 @@ struct Dft {
     result.shape.back() = 2;
     return {result};
   }
+
+  /// Into products by small matrices, which take some n log n steps at any length.
+  Values decompose(Builder& b, const Values& in) const;
 };
 
-/// The transform of a signal that is cut or padded to `length`. With `one_sided`, the spectrum is
-/// only the half that a real signal needs, and the inverse gives a real signal.
+/// At most `count` factors of `length`, as equal as may be. Nothing if it has a larger prime.
+std::optional<Dims> even_factors(std::int64_t length, std::int64_t largest_prime,
+                                 std::size_t count);
+
+/// The side of a transform that holds only the first half of its elements, since the other is real.
+enum class Halved { Neither, Operand, Result };
+
+/// The sums of the transform of a signal that is cut or padded to `length`, in 32 bits or more.
+const Value* fourier_sums(Builder& b, const Value* signal, const Size& length, bool inverse,
+                          Halved halved);
+
+/// As those, but in the signal's type, and the inverse divides by the length. With `one_sided`, the
+/// spectrum is halved.
 const Value* fourier_transform(Builder& b, const Value* signal, const Size& length, bool inverse,
                                bool one_sided);
 
 /// [batch, samples, parts] as [batch, frames, length, parts], with the frames `step` apart.
 const Value* frames(Builder& b, const Value* signal, const Size& length, const Size& step);
+
+/// The reverse of that for real frames [batch, frames, length]: [batch, samples] of their sums.
+const Value* overlap_add(Builder& b, const Value* x, const Size& step);
 
 /// The window whose element n is the sum over k of `terms[k] * cos(2 pi k n / period)`.
 const Value* cosine_window(Builder& b, std::span<const double> terms, const Size& length,

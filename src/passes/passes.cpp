@@ -18,6 +18,7 @@
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
 #include "passes/selection.h"
+#include "passes/sparse_products.h"
 #include "support/log.h"
 
 namespace offramp::passes {
@@ -117,6 +118,7 @@ std::span<const Pass> pass_list() {
       {"keep_weights_packed", keep_weights_packed, may_decode},
       {"find_linear_layers", find_linear_layers, is_one_of<ops::Transpose, ops::Gather>},
       {"fold", plain<fold>},
+      {"multiply_sparsely", plain<multiply_sparsely>, has_sparse_operand},
       {"fold_batch_norm", fold_batch_norm},
       {"simplify_arithmetic", plain<simplify_arithmetic>},
       {"simplify_movement", plain<simplify_movement>},

@@ -116,11 +116,9 @@ def test_a_tensor_is_read_as_pytorch_reads_it(negate, change):
     [
         torch.ones(3, 2).to_sparse(),
         torch.ones(3, 2, device="meta"),
-        torch.ones(3, 2, dtype=torch.complex64),
-        X.astype(np.complex64),
         None,
     ],
-    ids=["sparse", "meta", "complex tensor", "complex array", "none"],
+    ids=["sparse", "meta", "none"],
 )
 def test_what_has_no_elements_to_read_is_refused_by_name(negate, x):
     with pytest.raises(offramp.Error, match='input "x": '):

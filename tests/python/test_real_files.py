@@ -94,7 +94,7 @@ def test_what_stands_in_a_files_place_is_named(tmp_path, arguments, contents, me
 def test_a_file_of_another_kind_is_named(tmp_path):
     np.savez("x.npz", x=X)
     np.save("objects.npy", {"x": X})
-    np.save("complex.npy", X * 1j)
+    np.save("text.npy", X.astype("U3"))
     torch.save({"x": torch.ones(1)}, "checkpoint.pt")
     onnx.save(layer(), "m.textproto")
     offramp.compile("m.onnx", **checks.CPU).save("m.ofr")
@@ -110,7 +110,7 @@ def test_a_file_of_another_kind_is_named(tmp_path):
         "m.onnx --inputs x.npy": "one NumPy array",
         "m.onnx --inputs checkpoint.pt": "torch.save",
         "m.onnx --input x=objects.npy": "never unpickles",
-        "m.onnx --input x=complex.npy": '"<c8" is not supported',
+        "m.onnx --input x=text.npy": '"<U3" is not supported',
         ".": "it is a folder",
     }.items():
         assert message in refusal(*arguments.split())

@@ -143,11 +143,13 @@ def test_the_summary_gives_shares_and_borders():
 def test_the_summary_of_many_regions_and_reasons_fits_a_screen():
     lengths = range(4100, 4130)
     steps = " ".join(
-        f"p{n} = Pad(v{n}, grow) t{n} = Tanh(p{n}) v{n + 1} = DFT(t{n})" for n in lengths
+        f"p{n} = Pad(v{n}, grow) t{n} = Tanh(p{n}) v{n + 1}, i{n} = TopK<axis=1>(t{n}, k{n})"
+        for n in lengths
     )
     proto = models.model(
         f"(float[1, 4100, 2] v4100) => (float[1, 4130, 2] v4130) {{ {steps} }}",
         grow=np.array([0, 0, 0, 0, 1, 0]),
+        **{f"k{n}": np.array([n + 1]) for n in lengths},
     )
     lines = repr(offramp.explain(proto, **TARGET)).splitlines()
     assert sum(-(-len(line) // 100) for line in lines) <= 40

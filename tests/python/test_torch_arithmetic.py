@@ -249,7 +249,6 @@ def test_a_size_crosses_regions_and_is_saved(tmp_path):
     [
         (torch.poisson, "poisson"),
         (lambda x: F.rrelu(x, training=True), "rrelu.*random"),
-        (lambda x: torch.linalg.matrix_norm(x, 2), "singular values"),
         (lambda x: x.repeat(3000, 1).logcumsumexp(0), "at most 4096 elements"),
     ],
 )

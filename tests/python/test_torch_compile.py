@@ -456,7 +456,7 @@ def test_the_report_names_the_models_own_modules_and_lines():
 
 def test_a_graph_that_cannot_be_imported_is_left_to_pytorch_unless_that_is_forbidden():
     def model(x):
-        return torch.view_as_complex(x) * 1j
+        return (x * 1j).as_strided((2,), (2,)) + 1
 
     x = floats(3, 2)
     with pytest.warns(UserWarning, match="leaves a graph to PyTorch"):

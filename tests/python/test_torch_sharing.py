@@ -13,7 +13,14 @@ from offramp import _core
 from offramp._calling import convention_of
 from offramp._memory import MemoryRules
 from support import checks
-from support.torch_archives import VARIES, module_of, numbered, save
+from support.torch_archives import (
+    LEFT_TO_PYTORCH,
+    VARIES,
+    decomposed_by_pytorch,
+    module_of,
+    numbered,
+    save,
+)
 
 DEVICE = "cuda" if checks.HAS_GPU else "cpu"
 FORMS = ["module", "export", "file"]
@@ -44,7 +51,9 @@ def columns():
     return (numbered(4, 3).to(DEVICE).T,)
 
 
-@pytest.mark.parametrize("lacking", [torch.special.i0e, torch.lgamma], ids=["decomposed", "run"])
+@pytest.mark.parametrize(
+    "lacking", [decomposed_by_pytorch, LEFT_TO_PYTORCH], ids=["decomposed", "run"]
+)
 @pytest.mark.parametrize("form", ["module", "export"])
 def test_writes_through_views_that_no_schema_declares(form, lacking, tmp_path):
     def function(x):
@@ -86,7 +95,7 @@ DEPENDS_ON_STRIDES = {
     "to": lambda x: x.to(memory_format=torch.contiguous_format).add_(1),
     "as_strided": lambda x: (x + 1).as_strided((2, 2), (1, 2)),
     "contiguous, and then the input": lambda x: x.contiguous().add_(1) + x,
-    "with a missing operator": lambda x: through(torch.ravel)(x).lgamma(),
+    "with a missing operator": lambda x: LEFT_TO_PYTORCH(through(torch.ravel)(x)),
     "contiguous of a result": through(lambda y: y.contiguous()),
     "is_contiguous": lambda x: x + x.is_contiguous(),
 }
@@ -187,7 +196,7 @@ def test_a_written_input_may_overlap_no_other(form, tmp_path):
 
 def test_one_example_may_stand_for_two_inputs(tmp_path):
     def function(x, y):
-        return x.add_(1) - y.lgamma()
+        return x.add_(1) - LEFT_TO_PYTORCH(y)
 
     program = compiled(function, "module", tmp_path, *[torch.ones(3)] * 2)
     assert_as_eager(program, function, lambda: (numbered(3), numbered(3) + 9))
@@ -244,9 +253,12 @@ def test_weights_over_one_storage(kind, form, tmp_path):
 
 
 def test_weights_over_one_storage_cannot_be_decomposed(tmp_path):
-    with pytest.raises(offramp.Error, match=r'"whole", which shares memory with "part".*lgamma'):
+    with pytest.raises(offramp.Error, match=r'"whole", which shares memory with "part".*bessel_j0'):
         compiled(
-            with_a_view("constant", torch.lgamma), "module", tmp_path, torch.ones(4, device=DEVICE)
+            with_a_view("constant", LEFT_TO_PYTORCH),
+            "module",
+            tmp_path,
+            torch.ones(4, device=DEVICE),
         )
 
 

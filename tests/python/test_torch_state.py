@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import offramp
 from support import checks
-from support.torch_archives import numbered
+from support.torch_archives import decomposed_by_pytorch, numbered
 
 CALLS = 0
 LOG = []
@@ -264,7 +264,7 @@ def test_an_argument_that_is_changed_must_be_returned():
 def test_what_an_export_shows(step, message, form, tmp_path):
     def create():
         tensors = {"h": torch.zeros(3), "g": torch.ones(3), "square": numbered(3, 3)}
-        lacking = torch.special.i0e if form == "decomposed" else torch.abs
+        lacking = decomposed_by_pytorch if form == "decomposed" else torch.abs
         return Holder(lambda self, x: (step(self, x), lacking(x)), "h g square", **tensors)
 
     source = torch.export.export(create(), (torch.ones(3),))

@@ -52,7 +52,7 @@ def sample(tmp_path_factory):
         ("model.json", '"name": "dim"', '"name": "axis"', '"axis" is not supported'),
         ("model.json", r"aten\.chunk\.", "aten.alias.", '"chunks" is not supported'),
         ("weights_config.json", '"as_int": 2', '"as_int": 9', "its file holds 6"),
-        ("weights_config.json", '"dtype": 7', '"dtype": 10', "a complex dtype"),
+        ("weights_config.json", '"dtype": 7', '"dtype": 99', "the dtype numbered 99"),
         ("weights_config.json", "weight_0", "other", "has no entry"),
         ("weight_0", "(?s).+", "", "its file is empty"),
         ("archive_version", "0", "1", "archive_version is not 0"),

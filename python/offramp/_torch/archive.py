@@ -8,6 +8,7 @@ import math
 import operator
 import threading
 import zipfile
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -44,7 +45,7 @@ def archive_of(program: Any, notes: dict[str, Any]) -> Archive:
     numbers: dict[Any, int] = {}
     storages: dict[str, Any] = {}
     config: dict[str, Any] = {}
-    for name, weight in (program.state_dict | program.constants).items():
+    for name, weight in _weights_of(program):
         is_raw = isinstance(weight, FakeTensor) or file_of(weight) is not None
         config[name] = {"path_name": "", "use_pickle": not is_raw}
         if not is_raw:
@@ -66,6 +67,17 @@ def archive_of(program: Any, notes: dict[str, Any]) -> Archive:
     for device in {x.device for x in storages.values() if x.is_cuda}:
         torch.cuda.synchronize(device)
     return Archive(buffer.getvalue(), {name: _readable(x) for name, x in storages.items()})
+
+
+def _weights_of(program: Any) -> Iterator[tuple[str, Any]]:
+    """As far as may be, each as a tensor whose storage holds its elements."""
+    for name, x in (program.state_dict | program.constants).items():
+        if getattr(x, "layout", torch.strided) == torch.strided:
+            yield name, x.resolve_conj().resolve_neg() if file_of(x) else x
+        else:
+            entries = x.detach().to_sparse_coo().coalesce()
+            yield f"{name}:indices", entries.indices()
+            yield f"{name}:values", entries.values()
 
 
 @collector.paused()

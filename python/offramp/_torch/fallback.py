@@ -14,6 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from offramp import _core
+from offramp._arrays import as_complex, as_reals
 from offramp._torch import distributed, tensors
 
 _library = torch.library.Library("offramp", "FRAGMENT")
@@ -25,6 +26,7 @@ _PROVENANCE = ("nn_module_stack", "stack_trace", "torch_fn")
 @dataclass(frozen=True)
 class _TensorSlot:
     device: Any
+    is_complex: bool
 
 
 class _SizeSlot:
@@ -45,7 +47,8 @@ class _Call:
     def run(self, inputs: Iterator[Any], sizes: Iterator[int]) -> list[Any]:
         def fill(leaf: Any) -> Any:
             if isinstance(leaf, _TensorSlot):
-                return next(inputs).to(leaf.device)
+                x = next(inputs).to(leaf.device)
+                return as_complex(x) if leaf.is_complex else x
             return next(sizes) if isinstance(leaf, _SizeSlot) else leaf
 
         args, kwargs = pytree.tree_unflatten(map(fill, self.leaves), self.spec)
@@ -114,7 +117,9 @@ class Fallback:
         if leaf.op == "get_attr":
             return operator.attrgetter(leaf.target)(self._module)
         value = leaf.meta["val"]
-        return _TensorSlot(value.device) if isinstance(value, torch.Tensor) else _SizeSlot()
+        if isinstance(value, torch.Tensor):
+            return _TensorSlot(value.device, value.is_complex())
+        return _SizeSlot()
 
 
 @dataclass(frozen=True)
@@ -134,7 +139,7 @@ class _Runner:
         with queue, torch.no_grad(), torch._C._DisableAutocast():
             call = self.calls[attributes["call"]]
             results = call.run(map(tensors.view_of, inputs), iter(attributes["sizes"]))
-            for index, result in enumerate(results):
+            for index, result in enumerate(map(as_reals, results)):
                 target = tensors.view_of(output(index, list(result.shape)))
                 if result.dtype != target.dtype:
                     raise _core.Error(f"it gave {result.dtype}, but declares {target.dtype}")
@@ -162,7 +167,7 @@ def _can_cross(node: Any, operands: list[Any]) -> bool:
         return (
             isinstance(value, torch.Tensor)
             and value.layout == torch.strided
-            and not (value.is_complex() or value.is_quantized)
+            and not value.is_quantized
         )
 
     values = [operand.meta.get("val") for operand in operands]

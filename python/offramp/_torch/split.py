@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from offramp._arrays import as_complex
 from offramp._torch.lifted import inverse
 from offramp._torch.tensors import memory_order
 
@@ -27,7 +28,7 @@ class SplitGraph:
         orders = [memory_order(x.meta["val"]) for x in crossing]
         self.head = torch.fx.GraphModule(module, _head(graph, crossing, orders))
         self._layouts = [
-            (x.meta["val"].device, order and inverse(order))
+            (x.meta["val"].device, x.meta["val"].is_complex(), order and inverse(order))
             for x, order in zip(crossing, orders, strict=True)
         ]
         viewed = {i: x for i, x in enumerate(graph.find_nodes(op="placeholder")) if x in read}
@@ -57,8 +58,8 @@ class SplitGraph:
     def finish(self, args: Sequence[Any], results: Sequence[Any]) -> Any:
         """The whole graph's results, from its arguments and the results of `head`."""
         given = [args[index] for index in self._viewed]
-        for result, (device, axes) in zip(results, self._layouts, strict=True):
-            x = result.to(device)
+        for result, (device, is_complex, axes) in zip(results, self._layouts, strict=True):
+            x = as_complex(result.to(device)) if is_complex else result.to(device)
             if axes is not None:
                 # Unlike `permute`, this leaves it no view of another tensor.
                 x.as_strided_([x.shape[axis] for axis in axes], [x.stride(axis) for axis in axes])

@@ -12,7 +12,6 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from offramp._torch.tracing import Example, trace
 from offramp._transformers.cache import CacheForm
-from offramp._transformers.complex_pairs import ComplexAsPairs
 from offramp._transformers.models import Source
 
 _EXAMPLE_KEYS = 4
@@ -41,8 +40,7 @@ def export_one_token(model: Any, source: Source | None, lent: Mapping[str, Any])
             inputs = {"input_ids": token}
             if takes_positions:  # As `generate` does.
                 inputs["position_ids"] = torch.full_like(token, length)
-        with ComplexAsPairs():
-            return cache.call(forward, inputs, length, states)
+        return cache.call(forward, inputs, length, states)
 
     token = torch.zeros(1, 1, dtype=torch.int64, device=model.device)
     keys = token.new_zeros(_EXAMPLE_KEYS)

@@ -14,8 +14,12 @@
 #include "backends/cuda/run/schedule_file.h"
 #include "backends/cuda/run/schedule_text.h"
 #include "backends/cuda/schedule/scheduler.h"
+#include "ir/kinds.h"
+#include "ops/factorization.h"
+#include "ops/linear.h"
 #include "ops/overwrite.h"
 #include "ops/quantized_layers.h"
+#include "ops/signal.h"
 #include "support/log.h"
 #include "support/progress.h"
 
@@ -151,7 +155,7 @@ class CudaBackend final : public Backend {
   }
 
   bool excels_at(const Node& node) const override {
-    return has_routed_kernel(node) ||
+    return has_routed_kernel(node) || is_one_of<ops::Determinant, ops::Dft, ops::Factorize>(node) ||
            (keeps_quantized(node) && ops::find_dequantized(node.input(0)));
   }
 

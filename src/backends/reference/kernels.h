@@ -44,6 +44,7 @@ void add_attention(Kernels& kernels);
 void add_control(Kernels& kernels);
 void add_elementwise(Kernels& kernels);
 void add_experts(Kernels& kernels);
+void add_factorization(Kernels& kernels);
 void add_indexing(Kernels& kernels);
 void add_linear(Kernels& kernels);
 void add_movement(Kernels& kernels);

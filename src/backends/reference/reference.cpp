@@ -15,6 +15,7 @@ Kernels all_families() {
   add_control(kernels);
   add_elementwise(kernels);
   add_experts(kernels);
+  add_factorization(kernels);
   add_indexing(kernels);
   add_linear(kernels);
   add_movement(kernels);

@@ -41,7 +41,6 @@ Converters all_families() {
   add_reduction(table);
   add_regions(table);
   add_sampling(table);
-  add_signal(table);
   add_sizes(table);
   add_sorting(table);
   add_window(table);

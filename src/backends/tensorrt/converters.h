@@ -73,7 +73,6 @@ void add_quantization(Converters& table);
 void add_reduction(Converters& table);
 void add_regions(Converters& table);
 void add_sampling(Converters& table);
-void add_signal(Converters& table);
 void add_sizes(Converters& table);
 void add_sorting(Converters& table);
 void add_window(Converters& table);

@@ -7,6 +7,7 @@
 #include "import/onnx/dependencies.h"
 #include "import/onnx/external_data.h"
 #include "import/onnx/provenance.h"
+#include "import/onnx/sparse.h"
 #include "support/lookalikes.h"
 #include "tensor/elements.h"
 
@@ -16,7 +17,7 @@ namespace {
 using ::onnx::AttributeProto;
 using ::onnx::TensorProto;
 
-// Sparse tensors are made dense, and a few bytes can describe one of any size.
+// Most sparse tensors are made dense, and a few bytes can describe one of any size.
 constexpr std::size_t kMaxSparseBytes = 1'000'000'000;
 
 /// Where one model's tensors come from.
@@ -73,37 +74,17 @@ Tensor take_tensor(TensorProto& proto, Storage& storage) {
   }
 }
 
-/// Its indices are either coordinates, or positions in the flattened tensor.
-Tensor take_sparse_tensor(::onnx::SparseTensorProto& proto, Storage& storage) {
-  const Tensor values = take_tensor(*proto.mutable_values(), storage);
-  const Tensor indices = take_tensor(*proto.mutable_indices(), storage);
-  const Dims shape(proto.dims().begin(), proto.dims().end());
-  const Dims extents = indices.shape().size() == 1 ? Dims{element_count(shape)} : shape;
-  const std::int64_t width = bit_width(values.dtype()) / 8;
-  require(width > 0, "a sparse tensor cannot hold {}", values.dtype());
-  storage.sparse_bytes += byte_count(values.dtype(), shape);
+SparseTensor take_sparse_tensor(::onnx::SparseTensorProto& proto, Storage& storage) {
+  return {Dims(proto.dims().begin(), proto.dims().end()),
+          take_tensor(*proto.mutable_values(), storage),
+          take_tensor(*proto.mutable_indices(), storage)};
+}
+
+Tensor made_dense(const SparseTensor& sparse, Storage& storage) {
+  storage.sparse_bytes += sparse.dense_bytes();
   require(storage.sparse_bytes <= kMaxSparseBytes,
           "the model's sparse tensors come to more than {} when dense", byte_size(kMaxSparseBytes));
-  require(indices.dtype() == DType::Int64, "its indices must be int64, but are {}",
-          indices.dtype());
-  require(indices.element_count() == values.element_count() * std::ssize(extents),
-          "it has {}, but indices of the shape {}", counted(values.element_count(), "value"),
-          indices.shape());
-
-  Tensor dense(values.dtype(), shape);
-  std::fill_n(dense.data(), dense.byte_count(), std::byte{0});
-  const Dims coordinates = elements<std::int64_t>(indices);
-  auto coordinate = coordinates.begin();
-  for (std::int64_t index = 0; index < values.element_count(); ++index) {
-    std::int64_t position = 0;
-    for (const std::int64_t extent : extents) {
-      require(*coordinate >= 0 && *coordinate < extent, "an index lies outside the shape {}",
-              shape);
-      position = position * extent + *coordinate++;
-    }
-    std::copy_n(values.data() + index * width, width, dense.data() + position * width);
-  }
-  return dense;
+  return sparse.dense();
 }
 
 GraphDef take_graph(::onnx::GraphProto& proto, Storage& storage);
@@ -116,7 +97,7 @@ Attribute take_attribute(AttributeProto& proto, Storage& storage) {
     case AttributeProto::STRING: return proto.s();
     case AttributeProto::TENSOR: return take_tensor(*proto.mutable_t(), storage);
     case AttributeProto::SPARSE_TENSOR:
-      return take_sparse_tensor(*proto.mutable_sparse_tensor(), storage);
+      return made_dense(take_sparse_tensor(*proto.mutable_sparse_tensor(), storage), storage);
     case AttributeProto::INTS: return Dims(proto.ints().begin(), proto.ints().end());
     case AttributeProto::FLOATS:
       return std::vector<double>(proto.floats().begin(), proto.floats().end());
@@ -199,17 +180,26 @@ void add_input(Model& model, const ::onnx::ValueInfoProto& proto) {
 GraphDef take_graph(::onnx::GraphProto& proto, Storage& storage) {
   GraphDef graph;
   std::set<std::string> initialized;
-  const auto add_weight = [&](const std::string& name, auto& weight, auto take) {
+  graph.nodes = take_nodes(*proto.mutable_node(), storage);
+  const auto add_weight = [&](const std::string& name, const auto& add) {
     try {
-      graph.initializers.emplace_back(name, take(weight, storage));
+      add(name);
     } catch (const Error& error) {
       fail("weight {}: {}", in_quotes(name), error.what());
     }
     initialized.insert(name);
   };
-  for (auto& dense : *proto.mutable_initializer()) add_weight(dense.name(), dense, take_tensor);
-  for (auto& sparse : *proto.mutable_sparse_initializer()) {
-    add_weight(std::string(sparse.values().name()), sparse, take_sparse_tensor);
+  for (auto& dense : *proto.mutable_initializer()) {
+    add_weight(dense.name(), [&](const std::string& name) {
+      graph.initializers.emplace_back(name, take_tensor(dense, storage));
+    });
+  }
+  for (auto& entries : *proto.mutable_sparse_initializer()) {
+    add_weight(std::string(entries.values().name()), [&](const std::string& name) {
+      const SparseTensor sparse = take_sparse_tensor(entries, storage);
+      if (sparse.pays_in(graph, name)) return sparse.add_to(graph, name);
+      graph.initializers.emplace_back(name, made_dense(sparse, storage));
+    });
   }
   for (const auto& input : proto.input()) {
     if (!initialized.contains(input.name())) graph.inputs.push_back(input.name());
@@ -218,7 +208,6 @@ GraphDef take_graph(::onnx::GraphProto& proto, Storage& storage) {
     }
   }
   for (const auto& output : proto.output()) graph.outputs.push_back(output.name());
-  graph.nodes = take_nodes(*proto.mutable_node(), storage);
   return graph;
 }
 

@@ -5,12 +5,18 @@
 
 #include "ops/indexing.h"
 #include "ops/movement.h"
+#include "ops/pairs.h"
 
 namespace offramp::torch {
 namespace {
 
+bool conjugates(const Step& step) {
+  return ops::pairs::is_conjugation(step.op, step.other_operands);
+}
+
 bool keeps_every_element(const Step& step) {
-  return step.op.as<ops::Reshape>() || step.op.as<ops::Transpose>() || step.op.as<ops::BitCast>();
+  return step.op.as<ops::Reshape>() || step.op.as<ops::Transpose>() || step.op.as<ops::BitCast>() ||
+         conjugates(step);
 }
 
 bool may_repeat_elements(const Step& step) {
@@ -72,6 +78,7 @@ const Value* write_slice(Builder& b, const Value* base, const Step& step, const 
 const Value* undo(Builder& b, const Value* base, const Step& step, const Value* update) {
   if (step.op.as<ops::Reshape>()) return b.reshape(update, base->shape());
   if (step.op.as<ops::BitCast>()) return b.call(ops::BitCast{base->dtype()}, {update});
+  if (conjugates(step)) return follow(b, update, {&step, 1});
   if (step.op.as<ops::Slice>()) return write_slice(b, base, step, update);
   if (const auto* transpose = step.op.as<ops::Transpose>()) {
     return b.transpose(update, inverse_order(transpose->order));

@@ -86,6 +86,17 @@ std::string unique_name(std::string name, std::set<std::string>& taken) {
   return name;
 }
 
+Json describe_port(const std::string& port, const std::string& value, const GraphDef& graph) {
+  Json leaf = {{"name", port}};
+  if (!graph.tensors.contains(value)) return leaf;
+  require(!graph.tensor(value).is_sparse,
+          "{} is sparse, which an input or an output cannot be\n"
+          "  hint: pass its indices and values, and call torch.sparse_coo_tensor in the model",
+          in_quotes(port));
+  if (graph.tensor(value).is_complex()) leaf["complex"] = true;
+  return leaf;
+}
+
 Json describe_constant(const ArgumentDef& leaf) {
   const auto* literal = std::get_if<Argument>(&leaf.value);
   if (literal == nullptr) return nullptr;
@@ -154,14 +165,15 @@ std::string Convention::describe() const {
   Json inputs = Json::array();
   for (const auto& [place, name] : inputs_) {
     const ArgumentDef& leaf = graph.inputs[place];
-    inputs.push_back(leaf.name() ? Json{{"name", name}} : Json{{"value", describe_constant(leaf)}});
+    inputs.push_back(leaf.name() ? describe_port(name, *leaf.name(), graph)
+                                 : Json{{"value", describe_constant(leaf)}});
   }
   Json outputs = Json::array();
   for (const auto& [place, name] : outputs_) {
     const ArgumentDef& leaf = graph.outputs[place];
     const Json constant = describe_constant(leaf);
     if (leaf.name() && !graph.numbers.contains(*leaf.name())) {
-      outputs.push_back({{"name", name}});
+      outputs.push_back(describe_port(name, *leaf.name(), graph));
     } else if (leaf.name() || !(constant.is_null() || constant.is_string())) {
       outputs.push_back({{"name", name}, {"number", true}});
     } else {

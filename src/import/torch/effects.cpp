@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "import/torch/complex/call.h"
 #include "import/torch/scope.h"
 
 namespace offramp::torch {
@@ -83,11 +84,15 @@ std::vector<Recorded> Scope::recorded_results(const NodeDef& node) {
 
 Values Scope::call(Builder& b, const NodeDef& node, const Variant& variant,
                    const Importers::Importer& importer, std::vector<NamedArgument> arguments) {
-  Call call(variant.name, variant.overload, std::move(arguments), recorded_results(node), b);
-  Values results = importer(b, call);
-  call.expect_all_arguments_read();
-  results.resize(node.outputs.size());
-  return results;
+  const auto run = [&](Builder& builder, std::vector<NamedArgument> given) {
+    Call call(variant.name, variant.overload, std::move(given), recorded_results(node), builder);
+    Values results = importer(builder, call);
+    call.expect_all_arguments_read();
+    results.resize(node.outputs.size());
+    return results;
+  };
+  if (!has_complex_values(node, graph_)) return run(b, std::move(arguments));
+  return call_with_complex_values(b, node, graph_, std::move(arguments), run);
 }
 
 Items Scope::import_call(const NodeDef& node, const Variant& variant,
@@ -147,6 +152,7 @@ Items Scope::import_strided(const NodeDef& node, const Variant& variant,
   std::vector<NamedArgument> arguments = arguments_of(node, variant);
   require(!arguments.empty() && variant.out_count == 0 && node.outputs.size() == 1,
           "it must have an operand, and a result of its own");
+  require(!has_complex_values(node, graph_), "it is not supported on complex numbers");
   const ArgumentDef& self = node.inputs[0].argument;
   const bool resizes = variant.name.starts_with("resize");
   if (resizes) {

@@ -1,20 +1,30 @@
 #include "import/torch/importers.h"
 
+#include "import/torch/operators/mathematics.h"
+
 namespace offramp::torch {
 namespace {
 
 Importers all_families() {
   Importers table;
+  add_complex(table);
+  add_counting(table);
   add_experts(table);
   add_factories(table);
+  add_factorizations(table);
+  add_fourier(table);
   add_indexing(table);
   add_joining(table);
   add_layers(table);
   add_linear(table);
   add_losses(table);
+  add_matrix_functions(table);
   add_numbers(table);
   add_pointwise(table);
   add_reductions(table);
+  add_solvers(table);
+  add_sparse(table);
+  add_special_functions(table);
   add_views(table);
   return table;
 }

@@ -16,11 +16,18 @@ using Document = nlohmann::json;
 
 constexpr std::string_view kArchiveVersion = "0";
 constexpr std::int64_t kSchemaMajor = 8;
+constexpr std::int64_t kCoordinateLayout = 1;
+constexpr std::int64_t kCompressedLayout = 2;
 constexpr std::int64_t kStridedLayout = 7;
 constexpr int kMaxDepth = 32;
 constexpr const char* kNotesFile = "extra/offramp.json";
 constexpr std::string_view kExportHint =
     "  hint: save the model with torch.export.save, from torch 2.9 or later";
+
+/// The complex types are numbered in the order of the types of their parts.
+std::int64_t type_of_parts(std::int64_t scalar_type) {
+  return scalar_type >= 9 && scalar_type <= 11 ? scalar_type - 3 : scalar_type;
+}
 
 std::optional<DType> to_dtype(std::int64_t scalar_type) {
   using enum DType;
@@ -30,12 +37,11 @@ std::optional<DType> to_dtype(std::int64_t scalar_type) {
       {12, Bool},       {13, BFloat16},   {28, UInt16},         {29, Float8E4M3},
       {30, Float8E5M2}, {33, Float8E8M0}, {31, Float8E4M3Fnuz}, {32, Float8E5M2Fnuz},
       {34, UInt32},     {35, UInt64}};
-  const auto found = dtypes.find(scalar_type);
+  const auto found = dtypes.find(type_of_parts(scalar_type));
   return found == dtypes.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::string describe_scalar_type(std::int64_t scalar_type) {
-  if (scalar_type >= 9 && scalar_type <= 11) return "a complex dtype";
   return fmt::format("the dtype numbered {}", scalar_type);
 }
 
@@ -353,7 +359,9 @@ class Reader {
     }
     if (kind == "as_layout") {
       if (json == kStridedLayout) return {Argument{Placement{"torch.strided"}}};
-      return {ArgumentDef::Unsupported{"a sparse layout"}};
+      if (json == kCoordinateLayout) return {Argument{Placement{"torch.sparse_coo"}}};
+      if (json == kCompressedLayout) return {Argument{Placement{"torch.sparse_csr"}}};
+      return {ArgumentDef::Unsupported{"this sparse layout"}};
     }
     if (kind == "as_scalar_type") {
       if (const auto dtype = to_dtype(json)) return {Argument{*dtype}};
@@ -364,7 +372,9 @@ class Reader {
       graph->name = json.at("name");
       return {std::move(graph)};
     }
-    if (kind == "as_complex") return {ArgumentDef::Unsupported{"a complex number"}};
+    if (kind == "as_complex") {
+      return {ArgumentDef::Complex{read_float(json.at("real")), read_float(json.at("imag"))}};
+    }
     return {ArgumentDef::Unsupported{fmt::format("an argument {}", in_quotes(kind))}};
   }
 
@@ -406,10 +416,27 @@ class Reader {
 }  // namespace
 
 DType TensorDef::dtype() const {
-  require(!is_sparse, "sparse tensors are not supported");
   const std::optional<DType> known = to_dtype(scalar_type);
   if (!known) fail("{} is not supported", describe_scalar_type(scalar_type));
   return *known;
+}
+
+bool TensorDef::is_complex() const { return type_of_parts(scalar_type) != scalar_type; }
+
+TensorDef TensorDef::as_reals() const {
+  if (!is_complex()) return *this;
+  const auto doubled = [](const Extent& extent) -> Extent {
+    const auto* text = std::get_if<std::string>(&extent);
+    if (text != nullptr) return fmt::format("Mul(Integer(2), {})", *text);
+    return (Size(std::get<std::int64_t>(extent)) * 2).constant();
+  };
+  TensorDef pairs = *this;
+  pairs.scalar_type = type_of_parts(scalar_type);
+  pairs.sizes.emplace_back(2);
+  std::ranges::transform(strides, pairs.strides.begin(), doubled);
+  pairs.strides.emplace_back(1);
+  pairs.offset = doubled(offset);
+  return pairs;
 }
 
 const std::string* ArgumentDef::name() const {

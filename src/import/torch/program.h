@@ -28,8 +28,12 @@ struct TensorDef {
   bool is_sparse = false;
   bool has_wrong_shape = false;  ///< PyTorch is known to have recorded it wrongly.
 
-  /// Fails if Offramp has no such type.
+  /// Of a complex tensor, that of its parts. Fails if Offramp has no such type.
   DType dtype() const;
+  bool is_complex() const;
+
+  /// As a graph holds it: a complex tensor has one more axis, for its two parts.
+  TensorDef as_reals() const;
 };
 
 /// A SymBool, SymInt or SymFloat.
@@ -51,9 +55,14 @@ struct ArgumentDef {
     std::string what;
   };
 
+  struct Complex {
+    double real = 0;
+    double imaginary = 0;
+  };
+
   using List = std::vector<ArgumentDef>;
 
-  std::variant<Argument, Name, List, std::shared_ptr<const GraphDef>, Unsupported> value;
+  std::variant<Argument, Name, Complex, List, std::shared_ptr<const GraphDef>, Unsupported> value;
 
   /// Null if it is anything else.
   const std::string* name() const;

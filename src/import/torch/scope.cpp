@@ -4,6 +4,7 @@
 
 #include "import/folding.h"
 #include "support/interrupt.h"
+#include "tensor/elements.h"
 
 namespace offramp::torch {
 namespace {
@@ -143,6 +144,10 @@ Argument Scope::resolve(const ArgumentDef& argument) {
             in_quotes(*name));
     return {to_value(builder_, item)};
   }
+  if (const auto* number = std::get_if<ArgumentDef::Complex>(&argument.value)) {
+    const std::vector parts = {number->real, number->imaginary};
+    return {builder_.constant(make_tensor(DType::Float64, {2}, parts))};
+  }
   if (const auto* list = std::get_if<ArgumentDef::List>(&argument.value)) {
     Argument::List items;
     for (const ArgumentDef& item : *list) items.push_back(resolve(item));
@@ -248,7 +253,7 @@ void Scope::define(const std::string& name, Item item) {
     return;
   }
 
-  const TensorDef& recorded = graph_.tensor(name);
+  const TensorDef recorded = graph_.tensor(name).as_reals();
   const bool has_its_rank = recorded.has_wrong_shape || value->rank() == std::ssize(recorded.sizes);
   require(value->dtype() == recorded.dtype() && has_its_rank,
           "its result is {}, but the archive records {} of rank {}", value->type, recorded.dtype(),

@@ -371,7 +371,7 @@ class Tracer {
     const bool is_view = makes_views(variant, node, graph, sizes_) || changes_layout(variant);
     const TensorDef& from = *operand->layout;
     const bool keeps_type = from.scalar_type == layout.scalar_type && from.device == layout.device;
-    if (!keeps_type && name != "view") return nullptr;
+    if (!keeps_type && !view_operators().contains(name)) return nullptr;
     const bool forks = is_any(name, {"contiguous", "ravel"}) ||
                        (name == "to" && asks_for_layout(node)) ||
                        (is_any(name, {"flatten", "reshape", "reshape_as"}) && merges(from, layout));

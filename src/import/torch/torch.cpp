@@ -7,6 +7,7 @@
 #include "import/torch/convention.h"
 #include "import/torch/expression.h"
 #include "import/torch/guards.h"
+#include "import/torch/operators/sparse.h"
 #include "import/torch/scope.h"
 #include "import/torch/sharing.h"
 #include "import/torch/weights.h"
@@ -106,6 +107,8 @@ class Attempt {
     add_weights();
     Items results = Scope(builder_, program_.graph, {hook, sizes_, assertions_}).run(arguments_);
     add_outputs(results);
+    require(std::ranges::none_of(sparse_weights_, &Alias::was_written),
+            "the model writes to a sparse buffer, which is not supported");
     assume_copies();
     require_layouts();
     return {std::move(graph_), convention_.describe()};
@@ -140,7 +143,7 @@ class Attempt {
         input.dtype = source.numbers.at(*name_of(place)).dtype;
         continue;
       }
-      const TensorDef& tensor = source.tensor(*name_of(place));
+      const TensorDef tensor = source.tensor(*name_of(place)).as_reals();
       input.dtype = tensor.dtype();
       for (const Extent& extent : tensor.sizes) {
         if (const auto* text = std::get_if<std::string>(&extent)) {
@@ -202,7 +205,7 @@ class Attempt {
         if (auto* tensor = std::get_if<Alias>(&arguments_[place])) {
           const TensorDef& layout = *tensor->root_layout();
           const Shape& shape = tensor->read(builder_)->shape();
-          for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+          for (std::size_t axis = 0; axis < layout.sizes.size(); ++axis) {
             names.add_size(fmt::format("{}.size().{}", name, axis), shape[axis],
                            sizes_.example(layout.sizes[axis]));
             names.add_layout(fmt::format("{}.stride().{}", name, axis),
@@ -248,7 +251,7 @@ class Attempt {
       // `x.contiguous().add_(1)` is exported as `x.add_(1)` if the example is contiguous.
       const bool may_hide_fork = tensor->was_written() && !program_.shows_every_fork;
       if (!input.needs_strides && !input.needs_offset && !is_guarded && !may_hide_fork) continue;
-      const TensorDef& example = program_.graph.tensor(*name_of(place));
+      const TensorDef example = program_.graph.tensor(*name_of(place)).as_reals();
       Convention::Layout layout = {sizes_.examples(example.sizes), sizes_.examples(example.strides),
                                    std::nullopt, input.may_be_copied && !is_guarded};
       if (input.needs_offset || is_guarded) layout.offset = sizes_.example(example.offset);
@@ -273,7 +276,7 @@ class Attempt {
     std::map<std::size_t, Place> places;
     std::map<std::string, std::set<Place>> sharers;
     for (std::size_t input = 0; input < arguments_.size(); ++input) {
-      if (!is_needed(input)) continue;
+      if (!is_needed(input) || add_sparse_weight(input)) continue;
       const Place& place = places[input] = weights_.find(program_.inputs[input].target);
       sharers[place.file].insert(place);
     }
@@ -285,6 +288,21 @@ class Attempt {
       arguments_[input] = placed_.at(place);
     }
     if (WeightLedger* ledger = WeightLedger::current()) list_other_names(places, ledger->table);
+  }
+
+  /// Offramp's Python package writes one as two dense weights, whose names extend its own.
+  bool add_sparse_weight(std::size_t input) {
+    const std::string& name = program_.inputs[input].target;
+    if (!name_of(input) || !program_.weights.contains(name + ":indices")) return false;
+    const auto part = [&](const char* suffix) {
+      return import_weight(graph_, name + suffix, weights_.dense(weights_.find(name + suffix)));
+    };
+    builder_.set_source(Source{.name = name, .op = "buffer"});
+    const TensorDef recorded = program_.graph.tensor(*name_of(input)).as_reals();
+    const Value* indices = part(":indices");
+    arguments_[input] = sparse_weights_.emplace_back(sparse_tensor(
+        builder_, to_shape(sizes_.examples(recorded.sizes)), indices, part(":values")));
+    return true;
   }
 
   /// A checkpoint also has the states, the weights that nothing reads, and all names of tied ones.
@@ -392,6 +410,7 @@ class Attempt {
   Builder builder_{graph_};
   Items arguments_;
   std::map<Place, Alias> placed_;
+  std::vector<Alias> sparse_weights_;
   std::map<std::string, std::pair<State, Alias>> states_;
 };
 

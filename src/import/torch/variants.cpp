@@ -51,15 +51,16 @@ bool asks_for_copy(const NodeDef::Input& input) {
 const std::set<std::string>& view_operators() {
   static const std::set<std::string> names = {
       // clang-format off
-      "_reshape_alias", "_unsafe_view", "adjoint", "alias", "alpha_dropout", "as_strided",
+      "_conj", "_reshape_alias", "_unsafe_view", "adjoint", "alias", "alpha_dropout", "as_strided",
       "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "broadcast_to", "chunk",
       "conj", "conj_physical", "detach", "diagonal", "dropout", "dsplit", "einsum", "expand",
-      "expand_as", "feature_alpha_dropout", "feature_dropout", "hsplit", "linalg_diagonal", "mH",
-      "mT", "matrix_H", "meshgrid", "moveaxis", "movedim", "narrow", "numpy_T", "permute",
+      "expand_as", "feature_alpha_dropout", "feature_dropout", "hsplit", "imag", "linalg_diagonal",
+      "mH", "mT", "matrix_H", "meshgrid", "moveaxis", "movedim", "narrow", "numpy_T", "permute",
       "positive", "real", "resolve_conj", "resolve_neg", "select", "slice",
       "split", "split_with_sizes", "squeeze", "sum_to_size", "swapaxes", "swapdims", "t",
       "tensor_split", "transpose", "unbind", "unflatten", "unfold", "unsafe_chunk", "unsafe_split",
-      "unsafe_split_with_sizes", "unsqueeze", "view", "view_as", "vsplit",
+      "unsafe_split_with_sizes", "unsqueeze", "view", "view_as", "view_as_complex", "view_as_real",
+      "vsplit",
       // clang-format on
   };
   return names;
@@ -90,6 +91,9 @@ bool makes_views(const Variant& variant, const NodeDef& node, const GraphDef& gr
                  const SizeTable& sizes) {
   const std::string& name = variant.name;
   if (variant.out_count > 0 || node.inputs.empty() || node.outputs.empty()) return false;
+  if (name == "conj_physical" || name == "resolve_conj") {
+    return !graph.tensor(node.outputs[0]).is_complex();
+  }
   if (view_operators().contains(name)) return true;
   const bool reshapes = name == "reshape" || name == "reshape_as" || name == "flatten";
   const bool converts = name == "to" || name == "type_as" || name == "contiguous";
@@ -99,7 +103,8 @@ bool makes_views(const Variant& variant, const NodeDef& node, const GraphDef& gr
   const TensorDef& from = graph.tensor(*operand);
   const TensorDef& to = graph.tensor(node.outputs[0]);
   if (converts) {
-    return std::ranges::none_of(node.inputs, asks_for_copy) && have_same_layout(from, to, sizes);
+    return from.is_complex() == to.is_complex() &&
+           std::ranges::none_of(node.inputs, asks_for_copy) && have_same_layout(from, to, sizes);
   }
   // A copy is one run, so only a view can keep several. And a single run is never copied, except
   // by `ravel`, which wants its elements side by side.

@@ -28,7 +28,9 @@ bool is_row_major(const Place& place) {
   return true;
 }
 
-Place place_of(const std::string& file, const TensorDef& tensor) {
+Place place_of(const std::string& file, const TensorDef& recorded) {
+  require(!recorded.is_sparse, "it is sparse, and a file does not hold that");
+  const TensorDef tensor = recorded.as_reals();
   Place place = {file, tensor.dtype(), {}, {}, fixed(tensor.offset)};
   std::ranges::transform(tensor.sizes, std::back_inserter(place.shape), fixed);
   std::ranges::transform(tensor.strides, std::back_inserter(place.strides), fixed);

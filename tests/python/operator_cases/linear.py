@@ -80,6 +80,5 @@ CASES = [
         "(float[N,T,T] a, float[4,4] b) => (x, y) { x = Det(a)  y = Det(b) }",
         inputs={"b": np.eye(4, k=1, dtype=np.float32)},
         oracle=determinants,
-        falls_back="no determinant",
     ),
 ]

@@ -38,10 +38,9 @@ CASES = [
             falls_back="sizes that depend on the data",
         ),
         variants(
-            "dft_too_long_for_a_matrix",
+            "dft_of_a_large_prime_length",
             "float[N,4099,1] x",
             "DFT<onesided=1>(x)",
-            falls_back="the length is 4099",
         ),
         variants(
             "stft",

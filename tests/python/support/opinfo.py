@@ -28,6 +28,8 @@ RANDOM = re.compile(
 UNINITIALISED = re.compile(r"(new_)?empty.*")
 # PyTorch does not say which of equal elements these choose, and its integer samples have many.
 CHOOSE_AMONG_TIES = ("kthvalue", "topk")
+# Nor which sign these give a vector, or which basis they give a null space.
+CHOOSE_BASES = ("linalg.eigh", "linalg.svd", "svd")
 
 
 class NotExportedError(Exception):
@@ -88,6 +90,15 @@ def to_array(tensor):
     return tensor.numpy(force=True)
 
 
+def _without_choices(name, result):
+    """The values, the matrix that the factors make, and proof that the vectors are orthonormal."""
+    left, values, right = (result[1], result[0], result[1].mT) if "eigh" in name else result
+    right = right.mT if name == "svd" else right
+    count = values.shape[-1]
+    product = left[..., :count] * values[..., None, :] @ right[..., :count, :]
+    return values, product, left.mT @ left, right @ right.mT
+
+
 def _export(name, dtypes, limit, archive):
     import torch
     from torch.utils import _pytree as pytree
@@ -103,6 +114,8 @@ def _export(name, dtypes, limit, archive):
             results = [entry.op(first, *args, **kwargs) for first, args, kwargs in filled]
             if name in CHOOSE_AMONG_TIES and "float32" not in dtypes:
                 results = [result.values for result in results]
+            if name in CHOOSE_BASES:
+                results = [_without_choices(name, result) for result in results]
             leaves = [x for x in pytree.tree_leaves(results) if x is not None]
             return [x if isinstance(x, torch.Tensor) else torch.tensor(x) for x in leaves]
 

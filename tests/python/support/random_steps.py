@@ -234,8 +234,8 @@ def missing_operator(d):
     """Offramp lacks these, so PyTorch decomposes or runs them."""
     x = d.pick(writable=True)
     d.choice(
-        lambda: d.give(f"torch.lgamma({x}.abs() + 1)"),
-        lambda: d.give(f"torch.special.i0e({x})"),
+        lambda: d.give(f"torch.special.bessel_j0({x})"),
+        lambda: d.give(f"torch.special.softmax({x}, -1)"),
         lambda: d.define(f"torch.ops.random_steps.twice({x})"),
         lambda: d.run(f"torch.ops.random_steps.bump({x})"),
     )()

@@ -13,6 +13,8 @@ from support import checks, layer_evaluator, opinfo
 from support.archive_checks import admitting_one
 
 VARIES = {0: torch.export.Dim.DYNAMIC}
+# The importer lacks it, and it has no decomposition.
+LEFT_TO_PYTORCH = torch.special.bessel_j0
 
 Pair = collections.namedtuple("Pair", "first second")
 torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="tests.archives.Pair")
@@ -79,3 +81,8 @@ def check(folder, model, *calls, one_engine=True, **how):
         if one_engine and "state:" not in text:
             checks.assert_same(layer_evaluator.evaluate(text, arrays(call)), expected)
     return programs[-1]
+
+
+def decomposed_by_pytorch(x):
+    """Calls an operator that the importer lacks."""
+    return torch.special.softmax(x, -1)

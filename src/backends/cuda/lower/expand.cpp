@@ -5,6 +5,7 @@
 #include "backends/cuda/lower/lower.h"
 #include "backends/cuda/lower/packed.h"
 #include "backends/cuda/lower/routing.h"
+#include "backends/cuda/routines/routines.h"
 #include "ops/activation.h"
 #include "ops/attention.h"
 #include "ops/linear.h"
@@ -114,8 +115,8 @@ class Expander {
         op && op->kind == ops::BinaryKind::Div && normalizes_) {
       return Values{b.mul(node.input(0), b.unary(ops::UnaryKind::Reciprocal, node.input(1)))};
     }
-    if (!node.op.is_composite() || node.op.as<ops::Gelu>() || has_routed_kernel(node) ||
-        has_attention_kernel(node, target_)) {
+    if (!node.op.is_composite() || node.op.as<ops::Gelu>() || has_routine(node.op) ||
+        has_routed_kernel(node) || has_attention_kernel(node, target_)) {
       return std::nullopt;
     }
     if (const auto* op = node.op.as<ops::Attention>();

@@ -13,7 +13,7 @@ Method nonzero(const Node& node, const Target& target);
 Method unique(const Node& node, const Target& target);
 Method non_max_suppression(const Node& node, const Target& target);
 Method read_sizes(const Node& node, const Target& target);
-Method determinant(const Node& node, const Target& target);
+Method factorize(const Node& node, const Target& target);
 Method fourier_transform(const Node& node, const Target& target);
 Method draw_token(const Node& node, const Target& target);
 Method roi_align(const Node& node, const Target& target);

@@ -5,8 +5,8 @@
 #include "backends/cuda/routines/kernel_set.h"
 #include "backends/cuda/routines/methods.h"
 #include "ops/control.h"
+#include "ops/factorization.h"
 #include "ops/indexing.h"
-#include "ops/linear.h"
 #include "ops/random.h"
 #include "ops/reduction.h"
 #include "ops/sampling.h"
@@ -30,7 +30,7 @@ const auto& methods() {
           {ops::Unique::name, routines::unique},
           {ops::NonMaxSuppression::name, routines::non_max_suppression},
           {ops::ReadSizes::name, routines::read_sizes},
-          {ops::Determinant::name, routines::determinant},
+          {ops::Factorize::name, routines::factorize},
           {ops::Dft::name, routines::fourier_transform},
           {ops::DrawToken::name, routines::draw_token},
           {ops::RoiAlign::name, routines::roi_align},

@@ -27,6 +27,7 @@ std::shared_ptr<Kernel> interned(const std::string& key, KernelImage image, int 
 const std::map<std::string_view, std::string_view>& kernel_files() {
   static const auto& files = *new std::map<std::string_view, std::string_view>{
 #include "kernel_files.inc"
+#include "shared_kernel_files.inc"
   };
   return files;
 }

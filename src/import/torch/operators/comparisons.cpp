@@ -148,7 +148,6 @@ void add_comparisons(Importers& table) {
   table.add("isnan", test([](const Term& x) { return x.is_nan(); }));
   table.add("isneginf", test([](const Term& x) { return x.is_inf() & (x < 0); }));
   table.add("isposinf", test([](const Term& x) { return x.is_inf() & (x > 0); }));
-  table.add("isreal", test([](const Term& x) { return x.filled(1, DType::Bool); }));
   table.add("signbit", test([](const Term& x) { return x.signbit(); }));
 
   add_aliases(table, {"maximum", "max.other"}, on_common_type(maximum));

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "import/torch/complex/complex.h"
 #include "import/torch/operators/pointwise.h"
 #include "import/torch/operators/promotion.h"
 #include "import/torch/operators/term.h"
@@ -21,13 +22,6 @@ SingleImporter same_type(UnaryKind kind) {
 SingleImporter real(UnaryKind kind) {
   return [kind](Builder& b, Call& call) {
     return b.unary(kind, Promotion(b, call, {"self"}).to_float().narrow(0));
-  };
-}
-
-SingleImporter real(Term (*formula)(const Term&)) {
-  return [formula](Builder& b, Call& call) {
-    Promotion in(b, call, {"self"});
-    return in.finish(formula({b, in.to_float().wide(0)}).value());
   };
 }
 
@@ -67,11 +61,10 @@ const Value* logit(Builder& b, Call& call) {
 /// Models take the floor of a logarithm, so that of a power of the base must be whole.
 Term logarithm(const Term& x, double base) {
   const Term estimate = x.log() / std::log(base);
+  if (is_complex(x.value())) return estimate;
   const Term whole = estimate.round();
   return where(power(base, whole) == x, whole, estimate);
 }
-
-Term angle(const Term& x) { return where(x < 0, pi, where(x.is_nan(), x, 0)); }
 
 Term entropy(const Term& x) { return where(x < 0, -INFINITY, where(x == 0, 0, -x * x.log())); }
 
@@ -91,31 +84,32 @@ void add_functions(Importers& table) {
   add_aliases(table, {"neg", "negative"}, same_type(UnaryKind::Neg));
   table.add("bitwise_not", same_type(UnaryKind::Not));
   add_aliases(table, {"sign", "sgn"}, sign);
-  // These change only complex numbers.
-  add_aliases(table, {"conj", "conj_physical", "positive", "real", "resolve_conj", "resolve_neg"},
+  add_aliases(table, {"positive", "resolve_conj", "resolve_neg"},
               [](Builder& /*b*/, Call& call) { return call.self(); });
 
   table.add("ceil", rounding(&Term::ceil));
   table.add("floor", rounding(&Term::floor));
   add_aliases(table, {"trunc", "fix"}, rounding(&Term::trunc));
   add_aliases(table, {"round", "special_round"}, round);
-  table.add("frac", real([](const Term& x) { return x - x.trunc(); }));
+  table.add("frac", real_formula([](const Term& x) { return x - x.trunc(); }));
 
   table.add("reciprocal", real(UnaryKind::Reciprocal));
   table.add("sqrt", real(UnaryKind::Sqrt));
-  table.add("rsqrt", real([](const Term& x) { return x.sqrt().apply(UnaryKind::Reciprocal); }));
+  table.add("rsqrt",
+            real_formula([](const Term& x) { return x.sqrt().apply(UnaryKind::Reciprocal); }));
   table.add("exp", real(UnaryKind::Exp));
-  add_aliases(table, {"exp2", "special_exp2"}, real([](const Term& x) { return power(2, x); }));
+  add_aliases(table, {"exp2", "special_exp2"},
+              real_formula([](const Term& x) { return power(2, x); }));
   add_aliases(table, {"expm1", "special_expm1"}, real(UnaryKind::Expm1));
   table.add("log", real(UnaryKind::Log));
   add_aliases(table, {"log1p", "special_log1p"}, real(UnaryKind::Log1p));
-  table.add("log2", real([](const Term& x) { return logarithm(x, 2); }));
-  table.add("log10", real([](const Term& x) { return logarithm(x, 10); }));
+  table.add("log2", real_formula([](const Term& x) { return logarithm(x, 2); }));
+  table.add("log10", real_formula([](const Term& x) { return logarithm(x, 10); }));
   add_aliases(table, {"sigmoid", "special_expit"}, real(UnaryKind::Sigmoid));
   add_aliases(table, {"logit", "special_logit"}, logit);
   add_aliases(table, {"erf", "special_erf"}, real(UnaryKind::Erf));
-  table.add("special_entr", real(entropy));
-  table.add("special_ndtr", real(normal_distribution));
+  table.add("special_entr", real_formula(entropy));
+  table.add("special_ndtr", real_formula(normal_distribution));
 
   table.add("sin", real(UnaryKind::Sin));
   table.add("cos", real(UnaryKind::Cos));
@@ -129,10 +123,9 @@ void add_functions(Importers& table) {
   add_aliases(table, {"asinh", "arcsinh"}, real(UnaryKind::Asinh));
   add_aliases(table, {"acosh", "arccosh"}, real(UnaryKind::Acosh));
   add_aliases(table, {"atanh", "arctanh"}, real(UnaryKind::Atanh));
-  add_aliases(table, {"sinc", "special_sinc"}, real(sinc));
-  table.add("angle", real(angle));
-  table.add("deg2rad", real([](const Term& x) { return x * (pi / 180); }));
-  table.add("rad2deg", real([](const Term& x) { return x * (180 / pi); }));
+  add_aliases(table, {"sinc", "special_sinc"}, real_formula(sinc));
+  table.add("deg2rad", real_formula([](const Term& x) { return x * (pi / 180); }));
+  table.add("rad2deg", real_formula([](const Term& x) { return x * (180 / pi); }));
 }
 
 }  // namespace offramp::torch

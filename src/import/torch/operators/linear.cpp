@@ -1,5 +1,6 @@
 #include "ops/linear.h"
 
+#include "import/torch/complex/complex.h"
 #include "import/torch/importers.h"
 #include "import/torch/operators/operands.h"
 #include "ops/casts.h"
@@ -19,6 +20,10 @@ const Value* times(Builder& b, const Value* x, const Value* y) {
 
 const Value* matrix_product(Builder& b, const Value* left, const Value* right) {
   return b.matmul(left, right);
+}
+
+const Value* conjugate_product(Builder& b, const Value* left, const Value* right) {
+  return b.matmul(conjugate(b, left), right);
 }
 
 const Value* outer_product(Builder& b, const Value* left, const Value* right) {
@@ -131,7 +136,8 @@ const Value* trilinear(Builder& b, Call& call) {
 }
 
 Values determinant(Builder& b, Call& call) {
-  return without_gradient_results(call, b.apply(ops::Determinant(), {call.tensor("A")}));
+  return without_gradient_results(
+      call, b.apply(ops::Determinant(), {call.tensor(call.has("A") ? "A" : "self")}));
 }
 
 const Value* einsum(Builder& b, Call& call) {
@@ -153,7 +159,7 @@ const Value* multi_dot(Builder& b, Call& call) {
 }
 
 const Value* vecdot(Builder& b, Call& call) {
-  const Value* x = typed(b, call, "x");
+  const Value* x = conjugate(b, typed(b, call, "x"));
   const Value* terms = at_least_1d(b, b.mul(x, typed(b, call, "y")));
   const std::int64_t axis = call.axis("dim", terms->rank(), -1);
   return b.squeeze(b.reduce(ops::ReduceKind::Sum, terms, {axis}), {axis});
@@ -187,7 +193,7 @@ const Value* integer_product(Builder& b, Call& call) {
 }  // namespace
 
 void add_linear(Importers& table) {
-  for (const char* name : {"linalg_matmul", "matmul", "vdot"}) {
+  for (const char* name : {"linalg_matmul", "matmul"}) {
     table.add(name, product_of(matrix_product, "self", "other"));
   }
   for (const char* name : {"bmm", "mm"})
@@ -197,6 +203,7 @@ void add_linear(Importers& table) {
   }
   table.add("_int_mm", integer_product);
   table.add("_linalg_det", determinant);
+  table.add("_sparse_addmm", added_product(matrix_product, "mat1", "mat2"));
   table.add("_trilinear", trilinear);
   table.add("addbmm", added_product(summed_products, "batch1", "batch2"));
   table.add("addmm", added_product(matrix_product, "mat1", "mat2"));
@@ -205,6 +212,7 @@ void add_linear(Importers& table) {
   table.add("baddbmm", added_product(matrix_product, "batch1", "batch2"));
   table.add("bilinear", bilinear);
   table.add("cross", cross);
+  table.add("det", determinant);
   table.add("dot", product_of(matrix_product, "self", "tensor"));
   table.add("einsum", einsum);
   table.add("inner", product_of(inner_product, "self", "other"));
@@ -216,6 +224,7 @@ void add_linear(Importers& table) {
   table.add("linear", linear);
   table.add("mv", product_of(matrix_product, "self", "vec"));
   table.add("tensordot", tensordot);
+  table.add("vdot", product_of(conjugate_product, "self", "other"));
 }
 
 }  // namespace offramp::torch

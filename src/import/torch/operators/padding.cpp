@@ -1,6 +1,7 @@
+#include "import/torch/operators/padding.h"
+
 #include "import/torch/operators/layers.h"
 #include "import/torch/operators/operands.h"
-#include "ops/movement.h"
 
 namespace offramp::torch {
 namespace {
@@ -30,13 +31,7 @@ const Value* padded(Builder& b, Call& call, const Shape& amounts, PadMode mode) 
 }
 
 const Value* pad(Builder& b, Call& call) {
-  static const std::map<std::string, PadMode> modes = {{"circular", PadMode::Wrap},
-                                                       {"constant", PadMode::Constant},
-                                                       {"reflect", PadMode::Reflect},
-                                                       {"replicate", PadMode::Edge}};
-  const std::string mode = call.text("mode", "constant");
-  require(modes.contains(mode), "there is no mode {}", in_quotes(mode));
-  return padded(b, call, call.sizes("pad"), modes.at(mode));
+  return padded(b, call, call.sizes("pad"), pad_mode(call.text("mode", "constant")));
 }
 
 auto pad_with(PadMode mode, const std::string& amounts) {
@@ -44,6 +39,15 @@ auto pad_with(PadMode mode, const std::string& amounts) {
 }
 
 }  // namespace
+
+ops::PadMode pad_mode(const std::string& name) {
+  static const std::map<std::string, PadMode> modes = {{"circular", PadMode::Wrap},
+                                                       {"constant", PadMode::Constant},
+                                                       {"reflect", PadMode::Reflect},
+                                                       {"replicate", PadMode::Edge}};
+  require(modes.contains(name), "there is no mode {}", in_quotes(name));
+  return modes.at(name);
+}
 
 void add_padding(Importers& table) {
   for (const int count : {1, 2, 3}) {

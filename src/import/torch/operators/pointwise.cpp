@@ -39,15 +39,6 @@ SingleImporter scaled(BinaryKind kind, const char* left = "self", const char* ri
   };
 }
 
-/// A formula on two real operands.
-SingleImporter real(Term (*formula)(const Term&, const Term&)) {
-  return [formula](Builder& b, Call& call) {
-    Promotion in(b, call, {"self", "other"});
-    const Term x(b, in.to_float().wide(0));
-    return in.finish(formula(x, {b, in.wide(1)}).value());
-  };
-}
-
 /// Scaling by a power of two rounds nothing, so that remainder needs no operator of its own,
 /// which accelerators lack.
 bool has_plain_remainder(const Promotion& in) {
@@ -138,32 +129,12 @@ const Value* lerp(Builder& b, Call& call) {
   return in.finish(result.value());
 }
 
-Term with_sign(const Term& x, const Term& is_negative) {
-  const Term magnitude = x.abs();
-  return where(is_negative, -magnitude, magnitude);
-}
-
 // A cast need not keep the sign of a NaN, so that is read in the operand's own type.
 const Value* copysign(Builder& b, Call& call) {
   Promotion in(b, call, {"self", "other"});
   const Term x(b, in.to_float().wide(0));
   const Term y(b, call.is_tensor("other") ? call.tensor("other") : in.wide(1));
   return in.finish(with_sign(x, y.signbit()).value());
-}
-
-Term atan2(const Term& y, const Term& x) {
-  const Term rise = y.abs();
-  const Term run = x.abs();
-  // Two zeros and two infinities have no ratio.
-  const Term slope = where(rise == run, (rise != 0).to(x.dtype()), rise / run);
-  const Term acute = slope.apply(ops::UnaryKind::Atan);
-  return with_sign(where(x.is_negative(), std::numbers::pi - acute, acute), y.is_negative());
-}
-
-Term hypot(const Term& x, const Term& y) {
-  const Term longer = maximum(x.abs(), y.abs());
-  const Term ratio = where(longer == 0, 0, minimum(x.abs(), y.abs()) / longer);
-  return where(x.is_inf() | y.is_inf(), INFINITY, longer * (1 + ratio * ratio).sqrt());
 }
 
 Term log_add_exp2(const Term& x, const Term& y) {
@@ -179,6 +150,21 @@ Term xlog1py(const Term& x, const Term& y) {
 }
 
 }  // namespace
+
+SingleImporter real_formula(Term (*formula)(const Term&)) {
+  return [formula](Builder& b, Call& call) {
+    Promotion in(b, call, {"self"});
+    return in.finish(formula({b, in.to_float().wide(0)}).value());
+  };
+}
+
+SingleImporter real_formula(Term (*formula)(const Term&, const Term&)) {
+  return [formula](Builder& b, Call& call) {
+    Promotion in(b, call, {"self", "other"});
+    const Term x(b, in.to_float().wide(0));
+    return in.finish(formula(x, {b, in.wide(1)}).value());
+  };
+}
 
 void add_pointwise(Importers& table) {
   table.add("add", scaled(BinaryKind::Add));
@@ -202,14 +188,14 @@ void add_pointwise(Importers& table) {
   add_aliases(table, {"bitwise_left_shift", "__lshift__"}, binary(BinaryKind::ShiftLeft));
   add_aliases(table, {"bitwise_right_shift", "__rshift__"}, binary(BinaryKind::ShiftRight));
 
-  add_aliases(table, {"atan2", "arctan2"}, real(atan2));
+  add_aliases(table, {"atan2", "arctan2"}, real_formula(atan2));
   table.add("copysign", copysign);
-  table.add("hypot", real(hypot));
-  table.add("ldexp", real(ldexp));
-  table.add("logaddexp", real(log_add_exp));
-  table.add("logaddexp2", real(log_add_exp2));
-  add_aliases(table, {"xlogy", "special_xlogy"}, real(xlogy));
-  table.add("special_xlog1py", real(xlog1py));
+  table.add("hypot", real_formula(hypot));
+  table.add("ldexp", real_formula(ldexp));
+  table.add("logaddexp", real_formula(log_add_exp));
+  table.add("logaddexp2", real_formula(log_add_exp2));
+  add_aliases(table, {"xlogy", "special_xlogy"}, real_formula(xlogy));
+  table.add("special_xlog1py", real_formula(xlog1py));
 
   add_activations(table);
   add_broadcasts(table);

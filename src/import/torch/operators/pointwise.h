@@ -17,6 +17,10 @@ inline void add_aliases(Importers& table, std::initializer_list<const char*> nam
   for (const char* name : names) table.add(name, importer);
 }
 
+/// For a formula of `self`, or of that and `other`, which gives floats even on integers.
+SingleImporter real_formula(Term (*formula)(const Term&));
+SingleImporter real_formula(Term (*formula)(const Term&, const Term&));
+
 /// The reduced axes stay, and a narrow float becomes float32.
 Term vector_norm(Builder& b, const Term& given, double order, const Axes& axes);
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "import/torch/complex/complex.h"
 #include "import/torch/operators/pointwise.h"
 #include "import/torch/operators/promotion.h"
 #include "import/torch/operators/term.h"
@@ -92,8 +93,7 @@ Importers::Importer spread(bool takes_root) {
     const Term freedom = maximum(samples - Term(b, correction.tensor(b, x.dtype())), 0);
 
     const Term mean = x.reduce(ReduceKind::Mean, axes);
-    const Term deviation = x - mean;
-    const Term variance = (deviation * deviation).sum(axes) / freedom;
+    const Term variance = Term(b, squared_magnitude(b, (x - mean).value())).sum(axes) / freedom;
     Values results = {finished(b, call, takes_root ? variance.sqrt() : variance, axes)};
     if (call.result_count() == 2) results.push_back(finished(b, call, mean, axes));
     return results;
@@ -109,30 +109,6 @@ SingleImporter norm(const char* order) {
   return over_dims([order](Builder& b, Call& call, const Term& x, const Axes& axes) {
     return vector_norm(b, x, call.real(order, 2), axes);
   });
-}
-
-const Value* matrix_norm(Builder& b, Call& call) {
-  const Term x(b, b.widen(converted_input(b, call).value()));
-  const std::int64_t rank = x.value()->rank();
-  const Dims dims = call.integers("dim", {-2, -1});
-  const Axes axes = to_axes(dims, rank);
-  require(axes.size() == 2, "a matrix norm needs 2 dims, but has {}", dims);
-  const bool is_named = call.overload().find("str") != std::string::npos;
-  if (is_named && call.text("ord", "fro") == "fro") {
-    return finished(b, call, vector_norm(b, x, 2, axes), axes);
-  }
-  const double order = is_named ? 2 : call.real("ord");
-  require(std::abs(order) == 1 || std::isinf(order),
-          "this matrix norm needs singular values, which are not supported");
-  // The largest or smallest sum of a column, or for an infinite order of a row.
-  const std::size_t summed = std::isinf(order) ? 1 : 0;
-  const Term sums = x.abs().sum({to_axis(dims[summed], rank)});
-  return finished(b, call, extreme_magnitude(sums, order, {to_axis(dims[1 - summed], rank)}), axes);
-}
-
-const Value* linalg_norm(Builder& b, Call& call) {
-  const bool is_of_matrices = call.has("ord") && reduced_axes(call, call.self()).size() == 2;
-  return is_of_matrices ? matrix_norm(b, call) : norm("ord")(b, call);
 }
 
 const Value* distance(Builder& b, Call& call) {
@@ -155,7 +131,7 @@ const Value* renorm(Builder& b, Call& call) {
 }  // namespace
 
 Term vector_norm(Builder& b, const Term& given, double order, const Axes& axes) {
-  const Term x(b, b.widen(given.value()));
+  const Term x(b, b.widen((is_complex(given.value()) ? given.abs() : given).value()));
   if (order == 0) return (x != 0).to(x.dtype()).sum(axes);
   if (order == 1) return {b, ops::l1_norm(b, x.value(), axes)};
   if (order == 2) return {b, ops::l2_norm(b, x.value(), axes)};
@@ -185,8 +161,6 @@ void add_reductions(Importers& table) {
 
   add_aliases(table, {"norm", "frobenius_norm"}, norm("p"));
   table.add("linalg_vector_norm", norm("ord"));
-  table.add("linalg_matrix_norm", matrix_norm);
-  table.add("linalg_norm", linalg_norm);
   table.add("dist", distance);
   table.add("renorm", renorm);
 

@@ -1,5 +1,7 @@
 #include "import/torch/operators/term.h"
 
+#include <numbers>
+
 namespace offramp::torch {
 
 using ops::BinaryKind;
@@ -47,11 +49,14 @@ Term Term::is_inf() const {
   return is_float(dtype()) ? apply(ops::UnaryKind::IsInf) : filled(0, DType::Bool);
 }
 
-Term Term::signbit() const {
+Term Term::bits() const {
   const int width = bit_width(dtype());
-  if (!is_float(dtype()) || width < 16) return is_negative();
-  const DType bits = width == 16 ? DType::Int16 : width == 32 ? DType::Int32 : DType::Int64;
-  return Term(*builder_, builder_->call(ops::BitCast{bits}, {value()})) < 0;
+  const DType integer = width == 16 ? DType::Int16 : width == 32 ? DType::Int32 : DType::Int64;
+  return {*builder_, builder_->call(ops::BitCast{integer}, {value()})};
+}
+
+Term Term::signbit() const {
+  return is_float(dtype()) && bit_width(dtype()) >= 16 ? bits() < 0 : is_negative();
 }
 
 Term Term::is_negative() const {
@@ -63,6 +68,26 @@ Term Term::is_negative() const {
 Term where(const Term& condition, const Term& if_true, const Term& if_false) {
   Builder& b = *condition.builder_;
   return {b, b.select(condition.value(), if_true.operand_, if_false.operand_)};
+}
+
+Term with_sign(const Term& x, const Term& is_negative) {
+  const Term magnitude = x.abs();
+  return where(is_negative, -magnitude, magnitude);
+}
+
+Term atan2(const Term& y, const Term& x) {
+  const Term rise = y.abs();
+  const Term run = x.abs();
+  // Two zeros and two infinities have no ratio.
+  const Term slope = where(rise == run, (rise != 0).to(x.dtype()), rise / run);
+  const Term acute = slope.apply(ops::UnaryKind::Atan);
+  return with_sign(where(x.is_negative(), std::numbers::pi - acute, acute), y.is_negative());
+}
+
+Term hypot(const Term& x, const Term& y) {
+  const Term longer = maximum(x.abs(), y.abs());
+  const Term ratio = where(longer == 0, 0, minimum(x.abs(), y.abs()) / longer);
+  return where(x.is_inf() | y.is_inf(), INFINITY, longer * (1 + ratio * ratio).sqrt());
 }
 
 Term log_add_exp(const Term& x, const Term& y) {

@@ -38,6 +38,9 @@ class Term {
   Term sqrt() const { return apply(ops::UnaryKind::Sqrt); }
   Term trunc() const;
 
+  /// A float's, as a signed integer.
+  Term bits() const;
+
   /// These take any type.
   Term is_nan() const;
   Term is_inf() const;
@@ -78,6 +81,12 @@ inline Term operator<=(const Term& x, const Term& y) {
   return x.apply(ops::CompareKind::LessEqual, y);
 }
 inline Term operator>=(const Term& x, const Term& y) { return y <= x; }
+
+/// The magnitude of `x`, with that sign.
+Term with_sign(const Term& x, const Term& is_negative);
+
+Term atan2(const Term& y, const Term& x);
+Term hypot(const Term& x, const Term& y);
 
 /// log(exp(x) + exp(y)), without overflow.
 Term log_add_exp(const Term& x, const Term& y);

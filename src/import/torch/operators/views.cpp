@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "import/torch/aliases.h"
+#include "import/torch/complex/complex.h"
 #include "import/torch/importers.h"
 #include "import/torch/operators/promotion.h"
 #include "ops/indexing.h"
@@ -335,8 +336,10 @@ void add_views(Importers& table) {
   add({"swapaxes"}, [](Builder& b, Call& call) {
     return swap_dims(b, call.self(), call.integer("axis0"), call.integer("axis1"));
   });
-  add({"t", "t_copy", "numpy_T", "matrix_H"}, reverse_dims);
-  add({"mT", "mH", "adjoint"}, transpose_matrices);
+  add({"t", "t_copy", "numpy_T"}, reverse_dims);
+  add({"mT"}, transpose_matrices);
+  add({"matrix_H", "mH", "adjoint"},
+      [](Builder& b, Call& call) { return conjugate(b, transpose_matrices(b, call)); });
   add({"movedim", "moveaxis"}, movedim);
 
   add({"select", "select_copy"}, select);

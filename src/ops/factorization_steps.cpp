@@ -1,0 +1,143 @@
+// The factorizations as loops of steps that each rewrite a whole matrix, for a back end that has no
+// kernel for them. backends/factorization.h has the same steps, element by element.
+
+#include "ops/builder.h"
+#include "ops/control.h"
+#include "ops/factorization.h"
+#include "ops/indexing.h"
+
+namespace offramp::ops {
+namespace {
+
+using enum FactorizationKind;
+
+constexpr std::int64_t kMaxUnrolled = 8;
+
+/// A graph cannot stop when the rotations have converged, which takes fewer sweeps than this.
+constexpr std::int64_t kSweeps = 16;
+
+/// Step `k`, an int64 of rank 0, on matrices [count, rows, width].
+class MatrixStep {
+ public:
+  MatrixStep(Builder& b, const Factorize& op, const Value* k, const Shape& shape)
+      : b_(b),
+        op_(op),
+        k_(k),
+        shape_(shape),
+        row_(b.along_axis(b.iota(shape[1]), 1, 3)),
+        column_(b.along_axis(b.iota(shape[2]), 2, 3)) {}
+
+  const Value* eliminate(const Value* x) const {
+    const bool pivots = op_.kind == Lu || op_.kind == Solve;
+    if (pivots) x = with_best_pivot(x);
+    const Value* top = at_k(x, 1);
+    const Value* pivot = at_k(top, 2);
+    const Value* factors = b_.div(at_k(x, 2), pivots ? nonzero(pivot) : pivot);
+    const Value* rows = op_.kind == Solve ? negated(b_.equal(row_, k_)) : b_.less(k_, row_);
+    const Value* columns = op_.kind == Substitute ? negated(in_matrix()) : b_.less(k_, column_);
+    if (op_.kind == Lu) columns = both(columns, in_matrix());
+    x = b_.select(both(rows, columns), b_.sub(x, b_.mul(factors, top)), x);
+    return b_.select(both(rows, b_.equal(column_, k_)), factors, x);
+  }
+
+  const Value* reflect(const Value* x) const {
+    const Value* column = at_k(x, 2);
+    const Value* head = at_k(column, 1);
+    const Value* tail = b_.select(b_.less(k_, row_), column, 0);
+    const Value* squares = sum_of_squares(b_, tail, {1});
+    const Value* is_done = b_.equal(squares, 0);
+    const Value* length = b_.unary(UnaryKind::Sqrt, b_.add(squares, b_.mul(head, head)));
+    const Value* image = b_.select(b_.less(head, 0), length, b_.unary(UnaryKind::Neg, length));
+    const Value* tau = b_.select(is_done, 0, b_.div(b_.sub(image, head), image));
+    const Value* is_top = b_.equal(row_, k_);
+    const Value* normal = b_.select(is_top, 1, b_.div(tail, nonzero(b_.sub(head, image))));
+    const Value* dots = b_.mul(b_.reduce(ReduceKind::Sum, b_.mul(normal, x), {1}), tau);
+    x = b_.select(both(b_.less(k_, column_), in_matrix()), b_.sub(x, b_.mul(normal, dots)), x);
+    const Value* kept = b_.select(is_top, b_.select(is_done, head, image), normal);
+    return noted(b_.select(both(b_.equal(column_, k_), b_.less_equal(k_, row_)), kept, x), tau);
+  }
+
+  /// Each row meets the one whose number adds up to k with its own, modulo an odd `period`.
+  const Value* rotate(const Value* x, const Size& period) const {
+    const Value* own = b_.iota(shape_[1]);
+    const Value* other =
+        b_.binary(BinaryKind::Rem, b_.sub(b_.add(k_, b_.size(period)), own), b_.size(period));
+    other = b_.select(b_.less(other, b_.size(shape_[1])), other, own);
+    const Value* y = b_.call(Gather{1, false}, {x, other});
+    const Value* left = b_.slice(x, 2, 0, op_.columns);
+    const Value* squares = sum_of_squares(b_, left, {2});
+    const Value* others = b_.call(Gather{1, false}, {squares, other});
+    const Value* dot = b_.mul(left, b_.slice(y, 2, 0, op_.columns));
+    dot = b_.reduce(ReduceKind::Sum, dot, {2});
+
+    // Of two equally long rows, one must turn each way.
+    const Value* gap = b_.sub(others, squares);
+    const Value* order = b_.cast(b_.along_axis(b_.sub(other, own), 1, 3), x->dtype());
+    const Value* sign = b_.unary(UnaryKind::Sign, b_.select(b_.equal(gap, 0), order, gap));
+    const Value* ratio = b_.div(b_.unary(UnaryKind::Abs, gap), b_.mul(dot, 2));
+    const Value* root = b_.mul(hypotenuse(ratio), b_.unary(UnaryKind::Sign, dot));
+    const Value* tangent = b_.select(b_.equal(dot, 0), 0, b_.div(sign, b_.add(ratio, root)));
+    return b_.div(b_.sub(x, b_.mul(tangent, y)), hypotenuse(tangent));
+  }
+
+ private:
+  const Value* with_best_pivot(const Value* x) const {
+    const Value* sizes = b_.select(b_.less(row_, k_), -1, b_.unary(UnaryKind::Abs, at_k(x, 2)));
+    const Value* best = arg_extreme(b_, ReduceKind::Max, sizes, 1);
+    const Value* source =
+        b_.select(b_.equal(row_, k_), best, b_.select(b_.equal(row_, best), k_, row_));
+    x = b_.call(GatherElements{1, false}, {x, b_.broadcast(source, shape_)});
+    return op_.kind == Lu ? noted(x, b_.cast(best, x->dtype())) : x;
+  }
+
+  /// Puts `note` at the end of row k.
+  const Value* noted(const Value* x, const Value* note) const {
+    return b_.select(both(b_.equal(row_, k_), b_.equal(column_, b_.size(shape_[2] - 1))), note, x);
+  }
+
+  const Value* at_k(const Value* x, std::int64_t axis) const {
+    return b_.call(Gather{axis, false}, {x, b_.reshape(k_, {1})});
+  }
+
+  const Value* in_matrix() const { return b_.less(column_, b_.size(op_.columns)); }
+  const Value* nonzero(const Value* x) const { return b_.select(b_.equal(x, 0), 1, x); }
+  const Value* negated(const Value* x) const { return b_.unary(UnaryKind::Not, x); }
+  const Value* both(const Value* x, const Value* y) const {
+    return b_.binary(BinaryKind::And, x, y);
+  }
+  const Value* hypotenuse(const Value* x) const {
+    return b_.unary(UnaryKind::Sqrt, b_.add(b_.mul(x, x), 1));
+  }
+
+  Builder& b_;
+  const Factorize& op_;
+  const Value* k_;
+  Shape shape_;
+  const Value* row_;
+  const Value* column_;
+};
+
+}  // namespace
+
+Values Factorize::decompose(Builder& b, const Values& in) const {
+  const Shape& given = in[0]->shape();
+  const Size rows = given.end()[-2];
+  const Shape shape = {product(std::span(given).first(given.size() - 2)), rows, given.back()};
+  if (product(shape) == 0) return in;
+  const Size period = floor_div(rows, 2) * 2 + 1;
+  const auto take = [&](Builder& inner, const Value* k, const Values& states) {
+    const MatrixStep step(inner, *this, k, shape);
+    if (kind == Rotate) return Values{step.rotate(states[0], period)};
+    return Values{kind == Reflect ? step.reflect(states[0]) : step.eliminate(states[0])};
+  };
+  const Size count = b.symbols().simplify(kind == Rotate ? period * kSweeps : min(rows, columns));
+  Values x = {b.reshape(in[0], shape)};
+  if (count.is_constant() && count.constant() <= kMaxUnrolled) {
+    for (std::int64_t k = 0; k < count.constant(); ++k) x = take(b, b.size(k), x);
+  } else {
+    x = loop(b, count, x, take);
+  }
+  return {b.reshape(x[0], given)};
+}
+
+}  // namespace offramp::ops
