@@ -98,6 +98,15 @@ def test_needless_guards_stay_away_when_an_operator_is_decomposed():
     check(model, program, (2, 5, 4), (2, 9, 4), (2, 12, 4))
 
 
+def test_a_slice_of_a_selection_takes_any_count():
+    def function(x):
+        return x[x > 0][:2], x[x > 0][-1:], x[int(x.sum()) :]
+
+    program = compiled(function, numbered(6))
+    for values in [-1, 0, 0, 0, 0, 0], [1, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 9]:
+        assert_close(program(x := torch.tensor(values).float()), function(x))
+
+
 def test_an_extent_of_one_still_broadcasts():
     def function(x):
         return x[:, ::8] + x

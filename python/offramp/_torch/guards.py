@@ -154,6 +154,8 @@ class _Questions:
         try:
             return guarded()
         except GuardOnDataDependentSymNode:
+            if self._operator is not None and node.is_bool() and not self._is_insisting:
+                return _usual_value(node)
             if (answer := rounding.assume_as_in_example(node)) is not None:
                 return answer
             if self._operator is None and rewriting.notice_fixed_size():
@@ -164,15 +166,18 @@ class _Questions:
                 lines_of_guards(environment)[environment.guards[-1].expr] = line
 
     def _free_answer(self, node: Any) -> Any:
-        """None if the question needs a guard."""
+        """None if the question is left to PyTorch."""
         question, name = node.expr, self._operator._opname
         if self._is_insisting:
             # The importer counts a view's elements too, and its algebra knows more of rounding.
             is_count = name in _RESHAPING and node.hint and question.has(FloorDiv, Mod)
             return sympy.true if is_count else None
+        if not isinstance(question, sympy.Rel):
+            return _usual_value(node)
         if not isinstance(question, sympy.Eq | sympy.Ne):
-            is_bound = isinstance(question, sympy.Rel) and name in _CLAMPING
-            return None if is_bound and {0, 1, 2}.isdisjoint(question.args) else _usual_value(node)
+            # Where only data can tell, PyTorch has ways that are right for either answer.
+            is_bound = name in _CLAMPING and {0, 1, 2}.isdisjoint(question.args)
+            return None if is_bound or node.hint is None else _usual_value(node)
         is_about_small = 1 in question.args or (question.rhs == 0 and _is_extent(question.lhs))
         if is_about_small and not self._takes_hints:
             return sympy.sympify(isinstance(question, sympy.Ne))

@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch._dynamo.convert_frame import compile_lock
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -49,6 +50,7 @@ class Example:
 def export(model: Any, example: Example) -> Any:
     """With no guard on the example's strides: the importer finds where those matter."""
     with (
+        compile_lock,  # These change PyTorch for the whole process.
         torch.no_grad(),
         # It would print the graph so far of each trace that fails, also of those that may.
         mock.patch("torch.export._trace.print", create=True),
