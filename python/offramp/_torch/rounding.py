@@ -14,6 +14,7 @@ import sympy
 import torch
 from torch._export import non_strict_utils
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._sympy.functions import FloatTrueDiv, FloorDiv, IntTrueDiv, ToFloat
 
 
@@ -40,7 +41,9 @@ def kept_exact() -> Iterator[None]:
 def in_example(node: Any) -> Any:
     """Its expression, in which only sizes that depend on data are left."""
     environment = node.shape_env
-    return node.expr.xreplace(_examples(environment)).xreplace(environment.backed_var_to_val)
+    rest = node.expr.xreplace(_examples(environment))
+    inputs = rest.free_symbols - set(free_unbacked_symbols(rest))
+    return rest.xreplace({x: sympy.sympify(environment.size_hint(x)) for x in inputs})
 
 
 def assume_as_in_example(node: Any) -> Any:

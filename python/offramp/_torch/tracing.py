@@ -72,12 +72,14 @@ def export(model: Any, example: Example) -> Any:
 def _keywords_counted_once(model: Any) -> Any:
     """PyTorch would list what goes to `**kwargs` twice, and then not match `dynamic_shapes`."""
     make = torch.export._trace.make_constraints
-    parameters = inspect.signature(model.forward).parameters
+    parameters = inspect.signature(model.forward).parameters.values()
+    more = next((x.name for x in parameters if x.kind is x.VAR_KEYWORD), None)
 
     def make_constraints(mode: Any, graph: Any, arguments: Any, *rest: Any) -> Any:
-        named = {name: arguments[name] for name in parameters if name in arguments}
-        has_more = len(named) < len(arguments)
-        return make(mode, graph, named if has_more else arguments, *rest)
+        if isinstance(keywords := arguments.get(more), dict):
+            named = {x: y for x, y in arguments.items() if x != more and x not in keywords}
+            arguments = named | {more: keywords}
+        return make(mode, graph, arguments, *rest)
 
     return mock.patch.object(torch.export._trace, "make_constraints", make_constraints)
 
