@@ -1,14 +1,17 @@
 """What Offramp does so that a module exports for a whole range, or says why it does not."""
 
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
 from torch.export import Dim
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.testing import assert_close
 
 import offramp
+from offramp._torch import assertions
 from support import architectures, checks
 from support.torch_archives import module_of, numbered
 
@@ -171,6 +174,21 @@ def test_pythons_built_ins_leave_a_size_free(function):
     code = function.__code__
     check(function, compiled(function, numbered(3, 4), shapes=ROWS), (1, 4), (2, 4), (9, 4))
     assert function.__code__ is code
+
+
+def test_threads_compile_at_once_and_leave_pytorch_as_it_was():
+    originals = ShapeEnv.evaluate_sym_node, torch._assert.__code__, recurs.__code__
+    with ThreadPoolExecutor(2) as pool:
+        programs = list(pool.map(lambda _: compiled(recurs, numbered(3, 4), shapes=ROWS), range(2)))
+    for program in programs:
+        check(recurs, program, (5, 4))
+    assert originals == (ShapeEnv.evaluate_sym_node, torch._assert.__code__, recurs.__code__)
+
+
+def test_another_thread_gets_no_stand_in():
+    with assertions.as_nodes(), ThreadPoolExecutor(1) as pool:
+        failure = pool.submit(torch._check_tensor_all_with, KeyError, torch.tensor(False))
+        assert isinstance(failure.exception(), KeyError)
 
 
 def test_a_state_space_model_has_a_free_length(full):

@@ -1,5 +1,6 @@
 """An exported program as the importer reads it, without a copy of its weights."""
 
+import contextlib
 import copy
 import dataclasses
 import io
@@ -9,8 +10,8 @@ import operator
 import threading
 import zipfile
 from collections.abc import Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
 from torch._export.serde.serialize import (
@@ -31,7 +32,6 @@ _WEIGHTS = "model/data/weights"
 _SERIALIZING = threading.Lock()
 # An export may hold these, though the serializer does not list them.
 _UNLISTED = {cast_symbool_to_symint_guardless, math.ceil, math.floor, operator.abs, round}
-_SIZE_OPERATORS = "torch._export.serde.serialize._SYM_OPS"
 
 
 class Archive(NamedTuple):
@@ -95,10 +95,20 @@ def graph_of(program: Any) -> bytes:
     bare._state_dict, bare._constants = {}, {}
     bare.validate = lambda: None  # It would look for each weight in its usual place.
     try:
-        with _SERIALIZING, mock.patch(_SIZE_OPERATORS, _SYM_OPS | _UNLISTED):
+        with _SERIALIZING, _all_size_operators():
             return bytes(serialize(bare).exported_program)
     except Exception as error:
         raise _core.Error(f"PyTorch cannot serialize the exported program: {error}") from error
+
+
+@contextlib.contextmanager
+def _all_size_operators() -> Iterator[None]:
+    added = _UNLISTED - _SYM_OPS
+    _SYM_OPS.update(added)
+    try:
+        yield
+    finally:
+        _SYM_OPS.difference_update(added)
 
 
 def _description(weight: Any) -> Any:

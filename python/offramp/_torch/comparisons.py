@@ -20,7 +20,7 @@ def with_guards_against_one(program: Any) -> Any:
     """A copy that refuses 1 for each such size whose `Dim` includes it, or else `program`."""
     axes, ranges = axes_of(program), program.range_constraints
     harmless = {x.meta.get("stack_trace") for x in program.graph.nodes if _attends_alike(x)}
-    guards = {}
+    guards: dict[Any, str] = {}
     for node in program.graph._graph_namespace._obj_to_name:
         symbol = _compared_with_one(node)
         if symbol not in axes or ranges[symbol].lower >= 2:

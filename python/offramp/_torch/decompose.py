@@ -7,7 +7,6 @@ from typing import Any
 
 import sympy
 import torch
-from torch._dynamo.convert_frame import compile_lock
 from torch.export.exported_program import _get_shape_env
 
 from offramp import _core, _operators
@@ -87,7 +86,7 @@ def decompose(program: Any, refused: Set[Any]) -> Any:
 
 
 def _run(program: Any, table: Table) -> Any:
-    with compile_lock, flex.spelled_out(), guards.while_decomposing(table):
+    with flex.spelled_out(), guards.while_decomposing(table):
         return program.run_decompositions(table)
 
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from itertools import starmap
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.nn.attention.flex_attention import (
@@ -21,7 +20,7 @@ from torch.nn.attention.flex_attention import (
     noop_mask,
 )
 
-from offramp._torch.stand_ins import standing_in
+from offramp._torch.stand_ins import replaced, standing_in
 from offramp._torch.tensors import memory_order
 
 aten = torch.ops.aten
@@ -82,7 +81,7 @@ def spelled_out() -> Iterator[None]:
             interpreter, _attention if is_flex_attention(operator) else operator, args, kwargs
         )
 
-    with mock.patch.object(torch.fx.Interpreter, "call_function", call_function):
+    with replaced(torch.fx.Interpreter, "call_function", call_function):
         yield
 
 

@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import _meta_registrations as meta
+from offramp._torch.stand_ins import replaced
 
 
 @contextlib.contextmanager
@@ -18,5 +18,5 @@ def traced_in_any_float() -> Iterator[None]:
             return checked(left, right, *args, **kwargs)
         return meta._create_grouped_mm_output_tensor(left, right, kwargs["offs"], left.dtype)
 
-    with mock.patch.object(meta, "_meta_grouped_mm_common", result_of, create=True):
+    with replaced(meta, "_meta_grouped_mm_common", result_of):
         yield

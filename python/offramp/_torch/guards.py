@@ -12,7 +12,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
-from unittest import mock
 
 import sympy
 import torch
@@ -26,6 +25,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 
 from offramp import _core
 from offramp._torch import frames, results, rewriting, rounding
+from offramp._torch.stand_ins import replaced
 
 # Stands for a size that depends on data, where any would do.
 _ORDINARY = sympy.Integer(5)
@@ -56,7 +56,7 @@ def while_exporting() -> Iterator[None]:
         call = functools.partial(record, mode, operator, pre_dispatch, args, kwargs)
         return questions.within(operator, args, call, mode.tracer.graph) if pre_dispatch else call()
 
-    with questions.answering(), mock.patch.object(proxy_tensor, "proxy_call", proxy_call):
+    with questions.answering(), replaced(proxy_tensor, "proxy_call", proxy_call):
         yield
 
 
@@ -70,7 +70,7 @@ def while_decomposing(decomposed: Collection[Any]) -> Iterator[None]:
         call = functools.partial(run, interpreter, operator, args, kwargs)
         return call() if operator in decomposed else questions.within(operator, args, call, None)
 
-    patch = mock.patch.object(torch.fx.Interpreter, "call_function", call_function)
+    patch = replaced(torch.fx.Interpreter, "call_function", call_function)
     with questions.answering(), patch:
         yield
 
@@ -100,8 +100,8 @@ class _Questions:
                 self._is_insisting = was_insisting
 
         with (
-            mock.patch.object(ShapeEnv, "evaluate_sym_node", evaluate),
-            mock.patch.object(SymNode, "expect_true", expect_true),
+            replaced(ShapeEnv, "evaluate_sym_node", evaluate),
+            replaced(SymNode, "expect_true", expect_true),
             results.stated_directly(lambda: self._operator),
         ):
             yield

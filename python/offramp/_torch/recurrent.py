@@ -8,13 +8,12 @@ import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.utils import _pytree as pytree
 
 from offramp._torch.attention import calls_of
-from offramp._torch.results import COMPOSITE, RECURRENT, not_unrolled
+from offramp._torch.results import COMPOSITE, RECURRENT, composed_by, not_unrolled
 
 _library = torch.library.Library("offramp", "FRAGMENT")
 
@@ -36,9 +35,7 @@ def recurrent_layers_hidden() -> Iterator[None]:
         patches.enter_context(torch._dynamo.config.patch(allow_rnn=True))
         for operator in RECURRENT:
             rule = functools.partial(_call, operator, operator.py_kernels[COMPOSITE])
-            patches.callback(operator._dispatch_cache.clear)
-            patches.enter_context(mock.patch.dict(operator.py_kernels, {COMPOSITE: rule}))
-            operator._dispatch_cache.clear()
+            patches.enter_context(composed_by(operator, rule))
         yield
 
 

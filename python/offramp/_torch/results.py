@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._subclasses.fake_impls import _compute_stride
 from torch.utils import _pytree as pytree
+from offramp._torch.stand_ins import replaced
 
 aten = torch.ops.aten
 
@@ -22,14 +22,21 @@ def stated_directly(recorded: Callable[[], Any]) -> Iterator[None]:
     with contextlib.ExitStack() as patches:
         patches.enter_context(_views_in_one_step(recorded))
         for operator in RECURRENT:
-            patches.callback(operator._dispatch_cache.clear)
             rule = not_unrolled(operator, recorded)
-            patches.enter_context(mock.patch.dict(operator.py_kernels, {COMPOSITE: rule}))
-            patches.enter_context(
-                mock.patch.dict(torch._decomp.decomposition_table, {operator: rule})
-            )
-            operator._dispatch_cache.clear()
+            patches.enter_context(composed_by(operator, rule))
+            patches.enter_context(replaced(torch._decomp.decomposition_table, operator, rule))
         yield
+
+
+@contextlib.contextmanager
+def composed_by(operator: Any, rule: Callable[..., Any]) -> Iterator[None]:
+    """In place of what a trace would take the operator apart with."""
+    try:
+        with replaced(operator.py_kernels, COMPOSITE, rule):
+            operator._dispatch_cache.clear()
+            yield
+    finally:
+        operator._dispatch_cache.clear()
 
 
 def _views_in_one_step(recorded: Callable[[], Any]) -> Any:
@@ -40,7 +47,7 @@ def _views_in_one_step(recorded: Callable[[], Any]) -> Any:
         strides = _compute_stride(x.shape, x.stride(), shape) if recorded() else None
         return stepwise(x, shape, allow_copy) if strides is None else x.as_strided(shape, strides)
 
-    return mock.patch.object(torch._refs, "_reshape_view_helper_core_alg", view)
+    return replaced(torch._refs, "_reshape_view_helper_core_alg", view)
 
 
 def not_unrolled(operator: Any, recorded: Callable[[], Any]) -> Callable[..., Any]:

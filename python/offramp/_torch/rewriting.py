@@ -15,7 +15,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
 from offramp._torch import frames, symbolic
-from offramp._torch.stand_ins import linked
+from offramp._torch.stand_ins import ONE_TRACE_AT_A_TIME, linked
 from offramp._torch.syntax import Restater
 
 Result = TypeVar("Result")
@@ -34,14 +34,24 @@ def is_trace_void() -> bool:
     return rewriter is not None and bool(rewriter.noticed)
 
 
-class Rewriter(contextlib.AbstractContextManager["Rewriter"]):
+class Rewriter:
+    """On real tensors a restated function does what it did, so other threads may go on using it."""
+
     def __init__(self) -> None:
         self._lines: dict[CodeType, set[int]] = {}  # That are rewritten, by the original code.
         self._hopeless: set[tuple[CodeType, int]] = set()
         self._originals: dict[FunctionType, CodeType] = {}
         self.noticed: set[tuple[CodeType, int]] = set()  # In the trace that is running.
 
+    def __enter__(self) -> "Rewriter":
+        ONE_TRACE_AT_A_TIME.acquire()
+        return self
+
     def __exit__(self, *_: object) -> None:
+        self._restore()
+        ONE_TRACE_AT_A_TIME.release()
+
+    def _restore(self) -> None:
         for function, code in self._originals.items():
             function.__code__ = code
 
@@ -53,7 +63,7 @@ class Rewriter(contextlib.AbstractContextManager["Rewriter"]):
             if not self._originals:
                 raise
             # The model may need the number itself, and may do with a size that is fixed.
-            self.__exit__()
+            self._restore()
             with contextlib.suppress(Exception):
                 return trace()
             raise error from error.__cause__

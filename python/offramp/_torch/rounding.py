@@ -8,7 +8,6 @@ becomes a symbol of its own, which each call computes in floats, as Python would
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import sympy
 import torch
@@ -16,11 +15,11 @@ from torch._export import non_strict_utils
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._sympy.functions import FloatTrueDiv, FloorDiv, IntTrueDiv, ToFloat
+from offramp._torch.stand_ins import replaced
 
 
 @contextlib.contextmanager
 def kept_exact() -> Iterator[None]:
-    methods = {name: _rounding(name) for name in ("__ceil__", "__floor__", "__trunc__")}
     choose = non_strict_utils._tensor_min_max
 
     def min_or_max(*args: Any, **kwargs: Any) -> Any:
@@ -31,10 +30,10 @@ def kept_exact() -> Iterator[None]:
             return torch.sym_max(*args) if is_max else torch.sym_min(*args)
         return choose(*args, **kwargs)
 
-    with (
-        mock.patch.multiple(torch.SymFloat, **methods),
-        mock.patch.object(non_strict_utils, "_tensor_min_max", min_or_max),
-    ):
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(replaced(non_strict_utils, "_tensor_min_max", min_or_max))
+        for name in "__ceil__", "__floor__", "__trunc__":
+            patches.enter_context(replaced(torch.SymFloat, name, _rounding(name)))
         yield
 
 

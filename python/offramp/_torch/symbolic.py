@@ -1,7 +1,7 @@
 """Forms of Python's built-ins that take a size or a tensor without asking for its value."""
 
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -56,25 +56,18 @@ def must_raise(condition: Any, message: str) -> bool:
     return False
 
 
+def varies(function: Any, bounds: tuple[Any, ...]) -> bool:
+    return function is range and any(isinstance(x, torch.SymInt) for x in bounds)
+
+
 def loop(
-    function: Any,
     bounds: tuple[Any, ...],
     step: loops.Step,
-    carried: Sequence[Any],
+    carried: Any,
     targets: list[tuple[Any, int | None]],
-) -> Sequence[Any]:
-    """`for index in function(*bounds)`, with a step as in `loops.scanned`. Each of its rows goes to
-    a target: to the end of a list, or to that index along an axis of a tensor."""
-    if function is not range or not any(isinstance(x, torch.SymInt) for x in bounds):
-        for index in function(*bounds):
-            carried, rows = step(index, *carried)
-            for (target, axis), row in zip(targets, rows, strict=True):
-                if axis is None:
-                    target.append(row)
-                else:
-                    target[(slice(None),) * axis + (index,) if axis else index] = row
-        return carried
-
+) -> Any:
+    """As `loops.scanned`. Each row of a step goes to a target: to the end of a list, or to that
+    index along an axis of a tensor."""
     written = [target for target, axis in targets if axis is not None]
     carried, stacks = loops.scanned(bounds, step, carried, written)
     for (target, axis), stack in zip(targets, stacks, strict=True):

@@ -79,7 +79,8 @@ def _as_scan(loop: ast.For, function: Any) -> list[ast.stmt] | None:
     if function is None or not is_plain or any(isinstance(x, _JUMPS) for x in parts):
         return None
     index = ast.unparse(loop.target)
-    body, targets = list(loop.body), []
+    body = list(loop.body)
+    targets: list[str] = []
     for place, statement in enumerate(loop.body):
         if found := _appended_row(statement, function) or _stored_row(statement, index, parts):
             target, row = found
@@ -88,18 +89,22 @@ def _as_scan(loop: ast.For, function: Any) -> list[ast.stmt] | None:
     state = _read_first(parts) & _assigned(parts) - {index}
     carried = "".join(f"{name}, " for name in sorted(state))
     rows = ", ".join(f"offramp_{place}" for place in range(len(targets)))
-    step, run, *_ = statements = _parsed(
+    step, run, *_ = scan = _parsed(
         loop,
         f"def offramp_step({index}, {carried}): return ({carried}), [{rows}]",
-        f"({carried}) = offramp_step, ({carried}), [{', '.join(targets)}]",
+        f"({carried}) = offramp_bounds, offramp_step, ({carried}), [{', '.join(targets)}]",
         # The step keeps these to itself, so a later line that needs one must fail.
         *(f"{name} = None; del {name}" for name in sorted(_assigned(parts) - state | {index})),
     )
     step.body[:0] = body
+    run.value = _helper("loop", *run.value.elts)
+
     ranged: Any = loop.iter
-    operands = ranged.func, ast.Tuple(ranged.args, ast.Load()), *run.value.elts
-    run.value = ast.copy_location(_helper("loop", *operands), ranged)
-    return statements
+    bind, choice = _parsed(loop, "offramp_bounds = ()", "if offramp_bounds: pass")
+    bind.value.elts, ranged.args = ranged.args, [ast.Starred(choice.test, ast.Load())]
+    choice.test = _helper("varies", ranged.func, choice.test)
+    choice.body, choice.orelse = scan, [loop]
+    return [bind, choice]
 
 
 def _appended_row(statement: ast.stmt, function: ast.AST) -> tuple[str, ast.expr] | None:
@@ -118,25 +123,19 @@ def _appended_row(statement: ast.stmt, function: ast.AST) -> tuple[str, ast.expr
                 allowed += [target for target, value in pairs if isinstance(value, ast.List)]
             case ast.Call(callee, [first, *_]) if ast.unparse(callee) in _JOINS:
                 allowed.append(first)
-    uses = _uses(name, ast.walk(function))
+    uses = [x for x in ast.walk(function) if isinstance(x, ast.Name) and x.id == name]
     is_only_joined = name in _assigned(uses) and all(x in allowed for x in uses)
     return (f"({name}, None)", row) if is_only_joined else None
 
 
 def _stored_row(statement: ast.stmt, index: str, parts: list[Any]) -> tuple[str, ast.expr] | None:
-    """For `result[:, index] = row`, if the loop does nothing else with that result."""
+    """For `result[:, index] = row`."""
     match statement:
         case ast.Assign([ast.Subscript(ast.Name(name), subscript)], row):
             items = [ast.unparse(x) for x in getattr(subscript, "elts", [subscript])]
-            kinds = [x.value for x in parts if getattr(x, "attr", "") in ("device", "dtype")]
-            uses = [x for x in _uses(name, parts) if x not in kinds]
-            if [x for x in items if x != ":"] == [index] and len(uses) == 1:
+            if [x for x in items if x != ":"] == [index] and name not in _assigned(parts):
                 return f"({name}, {items.index(index)})", row
     return None
-
-
-def _uses(name: str, nodes: Iterable[ast.AST]) -> list[ast.AST]:
-    return [x for x in nodes if isinstance(x, ast.Name) and x.id == name]
 
 
 def _read_first(nodes: list[ast.AST]) -> set[str]:

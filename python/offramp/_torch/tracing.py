@@ -7,11 +7,9 @@ import random
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
-from torch._dynamo.convert_frame import compile_lock
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -23,6 +21,7 @@ from offramp._torch.forms import Forms
 from offramp._torch.grouped import traced_in_any_float
 from offramp._torch.objects import Snapshot, readable
 from offramp._torch.storages import written_weights
+from offramp._torch.stand_ins import replaced
 
 aten = torch.ops.aten
 
@@ -50,10 +49,9 @@ class Example:
 def export(model: Any, example: Example) -> Any:
     """With no guard on the example's strides: the importer finds where those matter."""
     with (
-        compile_lock,  # These change PyTorch for the whole process.
         torch.no_grad(),
         # It would print the graph so far of each trace that fails, also of those that may.
-        mock.patch("torch.export._trace.print", create=True),
+        replaced(torch.export._trace, "print", lambda *_, **__: None),
         _keywords_counted_once(model),
         assertions.as_nodes(),
         flex.without_blocks(),
@@ -81,7 +79,7 @@ def _keywords_counted_once(model: Any) -> Any:
             arguments = named | {more: keywords}
         return make(mode, graph, arguments, *rest)
 
-    return mock.patch.object(torch.export._trace, "make_constraints", make_constraints)
+    return replaced(torch.export._trace, "make_constraints", make_constraints)
 
 
 @collector.paused()

@@ -8,14 +8,13 @@ import math
 import sys
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._library.fake_impl import FakeImplCtx
 from torch.nn import functional
 
 from offramp._torch import rounding
-from offramp._torch.stand_ins import standing_in
+from offramp._torch.stand_ins import replaced, standing_in
 
 _CUBIC = -0.75
 
@@ -36,7 +35,7 @@ def traceable() -> Iterator[None]:
         _utils.BoxCoder.decode: _decode,
     }
     # With the former, `nms` would promise at least two boxes.
-    any_count = mock.patch.object(
+    any_count = replaced(
         FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size
     )
     with standing_in(forms), any_count:
