@@ -257,6 +257,13 @@ def test_the_layers_in_a_loop_that_cannot_be_traced_are_compiled():
             fast(floats(3, 4))
 
 
+def test_a_part_in_torchscript_is_left_to_pytorch():
+    script = torch.jit.script(nn.Sequential(nn.Linear(4, 4)))
+    fast, eager = pair(nn.Sequential(nn.Linear(4, 4), script).eval())
+    agree(fast, eager, floats(2, 4))
+    assert reasons_of(fast)
+
+
 def test_running_out_of_recompiles_is_not_silent(monkeypatch):
     monkeypatch.setattr(frames, "_MAX_VERSIONS", 1)
     fast, eager = pair(Calls(lambda layer, x, name: getattr(x, name)()))

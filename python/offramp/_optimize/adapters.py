@@ -89,7 +89,7 @@ class Adapters:
                 if self._merges and isinstance(child, tuner) and _is_plain_lora(child):
                     self._places.append((part._modules, name, child))
                     parts.append(child.base_layer)
-                elif child is not None:
+                elif child is not None and not isinstance(child, torch.jit.ScriptModule):
                     self._has_others |= isinstance(child, tuner)
                     parts.append(child)
         self._tables = [part._modules for part in parts if part._modules]

@@ -89,10 +89,11 @@ def has_forward(module: Any) -> bool:
 def callable_children(module: Any, *, is_deep: bool) -> Iterator[Any]:
     """Those that compute with weights. If it `is_deep`, also those in its lists and dicts."""
     for held in module.children():
-        child = held._modules.get("base_layer", held)  # An adapter's layer comes and goes.
+        # An adapter's layer comes and goes.
+        child = dict(held.named_children()).get("base_layer", held)
         if has_forward(child):
             is_table = isinstance(child, torch.nn.Embedding)
             if not is_table and next(child.parameters(), None) is not None:
                 yield child
-        elif is_deep:
+        elif is_deep and not isinstance(child, torch.jit.ScriptModule):
             yield from callable_children(child, is_deep=True)

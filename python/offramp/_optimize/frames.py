@@ -139,9 +139,7 @@ def tensors_in(root: Any) -> Iterator[tuple[Any, bool]]:
 
 def _settings() -> Any:
     limit = max(_MAX_VERSIONS, torch._dynamo.config.recompile_limit)
-    return torch._dynamo.config.patch(
-        recompile_limit=limit, skip_nnmodule_hook_guards=False
-    )
+    return torch._dynamo.config.patch(recompile_limit=limit, skip_nnmodule_hook_guards=False)
 
 
 @contextlib.contextmanager

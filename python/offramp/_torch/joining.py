@@ -14,7 +14,7 @@ from torch._dispatch.python import enable_python_dispatcher
 aten = torch.ops.aten
 
 # Every part of a joined row must start where tensor cores can load from.
-ALIGNMENT = 8
+_ALIGNMENT = 8
 
 _SAME_ELEMENTS = (aten.view.default, aten.reshape.default, aten._unsafe_view.default)
 
@@ -88,7 +88,7 @@ def _can_join(layer: Layer, weights: Set[Any]) -> bool:
         example = placeholder.meta["val"]
         is_fixed = all(isinstance(extent, int) and extent > 0 for extent in example.shape)
         is_plain = example.is_floating_point() and example.dim() == rank and is_fixed
-        return is_plain and example.is_contiguous() and len(example) % ALIGNMENT == 0
+        return is_plain and example.is_contiguous() and len(example) % _ALIGNMENT == 0
 
     return is_free(layer.weight, 2) and (layer.bias is None or is_free(layer.bias, 1))
 

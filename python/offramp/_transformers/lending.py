@@ -8,7 +8,7 @@ import transformers
 
 from offramp import _core
 from offramp._generator import ALIVE, compile_generator
-from offramp._torch.joining import ALIGNMENT, add_call, grow, join_products, layer_of, take_columns
+from offramp._torch.joining import add_call, grow, join_products, layer_of, take_columns
 from offramp._torch.lifted import LENT
 from offramp._torch.repacking import Arrangement, can_move
 from offramp._transformers.export import export_one_token
@@ -20,6 +20,8 @@ _OWN_ATTRIBUTES = frozenset(vars(torch.nn.Module()))
 _PLAIN = (bool, int, float, str, type(None), tuple, list, dict, set)
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _EXAMPLE_LENGTH = 5
+# Of a product's columns. The cuda back end would pad an input to whole groups at each step.
+_COLUMN_GROUP = 32
 
 
 # Where each lent weight is kept, by its name. Unlike the weights, these keep no old ones alive.
@@ -166,7 +168,7 @@ def _arrange(graph: Any, weight: Any) -> Arrangement:
 
     layers = [x for x in map(layer_of, users) if x and x.weight is weight and x.bias is None]
     lookups = [x for x in users if x.target is aten.embedding.default]
-    padding = -len(example) % ALIGNMENT
+    padding = -len(example) % _COLUMN_GROUP
     if not padding or not layers or len(layers) + len(lookups) < len(users):
         return Arrangement()
     grow(weight, len(example) + padding)
