@@ -245,6 +245,14 @@ def test_the_others_stay_together_when_one_has_a_bad_index(encoder, token):
         assert answer.call.requests == 11
 
 
+def test_a_large_batch_of_bad_requests_costs_few_rows(encoder):
+    requests = [sentence(2) | {"ids": np.full((1, 2), 50)}] * 512
+    assert all(
+        isinstance(x, offramp.Error) for x in encoder.padding_batcher().answer(requests, 512)
+    )
+    assert sum(rows for rows, _ in encoder.shapes) <= 13 * 512
+
+
 def test_lengths_that_the_program_refuses_are_not_padded_away():
     batcher = Recorded(ENCODER, shapes={"ids": ((1, 3), (4, 8), (8, 12))}).padding_batcher()
     uneven = sentence(6) | {"mask": np.ones((1, 5), np.int64)}

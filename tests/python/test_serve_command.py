@@ -10,7 +10,9 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -68,9 +70,9 @@ class Crowd:
         self._clients.append(threads.submit(self._send_bad))
         threads.shutdown(wait=False)
 
-    def wait_for(self, answers):
-        goal = len(self.answered) + answers
-        until(lambda: self._have_ended() or len(self.answered) >= goal)
+    def wait_for(self, answers, seconds=PATIENCE * 2):
+        goal, end = len(self.answered) + answers, time.monotonic() + seconds
+        until(lambda: self._have_ended() or len(self.answered) >= goal or time.monotonic() > end)
 
     def stop(self, rows):
         """Full batches push out the last requests, which would wait for others."""
@@ -113,8 +115,9 @@ def test_a_crowd_is_merged_and_answered_rightly_while_a_replica_is_killed(encode
         crowd.wait_for(100)
         victim, _ = find(server.tree(), "ServeReplica")
         # Replicas take turns, so after a few more batches it holds one that it will never answer.
+        # It may also hold so many that too few clients are left to fill another.
         victim.suspend()
-        crowd.wait_for(64)
+        crowd.wait_for(64, seconds=5)
         victim.kill()
         crowd.wait_for(200)
         with connect(server.address) as client:
@@ -134,7 +137,11 @@ def test_a_crowd_is_merged_and_answered_rightly_while_a_replica_is_killed(encode
             connection.sendall(b"GET /v2 HTTP/1.1\r\nName: ".ljust(2**16 + 1, b"a"))
             assert connection.recv(12) == b"HTTP/1.1 400"
         assert addresses_of(server.tree()) == {"127.0.0.1"}
+        paths = {Path(x.laddr) for x in server.process.net_connections("unix") if x.laddr}
+        (folder,) = (path.parent for path in paths if path.name == "gateway")
+        assert folder.stat().st_mode & 0o777 == 0o700
         assert server.stop(signal.SIGINT) == []
+        assert not folder.exists()
         assert "Traceback" not in server.log()
 
 
@@ -208,6 +215,11 @@ def test_a_port_that_is_in_use(encoder):
 def test_a_bad_model(encoder):
     encoder.write_bytes(encoder.read_bytes()[:50])
     assert "encoder.onnx" in refusal(encoder, "--port=0")
+
+
+def test_a_file_that_cannot_be_loaded(tmp_path):
+    offramp.compile(ENCODER).save(tmp_path / "model.ofr")
+    assert "device is 99" in refusal(tmp_path / "model.ofr", "--port=0", "--device=99", status=2)
 
 
 def test_without_ray_or_python(encoder):

@@ -1,6 +1,5 @@
 """`offramp serve`. It lives in Python, as Ray does."""
 
-import signal
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -16,8 +15,8 @@ def main(arguments: Sequence[str]) -> int:
     except offramp.Error as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, offramp.OptionError) else 1
-    except processes.Stopped as stop:
-        print(f"stopped by {signal.Signals(stop.number).name}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("stopped", file=sys.stderr)
     return 0
 
 

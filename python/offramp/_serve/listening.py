@@ -60,7 +60,8 @@ class _Protocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._unfinished_bytes += len(data)
         super().data_received(data)
-        if not self._is_in_body and self._unfinished_bytes > _MOST_HEADER_BYTES:
+        is_in_headers = not self._is_in_body and not self.transport.is_closing()
+        if is_in_headers and self._unfinished_bytes > _MOST_HEADER_BYTES:
             self.send_400_response(f"the headers have more than {_MOST_HEADER_BYTES} bytes")
 
     def on_headers_complete(self) -> None:

@@ -17,22 +17,12 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Stopped(KeyboardInterrupt):
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-
 def stop_on_signals() -> None:
-    """The first raises `Stopped`. Later ones would only cut the cleaning up short."""
-
-    def stop(number: int, _: object) -> None:
-        _handle_signals(signal.SIG_IGN)
-        raise Stopped(number)
-
-    _handle_signals(stop)
+    """Each raises KeyboardInterrupt."""
+    _handle_signals(signal.default_int_handler)
 
 
-def _handle_signals(handler: Callable[[int, object], None] | signal.Handlers) -> None:
+def _handle_signals(handler: Callable[..., object] | signal.Handlers) -> None:
     for number in _SIGNALS:
         # As under nohup.
         if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):

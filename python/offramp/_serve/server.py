@@ -58,9 +58,17 @@ def _compile(given: Given, settings: Settings, folder: Path) -> tuple[_files.Mod
     if given.is_verbose:
         offramp.set_log_level("info")
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-    options = given.options | ({} if _files.is_saved(given.model) else given.machine_options)
+    is_saved = _files.is_saved(given.model)
+    options = given.options | ({} if is_saved else given.machine_options)
     file, plan = prepare(given.model, options, settings, given.workers, folder)
+    if is_saved:
+        # Or each replica would fail by itself, or build the same engines.
+        Worker(None, _load_options(given)).open(file.path, file.is_generator)
     return file, plan, _core.has_gpu()
+
+
+def _load_options(given: Given) -> dict[str, Any]:
+    return _files.generator_limits(given.options) | given.machine_options
 
 
 @contextmanager
@@ -77,13 +85,17 @@ def _cluster(folder: Path, is_verbose: bool) -> Iterator[None]:
                 runtime_env={"env_vars": real_home},
                 logging_level=level,
                 _node_ip_address=environment.LOOPBACK,
-                _temp_dir=str(folder),
+                # Not the folder itself, since Ray opens its own to all users.
+                _temp_dir=str(folder / "ray"),
             )
-        # Ray has put in a handler of its own.
+        # Ray has put in a handler of its own for SIGTERM.
         processes.stop_on_signals()
         logging.getLogger("ray.serve").setLevel(level)
         serve.start(proxy_location="Disabled", logging_config={"log_level": level})
         yield
+    except SystemExit:
+        # From that handler.
+        raise KeyboardInterrupt from None
     finally:
         ray.shutdown()
 
@@ -91,17 +103,14 @@ def _cluster(folder: Path, is_verbose: bool) -> Iterator[None]:
 def _deploy(given: Given, file: _files.ModelFile, plan: Plan, has_gpu: bool, channel: str) -> None:
     resources = ray.cluster_resources()
     # A program's threads spin as they wait for each other, so one core is left to the gateway.
-    load_options: dict[str, Any] = {"threads": max(1, int(resources["CPU"] - 1) // given.workers)}
-    load_options |= _files.generator_limits(given.options) | given.machine_options
+    threads = max(1, int(resources["CPU"] - 1) // given.workers)
     worker_options: dict[str, Any] = {"num_cpus": 0}
     if has_gpu and resources.get("GPU") and "device" not in given.machine_options:
         worker_options["num_gpus"] = 1 / math.ceil(given.workers / resources["GPU"])
-    worker = Worker(worker_options, load_options)
+    worker = Worker(worker_options, {"threads": threads} | _load_options(given))
     load = partial(worker.open, file.path, file.is_generator)
     replicas = application.replicas(plan, load, given.workers, worker.options, channel)
     try:
         serve.run(replicas, route_prefix=None)
-    except RuntimeError as error:
-        # The cause comes last, after the replica's traceback.
-        cause = str(error).rpartition("Error: ")[2].strip()
-        raise offramp.Error(f"a worker cannot start: {cause}") from None
+    except RuntimeError:
+        raise offramp.Error("a worker cannot start, for the reason that Ray logged above") from None

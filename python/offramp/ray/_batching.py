@@ -49,12 +49,14 @@ class Batcher:
         self._padded_calls = 0
         self._checked_stretch = 1.0
 
-    def answer(self, requests: Sequence[Tensors], max_rows: int) -> list[Answer | Exception]:
+    def answer(
+        self, requests: Sequence[Tensors], max_rows: int = sys.maxsize, guesses: int = 2
+    ) -> list[Answer | Exception]:
         """Gives each request what it would get alone, be that an error."""
         answers: dict[int, Answer | Exception] = {}
         for group in self._grouping.groups(requests, max_rows):
             members = [requests[index] for index in group]
-            answers.update(zip(group, self._answer_group(members), strict=True))
+            answers.update(zip(group, self._answer_group(members, guesses), strict=True))
         return [answers[index] for index in range(len(requests))]
 
     def run_rows(self, requests: Sequence[Tensors], max_rows: int) -> list[Tensors]:
@@ -65,7 +67,7 @@ class Batcher:
             results.update(zip(group, self._run_together(members), strict=True))
         return [results[index].outputs for index in range(len(requests))]
 
-    def _answer_group(self, requests: list[Tensors]) -> list[Answer | Exception]:
+    def _answer_group(self, requests: list[Tensors], guesses: int) -> list[Answer | Exception]:
         try:
             answers = self._run_together(requests)
             self.health.note_success(partial(self._run_together, requests[:1]))
@@ -74,18 +76,24 @@ class Batcher:
         except Exception as error:
             if len(requests) == 1:
                 return [self.health.blame(error)]
-        return self._isolate(requests)
+        return self._isolate(requests, guesses)
 
-    def _isolate(self, requests: list[Tensors]) -> list[Answer | Exception]:
+    def _isolate(self, requests: list[Tensors], guesses: int) -> list[Answer | Exception]:
         """Finds who failed a call, so that the others still run together.
 
-        Most faults are an index out of range, so the request with the wildest integer goes first.
+        Most faults are an index out of range, so the first guesses are the requests with the
+        wildest integers. Once one is wrong or none is left, the group is halved instead.
         """
+        if not guesses:
+            half = len(requests) // 2
+            return self.answer(requests[:half], guesses=0) + self.answer(requests[half:], guesses=0)
         suspect = max(range(len(requests)), key=lambda index: _wildest_integer(requests[index]))
-        (verdict,) = self._answer_group([requests[suspect]])
+        (verdict,) = self.answer([requests[suspect]])
         others = requests[:suspect] + requests[suspect + 1 :]
-        half = 0 if isinstance(verdict, Exception) else len(others) // 2
-        answers = self.answer(others[:half], sys.maxsize) + self.answer(others[half:], sys.maxsize)
+        if isinstance(verdict, Exception):
+            answers = self.answer(others, guesses=guesses - 1)
+        else:
+            answers = self._isolate(others, 0)
         answers.insert(suspect, verdict)
         return answers
 

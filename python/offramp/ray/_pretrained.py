@@ -41,6 +41,7 @@ def encoder(source: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
     import torch
 
     config, size = model.config, torch.export.Dim.AUTO
+    config.use_cache = False
     if model.main_input_name == "input_ids":
         has_types = getattr(config, "type_vocab_size", 1) > 1
         taken = inspect.signature(model.forward).parameters

@@ -80,7 +80,7 @@ class Gateway:
                 return _got(exchange, {"live": True})
             case ["v2", "health", "ready"]:
                 return await self._once_ready(_got(exchange, {"ready": True}))
-            case ["v2", "models", "stats"]:
+            case ["v2", "models", "stats"] if self._name != "stats":
                 return _got(exchange, self._statistics.for_triton())
             case ["v2", "models", name, "versions", version, *action]:
                 return await self._route_model(exchange, name, version, action)

@@ -46,11 +46,8 @@ class Settings:
     tokenizer: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"\w[\w.-]*", self.name, re.ASCII) or self.name == "stats":
-            raise OptionError(
-                f"name is {self.name!r}, but may hold only letters, digits and _ . -, "
-                "and 'stats' is a route"
-            )
+        if not re.fullmatch(r"\w[\w.-]*", self.name, re.ASCII):
+            raise OptionError(f"name is {self.name!r}, but may hold only letters, digits and _ . -")
         times = (
             ("batch_wait", self.batch_wait or 0, 0),
             ("sequence_timeout", self.sequence_timeout, 1e-3),
