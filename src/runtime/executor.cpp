@@ -1,12 +1,9 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "device/machine.h"
 #include "runtime/optional_inputs.h"
-#include "runtime/preparation.h"
-#include "support/log.h"
 #include "support/trace.h"
 
 namespace offramp {
@@ -15,24 +12,11 @@ namespace {
 using Kind = CallFrame::Kind;
 
 constexpr const char* kCallName = "offramp: call";
-constexpr std::string_view kNoCapture = "this call cannot be captured in a CUDA graph";
 
 /// Of a plan that stands in for another. Its only state can be a random key, which comes last.
 std::span<const Value* const> callers_inputs(const Plan& plan) {
   const std::span<const Value* const> inputs = plan.graph->inputs();
   return inputs.first(inputs.size() - plan.graph->states().size());
-}
-
-void expect_recordable(const Plan& plan, const CallFrame& call, bool waits_for_verdict) {
-  for (const Plan::Stage& stage : plan.stages) {
-    require(stage.is_captured, "{}, since it {} in the region {}", kNoCapture,
-            stage.device == Device::Host ? "runs on the CPU" : "needs the host",
-            in_quotes(stage.steps[0].name));
-  }
-  require(!waits_for_verdict || !plan.verdict, "{}, since the option checked makes it wait",
-          kNoCapture);
-  require(call.returns_early && call.reads_only_the_gpu(),
-          "{}, since some of its tensors are not on the GPU", kNoCapture);
 }
 
 }  // namespace
@@ -106,40 +90,6 @@ std::optional<std::vector<Tensor>> Executor::stretched(std::span<const Tensor> i
                                                        Stretcher& stretcher) {
   if (general_plan_ && plan_ != general_plan_) return std::nullopt;
   return stretcher.apply(settings_.stretchable, *signature_, inputs, queue_);
-}
-
-void Executor::prepare() {
-  if (!plan_->uses_gpu()) return;
-  const std::shared_ptr<void> capture = join_capture();
-  reserve_for_stated_sizes(*runner_, *plan_->graph, queue_.gpu());
-  try {
-    // The caller's stream may be busy, or captured.
-    queue_.divert(queue_.own_stream(), [&] {
-      provide_states();
-      verdicts_.warm_up(*plan_);
-      queue_.finish_call();
-      rehearse_first_calls();
-    });
-  } catch (const Error& error) {
-    log(LogLevel::Info, "the first call could not be rehearsed: {}", error.what());
-  }
-}
-
-// The first has its tensors on the host, and each other has them at new addresses on the GPU. That
-// takes the runners as far as a CUDA graph that follows the caller's tensors.
-void Executor::rehearse_first_calls() {
-  const std::optional<Bindings> sizes = harmless_sizes(*plan_, queue_.gpu());
-  if (!sizes) return;
-  // A frozen stage's graph would serve only these sizes.
-  const bool are_graphs_of_use = sizes->empty() || !plan_->stages[0].is_frozen();
-  std::vector<std::vector<Tensor>> inputs;
-  std::vector<CallFrame> calls(are_graphs_of_use ? 4 : 1, {.outputs = plain_.outputs});
-  for (CallFrame& call : calls) {
-    call.fresh_device = inputs.empty() ? Device::Host : Device::Gpu;
-    inputs.push_back(zero_inputs(*plan_, *sizes, call.fresh_device, queue_));
-    signature_->update(call.arguments, inputs.back(), settings_.sizes);
-    rehearse(*runner_, call);
-  }
 }
 
 void Executor::expect_our_gpu(std::string_view role, const std::string& name,
@@ -376,189 +326,6 @@ void Executor::run_plan(PlanRunner& runner, CallFrame& call) {
     if (plan_->verdict) pass_verdict(runner, call);
   };
   runner.run(call, std::ref(deliver));
-}
-
-void Executor::pass_verdict(PlanRunner& runner, CallFrame& call) {
-  const Tensor& verdict = runner.result(plan_->verdict.value(), call, Device::Host);
-  if (!call.returns_early || verdict.device() == Device::Host) return verdicts_.read(verdict);
-  if (settings_.ignores_faults) return verdicts_.settle_unheard(verdict);
-  Verdicts::Repairs repairs;
-  for (const std::size_t output : signature_->output_positions()) {
-    if (std::ranges::count(call.shared, output, &CallFrame::Shared::output) > 0) continue;
-    if (const auto repair = spoiling(runner.destination(output, call))) repairs.push_back(*repair);
-  }
-  for (const auto& [copy, given] : runner.set_aside()) {
-    repairs.push_back({given.data(), copy.data(), copy.byte_count()});
-  }
-  for (const std::size_t state : states_.replaced()) {
-    const Tensor& present = states_.present(state);
-    repairs.push_back({states_.next(state).data(), present.data(), present.byte_count()});
-  }
-  runner.add_undoing(repairs);
-  verdicts_.settle(*plan_, verdict, std::move(repairs));
-}
-
-void Executor::finish_call(CallFrame& call) {
-  const auto finish_work = [&] { call.returns_early ? verdicts_.leave() : queue_.finish_call(); };
-  finish_work();
-  try {
-    if (plan_->verdict && !settings_.ignores_faults) raise_present_fault(call);
-  } catch (...) {
-    undo_writes(*runner_);
-    queue_.finish_all();
-    throw;
-  }
-  if (!settings_.freezes_state) states_.commit(queue_);
-  finish_work();
-}
-
-void Executor::raise_present_fault(CallFrame& call) {
-  const std::int32_t code = verdicts_.take();
-  if (!call.returns_early) verdicts_.raise_earlier();
-  if (code == 0) return;
-  const passes::Fault& fault = passes::fault_of(*plan_->faults, code);
-  if (!fault.is_overflow || has_overflowed(call)) fail("{}", fault.message);
-}
-
-bool Executor::has_overflowed(CallFrame& call) {
-  if (!settings_.has_overflowed) return true;
-  const auto on_host = [&](const Tensor& tensor) {
-    Tensor copied(tensor.dtype(), tensor.shape());
-    queue_.copy(tensor, copied);
-    return copied;
-  };
-  NamedTensors inputs;
-  for (const Value* input : plan_->graph->inputs()) {
-    inputs.emplace_back(input->name, on_host(runner_->input(inputs.size(), call)));
-  }
-  NamedTensors outputs;
-  for (const std::size_t output : signature_->output_positions()) {
-    outputs.emplace_back(plan_->graph->outputs()[output].name,
-                         on_host(runner_->destination(output, call)));
-  }
-  // The call may yet stand, so only these copies lose what it wrote.
-  for (const Plan::Write& write : std::views::reverse(plan_->writes)) {
-    const Tensor replaced = on_host(runner_->buffer(write.replaced));
-    const Tensor places = on_host(runner_->buffer(write.places));
-    queue_.finish_copies();
-    repair_on_host(putting_back(replaced, places, inputs[write.input].second));
-  }
-  queue_.finish_copies();
-  return settings_.has_overflowed(plan_, inputs, outputs);
-}
-
-void Executor::undo_writes(const PlanRunner& runner) {
-  for (const auto& [copy, given] : runner.set_aside()) queue_.copy(copy, given);
-  Settlement undoing;
-  runner.add_undoing(undoing.repairs);
-  if (undoing.repairs.empty()) return;
-  if (!plan_->uses_gpu()) return void(std::ranges::for_each(undoing.repairs, repair_on_host));
-  queue_.add([&gpu = queue_.gpu(), undoing](Stream stream) { gpu.settle(undoing, stream); });
-}
-
-void Executor::rehearse(PlanRunner& runner, CallFrame& call) {
-  const auto deliver = [&] {
-    for (std::size_t output = 0; output < plan_->outputs.size(); ++output) {
-      runner.result(output, call, Device::Gpu);
-    }
-  };
-  const auto leave_no_trace = [&] {
-    undo_writes(runner);
-    queue_.finish_call();
-  };
-  try {
-    runner.run(call, deliver);
-  } catch (...) {
-    leave_no_trace();
-    throw;
-  }
-  leave_no_trace();
-}
-
-void Executor::record(CallFrame& call) {
-  expect_recordable(*plan_, call, settings_.waits_for_verdict);
-  if (binding_) binding_->interrupt();
-
-  // The graph freezes memory and runners, so it gets its own, which no later call touches.
-  const auto runner = std::make_shared<PlanRunner>(plan_, queue_, states_, settings_.threads);
-  settings_.kept_for_graphs->add(runner);
-
-  // Runners allocate and compile when they first meet a shape, which no graph can hold. What they
-  // read is not there yet, and what they write is nobody's.
-  if (!states_.empty()) queue_.finish_before_capture();
-  CallFrame recorded = call;
-  recorded.kind = Kind::Rehearsed;
-  const std::shared_ptr<void> stream = queue_.gpu().create_stream();
-  queue_.divert(stream.get(), [&] {
-    provide_states();
-    rehearse(*runner, recorded);
-    if (const Plan::Step* step = runner->find_uncapturable()) {
-      fail("{}, since the region {} cannot", kNoCapture, in_quotes(step->name));
-    }
-  });
-  states_.pin();
-
-  recorded.kind = Kind::Recorded;
-  queue_.divert(queue_.stream(), [&] {
-    run_plan(*runner, recorded);
-    states_.commit(queue_);
-  });
-  call.outputs = recorded.outputs;
-  settings_.kept_for_graphs->add(std::make_shared<States>(states_));
-  settings_.kept_for_graphs->add(verdicts_.memory());
-}
-
-void Executor::provide_states() {
-  if (plan_->graph->states().empty()) return;
-  verdicts_.prepare(*plan_);
-  if (!states_.empty()) return;
-  States states(*plan_, queue_);
-  states.reset(*plan_->graph, queue_, settings_.seed);
-  states_ = std::move(states);
-}
-
-void Executor::inherit_state(const Executor& other) {
-  states_ = other.states_;
-  if (other.is_in_call_ && !plan_->uses_gpu()) undo_writes(*other.runner_);
-}
-
-void Executor::reset() {
-  catch_up();
-  states_.reset(*plan_->graph, queue_, settings_.seed);
-  verdicts_.leave();
-}
-
-void Executor::reset(std::span<const std::int64_t> rows, std::span<const std::string> named) {
-  catch_up();
-  provide_states();
-  states_.reset_rows(*plan_->graph, rows, named, queue_);
-  verdicts_.leave();
-}
-
-Tensor Executor::state(const std::string& name, Device device) {
-  catch_up();
-  const std::size_t state = find_state(*plan_->graph, name);
-  provide_states();
-  const Tensor& present = states_.present(state);
-  Gpu* gpu = device == Device::Gpu ? &queue_.gpu() : nullptr;
-  Tensor copied = allocate_tensor(present.dtype(), present.shape(), gpu);
-  queue_.copy(present, copied);
-  queue_.finish_call();
-  return copied;
-}
-
-void Executor::set_state(const std::string& name, const Tensor& value) {
-  catch_up();
-  const std::size_t state = find_state(*plan_->graph, name);
-  const Type& type = plan_->graph->inputs()[plan_->graph->states()[state].input]->type;
-  require(type_of(value) == type, "state {} is {}, but the value for it is {}", in_quotes(name),
-          type, type_of(value));
-  require(value.data() != nullptr || value.element_count() == 0,
-          "the value for state {} has no memory", in_quotes(name));
-  expect_our_gpu("the value for state", name, value);
-  provide_states();
-  queue_.copy(value, states_.present(state));
-  queue_.finish_call();
 }
 
 }  // namespace offramp
