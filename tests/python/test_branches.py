@@ -131,6 +131,11 @@ def test_a_branch_that_does_not_suit_the_shapes_fails_only_when_taken(backend, e
     assert "(MatMul)" in message
 
 
+def test_compiling_warns_of_that(capfd):
+    offramp.compile(models.model(ILL_TYPED.format(4), **MATRICES), **checks.CPU, no_cache=True)
+    assert "refuses a call in which it takes a branch that fails" in capfd.readouterr().err
+
+
 def test_a_model_fails_if_both_branches_do():
     with pytest.raises(offramp.Error, match=r"\(If\).*\(MatMul\)"):
         offramp.compile(models.model(ILL_TYPED.format(5), **MATRICES), **checks.CPU)

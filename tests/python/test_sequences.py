@@ -42,7 +42,7 @@ def test_edits_at_positions_from_the_data(backend):
 def test_a_map_over_an_input(backend):
     model = model_of(
         """(seq(float[2,?,3]) s, float[3] bias) => (moved, sums) {
-            moved, sums = SequenceMap<body = b (float[2,?,3] x, float[3] b) => (float[] y, float t) {
+            moved, sums = SequenceMap<body = b (float[] x, float[3] b) => (float[] y, float t) {
                 y = Add(x, b)
                 t = ReduceSum<keepdims=0>(y)
             }>(s, bias)
@@ -182,6 +182,25 @@ def test_tensors_of_pytorch_give_its_own():
     given = [torch.from_numpy(x) for x in ragged(1, 2)]
     more, *_ = program(given, given[0], at=2)
     assert all(map(torch.equal, more, [*given, given[0]]))
+
+
+def test_an_output_implies_the_rank_that_a_model_leaves_out():
+    model = model_of("(seq(float[]) s) => (float[2,?,3] y) { y = ConcatFromSequence<axis=1>(s) }")
+    calls.check("CPU", model, [{"s": ragged(1, 4)}])
+
+
+def test_pieces_of_one_length_have_a_fixed_shape():
+    """PyTorch's TorchScript exporter writes `repeat_interleave` so."""
+    model = model_of(
+        """(int64[T] counts) => (y) {
+            shape = Shape(counts)
+            ones = ConstantOfShape<value = int64[1] {1}>(shape)
+            pieces = SplitToSequence(counts, ones)
+            count = SequenceAt(pieces, back)
+            y = ConstantOfShape(count)
+        }"""
+    )
+    calls.check("CPU", model, [{"counts": np.array([1, 5, 3])}])
 
 
 def test_shapes_give_the_rank_that_a_model_leaves_out():

@@ -6,10 +6,13 @@
 #include "import/onnx/forms.h"
 #include "import/onnx/packed.h"
 #include "ops/control.h"
+#include "passes/rewrite.h"
 #include "support/log.h"
 
 namespace offramp::onnx {
 namespace {
+
+constexpr std::string_view kFailingBranch = "it takes a branch that fails: ";
 
 // These leave a body that is half made.
 
@@ -94,7 +97,7 @@ Items only_branch(Builder& b, const Value* condition, bool truth, const ItemBran
   Items items = branch(b);
   b.set_source(source);
   for (Item& item : items) {
-    item = expecting(b, item, is_taken, fmt::format("it takes a branch that fails: {}", cause));
+    item = expecting(b, item, is_taken, fmt::format("{}{}", kFailingBranch, cause));
   }
   return items;
 }
@@ -210,11 +213,22 @@ Items branch_items(Builder& b, const Value* condition, const ItemBranch& if_true
     } catch (const StartAgain&) {
       continue;
     } catch (const IllTyped& failed) {
-      log(LogLevel::Info, "a call that takes this branch will fail: {}", failed.cause);
       return only_branch(b, truth, !failed.branch, failed.branch ? if_false : if_true,
                          failed.cause);
     }
   }
+}
+
+void warn_of_failing_branches(const Graph& graph) {
+  std::set<std::string> warnings;
+  passes::any_node(graph, [&](const Node& node) {
+    const auto* check = node.op.as<ops::Expect>();
+    if (check != nullptr && check->complaint.starts_with(kFailingBranch)) {
+      warnings.insert(fmt::format("{} refuses a call in which {}", node.source, check->complaint));
+    }
+    return false;
+  });
+  for (const std::string& warning : warnings) log(LogLevel::Warning, "{}", warning);
 }
 
 Iteration loop_items(Builder& b, const std::optional<Size>& count, const Items& initial,

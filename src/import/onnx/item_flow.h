@@ -28,6 +28,9 @@ using ItemBranch = std::function<Items(Builder&)>;
 Items branch_items(Builder& b, const Value* condition, const ItemBranch& if_true,
                    const ItemBranch& if_false);
 
+/// Tells the user of each such branch that the data may choose.
+void warn_of_failing_branches(const Graph& graph);
+
 struct Iteration {
   Items states;
   Values rows = {};

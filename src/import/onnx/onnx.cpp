@@ -1,5 +1,7 @@
 #include "import/onnx/onnx.h"
 
+#include <algorithm>
+
 #include "fold/meter.h"
 #include "import/onnx/importers.h"
 #include "import/onnx/ports.h"
@@ -27,11 +29,8 @@ void add_graphs(const Attributes& attributes, std::vector<const GraphDef*>& grap
   }
 }
 
-Graph import_parsed(const Model& model, std::size_t bytes, const ShapeRanges& shapes,
-                    const passes::InputAxes& at_one, Convention* convention) {
-  expect_known_opset(model.opsets, "it");
-  require(!model.graph.outputs.empty(), "it has no outputs");
-  expect_known_operators(model);
+Graph import_graph(const Model& model, std::size_t bytes, const ShapeRanges& shapes,
+                   const passes::InputAxes& at_one, Convention* convention) {
   Ports ports(model, shapes, at_one);
   const auto attempt = [&](Scope::Import& import) {
     const FoldingMeter meter(bytes);
@@ -53,6 +52,56 @@ Graph import_parsed(const Model& model, std::size_t bytes, const ShapeRanges& sh
   }
   Scope::Import naming = {model, /*names_long_sizes=*/true};
   return attempt(naming);
+}
+
+bool has_declared_ranks(const Model& model, const Graph& graph) {
+  return std::ranges::all_of(graph.outputs(), [&](const Output& output) {
+    const auto declared = model.output_shapes.find(output.name);
+    return declared == model.output_shapes.end() || declared->second.empty() ||
+           declared->second.size() == output.value->shape().size();
+  });
+}
+
+/// The model with the highest rank that suits it for the tensors of the sequences that declare
+/// none. Nothing if it has no such sequence, or sets that rank no limit.
+std::optional<Model> with_ranks_of_sequences(const Model& model, std::size_t bytes,
+                                             const ShapeRanges& shapes) {
+  constexpr std::size_t kUnlimited = 7;
+  const auto lacks_rank = [&](const DeclaredInput& input) {
+    return !input.shape && model.sequence_inputs.contains(input.name) &&
+           !shapes.contains(input.name);
+  };
+  if (std::ranges::none_of(model.inputs, lacks_rank)) return std::nullopt;
+  for (std::size_t rank = kUnlimited; rank > 0; --rank) {
+    Model ranked = model;
+    for (DeclaredInput& input : ranked.inputs) {
+      if (lacks_rank(input)) input.shape.emplace(rank, "");
+    }
+    try {
+      if (!has_declared_ranks(model, import_graph(ranked, bytes, shapes, {}, nullptr))) continue;
+    } catch (const Error&) {
+      continue;
+    }
+    return rank < kUnlimited ? std::optional(std::move(ranked)) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+Graph import_parsed(const Model& model, std::size_t bytes, const ShapeRanges& shapes,
+                    const passes::InputAxes& at_one, Convention* convention) {
+  expect_known_opset(model.opsets, "it");
+  require(!model.graph.outputs.empty(), "it has no outputs");
+  expect_known_operators(model);
+  Graph graph;
+  try {
+    graph = import_graph(model, bytes, shapes, at_one, convention);
+  } catch (const Error&) {
+    const std::optional<Model> ranked = with_ranks_of_sequences(model, bytes, shapes);
+    if (!ranked) throw;
+    graph = import_graph(*ranked, bytes, shapes, at_one, convention);
+  }
+  warn_of_failing_branches(graph);
+  return graph;
 }
 
 }  // namespace

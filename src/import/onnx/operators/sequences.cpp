@@ -8,6 +8,7 @@
 #include "import/onnx/packed.h"
 #include "ops/control.h"
 #include "ops/movement.h"
+#include "passes/patterns.h"
 
 namespace offramp::onnx {
 namespace {
@@ -130,6 +131,24 @@ std::optional<Shape> even_lengths(const Size& extent, const Size& length) {
   return lengths;
 }
 
+/// The length of each piece, if `lengths` repeats one that is known and positive.
+std::optional<std::int64_t> repeated_length(const Value* lengths) {
+  if (produced_by<ops::Broadcast>(lengths) == nullptr) return std::nullopt;
+  const std::optional<double> length = passes::number_in(lengths->producer->input(0));
+  if (!length || *length < 1 || *length > kMaxExtent) return std::nullopt;
+  return static_cast<std::int64_t>(*length);
+}
+
+/// For a vector of `lengths` whose own length varies.
+Packed cut_by_lengths(Builder& b, const Value* x, std::int64_t axis, const Value* lengths) {
+  const std::optional<std::int64_t> length = repeated_length(lengths);
+  if (!length) return cut_into(b, x, axis, lengths);
+  Shape shape = x->shape();
+  shape[axis] = lengths->shape()[0] * *length;
+  b.symbols().unify(x->shape()[axis], shape[axis], "the axis and the sum of the lengths");
+  return cut_evenly(b, b.reshape(x, shape), axis, *length);
+}
+
 Values split_to_sequence(Builder& b, Site& node) {
   const Value* x = node.input(0);
   const Value* split = node.optional_input(1);
@@ -140,7 +159,7 @@ Values split_to_sequence(Builder& b, Site& node) {
     require(split->rank() == 1 && is_integer(split->dtype()),
             "the lengths must be a vector of integers, but are {}", split->type);
     if (!is_static(split->shape())) {
-      return give(node, cut_into(b, x, axis, b.cast(split, DType::Int64)));
+      return give(node, cut_by_lengths(b, x, axis, b.cast(split, DType::Int64)));
     }
     lengths = node.sizes(split);
   } else {
