@@ -44,7 +44,7 @@ MODELS = {
         y = ConcatFromSequence<axis=0>(all)
     }""",
     "map over a list": """(seq(float[?,W]) tensors) => (y) {
-        all = SequenceMap<body = b (float[?,W] x) => (p) { p = MatMul(x, w) }>(tensors)
+        all = SequenceMap<body = b (float[?,W] x) => (float[] p) { p = MatMul(x, w) }>(tensors)
         y = ConcatFromSequence<axis=0>(all)
     }""",
     "optional, left out": """(float[N,W] x, optional(float[W]) absent) => (y) {

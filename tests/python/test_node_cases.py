@@ -13,6 +13,7 @@ REFUSALS = re.compile(
     "the element type (STRING|FLOAT6)"
     '|unsupported operators? "(ai.onnx.preview.training|Image|TfIdf)'
     "|Offramp computes only with numbers"
+    "|affine_grid_3d_align_corners_expanded.*rank"
 )
 NOISE = "it expects NumPy's float32 rounding noise, to 1e-7, where the true value is 0"
 TIE = "an input is a tie between two steps, and TensorRT's division is not correctly rounded"

@@ -59,8 +59,11 @@ SPLITS = {
 }
 
 
+@checks.on_each_backend
 @pytest.mark.parametrize("split", SPLITS)
-def test_an_open_axis_is_split(split):
+def test_an_open_axis_is_split(backend, split, full):
+    if backend == "CUDA" and not (full or checks.HAS_GPU):
+        pytest.skip("each emulated kernel takes a while to compile, so this runs with --full")
     model = model_of(
         f"""(float[2,T,3] x, int64 length, int64[K] lengths) => (s, first, last, again) {{
             s = SplitToSequence{SPLITS[split]}
@@ -74,7 +77,7 @@ def test_an_open_axis_is_split(split):
         {"x": floats(2, sum(lengths), 3), "length": np.array(3), "lengths": np.array(lengths)}
         for lengths in [(4, 0, 3), (6,), (1,)]
     ]
-    calls.check("CPU", model, feeds)
+    calls.check(backend, model, feeds)
 
 
 APPENDS = """(float[T,3] x) => (y) {{

@@ -121,7 +121,9 @@ def check_on_tensorrt(model, feeds, expected, driver="python", **tolerances):
     """
     program = offramp.compile(model, **TENSORRT, require_full=True, tensorrt_driver=driver)
     assert_one_engine(program)
-    check_layer_list(model, feeds, expected, **tolerances)
+    # The evaluator takes and gives the model's own values, so they must be tensors.
+    if not any(x.is_sequence or x.is_optional for x in program.inputs + program.outputs):
+        check_layer_list(model, feeds, expected, **tolerances)
     if HAS_GPU:
         for inputs, outputs in zip(feeds, expected, strict=True):
             assert_same(program.run(inputs), outputs, **tolerances)
