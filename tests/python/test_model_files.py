@@ -66,7 +66,7 @@ def test_faults_in_external_data_are_named(tmp_path):
         (models.model("(float[1] x) => (y) { y = Relu<slope=1>(x) }"), "slope"),
         (models.model("(float[1] x) => (y) { y = Relu(z) }"), 'nothing defines the value "z"'),
         (models.model("(float[1] x) => (y) { y = Relu(z) z = Relu(y) }"), "cycle"),
-        (models.model("(float[1] x) => (y) { y = Relu(x) }", opset=6), "opset 6"),
+        (models.model("(float[1] x) => (y) { y = Relu(x) }", opset=99), "opset 99"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
