@@ -133,7 +133,20 @@ def test_a_branch_that_does_not_suit_the_shapes_fails_only_when_taken(backend, e
 
 def test_compiling_warns_of_that(capfd):
     offramp.compile(models.model(ILL_TYPED.format(4), **MATRICES), **checks.CPU, no_cache=True)
-    assert "refuses a call in which it takes a branch that fails" in capfd.readouterr().err
+    assert "it takes a branch that fails" in capfd.readouterr().err
+
+
+def test_a_weight_that_a_branch_must_know_is_not_left_for_a_refit():
+    model = models.model(
+        """(float[3,2] x, bool c) => (y) {
+            y = If<then_branch = t () => (p) { a = Cast<to=7>(axis) p = CumSum(x, a) },
+                   else_branch = f () => (q) { q = Mul(x, axis) }>(c)
+        }""",
+        axis=np.float32(1),
+    )
+    program = offramp.compile(model, **checks.CPU, refittable=True)
+    inputs = {"x": floats(3, 2), "c": np.array(True)}
+    checks.assert_same(program.run(inputs), checks.onnx_runtime(model, inputs))
 
 
 def test_a_model_fails_if_both_branches_do():

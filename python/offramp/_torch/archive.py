@@ -10,7 +10,6 @@ import operator
 import threading
 import zipfile
 from collections.abc import Iterator
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import _meta_registrations as meta
+
 from offramp._torch.stand_ins import replaced
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._subclasses.fake_impls import _compute_stride
 from torch.utils import _pytree as pytree
+
 from offramp._torch.stand_ins import replaced
 
 aten = torch.ops.aten

@@ -15,6 +15,7 @@ from torch._export import non_strict_utils
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._sympy.functions import FloatTrueDiv, FloorDiv, IntTrueDiv, ToFloat
+
 from offramp._torch.stand_ins import replaced
 
 

@@ -20,8 +20,8 @@ from offramp._torch import assertions, collector, flex, guards, rewriting, round
 from offramp._torch.forms import Forms
 from offramp._torch.grouped import traced_in_any_float
 from offramp._torch.objects import Snapshot, readable
-from offramp._torch.storages import written_weights
 from offramp._torch.stand_ins import replaced
+from offramp._torch.storages import written_weights
 
 aten = torch.ops.aten
 

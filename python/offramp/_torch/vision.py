@@ -35,9 +35,7 @@ def traceable() -> Iterator[None]:
         _utils.BoxCoder.decode: _decode,
     }
     # With the former, `nms` would promise at least two boxes.
-    any_count = replaced(
-        FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size
-    )
+    any_count = replaced(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size)
     with standing_in(forms), any_count:
         yield
 

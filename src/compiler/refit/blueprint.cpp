@@ -7,6 +7,7 @@
 #include "compiler/refit/derivations.h"
 #include "compiler/refit/lora.h"
 #include "compiler/refit/new_weights.h"
+#include "import/onnx/item_flow.h"
 #include "ir/constants.h"
 #include "ir/text/text.h"
 #include "ops/operators.h"
@@ -102,12 +103,14 @@ Blueprint Blueprint::of(const ModelSource& source, const Options& options,
   std::set<std::string> operands;
   std::map<std::string, std::pair<bool, std::int64_t>> sizes;
   std::size_t symbols = 0;
+  std::size_t failing_branches = 0;
   std::map<std::string, Bytes> storages;
   {
     WeightLedger ledger;
     const Graph plain = import_model(source, options, find_extension, convention);
     operands = weights_read_by(plain);
     symbols = plain.symbols().ranges().size();
+    failing_branches = onnx::find_failing_branches(plain).count();
     storages = std::move(ledger.storages);
     for (const auto& [name, tensor] : ledger.table.values) {
       sizes[name] = {is_float(tensor.dtype()), tensor.element_count()};
@@ -126,6 +129,8 @@ Blueprint Blueprint::of(const ModelSource& source, const Options& options,
       ledger.storages = storages;
       const Graph skeleton = import_model(source, options, find_extension);
       require(skeleton.symbols().ranges().size() <= symbols, "sizes depend on their values");
+      require(onnx::find_failing_branches(skeleton).count() <= failing_branches,
+              "a branch needs their values");
       return {skeleton, std::move(withheld), std::move(ledger.table)};
     } catch (const Error& error) {
       obstacle = error.what();

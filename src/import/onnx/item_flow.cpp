@@ -6,13 +6,12 @@
 #include "import/onnx/forms.h"
 #include "import/onnx/packed.h"
 #include "ops/control.h"
-#include "passes/rewrite.h"
-#include "support/log.h"
 
 namespace offramp::onnx {
 namespace {
 
 constexpr std::string_view kFailingBranch = "it takes a branch that fails: ";
+constexpr std::string_view kOnlyBranch = "an If whose other branch fails";
 
 // These leave a body that is half made.
 
@@ -89,8 +88,8 @@ Items only_branch(Builder& b, const Value* condition, bool truth, const ItemBran
   cause = cause.substr(0, cause.find('\n'));
   const Value* is_taken = truth ? condition : b.unary(ops::UnaryKind::Not, condition);
   if (const std::optional<Size> size = Condition::of(is_taken).size) {
-    b.symbols().require({1, Requirement::Relation::AtMost, *size,
-                         fmt::format("an If whose other branch fails ({})", cause)});
+    b.symbols().require(
+        {1, Requirement::Relation::AtMost, *size, fmt::format("{} ({})", kOnlyBranch, cause)});
     return branch(b);
   }
   const SharedSource source = b.source();
@@ -219,16 +218,23 @@ Items branch_items(Builder& b, const Value* condition, const ItemBranch& if_true
   }
 }
 
-void warn_of_failing_branches(const Graph& graph) {
-  std::set<std::string> warnings;
-  passes::any_node(graph, [&](const Node& node) {
+FailingBranches find_failing_branches(const Graph& graph) {
+  FailingBranches found;
+  for (const Requirement& requirement : graph.symbols().requirements()) {
+    if (requirement.why.starts_with(kOnlyBranch)) found.by_sizes.insert(requirement.why);
+  }
+  for (const Node& node : graph.nodes()) {
     const auto* check = node.op.as<ops::Expect>();
     if (check != nullptr && check->complaint.starts_with(kFailingBranch)) {
-      warnings.insert(fmt::format("{} refuses a call in which {}", node.source, check->complaint));
+      found.by_data.insert(fmt::format("{}: {}", node.source, check->complaint));
     }
-    return false;
-  });
-  for (const std::string& warning : warnings) log(LogLevel::Warning, "{}", warning);
+    for (const auto& body : node.bodies) {
+      FailingBranches within = find_failing_branches(*body);
+      found.by_data.merge(within.by_data);
+      found.by_sizes.merge(within.by_sizes);
+    }
+  }
+  return found;
 }
 
 Iteration loop_items(Builder& b, const std::optional<Size>& count, const Items& initial,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "import/onnx/assumptions.h"
 #include "import/onnx/items.h"
@@ -28,8 +29,15 @@ using ItemBranch = std::function<Items(Builder&)>;
 Items branch_items(Builder& b, const Value* condition, const ItemBranch& if_true,
                    const ItemBranch& if_false);
 
-/// Tells the user of each such branch that the data may choose.
-void warn_of_failing_branches(const Graph& graph);
+/// The causes of the branches that were left out of a graph so, by what would choose them.
+struct FailingBranches {
+  std::set<std::string> by_data;
+  std::set<std::string> by_sizes;
+
+  std::size_t count() const { return by_data.size() + by_sizes.size(); }
+};
+
+FailingBranches find_failing_branches(const Graph& graph);
 
 struct Iteration {
   Items states;

@@ -6,6 +6,7 @@
 #include "import/onnx/importers.h"
 #include "import/onnx/ports.h"
 #include "import/onnx/scope.h"
+#include "support/log.h"
 
 namespace offramp::onnx {
 namespace {
@@ -100,7 +101,10 @@ Graph import_parsed(const Model& model, std::size_t bytes, const ShapeRanges& sh
     if (!ranked) throw;
     graph = import_graph(*ranked, bytes, shapes, at_one, convention);
   }
-  warn_of_failing_branches(graph);
+  const FailingBranches failing = find_failing_branches(graph);
+  for (const std::string& cause : failing.by_data) {
+    log(LogLevel::Warning, "a call may end in this error: {}", cause);
+  }
   return graph;
 }
 
