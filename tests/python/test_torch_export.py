@@ -1,6 +1,7 @@
 """What Offramp does so that a module exports for a whole range, or says why it does not."""
 
 import inspect
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -101,6 +102,18 @@ def test_needless_guards_stay_away_when_an_operator_is_decomposed():
     check(model, program, (2, 5, 4), (2, 9, 4), (2, 12, 4))
 
 
+def test_padding_to_a_multiple_stays_simple_through_many_layers():
+    def function(x):
+        for _ in range(6):
+            pad = max((math.ceil(x.shape[2] / 2) - 1) * 2 + 3 - x.shape[2], 0)
+            x = nn.functional.avg_pool1d(nn.functional.pad(x, (pad // 2, pad - pad // 2)), 3, 2)
+        return x
+
+    shapes = {"x": ([1, 2, 3], [1, 2, 200], [1, 2, 999])}
+    program = compiled(function, numbered(1, 2, 200), shapes=shapes)
+    check(function, program, *((1, 2, length) for length in (3, 64, 65, 999)))
+
+
 def test_a_slice_of_a_selection_takes_any_count():
     def function(x):
         return x[x > 0][:2], x[x > 0][-1:], x[int(x.sum()) :]
@@ -169,7 +182,13 @@ def writes_rows(x):
     return y
 
 
-@pytest.mark.parametrize("function", [converts, recurs, writes_rows])
+def samples(x):
+    pooled = nn.functional.max_pool1d(x.T, 3, 2, padding=1), nn.MaxPool1d((1,))(x.T)
+    spaced = torch.linspace(-1, 3, x.shape[0]), torch.linspace(0, 9, x.shape[0], dtype=torch.long)
+    return pooled, spaced, x.take_along_dim(x[:, :1].argsort(0), 0)
+
+
+@pytest.mark.parametrize("function", [converts, samples, recurs, writes_rows])
 def test_pythons_built_ins_leave_a_size_free(function):
     code = function.__code__
     check(function, compiled(function, numbered(3, 4), shapes=ROWS), (1, 4), (2, 4), (9, 4))

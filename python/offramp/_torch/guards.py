@@ -112,7 +112,7 @@ class _Questions:
             return call()
         if operator._schema.is_mutable:
             self._guard_forks_of(args[:1])
-        if not _has_own_rule(operator):
+        if not _has_own_rule(operator) or _may_lose_an_axis(operator, args):
             return call()
         self._operator, self._unguarded, self._takes_hints = operator, [], False
         try:
@@ -198,10 +198,17 @@ def _imported_names() -> frozenset[str]:
 
 
 def _has_own_rule(operator: Any) -> bool:
-    """The rank that a squeeze gives is not a size, so no rule would find that it differs."""
     name = operator._schema.name.removeprefix("aten::").removesuffix("_")
     is_users = _core.has_extension(operator._schema.name, operator._overloadname)
-    return name in _imported_names() and not is_users and not name.startswith("squeeze")
+    return name in _imported_names() and not is_users
+
+
+def _may_lose_an_axis(operator: Any, args: Any) -> bool:
+    """A rank is not a size, so no rule would find that it differs from the recorded one."""
+    if not operator._opname.startswith("squeeze") or args[0].dim() == 0:
+        return False
+    axes = pytree.tree_leaves(args[1:]) or range(args[0].dim())
+    return any(isinstance(args[0].shape[axis], torch.SymInt) for axis in axes)
 
 
 def _is_extent(size: Any) -> bool:

@@ -6,6 +6,7 @@ becomes a symbol of its own, which each call computes in floats, as Python would
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,6 +30,10 @@ def kept_exact() -> Iterator[None]:
         if len(args) == len(kwargs) == 2 and torch.SymFloat in kinds <= {float, torch.SymFloat}:
             is_max = kwargs["tensor_callable"] is torch.maximum
             return torch.sym_max(*args) if is_max else torch.sym_min(*args)
+        if len(args) == len(kwargs) == 2 and kinds == {int, torch.SymInt}:
+            size, number = args if isinstance(args[0], torch.SymInt) else args[::-1]
+            if _least(size.node.expr) >= number:
+                return size if kwargs["tensor_callable"] is torch.maximum else number
         return choose(*args, **kwargs)
 
     with contextlib.ExitStack() as patches:
@@ -54,6 +59,19 @@ def assume_as_in_example(node: Any) -> Any:
     holds = (node.expr if value else ~node.expr) if node.is_bool() else sympy.Eq(node.expr, value)
     node.shape_env.guard_or_defer_runtime_assert(holds, "a guard")
     return value
+
+
+def _least(size: Any) -> float:
+    """Of what is only a sum of remainders, as the padding `ceil(n / 2) * 2 - n` is. A `max` that
+    stayed around that would double the length of the sizes at each layer."""
+    exact = lost = sympy.S.Zero
+    for term, factor in size.as_coefficients_dict().items():
+        is_rounded = isinstance(term, FloorDiv) and term.args[1].is_Integer and term.args[1] > 0
+        top, bottom = term.args if is_rounded else (term, sympy.S.One)
+        exact += factor * top / bottom
+        lost += sympy.Max(factor, 0) * (bottom - 1) / bottom
+    least = sympy.expand(exact) - lost
+    return math.ceil(least) if least.is_number else -math.inf
 
 
 def _examples(environment: Any) -> dict[Any, Any]:

@@ -20,6 +20,7 @@ from offramp._torch import assertions, collector, flex, guards, rewriting, round
 from offramp._torch.forms import Forms
 from offramp._torch.grouped import traced_in_any_float
 from offramp._torch.objects import Snapshot, readable
+from offramp._torch.respelling import for_free_sizes
 from offramp._torch.stand_ins import replaced
 from offramp._torch.storages import written_weights
 
@@ -28,7 +29,6 @@ aten = torch.ops.aten
 # In the metadata of a graph in which a `contiguous` that copies nothing is a node too.
 SHOWS_EVERY_FORK = "offramp_shows_every_fork"
 
-_FROM_NUMBERS = (torch.as_tensor, torch.Tensor.new_tensor)
 _STRIDE_QUERIES = frozenset({"dim_order", "is_contiguous", "stride"})
 _LAYOUT_CHANGERS = frozenset(
     f"{name}_" for name in ("as_strided", "resize", "resize_as", "squeeze", "swapaxes", "swapdims")
@@ -220,8 +220,8 @@ class _Operators(TorchFunctionMode):  # type: ignore[misc]
             return func(*args, **kwargs)
         for operand in (*args, *kwargs.values()):
             self.used.update(map(id, operand if isinstance(operand, list | tuple) else [operand]))
-        if func in _FROM_NUMBERS and _holds_sizes(args):
-            return _tensor_of_sizes(func, *args, **kwargs)
+        if respelled := for_free_sizes(func, args, kwargs):
+            return respelled(*args, **kwargs)
         if not args or not torch.is_tensor(args[0]):
             return func(*args, **kwargs)
         name, tensor = getattr(func, "__name__", ""), args[0]
@@ -289,19 +289,6 @@ class _Operators(TorchFunctionMode):  # type: ignore[misc]
 def _untraced() -> Iterator[None]:
     with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
         yield
-
-
-def _holds_sizes(args: Any) -> bool:
-    return any(isinstance(x, torch.SymInt | torch.SymFloat) for x in pytree.tree_leaves(args))
-
-
-def _tensor_of_sizes(func: Any, *args: Any, **kwargs: Any) -> Any:
-    """Only `torch.tensor` takes sizes without fixing them."""
-    if func is torch.Tensor.new_tensor:
-        like, args = args[0], args[1:]
-        kwargs = {"dtype": like.dtype, "device": like.device} | kwargs
-    named = dict(zip(("data", "dtype", "device"), args, strict=False)) | kwargs
-    return torch.tensor(named.pop("data"), **named)
 
 
 def _mark_strides_read(tensor: Any) -> None:
