@@ -312,7 +312,7 @@ def test_an_assertion_is_checked_at_the_call(function, tmp_path):
     complaint = "needs" if function is checks_a_count else r"too large.*test_torch_export.py:\d"
     with pytest.raises(offramp.Error, match=complaint):
         program(numbered(2, 4) * 100)
-    check(function, program, (1, 4), (5, 4))
+    check(function, program, (2, 4), (5, 4))
 
 
 @checks.on_gpu_backends
