@@ -79,7 +79,8 @@ void doctor(const Request& /*request*/) {
                               "pip install nvidia-cuda-nvrtc, or install the CUDA toolkit.");
   check(
       "oneDNN", [] { return fmt::format("the {} back end loads", onednn::backend()->name()); },
-      "pip install onednn-cpu-gomp onednn-devel-cpu-gomp, and install Offramp again.");
+      "pip install onednn-cpu-gomp onednn-devel-cpu-gomp, or on Arm get oneDNN 3 from the system, "
+      "and install Offramp again.");
   if (has_cpp || has_python || has_cuda) {
     fmt::print("{}\n", has_gpu ? "Models run on the GPU."
                                : "Models run on the CPU. --target builds for a GPU elsewhere.");
