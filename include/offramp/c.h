@@ -60,7 +60,12 @@ typedef int32_t OfframpDevice;
 enum { OFFRAMP_HOST = 0, OFFRAMP_GPU = 1 };
 
 typedef int32_t OfframpRole;
-enum { OFFRAMP_INPUT = 0, OFFRAMP_OUTPUT = 1, OFFRAMP_STATE = 2 };
+enum {
+  OFFRAMP_INPUT = 0,
+  OFFRAMP_OUTPUT = 1,
+  OFFRAMP_STATE = 2,
+  OFFRAMP_OPTIONAL_INPUT = 3,  ///< A call may leave it out. One with a default has no other role.
+};
 
 typedef int32_t OfframpReportFormat;
 enum { OFFRAMP_REPORT_SUMMARY = 0, OFFRAMP_REPORT_JSON = 1, OFFRAMP_REPORT_HTML = 2 };

@@ -95,7 +95,7 @@ std::vector<Tensor> Batcher::join(std::span<const Member> members) {
   std::int64_t rows = 0;
   for (const Member& member : members) rows += member.rows;
   const std::int64_t padded = rows > 0 ? rows_.padded(rows, like) : 0;
-  if (padded == members[0].rows) return signature_.in_order(like);
+  if (padded == members[0].rows) return executor_.in_order(like);
 
   std::vector<Tensor> joined;
   for (std::size_t input = 0; input < like.size(); ++input) {

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <thread>
 
 #include "batching/batcher.h"
 #include "c/boundary.h"
@@ -18,7 +19,7 @@ struct OfframpContext {
   std::unique_ptr<Executor> executor;
   WorkQueue copies;
   std::optional<batching::Batcher> batcher;
-  std::atomic_flag is_in_call;
+  std::atomic<std::thread::id> caller;  // Of the call that is under way.
 };
 
 namespace {
@@ -27,13 +28,14 @@ namespace {
 class Turn {
  public:
   explicit Turn(OfframpContext* context) : context_(given(context, "context")) {
-    if (context_.is_in_call.test_and_set()) {
+    std::thread::id nobody;
+    if (!context_.caller.compare_exchange_strong(nobody, std::this_thread::get_id())) {
       fail<InvalidArgument>("the context is in another call\n  hint: give each thread its own");
     }
   }
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
-  ~Turn() { context_.is_in_call.clear(); }
+  ~Turn() { context_.caller = std::thread::id(); }
 
   Executor* operator->() const { return context_.executor.get(); }
 
@@ -91,7 +93,7 @@ OfframpStatus offramp_context_run_into(OfframpContext* context, const OfframpTen
       output.device = found.device;
       return tensor_of(output, "output");
     };
-    turn->run_to(program.signature().in_order(named_tensors(inputs, input_count, "input")), find);
+    turn->run_to(turn->in_order(named_tensors(inputs, input_count, "input")), find);
   });
 }
 
@@ -141,7 +143,10 @@ OfframpStatus offramp_context_copy(OfframpContext* context, void* to, OfframpDev
                                    const void* from, OfframpDevice from_device, size_t bytes,
                                    char** error) {
   return guarded(error, [&] {
-    WorkQueue& copies = given(context, "context").copies;
+    std::optional<Turn> turn;
+    const bool is_from_callback = given(context, "context").caller == std::this_thread::get_id();
+    if (!is_from_callback) turn.emplace(context);
+    WorkQueue& copies = context->copies;
     const auto length = static_cast<std::int64_t>(bytes);
     const auto memory = [&](const void* data, OfframpDevice device, const char* role) {
       return tensor_of({nullptr, OFFRAMP_UINT8, device, 1, &length, const_cast<void*>(data), bytes},

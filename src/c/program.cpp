@@ -4,12 +4,17 @@
 #include "c/options.h"
 #include "c/tensors.h"
 #include "compiler/options/profiles.h"
+#include "runtime/optional_inputs.h"
 
 namespace offramp::c {
 namespace {
 
 OfframpProgram* new_program(std::shared_ptr<CompiledModel> model) {
   return new OfframpProgram{std::make_shared<DescribedModel>(std::move(model))};
+}
+
+std::vector<Port> optional_ports(const CompiledModel& model) {
+  return model.optional_inputs() ? model.optional_inputs()->ports() : std::vector<Port>();
 }
 
 DescribedModel& described(const OfframpProgram* program) {
@@ -33,8 +38,8 @@ DescribedModel::Ports::Ports(std::vector<Port> ports) : owned(std::move(ports)) 
 DescribedModel::DescribedModel(std::shared_ptr<CompiledModel> model)
     : model_(std::move(model)),
       signature_(model_->graph()),
-      ports_{Ports(model_->inputs()), Ports(model_->outputs()),
-             Ports(state_ports(model_->graph()))} {}
+      ports_{Ports(model_->inputs()), Ports(model_->outputs()), Ports(state_ports(model_->graph())),
+             Ports(optional_ports(*model_))} {}
 
 const std::vector<OfframpPort>& DescribedModel::ports(OfframpRole role) const {
   if (role < 0 || role >= std::ssize(ports_)) fail<InvalidArgument>("{} is no OfframpRole", role);

@@ -37,7 +37,7 @@ class DescribedModel {
 
   std::shared_ptr<CompiledModel> model_;
   Signature signature_;
-  std::array<Ports, 3> ports_;  // By role.
+  std::array<Ports, 4> ports_;  // By role.
 
   std::mutex mutex_;  // Guards what follows, which is set once.
   std::optional<batching::Rows> rows_;

@@ -8,6 +8,7 @@
 #include "cli/triton_config.h"
 #include "compiler/compiled_model.h"
 #include "compiler/options/profiles.h"
+#include "runtime/optional_inputs.h"
 #include "support/files.h"
 #include "support/library.h"
 #include "support/log.h"
@@ -22,26 +23,73 @@ constexpr const char* kLibrary = "libtriton_offramp.so";
 constexpr std::int64_t kUsualBatch = 64;
 constexpr int kUsualSequences = 4;
 
-CompiledModel::Stored read_program(const Bytes& contents, const std::string& path) try {
+struct StoredProgram {
+  CompiledModel::Stored usual;
+  NamedTensors defaults;
+};
+
+StoredProgram read_program(const Bytes& contents, const std::string& path) try {
   ProgramFile file = parse_program_file(contents);
   require(!file.artifacts.contains(kGeneratorKey),
           "it holds a generator, and no plain program\n  hint: serve it with offramp serve");
-  return CompiledModel::Stored::read(std::move(file), {});
+  const auto defaults = CompiledModel::StoredDefaults::take_from(file.artifacts, {});
+  return {CompiledModel::Stored::read(std::move(file), {}),
+          defaults ? defaults->values : NamedTensors()};
 } catch (const Error& error) {
   fail("cannot export {}: {}", in_quotes(path), error.what());
 }
 
 std::int64_t max_batch_size(const batching::Rows& rows, std::optional<int> wanted) {
-  if (const std::optional<std::string>& reason = rows.why_no_merging()) {
-    if (wanted) fail<OptionError>("--max-batch-size: requests cannot be merged, since {}", *reason);
-    return 0;
-  }
   if (wanted > rows.most()) {
     fail<OptionError>("--max-batch-size: the program takes at most {} rows", rows.most());
   }
   // An export that was given no limit may still have a vast one, from the types of its indices.
   constexpr std::int64_t kVast = 1 << 16;
   return wanted.value_or(rows.most() < kVast ? rows.most() : kUsualBatch);
+}
+
+void add_optional_inputs(TritonConfig& config, const StoredProgram& program) {
+  const onnx::Convention convention = onnx::Convention::parse(program.usual.file.convention);
+  for (Port port : OptionalInputs(program.usual.graph, convention, program.defaults).ports()) {
+    config.optional_inputs.insert(port.name);
+    if (std::ranges::count(config.inputs, port.name, &Port::name) > 0) continue;
+    // It has the shape of its default, but the model may take others.
+    std::ranges::fill(port.shape, -1);
+    config.inputs.push_back(std::move(port));
+  }
+}
+
+struct Serving {
+  TritonConfig config;
+  std::string summary;  ///< For a person.
+};
+
+Serving plan_serving(const StoredProgram& program, const Request& request) {
+  const Graph& graph = program.usual.graph;
+  const Signature signature(graph);
+  const batching::Rows rows(graph, allowed_profiles(program.usual.options));
+  TritonConfig config = {.inputs = signature.inputs(), .outputs = signature.outputs()};
+  config.has_sequences = batching::keeps_state(graph);
+  config.instances = request.instances.value_or(config.has_sequences ? kUsualSequences : 1);
+
+  const std::optional<std::string>& obstacle = rows.why_no_merging();
+  if (obstacle && request.max_batch_size) {
+    fail<OptionError>("--max-batch-size: requests cannot be merged, since {}", *obstacle);
+  }
+  if (!obstacle && (program.defaults.empty() || request.max_batch_size)) {
+    config.max_batch_size = max_batch_size(rows, request.max_batch_size);
+    return {config,
+            fmt::format("Requests are merged, up to {}.", counted(config.max_batch_size, "row"))};
+  }
+  add_optional_inputs(config, program);
+  if (config.has_sequences) {
+    return {config,
+            fmt::format("Each sequence has its own state, and each GPU serves {} at a time.",
+                        config.instances)};
+  }
+  return {config, fmt::format("Requests run one at a time, since {}.",
+                              obstacle.value_or("they may give inputs that have defaults. To fix "
+                                                "those and merge them, give --max-batch-size"))};
 }
 
 std::string model_name(const Request& request) {
@@ -112,16 +160,7 @@ void export_triton(const Request& request) {
   if (request.output.empty()) fail<OptionError>("DIR is empty");
   const fs::path folder = fs::path(request.output) / model_name(request);
   const Bytes contents = map_file(request.model);
-  const CompiledModel::Stored program = read_program(contents, request.model);
-  const Signature signature(program.graph);
-  const batching::Rows rows(program.graph, allowed_profiles(program.options));
-  const bool has_state = batching::keeps_state(program.graph);
-  const TritonConfig config = {
-      .inputs = signature.inputs(),
-      .outputs = signature.outputs(),
-      .max_batch_size = max_batch_size(rows, request.max_batch_size),
-      .instances = request.instances.value_or(has_state ? kUsualSequences : 1),
-      .has_sequences = has_state};
+  const auto [config, summary] = plan_serving(read_program(contents, request.model), request);
 
   const fs::path install = install_folder();
   const bool has_backend = fs::exists(install / kLibrary);
@@ -130,15 +169,7 @@ void export_triton(const Request& request) {
   files.emplace_back("config.pbtxt", to_pbtxt(config));
   write_new_folder(folder, files);
 
-  fmt::print("Wrote {}. ", in_quotes(folder.string()));
-  if (has_state) {
-    fmt::print("Each sequence has its own state, and each GPU serves {} at a time.\n",
-               config.instances);
-  } else if (rows.why_no_merging()) {
-    fmt::print("Requests run one at a time, since {}.\n", *rows.why_no_merging());
-  } else {
-    fmt::print("Requests are merged, up to {}.\n", counted(config.max_batch_size, "row"));
-  }
+  fmt::print("Wrote {}. {}\n", in_quotes(folder.string()), summary);
   if (!has_backend) say_how_to_build(install, folder);
 }
 

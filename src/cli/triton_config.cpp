@@ -24,7 +24,8 @@ std::string literal(std::string_view text) {
   return written + '"';
 }
 
-std::string describe(std::string_view role, const Port& port, bool has_batches) {
+std::string describe(std::string_view role, const Port& port, const TritonConfig& config) {
+  const bool has_batches = config.max_batch_size > 0;
   const std::string_view type = triton::type_name(c::code_of(port.dtype));
   require(!type.empty(), "{} {} holds {}, which Triton lacks\n  hint: cast it in the model", role,
           in_quotes(port.name), port.dtype);
@@ -34,6 +35,7 @@ std::string describe(std::string_view role, const Port& port, bool has_batches) 
   std::string text = fmt::format("{} {{\n  name: {}\n  data_type: TYPE_{}\n  dims: {}\n", role,
                                  literal(port.name), type, dims.empty() ? Dims{1} : dims);
   if (has_batches && dims.empty()) text += "  reshape { shape: [] }\n";
+  if (role == "input" && config.optional_inputs.contains(port.name)) text += "  optional: true\n";
   // The back end sorts a batch by shape, where Triton would end it at the first that differs.
   if (has_batches && role == "input" && std::ranges::count(dims, -1) > 0) {
     text += "  allow_ragged_batch: true\n";
@@ -44,16 +46,15 @@ std::string describe(std::string_view role, const Port& port, bool has_batches) 
 }  // namespace
 
 std::string to_pbtxt(const TritonConfig& config) {
-  const bool has_batches = config.max_batch_size > 0;
   std::string text =
       fmt::format("backend: \"offramp\"\nmax_batch_size: {}\n", config.max_batch_size);
-  for (const Port& port : config.inputs) text += describe("input", port, has_batches);
+  for (const Port& port : config.inputs) text += describe("input", port, config);
   std::set<std::string> listed;
   for (const Port& port : config.outputs) {
-    if (listed.insert(port.name).second) text += describe("output", port, has_batches);
+    if (listed.insert(port.name).second) text += describe("output", port, config);
   }
   text += fmt::format("instance_group {{ count: {} }}\n", config.instances);
-  if (has_batches) text += "dynamic_batching { max_queue_delay_microseconds: 0 }\n";
+  if (config.max_batch_size > 0) text += "dynamic_batching { max_queue_delay_microseconds: 0 }\n";
   if (config.has_sequences) {
     text += fmt::format(
         "sequence_batching {{\n  direct {{}}\n  max_sequence_idle_microseconds: {}\n}}\n",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@ namespace offramp::cli {
 struct TritonConfig {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  std::set<std::string> optional_inputs = {};
   std::int64_t max_batch_size = 0;  ///< 0 if requests are not merged.
   int instances = 1;
   bool has_sequences = false;

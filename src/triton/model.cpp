@@ -49,7 +49,7 @@ const OfframpPort* find_port(const OfframpProgram& program, OfframpRole role,
     call(offramp_program_port, &program, role, index, &port);
     if (port->name == name) return port;
   }
-  return nullptr;
+  return role == OFFRAMP_INPUT ? find_port(program, OFFRAMP_OPTIONAL_INPUT, name) : nullptr;
 }
 
 Model::Model(TRITONBACKEND_Model* model) {

@@ -10,7 +10,7 @@
 
 namespace offramp::triton {
 
-/// Null if there is none of that name.
+/// Null if there is none of that name. An input may be an optional one.
 const OfframpPort* find_port(const OfframpProgram& program, OfframpRole role,
                              const std::string& name);
 

@@ -16,7 +16,7 @@ from offramp import _core
 from support import c_api, checks, command, models, stateful
 from support.c_api import NULL, CError, Views, call, ffi, get, lib, make, text
 from support.language_models import language_model
-from support.ray_models import EMBEDDER, assert_right, tokens
+from support.ray_models import EMBEDDER, SHIFTED, assert_right, tokens
 
 ROOT = Path(__file__).parents[2]
 NONZERO = models.model("(float[N] x) => (int64[1,M] y) { y = NonZero(x) }")
@@ -54,16 +54,27 @@ def test_compile_save_load_and_run(tmp_path):
 
 def test_ports():
     program = c_api.compiled(EMBEDDER)
-    counts = [get("program_port_count", program, role) for role in range(3)]
-    assert counts == [2, 2, 0]
+    counts = [get("program_port_count", program, role) for role in range(4)]
+    assert counts == [2, 2, 0, 0]
     port = get("program_port", program, lib.OFFRAMP_OUTPUT, 0)
     assert (text(port.name), port.dtype) == ("states", lib.OFFRAMP_FLOAT32)
     assert list(port.shape[0 : port.rank]) == [-1, -1, 3]
     assert [text(size) for size in port.sizes[0 : port.rank]] == ["batch", "seq", "3"]
     with refused(lib.OFFRAMP_INVALID_ARGUMENT, "has 2 ports"):
         get("program_port", program, lib.OFFRAMP_INPUT, 2)
-    with refused(lib.OFFRAMP_INVALID_ARGUMENT, "3 is no OfframpRole"):
-        get("program_port_count", program, 3)
+    with refused(lib.OFFRAMP_INVALID_ARGUMENT, "4 is no OfframpRole"):
+        get("program_port_count", program, 4)
+
+
+def test_inputs_that_may_be_left_out():
+    program = c_api.compiled(SHIFTED)
+    assert text(get("program_port", program, lib.OFFRAMP_OPTIONAL_INPUT, 0).name) == "shift"
+    x, shift = models.floats(2, 3), models.floats(1)
+    requests = [{"x": x}, {"x": x, "shift": shift}, {"x": x + 1}]
+    answers = c_api.run_many(make("context_create", program), [Views(x) for x in requests])
+    assert [merged for merged, _ in answers] == [2, 1, 2]
+    for inputs, (_, outputs) in zip(requests, answers, strict=True):
+        assert_right(outputs, inputs, SHIFTED)
 
 
 def test_handles_are_released_in_any_order():

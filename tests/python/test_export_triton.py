@@ -6,7 +6,7 @@ import pytest
 
 import offramp
 from support import command, models, stateful
-from support.ray_models import EMBEDDER
+from support.ray_models import EMBEDDER, SHIFTED
 
 model_config = pytest.importorskip("tritonclient.grpc.model_config_pb2")
 text_format = pytest.importorskip("google.protobuf.text_format")
@@ -64,6 +64,15 @@ def test_a_model_with_state_gets_sequences(tmp_path):
     config = config_of(stateful.save_totals(tmp_path / "m.ofr"))
     assert (config.max_batch_size, config.instance_group[0].count) == (0, 4)
     assert config.sequence_batching.HasField("direct")
+
+
+def test_inputs_with_defaults_are_optional_unless_requests_are_merged(tmp_path):
+    config = config_of(saved(SHIFTED, tmp_path))
+    assert {port.name: port.optional for port in config.input} == {"x": False, "shift": True}
+    assert config.max_batch_size == 0
+    (tmp_path / "merged").mkdir()
+    config = config_of(saved(SHIFTED, tmp_path / "merged"), "--max-batch-size", "8")
+    assert (config.max_batch_size, dims_of(config.input)) == (8, {"x": [3]})
 
 
 def test_names_stay_text(tmp_path):

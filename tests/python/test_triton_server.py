@@ -12,7 +12,7 @@ from tritonclient.utils import InferenceServerException
 
 import offramp
 from support import checks, command, installed, models, stateful, triton_server
-from support.ray_models import EMBEDDER, assert_right, tokens
+from support.ray_models import EMBEDDER, SHIFTED, assert_right, tokens
 
 pytestmark = triton_server.needed
 
@@ -123,6 +123,12 @@ def test_scalars_and_outputs_whose_size_depends_on_the_data(server, serve):
 def test_a_tensor_that_has_only_rows(server, serve):
     name = serve(models.model("(float[N] x) => (y) { y = Neg(x) }"))
     assert server.infer(name, {"x": np.array([[1], [2]], "f")})["y"].tolist() == [[-1], [-2]]
+
+
+def test_an_input_with_a_default_may_be_left_out(server, serve):
+    name, x = serve(SHIFTED), models.floats(2, 3)
+    for inputs in {"x": x}, {"x": x, "shift": models.floats(3, seed=1)}:
+        assert_right(server.infer(name, inputs), inputs, SHIFTED)
 
 
 def step(server, name, sequence, *ids, start=False, end=False):

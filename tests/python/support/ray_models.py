@@ -46,6 +46,8 @@ ENCODER = model(
     two=[2],
 )
 
+SHIFTED = model("(float[N,3] x, float[K] shift) => (y) { y = Add(x, shift) }", shift=floats(3))
+
 
 def tokens(rows, length, seed=0):
     ids = np.random.default_rng(seed).integers(50, size=(rows, length))
