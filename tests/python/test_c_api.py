@@ -69,7 +69,7 @@ def test_ports():
 def test_inputs_that_may_be_left_out():
     program = c_api.compiled(SHIFTED)
     assert text(get("program_port", program, lib.OFFRAMP_OPTIONAL_INPUT, 0).name) == "shift"
-    x, shift = models.floats(2, 3), models.floats(1)
+    x, shift = models.floats(2, 3), models.floats(3, seed=1)
     requests = [{"x": x}, {"x": x, "shift": shift}, {"x": x + 1}]
     answers = c_api.run_many(make("context_create", program), [Views(x) for x in requests])
     assert [merged for merged, _ in answers] == [2, 1, 2]
