@@ -173,7 +173,7 @@ std::vector<Tensor> Executor::run_in_order(std::span<const Tensor> inputs,
 }
 
 void Executor::run_to(std::span<const Tensor> inputs, const OutputFinder& finder) {
-  require(!join_capture(), "{}, since it waits for its results", kNoCapture);
+  require(!join_capture(), "a call that waits for its results cannot be captured in a CUDA graph");
   CallFrame& call = plain_call(inputs);
   const std::vector<std::size_t>& positions = signature_->output_positions();
   const OutputFinder by_position = [&](std::size_t position, const Dims& shape) {
