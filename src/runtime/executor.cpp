@@ -273,7 +273,9 @@ std::vector<std::vector<LayerTime>> Executor::profile(const NamedTensors& inputs
   const std::vector<Tensor> given = in_order(inputs);
   choose_plan(given);
   std::vector<std::vector<LayerTime>> times;
-  CallFrame call = {.outputs = plain_.outputs, .times = &times};
+  CallFrame call;
+  call.outputs = plain_.outputs;
+  call.times = &times;
   signature_->update(call.arguments, stretched(given, plain_stretcher_).value_or(given),
                      settings_.sizes);
   execute(call);
