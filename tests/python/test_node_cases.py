@@ -65,7 +65,7 @@ def places_wholly(name, backend=checks.TENSORRT):
 
 
 def test_most_place_wholly_on_tensorrt():
-    assert sum(map(places_wholly, node_cases.all_cases())) >= 1380
+    assert sum(map(places_wholly, node_cases.all_cases())) >= 1420
 
 
 @pytest.mark.parametrize("driver", checks.drivers())

@@ -51,6 +51,28 @@ def test_a_map_over_an_input(backend):
     calls.check(backend, model, [{"s": ragged(*n), "bias": floats(3)} for n in [(2, 5, 1), (3,)]])
 
 
+MAPS = {
+    "p = MatMul(x, w) y = Softmax<axis=1>(p)": True,
+    "p = MatMul(x, w) y = Softmax<axis=0>(p)": False,
+    "n = Size(x) f = Cast<to=1>(n) y = Add(x, f)": False,
+    "y = CumSum(x, zero)": False,
+}
+
+
+@pytest.mark.parametrize("body", MAPS)
+def test_a_map_that_keeps_rows_apart_takes_all_at_once(body):
+    model = model_of(
+        f"""(seq(float[?,3]) s, float[3,2] w) => (all) {{
+            all = SequenceMap<body = b (float[?,3] x) => (float[] y) {{ {body} }}>(s)
+        }}"""
+    )
+    feeds = [{"s": [floats(n, 3) for n in rows], "w": floats(3, 2)} for rows in [(2, 5, 1), (3,)]]
+    calls.check("CPU", model, feeds)
+    report = offramp.explain(model, **checks.TENSORRT)
+    assert (checks.backends_of(report) == ["tensorrt"]) == MAPS[body]
+    assert offramp.compile(model, **checks.CPU)([], floats(3, 2)) == []
+
+
 SPLITS = {
     "rows": "<axis=1, keepdims=0>(x)",
     "pairs": "<axis=1>(x, two)",

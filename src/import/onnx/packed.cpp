@@ -242,6 +242,22 @@ const Value* concatenate(Builder& b, const Packed& packed, std::int64_t axis, bo
   return b.reshape(b.call(ops::Gather{0}, {runs, packed_places(b, whole, lengths)}), shape);
 }
 
+const Value* joined_rows(Builder& b, const Packed& packed) {
+  Outline outline = packed.outline;
+  if (!outline.extents || outline.extents->empty()) return nullptr;
+  outline.extents->front() = 1;
+  std::optional<Shape> shape = common_shape(outline);
+  if (!shape || !b.symbols().known_at_most(1, product(*shape))) return nullptr;
+  shape->front() = floor_div(packed.elements->shape()[0], product(*shape));
+  return b.reshape(packed.elements, *shape);
+}
+
+Packed cut_like(Builder& b, const Value* x, const Packed& like) {
+  Outline outline = outline_of(x->shape());
+  outline.extents.value().front() = extents_of(like).front();
+  return {flat(b, x), shapes_of_slices(b, x, 0, column(b, like.shapes, 0)), outline};
+}
+
 Packed cut_evenly(Builder& b, const Value* x, std::int64_t axis, const Size& length) {
   const Around whole(x->shape(), axis);
   const Size count = b.symbols().simplify(floor_div(whole.extent, length));

@@ -38,6 +38,12 @@ const Value* tensor_at(Builder& b, const Packed& packed, const Size& position);
 /// Joins the tensors along an axis, which may count from the end, or stacks them along a new one.
 const Value* concatenate(Builder& b, const Packed& packed, std::int64_t axis, bool is_new);
 
+/// The tensors joined along their first axis. Null unless their other extents are known to agree.
+const Value* joined_rows(Builder& b, const Packed& packed);
+
+/// The inverse: slices of `x` that have as many rows as the tensors of `like`.
+Packed cut_like(Builder& b, const Value* x, const Packed& like);
+
 /// Slices of one length, but for the last, which may be shorter.
 Packed cut_evenly(Builder& b, const Value* x, std::int64_t axis, const Size& length);
 

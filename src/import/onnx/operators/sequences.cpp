@@ -9,6 +9,7 @@
 #include "ops/control.h"
 #include "ops/movement.h"
 #include "passes/patterns.h"
+#include "passes/rows/independence.h"
 
 namespace offramp::onnx {
 namespace {
@@ -179,6 +180,63 @@ Values split_to_sequence(Builder& b, Site& node) {
   return node.give({listed(pieces, x->dtype())});
 }
 
+/// What a SequenceMap's body gives for `x`, which stands for its first input.
+Values map_one(Builder& b, Site& node, const Value* x) {
+  Items arguments = node.items();
+  arguments[0] = x;
+  return node.inline_graph(b, "body", to_tensors(arguments, "each input"));
+}
+
+/// Whether each row of each of its results depends on that row alone of a tensor like `rows`.
+bool maps_rows_apart(Builder& b, Site& node, const Value* rows) {
+  Graph scratch(b.symbols());
+  Builder probe(scratch);
+  Type type = rows->type;
+  const Size count = type.shape[0] = scratch.symbols().fresh("rows");
+  const Value* x = scratch.add_input("rows", type);
+  // A loop's body is a graph that has all that it reads among its inputs.
+  ops::loop(probe, count, {x}, [&](Builder& inner, const Value*, Values given) {
+    std::ranges::copy(map_one(inner, node, given[0]), std::back_inserter(given));
+    return given;
+  });
+  const Graph& body = *scratch.nodes().back().bodies.at(0);
+  const auto is_given = [&](const passes::Claim& claim) {
+    if (claim.value == body.inputs()[1]) return claim.rows == passes::RowAxis();
+    return !claim.rows && std::ranges::count(body.inputs(), claim.value) > 0;
+  };
+  const auto is_apart = [&](const Output& result) {
+    return result.value->rank() > 0 && result.value->shape()[0] == count &&
+           !passes::refute_rows(body, count, {result.value, passes::RowAxis()}, is_given);
+  };
+  const auto limits_rows = [&](const Requirement& one) {
+    return one.symbols().contains(to_text(count));
+  };
+  return std::ranges::none_of(body.symbols().requirements(), limits_rows) &&
+         std::ranges::all_of(body.outputs(), is_apart);
+}
+
+/// Applies the body once, to the rows of all the tensors, where that gives the same.
+std::optional<Items> map_at_once(Builder& b, Site& node) {
+  const auto is_tensor = [](const Item& item) {
+    return std::holds_alternative<const Value*>(item);
+  };
+  if (!std::ranges::all_of(std::span(node.items()).subspan(1), is_tensor)) return std::nullopt;
+  const Packed packed = pack(b, sequence_input(node));
+  const Value* rows = joined_rows(b, packed);
+  try {
+    if (rows == nullptr || !maps_rows_apart(b, node, rows)) return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;  // The body needs its own number of rows.
+  } catch (const RanksDiffer&) {
+    return std::nullopt;
+  }
+  Items results;
+  for (const Value* y : map_one(b, node, rows)) {
+    results.emplace_back(Sequence{y->dtype(), cut_like(b, y, packed)});
+  }
+  return results;
+}
+
 Values sequence_map(Builder& b, Site& node) {
   node.ignore("body");
   Size length = length_of(sequence_input(node));
@@ -207,6 +265,7 @@ Values sequence_map(Builder& b, Site& node) {
   };
   Items results(node.output_count(), Sequence());
   if (!length.is_constant() || length.constant() > kMaxListed) {
+    if (const std::optional<Items> all = map_at_once(b, node)) return node.give(*all);
     return node.give(loop_items(b, length, results, step).states);
   }
   for (std::int64_t index = 0; index < length.constant(); ++index) {
