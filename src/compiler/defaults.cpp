@@ -18,6 +18,19 @@ bool gives_a_shape(const Options& options, const std::string& name) {
          (!options.profiles.empty() && options.profiles[0].contains(name));
 }
 
+/// The `usual` convention, with the sets of axes in `other` that hold one of a default. A call that
+/// has only the usual `inputs` passes those over.
+std::string with_stretchable_defaults(const std::string& usual, const std::string& other,
+                                      std::size_t inputs) {
+  onnx::Convention convention = onnx::Convention::parse(usual);
+  const onnx::Convention further = onnx::Convention::parse(other);
+  const auto is_of_default = [&](const passes::InputAxis& axis) { return axis.input >= inputs; };
+  for (const passes::InputAxes& axes : further.stretchable) {
+    if (std::ranges::any_of(axes, is_of_default)) convention.stretchable.push_back(axes);
+  }
+  return convention.text();
+}
+
 }  // namespace
 
 void CompiledModel::add_defaults(const ModelSource& source, const Lineup& lineup) {
@@ -32,8 +45,11 @@ void CompiledModel::add_defaults(const ModelSource& source, const Lineup& lineup
     Options options = options_;
     options.dump_dir.clear();
     options.dump_after.clear();
-    take_defaults(CachedCompiler(options, lineup).compile(onnx::ParsedModel{model, parsed.bytes}),
-                  std::move(values));
+    const auto other =
+        CachedCompiler(options, lineup).compile(onnx::ParsedModel{model, parsed.bytes});
+    expect_to_stand_in(*other, values.size());
+    convention_ = with_stretchable_defaults(convention_, other->convention_, inputs().size());
+    take_defaults(other, std::move(values));
   };
 
   // Integers may be axes and the like, which must be constants.

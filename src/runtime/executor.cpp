@@ -88,7 +88,7 @@ void Executor::choose_plan(std::span<const Tensor> inputs) {
 
 std::optional<std::vector<Tensor>> Executor::stretched(std::span<const Tensor> inputs,
                                                        Stretcher& stretcher) {
-  if (general_plan_ && plan_ != general_plan_) return std::nullopt;
+  if (std::ranges::count(settings_.alternatives, plan_) > 0) return std::nullopt;
   return stretcher.apply(settings_.stretchable, *signature_, inputs, queue_);
 }
 

@@ -26,6 +26,7 @@ def chain(count):
 def test_any_of_them_may_be_given(backend):
     w, b = floats(3, 4, seed=1), floats(4, seed=1)
     feeds = [{"x": X}, {"x": X, "b": b}, {"x": X}, {"w": w, "x": X}, {"b": b, "w": w, "x": X[:1]}]
+    feeds.append({"x": X, "b": b[:1]})
     calls.check(backend, LAYER, feeds)
 
 
