@@ -49,8 +49,8 @@ def main() -> None:
         for rows in arguments.rows:
             inputs = {"X": np.random.default_rng(0).standard_normal((rows, FEATURES), np.float32)}
             got, expected = program(**inputs), session.run(None, inputs)[0]
-            calls = [partial(program.run, inputs), partial(session.run, None, inputs)]
-            ours, theirs = milliseconds(calls, arguments)
+            run = partial(session.run, None, inputs)
+            ours, theirs = milliseconds([partial(program.run, inputs), run], arguments)
             error = np.abs(got - expected).max() / np.abs(expected).max()
             print(f"| {name} | {rows} | {ours:.3g} | {theirs:.3g} | {error:.1e} |")
 

@@ -90,8 +90,8 @@ def test_it_runs_on_the_gpu(name):
 
 
 def test_a_forest_is_few_kernels(debug_log, capfd):
-    offramp.compile(exported("forest"), **checks.CUDA, target="sm90", reproducible=True)
-    assert 0 < capfd.readouterr().err.count("a step does") <= 8
+    offramp.compile(exported("forest of pairs"), **checks.CUDA, target="sm90", reproducible=True)
+    assert 0 < capfd.readouterr().err.count("a step does") <= 6
 
 
 def one_node(op, inputs, outputs=("y",), version=3, **attributes):

@@ -14,6 +14,15 @@ struct Picks {
   std::int64_t length = 1;
 };
 
+/// So that threads can then use them unchecked.
+void expect_in_range(std::span<const std::int64_t> indices, std::int64_t extent, bool wraps) {
+  for (const std::int64_t index : indices) checked_index(index, extent, wraps);
+}
+
+std::int64_t wrapped(std::int64_t index, std::int64_t extent) {
+  return index < 0 ? index + extent : index;
+}
+
 Picks pick_elements(Call& call, std::int64_t axis, bool wraps) {
   const auto* indices = call.read<std::int64_t>(1);
   Dims strides = strides_of(call.shape());
@@ -95,18 +104,41 @@ void run(const ops::Gather& op, Call& call) {
   const std::span<const std::int64_t> shape = data.shape();
   const std::int64_t extent = shape[op.axis];
   const std::int64_t rows = element_count(shape.first(op.axis));
-  const std::size_t bytes = byte_count(data.dtype(), shape.subspan(op.axis + 1));
-  std::byte* out = call.write_bytes().data();
-  for (std::int64_t row = 0; row < rows; ++row) {
-    for (std::int64_t i = 0; i < call.input(1).element_count(); ++i) {
-      const std::int64_t block = row * extent + checked_index(indices[i], extent, op.wraps);
-      out = std::copy_n(data.data() + block * bytes, bytes, out);
-    }
-  }
+  const std::int64_t length = element_count(shape.subspan(op.axis + 1));
+  const std::int64_t count = call.input(1).element_count();
+  const Tensor out = call.write_bytes();
+  if (rows > 0) expect_in_range({indices, indices + count}, extent, op.wraps);
+  with_element_width(data, [&]<class T>() {
+    for_each_run({rows, count}, {{extent, 0}, {0, 1}}, [&](const Run& run) {
+      T* target = out.data<T>() + run.position * length;
+      for (std::int64_t i = 0; i < run.count; ++i) {
+        const std::int64_t first = run.at(0, i) + wrapped(indices[run.at(1, i)], extent);
+        if (length == 1) {
+          target[i] = data.data<T>()[first];
+        } else {
+          std::copy_n(data.data<T>() + first * length, length, target + i * length);
+        }
+      }
+    });
+  });
 }
 
 void run(const ops::GatherElements& op, Call& call) {
-  gather(pick_elements(call, op.axis, op.wraps), call);
+  const Tensor data = call.read_bytes(0);
+  const auto* indices = call.read<std::int64_t>(1);
+  const Tensor out = call.write_bytes();
+  const std::int64_t extent = call.shape()[op.axis];
+  expect_in_range({indices, indices + out.element_count()}, extent, op.wraps);
+  Dims strides = strides_of(call.shape());
+  const std::int64_t stride = std::exchange(strides[op.axis], 0);
+  with_element_width(data, [&]<class T>() {
+    for_each_run(out.shape(), {strides}, [&](const Run& run) {
+      for (std::int64_t i = 0; i < run.count; ++i) {
+        const std::int64_t index = wrapped(indices[run.position + i], extent);
+        out.data<T>()[run.position + i] = data.data<T>()[run.at(0, i) + index * stride];
+      }
+    });
+  });
 }
 
 void run(const ops::GatherNd& op, Call& call) {

@@ -85,6 +85,13 @@ bool have_one_count(const Value* one, const Value* other) {
   return product(one->shape()) == product(other->shape());
 }
 
+/// Whether each of its elements picks the one at its own position, as on the way down a tree.
+bool is_index_of_each(const Value* input, const Node& node) {
+  const bool picks_one = is_one_of<ops::GatherElements>(node) ||
+                         (is_one_of<ops::Gather>(node) && node.input(0)->rank() == 1);
+  return picks_one && input != node.input(0);
+}
+
 bool is_binary(const Op& op, std::initializer_list<ops::BinaryKind> kinds) {
   const auto* binary = op.as<ops::Binary>();
   return binary != nullptr && std::ranges::count(kinds, binary->kind) > 0;
@@ -358,6 +365,9 @@ class Fuser {
       // Between them, the two read each element once.
       moved.path = input->producer;
       moved.in_pairs = demand.flat;
+    } else if (is_index_of_each(input, node)) {
+      moved.aligned = demand.aligned;
+      moved.in_rows = demand.in_rows;
     } else if (is_window(node.op)) {
       moved.reuse = Reuse::Window;
     } else if (!node.op.facts().is_view || node.op.as<ops::Broadcast>()) {
