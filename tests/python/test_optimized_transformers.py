@@ -155,6 +155,8 @@ def test_once_it_is_quantized(kind, per_channel, tmp_path):
     model, feeds, _ = optimized(kind)
     types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     settings = {"per_channel": per_channel, "reduce_range": True, "extra_options": types}
+    # The rounding of later layers would turn a difference in the last place into a whole step.
+    settings["op_types_to_quantize"] = ["Attention", "EmbedLayerNormalization"]
     quantization.quantize_dynamic(copy.deepcopy(model), tmp_path / "m.onnx", **settings)
     model = onnx.load(tmp_path / "m.onnx")
     wanted = {"QAttention"} | ({"QEmbedLayerNormalization"} if kind == "bert" else set())

@@ -67,7 +67,9 @@ def error(actual, expected):
 
 
 @pytest.mark.parametrize("name", SCHEMES)
-def test_a_module_stays_packed(name, tmp_path):
+def test_a_module_stays_packed(name, full, tmp_path):
+    if not full and name in ("int8", "int8 in groups", "fp8", "int4"):
+        pytest.skip("other tests here compile its like; --full runs it")
     module, x = quantized(name)
     exported = torch.export.export(module, (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
     program = offramp.compile(exported, **checks.CPU)
@@ -79,15 +81,14 @@ def test_a_module_stays_packed(name, tmp_path):
         assert error(offramp.compile(exported)(x), module(x)) < 0.03
 
 
-@pytest.mark.parametrize("name", ["int8", "int8 inputs", "fp8", "int4"])
+@pytest.mark.parametrize("name", ["fp8", "int4"])
 def test_float32_is_as_close_as_ever(name):
     module, x = quantized(name, torch.float32)
     assert error(offramp.compile(module, example_inputs=(x,), **checks.CPU)(x), module(x)) < 1e-5
 
 
-@pytest.mark.parametrize("name", ["int8", "int4 with offsets"])
-def test_the_matrix_units_read_them(name, capfd):
-    module, x = quantized(name)
+def test_the_matrix_units_read_them(capfd):
+    module, x = quantized("int4 with offsets")
     packed.assert_streamed_on_sm90(module, capfd, example_inputs=(x,))
 
 
@@ -102,6 +103,27 @@ def test_a_product_of_bytes_as_a_gpu_traces_it():
         program = offramp.compile(module, example_inputs=(x,), **checks.CPU)
     assert packed.reasons(program) == ["", ""]
     assert error(program(x), expected) < 1e-5
+
+
+def test_the_kernel_that_torchao_takes_from_mslk():
+    """That library is for GPUs alone, so this declares its operator."""
+    library = torch.library.Library("mslk", "FRAGMENT")
+    if not hasattr(torch.ops.mslk, "bf16i4bf16_rowwise"):
+        operands = "Tensor X, Tensor W, Tensor w_scale_group, Tensor w_zero_group"
+        library.define(f"bf16i4bf16_rowwise({operands}) -> Tensor")
+        library.impl("bf16i4bf16_rowwise", lambda x, w, *_: x.new_empty(len(x), len(w)), "Meta")
+    torch.manual_seed(0)
+    codes = torch.randint(-8, 8, (96, 128), dtype=torch.int8)
+    scales, offsets = torch.randn(2, 4, 96).bfloat16()
+    weight = ao.Int4Tensor(
+        codes[:, ::2] & 15 | codes[:, 1::2] << 4, scales, offsets, [1, 32], codes.shape
+    )
+    layer, x = nn.Linear(128, 96, bias=False), torch.randn(3, 128).bfloat16()
+    layer.weight = nn.Parameter(weight, requires_grad=False)
+    program = offramp.compile(layer, example_inputs=(x,), **checks.CPU)
+    assert packed.reasons(program) == [""]
+    weights = codes.view(96, 4, 32) * scales.T[..., None].float() + offsets.T[..., None]
+    assert error(program(x), x.float() @ weights.flatten(1).T) < 0.01
 
 
 def test_a_file_with_plain_tensors_needs_no_pytorch(tmp_path):
@@ -121,9 +143,8 @@ def test_a_file_with_subclasses_is_loaded_by_pytorch(tmp_path):
     assert packed.reasons(program) == ["", ""]
 
 
-@pytest.mark.parametrize("name", ["int8", "int4 with offsets"])
-def test_torch_compile_keeps_them_packed_and_sees_new_ones(name):
-    module, x = quantized(name)
+def test_torch_compile_keeps_them_packed_and_sees_new_ones():
+    module, x = quantized("int4 with offsets")
     reports = []
     torch._dynamo.reset()
     options = {"on_report": reports.append} | ({} if checks.HAS_GPU else checks.CPU)

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "ops/indexing.h"
-#include "ops/movement.h"
+#include "ops/zero_filled.h"
 #include "tensor/elements.h"
 
 namespace offramp::passes {
@@ -213,8 +213,7 @@ Encoding::Blocks Encoding::in_blocks(Builder& b, std::int64_t block_size, std::i
                                      bool narrows) const {
   Dims padded = shape();
   Dims box(padded.size(), 1);
-  Shape rest(padded.size(), 0);
-  rest.back() = depth - std::exchange(padded.back(), depth);
+  padded.back() = depth;
   box.back() = block_size;
   const auto numbers_of = [&](const BlockTable& table) {
     return table.numbers != nullptr ? table.for_boxes(b, box, padded) : nullptr;
@@ -227,7 +226,7 @@ Encoding::Blocks Encoding::in_blocks(Builder& b, std::int64_t block_size, std::i
   if (bit_width(dtype) < 4) {
     blocks.codes = b.cast(blocks.codes, is_signed_integer(dtype) ? DType::Int4 : DType::UInt4);
   }
-  if (rest.back() != 0) blocks.codes = ops::pad(b, blocks.codes, Shape(rest.size(), 0), rest);
+  blocks.codes = ops::zero_filled(b, blocks.codes, depth);
   std::vector<float> zero_points;
   if (blocks.zero_points != nullptr) zero_points = elements<float>(tensor_of(blocks.zero_points));
   if (narrows) blocks.codes = narrowed(b, blocks.codes, zero_points);

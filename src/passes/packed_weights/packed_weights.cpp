@@ -8,9 +8,9 @@
 #include "ops/experts.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
-#include "ops/movement.h"
 #include "ops/quantization.h"
 #include "ops/quantized_layers.h"
+#include "ops/zero_filled.h"
 #include "passes/packed_weights/reader.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
@@ -21,9 +21,8 @@ namespace {
 
 using Blocks = Encoding::Blocks;
 
-// Kernels take blocks of a multiple of the first, and rows of a multiple of the second.
+// Kernels take blocks of a multiple of this. Matrix units, for 16 bits, take rows of twice as many.
 constexpr std::int64_t kSmallestBlock = 16;
-constexpr std::int64_t kRowGrain = 32;
 
 std::int64_t rounded_up(std::int64_t x, std::int64_t step) { return (x + step - 1) / step * step; }
 
@@ -45,14 +44,15 @@ class Weights {
   /// Returns whether kernels take them.
   bool pack(bool pads, bool narrows) {
     const std::int64_t depth = encoding_.shape().back();
+    const std::int64_t grain = kSmallestBlock * (dtype_ == DType::Float32 ? 1 : 2);
     block_size_ = encoding_.block_size();
     if (block_size_ == depth) {
-      block_size_ = depth_ = pads ? rounded_up(depth, kRowGrain) : depth;
+      block_size_ = depth_ = pads ? rounded_up(depth, grain) : depth;
     } else {
       if (block_size_ % kSmallestBlock != 0) return false;
       // Matrix units take only a power of two.
       if (dtype_ != DType::Float32) block_size_ &= -block_size_;
-      depth_ = pads ? rounded_up(depth, std::lcm(block_size_, kRowGrain)) : depth;
+      depth_ = pads ? rounded_up(depth, std::lcm(block_size_, grain)) : depth;
     }
     if (depth_ % block_size_ != 0) return false;
     blocks_ = encoding_.in_blocks(reader_.builder(), block_size_, depth_, narrows);
@@ -77,9 +77,7 @@ class Weights {
 
   /// `x` times their transpose.
   const Value* product_with(const Value* x) {
-    Shape rest(x->rank(), 0);
-    rest.back() = depth_ - encoding_.shape().back();
-    x = ops::pad(b_, x, Shape(x->rank(), 0), rest);
+    x = ops::zero_filled(b_, x, depth_);
     // Where the input is quantized too, back ends look for a `MatMul`.
     const Value* y = ops::find_dequantized(x) ? b_.matmul(x, b_.swap_axes(dequantized(), 0, 1))
                                               : b_.call(ops::Linear(), {x, dequantized()});
@@ -127,6 +125,17 @@ const Value* before_added_axes(const Value* matrix) {
   return matrix;
 }
 
+/// Whether they are packed, and not with the zero points that an importer fills in for none.
+bool is_settled(const Value* weights) {
+  if (!produced_by<ops::Dequantize>(weights)) return false;
+  const auto packed = ops::packed_along(*weights->producer, weights->rank() - 1);
+  if (!packed) return false;
+  const Value* zeros = packed->zero_points;
+  return zeros == nullptr || zeros->constant.value().origin ||
+         !is_unsigned_integer(zeros->dtype()) ||
+         ops::zero_point_of(*weights->producer) != 1 << (bit_width(zeros->dtype()) - 1);
+}
+
 class Packer {
  public:
   Packer(const Graph& graph, const Options& options) : options_(options), decodings_(graph) {
@@ -150,9 +159,7 @@ class Packer {
  private:
   bool is_candidate(const Node& node) const {
     const auto is_loose = [&](const Value* weights, std::int64_t rank) {
-      return weights->rank() == rank && decodings_.is_decoded(weights) &&
-             !(produced_by<ops::Dequantize>(weights) &&
-               ops::packed_along(*weights->producer, rank - 1));
+      return weights->rank() == rank && decodings_.is_decoded(weights) && !is_settled(weights);
     };
     if (const auto* op = node.op.as<ops::Gather>()) {
       const Value* table = node.input(0);

@@ -4,8 +4,8 @@
 #include "import/onnx/operators/microsoft.h"
 #include "ops/indexing.h"
 #include "ops/linear.h"
-#include "ops/movement.h"
 #include "ops/quantization.h"
+#include "ops/zero_filled.h"
 #include "tensor/elements.h"
 
 // Weights that are quantized in blocks. `passes/packed_weights` brings them into the form that
@@ -52,12 +52,6 @@ struct BlockWeights {
     }
   }
 
-  const Value* padded(Builder& b, const Value* x) const {
-    Shape rest(x->rank(), 0);
-    rest.back() = codes->shape()[1] - x->shape().back();
-    return ops::pad(b, x, Shape(x->rank(), 0), rest);
-  }
-
   const Value* dequantized(Builder& b) const {
     if (!is_float(zeros->dtype())) {
       return b.call(ops::Dequantize{.axis = 1, .block_size = block_size}, {codes, scales, zeros});
@@ -91,7 +85,7 @@ struct BlockWeights {
       if (blocks[order[place]] == place / block_size) continue;
       // The blocks differ in size, so each channel becomes one.
       scales = b.call(ops::Gather{1}, {scales, indices(blocks)});
-      zeros = b.call(ops::Gather{1}, {b.cast(zeros, scales->dtype()), indices(blocks)});
+      zeros = b.call(ops::Gather{1}, {zeros, indices(blocks)});
       block_size = 1;
       return x;
     }
@@ -106,7 +100,8 @@ const Value* matmul_n_bits(Builder& b, Site& node) {
   require(!node.flag("weight_prepacked"), "weights in a GPU kernel's own layout are not supported");
   BlockWeights weights(b, node);
   const auto depth = node.get<std::int64_t>("K");
-  const Value* x = weights.padded(b, of_depth(b, node.input(0), depth));
+  const Value* x =
+      ops::zero_filled(b, of_depth(b, node.input(0), depth), weights.codes->shape()[1]);
   if (const Value* owners = node.optional_input(4)) x = weights.regroup(b, x, owners, depth);
   return plus_optional(b, linear(b, x, weights.dequantized(b)), node.optional_input(5));
 }
