@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "backends/functions/attributes.h"
+#include "import/onnx/extensions.h"
 #include "ir/text/text.h"
 #include "runtime/signature.h"
 
@@ -57,17 +58,19 @@ std::optional<std::string> registered_name(const std::string& name, const std::s
 }
 
 /// A call, taken apart into tensors and attributes.
-class Arguments {
+struct Arguments {
+  ops::Opaque op;
+  Values tensors;
+  std::vector<std::string> tensor_names;
+};
+
+class TorchArguments : public Arguments {
  public:
-  Arguments(Builder& builder, torch::Call& call) : builder_(builder) {
+  TorchArguments(Builder& builder, torch::Call& call) : builder_(builder) {
     for (const torch::NamedArgument& given : call.arguments()) {
       std::visit([&](const auto& value) { add(given.name, value); }, given.argument.value);
     }
   }
-
-  ops::Opaque op;
-  Values tensors;
-  std::vector<std::string> tensor_names;
 
  private:
   void add(const std::string& name, std::monostate none) {
@@ -123,7 +126,7 @@ class Arguments {
 };
 
 Values call_function(Builder& builder, torch::Call& call, const std::string& function) {
-  Arguments arguments(builder, call);
+  TorchArguments arguments(builder, call);
   ops::Opaque& op = arguments.op;
   op.function = function;
   require(call.result_count() > 0, "it has no result, so it can only be writing to an argument");
@@ -173,8 +176,7 @@ Values add_nodes(Builder& builder, const Graph& graph, const Values& arguments) 
   return results;
 }
 
-Values lower(Builder& builder, torch::Call& call, const Lowering& lowering) {
-  const Arguments arguments(builder, call);
+Values lower(Builder& builder, const Arguments& arguments, const Lowering& lowering) {
   LoweringCall given = {{}, functions::attributes_of(arguments.op)};
   std::string text = "graph {";
   for (const auto& [name, range] : builder.symbols().ranges()) {
@@ -196,6 +198,36 @@ Values lower(Builder& builder, torch::Call& call, const Lowering& lowering) {
   require(parsed.inputs().size() == arguments.tensors.size() && parsed.states().empty(),
           "its lowering must declare neither inputs nor state");
   return add_nodes(builder, parsed, arguments.tensors);
+}
+
+Values import_onnx_node(Builder& builder, const onnx::ExtensionCall& call, const std::string& op) {
+  Arguments arguments;
+  for (const auto& [name, tensor] : call.tensors) {
+    arguments.tensors.push_back(tensor);
+    arguments.tensor_names.push_back(name);
+  }
+  for (const auto& [name, attribute] : call.attributes) {
+    if (const auto* integer = std::get_if<std::int64_t>(&attribute)) {
+      functions::add_integer(arguments.op, name, *integer);
+    } else if (const auto* integers = std::get_if<Dims>(&attribute)) {
+      functions::add_integers(arguments.op, name, to_shape(*integers));
+    } else {
+      functions::add_attribute(arguments.op, name, attribute);
+    }
+  }
+  if (const auto lowering = registry().find(op).value_or(Entry()).lowering) {
+    return lower(builder, arguments, *lowering);
+  }
+  arguments.op.function = op;
+  arguments.op.results = call.declared_results();
+  return builder.apply(std::move(arguments.op), arguments.tensors);
+}
+
+void add_entry(const std::string& op, Entry entry) {
+  registry().add(op, std::move(entry));
+  onnx::add_extension(op, [op](Builder& builder, const onnx::ExtensionCall& call) {
+    return import_onnx_node(builder, call, op);
+  });
 }
 
 void expect_no_opaque_node(const Graph& body) {
@@ -226,12 +258,12 @@ void register_kernel(const std::string& op, Device device,
   };
   const auto function = std::make_shared<const functions::Function>(functions::Function{
       functions::kCustom, device, fmt::format("a kernel is registered for {}", op), body});
-  registry().add(op, {.kernels = {{device, function}}});
+  add_entry(op, {.kernels = {{device, function}}});
 }
 
 void register_lowering(const std::string& op, Lowering lowering) {
   require(lowering != nullptr, "the lowering of {} is empty", op);
-  registry().add(op, {.lowering = std::make_shared<const Lowering>(std::move(lowering))});
+  add_entry(op, {.lowering = std::make_shared<const Lowering>(std::move(lowering))});
 }
 
 bool has_extension(const std::string& name, const std::string& overload) {
@@ -248,7 +280,8 @@ torch::Importers::Importer find_extension(const std::string& name, const std::st
   if (!op) return nullptr;
   return [op = *op](Builder& builder, torch::Call& call) {
     const auto lowering = registry().find(op).value_or(Entry()).lowering;
-    return lowering ? lower(builder, call, *lowering) : call_kernel(builder, call, op);
+    return lowering ? lower(builder, TorchArguments(builder, call), *lowering)
+                    : call_kernel(builder, call, op);
   };
 }
 

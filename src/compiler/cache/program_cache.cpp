@@ -8,6 +8,7 @@
 #include "compiler/cache/toolchain.h"
 #include "compiler/extensions.h"
 #include "compiler/options/options.h"
+#include "import/onnx/extensions.h"
 #include "ir/text/text.h"
 #include "ops/control.h"
 #include "ops/operators.h"
@@ -146,7 +147,7 @@ std::string ProgramCache::key_of(std::string_view stage, std::string_view text,
 }
 
 std::string ProgramCache::key_of_file(const ModelSource& source) const {
-  if (circumstances_.empty() || runs_callers_inputs()) return "";
+  if (circumstances_.empty() || runs_callers_inputs() || onnx::has_extensions()) return "";
   const Bytes contents = contents_of(source);
   return is_archive(contents) || contents.size() == 0 ? "" : key_of("file", "", {&contents, 1});
 }

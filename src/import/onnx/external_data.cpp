@@ -41,8 +41,9 @@ bool is_blob_of_snapshot(const fs::path& file, fs::path folder) {
   return false;
 }
 
-/// With every link followed.
-fs::path resolve(const fs::path& folder, const std::string& location) {
+}  // namespace
+
+fs::path file_beside_model(const fs::path& folder, const std::string& location) {
   const std::string name = in_quotes(location);
   require(!location.empty() && location.find('\0') == std::string::npos,
           "its external data {} is not the name of a file", name);
@@ -64,8 +65,6 @@ fs::path resolve(const fs::path& folder, const std::string& location) {
   return file;
 }
 
-}  // namespace
-
 ExternalData::File& ExternalData::find(const std::string& location) {
   if (!folder_) {
     fail(
@@ -73,7 +72,7 @@ ExternalData::File& ExternalData::find(const std::string& location) {
         "  hint: give the model's path",
         in_quotes(location));
   }
-  const fs::path path = resolve(*folder_, location);
+  const fs::path path = file_beside_model(*folder_, location);
   if (const auto known = files_.find(path); known != files_.end()) return known->second;
   const Bytes contents = map_file(path);
   try {

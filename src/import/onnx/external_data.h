@@ -11,6 +11,10 @@
 
 namespace offramp::onnx {
 
+/// The file that a model in `folder` names, with every link followed. Fails if it lies elsewhere.
+std::filesystem::path file_beside_model(const std::filesystem::path& folder,
+                                        const std::string& location);
+
 /// The files beside a model that hold its weights.
 class ExternalData {
  public:

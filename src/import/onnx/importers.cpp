@@ -1,6 +1,7 @@
 #include "import/onnx/importers.h"
 
 #include "import/onnx/operators/ml/ml.h"
+#include "import/onnx/operators/plugins/plugins.h"
 
 namespace offramp::onnx {
 namespace {
@@ -20,6 +21,7 @@ Importers all_families() {
   add_movement(table);
   add_normalization(table);
   add_padding(table);
+  add_plugins(table);
   add_quantization(table);
   add_random(table);
   add_recurrent(table);

@@ -6,8 +6,10 @@
 
 #include "import/onnx/dependencies.h"
 #include "import/onnx/external_data.h"
+#include "import/onnx/names.h"
 #include "import/onnx/provenance.h"
 #include "import/onnx/sparse.h"
+#include "support/log.h"
 #include "support/lookalikes.h"
 #include "tensor/elements.h"
 
@@ -31,10 +33,6 @@ std::map<std::string, std::string> to_map(const Entries& entries) {
   std::map<std::string, std::string> map;
   for (const auto& entry : entries) map[entry.key()] = entry.value();
   return map;
-}
-
-std::string canonical_domain(const std::string& domain) {
-  return domain == "ai.onnx" ? "" : domain;
 }
 
 /// Types narrower than their field keep their bits in the low bytes of each entry.
@@ -148,9 +146,7 @@ Opsets to_opsets(const Protos& protos) {
 
 DeclaredInput::Extent to_extent(const ::onnx::TensorShapeProto::Dimension& proto) {
   if (proto.has_dim_value() && proto.dim_value() >= 0) return proto.dim_value();
-  // Some exporters write these where they mean no name at all.
-  const std::string& name = proto.dim_param();
-  return name == "?" || name == "None" || name == "-1" ? "" : name;
+  return named_extent(proto.dim_param());
 }
 
 DeclaredInput to_input(const std::string& name, const ::onnx::TypeProto& proto) {
@@ -175,6 +171,12 @@ void add_input(Model& model, const ::onnx::ValueInfoProto& proto) {
     type = &type->sequence_type().elem_type();
   }
   model.inputs.push_back(to_input(proto.name(), *type));
+}
+
+void declare(Model& model, const ::onnx::ValueInfoProto& proto) try {
+  model.declared[proto.name()] = to_input(proto.name(), proto.type());
+} catch (const Error& error) {
+  log(LogLevel::Debug, "the declared type of {}: {}", in_quotes(proto.name()), error.what());
 }
 
 GraphDef take_graph(::onnx::GraphProto& proto, Storage& storage) {
@@ -304,6 +306,10 @@ Model parse_model(std::string_view bytes, const std::optional<std::filesystem::p
   for (const auto& output : proto.graph().output()) {
     std::ranges::transform(output.type().tensor_type().shape().dim(),
                            std::back_inserter(model.output_shapes[output.name()]), to_extent);
+  }
+  for (const auto* values :
+       {&proto.graph().input(), &proto.graph().value_info(), &proto.graph().output()}) {
+    for (const auto& value : *values) declare(model, value);
   }
   for (::onnx::FunctionProto& function : *proto.mutable_functions()) {
     try {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "fold/meter.h"
-#include "import/onnx/importers.h"
+#include "import/onnx/lookup.h"
 #include "import/onnx/ports.h"
 #include "import/onnx/scope.h"
 #include "support/log.h"
@@ -119,7 +119,7 @@ void expect_known_operators(const Model& model) {
       add_graphs(node.attributes, graphs);
       const FunctionDef* function = model.function_of(node);
       if (function == nullptr) {
-        if (!importers().all().contains(full_name(node))) unknown.emplace(full_name(node), &node);
+        if (!has_importer(node)) unknown.emplace(full_name(node), &node);
       } else if (called.insert(function).second) {
         expect_known_opset(function->opsets, "the function " + in_quotes(full_name(node)));
         add_graphs(function->defaults, graphs);

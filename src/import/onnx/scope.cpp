@@ -1,8 +1,8 @@
 #include "import/onnx/scope.h"
 
 #include "import/folding.h"
-#include "import/onnx/importers.h"
 #include "import/onnx/long_sizes.h"
+#include "import/onnx/lookup.h"
 #include "import/onnx/old_opsets.h"
 #include "import/onnx/onnx.h"
 #include "import/weight_ledger.h"
@@ -125,7 +125,7 @@ Items Scope::import_node(Builder& builder, const NodeDef& node, const Items& inp
     modernize(builder, opset, modern.emplace(node), operands);
   }
   Site site(modern ? *modern : node, opset, std::move(operands), builder, *this);
-  const Values results = importers().all().at(full_name(node))(builder, site);
+  const Values results = import_operator(builder, site, modern ? *modern : node, *this);
   site.expect_all_read();
   return results.empty() ? site.given() : Items(results.begin(), results.end());
 }
@@ -179,8 +179,9 @@ void Scope::define(const std::string& name, const Item& item) {
 std::int64_t Scope::opset_of(const NodeDef& node) const {
   const bool has_own = call_ != nullptr && call_->function.opsets.contains(node.domain);
   const Opsets& opsets = has_own ? call_->function.opsets : import_.model.opsets;
-  // It has only one, which ONNX Runtime's optimizer leaves out of a model until that is saved.
-  if (node.domain == "com.microsoft" && !opsets.contains(node.domain)) return 1;
+  // Those who add a vendor's nodes to a model often leave out their domain, which has one version.
+  const bool is_vendors = !node.domain.empty() && !node.domain.starts_with("ai.onnx");
+  if (is_vendors && !opsets.contains(node.domain)) return 1;
   require(opsets.contains(node.domain), "the model names no opset for it");
   return opsets.at(node.domain);
 }
