@@ -40,6 +40,16 @@ pip_install() {
   python -m pip install --quiet --no-compile --disable-pip-version-check "$@"
 }
 
+# For the execution provider. Its makers publish the headers in no wheel.
+find_onnxruntime_headers() {
+  [[ -z ${ONNXRUNTIME_ROOT:-} ]] || return 0
+  export ONNXRUNTIME_ROOT=$PWD/.venv/onnxruntime
+  [[ -d $ONNXRUNTIME_ROOT/include ]] ||
+    micromamba create --quiet --yes --no-deps --prefix "$ONNXRUNTIME_ROOT" --channel conda-forge \
+      'onnxruntime-cpp=1.24.*=*cpu' ||
+    echo "The ONNX Runtime provider is left out: micromamba did not get its headers." >&2
+}
+
 # Builds in build/cmake, so that a second run compiles only what changed. Takes CMake definitions.
 install_offramp() {
   local requirements

@@ -12,6 +12,7 @@ if grep -qsx ID=debian /etc/os-release; then apt_install chromium fonts-dejavu-c
 
 # First, so that the build takes NVIDIA's headers from the wheels that PyTorch pins.
 pip_install --group test
+find_onnxruntime_headers
 install_offramp OFFRAMP_TESTS=ON
 ctest --test-dir build/cmake --parallel "$(nproc)" --output-on-failure --progress
 pytest --numprocesses "$(nproc)" --dist worksteal --quiet "$@"

@@ -10,6 +10,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 if [[ -z $plain ]]; then
+  find_onnxruntime_headers
   echo "Building Offramp. This takes some minutes." >&2
   python -m pip wheel --quiet --no-deps --wheel-dir "$scratch/plain" .
   plain=$(echo "$scratch"/plain/*.whl)
@@ -28,6 +29,9 @@ patchelf --set-rpath '$ORIGIN:$ORIGIN/../offramp.libs' "$root/offramp/libofframp
 onednn=$root/offramp/libofframp_onednn.so
 [[ ! -f $onednn ]] ||
   patchelf --set-rpath '$ORIGIN:$ORIGIN/../offramp.libs:$ORIGIN/../../..' "$onednn"
+# ONNX Runtime may load this one before anything else of ours.
+provider=$root/offramp/libofframp_onnxruntime.so
+[[ ! -f $provider ]] || patchelf --set-rpath '$ORIGIN:$ORIGIN/../offramp.libs' "$provider"
 
 mkdir -p dist
 wheel pack --dest-dir dist "$root"

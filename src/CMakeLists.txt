@@ -25,7 +25,7 @@ embed_files(shared_kernel_files.inc backends factorization.h)
 embed_files(page_files.inc partition/page *)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/tensorrt/sdk/|triton/)")
+list(FILTER sources EXCLUDE REGEX "/src/(cli/main.cpp|backends/tensorrt/sdk/|provider/|triton/)")
 file(GLOB onednn_sources CONFIGURE_DEPENDS backends/onednn/*.cpp)
 list(FILTER onednn_sources EXCLUDE REGEX "/loader.cpp")
 list(REMOVE_ITEM sources ${onednn_sources})
@@ -82,6 +82,7 @@ set_target_properties(offramp_cli PROPERTIES OUTPUT_NAME offramp)
 target_link_libraries(offramp_cli PRIVATE offramp_internal)
 install(TARGETS offramp_cli DESTINATION offramp)
 
+add_subdirectory(provider)
 add_subdirectory(triton)
 
 if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)

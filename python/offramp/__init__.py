@@ -37,6 +37,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     # Imported on first use, since each needs a package that Offramp does not.
-    if name in ("onnx_backend", "ray"):
+    if name in ("onnx_backend", "onnxruntime", "ray"):
         return importlib.import_module(f"offramp.{name}")
     raise AttributeError(f"module 'offramp' has no attribute {name!r}")

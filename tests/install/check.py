@@ -48,3 +48,8 @@ if "--self-contained" in sys.argv:
     bundled = [path for path in loaded if re.match(r"lib(dnnl|fmt|gomp|protobuf|zip)", path.name)]
     assert len(bundled) == 5
     assert all(path.is_relative_to(sys.prefix) for path in bundled), bundled
+
+if "--provider" in sys.argv:
+    session = offramp.onnxruntime.session("m.onnx", backends=["onednn"], require_full=True)
+    assert session.get_providers()[0] == offramp.onnxruntime.NAME
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], x @ w, atol=1e-4)

@@ -14,7 +14,7 @@ from torch import nn
 
 import offramp
 from offramp import _core
-from support import checks, models
+from support import checks, models, sessions
 from support.manual import DOCS, code_blocks
 
 ROOT = DOCS.parent
@@ -30,6 +30,7 @@ LEFT_OUT = {
     "torchvision.models.detection": "test_torch_detectors.py runs smaller ones",
     "parallelize_module": "on_two_processes.py runs it, under torchrun",
     "cupy": "it needs CuPy",
+    "com.example::": "a registration lasts for the process; test_onnx_extensions.py has one",
     "register_lowering": "a registration lasts for the process; test_torch_extensions.py has one",
 } | (
     {}
@@ -38,6 +39,8 @@ LEFT_OUT = {
 )
 if not importlib.util.find_spec("tvm"):
     LEFT_OUT["from_onnx"] = "it needs TVM"
+if sessions.WHY_MISSING:
+    LEFT_OUT["onnxruntime."] = sessions.WHY_MISSING
 
 NETWORK = """(float[N,3,224,224] x) => (y) {
     a = Conv<strides=[8,8]>(x, filters) b = Relu(a) c = GlobalAveragePool(b) d = Flatten(c)

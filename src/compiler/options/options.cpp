@@ -39,8 +39,9 @@ ShapeRange to_range(const std::vector<Dims>& shapes) {
 }
 
 void from_text(bool& value, const std::string& text) {
-  value = text.empty() || text == "true" || text == "1";
-  require(value || text == "false" || text == "0", "{} is neither true nor false", in_quotes(text));
+  value = text.empty() || text == "true" || text == "True" || text == "1";
+  require(value || text == "false" || text == "False" || text == "0",
+          "{} is neither true nor false", in_quotes(text));
 }
 
 void from_text(std::int64_t& value, const std::string& text) { value = parse_integer(text); }
