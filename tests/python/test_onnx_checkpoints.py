@@ -10,6 +10,7 @@ from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 
 import offramp
 from support import checks, models, packed
+from support.packed import results_of
 
 QDQ = quantization.QuantFormat.QDQ
 
@@ -58,11 +59,6 @@ QUANTIZERS = {
     "FP4": bitsandbytes(MatMulBnb4Quantizer.FP4),
     "NF4": bitsandbytes(MatMulBnb4Quantizer.NF4),
 }
-
-
-def results_of(options, model, inputs):
-    program = offramp.compile(model, **options)
-    return packed.reasons(program), list(program.run(inputs).values())
 
 
 def assert_close(results, model, inputs, bound=1e-5):

@@ -87,6 +87,18 @@ def test_float32_is_as_close_as_ever(name):
     assert error(offramp.compile(module, example_inputs=(x,), **checks.CPU)(x), module(x)) < 1e-5
 
 
+@pytest.mark.parametrize("name", ["int8 inputs", "fp8 inputs"])
+def test_the_gpu_multiplies_the_codes(name, tmp_path):
+    module, x = quantized(name, torch.float32)
+    exported = torch.export.export(module[0], (x,))
+    torch.export.save(exported.run_decompositions(), tmp_path / "m.pt2")
+    reasons, (y,) = checks.call_on(
+        "CUDA", packed.results_of, tmp_path / "m.pt2", {"input": x.numpy()}
+    )
+    assert reasons == [""]
+    assert error(y, module[0](x)) < 1e-3
+
+
 def test_the_matrix_units_read_them(capfd):
     module, x = quantized("int4 with offsets")
     packed.assert_streamed_on_sm90(module, capfd, example_inputs=(x,))

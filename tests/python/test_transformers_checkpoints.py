@@ -291,4 +291,5 @@ def test_fp4_is_read_as_transformers_reads_it(tmp_path):
 @pytest.mark.parametrize(("preset", "is_loaded"), [("W4A16_ASYM", True), ("FP8_DYNAMIC", False)])
 def test_compressed_tensors_generate(preset, is_loaded, tmp_path):
     model = compress(preset, tmp_path)
+    logits_of(model)  # The library then expands the weights, and wraps each module.
     check_generator(model if is_loaded else tmp_path, model, tmp_path, bound=1e-3)

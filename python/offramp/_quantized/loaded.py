@@ -43,11 +43,22 @@ def packed_layers(model: Any) -> Iterator[None]:
                 if other is not None:
                     stack.callback(setattr, owner, name, module)
                     setattr(owner, name, other.eval())
-            # compressed-tensors would expand all the weights, at the first call.
-            if hook := vars(owner).get("ct_decompress_hook"):
-                stack.enter_context(mock.patch.dict(owner._forward_pre_hooks))
-                owner._forward_pre_hooks.pop(hook.id, None)
+            if own := _without_hooks_of_compressed_tensors(owner):
+                stack.enter_context(mock.patch.dict(vars(owner), own))
         yield
+
+
+def _without_hooks_of_compressed_tensors(module: Any) -> dict[str, Any]:
+    """The attributes that differ then. That library expands all the weights at the first call, and
+    from then on moves each module's tensors at each call, in a way that cannot be traced."""
+    own: dict[str, Any] = {}
+    if hook := vars(module).get("ct_decompress_hook"):
+        hooks = module._forward_pre_hooks
+        own["_forward_pre_hooks"] = {key: x for key, x in hooks.items() if key != hook.id}
+    if forward := vars(module).get("_original_forward_func"):
+        own["forward"] = types.MethodType(forward, module)
+        own |= {"_parameters": dict(module._parameters), "_buffers": dict(module._buffers)}
+    return own
 
 
 def _stand_in_for(module: Any, readers: dict[type, Reader]) -> Any:

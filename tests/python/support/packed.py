@@ -11,6 +11,12 @@ def reasons(compiled):
     return [layer["reason"] for layer in compiled.report.to_dict()["quantized"]]
 
 
+def results_of(options, model, inputs):
+    """Those reasons, and the outputs."""
+    program = offramp.compile(model, **options)
+    return reasons(program), list(program.run(inputs).values())
+
+
 def saved_bytes(compiled, folder):
     compiled.save(folder / "packed.ofr")
     return (folder / "packed.ofr").stat().st_size
