@@ -143,6 +143,7 @@ void Provider::report_refusals(const Offer& offer) const {
 void Provider::compile(const OrtGraph** graphs, const OrtNode** fused, std::size_t count,
                        OrtNodeComputeInfo** kernels, OrtNode** context_nodes) {
   if (failure_) std::rethrow_exception(failure_);
+  const std::shared_ptr<void> released = release_interpreter();
   for (std::size_t index = 0; index < count; ++index) {
     const Ort::ConstGraph graph(graphs[index]);
     const Ort::ConstNode node(fused[index]);
