@@ -17,6 +17,8 @@ from offramp.ray._serving.replicas import Replica, Router, ServePool
 # The gateway bounds the calls, and refuses at once where Serve would make them wait.
 _NO_LIMIT = 100_000
 _GENERATIONS_A_REPLICA = 32
+# Serve's proxy logs each request already.
+_QUIET = {"enable_access_log": False, "log_level": "WARNING"}
 
 
 def replicas(
@@ -40,7 +42,7 @@ def replicas(
         # It is also how soon Serve replaces a replica that died.
         health_check_period_s=1,
         max_constructor_retry_count=3,
-        logging_config={"enable_access_log": False, "log_level": "WARNING"},
+        logging_config=_QUIET,
         **scaling,
     )
     return declare(Replica).bind(plan, load, gateway)
@@ -53,6 +55,7 @@ def behind_gateway(
     declare = serve.deployment(
         name=f"{plan.settings.name}-gateway",
         max_ongoing_requests=_NO_LIMIT,
+        logging_config=_QUIET,
         ray_actor_options={"num_cpus": 0, "runtime_env": actor_options.get("runtime_env", {})},
     )
     return declare(_Ingress).bind(application, plan)
