@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.export._trace
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
