@@ -10,6 +10,7 @@
 #include "compiler/compiled_model.h"
 #include "compiler/contest/seeded_inputs.h"
 #include "compiler/model_source.h"
+#include "runtime/optional_inputs.h"
 #include "support/printable.h"
 
 namespace offramp::cli {
@@ -172,6 +173,7 @@ void bench(const Request& request) {
     NamedTensors inputs = read_inputs(request);
     const std::shared_ptr<CompiledModel> model = open_model(opening);
     if (inputs.empty()) inputs = inputs_for(model->graph(), request.options.shapes);
+    if (const auto& optional = model->optional_inputs()) inputs = optional->completed(inputs);
     return Workload{model, inputs};
   };
   std::optional<Schedule> schedule;
