@@ -9,9 +9,9 @@
 
 #include "offramp/offramp.h"
 
-// Adds operators to those that a `.pt2` model may hold. A name is "mylib::scale", for all
-// overloads, or "mylib::scale.Tensor". The latest registration holds, for the programs made after
-// it, and goes before Offramp's own. The operator must not write to its arguments.
+// Adds operators. A name is "mylib::scale", for all overloads, or "mylib::scale.Tensor", or in ONNX
+// "domain::Operator". The latest registration holds, for the programs made after it, and goes
+// before Offramp's own. The operator must not write to its arguments.
 
 namespace offramp {
 
