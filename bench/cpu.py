@@ -10,7 +10,7 @@ import argparse
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,7 @@ def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def milliseconds(calls: list[Callable[[], Any]], arguments: argparse.Namespace) -> list[float]:
+def milliseconds(calls: Sequence[Callable[[], Any]], arguments: argparse.Namespace) -> list[float]:
     clock = time.thread_time if arguments.cpu_time else time.perf_counter
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(arguments.turns):
