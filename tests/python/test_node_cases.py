@@ -39,7 +39,7 @@ def test_on_the_cpu():
         except AssertionError as error:
             unexpected[name] = error
     assert unexpected == {}
-    assert passed >= 1790
+    assert passed >= 1829
 
 
 @pytest.mark.parametrize("name", DIFFER_ON_THE_CPU)
