@@ -32,6 +32,17 @@ def test_a_detector_is_one_saved_program(name, full, tmp_path):
     assert counts[4:] == [0, 1]
 
 
+def test_two_images_of_different_sizes(full):
+    if not full:
+        pytest.skip("runs with --full")
+    model, shapes = detectors.create("faster"), {"images.0": SIDES, "images.1": SIDES}
+    program = offramp.compile(model, example_inputs=([detectors.image(40, 50)] * 2,), shapes=shapes)
+    for contrast in 1, 0:
+        images = [detectors.image(47, 60, contrast), detectors.image(131, 70)]
+        for actual, expected in zip(program(images), model(images), strict=True):
+            detectors.assert_same_detections(actual, expected)
+
+
 def test_a_size_that_is_rounded_twice_is_pytorchs():
     def resize(x):
         return x[: int(x.shape[0] * (48 / x.shape[0]))]

@@ -82,9 +82,9 @@ class _Walk:
 
     def _call(self, node: Any) -> int:
         # The name of a size that depends on data tells only how many were traced before it.
-        for symbol in node.meta.get("unbacked_bindings", ()):
-            origin = self._number((node.target, self._read(_arguments(node))))
-            self._sizes[symbol] = sympy.Symbol(f"found{origin}", integer=True)
+        for symbol, place in node.meta.get("unbacked_bindings", {}).items():
+            origin = self._number((node.target, self._read(_arguments(node)), str(place)))
+            self._sizes[symbol] = sympy.Symbol(f"found{origin}", integer=symbol.is_integer)
         base, given = _viewed(node), _arguments(node)
         if base is not None and _name(node) in _CONVERTERS:
             return self._values[base]
@@ -107,7 +107,8 @@ class _Walk:
         if not isinstance(argument, torch.fx.Node):
             return str(argument)
         number = argument.meta.get("val")
-        if isinstance(number, (bool, float, int, *_SYMBOLIC)) and not free_unbacked_symbols(number):
+        is_number = isinstance(number, (bool, float, int, *_SYMBOLIC))
+        if is_number and all(x in self._sizes for x in free_unbacked_symbols(number)):
             return str(self._evaluate(number))
         return self._values[argument], self._last_writes.get(self._memories[argument])
 
