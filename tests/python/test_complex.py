@@ -1,6 +1,5 @@
 """Complex tensors, which a graph holds as pairs of reals."""
 
-import copy
 import re
 
 import numpy as np
@@ -54,7 +53,7 @@ def sums(z, w):
     return (
         *(z @ w.mH, torch.einsum("ij,ik->kj", z, w), z[0].vdot(w[0]), torch.linalg.vecdot(z, w)),
         *(z.sum(0), z.mean(), z.cumsum(1), z.prod(1), z.var(1), torch.linalg.vector_norm(z)),
-        functional.conv1d(z[:, None], w[:2, None, :3], w[0, :2]),
+        functional.conv1d(z[:2, None], w[:2, None, :3], w[0, :2]),
     )
 
 
@@ -69,9 +68,12 @@ def writes(z, w):
 
 @pytest.mark.parametrize("function", [arithmetic, movement, sums, writes])
 def test_operators(tmp_path, function, full):
-    calls = [(drawn(rows, 4, 2), drawn(rows, 4, 2, seed=1)) for rows in (5, 7)]
     on = ("cuda", "tensorrt") if full or function is writes else ("tensorrt",)
-    formulas.check(tmp_path, on_pairs(function), *calls, dynamic=[VARIES, VARIES], on=on)
+    calls = [(drawn(rows, 4, 2), drawn(rows, 4, 2, seed=1)) for rows in (5, 7)]
+    if function is sums:  # PyTorch's export fixes the sizes of some.
+        formulas.check(tmp_path, on_pairs(sums), calls[0], on=on)
+    else:
+        formulas.check(tmp_path, on_pairs(function), *calls, dynamic=[VARIES, VARIES], on=on)
 
 
 def test_functions_at_zero_on_the_cut_and_far_out(tmp_path):
@@ -154,12 +156,8 @@ def test_a_complex_input_is_written_in_place():
 
 
 def test_under_torch_compile():
-    model = filter_module()
-    options = {"require_full": True}
-    compiled = torch.compile(copy.deepcopy(model), backend="offramp", options=options)
-    with torch.no_grad():
-        for z in numbers(3, 4), numbers(4, 5).mH:
-            torch.testing.assert_close(compiled(z, 0.5j), model(z, 0.5j))
+    calls = (numbers(3, 4), 0.5j), (numbers(4, 3).mH, 0.5j)
+    formulas.check_under_torch_compile(filter_module(), filter_module(), *calls)
 
 
 def test_an_operator_that_is_left_to_pytorch_may_take_and_give_complex_tensors():
@@ -173,10 +171,9 @@ def test_what_has_no_complex_form_is_refused_in_a_file(tmp_path):
         offramp.compile(export(tmp_path, torch.asin, [numbers(3)]))
 
 
-def test_normal_numbers_have_half_their_variance_in_each_part():
+def test_normal_numbers_have_half_their_variance_in_each_part(tmp_path):
     z = torch.zeros(20_000, dtype=torch.complex64)
-    model = module_of(lambda z: torch.randn_like(z))
-    noise = offramp.compile(model, example_inputs=z, seed=0, **checks.CPU, require_full=True)(z)
+    noise = offramp.compile(export(tmp_path, torch.randn_like, [z]), seed=0, **checks.CPU)(z)
     torch.testing.assert_close(
         torch.view_as_real(noise).T.cov(), torch.eye(2) / 2, atol=0.03, rtol=0
     )

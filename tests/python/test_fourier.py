@@ -80,9 +80,7 @@ def test_under_torch_compile():
         cleaned = torch.polar((spectrum.abs() - 1).relu(), spectrum.angle())
         return torch.istft(cleaned, 64, 16, window=window), fft.ifft(x)
 
-    compiled = torch.compile(denoise, backend="offramp", options={"require_full": True})
-    arguments = drawn(2, 320), torch.hann_window(64)
-    torch.testing.assert_close(compiled(*arguments), denoise(*arguments))
+    formulas.check_under_torch_compile(denoise, denoise, (drawn(2, 320), torch.hann_window(64)))
 
 
 def test_windows_that_leave_gaps_have_no_inverse():

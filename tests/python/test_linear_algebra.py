@@ -109,6 +109,5 @@ def test_under_torch_compile():
     def function(a, b):
         return *eliminations(a, b), *decompositions(a, b)
 
-    compiled = torch.compile(function, backend="offramp", options={"require_full": True})
-    arguments = regular(2, order=4), drawn(2, 4, 3)
-    torch.testing.assert_close(compiled(*arguments), function(*arguments), rtol=1e-4, atol=1e-5)
+    call = regular(2, order=4), drawn(2, 4, 3)
+    formulas.check_under_torch_compile(function, function, call, rtol=1e-4, atol=1e-5)

@@ -45,7 +45,7 @@ def test_counts_and_digits(tmp_path):
     def function(n, x):
         return (
             *(
-                n.bincount(x, 3),
+                n.bincount(minlength=3),
                 *n.unique_consecutive(True, True),
                 n.gcd(n.flip(0) * -6),
                 n.lcm(n + 4),

@@ -94,7 +94,7 @@ def graph_of(program: Any) -> bytes:
     bare._state_dict, bare._constants = {}, {}
     bare.validate = lambda: None  # It would look for each weight in its usual place.
     try:
-        with _SERIALIZING, _all_size_operators():
+        with _SERIALIZING, _all_size_operators(), _without_compressed_layouts(program):
             return bytes(serialize(bare).exported_program)
     except Exception as error:
         raise _core.Error(f"PyTorch cannot serialize the exported program: {error}") from error
@@ -108,6 +108,25 @@ def _all_size_operators() -> Iterator[None]:
         yield
     finally:
         _SYM_OPS.difference_update(added)
+
+
+@contextlib.contextmanager
+def _without_compressed_layouts(program: Any) -> Iterator[None]:
+    """Of the sparse layouts PyTorch can describe only COO, and the importer takes all alike."""
+    originals = {
+        node: x
+        for node in program.graph.nodes
+        if torch.is_tensor(x := node.meta.get("val")) and x.layout != torch.strided
+    }
+    for node, x in originals.items():
+        node.meta["val"] = torch.empty(
+            x.shape, dtype=x.dtype, device="meta", layout=torch.sparse_coo
+        )
+    try:
+        yield
+    finally:
+        for node, x in originals.items():
+            node.meta["val"] = x
 
 
 def _description(weight: Any) -> Any:

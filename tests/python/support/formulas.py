@@ -1,5 +1,7 @@
 """Judges a function of tensors by eager PyTorch: as a `.pt2` file, on each back end."""
 
+import warnings
+
 import torch
 from torch.utils import _pytree as pytree
 
@@ -44,6 +46,19 @@ def check(folder, function, *calls, dynamic=None, on=("cuda", "tensorrt"), **tol
         for backend, outputs in results.items():
             print("call", index, "on", backend)
             checks.assert_same(outputs[index], expected, **tolerances)
+
+
+def check_under_torch_compile(function, eager, *calls, **tolerances):
+    """Nothing may be left to PyTorch."""
+    reports = []
+    options = {"on_report": reports.append}
+    compiled = torch.compile(function, backend="offramp", fullgraph=True, options=options)
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("error", "Offramp leaves")
+        for call in calls:
+            torch.testing.assert_close(compiled(*call), eager(*call), **tolerances)
+    assert reports
+    assert not any("pytorch" in checks.backends_of(report) for report in reports)
 
 
 def drawn(*shape, dtype=torch.float32, seed=0):

@@ -8,6 +8,7 @@ import numpy as np
 
 import offramp
 from offramp import _core
+from offramp._arrays import as_reals
 from support import checks, layer_evaluator, opinfo
 
 # The samples' values reach 9, so sums of their products cancel to errors of this size.
@@ -39,7 +40,7 @@ def _decomposed(archive):
 def _assert_right(name, outputs, case):
     # A sample that writes to an input has that as a further output.
     actual = [x for port, x in outputs.items() if not port.startswith("mutated.")]
-    expected = case.outputs
+    expected = list(map(as_reals, case.outputs))
     if opinfo.UNINITIALISED.fullmatch(name):
         actual, expected = ([np.zeros_like(x) for x in side] for side in (actual, expected))
     checks.assert_same(actual, expected, **TOLERANCES)

@@ -18,10 +18,12 @@ const Value* bincount(Builder& b, Call& call) {
   const Value* x = b.cast(of_rank(call.self(), 1, "the input"), DType::Int64);
   const Term largest = maximum(Term(b, x).reduce(ReduceKind::Max, {0}), -1);
   const Term bins = maximum(largest + 1, {b, b.size(call.size("minlength", 0))});
-  const DType dtype = call.result_dtype();
+  // An export records the type of the input for the result, so weights make the import fail.
   const Value* weights =
-      call.has("weights") ? typed(b, call, "weights") : b.full(x->shape(), 1, dtype);
-  const Value* empty = b.full({as_count(b, bins.value(), "bins")}, 0, dtype);
+      call.has("weights") ? call.tensor("weights") : b.full(x->shape(), 1, DType::Int64);
+  if (call.has("weights") && weights->dtype() != DType::Float32)
+    weights = b.cast(weights, DType::Float64);
+  const Value* empty = b.full({as_count(b, bins.value(), "bins")}, 0, weights->dtype());
   return b.call(ops::ScatterElements{0, ops::ScatterKind::Add, /*wraps=*/false},
                 {empty, x, weights});
 }
