@@ -46,10 +46,21 @@ def decompositions(a, b):
 @pytest.mark.parametrize("order", [3, 11])
 @pytest.mark.parametrize("function", [eliminations, decompositions])
 def test_factorizations(tmp_path, function, order, full):
-    if order == 3 and not full:
-        pytest.skip("runs with --full")
-    on = ("cuda", "tensorrt") if full else ("tensorrt",)
+    on = ("cuda",) if full else ()
     formulas.check(tmp_path, function, (regular(2, order=order), drawn(2, order, 3)), on=on)
+
+
+def triangular_factor(a):
+    return linalg.qr(a, "r").R
+
+
+def cholesky(a):
+    return torch.cholesky_solve(a, linalg.cholesky(a @ a.mT))
+
+
+@pytest.mark.parametrize("function", [linalg.inv, triangular_factor, cholesky, linalg.svdvals])
+def test_the_loops_that_tensorrt_gets(tmp_path, function):
+    formulas.check(tmp_path, function, (regular(2, order=9),), on=("tensorrt",))
 
 
 def test_an_order_that_varies(tmp_path):
