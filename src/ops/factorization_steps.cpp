@@ -30,7 +30,9 @@ class MatrixStep {
   const Value* eliminate(const Value* x) const {
     const bool pivots = op_.kind == Lu || op_.kind == Solve;
     if (pivots) x = with_best_pivot(x);
-    const Value* top = at_k(x, 1);
+    // TensorRT's builder never ends if a loop gathers both a row and a column of its own state.
+    const Value* top =
+        pivots ? at_k(x, 1) : b_.reduce(ReduceKind::Sum, b_.select(b_.equal(row_, k_), x, 0), {1});
     const Value* pivot = at_k(top, 2);
     const Value* factors = b_.div(at_k(x, 2), pivots ? nonzero(pivot) : pivot);
     const Value* rows = op_.kind == Solve ? negated(b_.equal(row_, k_)) : b_.less(k_, row_);
