@@ -167,8 +167,6 @@ std::optional<Dims> even_factors(std::int64_t length, std::int64_t largest_prime
   Dims factors(count, 1);
   for (const std::int64_t prime : primes) *std::ranges::min_element(factors) *= prime;
   std::erase(factors, 1);
-  // With an even one last, no twiddle touches the middle bin, which so stays real if it should.
-  std::ranges::stable_partition(factors, [](std::int64_t factor) { return factor % 2 == 1; });
   return factors;
 }
 
@@ -180,6 +178,13 @@ Values Dft::decompose(Builder& b, const Values& in) const {
   shape.end()[-2] = bins;
   shape.back() = 2;
   const Value* y = Transformer(b, x->dtype()).transform(x, length, bins, inverse);
+  if (x->shape()[2] == 1) {
+    // Rounding must not decide whether the angle of a real bin is pi or -pi.
+    const Value* twice = b.mul(b.iota(bins), 2);
+    const Value* is_real =
+        b.binary(BinaryKind::Or, b.equal(twice, 0), b.equal(twice, b.size(length)));
+    y = b.select(pairs::join(b, b.scalar(0, DType::Bool), is_real), 0, y);
+  }
   return {b.cast(b.reshape(y, shape), in[0]->dtype())};
 }
 

@@ -46,6 +46,14 @@ def test_long_transforms_are_accurate_and_need_no_large_table(tmp_path, length, 
     assert program.report.to_dict()["regions"][0]["engine_bytes"] < 4_000_000
 
 
+def test_a_real_bin_that_is_negative_has_an_angle_of_pi(tmp_path):
+    def angles(x):
+        return fft.rfft(x)[:, ::1009].angle()
+
+    x = drawn(4, 2 * 1009) / 8 - torch.tensor([1, 0]).repeat(1009)
+    formulas.check(tmp_path, angles, (x,))
+
+
 def test_a_length_that_varies(tmp_path):
     calls = [(drawn(2, length),) for length in (100, 37, 1021, 5000)]
     formulas.check(tmp_path, there_and_back, *calls, dynamic=[{1: VARIES[0]}], rtol=0, atol=5e-6)

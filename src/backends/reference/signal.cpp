@@ -84,7 +84,8 @@ void run(const ops::Dft& op, Call& call) {
   double* out = call.write<double>();
   if (signals == 0) return;
 
-  const Transform transform(op.length.evaluate(call.sizes()));
+  const std::int64_t length = op.length.evaluate(call.sizes());
+  const Transform transform(length);
   const double sign = op.inverse ? -1 : 1;
   parallel_for(signals, 32 * transform.size(), [&](std::int64_t begin, std::int64_t end) {
     Signal signal;
@@ -98,7 +99,7 @@ void run(const ops::Dft& op, Call& call) {
       double* to = out + index * bins * 2;
       for (std::int64_t k = 0; k < bins; ++k) {
         *to++ = signal[k].real();
-        *to++ = sign * signal[k].imag();
+        *to++ = parts == 1 && (k == 0 || 2 * k == length) ? 0 : sign * signal[k].imag();
       }
     }
   });

@@ -40,7 +40,9 @@ CASES = [
         variants(
             "dft_of_a_large_prime_length",
             "float[N,4099,1] x",
-            "DFT<onesided=1>(x)",
+            "scaled = Div(x, root)",
+            "DFT<onesided=1>(scaled)",
+            weights={"root": np.float32(64)},
         ),
         variants(
             "stft",

@@ -162,8 +162,9 @@ INLINE void store_bin(Bits* out, const Signals& signals, int64 signal, int64 bin
   if (signals.size != signals.length) sum = sum.conjugate() * chirp(bin, signals.length);
   Bits* parts = out + (signal * signals.bins + bin) * 2;
   parts[0] = Element::encode(sum.real);
-  // As in PyTorch, a real bin has +0 here, and so an angle of pi if it is negative.
-  parts[1] = Element::encode(sum.conjugate(signals.inverse).imaginary + 0);
+  // As in PyTorch, a real bin has exactly +0 here, and so an angle of pi if it is negative.
+  const bool is_real = signals.parts == 1 && (bin == 0 || 2 * bin == signals.length);
+  parts[1] = Element::encode(is_real ? 0 : sum.conjugate(signals.inverse).imaginary);
 }
 
 /// If the radix is the whole size, a line is a signal. Else a block's lines are neighbours in one.
