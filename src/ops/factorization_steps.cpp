@@ -11,8 +11,6 @@ namespace {
 
 using enum FactorizationKind;
 
-constexpr std::int64_t kMaxUnrolled = 8;
-
 /// A graph cannot stop when the rotations have converged, which takes fewer sweeps than this.
 constexpr std::int64_t kSweeps = 16;
 
@@ -30,9 +28,7 @@ class MatrixStep {
   const Value* eliminate(const Value* x) const {
     const bool pivots = op_.kind == Lu || op_.kind == Solve;
     if (pivots) x = with_best_pivot(x);
-    // TensorRT's builder never ends if a loop gathers both a row and a column of its own state.
-    const Value* top =
-        pivots ? at_k(x, 1) : b_.reduce(ReduceKind::Sum, b_.select(b_.equal(row_, k_), x, 0), {1});
+    const Value* top = at_k(x, 1);
     const Value* pivot = at_k(top, 2);
     const Value* factors = b_.div(at_k(x, 2), pivots ? nonzero(pivot) : pivot);
     const Value* rows = op_.kind == Solve ? negated(b_.equal(row_, k_)) : b_.less(k_, row_);
@@ -97,8 +93,11 @@ class MatrixStep {
     return b_.select(both(b_.equal(row_, k_), b_.equal(column_, b_.size(shape_[2] - 1))), note, x);
   }
 
+  /// As a sum. TensorRT's builder may never end if both a row and a column of a matrix are
+  /// gathered.
   const Value* at_k(const Value* x, std::int64_t axis) const {
-    return b_.call(Gather{axis, false}, {x, b_.reshape(k_, {1})});
+    const Value* kept = b_.select(b_.equal(axis == 1 ? row_ : column_, k_), x, 0);
+    return b_.reduce(ReduceKind::Sum, kept, {axis});
   }
 
   const Value* in_matrix() const { return b_.less(column_, b_.size(op_.columns)); }
@@ -133,13 +132,7 @@ Values Factorize::decompose(Builder& b, const Values& in) const {
     return Values{kind == Reflect ? step.reflect(states[0]) : step.eliminate(states[0])};
   };
   const Size count = b.symbols().simplify(kind == Rotate ? period * kSweeps : min(rows, columns));
-  Values x = {b.reshape(in[0], shape)};
-  if (count.is_constant() && count.constant() <= kMaxUnrolled) {
-    for (std::int64_t k = 0; k < count.constant(); ++k) x = take(b, b.size(k), x);
-  } else {
-    x = loop(b, count, x, take);
-  }
-  return {b.reshape(x[0], given)};
+  return {b.reshape(loop(b, count, {b.reshape(in[0], shape)}, take)[0], given)};
 }
 
 }  // namespace offramp::ops
