@@ -5,23 +5,27 @@
 #include "ops/control.h"
 #include "ops/factorization.h"
 #include "ops/indexing.h"
+#include "ops/movement.h"
 
 namespace offramp::ops {
 namespace {
 
 using enum FactorizationKind;
 
+constexpr std::int64_t kLeastWidth = 9;
+
 /// A graph cannot stop when the rotations have converged, which takes fewer sweeps than this.
 constexpr std::int64_t kSweeps = 16;
 
-/// Step `k`, an int64 of rank 0, on matrices [count, rows, width].
+/// Step `k`, an int64 of rank 0, on matrices [count, rows, width]. Padding follows column `last`.
 class MatrixStep {
  public:
-  MatrixStep(Builder& b, const Factorize& op, const Value* k, const Shape& shape)
+  MatrixStep(Builder& b, const Factorize& op, const Value* k, const Shape& shape, const Size& last)
       : b_(b),
         op_(op),
         k_(k),
-        shape_(shape),
+        rows_(shape[1]),
+        last_(last),
         row_(b.along_axis(b.iota(shape[1]), 1, 3)),
         column_(b.along_axis(b.iota(shape[2]), 2, 3)) {}
 
@@ -57,10 +61,10 @@ class MatrixStep {
 
   /// Each row meets the one whose number adds up to k with its own, modulo an odd `period`.
   const Value* rotate(const Value* x, const Size& period) const {
-    const Value* own = b_.iota(shape_[1]);
+    const Value* own = b_.iota(rows_);
     const Value* other =
         b_.binary(BinaryKind::Rem, b_.sub(b_.add(k_, b_.size(period)), own), b_.size(period));
-    other = b_.select(b_.less(other, b_.size(shape_[1])), other, own);
+    other = b_.select(b_.less(other, b_.size(rows_)), other, own);
     const Value* y = b_.call(Gather{1, false}, {x, other});
     const Value* left = b_.slice(x, 2, 0, op_.columns);
     const Value* squares = sum_of_squares(b_, left, {2});
@@ -82,15 +86,15 @@ class MatrixStep {
   const Value* with_best_pivot(const Value* x) const {
     const Value* sizes = b_.select(b_.less(row_, k_), -1, b_.unary(UnaryKind::Abs, at_k(x, 2)));
     const Value* best = arg_extreme(b_, ReduceKind::Max, sizes, 1);
-    const Value* source =
-        b_.select(b_.equal(row_, k_), best, b_.select(b_.equal(row_, best), k_, row_));
-    x = b_.call(GatherElements{1, false}, {x, b_.broadcast(source, shape_)});
+    const Value* is_best = b_.equal(row_, best);
+    const Value* chosen = b_.reduce(ReduceKind::Sum, b_.select(is_best, x, 0), {1});
+    x = b_.select(b_.equal(row_, k_), chosen, b_.select(is_best, at_k(x, 1), x));
     return op_.kind == Lu ? noted(x, b_.cast(best, x->dtype())) : x;
   }
 
   /// Puts `note` at the end of row k.
   const Value* noted(const Value* x, const Value* note) const {
-    return b_.select(both(b_.equal(row_, k_), b_.equal(column_, b_.size(shape_[2] - 1))), note, x);
+    return b_.select(both(b_.equal(row_, k_), b_.equal(column_, b_.size(last_))), note, x);
   }
 
   /// As a sum. TensorRT's builder may never end if both a row and a column of a matrix are
@@ -113,7 +117,8 @@ class MatrixStep {
   Builder& b_;
   const Factorize& op_;
   const Value* k_;
-  Shape shape_;
+  Size rows_;
+  Size last_;
   const Value* row_;
   const Value* column_;
 };
@@ -123,16 +128,20 @@ class MatrixStep {
 Values Factorize::decompose(Builder& b, const Values& in) const {
   const Shape& given = in[0]->shape();
   const Size rows = given.end()[-2];
-  const Shape shape = {product(std::span(given).first(given.size() - 2)), rows, given.back()};
-  if (product(shape) == 0) return in;
+  if (product(given) == 0) return in;
+  // TensorRT's builder may never end on a narrower matrix, such as one of 4 columns.
+  const Size spare = b.symbols().simplify(max(kLeastWidth - given.back(), 0));
+  const Size batch = product(std::span(given).first(given.size() - 2));
+  const Value* x = pad(b, b.reshape(in[0], {batch, rows, given.back()}), {0, 0, 0}, {0, 0, spare});
+  const Shape shape = x->shape();
   const Size period = floor_div(rows, 2) * 2 + 1;
   const auto take = [&](Builder& inner, const Value* k, const Values& states) {
-    const MatrixStep step(inner, *this, k, shape);
+    const MatrixStep step(inner, *this, k, shape, given.back() - 1);
     if (kind == Rotate) return Values{step.rotate(states[0], period)};
     return Values{kind == Reflect ? step.reflect(states[0]) : step.eliminate(states[0])};
   };
   const Size count = b.symbols().simplify(kind == Rotate ? period * kSweeps : min(rows, columns));
-  return {b.reshape(loop(b, count, {b.reshape(in[0], shape)}, take)[0], given)};
+  return {b.reshape(b.slice(loop(b, count, {x}, take)[0], 2, 0, given.back()), given)};
 }
 
 }  // namespace offramp::ops

@@ -54,9 +54,11 @@ def test_a_real_bin_that_is_negative_has_an_angle_of_pi(tmp_path):
     formulas.check(tmp_path, angles, (x,))
 
 
-def test_a_length_that_varies(tmp_path):
+def test_a_length_that_varies(tmp_path, full):
+    on = ("cuda", "tensorrt") if full else ("cuda",)
     calls = [(drawn(2, length),) for length in (100, 37, 1021, 5000)]
-    formulas.check(tmp_path, there_and_back, *calls, dynamic=[{1: VARIES[0]}], rtol=0, atol=5e-6)
+    dynamic = [{1: VARIES[0]}]
+    formulas.check(tmp_path, there_and_back, *calls, dynamic=dynamic, on=on, rtol=0, atol=5e-6)
 
 
 def spectrogram(x):

@@ -63,6 +63,11 @@ def test_the_loops_that_tensorrt_gets(tmp_path, function):
     formulas.check(tmp_path, function, (regular(2, order=9),), on=("tensorrt",))
 
 
+@pytest.mark.parametrize(("order", "function"), [(2, linalg.inv), (4, linalg.det), (4, cholesky)])
+def test_narrow_matrices_on_tensorrt(tmp_path, order, function):
+    formulas.check(tmp_path, function, (regular(order=order),), on=("tensorrt",))
+
+
 def test_an_order_that_varies(tmp_path):
     def function(a):
         return linalg.inv(a), linalg.qr(a, "r").R, linalg.svdvals(a[:, :6])
