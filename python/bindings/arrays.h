@@ -17,7 +17,7 @@ std::optional<Tensor> peek(nb::handle value);
 
 /// Shares the value's memory if it is contiguous, and makes the stream wait for whatever is still
 /// writing it. Lists and numbers take the type `dtype`.
-Tensor to_tensor(nb::handle value, std::optional<DType> dtype, const StreamOf& stream);
+Tensor to_tensor(nb::handle given, std::optional<DType> dtype, const StreamOf& stream);
 
 /// As `to_tensor`, but refuses what would need a copy.
 Tensor share(nb::handle value, const StreamOf& stream, bool writes);

@@ -61,7 +61,7 @@ void set(OfframpSettings* settings, const Fields<T>& fields, const char* name, c
 }
 
 Prompt prompt_of(const OfframpTensor& view) {
-  const Tensor prompt = tensor_of(view, "the prompt");
+  Tensor prompt = tensor_of(view, "the prompt");
   if (prompt.device() != Device::Host) fail<InvalidArgument>("a prompt must be on the host");
   if (is_float(prompt.dtype())) return prompt;
   if (!is_integer(prompt.dtype()) || view.rank != 1) {

@@ -24,11 +24,11 @@ Types ByteMatMul::infer(Operands& in) const {
   return MatMul().infer(centred);
 }
 
-Values ByteMatMul::decompose(Builder& b, const Values& given) const {
-  Values in;
+Values ByteMatMul::decompose(Builder& b, const Values& in) const {
+  Values centred;
   for (const std::size_t side : {0, 1}) {
-    const Value* wide = b.cast(given[side], DType::Int32);
-    in.push_back(given.size() == 4 ? b.sub(wide, b.cast(given[side + 2], DType::Int32)) : wide);
+    const Value* wide = b.cast(in[side], DType::Int32);
+    centred.push_back(in.size() == 4 ? b.sub(wide, b.cast(in[side + 2], DType::Int32)) : wide);
   }
   // No sum of this many products passes 2^24, up to which float32 holds every integer.
   constexpr std::int64_t kExactDepth = 256;
@@ -36,10 +36,10 @@ Values ByteMatMul::decompose(Builder& b, const Values& given) const {
   const std::int64_t last = in[0]->rank() - 1;
   const Size& depth = in[0]->shape()[last];
   if (!depth.is_constant() || depth == 0 || depth.constant() > kExactDepth * kMaxParts) {
-    return b.apply(MatMul(), in);
+    return b.apply(MatMul(), centred);
   }
-  const Value* left = b.cast(in[0], DType::Float32);
-  const Value* right = b.cast(in[1], DType::Float32);
+  const Value* left = b.cast(centred[0], DType::Float32);
+  const Value* right = b.cast(centred[1], DType::Float32);
   const Value* sum = nullptr;
   for (std::int64_t start = 0; start < depth.constant(); start += kExactDepth) {
     const Size length = min(depth - start, kExactDepth);

@@ -34,7 +34,7 @@ class Encoding {
   void subtract(Builder& b, const BlockTable& terms);
   void multiply(Builder& b, const BlockTable& factors);
   void transpose(Builder& b, const Axes& order);
-  void reshape(Builder& b, const Dims& shape);
+  void reshape(Builder& b, const Dims& to);
 
   /// The length of the runs along the last axis that share all their numbers.
   std::int64_t block_size() const;

@@ -65,8 +65,8 @@ NetTensor encoded(Net& net, const NetTensor& x, DType dtype) {
   // A binary search finds the last threshold that each magnitude reaches.
   const NetTensor magnitude = unary(net, layers::UnaryOperation::Abs, x);
   NetTensor place = with_rank(net, scalar(net, 0, DType::Int32), x.rank());
-  for (double step = kCodes / 2.0; step >= 1; step /= 2) {
-    const NetTensor next = elementwise(net, Sum, place, step);
+  for (auto step = kCodes / 2; step >= 1; step /= 2) {
+    const NetTensor next = elementwise(net, Sum, place, static_cast<double>(step));
     const NetTensor threshold = look_up(net, thresholds, DType::Float32, next);
     place = select(net, elementwise(net, Less, magnitude, threshold), place, next);
   }

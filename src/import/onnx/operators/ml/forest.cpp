@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <ranges>
 
 #include "import/onnx/operators/ml/ml.h"
 #include "ops/control.h"
@@ -55,9 +56,9 @@ std::vector<Reach> reaches_of(const Forest& forest) {
   require(std::ssize(order) == count, "a node of its trees leads back to itself");
 
   std::vector<Reach> reaches(count);
-  for (auto index = order.rbegin(); index != order.rend(); ++index) {
-    const Forest::Node& node = forest.nodes[*index];
-    Reach& reach = reaches[*index];
+  for (const auto index : std::views::reverse(order)) {
+    const Forest::Node& node = forest.nodes[index];
+    Reach& reach = reaches[index];
     if (node.test == Test::Leaf) {
       for (const auto& [target, weight] : node.votes) reach.include(target);
       continue;
