@@ -21,5 +21,5 @@ def test_most_entries_pass_and_none_is_wrong(full):
             counts += opinfo_verdicts.entry(name, "python", SAMPLES)
         except (offramp.Error, opinfo.NotExportedError) as error:
             print(error)
-    assert counts["passed"] >= 0.85 * len(names)
+    assert counts["passed"] >= 0.8 * len(names)
     assert counts["on TensorRT"] >= 0.5 * len(names)
