@@ -126,7 +126,7 @@ extern "C" OrtStatus* CreateEpFactories(const char* registered_name, const OrtAp
   Ort::InitApi(api);
   return provider::guarded([&] {
     offramp::require(room > 0, "ONNX Runtime has no room for a provider");
-    factories[0] = new provider::Factory(registered_name);
+    factories[0] = std::make_unique<provider::Factory>(registered_name).release();
     *count = 1;
   });
 }

@@ -107,8 +107,8 @@ class Sequences:
     async def _start(self, sequence: _Sequence, request: Request) -> Answer:
         self._discard_state(sequence)
         key = uuid.uuid4().hex
-        answer: Answer
-        replica, answer = await call_again_if_lost(self._pool, "start", key, request)
+        started: tuple[str, Answer] = await call_again_if_lost(self._pool, "start", key, request)
+        replica, answer = started
         sequence.state = _State(replica, key)
         return answer
 

@@ -173,7 +173,8 @@ const Value* Fields::weights(Builder& b, const std::string& name, DType dtype) {
 
 void Plugins::add(std::string_view domain, const std::string& name, Importers::Importer importer,
                   Versions versions) {
-  table_.add(std::string(domain) + name, [=](Builder& b, Site& node) {
+  table_.add(std::string(domain) + name, [importer = std::move(importer),
+                                          versions = std::move(versions)](Builder& b, Site& node) {
     node.ignore("plugin_namespace");
     const std::string version = node.text("plugin_version", versions[0]);
     require(std::ranges::count(versions, version) > 0,
